@@ -1,0 +1,1 @@
+"""Speed measurements. Nothing here is imported by the product."""

@@ -1,0 +1,1 @@
+"""The `girm` command and the public Python API."""

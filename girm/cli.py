@@ -1,0 +1,28 @@
+"""The `girm` command: registers the commands and turns errors into exit statuses."""
+
+import sys
+
+import typer
+
+from study.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Execute the preregistered G-IRM study, report it and audit it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _group() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, RunError, OSError) as error:
+        print(f"girm: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
