@@ -1,0 +1,94 @@
+"""The sign-flip distribution of one mechanism's R paired differences.
+
+Flipping the signs of a subset lowers the sum by twice the subset's sum. So the flipped sum is at least the
+observed one exactly when the subset's mean is at most zero, and the sorted subset means give the p-value and
+the confidence bound at once (Hartigan's typical values).
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analysis.statistics.results import TIE, Array
+
+EXACT_UP_TO = 20
+SAMPLED_SUBSETS = 100_000
+SEED = 0
+
+
+class SignFlips:
+    """Every subset of R replicates, or the empty one and 99,999 seeded ones. Get one from `sign_flips`."""
+
+    def __init__(self, replicates: int, exact: bool) -> None:
+        self.exact = exact
+        self.count = 2**replicates if exact else SAMPLED_SUBSETS
+        self._members = None if exact else _sample_subsets(replicates)
+        self._replicates = replicates
+        self._sizes: Array | None = None
+
+    def sums(self, values: Array) -> Array:
+        """[R] -> [count]: each subset's sum, the empty subset first."""
+        if self._members is None:
+            return _all_sums(values)
+        total = np.zeros(self.count)
+        for block, members in enumerate(self._members):
+            eight = values[8 * block : 8 * block + 8]
+            total += _all_sums(eight).take(members)
+        return total
+
+    def p_greater(self, differences: Array) -> float:
+        """The share of sign vectors whose sum is at least the observed sum."""
+        shifted = differences - TIE  # a subset whose mean ties with zero counts against the claim
+        if not self.exact:
+            return int(np.count_nonzero(self.sums(shifted) <= 0)) / self.count
+        # Meeting in the middle counts 2^R subsets with two lists of 2^(R/2) sums.
+        half = len(shifted) // 2
+        first, second = np.sort(_all_sums(shifted[:half])), np.sort(_all_sums(shifted[half:]))
+        return int(np.searchsorted(second, -first, side="right").sum()) / self.count
+
+    def bounds(self, differences: Array, lower_level: float, upper_level: float) -> tuple[float, float]:
+        """One-sided confidence bounds for the centre of the differences; infinite where R is too small."""
+        if self._sizes is None:
+            self._sizes = self.sums(np.ones(self._replicates))
+        means = self.sums(differences)
+        with np.errstate(invalid="ignore"):
+            means /= self._sizes
+        empty = np.isnan(means)
+        # An empty subset ties with the observed sum under any shift, so it lies beyond both bounds.
+        means[empty] = -np.inf
+        empties = int(np.count_nonzero(empty))
+        below, above = (math.floor(level * self.count + TIE) for level in (lower_level, upper_level))
+        means.partition(below)
+        lower = float(means[below])
+        if above < empties:
+            return lower, math.inf
+        position = self.count - 1 - (above - empties)
+        means.partition(position)
+        return lower, float(means[position])
+
+
+@lru_cache(maxsize=8)
+def sign_flips(replicates: int, exact: bool | None = None) -> SignFlips:
+    """The subsets for R replicates: all of them up to R = 20, unless `exact` says otherwise."""
+    return SignFlips(replicates, replicates <= EXACT_UP_TO if exact is None else exact)
+
+
+def _all_sums(values: Array) -> Array:
+    """[n] -> [2^n]: entry i sums the values at the set bits of i."""
+    sums = np.empty(2 ** len(values))
+    sums[0] = 0.0
+    for bit, value in enumerate(values):
+        np.add(sums[: 1 << bit], value, out=sums[1 << bit : 2 << bit])
+    return sums
+
+
+def _sample_subsets(replicates: int) -> NDArray[np.uint8]:
+    """[ceil(R / 8), count]: one bit a replicate. NumPy never changes a bit generator's raw stream."""
+    blocks = math.ceil(replicates / 8)
+    words = np.random.PCG64(SEED).random_raw(blocks * SAMPLED_SUBSETS // 8)
+    members = np.asarray(words, dtype="<u8").view(np.uint8).reshape(blocks, SAMPLED_SUBSETS)
+    members[-1] &= 0xFF >> (8 * blocks - replicates)
+    members[:, 0] = 0
+    return members
