@@ -1,0 +1,183 @@
+"""What a data set is, and what it hands to the trainer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Protocol, Self
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from study.protocol.settings import Settings
+from study.streams import Key
+
+PARTS = ("fit", "validation", "test")
+
+
+class Rows(Protocol):
+    """Inputs that are fetched by row number: a tensor, or an object that reads from disk."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        """index [n], on any device -> [n, *input shape]."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows in random order, so that the first n are a fair sample."""
+
+    x: Rows  # [n, features] or [n, channels, height, width], as compact as it comes
+    y: Tensor  # [n] class numbers, int64
+    source: Tensor  # [n] int64: equal where two rows are made from one source image
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def to(self, device: torch.device) -> "Part":
+        x = self.x.to(device) if isinstance(self.x, Tensor) else self.x
+        return replace(self, x=x, y=self.y.to(device))
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    fit: Part
+    validation: Part
+    test: Part
+    oracle_fit: Part | None = None  # the fit part with the spurious feature made independent of the label
+
+    def parts(self) -> dict[str, Part]:
+        return {"fit": self.fit, "validation": self.validation, "test": self.test}
+
+    def to(self, device: torch.device) -> "Environment":
+        moved = {name: part.to(device) for name, part in self.parts().items()}
+        return Environment(self.name, **moved, oracle_fit=self.oracle_fit and self.oracle_fit.to(device))
+
+
+def to_unit_range(x: Tensor) -> Tensor:
+    """Bytes become floats in [0, 1]; floats pass."""
+    return x.float().mul_(1 / 255) if x.dtype == torch.uint8 else x
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One replicate's data."""
+
+    training: list[Environment]
+    unseen: list[Environment]
+    classes: int
+    # Stored rows [n, ...] -> the network's inputs, in floating point.
+    decode: Callable[[Tensor], Tensor] = to_unit_range
+    # (stored rows [n, ...], uniform numbers [n, augment_draws]) -> augmented inputs. Replaces `decode` for
+    # training batches. It must use no other randomness, and read nothing back from the device.
+    augment: Callable[[Tensor, Tensor], Tensor] | None = None
+    augment_draws: int = 0
+    sweep: dict[str, Part] = field(default_factory=dict)  # further test sets, by spurious correlation
+
+    @property
+    def environments(self) -> list[Environment]:
+        return self.training + self.unseen
+
+    def to(self, device: torch.device) -> "Draw":
+        """Everything that is held in memory goes to the device; what streams from disk stays."""
+        return replace(
+            self,
+            training=[environment.to(device) for environment in self.training],
+            unseen=[environment.to(device) for environment in self.unseen],
+            sweep={name: part.to(device) for name, part in self.sweep.items()},
+        )
+
+    def inputs(self, part: Part, index: Tensor) -> Tensor:
+        """The network's inputs for some rows of a part, on the device of its labels."""
+        return self.decode(part.x[index].to(part.y.device))
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a network must know of the data."""
+
+    shape: tuple[int, ...]
+    classes: int
+
+    @property
+    def outputs(self) -> int:
+        """Two classes share one logit, as in IRM's code."""
+        return 1 if self.classes == 2 else self.classes
+
+
+class DataSet(Settings):
+    """A subclass's fields are its options in the protocol. Raise `revision` when its draws change."""
+
+    revision: ClassVar[int] = 1
+    has_oracle: ClassVar[bool] = False
+
+    validation_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+
+    @model_validator(mode="after")
+    def _leave_a_fit_part(self) -> Self:
+        if self.validation_share + self.test_share >= 1:
+            raise ValueError("expected validation_share and test_share to add up to less than 1")
+        return self
+
+    def variants(self) -> dict[str, dict[str, Any]]:
+        """If this entry stands for several experiments: each one's name suffix, and the options it changes."""
+        return {}
+
+    def environments(self) -> tuple[list[str], list[str]]:
+        """The names of the training and of the unseen environments. Reads no file."""
+        raise NotImplementedError
+
+    def signature(self, root: Path) -> Signature:
+        """May read files only if the options cannot tell."""
+        raise NotImplementedError
+
+    def missing(self, root: Path) -> list[str]:
+        """The files that are not yet in the data folder. Downloads nothing."""
+        return []
+
+    def prepare(self, root: Path) -> dict[str, Any]:
+        """Fetch and check the files, once before any training. Returns their provenance, for the lock.
+
+        The entry `files`, from name to checksum, must match when a study resumes.
+        """
+        return {}
+
+    def draw(self, root: Path, key: Key) -> Draw:
+        """One replicate's data, on the CPU. All randomness comes from `stream(*key, purpose)`."""
+        raise NotImplementedError
+
+    def split(self, rows: int) -> list[slice]:
+        """Where the fit, validation and test parts lie among an environment's shuffled rows."""
+        validation, test = round(rows * self.validation_share), round(rows * self.test_share)
+        fit = rows - validation - test
+        return [slice(0, fit), slice(fit, fit + validation), slice(fit + validation, rows)]
+
+    def environment(
+        self,
+        name: str,
+        x: np.ndarray,
+        y: np.ndarray,
+        source: np.ndarray,
+        oracle: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> Environment:
+        """Cut shuffled rows into parts. `oracle` has the same rows' inputs and labels for the oracle."""
+
+        def part(inputs: np.ndarray, labels: np.ndarray, rows: slice) -> Part:
+            y, origin = (torch.from_numpy(column[rows]).long() for column in (labels, source))
+            return Part(torch.from_numpy(np.ascontiguousarray(inputs[rows])), y, origin)
+
+        fit, validation, test = self.split(len(y))
+        oracle_fit = part(*oracle, fit) if oracle else None
+        return Environment(name, part(x, y, fit), part(x, y, validation), part(x, y, test), oracle_fit)
+
+
+def numbered(training: Sequence[float], unseen: Sequence[float]) -> tuple[list[str], list[str]]:
+    """Names for environments that differ by one number: train1 (0.8), train2 (0.9), test1 (0.1)."""
+    return (
+        [f"train{i} ({value:g})" for i, value in enumerate(training, 1)],
+        [f"test{i} ({value:g})" for i, value in enumerate(unseen, 1)],
+    )

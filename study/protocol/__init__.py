@@ -1,0 +1,1 @@
+"""The preregistration: its schema, and how a YAML file becomes one profile of it. No torch."""

@@ -1,0 +1,115 @@
+"""What every part of a protocol is made of: strict frozen settings, names and search ranges."""
+
+import math
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_serializer, model_validator
+
+Value = bool | int | float | str
+RANGE_KINDS = ("log_uniform", "uniform", "powers_of_two", "choice")
+
+
+class Settings(BaseModel):
+    """Refuses unknown fields and wrong types.
+
+    Identifiers hash only the fields that differ from their defaults. So a new field needs a default that
+    keeps the old behaviour, and a default never changes.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_case_of_choices(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        folded = dict(data)
+        for name, field in cls.model_fields.items():
+            if isinstance(data.get(name), str) and get_origin(field.annotation) is Literal:
+                choices = {str(choice).casefold(): choice for choice in get_args(field.annotation)}
+                folded[name] = choices.get(data[name].casefold(), data[name])
+        return folded
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def _printable(name: str) -> str:
+    if not name.strip() or not name.isprintable():
+        raise ValueError("expected a name of printable characters")
+    return name
+
+
+Name = Annotated[str, Field(max_length=120), AfterValidator(_printable)]
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Range(Settings):
+    """A hyperparameter's distribution, written as a fixed value or as `{kind: [values]}`."""
+
+    kind: Literal["log_uniform", "uniform", "powers_of_two", "choice"]
+    values: list[Value]
+
+    @classmethod
+    def of(cls, written: object) -> Self:
+        return cls.model_validate(written)
+
+    @staticmethod
+    def is_written(value: object) -> bool:
+        return isinstance(value, dict) and any(str(key).casefold() in RANGE_KINDS for key in value)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _read(cls, data: Any, handler: Any) -> Any:
+        if isinstance(data, cls):
+            return data
+        if isinstance(data, Value):
+            data = {"choice": [data]}
+        if not (cls.is_written(data) and len(data) == 1):
+            raise ValueError(
+                "expected a fixed value, or one of {log_uniform: [low, high]}, {uniform: [low, high]}, "
+                "{powers_of_two: [low, high]}, {choice: [a, b, ...]}"
+            )
+        ((kind, values),) = data.items()
+        kind = kind.casefold()
+        if not isinstance(values, list) or not values or not all(isinstance(v, Value) for v in values):
+            raise ValueError(f"expected a list of values after {kind}")
+        if any(isinstance(v, float) and not math.isfinite(v) for v in values):
+            raise ValueError("expected finite numbers")
+        if kind != "choice":
+            if len(values) != 2 or any(isinstance(v, bool | str) for v in values):
+                raise ValueError(f"expected two numbers after {kind}: [low, high]")
+            values = sorted(values)  # the paper's table 2 prints some ranges from high to low
+            if kind != "uniform" and values[0] <= 0:
+                raise ValueError(f"expected numbers above zero after {kind}")
+        result = handler({"kind": kind, "values": values})
+        if not result.outcomes():
+            raise ValueError("expected a range that holds a power of two")
+        return result
+
+    @model_serializer
+    def _write(self) -> Any:
+        return self.values[0] if len(self.values) == 1 else {self.kind: self.values}
+
+    @property
+    def discrete(self) -> bool:
+        return self.kind in ("choice", "powers_of_two")
+
+    def outcomes(self) -> list[Value]:
+        """Every value of a discrete range, or both ends of a continuous one."""
+        if self.kind == "choice":
+            return self.values
+        low, high = map(float, self.values)
+        if self.kind == "powers_of_two":
+            return [2**k for k in range(63) if low <= 2**k <= high]
+        return [low, high]
+
+    def draw(self, quantile: float) -> Value:
+        """The value at a quantile in [0, 1), to six digits so that every platform agrees on it."""
+        outcomes = self.outcomes()
+        if self.discrete:
+            return outcomes[int(quantile * len(outcomes))]
+        low, high = map(float, outcomes)
+        value = low * (high / low) ** quantile if self.kind == "log_uniform" else low + (high - low) * quantile
+        return float(f"{value:.6g}")

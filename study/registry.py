@@ -1,0 +1,82 @@
+"""Data sets, networks, mechanisms and methods, by name. A built-in one is imported when it is asked for."""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from study.errors import InputError, expected_one_of
+
+if TYPE_CHECKING:
+    from study.data.base import DataSet
+    from study.mechanisms.base import Mechanism
+    from study.methods.base import Method
+    from study.networks.base import Architecture
+
+T = TypeVar("T")
+
+
+class Registry(Generic[T]):
+    def __init__(self, kind: str, package: str, built_in: dict[str, str]) -> None:
+        self.kind = kind
+        self._entries: dict[str, str | type[T]] = {name: f"{package}.{at}" for name, at in built_in.items()}
+
+    def names(self) -> list[str]:
+        return list(self._entries)
+
+    def find(self, name: str) -> str | None:
+        """The registered spelling of a name, whatever its letter case."""
+        return {known.casefold(): known for known in self._entries}.get(name.casefold())
+
+    def add(self, name: str, component: type[T]) -> None:
+        if self.find(name):
+            raise InputError(f"there is already a {self.kind} named '{name}'")
+        self._entries[name] = component
+
+    def __getitem__(self, name: str) -> type[T]:
+        known = self.find(name)
+        if known is None:
+            raise InputError(f"unknown {self.kind} '{name}': {expected_one_of(name, self._entries)}")
+        entry = self._entries[known]
+        return resolve_name(entry) if isinstance(entry, str) else entry
+
+
+DATA_SETS: "Registry[DataSet]" = Registry(
+    "data set",
+    "study.data",
+    {
+        "colored_mnist": "colored_mnist:ColoredMnist",
+        "teacher_anticausal": "teacher:AntiCausalTeacher",
+        "teacher_causal": "teacher:CausalTeacher",
+    },
+)
+NETWORKS: "Registry[Architecture]" = Registry(
+    "network",
+    "study.networks",
+    {
+        "mlp": "chain:Mlp",
+        "convnet": "chain:ConvNet",
+    },
+)
+MECHANISMS: "Registry[Mechanism]" = Registry(
+    "mechanism",
+    "study.mechanisms",
+    {
+        "irmv1": "readout:LogitScale",
+        "A1": "readout:Readout",
+        "A2": "affine:Affine",
+        "A3-in": "residual:AcrossInputs",
+        "A3-out": "residual:AcrossOutputs",
+        "A3-kernel": "residual:AcrossKernel",
+        "A3-all": "residual:Full",
+        "A3-1x1": "residual:Parallel",
+    },
+)
+METHODS: "Registry[Method]" = Registry(
+    "method",
+    "study.methods",
+    {
+        "erm": "erm:Erm",
+        "erm-tuned": "erm:TunedErm",
+        "oracle": "erm:Oracle",
+        "girm": "girm:Girm",
+    },
+)

@@ -1,0 +1,1 @@
+"""The append-only run store: a lock file, amendments and immutable Parquet shards. No torch, no pickle."""

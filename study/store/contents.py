@@ -1,0 +1,108 @@
+"""A store's records set against its plan: which are current, and what is still to do."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from study.plan import Replicate, replicates
+from study.store.folder import Store
+from study.store.shards import SCHEMA, Kind, read_table
+
+INDEX_COLUMNS = ["id", "kind", "unit", "experiment", "replicate", "status"]
+STATES = ("done", "diverged", "failed", "pending")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Counts by state for one experiment. A replicate with a failed run has no follow-up to wait for."""
+
+    runs: Counter[str]
+    followups: Counter[str]
+
+    @property
+    def finished(self) -> bool:
+        return not (self.runs["pending"] or self.followups["pending"])
+
+
+class Contents:
+    """A snapshot of the shards that a store holds when this is made."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.locks = store.locks()
+        self.protocol = self.locks[-1].protocol
+        self.replicates = replicates(self.protocol)
+        self.shards = store.shard_paths()
+
+    @cached_property
+    def index(self) -> pd.DataFrame:
+        """A row for every stored record, with its `shard`, its `row` there and whether it is `current`.
+
+        Superseded records, failures that were since made good and second copies are not current.
+        """
+        tables = [read_table(path, INDEX_COLUMNS) for path in self.shards]
+        index = pa.concat_tables([SCHEMA.empty_table().select(INDEX_COLUMNS), *tables]).to_pandas()
+        index["shard"] = np.repeat([path.name for path in self.shards], [len(table) for table in tables])
+        index["row"] = index.groupby("shard").cumcount()
+        planned = {run.id for replicate in self.replicates for run in replicate.runs}
+        followups = {replicate.followup_id for replicate in self.replicates}
+        wanted = index["id"].isin(planned) | index["unit"].isin(followups)
+        failed_last = index.iloc[np.argsort(index["status"] == "failed", kind="stable")]
+        index["current"] = wanted & ~failed_last["id"].duplicated().sort_index()
+        return index
+
+    @cached_property
+    def status(self) -> dict[str, str]:
+        """The status of each current record, by id. A follow-up's id is `Replicate.followup_id`."""
+        current = self.index[self.index["current"]]
+        return dict(zip(current["id"].tolist(), current["status"].tolist(), strict=True))
+
+    def followup_state(self, replicate: Replicate) -> str:
+        if any(self.status.get(run.id) == "failed" for run in replicate.runs):
+            return "failed"
+        return self.status.get(replicate.followup_id, "pending")
+
+    @cached_property
+    def progress(self) -> dict[str, Progress]:
+        counts = {e.name: Progress(Counter(), Counter()) for e in self.protocol.experiments}
+        for replicate in self.replicates:
+            progress = counts[replicate.experiment.name]
+            progress.runs.update(self.status.get(run.id, "pending") for run in replicate.runs)
+            progress.followups[self.followup_state(replicate)] += 1
+        return counts
+
+    @property
+    def finished(self) -> bool:
+        return all(progress.finished for progress in self.progress.values())
+
+    def frame(self, kind: Kind, experiment: str) -> pd.DataFrame:
+        """The current records of one kind and experiment, by replicate, trial, arm and mechanism.
+
+        The columns are those of `Record`, then `shard`, then one for each metric (NaN where a record lacks
+        it). `hyperparameters`, `curve` and `details` stay JSON text, to be parsed where needed.
+        """
+        index = self.index
+        chosen = index[index["current"] & (index["kind"] == kind) & (index["experiment"] == experiment)]
+        heads, blocks = [SCHEMA.empty_table().drop_columns("metrics")], []
+        columns: dict[str, int] = {}
+        for name, rows in chosen.groupby("shard", sort=False)["row"]:
+            table = read_table(self.store.root / "shards" / str(name)).take(rows.to_numpy())
+            heads.append(table.drop_columns("metrics"))
+            metrics = table["metrics"].combine_chunks()
+            keys = metrics.keys.dictionary_encode()
+            places = [columns.setdefault(key, len(columns)) for key in keys.dictionary.to_pylist()]
+            block = np.full((len(table), len(places)), np.nan)
+            owners = np.repeat(np.arange(len(table)), np.diff(metrics.offsets.to_numpy()))
+            block[owners, keys.indices.to_numpy()] = metrics.items.to_numpy()
+            blocks.append((places, block))
+        values, start = np.full((len(chosen), len(columns)), np.nan), 0
+        for places, block in blocks:
+            values[start : start + len(block), places] = block
+            start += len(block)
+        head = pa.concat_tables(heads).to_pandas().assign(shard=chosen["shard"].to_numpy())
+        frame = pd.concat([head, pd.DataFrame(values, columns=list(columns))[sorted(columns)]], axis=1)
+        return frame.sort_values(["replicate", "trial", "arm", "mechanism"], ignore_index=True)

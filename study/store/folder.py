@@ -1,0 +1,73 @@
+"""A store on disk.
+
+lock.json             the protocol as first frozen
+amendments/0001.json  a further lock for each amendment
+shards/*.parquet      records, a file a unit of work
+weights/              selected models; a cache, not evidence
+scratch/              checkpoints, and weights that await selection
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from study.errors import InputError, RunError
+from study.store.files import write_whole
+from study.store.lock import FORMAT_VERSION, Lock
+from study.store.shards import Record, encode
+from study.streams import digest
+
+
+class Store:
+    def __init__(self, root: Path | str) -> None:
+        self.root = Path(root)
+        self.weights = self.root / "weights"
+        self.scratch = self.root / "scratch"
+
+    def exists(self) -> bool:
+        return (self.root / "lock.json").exists()
+
+    def lock_paths(self) -> list[Path]:
+        return [self.root / "lock.json", *sorted(self.root.glob("amendments/*.json"))]
+
+    def locks(self) -> list[Lock]:
+        """The first lock, then one for each amendment. The last is in force."""
+        if not self.exists():
+            raise InputError(f"{self.root} is not a run store: it has no lock.json. `girm run` makes one.")
+        return [_read_lock(path) for path in self.lock_paths()]
+
+    def lock(self) -> Lock:
+        return self.locks()[-1]
+
+    def freeze(self, lock: Lock, number: int) -> bool:
+        """Write the first lock (number 0) or an amendment. False if another command just wrote it."""
+        path = self.root / (f"amendments/{number:04}.json" if number else "lock.json")
+        text = json.dumps(lock.model_dump(mode="json"), indent=1, ensure_ascii=False)
+        return write_whole(path, f"{text}\n".encode())
+
+    def shard_paths(self) -> list[Path]:
+        return sorted(self.root.glob("shards/*.parquet"))
+
+    def append(self, records: Sequence[Record]) -> Path:
+        """Write one unit's records. The name follows from their ids, so the same work is never kept twice."""
+        name = f"{records[0].unit}-{digest(sorted(record.id for record in records))[:8]}"
+        failed = "-failed" if any(record.status == "failed" for record in records) else ""
+        path = self.root / "shards" / f"{name}{failed}.parquet"
+        write_whole(path, encode(records))
+        return path
+
+
+def _read_lock(path: Path) -> Lock:
+    try:
+        content = json.loads(path.read_bytes())
+        version = content["format_version"]
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version}, and this girm reads up to version {FORMAT_VERSION}. "
+                "Install a newer girm."
+            )
+        return Lock.model_validate(content)
+    except (ValidationError, ValueError, KeyError, TypeError) as error:
+        raise RunError(f"the lock {path} is damaged: {error}") from error

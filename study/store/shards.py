@@ -1,0 +1,81 @@
+"""Records, and the Parquet files that hold them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from study.errors import RunError
+
+Kind = Literal["run", "sda", "joint", "readaptation", "probe", "followup"]
+Status = Literal["done", "diverged", "failed"]
+
+JSON_COLUMNS = ("hyperparameters", "curve", "details")
+# Metrics are a map and not a column each: a shard of a few rows would be mostly column headers.
+SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in ("id", "kind", "unit", "experiment")),
+        *((name, pa.int32()) for name in ("replicate", "trial")),
+        *((name, pa.string()) for name in ("arm", "mechanism", "subject", "status", "message")),
+        ("seconds", pa.float64()),
+        ("metrics", pa.map_(pa.string(), pa.float64())),
+        *((name, pa.string()) for name in JSON_COLUMNS),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Record:
+    """A row of a shard. docs/records.md lists each kind's metrics."""
+
+    id: str
+    kind: Kind
+    unit: str  # the unit of work that made it
+    experiment: str
+    replicate: int
+    trial: int = -1
+    arm: str = ""
+    mechanism: str = ""
+    subject: str = ""  # the run that was adapted or probed
+    status: Status = "done"
+    message: str = ""
+    seconds: float = 0.0
+    metrics: dict[str, float] = field(default_factory=dict)
+    hyperparameters: dict[str, Any] = field(default_factory=dict)
+    curve: dict[str, list[float | None]] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+def encode(records: Sequence[Record]) -> bytes:
+    rows = [
+        vars(record) | {name: json.dumps(getattr(record, name), sort_keys=True) for name in JSON_COLUMNS}
+        for record in records
+    ]
+    sink = pa.BufferOutputStream()
+    table = pa.Table.from_pylist(rows, SCHEMA)
+    pq.write_table(
+        table, sink, compression="zstd", write_statistics=False, store_schema=False, write_page_checksum=True
+    )
+    return sink.getvalue().to_pybytes()
+
+
+def read_table(path: Path, columns: Sequence[str] = tuple(SCHEMA.names)) -> pa.Table:
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            table = file.read(list(columns), use_threads=False)
+        return table.cast(pa.schema([SCHEMA.field(name) for name in columns]))
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise RunError(
+            f"the shard {path} is damaged ({error}). Move it out of the store, and `girm run` recomputes it."
+        ) from error
+
+
+def read_records(path: Path) -> list[Record]:
+    return [
+        Record(**row | {name: json.loads(row[name]) for name in JSON_COLUMNS})
+        for row in read_table(path).to_pylist(maps_as_pydicts="strict")
+    ]
