@@ -127,15 +127,23 @@ def fragility(differences: ArrayLike, *, alpha: float = 0.05) -> Fragility:
     in any mechanism is taken to be possible in all of them.
     """
     gains = _as_differences(differences)
-    replicates, mechanisms = gains.shape
-    medians = np.median(gains, axis=0)
-    appended = np.maximum(medians - (medians - gains.min(axis=0)).max(), gains.min())
-    flips = sign_flips(replicates + 1, sign_flips(replicates).exact)
-    after = tuple(flips.p_greater(column) for column in np.vstack([gains, appended]).T)
-    robust = any(
-        at_most(max(pair), alpha / 2 / mechanisms) for pair in zip(p_greater(gains), after, strict=True)
-    )
+    appended = bad_replicate(gains)
+    after = p_greater_appended(gains, appended)
+    level = alpha / 2 / gains.shape[1]
+    robust = any(at_most(max(pair), level) for pair in zip(p_greater(gains), after, strict=True))
     return Fragility(not robust, tuple(appended.tolist()), after)
+
+
+def bad_replicate(gains: Array) -> Array:
+    """[M]: each median less the largest fall from median to minimum, but no lower than anything seen."""
+    medians = np.median(gains, axis=0)
+    return np.maximum(medians - (medians - gains.min(axis=0)).max(), gains.min())
+
+
+def p_greater_appended(gains: Array, appended: Array) -> tuple[float, ...]:
+    """`p_greater` with one more row [M], counted exactly whenever the test without it is."""
+    flips = sign_flips(len(gains) + 1, sign_flips(len(gains)).exact)
+    return tuple(flips.p_greater(column) for column in np.vstack([gains, appended]).T)
 
 
 def p_max_t(differences: ArrayLike) -> float:
