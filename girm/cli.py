@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from girm.commands import importer, test
 from study.errors import InputError, RunError
 
 app = typer.Typer(
@@ -18,6 +19,10 @@ app = typer.Typer(
 @app.callback()
 def _group() -> None:
     pass
+
+
+app.command()(test.test)
+app.add_typer(importer.app, name="import")
 
 
 def main() -> None:

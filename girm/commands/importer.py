@@ -1,0 +1,90 @@
+"""`girm import`: other tools' results, as tables for `girm test`."""
+
+import json
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from analysis.domainbed import Cell
+
+app = typer.Typer(help="Turn another tool's results into tables for `girm test`.", no_args_is_help=True)
+
+
+@app.command()
+def domainbed(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The sweep's output folder.")],
+    out: Annotated[Path, typer.Option(help="Where to write the tables.")] = Path("reports/domainbed"),
+    skip_unfinished: Annotated[
+        bool, typer.Option("--skip-unfinished", help="Leave out unfinished runs, which DomainBed counts.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Apply DomainBed's three selection rules to a sweep, and print its table with 95% intervals."""
+    from analysis.domainbed import PAIRING_WARNING, RULES, budget_warnings, read_sweep, tabulate, write_tables
+
+    sweep = read_sweep(folder, skip_unfinished=skip_unfinished)
+    cells = tabulate(sweep)
+    tables, gaps = write_tables(cells, out)
+    fate = (
+        "left out" if skip_unfinished else "its records count, as in DomainBed, unless you --skip-unfinished"
+    )
+    warnings = [f"unfinished run {name}: {fate}" for name in sweep.unfinished]
+    warnings += [
+        f"{dataset}: no {selection} result, because the runs that this rule needs are missing"
+        for dataset in sorted({cell.dataset for cell in cells})
+        for selection in RULES
+        if not any((cell.dataset, cell.selection) == (dataset, selection) for cell in cells)
+    ]
+    warnings += [*budget_warnings(sweep), *gaps, PAIRING_WARNING]
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    if as_json:
+        result = {
+            "runs": len(sweep.runs),
+            "unfinished": sweep.unfinished,
+            "cells": [cell.to_json() for cell in cells],
+            "tables": [str(path) for path in tables],
+            "warnings": warnings,
+        }
+        print(json.dumps(result, allow_nan=False))
+        return
+    print("\n".join(_blocks(cells)))
+    print("Mean ± DomainBed's error [95% t interval] (trial seeds). The oracle selects on the test domain.")
+    print(f"{len(sweep.runs)} runs. Wrote {len(tables)} tables to {out}.")
+    if len({cell.algorithm for cell in cells}) > 1:
+        print("Compare algorithms with: girm test TABLE --baseline ALGORITHM")
+
+
+def _blocks(cells: Sequence["Cell"]) -> Iterator[str]:
+    from analysis.domainbed import AVERAGE
+    from analysis.statistics.summaries import aligned
+
+    blocks: dict[tuple[str, str], dict[str, dict[str, Cell]]] = {}
+    for cell in cells:
+        blocks.setdefault((cell.dataset, cell.selection), {}).setdefault(cell.algorithm, {})[
+            cell.environment
+        ] = cell
+    for (dataset, selection), algorithms in blocks.items():
+        fullest_first = sorted(algorithms.values(), key=len, reverse=True)
+        names = sorted(
+            {name: None for row in fullest_first for name in row}, key=lambda name: name == AVERAGE
+        )
+        rows = [["", *names]]
+        for algorithm, row in algorithms.items():
+            means, intervals = zip(*(_entry(row.get(name)) for name in names), strict=True)
+            rows += [[algorithm, *means], ["", *intervals]]
+        yield from (f"{dataset}, {selection} selection", *aligned(rows), "")
+
+
+def _entry(cell: "Cell | None") -> tuple[str, str]:
+    if cell is None:
+        return "missing", ""
+    lower, upper = cell.interval
+    if math.isinf(lower):
+        return f"{cell.mean:.1f}", "no interval (1)"
+    return f"{cell.mean:.1f} ± {cell.domainbed_error:.1f}", f"[{lower:.1f}, {upper:.1f}] ({len(cell.scores)})"
