@@ -1,0 +1,137 @@
+"""A paired hypothesis (H1, H1′ or a user's own) in one experiment, with its sensitivity analyses."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from analysis.evidence.choices import Choices
+from analysis.evidence.controls import caveats, controls
+from analysis.evidence.plain import Json
+from analysis.evidence.standing import Standing, inference
+from analysis.statistics.paired import PairedResult, paired_test
+from analysis.statistics.results import Array, without_dust
+from analysis.statistics.verdicts import at_most
+from study.protocol.schema import ERM, IRM, Hypothesis
+from study.selection import STRATEGIES, VARIANTS
+
+# What a result may show without a verdict.
+DESCRIPTIVE = ("replicates", "best_mechanism_index", "best_mean", "leave_one_out_mean")
+DESCRIPTIVE_BY_ARM = ("mean_difference", "median_difference", "wins_ties_losses")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The best of some arms against a baseline. Each sensitivity analysis changes one field."""
+
+    choices: Choices
+    standing: Standing
+    arms: list[str]
+    baseline: str
+    strategy: str
+    baseline_strategy: str | None = None  # None: the same as the arms'
+    one_search: bool = False  # the arms share T trials
+    zero: bool = False  # an arm whose trials all diverged scores zero
+    max_t: bool = False
+
+    @cached_property
+    def reference(self) -> Array:
+        """[R]: the baseline's outcomes."""
+        return self.choices.outcomes(self.baseline, self.baseline_strategy or self.strategy, zero=self.zero)
+
+    @cached_property
+    def outcomes(self) -> Array:
+        """[R, M]. Diverging in every trial never counts as a win."""
+        choices = self.choices
+        if self.one_search:
+            selected = {self.arms[0]: choices.across_arms(self.arms, self.strategy)}
+        else:
+            selected = {arm: choices.chosen(arm, self.strategy) for arm in self.arms}
+        return np.column_stack(
+            [choices.score(arm, rows, cap=self.reference, zero=self.zero) for arm, rows in selected.items()]
+        )
+
+    @cached_property
+    def differences(self) -> Array:
+        return without_dust(self.outcomes - self.reference[:, None])
+
+    @cached_property
+    def result(self) -> PairedResult:
+        analysis = self.choices.grid.analysis
+        return paired_test(
+            self.differences, alpha=analysis.alpha, margin=analysis.margin_points, max_t=self.max_t
+        )
+
+    def brief(self) -> Json:
+        best = None if self.one_search else self.arms[self.result.best_mechanism_index]
+        return {
+            **inference(self.result, self.standing, self.strategy),
+            "estimate": self.result.best_mean,
+            "best_arm": best,
+            "baseline": self.baseline,
+        }
+
+
+def examine_gain(choices: Choices, hypothesis: Hypothesis, arms: list[str], standing: Standing) -> Json:
+    assert hypothesis.baseline is not None
+    grid, tested = choices.grid, standing == "tested"
+    general = Comparison(choices, standing, arms, hypothesis.baseline, hypothesis.strategy)
+    primary = replace(general, max_t=tested)
+    result, entry = primary.result, primary.brief()
+    statistics = result.to_json()
+    winner = arms[_winner(result, grid.analysis.alpha)]
+    report = controls(choices, arms, hypothesis.strategy, tested=tested)
+    if grid.experiment.arm(hypothesis.baseline).mechanism:
+        report = controls(choices, [hypothesis.baseline], hypothesis.strategy, tested=tested) | report
+    # Support rests on the winner. Any other verdict is a claim about every arm.
+    raised = caveats(report, [winner] if entry["verdict"] == "supported" else arms, winner)
+    secondary = [a.name for a in grid.experiment.arms if a.role == "secondary"]
+    return entry | {
+        "labels": [*entry["labels"], *raised],
+        "labelled_arms": raised,
+        "winner": winner,
+        "statistics": statistics if tested else {k: statistics[k] for k in DESCRIPTIVE + DESCRIPTIVE_BY_ARM},
+        "matrices": {
+            "replicates": grid.replicates,
+            "baseline": primary.reference,
+            "outcomes": primary.outcomes,
+            "differences": primary.differences,
+        },
+        "strategies": {
+            name: (primary if name == hypothesis.strategy else replace(general, strategy=name)).brief()
+            for name in STRATEGIES + VARIANTS
+        },
+        "sensitivity": {name: comparison.brief() for name, comparison in _sensitivities(general)},
+        "secondary_arms": {
+            name: replace(general, arms=[name]).brief()
+            for name in secondary
+            if name not in (*arms, hypothesis.baseline)
+        },
+        "controls": report,
+    }
+
+
+def _winner(result: PairedResult, alpha: float) -> int:
+    """The best mean among the arms whose gain is significant; without any, the best mean."""
+    significant = [m for m, p in enumerate(result.p_greater_holm) if at_most(p, alpha / 2)]
+    return max(significant, key=result.mean_difference.__getitem__, default=result.best_mechanism_index)
+
+
+def _sensitivities(general: Comparison) -> Iterator[tuple[str, Comparison]]:
+    choices, grid = general.choices, general.choices.grid
+    irm = grid.find(method="girm", mechanism=IRM)
+    scalar, tuned = grid.find(method="girm", mechanism="irmv1"), grid.find(method="erm-tuned")
+    if irm and general.baseline == irm.name and scalar and scalar.name not in general.arms:
+        yield "against_irmv1", replace(general, baseline=scalar.name)
+    if len(general.arms) > 1:
+        yield "equal_budget", replace(general, one_search=True)
+    if general.baseline == ERM:
+        if general.strategy != "S2":
+            yield "against_erm_by_S2", replace(general, baseline_strategy="S2")
+        if tuned and tuned.name not in general.arms:
+            yield "against_tuned_erm", replace(general, baseline=tuned.name)
+        if irm and irm.name in general.arms and len(general.arms) > 1:
+            yield "without_A1", replace(general, arms=[arm for arm in general.arms if arm != irm.name])
+    if any(choices.all_diverged(arm) for arm in (*general.arms, general.baseline)):
+        yield "diverged_as_zero", replace(general, zero=True)
