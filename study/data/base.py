@@ -10,6 +10,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from study.errors import InputError
 from study.protocol.settings import Settings
 from study.streams import Key
 
@@ -76,6 +77,7 @@ class Draw:
     augment: Callable[[Tensor, Tensor], Tensor] | None = None
     augment_draws: int = 0
     sweep: dict[str, Part] = field(default_factory=dict)  # further test sets, by spurious correlation
+    class_names: tuple[str, ...] = ()  # empty where the classes are known by their numbers
 
     @property
     def environments(self) -> list[Environment]:
@@ -101,6 +103,8 @@ class Signature:
 
     shape: tuple[int, ...]
     classes: int
+    # Where the classes are ImageNet's: each one's row in a pretrained 1,000-way head.
+    imagenet_classes: tuple[int, ...] | None = None
 
     @property
     def outputs(self) -> int:
@@ -171,6 +175,8 @@ class DataSet(Settings):
             return Part(torch.from_numpy(np.ascontiguousarray(inputs[rows])), y, origin)
 
         fit, validation, test = self.split(len(y))
+        if any(rows.start >= rows.stop for rows in (fit, validation, test)):
+            raise InputError(f"environment '{name}' has too few rows ({len(y)}) to give each part some")
         oracle_fit = part(*oracle, fit) if oracle else None
         return Environment(name, part(x, y, fit), part(x, y, validation), part(x, y, test), oracle_fit)
 
@@ -181,3 +187,15 @@ def numbered(training: Sequence[float], unseen: Sequence[float]) -> tuple[list[s
         [f"train{i} ({value:g})" for i, value in enumerate(training, 1)],
         [f"test{i} ({value:g})" for i, value in enumerate(unseen, 1)],
     )
+
+
+def provenance(
+    files: dict[str, str], unofficial: Sequence[str] = (), left_out: dict[str, str] | None = None
+) -> dict[str, Any]:
+    """What `prepare` returns. `left_out` gives each unused file's reason; the lock keeps the first few."""
+    unused = sorted((left_out or {}).items())
+    return {
+        "files": dict(sorted(files.items())),
+        "unofficial": sorted(set(unofficial)),
+        "left_out": {"count": len(unused), "first": [{"file": f, "reason": why} for f, why in unused[:10]]},
+    }

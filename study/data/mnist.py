@@ -1,14 +1,16 @@
 """The official MNIST files (LeCun, Cortes and Burges): finding, fetching and reading them."""
 
-import gzip
 import hashlib
+import math
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pooch
 
+from study.data.archives import content, damaged
+from study.data.base import DataSet, provenance
+from study.data.sources import Source, absent, fetch
 from study.errors import InputError
 
 URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"
@@ -19,51 +21,64 @@ FILES = {
     "t10k-images-idx3-ubyte": ("9fb629c4189551a2d022fa330f9573f3", "2646ac647ad5339dbf082846283269ea"),
     "t10k-labels-idx1-ubyte": ("ec29112dd5afa0611ce80d1b7f02629c", "27ae3e4e09519cfbb04c329615203637"),
 }
+# torchvision keeps the files in raw/, and some unpackers write train-images.idx3-ubyte.
+SOURCES = {
+    name: Source(
+        "MNIST",
+        f"{name}.gz",
+        f"{URL}{name}.gz",
+        f"md5:{packed}",
+        copies=(name, f"raw/{name}.gz", f"raw/{name}", name.replace("-idx", ".idx")),
+    )
+    for name, (packed, _) in FILES.items()
+}
+# The number of each split's first handwriting. MNIST-M and MNIST-C number theirs alike.
+FIRST_SOURCE = {"train": 0, "test": 60_000}
 
 
-def locate(root: Path, name: str) -> Path | None:
-    """A copy, packed or not, in MNIST/ or where torchvision keeps it."""
-    places = (root / folder / (name + end) for folder in ("MNIST", "MNIST/raw", ".") for end in (".gz", ""))
-    return next((path for path in places if path.is_file()), None)
+class FromMnist(DataSet):
+    """A data set that is made from MNIST's digits at every draw."""
+
+    def missing(self, root: Path) -> list[str]:
+        return [source.path for source in absent(SOURCES.values(), root)]
+
+    def prepare(self, root: Path) -> dict[str, Any]:
+        fetch(list(SOURCES.values()), root)
+        load.cache_clear()
+        load(root)
+        return provenance(*checksums(root))
 
 
-def missing(root: Path) -> list[str]:
-    return [f"MNIST/{name}.gz" for name in FILES if not locate(root, name)]
-
-
-def prepare(root: Path) -> dict[str, Any]:
-    for name, (packed, _) in FILES.items():
-        if locate(root, name):
-            continue
-        try:
-            pooch.retrieve(f"{URL}{name}.gz", f"md5:{packed}", f"{name}.gz", root / "MNIST")
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"could not download MNIST ({error}). Get these files from {URL} and put them in "
-                f"{root / 'MNIST'}: {', '.join(Path(file).name for file in missing(root))}"
-            ) from error
-    found = {name: hashlib.md5(_content(root, name)).hexdigest() for name in FILES}
-    return {"files": found, "unofficial": [name for name in FILES if found[name] != FILES[name][1]]}
+def checksums(root: Path) -> tuple[dict[str, str], list[str]]:
+    """Of the content, so that unpacking changes none; and the files that are not the official ones."""
+    found = {name: hashlib.md5(content(source.locate(root))).hexdigest() for name, source in SOURCES.items()}
+    return {name: f"md5:{md5}" for name, md5 in found.items()}, [n for n in FILES if found[n] != FILES[n][1]]
 
 
 @cache
 def load(root: Path) -> tuple[np.ndarray, np.ndarray]:
     """Images [n, 28, 28] as bytes and digits [n]: the training set, then the test set."""
-    images, digits = (
-        np.concatenate([_array(root, f"{split}-{kind}-ubyte") for split in ("train", "t10k")])
-        for kind in ("images-idx3", "labels-idx1")
-    )
-    return images, digits.astype(np.int64)
+    images, digits = zip(*(read(root, split) for split in FIRST_SOURCE), strict=True)
+    return np.concatenate(images), np.concatenate(digits).astype(np.int64)
 
 
-def _content(root: Path, name: str) -> bytes:
-    path = locate(root, name)
-    if path is None:
-        raise InputError(f"{name}.gz is not in {root / 'MNIST'}")
-    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+def read(root: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
+    prefix = "t10k" if split == "test" else split
+    paths = [SOURCES[f"{prefix}-{kind}-ubyte"].locate(root) for kind in ("images-idx3", "labels-idx1")]
+    images, digits = _array(paths[0], (28, 28)), _array(paths[1], ())
+    if len(images) != len(digits):
+        raise InputError(f"{paths[0]} has {len(images):,} images, but {paths[1]} has {len(digits):,} labels")
+    if digits.max(initial=0) > 9:
+        raise damaged(paths[1], "a label above 9")
+    return images, digits
 
 
-def _array(root: Path, name: str) -> np.ndarray:
-    content = _content(root, name)
-    shape = np.frombuffer(content, ">u4", content[3], 4)
-    return np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
+def _array(path: Path, row: tuple[int, ...]) -> np.ndarray:
+    raw = content(path)
+    start = 8 + 4 * len(row)
+    header = np.frombuffer(raw[:start].ljust(start), ">u4").tolist()
+    if header[0] != 2049 + len(row) or tuple(header[2:]) != row:
+        raise damaged(path, "not an MNIST file")
+    if len(raw) != start + math.prod(header[1:]):
+        raise damaged(path, f"{len(raw):,} bytes where its header promises {start + math.prod(header[1:]):,}")
+    return np.frombuffer(raw, np.uint8, offset=start).reshape(header[1:])

@@ -1,0 +1,64 @@
+"""The cache: what is unpacked, decoded or summed once. It can be deleted whenever no study is running."""
+
+import hashlib
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+import pooch
+from filelock import FileLock
+
+from study.streams import digest
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("GIRM_CACHE") or pooch.os_cache("girm")).expanduser().absolute()
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def stamp(path: Path) -> tuple[str, int, int]:
+    """Changes when the file does, and costs no read."""
+    status = path.stat()
+    return str(path.absolute()), status.st_size, status.st_mtime_ns
+
+
+def entry(kind: str, key: object, build: Callable[[Path], object]) -> Path:
+    """The folder for a key. `build` fills it once, however many processes ask, and it appears whole."""
+    folder = cache_folder() / kind / digest(key)[:24]
+    if folder.exists():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if folder.exists():
+            return folder
+        for abandoned in folder.parent.glob(f"{folder.name}.*.partial"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        partial = folder.with_suffix(f".{uuid.uuid4().hex}.partial")
+        partial.mkdir()
+        try:
+            build(partial)
+            partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    return folder
+
+
+def file_checksum(path: Path, algorithm: str = "sha256") -> str:
+    """As `algorithm:hex`."""
+    with path.open("rb") as file:
+        return f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}"
+
+
+def remembered_checksum(path: Path, algorithm: str = "sha256") -> str:
+    """As `file_checksum`, read only once: an archive can be tens of gigabytes."""
+
+    def build(folder: Path) -> None:
+        (folder / "sum").write_text(file_checksum(path, algorithm))
+
+    return (entry("checksums", [stamp(path), algorithm], build) / "sum").read_text()
