@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from girm.commands import importer, test
+from girm.commands import importer, report, test
 from study.errors import InputError, RunError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ def _group() -> None:
     pass
 
 
+app.command()(report.report)
 app.command()(test.test)
 app.add_typer(importer.app, name="import")
 

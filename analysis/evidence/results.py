@@ -9,10 +9,12 @@ from analysis.evidence.hypotheses import confirm, examine_hypothesis, tally
 from analysis.evidence.plain import Json, plain
 from analysis.evidence.provenance import provenance
 from analysis.evidence.search import Cloud, cloud, hyperparameter_effects, rank_correlation
+from analysis.evidence.workers import spread_over_workers
 from study.protocol.schema import ERM, Hypothesis
 from study.store.contents import Contents
 
 RESULTS_VERSION = 1
+REPLICATES_FOR_WORKERS = 100
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,13 @@ class Findings:
 
 def gather(contents: Contents) -> Json:
     """The content of results.json. It depends on the store's files alone; docs/report.md lists its keys."""
+    return combine(contents, examine_all(contents))
+
+
+def examine_all(contents: Contents) -> list[Findings]:
     protocol = contents.protocol
-    findings = [
-        examine(load(contents, e), protocol.hypotheses, contents.finished) for e in protocol.experiments
-    ]
-    return combine(contents, findings)
+    calls = ((load(contents, one), protocol.hypotheses, contents.finished) for one in protocol.experiments)
+    return spread_over_workers(examine, calls, len(contents.replicates) >= REPLICATES_FOR_WORKERS)
 
 
 def examine(grid: Grid, hypotheses: list[Hypothesis], finished: bool) -> Findings:

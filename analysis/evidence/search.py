@@ -47,7 +47,10 @@ def hyperparameter_effects(grid: Grid) -> dict[str, Json]:
             if len(set(space.outcomes())) < 2:
                 continue
             centres, places = _bins(space, [drawn[row][name] for row in rows])
-            effect = effects.setdefault(name, {"kind": space.kind, "arms": {}, "erm_penalties": None})
+            blank = {"discrete": True, "logarithmic": True, "arms": {}, "erm_penalties": None}
+            effect = effects.setdefault(name, blank)
+            effect["discrete"] &= space.discrete
+            effect["logarithmic"] &= space.kind in ("log_uniform", "powers_of_two")
             effect["arms"][arm.name] = {
                 "values": centres,
                 "outcome": [mean(outcomes[places == b]) for b in range(len(centres))],

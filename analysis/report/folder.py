@@ -1,0 +1,101 @@
+"""Writing a report's folder."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from analysis.evidence.plain import Json
+from analysis.evidence.results import combine, examine_all
+from analysis.evidence.workers import spread_over_workers
+from analysis.report.compose import compose
+from analysis.report.document import Document, Figure, Table
+from analysis.report.drawing import Kind, draw, style
+from analysis.report.formats import html, markdown, names, pdf, tables
+from study.errors import InputError, expected_one_of
+from study.store.contents import Contents
+from study.store.files import write_whole
+from study.store.folder import Store
+
+# Each format, and the drawings that it needs.
+DRAWINGS: dict[str, tuple[Kind, ...]] = {
+    "html": ("page",),
+    "markdown": ("svg",),
+    "pdf": ("svg",),
+    "figures": ("svg", "pdf"),
+    "tables": (),
+}
+FORMATS = (*DRAWINGS, "all")
+PANELS_A_BATCH = 12
+PANELS_FOR_WORKERS = 120  # fewer are drawn sooner than workers start
+
+
+def write_report(store: Store, reports: Path, formats: Iterable[str] = ("html",)) -> Json:
+    """Write results.json and the given formats into `reports`, and return the results.
+
+    Everything is made before anything is written, so a failure leaves the last report as it was.
+    """
+    wanted = chosen_formats(formats)
+    contents = Contents(store)
+    findings = examine_all(contents)
+    results = combine(contents, findings)
+    document = compose(results, {found.experiment["name"]: found.cloud for found in findings})
+    files = _render(document, wanted)
+    files["results.json"] = (
+        json.dumps(results, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+    ).encode()
+    # Figures and tables are numbered, so those of an earlier report would pass for this one's.
+    for pattern in {_family(name) for name in files if "/" in name}:
+        for path in Path(reports).glob(pattern):
+            path.unlink()
+    for name, content in files.items():
+        write_whole(Path(reports) / name, content, replace=True)
+    return results
+
+
+def chosen_formats(formats: Iterable[str]) -> set[str]:
+    """Checked before any work is done."""
+    wanted = {name.strip().casefold() for given in formats for name in given.split(",")}
+    for name in sorted(wanted - set(FORMATS)):
+        raise InputError(f"unknown format '{name}': {expected_one_of(name, FORMATS)}")
+    wanted = set(DRAWINGS) if "all" in wanted else wanted
+    if "pdf" in wanted:
+        pdf.require_typst()
+    return wanted
+
+
+def _family(name: str) -> str:
+    """`figures/figure-003a-x.svg` -> a pattern for all the SVG figures that a report writes."""
+    return f"{name.split('-')[0]}-[0-9][0-9][0-9]*{Path(name).suffix}"
+
+
+def _render(document: Document, wanted: set[str]) -> dict[str, bytes]:
+    drawn = _drawings(document, sorted({kind for name in wanted for kind in DRAWINGS[name]}))
+    files = {}
+    if wanted & {"markdown", "figures"}:
+        files |= {f"figures/{stem}.svg": content for stem, content in drawn["svg"].items()}
+    if "figures" in wanted:
+        files |= {f"figures/{stem}.pdf": content for stem, content in drawn["pdf"].items()}
+    if "tables" in wanted:
+        for table in document.find(Table):
+            stem = f"tables/{names.table_stem(table)}"
+            files |= {f"{stem}.csv": tables.as_csv(table), f"{stem}.tex": tables.as_latex(table)}
+    if "markdown" in wanted:
+        files["report.md"] = markdown.markdown(document)
+    if "pdf" in wanted:
+        files["report.pdf"] = pdf.pdf(document, drawn["svg"])
+    if "html" in wanted:
+        files["index.html"] = html.page(document, drawn["page"])
+    return files
+
+
+def _drawings(document: Document, kinds: list[Kind]) -> dict[Kind, dict[str, bytes]]:
+    """kind -> file stem -> content."""
+    figures = list(document.find(Figure)) if kinds else []
+    stems = [stem for figure in figures for stem in names.panel_stems(figure)]
+    panels, settings = [panel for figure in figures for panel in figure.panels], style()
+    batches = [
+        (panels[at : at + PANELS_A_BATCH], kinds, settings) for at in range(0, len(panels), PANELS_A_BATCH)
+    ]
+    worthwhile = len(panels) * len(kinds) >= PANELS_FOR_WORKERS
+    drawn = [one for batch in spread_over_workers(draw, batches, worthwhile) for one in batch]
+    return {kind: {stem: one[kind] for stem, one in zip(stems, drawn, strict=True)} for kind in kinds}

@@ -1,0 +1,81 @@
+"""PDF through typst. The document reaches the template as JSON, so no text is ever read as markup."""
+
+import json
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+
+import matplotlib
+
+from analysis.evidence.plain import Json
+from analysis.report.document import (
+    Block,
+    Bullets,
+    Document,
+    Figure,
+    Listing,
+    Paragraph,
+    Section,
+    Table,
+    Text,
+    spans,
+    words,
+)
+from analysis.report.formats.names import panel_stems
+from study.errors import InputError
+
+
+def require_typst() -> None:
+    if find_spec("typst") is None:
+        raise InputError("a PDF needs the typst package: pip install 'girm-study[pdf]'")
+
+
+def pdf(document: Document, drawings: dict[str, bytes]) -> bytes:
+    """`drawings` holds each panel's SVG, by its file stem."""
+    import typst
+
+    anchors = {section.anchor for section in document.find(Section, trail=False)}
+
+    def text(content: Text) -> list[list[str]]:
+        return [[span.text, span.style, span.link if span.link in anchors else ""] for span in spans(content)]
+
+    def convert(block: Block) -> Json:
+        fields: Json = {}
+        match block:
+            case Paragraph():
+                fields = {"text": text(block.text), "warning": block.warning}
+            case Bullets():
+                fields = {"items": [text(item) for item in block.items]}
+            case Listing():
+                fields = {"text": block.text}
+            case Table():
+                fields = {"number": block.number, "caption": block.caption, "header": block.header}
+                fields |= {"numeric": block.numeric(), "cells": [text(c) for row in block.rows for c in row]}
+                fields["wordy"] = [
+                    any(len(words(row[c])) > 32 for row in block.rows) for c in range(len(block.header))
+                ]
+            case Figure():
+                panels = [drawings[stem].decode() for stem in panel_stems(block)]
+                fields = {"number": block.number, "caption": block.caption, "panels": panels}
+            case Section():
+                inner = [convert(b) for b in block.blocks if not (isinstance(b, Section) and b.trail)]
+                fields = {"title": block.title, "anchor": block.anchor, "blocks": inner}
+        return {"kind": type(block).__name__, **fields}
+
+    content = {
+        "title": document.title,
+        "subtitle": document.subtitle,
+        "notices": [convert(notice) for notice in document.notices],
+        "answers": [
+            {"question": text([a.label, " ", a.question]), "lead": a.lead, "lines": [*map(text, a.lines)]}
+            for a in document.answers
+        ],
+        "sections": [convert(section) for section in document.sections],
+    }
+    return typst.compile(
+        files("analysis.report").joinpath("templates/report.typ").read_bytes(),
+        sys_inputs={"document": json.dumps(content)},
+        # Only typst's and matplotlib's own fonts, so that every machine makes the same file.
+        font_paths=[str(Path(matplotlib.get_data_path()) / "fonts" / "ttf")],
+        ignore_system_fonts=True,
+    )

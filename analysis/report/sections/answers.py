@@ -1,0 +1,179 @@
+"""The first screen, and how the study was done."""
+
+from collections import Counter
+
+from analysis.evidence.plain import Json
+from analysis.evidence.standing import (
+    FRAGILE,
+    NEEDS_COLLAPSE,
+    NEGLIGIBLE,
+    NO_BETTER_THAN_CONSTANT,
+    NOT_REDUCED,
+    ORACLE,
+    PREFERS_SPURIOUS,
+)
+from analysis.report.document import Answer, Bullets, Paragraph, Section, Span, Table, Text
+from analysis.report.sections.context import UNFOLDED_UP_TO, Context, anchor, entry_anchor
+from analysis.report.wording import (
+    confidence,
+    counted,
+    effect,
+    entries_of,
+    lead,
+    listed,
+    number,
+    symbol,
+    verdict,
+)
+
+
+def count_runs(results: Json, *states: str) -> int:
+    return sum(
+        arm["runs"][state] for one in results["experiments"] for arm in one["arms"] for state in states
+    )
+
+
+def notices(results: Json) -> list[Paragraph]:
+    """What a reader must know before any answer."""
+    experiments, provenance, found = results["experiments"], results["provenance"], []
+
+    def notice(head: str, text: str, link: str) -> None:
+        found.append(Paragraph([Span(head, "strong", link), f" {text}"], warning=True))
+
+    if results["provisional"]:
+        made, pending = count_runs(results, "done", "diverged", "failed"), count_runs(results, "pending")
+        rest = "" if pending else ", but adaptation and probing are unfinished"
+        notice(
+            "Provisional.",
+            f"{made:,} of {made + pending:,} runs are in{rest}. Figures describe the complete replicates. "
+            "Nothing is tested until the study is finished, because repeated looks raise the error rate.",
+            "completeness",
+        )
+    if dropped := sum(len(one["dropped_replicates"]) for one in experiments):
+        notice(
+            "Incomplete.",
+            f"Dropped from every arm after a failure: {counted(dropped, 'replicate')}.",
+            "completeness",
+        )
+    if amendments := provenance["amendments"]:
+        late = sum(amendment["after_verdict"] for amendment in amendments)
+        text = f"The protocol has {counted(len(amendments), 'amendment')}, {late} made after a verdict."
+        notice("Amended.", text, "protocol")
+    if altered := [name for name, data in provenance["data"].items() if data.get("unofficial")]:
+        notice("Unofficial data.", f"Files of {listed(altered)} differ from the official ones.", "provenance")
+    return found
+
+
+def question_text(question: Json) -> str:
+    if question["test"] == "paired":
+        return question["question"] or f"Does the best of the declared arms beat {question['baseline']}?"
+    return question["question"] or "Do mechanisms that adapt better also generalise better as a penalty?"
+
+
+def answer(question: Json, results: Json) -> Answer:
+    family = entries_of(question, results, confirmatory=True)
+    entries = family or entries_of(question, results)
+    lines: list[Text] = []
+    if len(entries) <= UNFOLDED_UP_TO:
+        for entry in entries:
+            name = Span(entry["experiment"], "strong")
+            lines.append(
+                [
+                    name,
+                    ": ",
+                    *verdict(entry, entry_anchor("test", entry)),
+                    f". Effect: {effect(entry, results)}.",
+                ]
+            )
+    else:
+        lines += _overview(entries, results)
+    label = Span(symbol(question["name"]), link=anchor("hypothesis", question["name"]))
+    return Answer(label, question_text(question), lead(question, results), lines)
+
+
+def _overview(entries: list[Json], results: Json) -> list[Text]:
+    """Too many experiments to list: counts of verdicts and labels, and the two extreme effects."""
+    verdicts = Counter(entry["verdict"] for entry in entries if entry["verdict"])
+    lines: list[Text] = []
+    if verdicts:
+        lines.append(f"Experiment by experiment: {listed([f'{n} {v}' for v, n in verdicts.most_common()])}.")
+    if measured := sorted((e for e in entries if e["estimate"] is not None), key=lambda e: e["estimate"]):
+        for word, entry in (("Largest", measured[-1]), ("Smallest", measured[0])):
+            name = Span(entry["experiment"], link=entry_anchor("test", entry))
+            lines.append([f"{word} effect, in ", name, f": {effect(entry, results)}."])
+    labels = Counter(label for entry in entries for label in entry["labels"])
+    return lines + [
+        [Span(label, "caveat"), f" in {n} of {len(entries)}."] for label, n in labels.most_common()
+    ]
+
+
+def design(context: Context) -> Section:
+    results, analysis = context.results, context.analysis
+    rows = [
+        [
+            Span(one["name"], link=anchor("experiment", one["name"])),
+            one["role"],
+            one["data"]["name"],
+            one["network"]["name"],
+            listed(one["training_environments"]),
+            listed(one["unseen_environments"]),
+            *(number(count, ",") for count in (one["planned_replicates"], one["trials"], len(one["arms"]))),
+        ]
+        for one in results["experiments"]
+    ]
+    header = ["Experiment", "Role", "Data", "Network", "Trained on", "Unseen", "Replicates", "Trials", "Arms"]
+    share, tau = f"{100 * analysis['quantile']:g}%", analysis["margin_tau"]
+    strategies = {
+        "S1 (oracle)": "the best worst-case validation accuracy over all environments. It looks at the "
+        "unseen environments, so it gives a ceiling that cannot be had in practice.",
+        "S2": "the same over the training environments only.",
+        "S3a": f"of the {share} of trials with the lowest held-out penalty, the most accurate.",
+        "S3b": f"of the {share} most accurate trials, that with the lowest penalty. Both S3 rules first set "
+        f"aside trials within {analysis['guard_points']:g} points of the constant predictor (the guard), "
+        "because predicting nothing has no penalty.",
+    }
+    terms = {
+        "supported, contradicted": f"the whole {confidence(results)} interval lies above zero, or below it.",
+        "equivalent": f"the interval lies within ±{analysis['margin_points']:g} points (±{tau:g} for τ).",
+        "inconclusive": "none of these. It is no evidence that there is no effect.",
+        "not testable": "the data cannot tell the arms apart, or SDA cannot rank the mechanisms.",
+        "descriptive": f"no test, with under {analysis['min_replicates']} replicates or, for τ, under "
+        f"{analysis['min_mechanisms']} mechanisms.",
+        "confirmed": f"still significant after Holm's correction over the {results['family_size']} pairs of "
+        "hypothesis and experiment that the protocol declared. Everything else here is exploratory.",
+        ORACLE: "the trials were selected by S1.",
+        FRAGILE: "the support is fragile: one more replicate as bad as the worst seen would remove it.",
+        NEGLIGIBLE: "supported, but smaller than the margin of equivalence.",
+        NO_BETTER_THAN_CONSTANT: "the winning arm (for τ, every arm) is not shown to beat always "
+        "predicting the most common class.",
+        NOT_REDUCED: f"the selected model keeps over {analysis['enforced_ratio']:g} of ERM's held-out "
+        "penalty, so the optimisation may have failed rather than the method.",
+        PREFERS_SPURIOUS: "a model that cannot use the spurious feature has over "
+        f"{analysis['spurious_ratio']:g} times ERM's penalty, so minimising this penalty cannot be expected "
+        "to find it.",
+        NEEDS_COLLAPSE: "the verdict on τ changes once outcomes are raised to the constant predictor's.",
+    }
+    blocks = [
+        Paragraph(
+            "Empirical risk minimisation (ERM) fits the training environments as they are. Generalised "
+            "invariant risk minimisation (G-IRM) adds a penalty on how much an adaptation mechanism could "
+            "still improve the model in any one of them. With the last layer as the mechanism (A1) it is "
+            "IRM; A2 rescales hidden channels, and A3 adds residual adapters. Supervised domain adaptation "
+            "(SDA) uses the same mechanism to adapt an ERM model to each environment."
+        ),
+        Paragraph(
+            "A replicate is a fresh data draw, split and list of hyperparameter trials, shared by all "
+            "arms. A selection strategy picks one trial for each arm and replicate, and never sees a test "
+            "part. The outcome is that trial's worst-case accuracy: its lowest test accuracy over the "
+            "environments, in percentage points. Conclusions hold for these data sets and mechanisms."
+        ),
+        Table("experiments", "The experiments.", header, rows),
+        Section("Selection strategies", "strategies", [_definitions(strategies)], folded=False),
+        Section("Verdicts and labels", "terms", [_definitions(terms)], folded=True),
+    ]
+    opening = [Paragraph(results["description"])] if results["description"] else []
+    return Section("Design", "design", [*opening, *blocks])
+
+
+def _definitions(terms: dict[str, str]) -> Bullets:
+    return Bullets([[Span(term, "strong"), f": {text}"] for term, text in terms.items()])

@@ -1,0 +1,298 @@
+"""Each experiment in detail: its arms, environments, search and training. Descriptive throughout."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from analysis.evidence.plain import Json
+from analysis.report.charts import Chart, Dot, DotPlot, LinePlot, Look, Numbers, Series
+from analysis.report.document import Block, Figure, Paragraph, Section, Span, Table, Text
+from analysis.report.sections.context import Context, anchor
+from analysis.report.wording import counted, listed, number, shown, strategy_name, with_error
+from study.protocol.schema import ERM, IRM
+from study.selection import STRATEGIES
+
+OUTCOME = "Worst-case accuracy"
+CURVES = {
+    "accuracy": "Training accuracy",
+    "unseen_accuracy": "Accuracy, unseen",
+    "risk": "Training risk",
+    "penalty": "Own penalty",
+}
+TABULATED_ENVIRONMENTS = 8  # a table with more has its environments as rows
+
+
+@dataclass(frozen=True)
+class View:
+    """One experiment that has complete replicates."""
+
+    context: Context
+    experiment: Json
+
+    @property
+    def name(self) -> str:
+        return self.experiment["name"]
+
+    @property
+    def arms(self) -> list[Json]:
+        return self.experiment["arms"]
+
+    @property
+    def strategy(self) -> str:
+        return strategy_name(self.experiment["described_strategy"])
+
+    @property
+    def environments(self) -> list[str]:
+        return self.experiment["training_environments"] + self.experiment["unseen_environments"]
+
+    def series(self, line: Callable[[Json], tuple[Numbers, Numbers] | None]) -> list[Series]:
+        """A series for each arm that has anything to show."""
+        lines = {arm["name"]: line(arm) for arm in self.arms}
+        return [
+            Series(name, *points, self.context.looks[name])
+            for name, points in lines.items()
+            if points and any(y is not None for y in points[1])
+        ]
+
+    def figure(self, name: str, caption: str, panels: list[Chart]) -> list[Block]:
+        filled = [panel for panel in panels if not isinstance(panel, LinePlot) or panel.series]
+        return [Figure(f"{self.name} {name}", f"{self.name}. {caption}", filled)] if filled else []
+
+    def part(self, title: str, blocks: list[Block]) -> list[Block]:
+        return [Section(title, anchor("part", self.name, title), blocks, folded=True)] if blocks else []
+
+
+def experiment_blocks(view: View) -> list[Block]:
+    one = view.experiment
+    best = max((a for a in view.arms if a["role"] != "oracle"), key=lambda a: _outcome(view, a)["mean"])
+    erm = next(arm for arm in view.arms if arm["name"] == ERM)
+    opening = (
+        f"Over {counted(len(one['replicates']), 'replicate')} of {counted(one['trials'], 'trial')}, and "
+        f"selecting by {view.strategy}, ERM's worst-case accuracy averages "
+        f"{shown(_outcome(view, erm)['mean'])} and the constant predictor's {shown(one['constant'])}. The "
+        f"highest mean of an arm that is no oracle is {shown(_outcome(view, best)['mean'])} "
+        f"({best['name']})."
+    )
+    return [
+        Paragraph(opening),
+        *_arms(view),
+        *view.part("Environments and adaptation", _environments(view)),
+        *view.part("Penalties", _penalties(view)),
+        *view.part("Search and training", [*_search(view), *_curves(view)]),
+    ]
+
+
+def _outcome(view: View, arm: Json) -> Json:
+    return arm["outcome"][view.experiment["described_strategy"]]
+
+
+def _arms(view: View) -> list[Block]:
+    def plot(title: str, arms: list[Json], strategy: str) -> DotPlot:
+        dots = []
+        for arm in arms:
+            mean, error = arm["outcome"][strategy]["mean"], arm["outcome"][strategy]["se"] or 0.0
+            dots.append(Dot(arm["name"], mean, view.context.looks[arm["name"]], (mean - error, mean + error)))
+        return DotPlot(f"{title}, {strategy_name(strategy)}", OUTCOME, dots, view.experiment["constant"])
+
+    strategy = view.experiment["described_strategy"]
+    main = [arm for arm in view.arms if arm["role"] == "mechanism" and arm["mechanism"]]
+    # Each mechanism alone, then with A1; A1 itself comes first.
+    ablation = sorted(
+        main, key=lambda a: ([p for p in a["mechanism"].split("+") if p != IRM], len(a["mechanism"]))
+    )
+    groups = {
+        "Baselines": [a for a in view.arms if a["role"] in ("baseline", "oracle") or a["mechanism"] == IRM],
+        "Ablation: alone and with A1": ablation,
+        "Secondary arms": [arm for arm in view.arms if arm["role"] == "secondary"],
+    }
+    panels: list[Chart] = [plot(title, arms, strategy) for title, arms in groups.items() if arms]
+    rows = [[a["name"], a["role"], *(with_error(a["outcome"][s]) for s in STRATEGIES)] for a in view.arms]
+    caption = (
+        f"Worst-case test accuracy in {view.name} under each strategy: mean ± standard error over replicates."
+    )
+    return [
+        *view.figure(
+            "arms", "Means with one standard error. The vertical line is the constant predictor.", panels
+        ),
+        Table(f"{view.name} arms", caption, ["Arm", "Role", *map(strategy_name, STRATEGIES)], rows),
+    ]
+
+
+def _environments(view: View) -> list[Block]:
+    names, places = view.environments, list(range(len(view.environments)))
+
+    def plot(title: str, label: str, value: Callable[[Json], Numbers | None]) -> LinePlot:
+        series = view.series(lambda arm: (places, value(arm) or []))
+        return LinePlot(title, "Environment", label, series, x_names=names)
+
+    def sweep(arm: Json) -> tuple[Numbers, Numbers] | None:
+        return arm["sweep"] and (arm["sweep"]["correlation"], arm["sweep"]["accuracy"])
+
+    panels: list[Chart] = [
+        plot(f"As trained, {view.strategy}", "Test accuracy", lambda arm: arm["accuracy"]),
+        plot(
+            "The same, after adaptation",
+            "Test accuracy",
+            lambda a: a["readapted"] and a["readapted"]["accuracy_after"],
+        ),
+        plot("SDA: ERM after adaptation", "Test accuracy", lambda a: a["sda"] and a["sda"]["accuracy_after"]),
+        LinePlot(
+            f"Sweep of test sets, {view.strategy}",
+            "Spurious correlation",
+            "Test accuracy",
+            view.series(sweep),
+        ),
+    ]
+    caption = (
+        f"Mean accuracy in each environment ({listed(view.experiment['unseen_environments'])} unseen). Each "
+        "arm is adapted with its own mechanism; an invariant model gains little from that."
+    )
+    return [
+        *view.figure("environments", caption, panels),
+        *(_by_environment(view, m) for m in ("accuracy", "risk")),
+    ]
+
+
+def _by_environment(view: View, metric: str) -> Table:
+    form = ".1f" if metric == "accuracy" else ".3f"
+
+    def cell(before: float | None, after: float | None) -> Span:
+        text = shown(before, form) + ("" if after is None else f" → {shown(after, form)}")
+        return Span(text, numbers={"before": before, "after": after})
+
+    def models() -> Iterator[tuple[str, Numbers, Numbers]]:
+        for arm in view.arms:
+            adapted = arm["readapted"][f"{metric}_after"] if arm["readapted"] else [None] * len(arm[metric])
+            yield arm["name"], arm[metric], adapted
+        for kind, title in (("sda", "SDA"), ("joint", "Joint SDA")):
+            for mechanism, record in {a["mechanism"]: a[kind] for a in view.arms if a[kind]}.items():
+                yield f"{title}, {mechanism}", record[f"{metric}_before"], record[f"{metric}_after"]
+
+    header = ["Model", *view.environments]
+    rows: list[list[Text]] = [[name, *map(cell, before, after)] for name, before, after in models()]
+    if len(view.environments) > TABULATED_ENVIRONMENTS:
+        rows = [
+            [row[0], name, value] for row in rows for name, value in zip(header[1:], row[1:], strict=True)
+        ]
+        header = ["Model", "Environment", metric.capitalize()]
+    caption = (
+        f"Mean test {metric} in each environment of {view.name}, before → after adaptation to it. Arms are "
+        f"selected by {view.strategy}; SDA starts from the ERM run that S2 selects."
+    )
+    return Table(f"{view.name} {metric} by environment", caption, header, rows)
+
+
+def _penalties(view: View) -> list[Block]:
+    cloud, series, clipped = view.context.clouds[view.name], [], 0
+    for arm in view.arms:
+        penalty, outcome = cloud[arm["name"]]
+        if (penalty > 0).any():
+            # Each arm on a scale of its own: penalties of different mechanisms differ by orders of magnitude.
+            relative = penalty / np.median(penalty[penalty > 0])
+            clipped += int((penalty == 0).sum())
+            floor = relative[relative > 0].min() / 2
+            series.append(
+                Series(
+                    arm["name"],
+                    np.maximum(relative, floor).tolist(),
+                    outcome.tolist(),
+                    view.context.looks[arm["name"]],
+                )
+            )
+    roles = {arm["name"]: arm["role"] for arm in view.arms}
+    panels: list[Chart] = [
+        LinePlot(
+            title,
+            "Held-out penalty ÷ the arm's median",
+            OUTCOME,
+            [s for s in series if (roles[s.label] == "mechanism") == main],
+            log_x=True,
+            reference=view.experiment["constant"],
+            scatter=True,
+        )
+        for title, main in (("All trials: mechanisms", True), ("All trials: other arms", False))
+    ]
+    owners = {arm["mechanism"]: view.context.looks[arm["name"]] for arm in reversed(view.arms)}
+    for name, effect in view.experiment["hyperparameters"].items():
+        if effect["erm_penalties"]:
+            values = effect["arms"][ERM]["values"]
+            lines = [
+                Series(mechanism, _positions(effect, values), medians, owners.get(mechanism, Look()))
+                for mechanism, medians in effect["erm_penalties"].items()
+                if mechanism in owners
+            ]
+            panels.append(
+                LinePlot(
+                    f"ERM's penalties by {name}", name, "Median penalty", lines, log_y=True, **_axis(effect)
+                )
+            )
+    caption = (
+        "Penalty against test accuracy over all finite trials (the paper's figure 2), and how penalties "
+        "depend on the network's size. An arm without a mechanism has A1's penalty. The dashed line is the "
+        "constant predictor."
+    )
+    if clipped:
+        caption += f" {counted(clipped, 'estimate')} at or below zero stand at half their arm's smallest."
+    mechanisms = list(view.arms[0]["penalties"])
+    rows = [
+        [
+            a["name"],
+            number(a["penalty_accuracy_spearman"], "+.2f"),
+            *(number(a["penalties"][m], ".2g") for m in mechanisms),
+        ]
+        for a in view.arms
+    ]
+    note = (
+        f"Median held-out penalty of every mechanism (columns) on the models that {view.strategy} selects in "
+        f"{view.name}. Compare within a column only. ρ is the rank correlation, over all trials, of an "
+        "arm's own penalty with its worst-case accuracy; selection by penalty needs it to be negative."
+    )
+    return [
+        *view.figure("penalties", caption, panels),
+        Table(f"{view.name} penalties", note, ["Arm", "ρ", *mechanisms], rows),
+    ]
+
+
+def _categories(effect: Json) -> list[str]:
+    """The values of a discrete hyperparameter, over all arms."""
+    return list(dict.fromkeys(str(value) for arm in effect["arms"].values() for value in arm["values"]))
+
+
+def _axis(effect: Json) -> Json:
+    return {"x_names": _categories(effect)} if effect["discrete"] else {"log_x": effect["logarithmic"]}
+
+
+def _positions(effect: Json, values: list) -> Numbers:
+    return [_categories(effect).index(str(value)) for value in values] if effect["discrete"] else values
+
+
+def _search(view: View) -> list[Block]:
+    budgets = view.arms[0]["budget"]["trials"]
+    series = view.series(lambda arm: (range(len(budgets)), arm["budget"]["outcome"]))
+    names = [str(budget) for budget in budgets]
+    panels: list[Chart] = [
+        LinePlot(f"Search budget, {view.strategy}", "Trials searched", OUTCOME, series, x_names=names)
+    ]
+    for name, effect in view.experiment["hyperparameters"].items():
+        series = [
+            Series(arm, _positions(effect, line["values"]), line["outcome"], view.context.looks[arm])
+            for arm, line in effect["arms"].items()
+        ]
+        panels.append(LinePlot(f"Effect of {name}", name, OUTCOME, series, **_axis(effect)))
+    caption = (
+        "The selected trial's mean outcome had only the first trials been run; then the mean outcome of "
+        "all finite trials at each value of a hyperparameter, or in each fifth of its range."
+    )
+    return view.figure("search", caption, panels)
+
+
+def _curves(view: View) -> list[Block]:
+    def plot(key: str, label: str) -> LinePlot:
+        series = view.series(lambda arm: arm["curve"] and (arm["curve"]["share"], arm["curve"][key]))
+        return LinePlot(
+            f"{label}, {view.strategy}", "Share of training", label, series, log_y=key == "penalty"
+        )
+
+    panels: list[Chart] = [plot(key, label) for key, label in CURVES.items()]
+    return view.figure("curves", "Training curves of the selected runs: medians over replicates.", panels)

@@ -1,0 +1,108 @@
+"""What is particular to a paired hypothesis in the report."""
+
+from analysis.evidence.plain import Json
+from analysis.report.charts import Chart, Dot, DotPlot
+from analysis.report.document import Block, Span, Table, Text
+from analysis.report.sections.context import Context
+from analysis.report.sections.trail import selected_anchor
+from analysis.report.wording import (
+    counted,
+    effect,
+    number,
+    p_value,
+    shown,
+    strategy_name,
+    verdict,
+)
+
+CHART = "Paired differences"
+CAPTION = "In the first panel a small dot is one replicate's difference, and the large mark is their mean."
+
+
+def method(question: Json) -> str:
+    return (
+        f"Each arm is compared with {question['baseline']} within each replicate, after selection by "
+        f"{strategy_name(question['strategy'])}. The effect is the largest expected gain among the arms. "
+        "Paired sign-flip tests give its p-value and interval, corrected for the choice of the best arm."
+    )
+
+
+def findings(context: Context, entry: Json) -> Text:
+    statistics, sensitivity = entry["statistics"], entry["sensitivity"]
+    text: list[str | Span] = []
+    if len(entry["arms"]) > 1 and entry["replicates"] > 1:
+        text.append(
+            "The best mean is optimistic: when each replicate uses the arm that is best in the others, the "
+            f"gain is {shown(statistics['leave_one_out_mean'], '+.1f')} points. "
+        )
+    for key, opening in (
+        ("against_irmv1", "Against the scalar IRMv1"),
+        ("equal_budget", "At equal tuning cost"),
+    ):
+        if result := sensitivity.get(key):
+            size = effect(
+                entry | result | {"arms": [], "best_arm": result["best_arm"] or "one search"}, context.results
+            )
+            text += [f"{opening} the result is ", *verdict(result, oracle=False), f": {size}. "]
+    if entry["standing"] == "tested" and entry["verdict"] != "not testable":
+        kind = "exact" if statistics["exact"] else "from sampled sign flips"
+        text.append(
+            f"The two-sided p is {p_value(entry['p_two_sided']).text} ({kind}); Westfall and Young's max-T "
+            f"test gives a one-sided p of {p_value(statistics['p_max_t']).text}. With "
+            f"{counted(entry['replicates'], 'replicate')}, events rarer than "
+            f"{statistics['unseen_event_rate']:.0%}, such as a collapse, may have gone unseen."
+        )
+    return text
+
+
+def chart(context: Context, entry: Json, title: str) -> Chart:
+    columns = zip(*entry["matrices"]["differences"], strict=True)
+    dots = [
+        Dot(arm, mean, context.looks[arm], sample=column)
+        for arm, mean, column in zip(
+            entry["arms"], entry["statistics"]["mean_difference"], columns, strict=True
+        )
+    ]
+    return DotPlot(
+        title, f"Gain over {entry['baseline']} (points)", dots, 0.0, context.analysis["margin_points"]
+    )
+
+
+def by_arm(entry: Json, name: str, caption: str) -> Table:
+    statistics = entry["statistics"]
+    tests = {"p_greater": "p⁺", "p_greater_holm": "Holm p⁺", "p_greater_appended": "p⁺ with a bad replicate"}
+    tests = {key: title for key, title in tests.items() if statistics.get(key)}
+    rows = [
+        [
+            arm,
+            number(statistics["mean_difference"][m], "+.1f"),
+            number(statistics["median_difference"][m], "+.1f"),
+            *(number(count, "d") for count in statistics["wins_ties_losses"][m]),
+            *(p_value(statistics[key][m]) for key in tests),
+        ]
+        for m, arm in enumerate(entry["arms"])
+    ]
+    note = f" Gains are in points over {entry['baseline']}." + (
+        " p⁺ is one-sided, for a gain." if tests else ""
+    )
+    header = ["Arm", "Mean gain", "Median gain", "Wins", "Ties", "Losses", *tests.values()]
+    return Table(name, caption + note, header, rows)
+
+
+def replicates(entry: Json, name: str, caption: str) -> list[Block]:
+    matrices = entry["matrices"]
+    rows = [
+        [
+            number(replicate, "d"),
+            number(reference, ".2f", selected_anchor(entry, entry["baseline"], replicate)),
+            *(
+                number(difference, "+.2f", selected_anchor(entry, arm, replicate))
+                for arm, difference in zip(entry["arms"], differences, strict=True)
+            ),
+        ]
+        for replicate, reference, differences in zip(
+            matrices["replicates"], matrices["baseline"], matrices["differences"], strict=True
+        )
+    ]
+    note = " The baseline's outcome, then each arm's difference from it. A number leads to the selected run."
+    return [Table(name, caption + note, ["Replicate", entry["baseline"], *entry["arms"]], rows)]

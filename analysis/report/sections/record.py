@@ -1,0 +1,203 @@
+"""What was run and what was not; the protocol's interpretations and amendments; data, software and hardware."""
+
+import json
+from typing import Any
+
+from analysis.evidence.plain import Json
+from analysis.report.document import Block, Bullets, Listing, Paragraph, Section, Span, Table, Text
+from analysis.report.sections.answers import count_runs
+from analysis.report.sections.context import Context, anchor
+from analysis.report.wording import NONE, counted, listed, number
+
+COUNTS = {
+    "done": "Finite",
+    "collapsed": "Collapsed",
+    "diverged": "Diverged",
+    "failed": "Failed",
+    "pending": "Missing",
+}
+
+
+def completeness(context: Context) -> Section:
+    results = context.results
+    totals = {state: count_runs(results, state) for state in COUNTS}
+    planned = sum(totals.values()) - totals["collapsed"]
+    blocks: list[Block] = [
+        Paragraph(
+            f"Of {counted(planned, 'planned run')}, {totals['done']:,} ended finite, {totals['diverged']:,} "
+            f"diverged, {totals['failed']:,} failed with an error and {totals['pending']:,} are missing. "
+            f"{totals['collapsed']:,} of the finite runs in complete replicates collapsed: on the training "
+            f"environments they are at most {context.analysis['guard_points']:g} points above the constant "
+            "predictor. A diverged trial spends its budget and is not redrawn. An arm whose trials all "
+            "diverged scores the constant predictor, but no higher than its baseline. A replicate with a "
+            "failure is dropped from every arm."
+        )
+    ]
+    by_experiment, by_arm, failures = list[list[Text]](), list[list[Text]](), list[list[Text]]()
+    for one in results["experiments"]:
+        name, arms = one["name"], one["arms"]
+        by_experiment.append(
+            [
+                name,
+                *(number(sum(arm["runs"][state] for arm in arms), ",") for state in COUNTS),
+                number(sum(len(arm["all_diverged"]) for arm in arms), ","),
+                *(number(count, "d") for count in (len(one["replicates"]), one["planned_replicates"])),
+                number(one["seconds"] / 60, ",.1f"),
+            ]
+        )
+        by_arm += [
+            [
+                name,
+                arm["name"],
+                *(number(arm["runs"][state], ",") for state in COUNTS),
+                number(arm.get("selected_collapsed"), "d"),
+                listed(arm["all_diverged"]) or NONE,
+            ]
+            for arm in arms
+        ]
+        failures += [
+            [name, number(lost["replicate"], "d"), lost["kind"], Span(lost["id"], "code"), lost["message"]]
+            for lost in one["dropped_replicates"]
+        ]
+    header = [
+        "Experiment",
+        *COUNTS.values(),
+        "Searches all diverged",
+        "Replicates used",
+        "Planned",
+        "Compute (min)",
+    ]
+    blocks.append(Table("run counts", "Runs and compute by experiment.", header, by_experiment))
+    if failures:
+        header = ["Experiment", "Replicate", "Kind", "Record", "Error"]
+        blocks.append(
+            Table(
+                "dropped replicates", "Dropped replicates, with the first failure in each.", header, failures
+            )
+        )
+    header = ["Experiment", "Arm", *COUNTS.values(), "Selected and collapsed", "All diverged in replicates"]
+    table = Table("run counts by arm", "Runs by arm.", header, by_arm)
+    return Section(
+        "Diverged, collapsed and missing runs",
+        "completeness",
+        [*blocks, Section("By arm", "counts", [table], folded=True)],
+    )
+
+
+def protocol(context: Context) -> Section:
+    results, provenance = context.results, context.results["provenance"]
+    amendments = provenance["amendments"]
+    history = f"It has {counted(len(amendments), 'amendment')}, and is now " if amendments else ""
+    blocks: list[Block] = [
+        Paragraph(
+            [
+                f"The profile {results['profile']}, with seed {results['seed']}, was frozen at "
+                f"{provenance['frozen_at']} with the hash ",
+                Span(provenance["first_protocol_hash"], "code"),
+                *(
+                    [f". {history}", Span(results["protocol_hash"], "code"), "."]
+                    if amendments
+                    else [". It has not been amended."]
+                ),
+            ]
+        )
+    ]
+    for key, title in (
+        ("interpretations", "Where the paper is open"),
+        ("deviations", "Where this study departs from the paper"),
+    ):
+        if results[key]:
+            blocks.append(Section(title, key, [Bullets(results[key])]))
+    for place, amendment in enumerate(amendments, 1):
+        touched, when = amendment["touches"], "after" if amendment["after_verdict"] else "before"
+        reach = (
+            f"It can change the results of {listed(touched, len(touched))}"
+            if touched
+            else "It can change no result"
+        )
+        cost = ", which can no longer be confirmed" if touched and amendment["after_verdict"] else ""
+        text = f"Made at {amendment['frozen_at']}, {when} a verdict. {reach}{cost}. The reason given: {amendment['reason']}"
+        diff = Section("What changed", anchor("diff", place), [Listing(amendment["diff"])], folded=True)
+        blocks.append(Section(f"Amendment {place}", anchor("amendment", place), [Paragraph(text), diff]))
+    return Section("Protocol", "protocol", blocks)
+
+
+def provenance(context: Context) -> Section:
+    source = context.results["provenance"]
+    hours = sum(one["seconds"] for one in context.results["experiments"]) / 3600
+    spent = f"{hours:,.1f} hours" if hours >= 2 else f"{60 * hours:.1f} minutes"
+    execution = source["execution"]
+    blocks: list[Block] = [
+        Paragraph(
+            f"The records took {spent} of worker time, on the device {execution['device']} with "
+            f"{counted(execution['threads'], 'thread')} a worker. The store has "
+            f"{counted(len(source['shards']), 'shard')}, in which "
+            f"{counted(source['superseded_records'], 'superseded record')} count for nothing here."
+        )
+    ]
+    for name, data in source["data"].items():
+        for key, text in (
+            ("unofficial", "these files differ from the official ones"),
+            ("left_out", "left out of the data"),
+        ):
+            if data.get(key):
+                blocks.append(
+                    Paragraph([Span(name, "strong"), f": {text}: {_text(data[key])}."], warning=True)
+                )
+    machine = [[key, value] for part in ("software", "hardware") for key, value in source[part].items()]
+    blocks.append(
+        Table(
+            "software and hardware",
+            "Software and hardware, as the lock in force records them.",
+            ["Item", "Value"],
+            machine,
+        )
+    )
+    settings, files = list[list[Text]](), dict[tuple[str, str], list[str]]()
+    for name, one in context.experiments.items():
+        data = source["data"].get(name, {})
+        for file, checksum in data.get("files", {}).items():
+            files.setdefault((file, checksum), []).append(name)
+        facts = {key: value for key, value in data.items() if key != "files"}
+        settings.append(
+            [
+                name,
+                _component(one["data"], facts),
+                _component(one["network"], source["networks"].get(name, {})),
+            ]
+        )
+    details: list[Block] = [
+        Table(
+            "data and networks",
+            "Data and networks, with any pretrained weights.",
+            ["Experiment", "Data", "Network"],
+            settings,
+        )
+    ]
+    if files:
+        rows = [
+            [file, Span(str(checksum), "code"), listed(names)] for (file, checksum), names in files.items()
+        ]
+        details.append(
+            Table("data files", "The data files that were read.", ["File", "Checksum", "Experiments"], rows)
+        )
+    locks = [[file, Span(checksum, "code")] for file, checksum in source["locks"].items()]
+    details.append(Table("locks", "The store's lock files.", ["File", "SHA-256"], locks))
+    return Section(
+        "Data, software and compute",
+        "provenance",
+        [*blocks, Section("Settings and checksums", "checksums", details, folded=True)],
+    )
+
+
+def _component(component: Json, facts: Json) -> str:
+    details = component["options"] | component["search"] | facts
+    return component["name"] + (f" ({_text(details)})" if details else "")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return "; ".join(f"{key}: {_text(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        return listed([_text(item) for item in value], 12)
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,50 @@
+"""`girm report`: the report, from the store alone."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from girm.commands import options
+from study.errors import InputError
+
+Formats = Annotated[
+    list[str] | None,
+    typer.Option("--format", help="html (the default), markdown, pdf, figures, tables or all. Repeatable."),
+]
+ENTRY_POINTS = {
+    "html": "index.html",
+    "markdown": "report.md",
+    "pdf": "report.pdf",
+    "figures": "figures",
+    "tables": "tables",
+}
+
+
+def report(
+    profile: options.Profile = options.DEFAULT_PROFILE,
+    runs: options.Runs = None,
+    reports: options.Reports = None,
+    formats: Formats = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write the report and results.json from a run store. Trains nothing."""
+    from analysis.report import summary, write_report
+    from analysis.report.folder import chosen_formats
+    from study.store.folder import Store
+
+    wanted = chosen_formats(formats or ["html"])
+    store = Store(options.runs_folder(runs, profile))
+    frozen = store.lock().protocol.profile
+    if reports is None and (Path(frozen).name != frozen or frozen in ("", "..")):
+        raise InputError(f"the store's profile {frozen!r} cannot name a folder. Give one with --reports.")
+    folder = options.reports_folder(reports, frozen)
+    results = write_report(store, folder, wanted)
+    if as_json:
+        print(json.dumps(results))
+        return
+    print("\n".join(summary(results)))
+    for name, entry in ENTRY_POINTS.items():
+        if name in wanted:
+            print(f"Report: {folder / entry}")
