@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from girm.commands import importer, report, test
+from girm.commands import data, importer, report, run, test
 from study.errors import InputError, RunError
 
 app = typer.Typer(
@@ -21,9 +21,11 @@ def _group() -> None:
     pass
 
 
+app.command()(run.run)
 app.command()(report.report)
 app.command()(test.test)
 app.add_typer(importer.app, name="import")
+app.add_typer(data.app, name="data")
 
 
 def main() -> None:

@@ -60,7 +60,7 @@ class _Budget:
         if self.left < 0:
             raise InputError(
                 f"{self.path} unpacks to more than its limit of {self.limit / 1e6:,.0f} MB "
-                f"({ALLOWANCE / 1e6:g} MB plus {EXPANSION} times its size). If you trust it, unpack it yourself"
+                f"({ALLOWANCE / 1e6:g} MB plus {EXPANSION} times its size). To use it, unpack it yourself"
             )
 
 

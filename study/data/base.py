@@ -128,7 +128,7 @@ class DataSet(Settings):
         return self
 
     def variants(self) -> dict[str, dict[str, Any]]:
-        """If this entry stands for several experiments: each one's name suffix, and the options it changes."""
+        """If this entry stands for several experiments: each one's name suffix and changed options."""
         return {}
 
     def environments(self) -> tuple[list[str], list[str]]:

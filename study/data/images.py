@@ -133,7 +133,7 @@ def _decode(path: Path, size: int, crop: float | None) -> _Decoded | str:
         except OSError:
             if not raw.startswith(b"\xff\xd8"):
                 raise
-            # VLCS has JPEGs that stop early, and its published counts include them. An end mark lets them load.
+            # DomainBed keeps JPEGs that stop early, so published counts do. An end mark lets them load.
             image, truncated = _open(raw + b"\xff\xd9", path), True
         rgb = _rgb(ImageOps.exif_transpose(image))
     except UnidentifiedImageError:

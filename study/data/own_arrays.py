@@ -43,7 +43,7 @@ class OwnArrays(Own):
         return Pool.of([type(self).__name__, stamp(path), options, domain, classes], fill)
 
     def scaling(self, fits: list[DiskRows]) -> Callable[[np.ndarray], np.ndarray]:
-        """Features get mean 0 and variance 1 on the training environments' fit parts. Images stay as they are."""
+        """Features get mean 0 and variance 1 on the training environments' fit parts. Images stay."""
         if fits[0].x.ndim > 2:
             return np.asarray
         if not self.standardise:
@@ -149,7 +149,7 @@ class Npz(OwnArrays):
             yield values, np.array([numbers[identity(label)] for label in labels[chunk]]), chunk
 
     def _arrays(self, root: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Inputs [n, features] or [n, channels, height, width], mapped from the disk; the others as text [n]."""
+        """Inputs [n, features] or [n, channels, height, width], from the disk; the others as text [n]."""
         path = self.location(root)
         if path.suffix.lower() != ".npz" or not path.is_file():
             raise InputError(f"{path}: expected an .npz file, as numpy.savez writes it")

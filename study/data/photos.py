@@ -103,7 +103,7 @@ _SPLITS = tuple(
 _CAMERA_IMAGES, _CAMERA_LABELS = (
     Source("terra_incognita", f"{name}.tar.gz", f"{_LILA}{name}.tar.gz", copies=(folder,), marks=marks)
     for name, folder, marks in (
-        ("eccv_18_all_images_sm", ".", ("eccv_18_all_images_sm",)),
+        ("eccv_18_all_images_sm", "eccv_18_all_images_sm", ("eccv_18_all_images_sm",)),
         ("eccv_18_annotations", "eccv_18_annotation_files", _SPLITS),
     )
 )

@@ -38,6 +38,8 @@ class Source:
                 path = child(place, name)
                 if path and path.is_file() and name != self.folder:
                     return path
+                if path and name in self.marks:
+                    return place
                 if path and (folder := holding(path, self.marks)):
                     return folder
         return None
@@ -71,11 +73,12 @@ def child(folder: Path, name: str) -> Path | None:
     for part in name.split("/"):
         if not folder.is_dir():
             return None
-        same = (path for path in sorted(folder.iterdir()) if path.name.casefold() == part.casefold())
-        found = folder / part if (folder / part).exists() else next(same, None)
-        if found is None:
+        if (folder / part).exists():
+            folder = folder / part
+        elif same := [path for path in folder.iterdir() if path.name.casefold() == part.casefold()]:
+            folder = min(same)
+        else:
             return None
-        folder = found
     return folder
 
 

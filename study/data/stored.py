@@ -114,7 +114,7 @@ class StoredDomains(Domains):
         return dealt
 
     def _check(self, pools: dict[str, Pool], classes: list[str]) -> dict[str, list[str]]:
-        """Refuse what cannot be trained on. Returns the classes that each domain lacks, if that is allowed."""
+        """Refuse what cannot be trained on. Returns the classes that each domain lacks, if allowed."""
         if len(classes) < 2:
             raise InputError(f"expected at least two classes; found {', '.join(classes) or 'none'}")
         lacking, lines = {}, []

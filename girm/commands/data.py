@@ -1,0 +1,159 @@
+"""`girm data list | fetch | check`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from girm.commands.options import Data, Json, data_folder
+from study.errors import InputError, RunError, expected_one_of
+
+if TYPE_CHECKING:
+    from study.data.base import DataSet
+
+app = typer.Typer(help="List, fetch and check data sets.", no_args_is_help=True, rich_markup_mode=None)
+
+SetName = Annotated[str, typer.Argument(metavar="NAME", help="A data set, as `girm data list` names it.")]
+SetOptions = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[OPTION=VALUE]...", help="As in the protocol: size=64 domains=mnist,usps"),
+]
+_CLASSES_SHOWN = 30
+
+
+@app.command("list")
+def list_sets(data: Data = None, as_json: Json = False) -> None:
+    """Show the data sets, their domains and the files that are missing. Downloads nothing."""
+    from study.data.domains import Domains
+    from study.registry import DATA_SETS
+
+    root, found = data_folder(data), {}
+    for name in DATA_SETS.names():
+        kind = DATA_SETS[name]
+        needs = [option for option, field in kind.model_fields.items() if field.is_required()]
+        found[name] = {
+            "about": " ".join((kind.__doc__ or "").split("\n\n")[0].split()),
+            "domains": list(kind.known or kind.usual) if issubclass(kind, Domains) else [],
+            "required_options": needs,
+            "missing": [] if needs else kind().missing(root),
+        }
+    if as_json:
+        print(json.dumps({"folder": str(root), "data_sets": found}))
+        return
+    print(f"Data folder: {root}")
+    for name, about in found.items():
+        state = "missing files" if about["missing"] else "ready"
+        state = f"needs {', '.join(about['required_options'])}" if about["required_options"] else state
+        print(f"\n{name} ({state})\n  {about['about']}")
+        for key in ("domains", "missing"):
+            if about[key]:
+                print(f"  {key}: {', '.join(about[key])}")
+
+
+@app.command()
+def fetch(name: SetName, options: SetOptions = None, data: Data = None, as_json: Json = False) -> None:
+    """Download and verify a data set's missing files, and decode them into the cache."""
+    root = data_folder(data)
+    record = _data_set(name, options or [], root).prepare(root)
+    print(json.dumps(record) if as_json else "\n".join([*_remarks(record), f"{name} is ready."]))
+
+
+@app.command()
+def check(
+    name: SetName,
+    options: SetOptions = None,
+    sheet: Annotated[
+        Path | None, typer.Option(help="The contact sheet. Default: reports/data/NAME.png.")
+    ] = None,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Count the rows of each domain and class, and draw a contact sheet. Downloads nothing."""
+    from study.data import survey
+
+    root, sheet = data_folder(data), sheet or Path("reports", "data", f"{name}.png")
+    if sheet.suffix.lower() != ".png":
+        raise InputError(f"--sheet: expected a name that ends in .png, found '{sheet}'")
+    data_set = _data_set(name, options or [], root)
+    if missing := data_set.missing(root):
+        fewer = ", or check only some domains with domains=A,B" * hasattr(data_set, "domains")
+        raise InputError(f"not in {root}: {', '.join(missing)}. Run `girm data fetch {name}`{fewer}")
+    # A missing class is shown in the counts first, and fails the check afterwards.
+    strict = getattr(data_set, "missing_classes", None) == "refuse"
+    data_set = data_set.model_copy(update={"missing_classes": "allow"} if strict else {})
+    record = data_set.prepare(root)
+    draw = data_set.draw(root, ("check",))
+    counts = survey.counts(draw)
+    sheet.parent.mkdir(parents=True, exist_ok=True)
+    survey.contact_sheet(draw).save(sheet)
+    if as_json:
+        print(json.dumps({"environments": counts, **record, "sheet": str(sheet)}))
+    else:
+        print("\n".join([*_table(counts), "", *_remarks(record), f"Contact sheet: {sheet}"]))
+    if strict and record.get("missing_classes"):
+        raise RunError("a domain lacks a class. If that is meant, set `missing_classes: allow`")
+
+
+def _data_set(name: str, written: list[str], root: Path) -> "DataSet":
+    from pydantic import ValidationError
+
+    from study.data.own import Own
+    from study.registry import DATA_SETS
+
+    kind = DATA_SETS[name]
+    options = dict(_option(text, list(kind.model_fields)) for text in written)
+    try:
+        data_set = kind.model_validate(options)
+        if isinstance(data_set, Own) and not data_set.domains and not (data_set.train and data_set.test):
+            return kind.model_validate(options | {"domains": data_set.found_domains(root)})
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = "".join(f" {field}" for field in first["loc"][:1])
+        raise InputError(f"{name}{where}: {first['msg'].removeprefix('Value error, ')}") from None
+    return data_set
+
+
+def _option(text: str, known: list[str]) -> tuple[str, Any]:
+    from ruamel.yaml import YAML, YAMLError
+
+    option, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"expected OPTION=VALUE, found '{text}'")
+    if option not in known:
+        raise InputError(f"unknown option '{option}': {expected_one_of(option, known)}")
+    if option == "path":
+        return option, value
+    try:
+        return option, YAML(typ="safe").load(f"[{value}]" if "," in value and value[0] != "[" else value)
+    except YAMLError:
+        raise InputError(f"{option}: cannot read '{value}'; expected a value or a list like a,b") from None
+
+
+def _table(counts: dict[str, dict[str, Any]]) -> list[str]:
+    """A column for each environment: its classes, then its parts."""
+    first = next(iter(counts.values()))
+
+    def row(kind: str, name: str) -> list[str]:
+        return [name, *(f"{each[kind][name]:,}" for each in counts.values())]
+
+    rows = [["class", *counts], *(row("classes", name) for name in list(first["classes"])[:_CLASSES_SHOWN])]
+    if (more := len(first["classes"]) - _CLASSES_SHOWN) > 0:
+        rows.append([f"({more:,} more: --json)", *[""] * len(counts)])
+    rows.append(["all", *(f"{sum(each['parts'].values()):,}" for each in counts.values())])
+    rows += [[f"  {name}", *row("parts", name)[1:]] for name in first["parts"]]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
+
+
+def _remarks(record: dict[str, Any]) -> list[str]:
+    lines = []
+    if record.get("unofficial"):
+        lines.append(f"Not the official copy, which a study records: {', '.join(record['unofficial'])}")
+    if (left_out := record.get("left_out", {})).get("count"):
+        lines.append(f"Left out: {left_out['count']:,}")
+        lines += [f"  {each['file']}: {each['reason']}" for each in left_out["first"]]
+    if truncated := record.get("truncated"):
+        lines.append(f"Truncated, and kept: {truncated['count']:,}")
+        lines += [f"  {file}" for file in truncated["first"]]
+    return lines
