@@ -242,7 +242,7 @@ def budget_warnings(sweep: Sweep) -> list[str]:
     for (dataset, *_), count in draws.items():
         sizes[dataset].add(count)
     return [
-        f"{dataset}: searches range from {min(counts)} to {max(counts)} hyperparameter draws, so budgets differ"
+        f"{dataset}: budgets differ, from {min(counts)} to {max(counts)} hyperparameter draws a search"
         for dataset, counts in sorted(sizes.items())
         if len(counts) > 1
     ]

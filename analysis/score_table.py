@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from analysis.statistics.results import Array
-from study.delimited import Row, Table, fold, is_number, read_table
+from study.delimited import Row, Table, fold, is_number, name_key, read_table
 from study.errors import InputError, expected_one_of
 
 MAX_BYTES = 5_000_000
@@ -27,8 +27,11 @@ _LABEL = re.compile(
     r"( ?(id|index|idx|number|num|no|nr|#))?"
 )
 _INDEX = re.compile(r"(unnamed: \d+)?")  # what pandas writes, and what it makes of that on a second pass
+_UNIT = re.compile(r"[(\[]?(|-|%|pp|pts?|points?|percent|units?)[)\]]?")
 _REMARKS = re.compile(r"notes?|comments?|remarks?")
 _MISSING = re.compile(r"|[-–—?x]+|n/?a|nan|null|none|[+-]?inf|#.*|failed|diverged|missing")
+# "61.5 ± 1.2" and "**61.5**" are scores written wrongly. Dropping them as text would change the test.
+_DECORATED = re.compile(r"[*$]*\d+([.,]\d+)?[%\s]*([±*($].*|\+/?-.*|pp|pts?|points?)")
 _SUMMARY = re.compile(
     r"((grand|overall) )?(mean|average|avg|median|std|sd|stdev|std dev|se|sem|standard (deviation|error)"
     r"|total|sum|min|max|overall|count)s?"
@@ -72,7 +75,7 @@ def read_scores(path: Path, *, baseline: str | None = None, ignore: Sequence[str
 
 def align(girm: Scores, sda: Scores) -> tuple[Scores, Scores]:
     """Both tables with the same arms and replicates, in the first one's order, matched by name."""
-    own, other = ({fold(arm): arm for arm in scores.arms} for scores in (girm, sda))
+    own, other = ({name_key(arm): arm for arm in scores.arms} for scores in (girm, sda))
     only_own = [arm for key, arm in own.items() if key not in other]
     only_other = [arm for key, arm in other.items() if key not in own]
     if only_own and only_other:
@@ -83,7 +86,7 @@ def align(girm: Scores, sda: Scores) -> tuple[Scores, Scores]:
     shared = [key for key in own if key in other]
 
     def select(scores: Scores, rows: Sequence[int], extra: list[str]) -> Scores:
-        columns = [[fold(arm) for arm in scores.arms].index(key) for key in shared]
+        columns = [[name_key(arm) for arm in scores.arms].index(key) for key in shared]
         left_out = [
             f"{scores.path}: column '{arm}' is not in the other table and is left out" for arm in extra
         ]
@@ -128,6 +131,8 @@ def _replicate_rows(table: Table, warnings: list[str]) -> tuple[Row, ...]:
         first, *rest = filter(None, row.cells)
         if _SUMMARY.fullmatch(_words(first)):
             warnings.append(f"line {row.line} ('{first}') is a summary, not a replicate, and is left out")
+        elif index == 0 and all(_UNIT.fullmatch(fold(cell)) for cell in row.cells):
+            warnings.append(f"line {row.line} is read as units and is left out")
         elif index >= end and not rest and not _MISSING.fullmatch(fold(first).lstrip("#")):
             warnings.append(f"line {row.line} has no scores and is left out")
         else:
@@ -144,7 +149,7 @@ def _sort_columns(
     labels, arms = {}, []
     for index in columns:
         name, cells = table.header.cells[index], tuple(row.cells[index] for row in table.rows)
-        is_text = not any(map(is_number, cells)) and not all(_MISSING.fullmatch(fold(c)) for c in cells)
+        is_text = _is_text(cells)
         if (name or index == 0) and _INDEX.fullmatch(fold(name)):
             labels[""] = cells
         elif _LABEL.fullmatch(_words(name)):
@@ -167,6 +172,12 @@ def _sort_columns(
                 f"{seen[label]}; expected one row a replicate"
             )
     return labels, arms
+
+
+def _is_text(cells: Sequence[str]) -> bool:
+    """Whether a column holds words, as opposed to scores, even missing or ill-written ones."""
+    scores = any(is_number(cell) or _DECORATED.fullmatch(cell) for cell in cells)
+    return not scores and not all(_MISSING.fullmatch(fold(cell)) for cell in cells)
 
 
 def _counts_rows(table: Table, cells: Sequence[str]) -> bool:

@@ -45,9 +45,9 @@ class Table:
     rows: tuple[Row, ...]
 
     def find(self, name: str) -> int | None:
-        """The index of the column with this name, whatever its letter case."""
-        names = [fold(cell) for cell in self.header.cells]
-        return names.index(fold(name)) if fold(name) in names else None
+        """The index of the column with this name, as `name_key` compares them."""
+        names = [name_key(cell) for cell in self.header.cells]
+        return names.index(name_key(name)) if name_key(name) in names else None
 
     def column(self, name: str) -> int:
         """As `find`, for a column that must be there."""
@@ -96,8 +96,13 @@ class Table:
 
 
 def fold(name: str) -> str:
-    """A name as it is compared: without letter case, and with runs of space as one."""
+    """Text without letter case, and with runs of space as one."""
     return " ".join(name.split()).casefold()
+
+
+def name_key(name: str) -> str:
+    """For comparing: 'A3 In', 'a3-in' and 'a3_in' are one name, but '1e-3' keeps its sign."""
+    return fold(re.sub(r"_|(?<=\w)-(?=[^\W\d])", " ", name))
 
 
 def is_number(cell: str) -> bool:
@@ -180,7 +185,7 @@ def _find_header(rows: Sequence[Row], expect: Sequence[str]) -> int:
     filled = [sum(map(bool, row.cells)) for row in rows]
     # The lower half is data even under a long title.
     usual = mode(sorted(filled[len(rows) // 2 :], reverse=True))
-    wanted = {fold(name) for name in expect}
+    wanted = {name_key(name) for name in expect}
     best, best_rank = 0, (0, False, 0)
     for index, row in enumerate(rows):
         numbers = sum(map(is_number, row.cells))
@@ -188,7 +193,7 @@ def _find_header(rows: Sequence[Row], expect: Sequence[str]) -> int:
         enough = 2 if numbers == filled[index] else max(2, usual - 1)
         if numbers and filled[index] >= usual and best_rank[0] >= enough:
             break
-        named = not wanted.isdisjoint(map(fold, row.cells))
+        named = not wanted.isdisjoint(map(name_key, row.cells))
         # An index column has no name, and still counts.
         rank = (min(filled[index] + (not row.cells[0]), usual), named, filled[index] > 1)
         if rank > best_rank:
@@ -197,7 +202,7 @@ def _find_header(rows: Sequence[Row], expect: Sequence[str]) -> int:
 
 
 def _check_shape(path: Path, separator: str, header: Row, body: Sequence[Row]) -> None:
-    for name, count in Counter(fold(cell) for cell in header.cells if cell).items():
+    for name, count in Counter(name_key(cell) for cell in header.cells if cell).items():
         if count > 1:
             raise InputError(f"{path}, line {header.line}: {count} columns are named '{name}'; rename one")
     for row in body:

@@ -16,6 +16,7 @@ from analysis.statistics.results import TIE, Array
 EXACT_UP_TO = 20
 SAMPLED_SUBSETS = 100_000
 SEED = 0
+_CHUNK = 10_000  # larger temporaries are mapped afresh on every call, which costs more than the sums
 
 
 class SignFlips:
@@ -34,8 +35,9 @@ class SignFlips:
             return _all_sums(values)
         total = np.zeros(self.count)
         for block, members in enumerate(self._members):
-            eight = values[8 * block : 8 * block + 8]
-            total += _all_sums(eight).take(members)
+            table = _all_sums(values[8 * block : 8 * block + 8])
+            for start in range(0, self.count, _CHUNK):
+                total[start : start + _CHUNK] += table.take(members[start : start + _CHUNK])
         return total
 
     def p_greater(self, differences: Array) -> float:

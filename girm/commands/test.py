@@ -80,9 +80,9 @@ def _concordance(table: Path, against: Path, ignore: Sequence[str], alpha: float
 
 
 def _check_ignored(ignore: Sequence[str], columns: Sequence[str]) -> None:
-    from study.delimited import fold
+    from study.delimited import name_key
     from study.errors import expected_one_of
 
     for name in ignore:
-        if fold(name) not in map(fold, columns):
+        if name_key(name) not in map(name_key, columns):
             raise InputError(f"--ignore: no column '{name}'; {expected_one_of(name, filter(None, columns))}")

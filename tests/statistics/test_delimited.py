@@ -81,6 +81,11 @@ def test_a_fault_is_named(read, text, message):
         [table.number(row, 0) for row in table.rows]
 
 
+def test_names_match_whatever_joins_their_words(read):
+    table = read("Image Path,A3-in,x1e-3,x1e3\na,1,2,3\n")
+    assert [table.find(name) for name in ("image_path", "a3 IN", "x1e3", "x1e 3")] == [0, 1, 3, None]
+
+
 def test_a_misspelt_column_gets_a_suggestion(read):
     with pytest.raises(InputError, match="did you mean 'label'"):
         read("path,label\na,b\n").column("lable")

@@ -1,0 +1,216 @@
+"""Error rates and power of the primary tests on simulated studies: `python -m benchmarks.calibration`.
+
+Exits 1 if false support exceeds 3% under a null that the tests claim to handle.
+"""
+
+import argparse
+import sys
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+
+from analysis.statistics.concordance import adjust_for_parameter_count, concordance_test
+from analysis.statistics.paired import fragility, p_support, paired_test
+from analysis.statistics.results import Array
+
+REPLICATES, MECHANISMS, TRIALS = 20, 8, 16
+CHANCE, WORKING = 50.0, 68.0
+LEVEL = 0.025
+LIMIT = 0.03
+X = np.linspace(-1, 1, MECHANISMS)
+FAMILY = np.digitize(X, [-1 / 3, 1 / 3])
+
+
+def searches(rng: Generator, found: ArrayLike, gain: ArrayLike = 0.0, replicates: int = REPLICATES) -> Array:
+    """[R, M] differences between arms that each search 16 trials and keep the best on validation.
+
+    `found` is the chance that an arm's search holds a trial that works, and `gain` is what such a trial adds.
+    Each is one number, or one an arm with the baseline first. Other trials score exactly 50; 5% diverge.
+    """
+    shape = (replicates, MECHANISMS + 1, TRIALS)
+
+    def noise(arms: int, trials: int) -> Array:
+        return rng.standard_normal((replicates, arms, trials))
+
+    cut = ndtri(1 - (1 - np.reshape(found, (-1, 1))) ** (1 / TRIALS))
+    works = (noise(1, TRIALS) + noise(*shape[1:])) / np.sqrt(2) < cut
+    true = WORKING + np.reshape(gain, (-1, 1)) + noise(1, 1) + noise(1, TRIALS) + noise(*shape[1:])
+    validation = np.where(works, np.round((true + 1.5 * noise(*shape[1:])) * 10) / 10, CHANCE)
+    test = np.where(works, np.round((true + noise(*shape[1:])) * 20) / 20, CHANCE)
+    validation[rng.random(shape) < 0.05] = -np.inf
+    selected = np.take_along_axis(test, validation.argmax(axis=2)[..., None], axis=2)[..., 0]
+    return selected[:, 1:] - selected[:, :1]
+
+
+def unequal_noise(rng: Generator) -> Array:
+    outcomes = rng.standard_normal((REPLICATES, MECHANISMS + 1)) * np.linspace(0.5, 4, MECHANISMS + 1)
+    return outcomes[:, 1:] - outcomes[:, :1]
+
+
+def two_modes(rng: Generator, working: float, arms: int) -> Array:
+    """[R, arms] outcomes that are near 68 with probability `working`, and otherwise 50."""
+    shape = (REPLICATES, arms)
+    return np.where(rng.random(shape) < working, WORKING + rng.standard_normal(shape), CHANCE)
+
+
+def steady(rng: Generator, working: float, arms: int) -> Array:
+    """[R, arms] outcomes with the same mean as `two_modes`, and one mode."""
+    return CHANCE + working * (WORKING - CHANCE) + rng.standard_normal((REPLICATES, arms))
+
+
+def collapsing_mechanisms(rng: Generator, rate: float) -> Array:
+    return two_modes(rng, 1 - rate, MECHANISMS) - steady(rng, 1 - rate, 1)
+
+
+def lucky_baseline(rng: Generator) -> Array:
+    return steady(rng, 0.1, MECHANISMS) - two_modes(rng, 0.1, 1)
+
+
+def winner_beside_a_collapse(rng: Generator) -> Array:
+    outcomes = steady(rng, 1.0, MECHANISMS)
+    outcomes[:, 0] += 2
+    outcomes[:, 1:2] = two_modes(rng, 0.7, 1)
+    return outcomes - steady(rng, 1.0, 1)
+
+
+def rankings(
+    rng: Generator, sda_mean: ArrayLike, girm_mean: ArrayLike, shared: float = 0.5, cap: float = np.inf
+) -> tuple[Array, Array]:
+    """SDA and G-IRM outcomes [R, M]. Half the noise belongs to a mechanism's family; G-IRM may collapse."""
+
+    def noise() -> Array:
+        by_family = rng.standard_normal((REPLICATES, 3))[:, FAMILY]
+        return (by_family + rng.standard_normal((REPLICATES, MECHANISMS))) / np.sqrt(2)
+
+    replicate, common = rng.standard_normal((REPLICATES, 1)), noise()
+    quality = np.asarray(girm_mean) + shared * common + np.sqrt(1 - shared**2) * noise()
+    sda = np.minimum(85 + np.asarray(sda_mean) + common + replicate, cap)
+    return sda, np.where(quality < -0.52, CHANCE, WORKING + quality + replicate)
+
+
+Outcome = dict[str, bool]
+Study = Callable[[Generator], Outcome]
+
+
+def paired(draw: Callable[..., Array], *settings: object, **named: object) -> Study:
+    def study(rng: Generator) -> Outcome:
+        differences = draw(rng, *settings, **named)
+        supported = p_support(differences) <= LEVEL
+        return {"supported": supported, "not fragile": supported and not fragility(differences).fragile}
+
+    return study
+
+
+def concordance(draw: Callable[..., tuple[Array, Array]], *settings: object, **named: object) -> Study:
+    def study(rng: Generator) -> Outcome:
+        verdict = concordance_test(*draw(rng, *settings, **named), spearman=False).verdict
+        return {"supported": verdict == "supported", "contradicted": verdict == "contradicted"}
+
+    return study
+
+
+def repeated_looks(rng: Generator) -> Outcome:
+    differences = searches(rng, 1.0)
+    return {"supported": any(p_support(differences[:size]) <= LEVEL for size in range(10, 21, 2))}
+
+
+def gain_at_the_margin(rng: Generator, rare: bool) -> Outcome:
+    """One mechanism whose mean gain is exactly the margin of 2 points, so `equivalent` is an error."""
+    gain = 18.0 * (rng.random(REPLICATES) < 1 / 9) if rare else 2.0
+    verdict = paired_test(gain + 2 * rng.standard_normal(REPLICATES), max_t=False).verdict
+    return {"equivalent": verdict == "equivalent"}
+
+
+def unrelated_families(rng: Generator) -> tuple[Array, Array]:
+    return rankings(rng, rng.standard_normal(3)[FAMILY], rng.standard_normal(3)[FAMILY])
+
+
+def cubic_in_size(rng: Generator) -> tuple[Array, Array]:
+    sda, girm = rankings(rng, 2 * X**3, 2 * X**3)
+    return adjust_for_parameter_count(sda, np.exp(X)), adjust_for_parameter_count(girm, np.exp(X))
+
+
+def first(count: int, value: float, others: float) -> list[float]:
+    """A setting an arm: `value` for the first `count` mechanisms, `others` for the baseline and the rest."""
+    return [others] + [value] * count + [others] * (MECHANISMS - count)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    kind: Literal["null", "failure", "power"]
+    name: str
+    study: Study
+
+
+SCENARIOS = (
+    Scenario("null", "paired: every search works", paired(searches, 1.0)),
+    Scenario("null", "paired: 70% of searches work", paired(searches, 0.7)),
+    Scenario("null", "paired: 25% of searches work", paired(searches, 0.25)),
+    Scenario("null", "paired: noise SD from 0.5 to 4 by arm", paired(unequal_noise)),
+    Scenario("null", "paired: every search works, R = 10", paired(searches, 1.0, replicates=10)),
+    Scenario("null", "paired: every search works, R = 24 (sampled)", paired(searches, 1.0, replicates=24)),
+    Scenario("null", "concordance: 0, 0", concordance(rankings, 0, 0)),
+    Scenario("null", "concordance: 2x, 0", concordance(rankings, 2 * X, 0)),
+    Scenario("null", "concordance: 0, x", concordance(rankings, 0, X)),
+    Scenario("null", "concordance: 2x, 2x² − 1", concordance(rankings, 2 * X, 2 * X**2 - 1)),
+    Scenario("null", "concordance: 2x, 0, SDA capped at 84", concordance(rankings, 2 * X, 0, cap=84)),
+    Scenario("null", "concordance: 2x, 0, no shared noise", concordance(rankings, 2 * X, 0, shared=0)),
+    Scenario("failure", "paired: equal means, mechanisms collapse 10%", paired(collapsing_mechanisms, 0.1)),
+    Scenario("failure", "paired: equal means, mechanisms collapse 20%", paired(collapsing_mechanisms, 0.2)),
+    Scenario("failure", "paired: equal means, baseline succeeds 10%", paired(lucky_baseline)),
+    Scenario("failure", "paired: six looks from R = 10 to 20", repeated_looks),
+    Scenario(
+        "failure", "paired: gain at the margin, from rare successes", partial(gain_at_the_margin, rare=True)
+    ),
+    Scenario("failure", "paired: gain at the margin, steady", partial(gain_at_the_margin, rare=False)),
+    Scenario("failure", "concordance: unrelated family means", concordance(unrelated_families)),
+    Scenario("failure", "concordance: both cubic in log size, adjusted", concordance(cubic_in_size)),
+    Scenario("power", "paired: one gains 2 points", paired(searches, 1.0, first(1, 2, 0))),
+    Scenario(
+        "power", "paired: one lifts working searches from 50 to 95%", paired(searches, first(1, 0.95, 0.5))
+    ),
+    Scenario("power", "paired: four lift them from 50 to 80%", paired(searches, first(4, 0.8, 0.5))),
+    Scenario("power", "paired: one gains 2, another collapses 30%", paired(winner_beside_a_collapse)),
+    Scenario("power", "concordance: 2x, 0.3x", concordance(rankings, 2 * X, 0.3 * X)),
+    Scenario("power", "concordance: 2x, x", concordance(rankings, 2 * X, X)),
+)
+
+
+def simulate(scenario: Scenario, studies: int, seed: int = 0) -> dict[str, float]:
+    """The share of studies with each outcome. Each scenario has its own stream, keyed by its name."""
+    rng = np.random.default_rng([seed, zlib.crc32(scenario.name.encode())])
+    outcomes = [scenario.study(rng) for _ in range(studies)]
+    return {key: sum(outcome[key] for outcome in outcomes) / studies for key in outcomes[0]}
+
+
+def _run(studies: int, seed: int) -> Iterator[bool]:
+    for scenario in SCENARIOS:
+        count = studies if scenario.kind == "null" else max(1, studies // 5)
+        rates = simulate(scenario, count, seed)
+        shares = ", ".join(f"{key} {rate:.1%}" for key, rate in rates.items())
+        print(f"{scenario.kind:8}{scenario.name:52}{count:7,}  {shares}", flush=True)
+        yield scenario.kind == "null" and rates["supported"] > LIMIT
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--studies", type=int, default=10_000, help="per null; other scenarios get a fifth")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if options.studies < 1 or options.seed < 0:
+        parser.error("--studies must be positive and --seed must not be negative")
+    exceeded = sum(_run(options.studies, options.seed))
+    print(f"{exceeded} nulls above {LIMIT:.0%} false support; {time.process_time():.0f} s of CPU time")
+    sys.exit(1 if exceeded else 0)
+
+
+if __name__ == "__main__":
+    main()
