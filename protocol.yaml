@@ -1,1 +1,157 @@
+# The preregistration. Every choice that can change a result is here; docs/protocol.md is the reference.
+# The first `girm run` freezes one profile of it into the run store.
 version: 1
+title: Generalized Invariant Risk Minimization
+
+hypotheses:
+  H1:
+    question: Does G-IRM with its best mechanism beat IRM?
+    test: paired
+    baseline: A1
+    strategy: S1
+  H1p:
+    question: Does G-IRM with its best mechanism beat ERM?
+    test: paired
+    baseline: erm
+    strategy: S3a
+  H1pp:
+    question: Do better adapters make better regularisers?
+    test: concordance
+    strategy: S1
+
+# The paper names no tests. These thresholds are ours.
+analysis:
+  alpha: 0.05           # two-sided
+  margin_points: 2
+  margin_tau: 0.1
+  min_replicates: 10
+  min_mechanisms: 6
+  guard_points: 5       # S3 first keeps trials this far above the constant predictor
+  quantile: 0.25        # then this share of them, by its first criterion
+  enforced_ratio: 0.5
+  spurious_ratio: 1
+
+interpretations:
+  - α stays at zero in G-IRM. Equation 5 trains it, but section 2.2 calls it fixed, and the shared weights can absorb it.
+  - IRM is mechanism A1, the read-out's weights and bias, as the paper says. Arjovsky's scalar IRMv1 is a further baseline.
+  - A2 acts after a layer's normalisation. Before a BatchNorm its gradient is cancelled.
+  - A3's variants are tensors that are broadcast and added to the weights. On dense layers they are analogues; A3-kernel is one number a layer.
+  - A combination adds its parts' penalties unscaled, so the larger one dominates. The parts are recorded.
+  - The paper calls its warm-up linear and cites IRM, which switches in one step. By default an arm is plain ERM until the sampled step, and then gets λ and a fresh optimiser. The literal ramp is a setting of its own.
+  - The objective, with its weight decay and Adam's ε, is divided by max(1, λ). Risks and penalties are means over environments.
+  - Widths are drawn from the powers of two in the paper's range.
+  - Batch statistics are taken within each environment, so that one environment's risk depends on no other's rows.
+  - Anti-causal teacher data is a random network's image of a noisy code of the label and a less noisy code of a context. Causal teacher data draws the label from one teacher's logits plus β times another's.
+  - Background and foreground Colored MNIST is defined in a supplement that cannot be found. Here each of the two colours follows the label with its own probability, over three training environments.
+  - SIL is reconstructed from a secondary description, as the variance of the environments' gradient norms.
+  - S3 reads validation parts, and first drops trials that are no better than the constant predictor, whose penalty is zero.
+  - SDA starts from the ERM model that S2 chose, with a fixed budget of samples and steps. Equation 3 uses that model's hyperparameters; an unseen environment starts from the mean of the trained α.
+  - CKA uses the debiased estimator, and pairs rows by label, or by source image where the data set allows.
+  - Domain decoding is also reported within each class, because environments can differ only in how label and colour go together.
+
+# Every experiment starts from these.
+defaults:
+  replicates: 20
+  trials: 16
+  network:
+    name: mlp
+    depth: 2
+    activation: relu
+    width: {powers_of_two: [32, 256]}               # table 2
+  training:
+    optimizer: adam
+    precision: float32
+    estimator: squared
+    warmup: step
+  search:
+    penalty_weight: {log_uniform: [1e0, 1e10]}      # table 2
+    lr: {log_uniform: [1e-5, 1e-2]}                 # table 2
+    weight_decay: {log_uniform: [1e-6, 1e-2]}       # table 2
+    warmup_fraction: {uniform: [0.1, 0.9]}
+    batch_size: {powers_of_two: [32, 256]}          # for each environment; or `full`
+    environment_weight: {log_uniform: [0.1, 10]}    # erm-tuned; the paper gives no range
+    steps: 5000
+  arms: [erm, erm-tuned, oracle, irmv1, A1, A2, A3-in, A3-out, A3-kernel, A3-all, A1+A2, A2@last, A3-all@last]
+  evaluation: {max_samples: 10000, penalty_samples: 10000, probe_samples: 128, curve_points: 6, curve_samples: 256}
+  adaptation: {samples: 128, steps: 10, learning_rates: [1e-3, 1e-2, 1e-1], validation_samples: 1000, joint: true}
+  probes: {samples: 256, folds: 3}
+
+experiments:
+  teacher-anticausal:
+    data:
+      name: teacher_anticausal
+      train: [0.95, 0.8]        # how often the context equals the label
+      test: [0.1]
+      classes: 2
+      samples: 4000
+      features: 16
+      label_code_noise: 0.9
+      context_code_noise: 0.2
+  teacher-causal:
+    data:
+      name: teacher_causal
+      train: [2, 0.75]          # β, the weight of the spurious teacher
+      test: [-1]
+      classes: 2
+      samples: 4000
+      features: 16
+      logit_scale: 3
+  colored-mnist:
+    data:
+      name: colored_mnist
+      train: [0.8, 0.9]         # how often the colour equals the label
+      test: [0.1]
+      label_noise: 0.25
+      size: 14
+
+profiles:
+  smoke:
+    description: Every stage on generated data, in seconds. Too small for verdicts.
+    seed: 1
+    deviations:
+      - Three replicates of two short trials at one width. It tests the harness, not the hypotheses.
+    defaults:
+      replicates: 3
+      trials: 2
+      data: {samples: 600}
+      network: {width: 16}
+      search: {steps: 40, batch_size: 64, lr: {log_uniform: [3e-3, 3e-2]}, penalty_weight: {log_uniform: [1e0, 1e4]}}
+      arms: [erm, erm-tuned, oracle, irmv1, A1, A2, A3-in, A3-all, A1+A2, A2@last]
+      evaluation: {probe_samples: 24, curve_points: 4, curve_samples: 64}
+      adaptation: {samples: 64, steps: 4, learning_rates: [1e-2, 1e-1]}
+      probes: {samples: 24, folds: 2}
+    experiments:
+      teacher-anticausal:
+
+  quick:
+    description: Both teacher data sets, with enough replicates for verdicts. Downloads nothing.
+    seed: 2
+    deviations:
+      - Width 32, batch 256, 300 steps and 6 trials, to fit five minutes on two cores.
+      - Learning rates from 1e-3 and λ up to 1e7, because shorter runs learn nothing at lower rates.
+    defaults:
+      replicates: 12
+      trials: 6
+      network: {width: 32}
+      search: {steps: 300, batch_size: 256, lr: {log_uniform: [1e-3, 1e-2]}, penalty_weight: {log_uniform: [1e0, 1e7]}}
+      evaluation: {probe_samples: 64}
+      probes: {samples: 64, folds: 2}
+    experiments:
+      teacher-anticausal:
+      teacher-causal:
+
+  pilot:
+    description: Real Colored MNIST at narrowed ranges, on seeds of its own. Never pooled with another profile.
+    seed: 3
+    deviations:
+      - Width 32, batch 1,024, 600 steps and 8 trials, to fit 45 minutes on two cores.
+      - Learning rates from 1e-3 and λ from 1e3 to 1e7, the part of the paper's ranges in which IRMv1 works at this size.
+    defaults:
+      replicates: 10
+      trials: 8
+      network: {width: 32}
+      search: {steps: 600, batch_size: 1024, lr: {log_uniform: [1e-3, 1e-2]}, penalty_weight: {log_uniform: [1e3, 1e7]}}
+      evaluation: {max_samples: 5000, penalty_samples: 5000}
+      probes: {samples: 128}
+    experiments:
+      colored-mnist:

@@ -25,7 +25,9 @@ class Analysis(Settings):
     min_replicates: Annotated[int, Field(ge=3)] = 10  # fewer is descriptive
     min_mechanisms: Annotated[int, Field(ge=2)] = 6  # fewer makes a concordance descriptive
     guard_points: Annotated[float, Field(ge=0)] = 5.0  # S3 keeps trials this far above the constant predictor
-    quantile: Annotated[float, Field(gt=0, le=1)] = 0.25  # the share of trials that S3's first criterion keeps
+    quantile: Annotated[float, Field(gt=0, le=1)] = (
+        0.25  # the share of trials that S3's first criterion keeps
+    )
     enforced_ratio: Positive = 0.5  # of ERM's penalty; above it an arm is `penalty not reduced`
     spurious_ratio: Positive = 1.0  # oracle over ERM; above it, `prefers the spurious solution`
 
@@ -173,5 +175,3 @@ class Protocol(Settings):
             and experiment.role == "confirmatory"
             and experiment.contenders(hypothesis)
         ]
-
-

@@ -111,5 +111,7 @@ class Range(Settings):
         if self.discrete:
             return outcomes[int(quantile * len(outcomes))]
         low, high = map(float, outcomes)
-        value = low * (high / low) ** quantile if self.kind == "log_uniform" else low + (high - low) * quantile
+        value = (
+            low * (high / low) ** quantile if self.kind == "log_uniform" else low + (high - low) * quantile
+        )
         return float(f"{value:.6g}")

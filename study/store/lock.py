@@ -59,7 +59,9 @@ def difference(frozen: Protocol, changed: Protocol) -> str:
         yaml.dump(protocol.model_dump(mode="json"), text)
         return text.getvalue().splitlines()
 
-    return "\n".join(difflib.unified_diff(lines(frozen), lines(changed), "frozen", "changed", n=2, lineterm=""))
+    return "\n".join(
+        difflib.unified_diff(lines(frozen), lines(changed), "frozen", "changed", n=2, lineterm="")
+    )
 
 
 def touched_experiments(frozen: Protocol, changed: Protocol) -> list[str]:

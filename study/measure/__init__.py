@@ -1,0 +1,1 @@
+"""Measurements on trained weights: accuracy, penalties, representations and adaptation."""

@@ -1,0 +1,64 @@
+"""What a mechanism is. Axes: S runs, G groups of n rows, B = S·G."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+
+from study.networks import convolution
+from study.networks.base import Layer, Weights
+
+
+@dataclass(frozen=True)
+class Site:
+    """One layer in one pass, each tensor [B, n, channels, ...]."""
+
+    layer: Layer
+    input: Tensor
+    output: Tensor  # after the normalisation, for a mechanism that acts there
+    delta: Tensor  # the derivative of its group's risk in `output`
+
+    def correlate(self, x: Tensor, delta: Tensor) -> Tensor:
+        """The weight's gradient [B, out, in, ...] if the layer had this input and delta."""
+        layer = self.layer
+        if layer.kernel:
+            return convolution.weight_gradient(x, delta, layer.kernel, (layer.stride, layer.padding))
+        return x.mT.bmm(delta).mT
+
+
+def by_channel(value: Tensor) -> Tensor:
+    """Sum [B, n, channels, ...] -> [B, channels]."""
+    return value.sum((1, *range(3, value.ndim)))
+
+
+class Mechanism:
+    """A subclass needs `shapes` and `adapt`. That one map gives SDA (optimise α) and G-IRM (penalise
+    ∂R/∂α at 0). `gradient` is an optional shortcut."""
+
+    revision: ClassVar[int] = 1
+    on_readout: ClassVar[bool] = False  # else on the hidden layers
+    after_norm: ClassVar[bool] = False  # which output `gradient` wants
+
+    def shapes(self, layer: Layer) -> dict[str, tuple[int, ...]]:
+        """α's tensors on this layer, without the axis S."""
+        raise NotImplementedError
+
+    def adapt(self, layer: Layer, weights: Weights, alpha: Weights) -> Weights:
+        """The weights that α changes. All tensors are [S, ...]."""
+        raise NotImplementedError
+
+    def gradient(self, site: Site) -> list[Tensor]:
+        """∂R/∂α at 0 from the layer's activations: [B, ...] for each tensor of `shapes`, in its order.
+
+        Without it the gradient is taken through `adapt`, which costs another forward pass.
+        """
+        raise NotImplementedError
+
+    @property
+    def has_shortcut(self) -> bool:
+        return type(self).gradient is not Mechanism.gradient
+
+    def identity(self, layer: Layer) -> Hashable:
+        """Equal for two mechanisms that are the same map on this layer."""
+        return type(self)

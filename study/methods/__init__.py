@@ -1,0 +1,1 @@
+"""Methods: each defines an objective. The trainer owns the optimiser, the device and the schedule."""

@@ -1,0 +1,78 @@
+"""What a method is. The objective is (risk + λ·penalty + weight decay) / max(1, λ)."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from study.mechanisms.adapter import Adapter
+from study.methods.step import Step
+from study.networks.base import Network, Weights
+from study.protocol.settings import Settings
+from study.streams import Key
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a method is built for."""
+
+    network: Network
+    environments: int  # training environments
+    adapter: Adapter | None = None
+
+
+class Method:
+    """Override `penalty`, `risk` or both. Raise `revision` when the objective changes."""
+
+    revision: ClassVar[int] = 1
+    # Name -> its range as the protocol would write it, or None to take the experiment's. `penalty_weight`
+    # is λ; with `warmup_fraction`, λ follows the warm-up. The others are in `step.hyperparameters`.
+    search: ClassVar[dict[str, Any]] = {}
+    per_environment: ClassVar[tuple[str, ...]] = ()  # those drawn once for each training environment
+    needs_mechanism: ClassVar[bool] = False
+    needs_oracle: ClassVar[bool] = False  # trains on the environments' `oracle_fit` parts
+    min_environments: ClassVar[int] = 1
+    uses_estimator: ClassVar[bool] = False  # its penalty follows `training.estimator`; see `distance`
+    # Until λ is switched on it is exactly ERM, so that stretch can be computed once for all such arms.
+    # `parameters` and `state` then start at the switch.
+    starts_as_erm: ClassVar[bool] = False
+
+    class Options(Settings):
+        """An arm's `options` in the protocol."""
+
+    def __init__(self, setup: Setup, options: Any = None) -> None:
+        self.setup = setup
+        self.options: Any = options or self.Options()
+
+    def parameters(self, key: Key) -> Weights:
+        """Further tensors to train, without the axis S. They appear in `step.own`."""
+        return {}
+
+    def state(self) -> Weights:
+        """The first values of `step.state`, without the axis S."""
+        return {}
+
+    def risk(self, step: Step) -> Tensor:
+        """[S]."""
+        return step.risks.mean(1)
+
+    def penalty(self, step: Step) -> Tensor | None:
+        """[S], without λ."""
+        return None
+
+
+def distance(statistics: list[Tensor], *, centred: bool) -> Tensor:
+    """[S]: how far a statistic is from its target, as a mean over environments of squared norms.
+
+    Each tensor is [S, E, H, ...]. The target is zero, or if `centred` the mean over environments. With two
+    halves their inner product stands for the square; it is unbiased, and can be negative.
+    """
+    total: Any = None
+    for statistic in statistics:
+        if centred:
+            statistic = statistic - statistic.mean(1, keepdim=True)
+        product = statistic.square() if statistic.shape[2] == 1 else torch.mul(*statistic.unbind(2))
+        norm = product.sum(tuple(range(1, product.ndim)))
+        total = norm if total is None else total + norm
+    return total / statistics[0].shape[1]

@@ -1,0 +1,118 @@
+"""What a network is.
+
+Axes: S runs in a stack, N rows, G equal groups of n consecutive rows (environments, or their halves).
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from study.data.base import Signature
+from study.protocol.settings import Settings
+from study.streams import Key
+
+Weights = dict[str, Tensor]  # by name, as in a state_dict
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A linear or convolutional layer. Its weights are `<name>.weight` and `<name>.bias`."""
+
+    name: str
+    shape: tuple[int, ...]  # (out, in) or (out, in, k, k)
+    norm: str | None = None  # the normalisation that directly follows it
+    stride: tuple[int, int] = (1, 1)
+    padding: tuple[int, int] = (0, 0)
+
+    @property
+    def kernel(self) -> tuple[int, ...]:
+        return self.shape[2:]
+
+
+@dataclass(frozen=True)
+class Tap:
+    """What passed through a layer, each [S, N, channels, ...]."""
+
+    input: Tensor
+    output: Tensor
+    normed: Tensor  # after the layer's normalisation; `output` itself where there is none
+
+
+@dataclass(frozen=True)
+class Pass:
+    logits: Tensor  # [S, N, outputs]
+    taps: dict[str, Tap]  # by layer
+    hidden: list[Tensor]  # activations [S, N, ...] in order of depth; the last is the read-out's input
+    buffers: Weights = field(default_factory=dict)  # new values of those that this pass updated
+
+
+class Network:
+    """Holds no weights. `layers` are in the order of the forward pass, and the last is the read-out."""
+
+    layers: list[Layer]
+    signature: Signature
+    # False where a step draws from torch's generator or reads the device. Such a network runs eagerly,
+    # one run at a time, and the trainer seeds torch before each step.
+    capturable: bool = True
+
+    def initialise(self, key: Key) -> Weights:
+        """The trained weights of one run, without the axis S."""
+        raise NotImplementedError
+
+    def buffers(self) -> Weights:
+        """Those that are not trained, such as running statistics, without the axis S."""
+        return {}
+
+    def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
+        """`weights` [S, ...] includes the buffers; x is [S, N, ...]. Changes none of its arguments.
+
+        With `groups` it is a training pass, in which batch statistics are taken within each group, so that
+        one environment's risk depends on no other's rows. Without, it is an evaluation.
+        """
+        raise NotImplementedError
+
+    @cached_property
+    def size(self) -> "Size":
+        weights = {name: value[None] for name, value in (self.initialise(("size",)) | self.buffers()).items()}
+        with torch.no_grad():
+            taps = self.forward(weights, torch.zeros(1, 1, *self.signature.shape)).taps
+        outputs = [taps[layer.name].output.numel() for layer in self.layers]
+        fan_ins = [torch.Size(layer.shape[1:]).numel() for layer in self.layers]
+        return Size(
+            weights=sum(value.numel() for value in weights.values()),
+            activations=sum(outputs),
+            flops=2 * sum(n * fan_in for n, fan_in in zip(outputs, fan_ins, strict=True)),
+        )
+
+
+@dataclass(frozen=True)
+class Size:
+    weights: int
+    activations: int  # of one row
+    flops: int  # of one row's forward pass
+
+
+class Architecture(Settings):
+    """A subclass's fields are its options in the protocol; trials may draw any of them from a range."""
+
+    revision: ClassVar[int] = 1
+
+    def prepare(self) -> dict[str, Any]:
+        """Fetch pretrained weights, once before any training. Returns their provenance, for the lock."""
+        return {}
+
+    def build(self, signature: Signature) -> Network:
+        """Must be quick and fetch nothing: the planner calls it to see the layers."""
+        raise NotImplementedError
+
+
+def stack(models: list[Weights]) -> Weights:
+    return {name: torch.stack([model[name] for model in models]) for name in models[0]}
+
+
+def per_channel(value: Tensor, like: Tensor) -> Tensor:
+    """[S, C] -> broadcastable against activations [S, N, C, ...]."""
+    return value.reshape(len(value), 1, -1, *[1] * (like.ndim - 3))

@@ -1,0 +1,142 @@
+"""The paper's own networks: the MLP, and convolutions followed by dense layers."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+from torch.nn import functional
+
+from study.data.base import Signature
+from study.errors import InputError
+from study.networks.base import Architecture, Layer, Network, Pass, Tap, Weights, per_channel
+from study.networks.convolution import convolve
+from study.streams import Key, stream
+
+EPSILON = 1e-5  # these two are torch's defaults
+MOMENTUM = 0.1
+NORM_GROUPS = 8
+Width = Annotated[int, Field(ge=1, le=16384)]
+
+
+@dataclass
+class Chain(Network):
+    """Layer, normalisation, activation, and again."""
+
+    layers: list[Layer]
+    signature: Signature
+    activation: str
+    norm: str = "none"
+
+    def initialise(self, key: Key) -> Weights:
+        """Xavier-uniform dense weights and zero biases, as in IRM's code; He-uniform convolutions."""
+        weights = {}
+        for layer in self.layers:
+            out, fan_in = layer.shape[0], math.prod(layer.shape[1:])
+            bound = math.sqrt(6 / (fan_in if layer.kernel else fan_in + out))
+            drawn = stream(*key, "weights", layer.name).uniform(-bound, bound, layer.shape)
+            weights[f"{layer.name}.weight"] = torch.from_numpy(drawn).float()
+            weights[f"{layer.name}.bias"] = torch.zeros(out)
+            if layer.norm:
+                weights |= {f"{layer.norm}.weight": torch.ones(out), f"{layer.norm}.bias": torch.zeros(out)}
+        return weights
+
+    def buffers(self) -> Weights:
+        return {
+            f"{layer.norm}.running_{name}": torch.full(layer.shape[:1], start)
+            for layer in self.layers
+            if layer.norm and self.norm == "batch"
+            for name, start in (("mean", 0.0), ("var", 1.0))
+        }
+
+    def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
+        taps, hidden = {}, []
+        buffers: Weights = {}
+        activate = functional.relu if self.activation == "relu" else functional.elu
+        for layer in self.layers:
+            weight, bias = weights[f"{layer.name}.weight"], weights[f"{layer.name}.bias"]
+            if layer.kernel:
+                output = convolve(x, weight, bias, (layer.stride, layer.padding))
+            else:
+                x = x.flatten(2)
+                output = torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
+            normed = self._normalise(layer.norm, weights, output, groups, buffers) if layer.norm else output
+            taps[layer.name] = Tap(x, output, normed)
+            if layer is not self.layers[-1]:
+                x = activate(normed)
+                hidden.append(x)
+        return Pass(output, taps, hidden, buffers)
+
+    def _normalise(
+        self, name: str, weights: Weights, x: Tensor, groups: int | None, buffers: Weights
+    ) -> Tensor:
+        """x [S, N, C, H, W]. Adds a training pass's running statistics to `buffers`."""
+        running = [f"{name}.running_mean", f"{name}.running_var"]
+        if self.norm == "group":
+            standard = functional.group_norm(x.flatten(0, 1), NORM_GROUPS, eps=EPSILON).view_as(x)
+        elif groups is None:
+            mean, variance = (per_channel(weights[key], x).to(x.dtype) for key in running)
+            standard = (x - mean) * torch.rsqrt(variance + EPSILON)
+        else:
+            grouped = x.unflatten(1, (groups, -1))
+            mean = grouped.mean((2, 4, 5), keepdim=True)
+            centred = grouped - mean
+            variance = (centred * centred).mean((2, 4, 5), keepdim=True)
+            standard = (centred * torch.rsqrt(variance + EPSILON)).flatten(1, 2)
+            count = grouped.numel() // mean.numel()
+            for key, value in zip(running, (mean, variance * (count / (count - 1))), strict=True):
+                old = weights[key]
+                buffers[key] = old.lerp(value.detach().mean(1).flatten(1).to(old.dtype), MOMENTUM)
+        scale, shift = (per_channel(weights[f"{name}.{kind}"], x) for kind in ("weight", "bias"))
+        return torch.addcmul(shift, standard, scale)
+
+
+def _dense(inputs: int, width: int, depth: int, outputs: int) -> list[Layer]:
+    sizes = [inputs, *[width] * depth]
+    hidden = [Layer(f"dense{i}", (out, fan_in)) for i, (fan_in, out) in enumerate(pairwise(sizes), 1)]
+    return [*hidden, Layer("readout", (outputs, sizes[-1]))]
+
+
+class Mlp(Architecture):
+    width: Width = 128
+    depth: Annotated[int, Field(ge=0, le=64)] = 2  # hidden layers; 0 is a linear model
+    activation: Literal["relu", "elu"] = "relu"
+
+    def build(self, signature: Signature) -> Network:
+        layers = _dense(math.prod(signature.shape), self.width, self.depth, signature.outputs)
+        return Chain(layers, signature, self.activation)
+
+
+class ConvNet(Architecture):
+    """Every second convolution has stride 2. The last one's output is flattened into the dense layers."""
+
+    depth: Literal[4, 6, 8] = 4
+    channels: Width = 32
+    kernel: Literal[3, 5] = 3
+    norm: Literal["none", "batch", "group"] = "none"
+    width: Width = 128  # of the dense layers
+    dense_depth: Annotated[int, Field(ge=0, le=64)] = 1
+    activation: Literal["relu", "elu"] = "relu"
+
+    @model_validator(mode="after")
+    def _whole_groups(self) -> Self:
+        if self.norm == "group" and self.channels % NORM_GROUPS:
+            raise ValueError(f"expected channels to be a multiple of {NORM_GROUPS} under group normalisation")
+        return self
+
+    def build(self, signature: Signature) -> Network:
+        if len(signature.shape) != 3:
+            raise InputError(f"convnet expects images, but the data's rows have the shape {signature.shape}")
+        channels, height, width = signature.shape
+        layers, pad = [], self.kernel // 2
+        for i in range(1, self.depth + 1):
+            stride = 2 - i % 2
+            shape = (self.channels, channels, self.kernel, self.kernel)
+            norm = None if self.norm == "none" else f"norm{i}"
+            layers.append(Layer(f"conv{i}", shape, norm, (stride, stride), (pad, pad)))
+            channels, height, width = self.channels, math.ceil(height / stride), math.ceil(width / stride)
+        layers += _dense(channels * height * width, self.width, self.dense_depth, signature.outputs)
+        return Chain(layers, signature, self.activation, self.norm)

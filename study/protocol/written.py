@@ -1,0 +1,110 @@
+"""The protocol as people write it: defaults, experiments and profiles that overlay one another."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from study.errors import InputError, expected_one_of
+from study.protocol.schema import PROTOCOL_VERSION, Adaptation, Analysis, Evaluation, Probes, Role, Training
+from study.protocol.settings import Count, Name, Range, Settings
+from study.protocol.source import Node, parse
+
+
+class WrittenArm(Settings):
+    """A bare name stands for a method, or for G-IRM with that mechanism."""
+
+    name: Name | None = None
+    method: str | None = None
+    mechanism: str | None = None
+    role: Role | None = None
+    options: dict[str, Any] = Field(default={})
+    search: dict[str, Range] = Field(default={})
+    training: Training = Training()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_name(cls, data: Any) -> Any:
+        return {"name": data} if isinstance(data, str) else data
+
+
+class WrittenExperiment(Settings):
+    extends: str | None = None
+    role: Literal["confirmatory", "secondary"] = "confirmatory"
+    replicates: Count
+    trials: Count
+    data: dict[str, Any]
+    network: dict[str, Any]
+    training: Training = Training()
+    search: dict[str, Range]
+    arms: Annotated[list[WrittenArm], Field(min_length=1)]
+    extra_arms: list[WrittenArm] = Field(default=[])
+    evaluation: Evaluation = Evaluation()
+    adaptation: Adaptation = Adaptation()
+    probes: Probes = Probes()
+
+
+class WrittenProfile(Settings):
+    description: str = ""
+    seed: int
+    deviations: list[str] = Field(default=[])
+    analysis: Analysis = Analysis()
+    hypotheses: dict[Name, dict[str, Any]] = Field(default={})
+    defaults: dict[str, Any] = Field(default={})
+    experiments: Annotated[dict[Name, dict[str, Any] | None], Field(min_length=1)]
+
+
+class Document(Settings):
+    version: Literal[1]
+    title: str
+    interpretations: list[str] = Field(default=[])
+    analysis: Analysis = Analysis()
+    hypotheses: dict[Name, dict[str, Any]] = Field(default={})
+    defaults: dict[str, Any] = Field(default={})
+    experiments: dict[Name, dict[str, Any]] = Field(default={})
+    profiles: Annotated[dict[Name, WrittenProfile], Field(min_length=1)]
+
+
+def read(path: Path) -> tuple[Node, Document]:
+    """Checks every layer of every profile, so that a typo shows before its profile is run."""
+    root = parse(path)
+    version = root.get("version")
+    if isinstance(version.value, int) and version.value > PROTOCOL_VERSION:
+        raise version.error(
+            f"this girm reads protocols up to version {PROTOCOL_VERSION}; install a newer one"
+        )
+    document = root.read(Document)
+    for level in (root, *root.get("profiles").value.values()):
+        for layer in (level.get("defaults"), *level.get("experiments").value.values()):
+            if layer.value is not None:
+                layer.check_part(WrittenExperiment)
+    return root, document
+
+
+def profile_name(path: Path, document: Document, asked: str) -> str:
+    if asked not in document.profiles:
+        raise InputError(f"{path}: no profile '{asked}': {expected_one_of(asked, document.profiles)}")
+    return asked
+
+
+def experiments(root: Node, profile: str) -> Iterator[tuple[str, Node]]:
+    """A profile's experiments. Later layers win: defaults, experiment, the profile's defaults, its entry."""
+    defined: dict[str, Node] = {}
+
+    def base(name: str, entry: Node) -> Node:
+        parent = entry.get("extends")
+        if parent.value and parent.value not in defined:
+            raise parent.error(f"no such experiment above: {expected_one_of(parent.value, defined)}")
+        return defined.get(parent.value or name, root.get("defaults"))
+
+    for name, entry in root.get("experiments").value.items():
+        defined[name] = base(name, entry).overlaid(entry)
+    chosen = root.get("profiles", profile)
+    for name, entry in chosen.get("experiments").value.items():
+        merged = base(name, entry).overlaid(chosen.get("defaults")).overlaid(entry)
+        if name not in defined and "name" not in merged.get("data").value:
+            raise entry.error(
+                f"no such experiment, and no `data` of its own: {expected_one_of(name, defined)}"
+            )
+        yield name, merged

@@ -1,0 +1,210 @@
+"""What follows a replicate's search: select, adapt, probe, and keep the selected weights."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from study import selection
+from study.measure.adaptation import adapt
+from study.measure.probes import full_probes
+from study.measure.sample import paired_sample
+from study.measure.scores import Models
+from study.mechanisms.adapter import Adapter
+from study.methods.joint import Joint
+from study.networks.base import Weights, stack
+from study.plan import ID_LENGTH, Replicate, Run
+from study.protocol.schema import ERM
+from study.runner.search import run_unit
+from study.runner.site import Site
+from study.runner.units import Unit, units
+from study.store.lock import Execution
+from study.store.shards import Kind, Record
+from study.streams import digest
+from study.training.journal import Journal
+from study.training.loop import STREAMS, Job, train
+from study.training.stack import Leg
+from study.training.update import OWN
+
+Finite = Mapping[str, Mapping[str, float]]  # run id -> metrics, for the runs that did not diverge
+
+
+def selected(replicate: Replicate, finite: Finite) -> dict[str, list[str]]:
+    """Run id -> the strategies that chose it."""
+    experiment, chosen = replicate.experiment, {}
+    for arm in experiment.arms:
+        runs = {run.trial: run for run in replicate.runs if run.arm is arm and run.id in finite}
+        metrics = {trial: finite[run.id] for trial, run in runs.items()}
+        for strategy in selection.STRATEGIES:
+            trial = selection.select(
+                metrics, experiment, arm.mechanism, strategy, replicate.protocol.analysis
+            )
+            if trial is not None:
+                chosen[runs[trial].id] = [*chosen.get(runs[trial].id, []), strategy]
+    return chosen
+
+
+def adapted_mechanisms(replicate: Replicate) -> list[str]:
+    return list(dict.fromkeys(arm.mechanism for arm in replicate.experiment.arms if arm.mechanism))
+
+
+def followup_record(replicate: Replicate) -> Record:
+    """The record that marks a follow-up as finished, or as failed."""
+    return Record(
+        replicate.followup_id, "followup", replicate.followup_id, replicate.experiment.name, replicate.index
+    )
+
+
+def run_followup(
+    site: Site, replicate: Replicate, execution: Execution, finite: Finite, journal: Journal
+) -> list[Record]:
+    return _Followup(site, replicate, execution, finite, journal).records()
+
+
+def clear_weights(site: Site, replicate: Replicate) -> None:
+    """Once the follow-up is stored, only the selected weights are still wanted."""
+    for run in replicate.runs:
+        site.waiting(run).unlink(missing_ok=True)
+
+
+class _Followup:
+    def __init__(
+        self, site: Site, replicate: Replicate, execution: Execution, finite: Finite, journal: Journal
+    ) -> None:
+        self.site, self.replicate, self.finite, self.journal = site, replicate, finite, journal
+        self.loaded, self.experiment = site.load(replicate), replicate.experiment
+        self.units = {trial: unit for unit in units(replicate, execution) for trial in unit.trials}
+        self.strategies = selected(replicate, finite)
+        self.chosen = [run for run in replicate.runs if run.id in self.strategies]
+        self.erm = {run.trial: run for run in replicate.runs if run.arm.name == ERM and run.id in finite}
+        self.sample = paired_sample(self.loaded.draw, self.experiment.probes.samples)
+        self.source = next(
+            (run for run in self.erm.values() if "S2" in self.strategies.get(run.id, [])), None
+        )
+
+    def records(self) -> list[Record]:
+        self._retrain_missing(
+            [*self.chosen, *(self.erm[run.trial] for run in self.chosen if run.trial in self.erm)]
+        )
+        mechanisms, source = adapted_mechanisms(self.replicate), self.source
+        records = [
+            self._record("sda", source, name, partial(self._adapt, source, name)) for name in mechanisms
+        ]
+        if self.experiment.adaptation.joint:
+            width = STREAMS if source and self.units[source.trial].tactic.graph else 1
+            for first in range(0, len(mechanisms), width):
+                records += self._joint(mechanisms[first : first + width])
+        for run in self.chosen:
+            mechanism = run.arm.mechanism or ""
+            if mechanism:
+                records.append(
+                    self._record("readaptation", run, mechanism, partial(self._adapt, run, mechanism))
+                )
+            probe = self._record("probe", run, mechanism, partial(self._probe, run))
+            records.append(replace(probe, details={"strategies": self.strategies[run.id]}))
+            self.site.write_weights(self.site.kept(run), self._weights(run))
+        return [followup_record(self.replicate), *records]
+
+    def _retrain_missing(self, runs: list[Run]) -> None:
+        """Weights are only a cache. After an amendment, a merge or a clean-up they may be gone."""
+        lost = {run.id for run in runs if self.site.read_weights(run) is None}
+        needed: dict[tuple[int, ...], Unit] = {
+            self.units[r.trial].trials: self.units[r.trial] for r in runs if r.id in lost
+        }
+        for unit in needed.values():
+            self.journal.forget(f"{unit.trials} measured")
+            run_unit(self.site, unit, lost, self.journal)
+            self.journal.forget(f"{unit.trials} ")
+
+    def _weights(self, run: Run) -> Weights:
+        weights = self.site.read_weights(run)
+        if weights is None:
+            raise FileNotFoundError(f"the weights of run {run.id} were removed while they were in use")
+        return weights
+
+    def _adapt(
+        self, run: Run | None, mechanism: str, model: Weights | None = None, start: Weights | None = None
+    ) -> Weights:
+        assert run
+        network, experiment = self.loaded.network(run), self.experiment
+        settings = experiment.adaptation, experiment.evaluation.max_samples
+        return adapt(
+            network,
+            Adapter(mechanism, network),
+            model or self._weights(run),
+            self.loaded.draw,
+            *settings,
+            start,
+        )
+
+    def _joint(self, mechanisms: list[str]) -> list[Record]:
+        """Equation 3, with the hyperparameters and the streams of the ERM run that S2 chose."""
+        source, started = self.source, time.perf_counter()
+        jobs = {}
+        for name in mechanisms:
+            if source and f"joint {name} {source.id}" not in self.journal.pieces:
+                method = Joint(self.loaded.setup(self.loaded.network(source), name))
+                # One short run a mechanism does not repay a compilation.
+                tactic = self.units[source.trial].tactic.model_copy(update={"compile": False})
+                jobs[name] = Job(
+                    f"equation 3 {name}", method, self.loaded.pool, [Leg(source, (source.steps,))], tactic, ""
+                )
+        train(list(jobs.values()), self.journal)
+        seconds = (time.perf_counter() - started) / len(mechanisms)
+
+        def adapt_jointly_trained(name: str) -> Weights:
+            assert source
+            trained = {
+                n: w.to(self.site.device).contiguous()
+                for n, w in sorted(jobs[name].model(0, source.steps).items())
+            }
+            own = {n.removeprefix(OWN): trained.pop(n) for n in list(trained) if n.startswith(OWN)}
+            # A training environment starts from its own α, an unseen one from their mean.
+            unseen = len(self.loaded.draw.unseen)
+            start = {n: torch.cat([a, a.mean(0).expand(unseen, *a.shape[1:])]) for n, a in own.items()}
+            metrics = self._adapt(source, name, trained, start)
+            del self.journal.pieces[jobs[name].name]
+            return metrics
+
+        records = [
+            self._record("joint", source, name, partial(adapt_jointly_trained, name)) for name in mechanisms
+        ]
+        return [replace(record, seconds=record.seconds + seconds) for record in records]
+
+    def _probe(self, run: Run) -> Weights:
+        if self.sample is None:
+            return {}
+
+        def models(of: Run) -> Models:
+            return Models(self.loaded.network(of), stack([self._weights(of)]), self.loaded.draw)
+
+        erm = self.erm.get(run.trial) if run.arm.name != ERM else None
+        metrics = full_probes(models(run), erm and models(erm), self.sample, self.experiment.probes.folds)
+        return {name: torch.tensor(value, dtype=torch.float64) for name, value in metrics.items()}
+
+    def _record(self, kind: Kind, run: Run | None, mechanism: str, measure: Callable[[], Weights]) -> Record:
+        unit, subject = self.replicate.followup_id, run.id if run else ""
+        record_id = digest([unit, kind, mechanism, subject])[:ID_LENGTH]
+        place: dict[str, Any] = {"experiment": self.experiment.name, "replicate": self.replicate.index}
+        record = Record(record_id, kind, unit, **place, mechanism=mechanism, subject=subject)
+        if run is None:
+            return replace(record, arm=ERM, status="diverged", message="every ERM trial diverged")
+        started = time.perf_counter()
+        found = self.journal.once(f"{kind} {mechanism} {subject}", measure)
+        metrics = {name: float(found[name]) for name in sorted(found)}
+        if kind != "probe":
+            for name in self.experiment.environments:
+                metrics |= {
+                    f"{m}/before/{name}": self.finite[run.id][f"{m}/test/{name}"]
+                    for m in ("accuracy", "risk")
+                }
+        record = replace(record, trial=run.trial, arm=run.arm.name, seconds=time.perf_counter() - started)
+        return (
+            replace(record, metrics=metrics)
+            if all(map(math.isfinite, metrics.values()))
+            else replace(record, status="diverged")
+        )

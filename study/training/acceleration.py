@@ -1,0 +1,95 @@
+"""Faster ways to run the same step: compiled, and captured as a CUDA graph. Each falls back to eager."""
+
+import copy
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from study.networks.base import Weights
+from study.training.stack import Stack
+
+NOT_COMPILED = "compilation is not available, so training runs eagerly"
+NOT_CAPTURED = "the CUDA graph did not match the eager step, so training runs without it"
+
+_compiled: dict[Hashable, Callable[..., Any] | None] = {}
+
+
+def compile_(stack: Stack, recipe: Hashable) -> str | None:
+    """Replace the stack's update by a compiled one. Returns the fallback taken, if any.
+
+    `recipe` must be equal for two stacks only if their methods, networks and settings are.
+    """
+    arguments = stack.arguments()
+    tensors, structure = pytree.tree_flatten(arguments)
+    key = (recipe, str(structure), *((t.shape, t.stride(), t.device) for t in tensors if t is not None))
+    if key not in _compiled:
+        _compiled[key] = _compile(stack, arguments)
+    compiled = _compiled[key]
+    if compiled is None:
+        return NOT_COMPILED
+    stack.update = compiled
+    return None
+
+
+def _compile(stack: Stack, arguments: tuple[Any, ...]) -> Callable[..., Any] | None:
+    # torch.compile cannot take a gradient of a gradient, so both are first traced into one plain graph.
+    from torch._inductor import compile as inductor
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    leaves, structure = pytree.tree_flatten(arguments)
+    present = [leaf is not None for leaf in leaves]
+    update = stack.update
+
+    def plain(*tensors: torch.Tensor) -> list[torch.Tensor]:
+        given = iter(tensors)
+        update(*pytree.tree_unflatten([next(given) if kept else None for kept in present], structure))
+        return []
+
+    def tensors(arguments: Any) -> list[torch.Tensor]:
+        return [leaf for leaf in pytree.tree_leaves(arguments) if leaf is not None]
+
+    try:
+        graph = make_fx(plain, tracing_mode="fake")(*tensors(arguments))
+        function = inductor(graph, tensors(arguments))
+        function(*tensors((copy.deepcopy(arguments[:5]), arguments[5:])))  # a missing compiler may show late
+    except torch.OutOfMemoryError:
+        raise
+    except Exception:  # no compiler, no Triton, an operator that it cannot lower: eager is always right
+        return None
+    return lambda *arguments: function(*tensors(arguments))
+
+
+def capture(stack: Stack) -> Callable[[], None] | None:
+    """The step as a CUDA graph on the current stream, which must not be the default one.
+
+    None if it cannot be captured, or if its first replay differs from the eager step. Either way the
+    stack's state is as it was.
+    """
+    before = _copy(stack)
+    for _ in range(2):  # libraries allocate and choose kernels in their first calls
+        stack.restore_(before)
+        stack.step_()
+    expected = _copy(stack)
+    stack.restore_(before)
+    try:
+        graph = torch.cuda.CUDAGraph()
+        # On its own stream: graphs captured on one stream share cuBLAS's workspace, and could not overlap.
+        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+            stack.step_()
+        graph.replay()
+        agrees = all(
+            torch.allclose(tensor, expected[name], rtol=1e-4, atol=1e-6, equal_nan=True)
+            for name, tensor in stack.changing().items()
+        )
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError:
+        agrees = False
+    stack.restore_(before)
+    return graph.replay if agrees else None
+
+
+def _copy(stack: Stack) -> Weights:
+    return {name: tensor.clone() for name, tensor in stack.changing().items()}

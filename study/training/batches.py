@@ -1,0 +1,98 @@
+"""Training batches, drawn on the device with no generator.
+
+Each position of a trial's batch has a fixed random number a, and each step a multiplier m. The row drawn is
+(a·m mod p) mod size. As p is prime, a step's rows are independent and uniform, with replacement. Any step
+can be drawn alone, so an arm can start at its switch and a checkpoint needs no random state.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from study.data.base import Draw
+from study.methods.step import uniform
+from study.streams import Key, stream
+
+PRIME = 2**31 - 1
+FULL = "full"
+
+
+def slots(key: Key, environments: Sequence[str], batch_size: int) -> np.ndarray:
+    """[E, n]."""
+    return np.stack([stream(*key, "batch", name).integers(PRIME, size=batch_size) for name in environments])
+
+
+def multipliers(key: Key, steps: int) -> np.ndarray:
+    """[steps]. They also seed a step's other draws."""
+    return stream(*key, "steps").integers(1, PRIME, size=steps)
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Tensor  # [S, E·n, ...]
+    labels: Tensor  # [S, E, n]
+    row_weights: Tensor | None = None  # as in `Step`
+
+
+class Pool:
+    """The fit parts of a replicate's training environments."""
+
+    def __init__(self, draw: Draw, *, oracle: bool = False) -> None:
+        self.draw = draw
+        self.parts = [(e.oracle_fit if oracle else None) or e.fit for e in draw.training]
+        self.y = torch.cat([part.y for part in self.parts])
+        resident = [part.x for part in self.parts if isinstance(part.x, Tensor)]
+        self.x = torch.cat(resident) if len(resident) == len(self.parts) else None  # None: it streams
+        sizes = torch.tensor([len(part) for part in self.parts]).unsqueeze(1)
+        self.sizes, self.starts = sizes.to(self.y.device), (sizes.cumsum(0) - sizes).to(self.y.device)
+        self._full: dict[torch.dtype, tuple[Tensor, Tensor | None, Batch | None]] = {}
+
+    def sample(self, slots: Tensor, seed: Tensor, dtype: torch.dtype) -> Batch:
+        """slots [S, E, n]; seed [S]: the step's multiplier."""
+        return self._gather(
+            (slots * seed.view(-1, 1, 1)).remainder_(PRIME).remainder_(self.sizes), seed, dtype
+        )
+
+    def full(self, seed: Tensor, dtype: torch.dtype) -> Batch:
+        """Every row. Each half of each environment is padded to the largest half."""
+        if dtype not in self._full:
+            rows, weights = self._layout(dtype)
+            self._full[dtype] = rows, weights, None if self.draw.augment else self._gather(rows, seed, dtype)
+        rows, weights, fixed = self._full[dtype]
+        batch = fixed or self._gather(rows.expand(len(seed), -1, -1), seed, dtype)
+        x, labels = (value.expand(len(seed), *value.shape[1:]) for value in (batch.x, batch.labels))
+        return Batch(x, labels, weights)
+
+    def _layout(self, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+        sizes = [len(part) for part in self.parts]
+        half = -(-max(sizes) // 2)
+        pieces = [piece for size in sizes for piece in np.array_split(np.arange(size), 2)]
+        rows = np.stack([np.resize(piece, half) for piece in pieces]).reshape(1, len(sizes), -1)
+        real = np.stack([np.arange(half) < len(piece) for piece in pieces]).reshape(len(sizes), -1)
+        wide = torch.promote_types(dtype, torch.float32)
+        weights = torch.from_numpy(real / real.sum(1, keepdims=True)).to(self.y.device, wide)
+        return torch.from_numpy(rows).to(self.y.device), None if real.all() else weights
+
+    def _gather(self, rows: Tensor, seed: Tensor, dtype: torch.dtype) -> Batch:
+        """rows [S, E, n], counted within each environment."""
+        index = (rows + self.starts).flatten()
+        if self.x is not None:
+            stored = self.x.index_select(0, index)
+        else:
+            read = [
+                part.x[rows[:, e].flatten()].unflatten(0, (len(rows), -1))
+                for e, part in enumerate(self.parts)
+            ]
+            stored = torch.stack([piece.to(self.y.device) for piece in read], 1).flatten(0, 2)
+        draw = self.draw
+        if draw.augment:
+            numbers = uniform(seed, "augment", len(index) // len(rows), draw.augment_draws)
+            x = draw.augment(stored, numbers.flatten(0, 1))
+        else:
+            x = draw.decode(stored)
+        return Batch(
+            x.to(dtype).unflatten(0, (len(rows), -1)), self.y.index_select(0, index).view(rows.shape)
+        )

@@ -1,0 +1,55 @@
+"""Everything that depends on the step's number, as a table that the device looks up."""
+
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from study.plan import Run
+from study.protocol.schema import Training
+
+ADAM_EPSILON = 1e-8
+
+
+class Rates(NamedTuple):
+    """One row of the table; each is [S, 1]."""
+
+    risk: Tensor  # 1 / max(1, λ)
+    penalty: Tensor  # λ / max(1, λ)
+    penalised: Tensor
+    decay: Tensor
+    step_size: Tensor
+    epsilon: Tensor
+
+
+def penalty_weights(run: Run) -> np.ndarray:
+    """λ at each of a run's steps."""
+    training, steps = run.arm.training, np.arange(run.steps)
+    weight = float(run.hyperparameters.get("penalty_weight", 0))
+    if training.warmup == "linear" and run.switch:
+        return weight * np.minimum(1, steps / run.switch)
+    return np.where(steps < run.switch, training.initial_penalty_weight, weight)
+
+
+def reset_step(run: Run) -> int:
+    """The step before which the optimiser forgets its state; 0 if it never does."""
+    training = run.arm.training
+    return run.switch if training.warmup == "step" and training.reset_optimizer else 0
+
+
+def adam_rates(lr: float | np.ndarray, age: np.ndarray, training: Training) -> tuple[np.ndarray, np.ndarray]:
+    """The step size and ε after `age` updates, with both bias corrections folded in."""
+    root = np.sqrt(1 - training.betas[1] ** age)
+    return lr * root / (1 - training.betas[0] ** age), ADAM_EPSILON * root
+
+
+def rates(run: Run) -> np.ndarray:
+    """[steps, fields of Rates]."""
+    weight, steps, reset = penalty_weights(run), np.arange(run.steps), reset_step(run)
+    scale, lr = np.maximum(1, weight), float(run.hyperparameters["lr"])
+    step_size, epsilon = adam_rates(lr, 1 + np.where(steps < reset, steps, steps - reset), run.arm.training)
+    if run.arm.training.optimizer == "sgd":
+        step_size = np.full(run.steps, lr)
+    decay = float(run.hyperparameters["weight_decay"]) / scale
+    # ε is divided too. Otherwise it would swallow the risk's gradient at λ = 1e10.
+    return np.stack([1 / scale, weight / scale, weight > 0, decay, step_size, epsilon / scale], 1)
