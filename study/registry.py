@@ -1,7 +1,7 @@
 """Data sets, networks, mechanisms and methods, by name. A built-in one is imported when it is asked for."""
 
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from study.errors import InputError, expected_one_of
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from study.networks.base import Architecture
 
 T = TypeVar("T")
+PLUGIN_HINT = "If it is your own, give its file with --plugin."
 
 
 class Registry(Generic[T]):
@@ -31,10 +32,16 @@ class Registry(Generic[T]):
             raise InputError(f"there is already a {self.kind} named '{name}'")
         self._entries[name] = component
 
+    def keep(self, names: list[str]) -> None:
+        """Forget all the others."""
+        self._entries = {name: self._entries[name] for name in names}
+
     def __getitem__(self, name: str) -> type[T]:
         known = self.find(name)
         if known is None:
-            raise InputError(f"unknown {self.kind} '{name}': {expected_one_of(name, self._entries)}")
+            raise InputError(
+                f"unknown {self.kind} '{name}': {expected_one_of(name, self._entries)}. {PLUGIN_HINT}"
+            )
         entry = self._entries[known]
         return resolve_name(entry) if isinstance(entry, str) else entry
 
@@ -93,3 +100,4 @@ METHODS: "Registry[Method]" = Registry(
         "girm": "girm:Girm",
     },
 )
+REGISTRIES: tuple[Registry[Any], ...] = (DATA_SETS, NETWORKS, MECHANISMS, METHODS)
