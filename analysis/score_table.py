@@ -53,7 +53,9 @@ class Scores:
 
 def read_scores(path: Path, *, baseline: str | None = None, ignore: Sequence[str] = ()) -> Scores:
     """Read a score table. A baseline comes first among the arms; columns named in `ignore` are left out."""
-    table = read_table(path, expect=[baseline] if baseline else [], max_bytes=MAX_BYTES)
+    table = read_table(
+        path, expect=[baseline] if baseline else [], max_bytes=MAX_BYTES, max_rows=MAX_REPLICATES
+    )
     _check_layout(table, baseline)
     warnings: list[str] = []
     table = replace(table, rows=_replicate_rows(table, warnings))
@@ -104,9 +106,9 @@ def align(girm: Scores, sda: Scores) -> tuple[Scores, Scores]:
 
 def _check_layout(table: Table, baseline: str | None) -> None:
     path, names, rows = table.path, table.header.cells, table.rows
-    if len(rows) > MAX_REPLICATES or len(names) > MAX_ARMS or len(rows) * len(names) > MAX_SCORES:
+    if len(names) > MAX_ARMS or len(rows) * len(names) > MAX_SCORES:
         raise InputError(
-            f"{path}: {len(rows):,} rows of {len(names):,} columns; the limits are {MAX_REPLICATES:,} rows, "
+            f"{path}: {len(rows):,} rows of {len(names):,} columns; the limits are "
             f"{MAX_ARMS} columns and {MAX_SCORES:,} cells"
         )
     if len(names) < 2:

@@ -22,6 +22,7 @@ SEPARATORS = "\t;|,"
 """In order of preference: a comma that splits as well as another separator is a decimal comma."""
 
 MAX_BYTES = 100_000_000
+MAX_ROWS = 5_000_000
 _SAMPLE_ROWS = 200
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -110,7 +111,9 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(_bare(cell.removesuffix("%"))) is not None
 
 
-def read_table(path: Path, *, expect: Sequence[str] = (), max_bytes: int = MAX_BYTES) -> Table:
+def read_table(
+    path: Path, *, expect: Sequence[str] = (), max_bytes: int = MAX_BYTES, max_rows: int = MAX_ROWS
+) -> Table:
     """Read a UTF-8 file separated by commas, semicolons, tabs or bars.
 
     `expect` names columns that the header probably has. They tell it from a title that is as wide.
@@ -119,10 +122,12 @@ def read_table(path: Path, *, expect: Sequence[str] = (), max_bytes: int = MAX_B
     declared = re.match(r'"?sep=(.)"?\n', text)  # Excel's own first line
     separators = declared[1] if declared else SEPARATORS
     separator = max(separators, key=lambda candidate: _fit(text, candidate, expect))
-    rows = list(_split(text, separator, path))[1 if declared else 0 :]
+    rows = list(islice(_split(text, separator, path), 1 if declared else 0, max_rows + _SAMPLE_ROWS + 2))
     if not rows:
         raise InputError(f"{path}: the file is empty; expected a header and a row of values below it")
     header, *body = rows[_find_header(rows[:_SAMPLE_ROWS], expect) :]
+    if len(body) > max_rows:
+        raise InputError(f"{path}: more than the limit of {max_rows:,} rows")
     body = [row for row in body if row.cells != header.cells]
     if not body:
         raise InputError(f"{path}: no rows below the header on line {header.line}")

@@ -69,7 +69,8 @@ def test_forms_of_one_table(write, text, warning):
         ("seed,ERM,IRM\n0,60,61\n0,60,61\n", "line 3: replicate '0' is also on line 2"),
         ("ERM,IRM\n60%,0.61\n", "0.61 has no percent sign"),
         ("ERM,IRM\n60,1e300\n", "past the limit"),
-        pytest.param("ERM,IRM\n" + "60,61\n" * 5001, "the limits are 5,000 rows", id="too long"),
+        pytest.param("ERM,IRM\n" + "60,61\n" * 5001, "limit of 5,000 rows", id="too long"),
+        pytest.param(",".join(f"a{i}" for i in range(201)) + "\n1,2", "200 columns", id="too wide"),
     ],
 )
 def test_a_fault_is_named(write, text, message):
