@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from girm.commands import data, importer, report, run, status, test
+from girm.commands import data, export, importer, report, run, status, test
 from study.errors import InputError, RunError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ def _group() -> None:
 app.command()(run.run)
 app.command()(status.status)
 app.command()(report.report)
+app.command()(export.export)
 app.command()(test.test)
 app.add_typer(importer.app, name="import")
 app.add_typer(data.app, name="data")

@@ -1,0 +1,82 @@
+"""A store's tables for other tools: CSV, Parquet and TensorBoard."""
+
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import pandas as pd
+
+from analysis.tidy import CURVE, metric_names
+from study.errors import InputError
+from study.protocol.schema import Experiment
+from study.store.contents import Contents
+from study.store.files import write_whole
+
+FORMULA = r"^(?=\s*[=+\-@])"
+EVENTS = "events.out.tfevents.0.girm"
+# TensorBoard draws a chart for each tag, so the hundreds of penalties and constants are left to the CSV.
+UNCHARTED = ("penalty/", "constant/", "size/")
+
+
+def write_csv(table: pd.DataFrame, file: IO[bytes]) -> None:
+    """UTF-8, with floats that read back exactly. Text that begins like a formula gets an apostrophe first."""
+    texts = {
+        name: column.replace(FORMULA, "'", regex=True)
+        for name, column in table.items()
+        if not pd.api.types.is_numeric_dtype(column) and column.notna().any()
+    }
+    inert = table.assign(**texts).rename(columns=lambda name: re.sub(FORMULA, "'", name))
+    inert.to_csv(file, index=False, lineterminator="\n", encoding="utf-8")
+
+
+def as_csv(table: pd.DataFrame) -> bytes:
+    write_csv(table, file := io.BytesIO())
+    return file.getvalue()
+
+
+def write_tensorboard(contents: Contents, experiments: Sequence[Experiment], folder: Path) -> int:
+    """A folder of events for each run: curves, hyperparameters and final metrics. Returns their number."""
+    try:
+        from tensorboard.summary.writer.record_writer import RecordWriter
+    except ImportError as error:
+        raise InputError("this format needs an extra: pip install 'girm-study[tensorboard]'") from error
+    count = 0
+    for experiment in experiments:
+        frame = contents.frame("run", experiment.name)
+        charted = [name for name in metric_names(frame) if not name.startswith(UNCHARTED)]
+        for run in frame.to_dict("records"):
+            writer = RecordWriter(file := io.BytesIO())
+            for event in _events(run, charted):
+                writer.write(event.SerializeToString())
+            names = (run["experiment"], run["arm"], f"r{run['replicate']}-t{run['trial']}-{run['id']}")
+            write_whole(folder.joinpath(*map(_folder_name, names), EVENTS), file.getvalue(), replace=True)
+            count += 1
+    return count
+
+
+def _folder_name(name: str) -> str:
+    """No separator and no dot, so no name leaves the folder. The run's id keeps two alike names apart."""
+    return re.sub(r"[^A-Za-z0-9+@_-]", "_", name)[:120] or "_"
+
+
+def _events(run: dict[Any, Any], charted: list[str]) -> Iterator[Any]:
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+    def scalars(step: int, values: dict[str, float | None]) -> Any:
+        kept = [
+            Summary.Value(tag=tag, simple_value=value) for tag, value in values.items() if pd.notna(value)
+        ]
+        return Event(step=step, summary=Summary(value=kept))
+
+    drawn, curve = json.loads(run["hyperparameters"]), json.loads(run["curve"])
+    place = {name: run[name] for name in ("experiment", "replicate", "trial", "arm", "status")}
+    yield Event(file_version="brain.Event:2")
+    yield Event(summary=hparams_pb(drawn | place, trial_id=run["id"], start_time_secs=0))
+    for point, step in enumerate(curve.get("step", ())):
+        yield scalars(int(step), {f"curve/{name}": curve[name][point] for name in CURVE[1:]})
+    yield scalars(int(drawn["steps"]), {f"final/{name}": run[name] for name in charted})

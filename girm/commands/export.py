@@ -1,0 +1,81 @@
+"""`girm export`: a store's records, for other tools."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from girm.commands import options
+from study.errors import InputError, expected_one_of
+
+FORMATS = ("csv", "parquet", "tensorboard")
+
+
+def export(
+    runs: options.Runs = None,
+    profile: options.Profile = options.DEFAULT_PROFILE,
+    table: Annotated[
+        str, typer.Option(help="runs, metrics, selections, adaptations, probes, curves or verdicts.")
+    ] = "runs",
+    experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Only this experiment.")] = None,
+    form: Annotated[
+        str | None,
+        typer.Option("--format", help="csv, parquet or tensorboard. Default: csv, or as --out ends."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A file; for TensorBoard, a folder. Default: standard output.")
+    ] = None,
+) -> None:
+    """Print a row a run as CSV, or write other tables and formats."""
+    from analysis.export import as_csv, write_csv, write_tensorboard
+    from analysis.tidy import TABLES, named_experiments
+    from study.store.contents import Contents
+    from study.store.files import write_whole
+    from study.store.folder import Store
+
+    table = _one_of("--table", table, TABLES)
+    implied = "parquet" if out and out.suffix.casefold() == ".parquet" else "csv"
+    form = _one_of("--format", form or implied, FORMATS)
+    if form != "csv" and out is None:
+        raise InputError(f"--format {form} needs --out")
+    if form == "tensorboard" and table != "runs":
+        raise InputError("TensorBoard takes the runs, with their curves. Leave --table out.")
+    contents = Contents(Store(options.runs_folder(runs, profile)))
+    experiments = named_experiments(contents.protocol, experiment)
+    if out:
+        check_target("--out", out, contents.store.root, folder=form == "tensorboard")
+    if pending := sum(contents.progress[one.name].runs["pending"] for one in experiments):
+        print(f"girm: the study is unfinished; {pending:,} pending runs are left out", file=sys.stderr)
+    if out and form == "tensorboard":
+        print(f"Wrote {write_tensorboard(contents, experiments, out):,} runs to {out}", file=sys.stderr)
+        return
+    rows = TABLES[table](contents, experiments)
+    if out:
+        write_whole(out, as_csv(rows) if form == "csv" else rows.to_parquet(index=False), replace=True)
+        print(f"Wrote {len(rows):,} rows to {out}", file=sys.stderr)
+        return
+    try:
+        write_csv(rows, sys.stdout.buffer)
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head` has what it wanted. Python would flush again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def check_target(option: str, target: Path, store: Path, *, folder: bool = False) -> None:
+    """Refuse, before any work, a place for output that is in the store or cannot be written."""
+    if target.resolve().is_relative_to(store.resolve()):
+        raise InputError(f"{option}: {target} is inside the store, which only takes records. Name another.")
+    if target.exists() and not (target.is_dir() if folder else target.is_file()):
+        raise InputError(f"{option}: {target} exists and is not a {'folder' if folder else 'regular file'}")
+    above = next(path for path in (target / "_" if folder else target).absolute().parents if path.exists())
+    if not (above.is_dir() and os.access(above, os.W_OK)):
+        raise InputError(f"{option}: {above} is not a folder that you can write to")
+
+
+def _one_of(option: str, given: str, known: Iterable[str]) -> str:
+    if given.casefold() not in known:
+        raise InputError(f"{option}: unknown '{given}': {expected_one_of(given, known)}")
+    return given.casefold()
