@@ -106,12 +106,14 @@ def _data_set(name: str, written: list[str], root: Path) -> "DataSet":
     try:
         data_set = kind.model_validate(options)
         if isinstance(data_set, Own) and not data_set.domains and not (data_set.train and data_set.test):
-            return kind.model_validate(options | {"domains": data_set.found_domains(root)})
+            options["domains"] = data_set.found_domains(root)
+        # Every variant reads the same files. The last one keeps the domains in their order.
+        changes = [{}, *kind.model_validate(options).variants().values()][-1]
+        return kind.model_validate(options | changes)
     except ValidationError as error:
         first = error.errors()[0]
         where = "".join(f" {field}" for field in first["loc"][:1])
         raise InputError(f"{name}{where}: {first['msg'].removeprefix('Value error, ')}") from None
-    return data_set
 
 
 def _option(text: str, known: list[str]) -> tuple[str, Any]:

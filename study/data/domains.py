@@ -1,11 +1,14 @@
 """Data sets whose environments are named domains: which are trained on, and which are held out."""
 
+import math
+import re
+import unicodedata
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from study.data.base import DataSet
-from study.delimited import fold
+from study.delimited import fold, is_number
 from study.errors import InputError, expected_one_of
 from study.protocol.settings import Name
 
@@ -46,7 +49,7 @@ class Domains(DataSet):
         if not items or not all(type(item) in (str, int, float) for item in items):
             raise ValueError("expected a list of domains; put a name in quotes if YAML reads it otherwise")
         names = [cls.spelling(str(item)) for item in items]
-        if len({fold(name) for name in names}) < len(names):
+        if len({identity(name) for name in names}) < len(names):
             raise ValueError("expected each domain once")
         return names
 
@@ -94,5 +97,17 @@ class Domains(DataSet):
         return [name for name in everything if not _among(name, taken)]
 
 
+def identity(name: str) -> tuple[float, str]:
+    """Equal for `Dog`, `dog` and `dog.`, and for `1` and `1.0`, but not for the codes `1.1` and `1.10`.
+
+    It sorts numbers by value, and before words.
+    """
+    name = unicodedata.normalize("NFKC", name)  # macOS and Windows store accents differently
+    text = name.strip().removeprefix("'").replace(",", ".").replace("−", "-")
+    if is_number(text) and text[-1].isdigit() and text[0] != "'":
+        return float(text), re.sub(r"\.0+$", "", text)
+    return math.inf, fold(name).removesuffix(".")
+
+
 def _among(name: str, names: list[str]) -> bool:
-    return fold(name) in map(fold, names)
+    return identity(name) in map(identity, names)

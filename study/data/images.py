@@ -77,6 +77,7 @@ def list_classes(
             else:
                 number = numbers[fold(below.name)]
                 listing.files.append(ImageFile(path, f"{name}/{inside}", number, source and source(path)))
+    listing.files.sort(key=lambda file: file.label)  # so that the spelling of a folder changes no checksum
     return listing
 
 
@@ -86,7 +87,7 @@ def image_pool(listing: Listing, size: int) -> Pool:
     def fill(writer: PoolWriter) -> None:
         say(f"Decoding {len(listing.files):,} images of {listing.name} at {size} pixels")
         writer.notes.left_out |= listing.left_out
-        checksum, sides, count = hashlib.sha256(), set(), 0
+        checksum, sides, count = hashlib.sha256(), set[int](), 0
         with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as threads, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Pillow's, about odd metadata and sizes that we refuse anyway
             for start in range(0, len(listing.files), _CHUNK):

@@ -1,6 +1,5 @@
 """What the user's own data sets share: finding the path, and naming domains and classes."""
 
-import math
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -8,8 +7,10 @@ from typing import Annotated
 
 from pydantic import Field
 
+from study.data.cache import say
+from study.data.domains import identity
 from study.data.stored import StoredDomains
-from study.delimited import Row, Table, fold, is_number, read_table
+from study.delimited import Row, Table, fold, read_table
 from study.errors import InputError, expected_one_of
 
 MAX_CLASSES = 10_000
@@ -38,6 +39,14 @@ class Own(StoredDomains):
     def found_domains(self, root: Path) -> list[str]:
         return distinct(domain for domain, _ in self.contents(root))
 
+    def unused(self, root: Path) -> dict[str, str]:
+        """A typing error in one row's environment would otherwise drop that row without a word."""
+        wanted = {identity(name) for name in self.in_use()}
+        others = [name for name in self.found_domains(root) if identity(name) not in wanted]
+        if others:
+            say(f"Warning: {self.path} holds domains that are not used: {', '.join(others[:10])}")
+        return dict.fromkeys(others, "a domain that the experiment does not name")
+
     def class_names(self, root: Path) -> list[str]:
         pairs = list(dict.fromkeys(self.contents(root)))
         found = distinct(domain for domain, _ in pairs)
@@ -54,13 +63,6 @@ class Own(StoredDomains):
     def _find(self, root: Path) -> Path | None:
         given = Path(self.path).expanduser()
         return next((path for path in (root / given, given.absolute()) if path.exists()), None)
-
-
-def identity(name: str) -> tuple[float, str]:
-    """Equal for `Dog` and `dog`, and for `1` and `1.0`. It sorts numbers by value, and before words."""
-    if is_number(name) and not name.endswith("%"):
-        return float(name.lstrip("'").replace(",", ".").replace("−", "-")), ""
-    return math.inf, fold(name)
 
 
 def distinct(names: Iterable[str]) -> list[str]:

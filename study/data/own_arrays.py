@@ -12,7 +12,8 @@ from pydantic import Field
 from study.data.archives import unpacked
 from study.data.base import Signature
 from study.data.cache import stamp
-from study.data.own import ENVIRONMENT_NAMES, LABEL_NAMES, Own, Sheet, distinct, identity, only, read_sheet
+from study.data.domains import identity
+from study.data.own import ENVIRONMENT_NAMES, LABEL_NAMES, Own, Sheet, distinct, only, read_sheet
 from study.data.pools import DiskRows, Pool, PoolWriter
 from study.delimited import fold, is_number
 from study.errors import InputError, expected_one_of

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from study.data.archives import unpacked
 from study.data.cache import stamp
+from study.data.domains import identity
 from study.data.images import ImageFile, Listing, list_classes
-from study.data.own import Own, Sheet, column, identity, read_sheet
+from study.data.own import Own, Sheet, column, read_sheet
 from study.data.photos import ImageDomains
 from study.data.sources import child, subfolders
 from study.errors import InputError

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -113,7 +113,8 @@ class TerraIncognita(PublishedFolders):
     """Terra Incognita (Beery et al. 2018): ten classes at four camera traps, as DomainBed selects them."""
 
     known: ClassVar[tuple[str, ...]] = ("location_100", "location_38", "location_43", "location_46")
-    counts: ClassVar[tuple[int, ...]] = ()  # only the totals of two releases are known
+    counts: ClassVar[tuple[int, ...]] = ()
+    totals: ClassVar[tuple[int, ...]] = (24_788, 24_330)  # of the first release, and of the present one
     labels: ClassVar[tuple[str, ...]] = (
         *("bird", "bobcat", "cat", "coyote", "dog"),
         *("empty", "opossum", "rabbit", "raccoon", "squirrel"),
@@ -125,6 +126,13 @@ class TerraIncognita(PublishedFolders):
 
     def sources(self, root: Path, domain: str) -> list[Source]:
         return [self.source] if self.source.find(root) else [_CAMERA_IMAGES, _CAMERA_LABELS]
+
+    def prepare(self, root: Path) -> dict[str, Any]:
+        record = super().prepare(root)
+        sizes = [len(pool.y) for pool in self.prepared(root)[2].values()]
+        if len(sizes) == len(self.known) and sum(sizes) not in self.totals:
+            record["unofficial"] = list(record["files"])
+        return record
 
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
         if self.source.find(root):

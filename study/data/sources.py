@@ -40,7 +40,7 @@ class Source:
                     return path
                 if path and name in self.marks:
                     return place
-                if path and (folder := holding(path, self.marks)):
+                if path and (folder := holding(path, self.marks, depth=1)):
                     return folder
         return None
 
@@ -91,10 +91,11 @@ def subfolders(folder: Path) -> list[Path]:
 
 def holding(top: Path, marks: Sequence[str], depth: int = 2) -> Path | None:
     """`top`, or the nearest folder below it, that holds one of the marks."""
+    wanted = {mark.casefold() for mark in marks}
     level = [top] if marks and top.is_dir() else []
     for remaining in range(depth, -1, -1):
         for folder in level:
-            if any(child(folder, mark) for mark in marks):
+            if any(path.name.casefold() in wanted for path in folder.iterdir()):
                 return folder
         level = [below for folder in level for below in subfolders(folder)] if remaining else []
     return None

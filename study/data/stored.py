@@ -38,6 +38,10 @@ class StoredDomains(Domains):
     def pool(self, root: Path, domain: str, classes: list[str]) -> Pool:
         raise NotImplementedError
 
+    def unused(self, root: Path) -> dict[str, str]:
+        """What is left out beyond the pools, with the reason."""
+        return {}
+
     def scaling(self, fits: list[DiskRows]) -> Callable[[np.ndarray], np.ndarray]:
         """What is done to rows as they are read, given the training environments' fit parts."""
         return np.asarray
@@ -53,7 +57,7 @@ class StoredDomains(Domains):
         record = provenance(
             {name: checksum for note in notes for name, checksum in note.files.items()},
             [name for note in notes for name in note.unofficial],
-            {name: reason for note in notes for name, reason in note.left_out.items()},
+            {name: reason for note in notes for name, reason in note.left_out.items()} | self.unused(root),
         )
         if truncated := sorted(name for note in notes for name in note.truncated):
             record["truncated"] = {"count": len(truncated), "first": truncated[:10]}
@@ -68,7 +72,7 @@ class StoredDomains(Domains):
         return record
 
     def draw(self, root: Path, key: Key) -> Draw:
-        classes, shape, pools = self._prepared(root)
+        classes, shape, pools = self.prepared(root)
         dealt = self._deal(pools, stream(*key, "deal"))
         # A grey domain among coloured ones is stored with one channel.
         x = {name: np.broadcast_to(pool.x, (len(pool.y), *shape)) for name, pool in pools.items()}
@@ -90,28 +94,7 @@ class StoredDomains(Domains):
         return Draw(made[0], made[1], len(classes), class_names=tuple(classes))
 
     def _deal(self, pools: dict[str, Pool], rng: np.random.Generator) -> dict[str, list[np.ndarray]]:
-        """Each domain's rows for each part. A source goes to one kind of part, in all domains that have it.
-
-        All domains follow one random order of the sources, so those that share them are paired row by row.
-        """
-        everything = np.unique(np.concatenate([pool.source for pool in pools.values()]))
-        rank = rng.permutation(len(everything))
-        kind = np.full(len(everything), -1)  # by rank
-        dealt = {}
-        for name in sorted(pools):
-            ranks = rank[np.searchsorted(everything, pools[name].source)]
-            rows = np.argsort(ranks, kind="stable")[: self.images]
-            new = rng.permutation(np.unique(ranks[rows][kind[ranks[rows]] < 0]))
-            for number, share in enumerate(self.split(len(new))):
-                kind[new[share]] = number
-            dealt[name] = [rows[kind[ranks[rows]] == number] for number in range(len(PARTS))]
-            for part, chosen in zip(PARTS, dealt[name], strict=True):
-                if not len(chosen):
-                    raise InputError(
-                        f"domain '{name}' has too few distinct rows ({len(np.unique(ranks[rows]))}) to give "
-                        f"its {part} part any; add rows or change the shares"
-                    )
-        return dealt
+        return deal({name: pool.source for name, pool in pools.items()}, self.split, self.images, rng)
 
     def _check(self, pools: dict[str, Pool], classes: list[str]) -> dict[str, list[str]]:
         """Refuse what cannot be trained on. Returns the classes that each domain lacks, if allowed."""
@@ -135,7 +118,7 @@ class StoredDomains(Domains):
         self._deal(pools, stream("check"))
         return lacking
 
-    def _prepared(self, root: Path) -> tuple[list[str], list[int], dict[str, Pool]]:
+    def prepared(self, root: Path) -> tuple[list[str], list[int], dict[str, Pool]]:
         """What `prepare` found, so that no worker lists a million files again."""
         decoded = cache_folder() / "decoded"
 
@@ -161,6 +144,37 @@ class StoredDomains(Domains):
 
     def _sources(self, root: Path) -> list[Source]:
         return [source for domain in self.in_use() for source in self.sources(root, domain)]
+
+
+def deal(
+    sources: dict[str, np.ndarray],
+    split: Callable[[int], list[slice]],
+    cap: int | None,
+    rng: np.random.Generator,
+) -> dict[str, list[np.ndarray]]:
+    """Each domain's rows for each part. A source goes to one kind of part, in all domains that have it.
+
+    All domains follow one random order of the sources, so those that share them are paired row by row.
+    """
+    everything = np.unique(np.concatenate(list(sources.values())))
+    rank = rng.permutation(len(everything))
+    kind = np.full(len(everything), -1)  # by rank
+    dealt = {}
+    for name in sorted(sources):
+        ranks = rank[np.searchsorted(everything, sources[name])]
+        rows = np.argsort(ranks, kind="stable")[:cap]
+        ranks = ranks[rows]
+        new = rng.permutation(np.unique(ranks[kind[ranks] < 0]))
+        for number, share in enumerate(split(len(new))):
+            kind[new[share]] = number
+        dealt[name] = [rows[kind[ranks] == number] for number in range(len(PARTS))]
+        for part, chosen in zip(PARTS, dealt[name], strict=True):
+            if not len(chosen):
+                raise InputError(
+                    f"domain '{name}' has too few distinct rows ({len(np.unique(ranks))}) to give its {part} "
+                    "part any; add rows or change the shares"
+                )
+    return dealt
 
 
 def _memory_limit() -> float:
