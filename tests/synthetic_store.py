@@ -2,10 +2,13 @@
 
     store = write_store(folder, protocol(experiment("a", replicates=12)), gains={"A2": 8})
 
-A run's accuracy on the unseen environment is `BASE + gains[arm]` plus noise; SDA gains `sda_gains[mechanism]`.
+A run's accuracy on the unseen environment is `BASE + gains[arm]` plus noise. SDA gains half of
+`sda_gains[mechanism]`.
 `edit` sees every record before it is written, and returns it, a changed copy, or None to leave it out.
 Follow-ups are made from the edited runs, as the runner would make them.
 """
+
+# mypy: ignore-errors
 
 import math
 

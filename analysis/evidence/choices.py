@@ -81,8 +81,8 @@ class Choices:
 
     def all_diverged(self, arm: str) -> list[int]:
         """The replicates in which an arm has no finite trial."""
-        lost = ~self.grid.finite[self.grid.rows[arm]].any(axis=1)
-        return [r for r, gone in zip(self.grid.replicates, lost, strict=True) if gone]
+        finite = self.grid.finite[self.grid.rows[arm]]
+        return [r for r, trials in zip(self.grid.replicates, finite, strict=True) if not trials.any()]
 
     def explain(self, arm: str, strategy: str) -> list[Json]:
         """For each replicate, the selected run, where it is stored, and the criteria of its rivals."""

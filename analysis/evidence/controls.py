@@ -1,4 +1,4 @@
-"""The controls that tell a failed method from a failed optimisation. They label a verdict, never change it."""
+"""Controls that tell a failed method from a failed optimisation. They label a verdict, never change it."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from analysis.evidence.plain import Json
 from analysis.evidence.standing import NO_BETTER_THAN_CONSTANT, NOT_REDUCED, PREFERS_SPURIOUS
 from analysis.statistics.medians import median_interval
 from analysis.statistics.paired import p_greater
+from analysis.statistics.results import Array
 from analysis.statistics.verdicts import at_most, holm
 from study.protocol.schema import ERM
 
@@ -17,7 +18,7 @@ def controls(choices: Choices, arms: list[str], strategy: str, *, tested: bool) 
     grid, analysis = choices.grid, choices.grid.analysis
     oracle = next((arm for arm in grid.experiment.arms if arm.role == "oracle"), None)
     margins = np.column_stack([choices.outcomes(arm, strategy) - grid.constant(arm) for arm in arms])
-    p_holm = holm(p_greater(margins)) if tested else [None] * len(arms)
+    p_holm = p_over_constant(margins) if tested else [None] * len(arms)
     report = {}
     for arm, margin, p in zip(arms, margins.T, p_holm, strict=True):
         mechanism, rows = grid.experiment.arm(arm).mechanism, choices.chosen(arm, strategy)
@@ -45,6 +46,11 @@ def controls(choices: Choices, arms: list[str], strategy: str, *, tested: bool) 
             "labels": [label for label, applies in raised.items() if applies],
         }
     return report
+
+
+def p_over_constant(margins: Array) -> tuple[float, ...]:
+    """[R, M] points over the constant predictor -> each arm's p for a gain, corrected for M."""
+    return holm(p_greater(margins))
 
 
 def caveats(report: dict[str, Json], arms: list[str], winner: str | None) -> dict[str, list[str]]:

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from analysis.evidence.choices import Choices
-from analysis.evidence.controls import caveats, controls
+from analysis.evidence.controls import caveats, controls, p_over_constant
 from analysis.evidence.plain import Json
-from analysis.evidence.standing import Standing, inference
+from analysis.evidence.standing import NO_BETTER_THAN_CONSTANT, Standing, inference
 from analysis.statistics.paired import PairedResult, paired_test
 from analysis.statistics.results import Array, without_dust
 from analysis.statistics.verdicts import at_most
@@ -63,10 +63,22 @@ class Comparison:
             self.differences, alpha=analysis.alpha, margin=analysis.margin_points, max_t=self.max_t
         )
 
+    @cached_property
+    def winner(self) -> int:
+        """The best mean among the arms whose gain is significant; without any, the best mean."""
+        result, level = self.result, self.choices.grid.analysis.alpha / 2
+        significant = [m for m, p in enumerate(result.p_greater_holm) if at_most(p, level)]
+        return max(significant, key=result.mean_difference.__getitem__, default=result.best_mechanism_index)
+
     def brief(self) -> Json:
         best = None if self.one_search else self.arms[self.result.best_mechanism_index]
+        entry, grid = inference(self.result, self.standing, self.strategy), self.choices.grid
+        # Above all without its guard, S3 can win by selecting a model that predicts nothing.
+        if entry["verdict"] == "supported":
+            p = p_over_constant(self.outcomes - grid.constant(self.arms[0])[:, None])[self.winner]
+            entry["labels"] += [] if at_most(p, grid.analysis.alpha / 2) else [NO_BETTER_THAN_CONSTANT]
         return {
-            **inference(self.result, self.standing, self.strategy),
+            **entry,
             "estimate": self.result.best_mean,
             "best_arm": best,
             "baseline": self.baseline,
@@ -80,15 +92,16 @@ def examine_gain(choices: Choices, hypothesis: Hypothesis, arms: list[str], stan
     primary = replace(general, max_t=tested)
     result, entry = primary.result, primary.brief()
     statistics = result.to_json()
-    winner = arms[_winner(result, grid.analysis.alpha)]
+    winner = arms[primary.winner if tested else result.best_mechanism_index]
     report = controls(choices, arms, hypothesis.strategy, tested=tested)
     if grid.experiment.arm(hypothesis.baseline).mechanism:
         report = controls(choices, [hypothesis.baseline], hypothesis.strategy, tested=tested) | report
-    # Support rests on the winner. Any other verdict is a claim about every arm.
-    raised = caveats(report, [winner] if entry["verdict"] == "supported" else arms, winner)
+    # Support rests on the winner and the baseline. Any other verdict is a claim about every arm.
+    bearing = [winner, hypothesis.baseline] if entry["verdict"] == "supported" else report
+    raised = caveats(report, [arm for arm in report if arm in bearing], winner)
     secondary = [a.name for a in grid.experiment.arms if a.role == "secondary"]
     return entry | {
-        "labels": [*entry["labels"], *raised],
+        "labels": list(dict.fromkeys([*entry["labels"], *raised])),
         "labelled_arms": raised,
         "winner": winner,
         "statistics": statistics if tested else {k: statistics[k] for k in DESCRIPTIVE + DESCRIPTIVE_BY_ARM},
@@ -110,12 +123,6 @@ def examine_gain(choices: Choices, hypothesis: Hypothesis, arms: list[str], stan
         },
         "controls": report,
     }
-
-
-def _winner(result: PairedResult, alpha: float) -> int:
-    """The best mean among the arms whose gain is significant; without any, the best mean."""
-    significant = [m for m, p in enumerate(result.p_greater_holm) if at_most(p, alpha / 2)]
-    return max(significant, key=result.mean_difference.__getitem__, default=result.best_mechanism_index)
 
 
 def _sensitivities(general: Comparison) -> Iterator[tuple[str, Comparison]]:

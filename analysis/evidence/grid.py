@@ -99,7 +99,7 @@ class Grid:
 
 
 def load(contents: Contents, experiment: Experiment) -> Grid:
-    frames = {kind: contents.frame(kind, experiment.name) for kind in ("run", "followup", *FOLLOWUP_KINDS)}  # type: ignore[arg-type]
+    frames = {kind: contents.frame(kind, experiment.name) for kind in ("run", "followup", *FOLLOWUP_KINDS)}
     failures: dict[int, dict[str, object]] = {}
     for frame in frames.values():
         failed = frame.loc[frame["status"] == "failed", ["replicate", "kind", "id", "arm", "message"]]

@@ -71,7 +71,7 @@ def confirm(entries: list[Json], locks: list[Lock]) -> list[Json]:
 
 
 def tally(hypothesis: Hypothesis, entries: list[Json]) -> Json:
-    """A hypothesis over the study: counts of experiments, because points are never pooled across data sets."""
+    """A hypothesis over the study: counts of experiments, as points are never pooled across data sets."""
     family = [e for e in entries if e["hypothesis"] == hypothesis.name and e["confirmatory"]]
     return hypothesis.model_dump(mode="json") | {
         "experiments": len(family),

@@ -42,7 +42,7 @@ class Adapted:
 
     @property
     def finite(self) -> NDArray[np.bool_]:
-        return np.isfinite(self.metric("accuracy/after")).all(axis=-1)
+        return np.isfinite(self.metric("accuracy/after").sum(axis=-1))
 
     @property
     def usable(self) -> NDArray[np.bool_]:

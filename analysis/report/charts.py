@@ -75,6 +75,7 @@ class LinePlot(Chart):
     log_y: bool = False
     x_names: list[str] = field(default_factory=list)  # for x = 0, 1, ...
     reference: float | None = None  # a horizontal line
+    y_range: Numbers = ()  # values that the axis must reach, so that panels can share it
     scatter: bool = False  # many points, not joined
 
 
@@ -90,5 +91,8 @@ def looks(experiments: list[Json]) -> dict[str, Look]:
     chosen: dict[str, Look] = {}
     for arm in sorted(arms, key=lambda arm: arm["role"] != "mechanism"):
         if arm["name"] not in chosen:
-            chosen[arm["name"]] = references.pop(arm["method"], None) or Look(next(colours), next(markers))
+            method = arm["method"]
+            chosen[arm["name"]] = (
+                references.pop(method) if method in references else Look(next(colours), next(markers))
+            )
     return chosen

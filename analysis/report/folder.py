@@ -70,7 +70,7 @@ def _family(name: str) -> str:
 
 def _render(document: Document, wanted: set[str]) -> dict[str, bytes]:
     drawn = _drawings(document, sorted({kind for name in wanted for kind in DRAWINGS[name]}))
-    files = {}
+    files: dict[str, bytes] = {}
     if wanted & {"markdown", "figures"}:
         files |= {f"figures/{stem}.svg": content for stem, content in drawn["svg"].items()}
     if "figures" in wanted:

@@ -79,18 +79,28 @@ def confidence(results: Json) -> str:
 
 
 def effect(entry: Json, results: Json) -> str:
-    """The estimate and its interval, as a clause."""
-    if entry["estimate"] is None:
-        return "nothing to compare"
-    form = effect_form(entry)
-    estimate = shown(entry["estimate"], form)
-    text = f"τ = {estimate}"
-    if entry["test"] == "paired":
-        best = f"best of {len(entry['arms'])}, " if len(entry["arms"]) > 1 else ""
-        text = f"{best}{entry['best_arm']} against {entry['baseline']}: {estimate} points"
+    """The estimate and its interval, as a sentence."""
+    estimate, count = entry["estimate"], len(entry["arms"])
+    if estimate is None:
+        return "There is nothing to compare."
+    bounds = ""
     if entry["interval"] and entry["verdict"] != "not testable":
-        text += f" ({confidence(results)} interval {interval(entry['interval'], form).text})"
-    return text
+        bounds = f" ({confidence(results)} interval {interval(entry['interval'], effect_form(entry)).text})"
+    if entry["test"] != "paired":
+        return f"SDA's and G-IRM's rankings of {count} mechanisms have τ = {shown(estimate, '+.2f')}{bounds}."
+    arm = f"The best of {count} arms, {entry['best_arm']}," if count > 1 else entry["best_arm"]
+    arm = arm if entry["best_arm"] else "One search shared by all arms"
+    side = "below" if estimate < 0 else "above"
+    return f"{arm} scores {abs(estimate):.1f} points {side} {entry['baseline']}{bounds}."
+
+
+def against_irmv1(entry: Json) -> list[str | Span]:
+    """IRMv1 can be far stronger than A1, so this stands wherever a verdict against A1 does."""
+    result = entry.get("sensitivity", {}).get("against_irmv1")
+    if not result:
+        return []
+    outcome = [", ", *verdict(result, oracle=False)] if result["p_two_sided"] is not None else []
+    return [f" Against the scalar IRMv1: {shown(result['estimate'], '+.1f')} points", *outcome, "."]
 
 
 def confirmation(entry: Json) -> str:
@@ -104,18 +114,37 @@ def confirmation(entry: Json) -> str:
     return "confirmed" if entry["confirmed"] else "not confirmed after Holm's correction"
 
 
-def verdict(entry: Json, link: str = "", *, oracle: bool = True) -> list[str | Span]:
-    """A verdict with all its labels. `oracle=False` is for a place that already names the strategy."""
-    parts: list[str | Span] = [Span(entry["verdict"] or "provisional", "verdict", link)]
-    if "confirmatory" in entry and (status := confirmation(entry)):
-        parts.append(f", {status}")
+def _decision(entry: Json, link: str = "") -> list[str | Span]:
+    status = confirmation(entry) if "confirmatory" in entry else ""
+    return [Span(entry["verdict"] or "provisional", "verdict", link), f", {status}" if status else ""]
+
+
+def _labels(entry: Json, *, oracle: bool = True) -> list[str | Span]:
+    """Each label with the arms that it concerns, after a semicolon."""
+    parts: list[str | Span] = []
     for label in entry["labels"]:
         if oracle or label != ORACLE:
-            arms = entry.get("labelled_arms", {}).get(label)
-            every = arms and len(arms) > 2 and len(arms) == len(entry["arms"])
-            detail = " (every mechanism)" if every else f" ({listed(arms, 4)})" if arms else ""
-            parts += ["; ", Span(label + detail, "caveat")]
+            arms = entry.get("labelled_arms", {}).get(label, [])
+            every = len(arms) > 2 and set(arms) >= set(entry["arms"])
+            detail = " (every arm)" if every else f" ({listed(arms, 4)})" if arms else ""
+            parts += ["; ", Span(label, "caveat"), detail]
     return parts
+
+
+def verdict(entry: Json, *, oracle: bool = True) -> list[str | Span]:
+    """A verdict with all its labels. `oracle=False` is for a place that already names the strategy."""
+    return [*_decision(entry), *_labels(entry, oracle=oracle)]
+
+
+def finding(entry: Json, results: Json, link: str = "") -> list[str | Span]:
+    """A verdict, its effect and its caveats, as sentences."""
+    caveats = _labels(entry)[1:]
+    return [
+        *_decision(entry, link),
+        f". {effect(entry, results)}",
+        *([" Caveats: ", *caveats, "."] if caveats else []),
+        *against_irmv1(entry),
+    ]
 
 
 def entries_of(question: Json, results: Json, *, confirmatory: bool | None = None) -> list[Json]:
@@ -162,7 +191,8 @@ def summary(results: Json) -> list[str]:
         lines.append(f"{title} {lead(question, results)}")
         for entry in entries_of(question, results):
             name = entry["experiment"] + ("" if entry["confirmatory"] else " (secondary)")
-            p = "" if entry["p_two_sided"] is None else f", p = {p_value(entry['p_two_sided']).text}"
-            p = "" if entry["verdict"] == "not testable" else p
-            lines += [f"  {name}: {words(verdict(entry))}", f"    {effect(entry, results)}{p}"]
+            tested = entry["p_two_sided"] is not None and entry["verdict"] != "not testable"
+            p = f"; p = {p_value(entry['p_two_sided']).text}" if tested else ""
+            lines.append(f"  {name}: {words(verdict(entry))}{p}")
+            lines.append(f"    {effect(entry, results)}{words(against_irmv1(entry))}")
     return lines

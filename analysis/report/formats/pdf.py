@@ -72,10 +72,10 @@ def pdf(document: Document, drawings: dict[str, bytes]) -> bytes:
         ],
         "sections": [convert(section) for section in document.sections],
     }
+    fonts = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
     return typst.compile(
         files("analysis.report").joinpath("templates/report.typ").read_bytes(),
         sys_inputs={"document": json.dumps(content)},
         # Only typst's and matplotlib's own fonts, so that every machine makes the same file.
-        font_paths=[str(Path(matplotlib.get_data_path()) / "fonts" / "ttf")],
-        ignore_system_fonts=True,
+        font_paths=typst.Fonts(include_system_fonts=False, font_paths=[fonts]),
     )

@@ -12,18 +12,19 @@ from analysis.evidence.standing import (
     ORACLE,
     PREFERS_SPURIOUS,
 )
-from analysis.report.document import Answer, Bullets, Paragraph, Section, Span, Table, Text
+from analysis.report.document import Answer, Block, Bullets, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import UNFOLDED_UP_TO, Context, anchor, entry_anchor
 from analysis.report.wording import (
+    against_irmv1,
     confidence,
     counted,
     effect,
     entries_of,
+    finding,
     lead,
     listed,
     number,
     symbol,
-    verdict,
 )
 
 
@@ -76,13 +77,11 @@ def answer(question: Json, results: Json) -> Answer:
     lines: list[Text] = []
     if len(entries) <= UNFOLDED_UP_TO:
         for entry in entries:
-            name = Span(entry["experiment"], "strong")
             lines.append(
                 [
-                    name,
+                    Span(entry["experiment"], "strong"),
                     ": ",
-                    *verdict(entry, entry_anchor("test", entry)),
-                    f". Effect: {effect(entry, results)}.",
+                    *finding(entry, results, entry_anchor("test", entry)),
                 ]
             )
     else:
@@ -100,7 +99,7 @@ def _overview(entries: list[Json], results: Json) -> list[Text]:
     if measured := sorted((e for e in entries if e["estimate"] is not None), key=lambda e: e["estimate"]):
         for word, entry in (("Largest", measured[-1]), ("Smallest", measured[0])):
             name = Span(entry["experiment"], link=entry_anchor("test", entry))
-            lines.append([f"{word} effect, in ", name, f": {effect(entry, results)}."])
+            lines.append([f"{word} effect: ", name, f". {effect(entry, results)}", *against_irmv1(entry)])
     labels = Counter(label for entry in entries for label in entry["labels"])
     return lines + [
         [Span(label, "caveat"), f" in {n} of {len(entries)}."] for label, n in labels.most_common()
@@ -148,12 +147,12 @@ def design(context: Context) -> Section:
         "predicting the most common class.",
         NOT_REDUCED: f"the selected model keeps over {analysis['enforced_ratio']:g} of ERM's held-out "
         "penalty, so the optimisation may have failed rather than the method.",
-        PREFERS_SPURIOUS: "a model that cannot use the spurious feature has over "
-        f"{analysis['spurious_ratio']:g} times ERM's penalty, so minimising this penalty cannot be expected "
-        "to find it.",
+        PREFERS_SPURIOUS: "the penalty of an oracle, which cannot use the spurious feature, divided by "
+        f"ERM's, exceeds {analysis['spurious_ratio']:g}. Minimising this penalty cannot be expected to find "
+        "the oracle.",
         NEEDS_COLLAPSE: "the verdict on τ changes once outcomes are raised to the constant predictor's.",
     }
-    blocks = [
+    blocks: list[Block] = [
         Paragraph(
             "Empirical risk minimisation (ERM) fits the training environments as they are. Generalised "
             "invariant risk minimisation (G-IRM) adds a penalty on how much an adaptation mechanism could "

@@ -1,7 +1,7 @@
 """Each experiment in detail: its arms, environments, search and training. Descriptive throughout."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,7 +57,11 @@ class View:
 
     def figure(self, name: str, caption: str, panels: list[Chart]) -> list[Block]:
         filled = [panel for panel in panels if not isinstance(panel, LinePlot) or panel.series]
-        return [Figure(f"{self.name} {name}", f"{self.name}. {caption}", filled)] if filled else []
+        return (
+            [Figure(f"{self.name} {name}", f"{self.name}: {caption[0].lower()}{caption[1:]}", filled)]
+            if filled
+            else []
+        )
 
     def part(self, title: str, blocks: list[Block]) -> list[Block]:
         return [Section(title, anchor("part", self.name, title), blocks, folded=True)] if blocks else []
@@ -129,14 +133,18 @@ def _environments(view: View) -> list[Block]:
     def sweep(arm: Json) -> tuple[Numbers, Numbers] | None:
         return arm["sweep"] and (arm["sweep"]["correlation"], arm["sweep"]["accuracy"])
 
-    panels: list[Chart] = [
+    def sda(arm: Json) -> Numbers | None:
+        start = next((one["sda"]["accuracy_before"] for one in view.arms if one["sda"]), None)
+        return start if arm["name"] == ERM else arm["sda"] and arm["sda"]["accuracy_after"]
+
+    plots = [
         plot(f"As trained, {view.strategy}", "Test accuracy", lambda arm: arm["accuracy"]),
         plot(
-            "The same, after adaptation",
+            f"After adaptation, {view.strategy}",
             "Test accuracy",
             lambda a: a["readapted"] and a["readapted"]["accuracy_after"],
         ),
-        plot("SDA: ERM after adaptation", "Test accuracy", lambda a: a["sda"] and a["sda"]["accuracy_after"]),
+        plot("SDA: ERM, and ERM adapted by each mechanism", "Test accuracy", sda),
         LinePlot(
             f"Sweep of test sets, {view.strategy}",
             "Spurious correlation",
@@ -144,10 +152,9 @@ def _environments(view: View) -> list[Block]:
             view.series(sweep),
         ),
     ]
-    caption = (
-        f"Mean accuracy in each environment ({listed(view.experiment['unseen_environments'])} unseen). Each "
-        "arm is adapted with its own mechanism; an invariant model gains little from that."
-    )
+    every = [y for one in plots for series in one.series for y in series.y]
+    panels: list[Chart] = [replace(one, y_range=every) for one in plots]
+    caption = f"Mean accuracy in each environment. Unseen in training: {listed(view.experiment['unseen_environments'])}. Each arm is adapted with its own mechanism; an invariant model gains little from that."
     return [
         *view.figure("environments", caption, panels),
         *(_by_environment(view, m) for m in ("accuracy", "risk")),

@@ -35,15 +35,12 @@ def findings(context: Context, entry: Json) -> Text:
             "The best mean is optimistic: when each replicate uses the arm that is best in the others, the "
             f"gain is {shown(statistics['leave_one_out_mean'], '+.1f')} points. "
         )
-    for key, opening in (
-        ("against_irmv1", "Against the scalar IRMv1"),
-        ("equal_budget", "At equal tuning cost"),
-    ):
-        if result := sensitivity.get(key):
-            size = effect(
-                entry | result | {"arms": [], "best_arm": result["best_arm"] or "one search"}, context.results
-            )
-            text += [f"{opening} the result is ", *verdict(result, oracle=False), f": {size}. "]
+    if shared := sensitivity.get("equal_budget"):
+        text.append(
+            f"Searching every arm costs more than searching one. {effect(entry | shared, context.results)} "
+        )
+        if shared["interval"]:
+            text += ["So at equal tuning cost the result is ", *verdict(shared, oracle=False), ". "]
     if entry["standing"] == "tested" and entry["verdict"] != "not testable":
         kind = "exact" if statistics["exact"] else "from sampled sign flips"
         text.append(

@@ -9,14 +9,15 @@ from analysis.report.sections.context import Context, anchor, entry_anchor
 from analysis.report.wording import (
     NONE,
     confidence,
-    effect,
     effect_form,
     entries_of,
+    finding,
     interval,
     lead,
     median,
     number,
     p_value,
+    shown,
     strategy_name,
     symbol,
     verdict,
@@ -86,17 +87,26 @@ def _experiments(context: Context, question: Json, entries: list[Json]) -> list[
     name, first = symbol(question["name"]), entries[0]
     selection = f"selection by {strategy_name(question['strategy'])}"
     forest = _dot_plot(context, first, f"{name}, {selection}", {e["experiment"]: e for e in entries})
+    scalar = any("against_irmv1" in entry.get("sensitivity", {}) for entry in entries)
     rows = [
         [
             Span(entry["experiment"], link=entry_anchor("test", entry)),
             number(entry["replicates"], "d"),
             *_cells(entry, entry),
             p_value(entry["p_holm"]),
+            *([_scalar_irm(entry)] if scalar else []),
             verdict(entry),
         ]
         for entry in entries
     ]
-    header = ["Experiment", "Replicates", *_header(context, first), "Holm p", "Verdict"]
+    header = [
+        "Experiment",
+        "Replicates",
+        *_header(context, first),
+        "Holm p",
+        *["Against IRMv1"] * scalar,
+        "Verdict",
+    ]
     colour = " A mark has its best arm's colour." if question["test"] == "paired" else ""
     caption = (
         f"{name} in each experiment: estimate and interval. The grey band is the margin of equivalence; an "
@@ -109,12 +119,20 @@ def _experiments(context: Context, question: Json, entries: list[Json]) -> list[
     ]
 
 
+def _scalar_irm(entry: Json) -> Text:
+    result = entry.get("sensitivity", {}).get("against_irmv1")
+    if not result:
+        return NONE
+    outcome = [", ", *verdict(result, oracle=False)] if result["interval"] else []
+    return [shown(result["estimate"], "+.1f"), *outcome]
+
+
 def _test(context: Context, entry: Json) -> Section:
     kind = gain if entry["test"] == "paired" else link
     name = f"{symbol(entry['hypothesis'])} in {entry['experiment']}"
     stem = f"{entry['hypothesis']} {entry['experiment']}"
     reason = entry["descriptive_because"] or (entry["statistics"] or {}).get("not_testable_because")
-    opening = [*verdict(entry), f". Effect: {effect(entry, context.results)}."]
+    opening = ["The result is ", *finding(entry, context.results)]
     blocks: list[Block] = [Paragraph([*opening, f" There is no test, because {reason}." if reason else ""])]
     if entry["statistics"]:
         strategies = {strategy_name(key): result for key, result in entry["strategies"].items()}
@@ -166,7 +184,7 @@ def _checks(context: Context, entry: Json, stem: str, name: str) -> list[Block]:
         analyses = {SENSITIVITY[key][1]: result for key, result in entry["sensitivity"].items()}
         blocks.append(table("Analysis", f"Sensitivity analyses of {name}. All are exploratory.", analyses))
     if entry.get("secondary_arms"):
-        caption = f"Secondary arms against {entry['baseline']} in {entry['experiment']}, each tested alone. Exploratory."
+        caption = f"Secondary arms in {entry['experiment']}, each alone against {entry['baseline']}."
         blocks.append(table("Secondary arm", caption, entry["secondary_arms"]))
     return blocks
 
@@ -199,7 +217,7 @@ def _controls(entry: Json, name: str, title: str) -> Table:
     ]
     caption = (
         f"{title}: is the arm better than nothing, was its penalty enforced, and could that penalty help? "
-        "Medians over replicates, with intervals; ERM is that of the same trial. Rescaled weights can "
-        "lower a penalty without changing the model, so compare the norms."
+        "Medians over replicates, with intervals; the oracle is selected by S2, and ERM is that of the "
+        "same trial. Rescaled weights can lower a penalty without changing the model, so compare the norms."
     )
     return Table(name, caption, header, rows)

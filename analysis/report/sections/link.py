@@ -11,7 +11,7 @@ from analysis.report.sections.trail import selected_anchor, shard_anchor
 from analysis.report.wording import counted, listed, number, p_value, shown, strategy_name, with_error
 
 CHART = "SDA against G-IRM"
-CAPTION = "The first panel gives each mechanism's means, with one standard error on both axes (the paper's figure 3)."
+CAPTION = "The first panel (the paper's figure 3) gives means, with one standard error on both axes."
 
 
 def method(question: Json) -> str:
@@ -62,7 +62,7 @@ def chart(context: Context, entry: Json, title: str) -> Chart:
 
 
 def by_arm(entry: Json, name: str, caption: str) -> Table:
-    rows = [[arm, with_error(x), with_error(y)] for arm, (x, y) in _means(entry).items()]
+    rows: list[list[Text]] = [[arm, with_error(x), with_error(y)] for arm, (x, y) in _means(entry).items()]
     return Table(
         name, f"{caption} Mean ± standard error.", ["Arm", "SDA gain", "G-IRM worst-case accuracy"], rows
     )

@@ -63,7 +63,7 @@ def reading(context: Context) -> list[Section]:
             [
                 f"{symbol(hypothesis)} ",
                 Span(verdict, "verdict"),
-                *(["; ", Span(caveats, "caveat")] if caveats else []),
+                *((Span("; "), Span(caveats, "caveat")) if caveats else ()),
                 f". {_meaning(hypothesis, verdicts)}",
             ]
             for hypothesis, verdict, caveats in findings

@@ -1,4 +1,4 @@
-"""What was run and what was not; the protocol's interpretations and amendments; data, software and hardware."""
+"""What was run and what was not; interpretations and amendments; data, software and hardware."""
 
 import json
 from typing import Any
@@ -116,7 +116,8 @@ def protocol(context: Context) -> Section:
             else "It can change no result"
         )
         cost = ", which can no longer be confirmed" if touched and amendment["after_verdict"] else ""
-        text = f"Made at {amendment['frozen_at']}, {when} a verdict. {reach}{cost}. The reason given: {amendment['reason']}"
+        text = f"Made at {amendment['frozen_at']}, {when} a verdict. {reach}{cost}."
+        text += f" The reason given: {amendment['reason']}"
         diff = Section("What changed", anchor("diff", place), [Listing(amendment["diff"])], folded=True)
         blocks.append(Section(f"Amendment {place}", anchor("amendment", place), [Paragraph(text), diff]))
     return Section("Protocol", "protocol", blocks)
@@ -181,7 +182,7 @@ def provenance(context: Context) -> Section:
         details.append(
             Table("data files", "The data files that were read.", ["File", "Checksum", "Experiments"], rows)
         )
-    locks = [[file, Span(checksum, "code")] for file, checksum in source["locks"].items()]
+    locks: list[list[Text]] = [[file, Span(checksum, "code")] for file, checksum in source["locks"].items()]
     details.append(Table("locks", "The store's lock files.", ["File", "SHA-256"], locks))
     return Section(
         "Data, software and compute",
