@@ -74,6 +74,10 @@ NETWORKS: "Registry[Architecture]" = Registry(
     {
         "mlp": "chain:Mlp",
         "convnet": "chain:ConvNet",
+        "alexnet": "vision:AlexNet",
+        "resnet18": "vision:ResNet18",
+        "resnet50": "vision:ResNet50",
+        "densenet121": "vision:DenseNet121",
     },
 )
 MECHANISMS: "Registry[Mechanism]" = Registry(
@@ -98,6 +102,21 @@ METHODS: "Registry[Method]" = Registry(
         "erm-tuned": "erm:TunedErm",
         "oracle": "erm:Oracle",
         "girm": "girm:Girm",
+        "vrex": "rex:VRex",
+        "mmrex": "rex:MmRex",
+        "sil": "gradients:Sil",
+        "groupdro": "rex:GroupDro",
+        "coral": "moments:Coral",
+        "mmd": "moments:Mmd",
+        "mixup": "mixup:Mixup",
+        "dann": "adversarial:Dann",
+        "cdann": "adversarial:Cdann",
+        "mldg": "gradients:Mldg",
+        "iga": "gradients:Iga",
+        "fishr": "gradients:Fishr",
+        "sd": "moments:SpectralDecoupling",
+        "ib-erm": "moments:IbErm",
+        "ib-irm": "moments:IbIrm",
     },
 )
 REGISTRIES: tuple[Registry[Any], ...] = (DATA_SETS, NETWORKS, MECHANISMS, METHODS)

@@ -92,7 +92,7 @@ def _experiments(name: str, node: Node, root: Path) -> Iterator[Experiment]:
         with _blamed_on(options):
             training, unseen = data.environments()
             signature = data.signature(root)
-        network, examples = _network(node.get("network"), signature)
+        network, examples = _network(node.get("network"), data, signature)
         yield Experiment(
             name=f"{name}-{suffix}" if suffix else name,
             role=entry.role,
@@ -116,7 +116,7 @@ def _experiments(name: str, node: Node, root: Path) -> Iterator[Experiment]:
         )
 
 
-def _network(node: Node, signature: Signature) -> tuple[Component, list[Network]]:
+def _network(node: Node, data: DataSet, signature: Signature) -> tuple[Component, list[Network]]:
     """The component, and a network for each corner of its search space."""
     name, kind, options = _component(node, NETWORKS)
     search = {key: item.read(Range) for key, item in options.value.items() if Range.is_written(item.value)}
@@ -129,9 +129,13 @@ def _network(node: Node, signature: Signature) -> tuple[Component, list[Network]
     architectures = [
         options.read(kind, **dict(zip(search, corner, strict=True))) for corner in product(*corners)
     ]
+    implied = {k: v for k, v in architectures[0].implied(data).items() if k not in options.value}
+    for key, value in implied.items():
+        if any(each.implied(data)[key] != value for each in architectures):
+            raise node.error(f"`{key}` would differ between trials; set it, or write two experiments")
     with _blamed_on(node):
-        examples = [each.build(signature) for each in architectures]
-    return Component(name=name, options=fixed, search=search, revision=kind.revision), examples
+        examples = [each.model_copy(update=implied).build(signature) for each in architectures]
+    return Component(name=name, options=fixed | implied, search=search, revision=kind.revision), examples
 
 
 def _hypothesis(name: str, node: Node, experiments: list[Experiment]) -> Hypothesis:

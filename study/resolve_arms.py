@@ -12,11 +12,12 @@ from study.protocol.schema import ERM, Arm, Role, Training
 from study.protocol.settings import Range
 from study.protocol.source import Node
 from study.protocol.written import WrittenArm, WrittenExperiment
-from study.registry import MECHANISMS, METHODS
+from study.registry import MECHANISMS, METHODS, PLUGIN_HINT
 from study.streams import digest
 from study.training.batches import FULL
 
 COMMON = ("lr", "weight_decay", "batch_size", "steps")
+SCHEDULE = ("penalty_weight", "warmup_fraction")
 MAX_STEPS = 10_000_000
 MAX_ARMS = 500
 
@@ -30,6 +31,11 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "weight_decay": (lambda v: _number(v) and v >= 0, "numbers from 0"),
     "penalty_weight": (lambda v: _number(v) and v >= 0, "numbers from 0"),
     "environment_weight": (lambda v: _number(v) and v > 0, "numbers above 0"),
+    "bottleneck_weight": (lambda v: _number(v) and v >= 0, "numbers from 0"),
+    "gradient_penalty": (lambda v: _number(v) and v >= 0, "numbers from 0"),
+    "groupdro_eta": (lambda v: _number(v) and v >= 0, "numbers from 0"),
+    "mixup_alpha": (lambda v: _number(v) and v > 0, "numbers above 0"),
+    "fishr_decay": (lambda v: _number(v) and 0 <= v < 1, "numbers from 0 to below 1"),
     "warmup_fraction": (lambda v: _number(v) and 0 <= v <= 1, "numbers from 0 to 1"),
     "steps": (lambda v: type(v) is int and 1 <= v <= MAX_STEPS, f"whole numbers from 1 to {MAX_STEPS:,}"),
     "batch_size": (lambda v: v == FULL or (type(v) is int and v >= 2), f"whole numbers from 2, or {FULL}"),
@@ -87,7 +93,8 @@ def _names(at: Node, written: WrittenArm) -> tuple[str, str, str | None]:
         head = name.split("+")[0].split("@")[0].strip()
         if not (METHODS.find(name) or MECHANISMS.find(head)):
             raise at.error(
-                f"unknown arm '{name}': {expected_one_of(head, METHODS.names() + MECHANISMS.names())}"
+                f"unknown arm '{name}': {expected_one_of(head, METHODS.names() + MECHANISMS.names())}. "
+                + PLUGIN_HINT
             )
         name, method, mechanism = (None, name, None) if METHODS.find(name) else (None, None, name)
     try:
@@ -115,7 +122,9 @@ def _arm(at: Node, written: WrittenArm, node: Node, entry: WrittenExperiment, da
 
     search = {}
     for key, default in (dict.fromkeys(COMMON) | method.search).items():
-        space = written.search.get(key) or (entry.search.get(key) if default is None else Range.of(default))
+        # The experiment's λ and warm-up are G-IRM's, so they yield to a method's own ranges.
+        shared = None if default is not None and key in COMMON + SCHEDULE else entry.search.get(key)
+        space = written.search.get(key) or shared or (None if default is None else Range.of(default))
         if space is None:
             raise node.get("search", key).error(f"the arm '{name}' needs this value or range")
         search |= (

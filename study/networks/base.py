@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from study.data.base import Signature
+from study.data.base import DataSet, Signature
 from study.protocol.settings import Settings
 from study.streams import Key
 
@@ -99,6 +99,10 @@ class Architecture(Settings):
     """A subclass's fields are its options in the protocol; trials may draw any of them from a range."""
 
     revision: ClassVar[int] = 1
+
+    def implied(self, data: DataSet) -> dict[str, Any]:
+        """Options that follow from the others and the data. Unless written, they are frozen as these."""
+        return {}
 
     def prepare(self) -> dict[str, Any]:
         """Fetch pretrained weights, once before any training. Returns their provenance, for the lock."""
