@@ -4,8 +4,9 @@ import sys
 
 import typer
 
-from girm.commands import data, export, importer, report, run, status, test
+from girm.commands import audit, data, export, importer, init, merge, replay, report, run, status, test
 from study.errors import InputError, RunError
+from study.store.files import explain
 
 app = typer.Typer(
     help="Execute the preregistered G-IRM study, report it and audit it.",
@@ -21,9 +22,13 @@ def _group() -> None:
     pass
 
 
+app.command()(init.init)
 app.command()(run.run)
 app.command()(status.status)
+app.command()(merge.merge)
 app.command()(report.report)
+app.command()(audit.audit)
+app.command()(replay.replay)
 app.command()(export.export)
 app.command()(test.test)
 app.add_typer(importer.app, name="import")
@@ -34,5 +39,5 @@ def main() -> None:
     try:
         app()
     except (InputError, RunError, OSError) as error:
-        print(f"girm: {error}", file=sys.stderr)
+        print(f"girm: {explain(error) if isinstance(error, OSError) else error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -44,7 +44,9 @@ class Node:
         """The item at a path; where that is not written, an empty mapping at the nearest line."""
         node = self
         for key in path:
-            if (isinstance(node.value, dict) and key in node.value) or (isinstance(node.value, list) and isinstance(key, int) and key < len(node.value)):
+            if (isinstance(node.value, dict) and key in node.value) or (
+                isinstance(node.value, list) and isinstance(key, int) and key < len(node.value)
+            ):
                 node = node.value[key]
             else:
                 node = Node({}, Place(node.place.file, node.place.line, _extended(node.place.field, key)))

@@ -1,23 +1,29 @@
-"""Runs what a store lacks."""
+"""Runs what a store lacks, on this machine."""
 
-import signal
-import sys
-import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing, contextmanager
+from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import torch
 
+from study.errors import RunError
+from study.runner import capacity, signals
 from study.runner.agenda import Agenda
-from study.runner.pool import LocalPool, default_workers
-from study.runner.progress import ProgressBar
-from study.runner.worker import Task
+from study.runner.pool import LocalPool, Outcome
+from study.runner.progress import ProgressBar, say
+from study.runner.scratch import sweep
+from study.runner.share import EVERYTHING, Share
+from study.runner.worker import failure
+from study.store.claims import Claims
 from study.store.contents import Contents
 from study.store.folder import Store
-from study.store.shards import Record
+from study.store.repair import set_aside_unfounded
+
+ATTEMPTS = 3  # at a unit that fails or whose worker dies, in one command
+TICK_SECONDS = 0.2
+LOOK_SECONDS = 1.0  # between looks at the units that other commands hold
+STOP_SECONDS = 20.0  # for workers to save their checkpoints; Slurm kills after 30
 
 
 def execute(
@@ -27,49 +33,121 @@ def execute(
     *,
     workers: int | None = None,
     deadline: float | None = None,
+    share: Share = EVERYTHING,
+    wait_for_others: bool = True,
 ) -> None:
-    """Returns when nothing is left, at the deadline (of `time.monotonic`), or on Ctrl-C or SIGTERM."""
-    contents = Contents(store)
-    agenda, lock = Agenda(contents, data), contents.locks[-1]
+    """Returns when nothing is left, or at the deadline (of `time.monotonic`).
+
+    Raises `Interrupted` after Ctrl-C or SIGTERM, and `RunError` after a fault of the disk. However it ends,
+    the workers have saved their checkpoints and are gone.
+    """
+    contents = current_contents(store)
+    agenda = Agenda(contents, data, share.of(contents.replicates))
     if not agenda:
         return
-    running: dict[Future[list[Record]], Task] = {}
-    said: set[str] = set()
-    with (
-        closing(LocalPool(lock, store, data, device, workers or default_workers(device))) as pool,
-        _interrupts() as interrupted,
-        ProgressBar(contents.protocol.profile, agenda.work) as bar,
-    ):
-        while True:
-            if interrupted.is_set() or (deadline is not None and time.monotonic() >= deadline):
-                pool.stop.set()
-            while agenda and len(running) < pool.workers and not pool.stop.is_set():
-                task = agenda.pop()
-                running[pool.submit(task)] = task
-            if not running:
-                break
-            for future in wait(running, timeout=0.25, return_when=FIRST_COMPLETED).done:
-                records = future.result()
-                agenda.finish(running.pop(future), records)
-                for note in sorted(_notes(records) - said):
-                    said.add(note)
-                    print(f"girm: {note}", file=sys.stderr)
-            bar.show(pool.work.value, finished=not (agenda or running or pool.stop.is_set()))
+    devices = capacity.worker_devices(device, workers)[: agenda.size]
+    room = capacity.workers_in_memory(agenda.step_bytes if device.type == "cpu" else 0)
+    if room < len(devices):
+        say(f"there is memory for {room} of {len(devices)} workers")
+    with signals.deferred() as interrupts, Claims(store) as claims:
+        sweep(contents, claims)
+        with (
+            closing(LocalPool(contents.locks[-1], store, data, devices[:room])) as pool,
+            ProgressBar(contents.protocol.profile, agenda.work) as bar,
+        ):
+            shift = _Shift(agenda, pool, claims, bar, interrupts)
+            try:
+                shift.work(deadline, wait_for_others)
+            finally:
+                shift.wind_down()
+        if shift.fault:
+            raise RunError(shift.fault)
+        if not (agenda or interrupts):
+            sweep(Contents(store), claims)
 
 
-def _notes(records: list[Record]) -> set[str]:
-    """Fallbacks and failures, each to be said once."""
-    failures = {f"a unit of {r.experiment} failed: {r.message}" for r in records if r.status == "failed"}
-    return failures | {text for record in records for text in record.details.get("fallbacks", [])}
+def current_contents(store: Store) -> Contents:
+    """The store's contents, less the follow-ups whose runs are gone."""
+    contents = Contents(store)
+    if moved := set_aside_unfounded(contents):
+        say(f"follow-ups of replicates that lost runs are set aside and made again: {len(moved)}")
+        return Contents(store)
+    return contents
 
 
-@contextmanager
-def _interrupts() -> Iterator[threading.Event]:
-    event = threading.Event()
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, lambda *_: event.set()) for number in numbers}
-    try:
-        yield event
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+class _Shift:
+    """Hands tasks to workers and takes their outcomes."""
+
+    def __init__(
+        self, agenda: Agenda, pool: LocalPool, claims: Claims, bar: ProgressBar, interrupts: list[int]
+    ) -> None:
+        self.agenda, self.pool, self.claims, self.bar, self.interrupts = agenda, pool, claims, bar, interrupts
+        self.attempts: Counter[str] = Counter()
+        self.said: set[str] = set()
+        self.done = 0.0  # the work that ended tasks reported
+        self.fault = ""
+
+    def work(self, deadline: float | None, wait_for_others: bool) -> None:
+        agenda, pool, looked = self.agenda, self.pool, time.monotonic()
+        while not (self.interrupts or self.fault or (deadline is not None and time.monotonic() >= deadline)):
+            if not pool.busy or time.monotonic() - looked >= LOOK_SECONDS:
+                agenda.look_again()
+                looked = time.monotonic()
+            while pool.has_room and (task := agenda.take(self.claims)):
+                pool.submit(task)
+            if not pool.busy:
+                if not agenda:
+                    self.bar.show(self.done, finished=True)
+                if not (agenda and wait_for_others):
+                    return
+                self._say_once("waiting for units that another command holds (a minute at most, if it died)")
+                time.sleep(TICK_SECONDS)
+            self._collect()
+            self.claims.renew()
+
+    def wind_down(self) -> None:
+        """Wait for the checkpoints, unless Ctrl-C comes again."""
+        if not self.pool.busy:
+            return
+        self.pool.stop()
+        if self.interrupts:
+            say("saving checkpoints; Ctrl-C again stops at once")
+        limit = time.monotonic() + STOP_SECONDS
+        while (
+            self.pool.busy and time.monotonic() < limit and self.interrupts[1:].count(signals.STOPS[0]) == 0
+        ):
+            self._collect()
+
+    def _collect(self) -> None:
+        for outcome in self.pool.collect(TICK_SECONDS):
+            self._settle(outcome)
+        self.bar.show(self.done + self.agenda.work_elsewhere + sum(self.pool.work.values()))
+
+    def _settle(self, outcome: Outcome) -> None:
+        task, records = outcome.task, outcome.records
+        reported = self.pool.work.pop(task.unit)
+        self.done += reported
+        self.fault = self.fault or outcome.fault
+        for note in sorted({text for record in records for text in record.details.get("fallbacks", [])}):
+            self._say_once(note)
+        errors = [record.message for record in records if record.status == "failed"]
+        trouble = f"its worker {outcome.death}" if outcome.death else "".join(errors[:1])
+        self.attempts[task.unit] += bool(trouble)
+        if not (records or trouble) or (trouble and self.attempts[task.unit] < ATTEMPTS):
+            if trouble:
+                self._say_once(f"a unit of {task.experiment} is tried again: {trouble}")
+            self.bar.total += reported
+            self.agenda.retry(task)
+            return
+        if trouble:
+            self._say_once(f"a unit of {task.experiment} failed {ATTEMPTS} times; the rest go on: {trouble}")
+            self.agenda.store.append(failure(self.agenda.contents.locks[-1], task, trouble))
+        else:
+            self.agenda.finish(task)
+        self.bar.total -= task.work - reported  # a checkpoint held part of it, or it failed
+        self.claims.release(task.unit)
+
+    def _say_once(self, note: str) -> None:
+        if note not in self.said:
+            self.said.add(note)
+            say(note)

@@ -1,10 +1,6 @@
 """Freezes a protocol into a store, and holds later commands to it."""
 
-import os
-import platform
-from contextlib import suppress
 from datetime import UTC, datetime
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,36 +11,12 @@ from study.errors import InputError
 from study.plan import Replicate
 from study.protocol.schema import Protocol
 from study.runner import tactics
+from study.runner.machine import hardware, software
 from study.store.contents import Contents
 from study.store.folder import Store
 from study.store.lock import FORMAT_VERSION, Amendment, Lock, difference, touched_experiments
 
-PACKAGES = ("girm-study", "torch", "torchvision", "numpy", "scipy", "scikit-learn", "pyarrow")
 DIFF_LINES = 60  # shown in a refusal
-
-
-def software() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in PACKAGES:
-        with suppress(metadata.PackageNotFoundError):  # girm itself, when run from a bare checkout
-            versions[name] = metadata.version(name)
-    return versions
-
-
-def hardware(device: torch.device) -> dict[str, str]:
-    info = Path("/proc/cpuinfo")
-    names = (
-        [line for line in info.read_text().splitlines() if line.startswith("model name")]
-        if info.exists()
-        else []
-    )
-    found = {
-        "system": f"{platform.system()} {platform.machine()}",
-        "cpu": names[0].partition(":")[2].strip() if names else platform.processor(),
-        "cpu_instructions": torch.backends.cpu.get_cpu_capability(),
-        "cores": str(os.cpu_count()),
-    }
-    return found | ({"gpu": torch.cuda.get_device_name(device)} if device.type == "cuda" else {})
 
 
 def freeze(
@@ -55,7 +27,13 @@ def freeze(
         raise InputError("--amend: expected a reason")
     locks = store.locks() if store.exists() else []
     frozen = locks[-1] if locks else None
-    if frozen and frozen.protocol != protocol and amend is None:
+    if not frozen and store.shard_paths() and not store.exists():
+        raise InputError(f"{store.root} has shards but no lock.json. Restore it, or give another --runs.")
+    if (
+        frozen
+        and frozen.protocol != protocol
+        and (amend is None or frozen.protocol.profile != protocol.profile)
+    ):
         raise InputError(_refusal(store, frozen.protocol, protocol))
     provenance = {e.name: resolve.data_set(e).prepare(data) for e in protocol.experiments}
     networks = _pretrained(protocol)
@@ -63,6 +41,7 @@ def freeze(
         _check_files(store, frozen, protocol, provenance, networks)
         if frozen.protocol == protocol:
             return frozen
+        device = torch.device(frozen.execution.device)  # an amendment keeps the first run's units of work
     lock = Lock(
         format_version=FORMAT_VERSION,
         frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -120,8 +99,8 @@ def _check_files(
             changed.append("the pretrained weights")
         if changed:
             raise InputError(
-                f"the experiment '{name}' was frozen in {store.root} with other files: {', '.join(changed[:5])}. "
-                "Restore them, or give another --runs."
+                f"the experiment '{name}' was frozen in {store.root} with other files: "
+                f"{', '.join(changed[:5])}. Restore them, or give another --runs."
             )
 
 

@@ -1,5 +1,6 @@
 """Progress with the time left, on standard error: a bar in a terminal, a line now and then in a log."""
 
+import sys
 import time
 from datetime import timedelta
 from typing import Self
@@ -8,23 +9,33 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 LOG_SECONDS = 30
+REDRAW_SECONDS = 0.2
+SETTLING_SECONDS = 2  # of work, before the pace says anything
+
+
+def say(note: str) -> None:
+    print(f"girm: {note}", file=sys.stderr, flush=True)
 
 
 class ProgressBar:
     def __init__(self, label: str, total: float) -> None:
-        self.console, self.label, self.total = Console(stderr=True), label, max(total, 1.0)
+        self.console, self.label, self.total = Console(stderr=True), label, total
         columns = (
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             TaskProgressColumn(),
             TimeElapsedColumn(),
-            TextColumn("{task.fields[left]}"),
+            TextColumn("{task.fields[left]}", markup=False),
         )
         self.bar = Progress(
-            *columns, console=self.console, auto_refresh=False, disable=not self.console.is_terminal
+            *columns,
+            console=self.console,
+            auto_refresh=False,
+            redirect_stdout=False,
+            disable=not self.console.is_terminal,
         )
         self.task = self.bar.add_task(label, total=1, left="")
-        self.logged = self.started = time.monotonic()
+        self.drawn = self.logged = self.started = time.monotonic()
 
     def __enter__(self) -> Self:
         self.bar.start()
@@ -32,14 +43,20 @@ class ProgressBar:
 
     def __exit__(self, *_: object) -> None:
         if self.console.is_terminal:
+            self.bar.update(self.task, left="")
             self.bar.stop()
 
-    def show(self, work: float, *, finished: bool = False) -> None:
-        now, share = time.monotonic(), 1.0 if finished else min(work / self.total, 0.99)
+    def show(self, work: float, *, finished: bool = False, remark: str = "") -> None:
+        now, share = time.monotonic(), 1.0 if finished else min(work / max(self.total, 1.0), 0.99)
         if not work:
             self.started = now  # the workers' start says nothing of their pace
-        left = f"{timedelta(seconds=round((now - self.started) * (1 - share) / share))} left" if share else ""
-        self.bar.update(self.task, completed=share, left=left, refresh=True)
+        if not finished and now - self.drawn < REDRAW_SECONDS:
+            return
+        self.drawn, spent = now, now - self.started
+        known = 0 < share < 1 and spent >= SETTLING_SECONDS
+        left = f"{timedelta(seconds=round(spent * (1 - share) / share))} left" if known else ""
+        text = ", ".join(filter(None, (left, remark)))
+        self.bar.update(self.task, completed=share, left=text, refresh=True)
         if not self.console.is_terminal and (finished or now - self.logged >= LOG_SECONDS):
             self.logged = now
-            self.console.print(f"{self.label}: {share:.0%} {left}", markup=False, highlight=False)
+            print(f"{self.label}: {share:.0%} {text}".rstrip(), file=sys.stderr, flush=True)

@@ -66,6 +66,11 @@ class Contents:
             return "failed"
         return self.status.get(replicate.followup_id, "pending")
 
+    def is_pending(self, replicate: Replicate) -> bool:
+        """Whether any of its work has never been tried."""
+        runs = any(run.id not in self.status for run in replicate.runs)
+        return runs or self.followup_state(replicate) == "pending"
+
     @cached_property
     def progress(self) -> dict[str, Progress]:
         counts = {e.name: Progress(Counter(), Counter()) for e in self.protocol.experiments}

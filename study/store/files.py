@@ -1,17 +1,23 @@
 """Writing a file whole or not at all."""
 
+import errno
 import os
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 TEMPORARY = ".tmp"
+NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL)
+# Faults of the disk, and what mends them. They would fail every other unit of work too.
+REMEDIES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space"),
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "Mend the permissions or give another folder"),
+    **dict.fromkeys((errno.EIO, errno.ESTALE), "Check the file system"),
+}
 
 
 def write_whole(path: Path, content: bytes, *, replace: bool = False) -> bool:
-    """Write under a temporary name, then publish. False if `path` exists and may not be replaced.
-
-    Publishing is a hard link, which fails if the name is taken, on NFS too: of two writers, the first wins.
-    """
+    """Write under a temporary name, then publish. False if `path` exists and may not be replaced."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}{TEMPORARY}")
     try:
@@ -19,12 +25,38 @@ def write_whole(path: Path, content: bytes, *, replace: bool = False) -> bool:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        if replace:
-            temporary.replace(path)
-        else:
-            os.link(temporary, path)
-    except FileExistsError:
-        return False
+        if not replace:
+            return _publish(temporary, path)
+        temporary.replace(path)
+        return True
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def _publish(temporary: Path, path: Path) -> bool:
+    """A hard link fails if the name is taken, on NFS too: of two writers, the first wins."""
+    try:
+        os.link(temporary, path)
+    except FileExistsError:
+        return temporary.stat().st_nlink > 1  # NFS also says so when it repeats a request that succeeded
+    except OSError as error:
+        if error.errno not in NO_HARD_LINKS:
+            raise
+        # FAT, SMB and bucket mounts. Two writers can both pass here, but the file is still one's, whole.
+        if path.exists():
+            return False
+        temporary.replace(path)
     return True
+
+
+def explain(error: OSError) -> str:
+    """The fault as a message for a person."""
+    if error.errno is None:
+        return str(error)
+    text = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
+    if error.errno in REMEDIES:
+        return f"{text}. {REMEDIES[error.errno]}, then run the command again. Nothing finished is lost."
+    return text

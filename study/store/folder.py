@@ -4,11 +4,13 @@ lock.json             the protocol as first frozen
 amendments/0001.json  a further lock for each amendment
 shards/*.parquet      records, a file a unit of work
 weights/              selected models; a cache, not evidence
-scratch/              checkpoints, and weights that await selection
+scratch/              checkpoints, claims, and weights that await selection
+set-aside/            damaged shards and those derived from them; never read
+merged/               the locks of the stores that were merged into this one
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -30,7 +32,7 @@ class Store:
         return (self.root / "lock.json").exists()
 
     def lock_paths(self) -> list[Path]:
-        return [self.root / "lock.json", *sorted(self.root.glob("amendments/*.json"))]
+        return [self.root / "lock.json", *sorted(self.root.glob("amendments/[!.]*.json"))]
 
     def locks(self) -> list[Lock]:
         """The first lock, then one for each amendment. The last is in force."""
@@ -48,13 +50,18 @@ class Store:
         return write_whole(path, f"{text}\n".encode())
 
     def shard_paths(self) -> list[Path]:
-        return sorted(self.root.glob("shards/*.parquet"))
+        # macOS leaves a `._NAME` beside each file that it copies to another system.
+        return sorted(self.root.glob("shards/[!.]*.parquet"))
+
+    def shard_path(self, unit: str, ids: Iterable[str], *, failed: bool = False) -> Path:
+        """The name follows from the records' ids, so the same work is never kept twice."""
+        name = f"{unit}-{digest(sorted(ids))[:8]}{'-failed' if failed else ''}"
+        return self.root / "shards" / f"{name}.parquet"
 
     def append(self, records: Sequence[Record]) -> Path:
-        """Write one unit's records. The name follows from their ids, so the same work is never kept twice."""
-        name = f"{records[0].unit}-{digest(sorted(record.id for record in records))[:8]}"
-        failed = "-failed" if any(record.status == "failed" for record in records) else ""
-        path = self.root / "shards" / f"{name}{failed}.parquet"
+        """Write one unit's records."""
+        failed = any(record.status == "failed" for record in records)
+        path = self.shard_path(records[0].unit, (record.id for record in records), failed=failed)
         write_whole(path, encode(records))
         return path
 
@@ -70,4 +77,5 @@ def _read_lock(path: Path) -> Lock:
             )
         return Lock.model_validate(content)
     except (ValidationError, ValueError, KeyError, TypeError) as error:
-        raise RunError(f"the lock {path} is damaged: {error}") from error
+        cause = str(error).splitlines()[0]
+        raise RunError(f"the lock {path} is damaged ({cause}). Restore it from a copy.") from error

@@ -28,6 +28,15 @@ SCHEMA = pa.schema(
 )
 
 
+class DamagedShard(RunError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(path, " ".join(str(cause).split())[:200])
+
+    def __str__(self) -> str:
+        path, cause = self.args
+        return f"the shard {path} is damaged ({cause}). `girm run --repair` sets it aside and recomputes it."
+
+
 @dataclass(frozen=True)
 class Record:
     """A row of a shard. docs/records.md lists each kind's metrics."""
@@ -64,18 +73,24 @@ def encode(records: Sequence[Record]) -> bytes:
 
 
 def read_table(path: Path, columns: Sequence[str] = tuple(SCHEMA.names)) -> pa.Table:
-    try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            table = file.read(list(columns), use_threads=False)
-        return table.cast(pa.schema([SCHEMA.field(name) for name in columns]))
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise RunError(
-            f"the shard {path} is damaged ({error}). Move it out of the store, and `girm run` recomputes it."
-        ) from error
+    with path.open("rb") as source:  # a file that cannot be opened is not thereby damaged
+        try:
+            with pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False) as file:
+                table, rows = file.read(list(columns), use_threads=False), file.metadata.num_rows
+            table = table.cast(pa.schema([SCHEMA.field(name) for name in columns]))
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise DamagedShard(path, error) from error
+    # The checksums cover the pages, but not the footer that describes them.
+    if not 0 < len(table) == rows or any(column.null_count for column in table.columns):
+        raise DamagedShard(path, "some of its values are missing")
+    return table
 
 
 def read_records(path: Path) -> list[Record]:
-    return [
-        Record(**row | {name: json.loads(row[name]) for name in JSON_COLUMNS})
-        for row in read_table(path).to_pylist(maps_as_pydicts="strict")
-    ]
+    try:
+        return [
+            Record(**row | {name: json.loads(row[name]) for name in JSON_COLUMNS})
+            for row in read_table(path).to_pylist(maps_as_pydicts="strict")
+        ]
+    except (KeyError, ValueError) as error:
+        raise DamagedShard(path, error) from error

@@ -1,6 +1,7 @@
 """A unit's checkpoint: its finished pieces of work, and the state of those under way."""
 
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from study.networks.base import Weights
 from study.store.files import write_whole
 
 INTERVAL = 30.0  # seconds between checkpoints
+CHECKSUM_BYTES = 4  # before the safetensors file
 SEPARATOR = "\n"  # between a piece's name and its tensor's; no name holds one
 
 
@@ -33,7 +35,7 @@ class Journal:
         self.pieces: dict[str, Weights] = {}
         self.live: dict[str, Callable[[], Weights]] = {}  # how to get the state of each piece under way
         self.saved_at = time.monotonic()
-        for key, tensor in (read_tensors(path) or {}).items() if path else ():
+        for key, tensor in _read_checkpoint(path).items() if path else ():
             piece, name = key.split(SEPARATOR)
             self.pieces.setdefault(piece, {})[name] = tensor
 
@@ -61,12 +63,26 @@ class Journal:
             torch.cuda.synchronize()  # pieces run on streams of their own
         pieces = self.pieces | {name: state() for name, state in self.live.items()}
         tensors = {piece + SEPARATOR + name: t for piece, held in pieces.items() for name, t in held.items()}
-        write_whole(self.path, to_bytes(tensors), replace=True)
+        content = to_bytes(tensors)
+        write_whole(self.path, _checksum(content) + content, replace=True)
         self.saved_at = time.monotonic()
 
     def discard(self) -> None:
         if self.path:
             self.path.unlink(missing_ok=True)
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(CHECKSUM_BYTES)
+
+
+def _read_checkpoint(path: Path) -> Weights:
+    """Empty if it is missing or damaged. One wrong bit would pass unseen into every later metric."""
+    with suppress(FileNotFoundError, SafetensorError), path.open("rb") as file:
+        checksum, content = file.read(CHECKSUM_BYTES), file.read()
+        if checksum == _checksum(content):
+            return load(content)
+    return {}
 
 
 def to_bytes(tensors: Weights) -> bytes:
@@ -75,7 +91,7 @@ def to_bytes(tensors: Weights) -> bytes:
 
 
 def read_tensors(path: Path) -> Weights | None:
-    """None if the file is missing or damaged: checkpoints and weights can always be recomputed."""
+    """None if the file is missing or damaged: weights can always be recomputed."""
     with suppress(FileNotFoundError, SafetensorError):
         return load(path.read_bytes())
     return None

@@ -1,0 +1,47 @@
+"""`girm merge`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from girm.commands import options
+from girm.commands.status import tally
+from study.errors import InputError
+
+
+def merge(
+    sources: Annotated[list[Path], typer.Argument(metavar="STORE...", help="The stores to read.")],
+    runs: Annotated[
+        Path | None,
+        typer.Option("--runs", "--into", help="The store to make or add to. Default: runs/PROFILE."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Join the stores that `girm run --shard` made on other machines."""
+    from study.store import merge as stores
+    from study.store.contents import Contents
+    from study.store.folder import Store
+
+    profile = Store(sources[0]).lock().protocol.profile
+    if runs is None and (Path(profile).name != profile or profile in ("", "..")):
+        raise InputError(f"the store's profile {profile!r} cannot name a folder. Give one with --runs.")
+    target = Store(options.runs_folder(runs, profile))
+    merged = stores.merge([Store(source) for source in sources], target)
+    for note in merged.notes:
+        print(f"girm: {note}", file=sys.stderr)
+    contents = Contents(target)
+    found = tally(contents, contents.replicates)
+    if as_json:
+        print(
+            json.dumps(found | {"runs": str(target.root), "copied": merged.copied, "present": merged.present})
+        )
+        return
+    print(f"Copied {merged.copied:,} shards into {target.root}; {merged.present:,} were there already.")
+    if found["finished"]:
+        print("The study is finished. `girm report` reports it.")
+    else:
+        pending = f"{found['pending']:,} runs and {found['followups']['pending']:,} follow-ups"
+        print(f"{pending} are pending. Merge the other stores, or let `girm run` finish them.")

@@ -1,0 +1,52 @@
+"""How many workers this machine has room for, and on which devices."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import joblib
+import torch
+
+GIB = 2**30
+MEMINFO, OWN_CGROUP, CGROUPS = Path("/proc/meminfo"), Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def default_workers(device: torch.device) -> int:
+    return len(worker_devices(device, None))
+
+
+def worker_devices(device: torch.device, workers: int | None) -> list[torch.device]:
+    """A device for each worker: by default one a core, or one a GPU. `cuda` means every visible GPU."""
+    if device.type == "cpu":
+        return [device] * (workers or joblib.cpu_count())
+    indices = range(torch.cuda.device_count()) if device.index is None else [device.index]
+    return [torch.device("cuda", indices[i % len(indices)]) for i in range(workers or len(indices))]
+
+
+def workers_in_memory(step_bytes: float) -> int:
+    """At least one. A worker holds what this process has, torch and a replicate's data, and one step."""
+    free = free_memory()
+    return sys.maxsize if free is None else max(1, int(free / (_peak_memory() + step_bytes)))
+
+
+def free_memory() -> int | None:
+    """Bytes, within the limits of a container or a Slurm job. None where the system does not say."""
+    if not MEMINFO.exists():
+        return None
+    fields = dict(line.split()[:2] for line in MEMINFO.read_text().splitlines())
+    bounds = [1024 * int(fields.get("MemAvailable:", fields["MemTotal:"]))]
+    for line in OWN_CGROUP.read_text().splitlines() if OWN_CGROUP.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers in ("", "memory"):  # versions 2 and 1
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            own = Path(group.lstrip("/"))
+            for level in (own, *own.parents):
+                with suppress(OSError, ValueError):  # no such file, or "max"
+                    bounds.append(int((CGROUPS / controllers / level / name).read_text()) - _peak_memory())
+    return min(bounds)
+
+
+def _peak_memory() -> int:
+    import resource
+
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,0 +1,48 @@
+"""Where workers come from: one process that has imported torch, and forks them in milliseconds.
+
+It never computes, so it holds neither CUDA nor OpenMP threads, which do not survive a fork. No torch here:
+a command opens the nursery first, and the two then import at the same time.
+"""
+
+import multiprocessing
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing import resource_tracker
+from typing import Any
+
+from study.runner.signals import withheld
+
+PRELOADED = ["study.runner.preload"]
+
+
+def open_nursery() -> Any:
+    """A context of `multiprocessing`. Returns at once, and costs nothing when called again."""
+    if sys.platform != "linux":
+        return multiprocessing.get_context("spawn")
+    from multiprocessing import forkserver
+
+    forkserver.set_forkserver_preload(PRELOADED)
+    with withheld():
+        resource_tracker.ensure_running()  # first and apart, because it unblocks the signals
+    try:
+        with withheld(), _our_import_path():
+            forkserver.ensure_running()
+    except OSError:  # its socket's path is too long under some clusters' TMPDIR
+        return multiprocessing.get_context("spawn")
+    return multiprocessing.get_context("forkserver")
+
+
+@contextmanager
+def _our_import_path() -> Iterator[None]:
+    """The server would otherwise import from the current folder first, and might find another `study`."""
+    wanted = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
+    before = {name: os.environ[name] for name in wanted if name in os.environ}
+    os.environ.update(wanted)
+    try:
+        yield
+    finally:
+        for name in wanted:
+            del os.environ[name]
+        os.environ.update(before)
