@@ -98,7 +98,8 @@ def amend(store, changed, reason="a change of plan", after_verdict=True):
         touches=touched_experiments(locks[-1].protocol, changed),
         after_verdict=after_verdict,
     )
-    store.freeze(lock(changed, amendment=amendment), len(locks))
+    data = lock(changed).data | locks[-1].data
+    store.freeze(lock(changed, amendment=amendment, data=data), len(locks))
 
 
 def write_store(root, frozen=None, *, lock_fields=None, **effects):

@@ -19,7 +19,6 @@ from analysis.report.document import (
     Table,
     Text,
     spans,
-    words,
 )
 from analysis.report.formats.names import panel_stems
 from study.errors import InputError
@@ -51,9 +50,6 @@ def pdf(document: Document, drawings: dict[str, bytes]) -> bytes:
             case Table():
                 fields = {"number": block.number, "caption": block.caption, "header": block.header}
                 fields |= {"numeric": block.numeric(), "cells": [text(c) for row in block.rows for c in row]}
-                fields["wordy"] = [
-                    any(len(words(row[c])) > 32 for row in block.rows) for c in range(len(block.header))
-                ]
             case Figure():
                 panels = [drawings[stem].decode() for stem in panel_stems(block)]
                 fields = {"number": block.number, "caption": block.caption, "panels": panels}

@@ -154,7 +154,11 @@ def _environments(view: View) -> list[Block]:
     ]
     every = [y for one in plots for series in one.series for y in series.y]
     panels: list[Chart] = [replace(one, y_range=every) for one in plots]
-    caption = f"Mean accuracy in each environment. Unseen in training: {listed(view.experiment['unseen_environments'])}. Each arm is adapted with its own mechanism; an invariant model gains little from that."
+    unseen = listed(view.experiment["unseen_environments"])
+    caption = (
+        f"Mean accuracy in each environment. Unseen in training: {unseen}. Each arm is adapted with its own "
+        "mechanism; an invariant model gains little from that."
+    )
     return [
         *view.figure("environments", caption, panels),
         *(_by_environment(view, m) for m in ("accuracy", "risk")),

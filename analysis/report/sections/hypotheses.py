@@ -9,6 +9,7 @@ from analysis.report.sections.context import Context, anchor, entry_anchor
 from analysis.report.wording import (
     NONE,
     confidence,
+    counted,
     effect_form,
     entries_of,
     finding,
@@ -132,7 +133,13 @@ def _test(context: Context, entry: Json) -> Section:
     name = f"{symbol(entry['hypothesis'])} in {entry['experiment']}"
     stem = f"{entry['hypothesis']} {entry['experiment']}"
     reason = entry["descriptive_because"] or (entry["statistics"] or {}).get("not_testable_because")
-    opening = ["The result is ", *finding(entry, context.results)]
+    data = entry_anchor("replicates", entry) if entry["statistics"] else ""
+    opening: list[str | Span] = [
+        "The result, from ",
+        Span(counted(entry["replicates"], "replicate"), link=data),
+        ", is ",
+    ]
+    opening += finding(entry, context.results)
     blocks: list[Block] = [Paragraph([*opening, f" There is no test, because {reason}." if reason else ""])]
     if entry["statistics"]:
         strategies = {strategy_name(key): result for key, result in entry["strategies"].items()}

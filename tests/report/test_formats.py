@@ -1,0 +1,277 @@
+"""The report's files, as a user gets them."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+from importlib.util import find_spec
+from urllib.parse import unquote
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from analysis.evidence import results as evidence
+from analysis.report import folder, write_report
+from study.errors import InputError
+from study.protocol.schema import Hypothesis
+from study.store.folder import Store
+from tests import synthetic_store as synthetic
+from tests.synthetic_store import arm, experiment, protocol, write_store
+
+AWKWARD = ["<script>", "=1+1", "a_b%#", "$x^$ \\b", "../../up", "*a* | [b](c)", "#panic() '\""]
+PDF = ["pdf"] if find_spec("typst") else []
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+
+
+class Page(HTMLParser):
+    """Tags, ids, links and images; and the text under each id, up to the next one."""
+
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.ids, self.images, self.text, self.links = set(), [""], [], {"": ""}, {"": []}
+        self.feed(source)
+
+    def handle_starttag(self, tag, attrs):
+        attributes = dict(attrs)
+        self.tags.add(tag)
+        if "id" in attributes:
+            self.ids.append(attributes["id"])
+            self.text[self.ids[-1]], self.links[self.ids[-1]] = "", []
+        if tag == "a" and "href" in attributes:
+            self.links[self.ids[-1]].append(attributes["href"])
+        if tag == "img":
+            self.images.append(attributes["src"])
+
+    def handle_data(self, data):
+        self.text[self.ids[-1]] += data
+
+    @property
+    def words(self):
+        return "".join(self.text.values())
+
+
+def page_of(reports):
+    return Page((reports / "index.html").read_text(encoding="utf-8"))
+
+
+def files_of(reports):
+    return {path.relative_to(reports): path.read_bytes() for path in reports.rglob("*") if path.is_file()}
+
+
+def girm(*arguments, cwd=None):
+    command = [sys.executable, "-X", "importtime", "-m", "girm", "report", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
+
+
+def two_arms(name="planted", replicates=2, **fields):
+    return experiment(name, replicates, 1, arms=[arm("erm", "erm", "baseline"), arm("A1")], **fields)
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    root = tmp_path_factory.mktemp("planted")
+    store = write_store(root / "runs")
+    return store, root / "report", write_report(store, root / "report", ["html", "tables"])
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """Every name that a user chooses is awkward, and so is every free text."""
+    root = tmp_path_factory.mktemp("awkward")
+    arms = [arm("erm", "erm", "baseline"), *(arm(name, mechanism="A2") for name in AWKWARD)]
+    named = experiment(AWKWARD[4], 2, 1, arms=arms, unseen_environments=[AWKWARD[0]])
+    hypothesis = Hypothesis(
+        name=AWKWARD[0], test="paired", strategy="S2", baseline="erm", question=AWKWARD[5]
+    )
+    others = [two_arms(name) for name in AWKWARD[:3]]
+    fields = {"title": AWKWARD[0], "interpretations": AWKWARD, "hypotheses": [hypothesis]}
+    store = write_store(
+        root / "runs",
+        protocol(named, *others, **fields),
+        lock_fields={"data": {AWKWARD[1]: {"files": {"x": "00"}, "unofficial": ["x.gz"], "left_out": ["y"]}}},
+        # One experiment with figures is enough, and quicker.
+        edit=lambda record: record if record.experiment == named.name else synthetic.failed(record),
+    )
+    synthetic.amend(store, store.lock().protocol.model_copy(update={"description": "```\n# x"}), AWKWARD[6])
+    reports = root / "deep" / "down" / "report"
+    write_report(store, reports, ["all"] if PDF else ["html", "markdown", "figures", "tables"])
+    return root, reports
+
+
+def test_the_command_imports_no_torch_and_a_copied_store_gives_the_same_bytes(planted, tmp_path):
+    store, reports, results = planted
+    shutil.copytree(store.root, tmp_path / "runs" / "other")
+    (tmp_path / "matplotlibrc").write_text("font.size: 20\nlines.markersize: 20\ntext.usetex: True\n")
+    done = girm("--profile", "other", "--json", "--format", "HTML", "--format", "tables", cwd=tmp_path)
+    assert done.returncode == 0 and json.loads(done.stdout) == results
+    assert "matplotlib" in done.stderr and not re.search(r"\| +torch\b", done.stderr)
+    assert files_of(tmp_path / "reports" / "synthetic") == files_of(reports)
+
+
+def test_workers_give_the_same_bytes(awkward, tmp_path, monkeypatch):
+    root, reports = awkward
+    monkeypatch.setattr(evidence, "REPLICATES_FOR_WORKERS", 0)
+    monkeypatch.setattr(folder, "PANELS_FOR_WORKERS", 0)
+    write_report(Store(root / "runs"), tmp_path, ["markdown", *PDF])
+    again = files_of(tmp_path)
+    assert len(again) > 20 and again.items() <= files_of(reports).items()
+
+
+def test_links_lead_from_a_verdict_to_the_hash_of_a_shard(planted):
+    _, reports, results = planted
+    page = page_of(reports)
+    assert len(page.ids) == len(set(page.ids))
+    assert {link for links in page.links.values() for link in links} <= {f"#{name}" for name in page.ids}
+
+    def follow(start, kind, place=0):
+        return [link[1:] for link in page.links[start] if link.startswith(f"#{kind}-")][place]
+
+    replicates = follow(follow("", "test"), "replicates")
+    run = follow(replicates, "run", 1)  # after the baseline's: A2 in replicate 0
+    choice = results["experiments"][0]["selections"]["S1"]["A2"][0]
+    assert f"{results['hypotheses'][0]['matrices']['differences'][0][0]:+.2f}" in page.text[replicates]
+    assert (
+        choice["run_id"] in page.text[run] and f"{max(choice['shortlist']['accuracy']):.2f}" in page.text[run]
+    )
+    assert results["provenance"]["shards"][choice["shard"]] in page.text[follow(run, "shard")]
+
+
+def test_the_first_screen_gives_effect_interval_and_caveats(planted):
+    _, reports, results = planted
+    first, tested = page_of(reports).text[""], results["hypotheses"][0]
+    lower, upper = tested["interval"]
+    effect = f"{tested['estimate']:.1f} points above A1 (95% interval {lower:+.1f} to {upper:+.1f})"
+    assert effect in first and first.count("oracle selection") == 2 and "scalar IRMv1" in first
+
+
+def test_an_arm_has_one_colour_and_no_other_arm_has_it(planted):
+    source = (planted[1] / "index.html").read_text(encoding="utf-8")
+    keys = set(re.findall(r'<i style="color:(#\w+)">.</i> ([^<]+)', source))
+    assert len(keys) == len(dict(keys)) == len({name for _, name in keys}) == 10
+
+
+def test_csv_holds_the_unrounded_numbers(planted):
+    _, reports, results = planted
+    (path,) = reports.glob("tables/*-h1-verdicts.csv")
+    (row,) = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())
+    found = [float(row[column]) for column in ("95% interval lower", "95% interval upper", "p")]
+    assert found == [*results["hypotheses"][0]["interval"], results["hypotheses"][0]["p_two_sided"]]
+
+
+def test_names_stay_text_on_the_page_and_in_its_figures(awkward):
+    page = page_of(awkward[1])
+    assert "script" not in page.tags and all(name in page.words for name in AWKWARD)
+    pictures = [ElementTree.fromstring(unquote(image.partition(",")[2])) for image in page.images]
+    assert set(AWKWARD) <= {text for picture in pictures for text in picture.itertext()}
+
+
+def test_names_stay_text_in_markdown(awkward):
+    source = (awkward[1] / "report.md").read_text(encoding="utf-8")
+    page = Page(MarkdownIt().enable("table").render(source))
+    assert "script" not in page.tags and all(f"\n{name}\n" in page.words for name in AWKWARD)
+    assert all(link.startswith("#") for links in page.links.values() for link in links)
+    assert page.images and all((awkward[1] / image).exists() for image in page.images)
+
+
+def test_names_stay_text_in_tables(awkward):
+    sheets = [path.read_text(encoding="utf-8-sig") for path in awkward[1].glob("tables/*.csv")]
+    cells = {cell for sheet in sheets for row in csv.reader(sheet.splitlines()) for cell in row}
+    assert {"'=1+1", "a_b%#", "<script>"} <= cells and not any(
+        cell.startswith(("=", "+", "@")) for cell in cells
+    )
+    latex = "".join(path.read_text(encoding="utf-8") for path in awkward[1].glob("tables/*.tex"))
+    assert r"a\_b\%\#" in latex and r"\$x\textasciicircum{}\$ \textbackslash{}b" in latex
+    assert latex.isascii() and not re.search(r"(?<!\\)[%#_]|[<>|]", latex)
+
+
+@pytest.mark.skipif(not (PDF and shutil.which("pdftotext")), reason="needs typst and pdftotext")
+def test_names_stay_text_in_the_pdf(awkward):
+    text = subprocess.check_output(["pdftotext", awkward[1] / "report.pdf", "-"], text=True)
+    assert all(name in text for name in AWKWARD)
+
+
+def test_names_never_become_paths(awkward):
+    root, reports = awkward
+    written = [path for path in files_of(root) if path.parts[0] != "runs"]
+    names = [(root / path).relative_to(reports).as_posix() for path in written]
+    assert len(names) > 50 and all(re.fullmatch(r"((figures|tables)/)?[a-z0-9-]+\.[a-z]+", n) for n in names)
+
+
+def test_failures_amendments_and_unofficial_data_are_disclosed(awkward):
+    page = page_of(awkward[1])
+    assert all(notice in page.text[""] for notice in ("6 replicates", "1 made after a verdict", "Unofficial"))
+    assert "out of memory" in page.text["completeness"]
+    assert "official ones: x.gz" in page.text["provenance"] and "data: y" in page.text["provenance"]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda record: None,
+        lambda record: record if record.kind == "run" and record.replicate == 0 else None,
+        lambda record: synthetic.diverged(record) if record.kind == "run" else None,
+    ],
+    ids=["no record", "one replicate without its follow-up", "all diverged"],
+)
+def test_an_unfinished_study_is_provisional_and_shows_no_verdict(tmp_path, edit):
+    store = write_store(tmp_path / "runs", protocol(experiment(replicates=2, trials=1)), edit=edit)
+    write_report(store, tmp_path / "report")
+    page = page_of(tmp_path / "report")
+    shown = page.words.replace(page.text["terms"], "")
+    assert "Provisional." in page.text[""] and page.text[""].count("No verdict yet") == 3
+    assert not re.search(r"supported|contradicted|inconclusive|confirmed|\bNone\b|\bnan\b", shown)
+
+
+def test_a_new_report_replaces_old_tables_and_keeps_other_files(tmp_path):
+    store, tables = write_store(tmp_path / "runs", protocol(two_arms())), tmp_path / "tables"
+    tables.mkdir()
+    for name in ("table-099-old.csv", "mine.csv"):
+        (tables / name).write_text("x")
+    write_report(store, tmp_path, ["tables"])
+    assert (tables / "mine.csv").exists() and not (tables / "table-099-old.csv").exists()
+
+
+def test_bad_input_is_named_and_writes_nothing(tmp_path):
+    store = write_store(tmp_path / "runs", protocol(two_arms(), profile="../outside"))
+    with pytest.raises(InputError, match="did you mean 'markdown'"):
+        write_report(store, tmp_path / "report", ["markdwon"])
+    with pytest.raises(InputError, match="not a run store"):
+        write_report(Store(tmp_path / "nowhere"), tmp_path / "report")
+    done = girm("--runs", "runs", cwd=tmp_path)
+    assert done.returncode == 2 and "--reports" in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+
+
+# The report runs no script, so a page of the test's own measures it through a frame of a phone's width.
+MEASURE = """<iframe src="index.html" width="375" height="700" onload="
+  const page = this.contentDocument;
+  const run = page.querySelector('tr[id^=run-]');
+  const hidden = !run.checkVisibility();
+  page.querySelector(`a[href='#${run.id}']`).click();
+  const revealed = run.checkVisibility();
+  page.querySelectorAll('details').forEach(part => part.open = true);
+  const overflow = page.documentElement.scrollWidth - page.documentElement.clientWidth;
+  const drawn = [...page.images].filter(image => image.naturalWidth && image.width > 280).length;
+  document.title = JSON.stringify({hidden, revealed, overflow, drawn})"></iframe>"""
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
+def test_the_page_works_in_chromium_at_a_phones_width(planted, tmp_path):
+    shutil.copy(planted[1] / "index.html", tmp_path)
+    (tmp_path / "measure.html").write_text(MEASURE)
+    flags = [
+        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+        *("--disable-background-networking", "--disable-component-update", "--allow-file-access-from-files"),
+        f"--user-data-dir={tmp_path / 'profile'}",
+        *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
+    ]
+    command = [CHROMIUM, *flags, "--dump-dom", (tmp_path / "measure.html").as_uri()]
+    dump = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    measured = json.loads(re.search("<title>(.*)</title>", dump)[1])
+    drawn = len(page_of(planted[1]).images)
+    assert measured == {"hidden": True, "revealed": True, "overflow": 0, "drawn": drawn} and drawn > 30
