@@ -1,0 +1,89 @@
+"""The audit: every check that needs neither torch nor data, in order."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from analysis.audit.files import check_files, check_protocol, damaged_shards, file_hashes, fingerprint
+from analysis.audit.outcome import Check
+from analysis.audit.records import check_records
+from analysis.audit.reported import check_figures, check_pages, check_results
+from analysis.evidence.plain import Json
+from analysis.evidence.results import combine, examine_all
+from study.errors import InputError, RunError
+from study.store.contents import Contents
+from study.store.folder import Store
+
+ORDER = ("protocol", "files", "runs", "follow-ups", "selection", "statistics", "page", "figures")
+
+
+@dataclass
+class Audit:
+    checks: dict[str, Check]
+    fingerprint: str
+    contents: Contents | None = None  # None if a lock cannot be read
+    results: Json | None = None  # recomputed from the records; None if they are too damaged
+
+    @property
+    def faults(self) -> list[str]:
+        return [f"{check.name}: {fault}" for check in self.checks.values() for fault in check.faults]
+
+    def add(self, *checks: Check) -> None:
+        self.checks |= {check.name: check for check in checks}
+
+    @contextmanager
+    def blaming(self, name: str, what: str) -> Iterator[None]:
+        """Forged files can break the analysis anywhere. That is a finding, and the other checks go on."""
+        try:
+            yield
+        except (RunError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            cause = str(error) if isinstance(error, RunError) else f"{what} ({type(error).__name__}: {error})"
+            self.checks[name].faults.append(cause)
+
+
+def audit(store: Store, reports: Path, *, figures: bool = False) -> Audit:
+    """Checks the whole store, because Holm's correction ties each verdict to the others. Writes nothing."""
+    if not store.shard_paths() and not store.exists():
+        store.locks()  # refuses a folder that never was a store
+    if not (reports / "results.json").is_file():
+        raise InputError(f"{reports} has no results.json to audit. Give --reports, or run `girm report`.")
+    hashes = file_hashes(store)
+    found = Audit({name: Check(name) for name in ORDER}, fingerprint(hashes))
+    reported = None
+    with found.blaming("statistics", "results.json is damaged"):
+        reported = dict(json.loads((reports / "results.json").read_bytes()).items())
+        found.add(check_files(hashes, reported))
+    with found.blaming("protocol", "the protocol cannot be planned"):
+        if not store.exists():
+            raise RunError("lock.json, which holds the protocol, is missing")
+        found.contents = Contents(store)
+        found.add(check_protocol(store, found.contents.locks))
+    damaged = damaged_shards(store)
+    found.checks["files"].faults += damaged
+    if found.contents and not damaged:
+        with found.blaming("runs", "the records are malformed"):
+            found.add(*check_records(found.contents))
+        _recompute(found, found.contents, reports, reported)
+    if figures and found.results:
+        with found.blaming("figures", "they cannot be drawn"):
+            found.add(check_figures(store, reports))
+    elif not figures:
+        found.checks["figures"].notes.append("--figures draws them again and compares")
+    return found
+
+
+def _recompute(found: Audit, contents: Contents, reports: Path, reported: Json | None) -> None:
+    with found.blaming("statistics", "they cannot be recomputed from these records"):
+        findings = examine_all(contents)
+        found.results = combine(contents, findings)
+    if found.results is None or reported is None:
+        return
+    compared = check_results(reported, found.results)
+    found.add(*compared)
+    # From results.json where it is right, so that another machine's last digits do not show in the text.
+    trusted = not any(check.faults for check in (*compared, found.checks["files"]))
+    with found.blaming("page", "it cannot be made from the results"):
+        clouds = {one.experiment["name"]: one.cloud for one in findings}
+        found.add(check_pages(reports, reported if trusted else found.results, clouds))

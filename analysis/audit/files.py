@@ -1,0 +1,96 @@
+"""The store's files: the locks against their own hashes, and every file against the report's list."""
+
+from itertools import pairwise
+
+from analysis.audit.outcome import Check
+from analysis.evidence.plain import Json
+from analysis.evidence.provenance import sha256
+from analysis.report.wording import counted
+from study.store.folder import Store
+from study.store.lock import Lock, difference, touched_experiments
+from study.store.shards import DamagedShard, read_table
+from study.streams import digest
+
+
+def check_protocol(store: Store, locks: list[Lock]) -> Check:
+    amended = f", through {counted(len(locks) - 1, 'amendment')}" if len(locks) > 1 else ""
+    check = Check("protocol", f"it matches its frozen hash{amended}")
+    names = [path.relative_to(store.root).as_posix() for path in store.lock_paths()]
+    for name, lock in zip(names, locks, strict=True):
+        if lock.protocol.hash() != lock.protocol_hash:
+            check.faults.append(
+                f"the protocol in {name} was altered: it hashes to {lock.protocol.hash()[:16]}, "
+                f"and was frozen as {lock.protocol_hash[:16]}"
+            )
+    if locks[0].amendment:
+        check.faults.append("lock.json holds an amendment, so the first protocol is gone")
+    for number, (name, (before, after)) in enumerate(zip(names[1:], pairwise(locks), strict=True), 1):
+        if name != f"amendments/{number:04}.json":
+            check.faults.append(f"{name} stands where amendments/{number:04}.json should")
+        check.faults += [f"{name} {fault}" for fault in _broken_links(before, after)]
+        if after.amendment:
+            when = "after" if after.amendment.after_verdict else "before"
+            check.notes.append(f"{name} was made {when} a verdict: {after.amendment.reason}")
+    return check
+
+
+def _broken_links(before: Lock, after: Lock) -> list[str]:
+    amendment = after.amendment
+    if amendment is None:
+        return ["gives no reason and no diff"]
+    was_late = bool(before.amendment and before.amendment.after_verdict)
+    holds = {
+        "does not follow the protocol before it": amendment.previous_hash == before.protocol_hash,
+        "has a diff that is not the change it made": _changed_lines(amendment.diff)
+        == _changed_lines(difference(before.protocol, after.protocol)),
+        "misstates the experiments that it touches": amendment.touches
+        == touched_experiments(before.protocol, after.protocol),
+        "claims to precede a verdict, but follows an amendment made after one": amendment.after_verdict
+        or not was_late,
+    }
+    return [fault for fault, true in holds.items() if not true]
+
+
+def _changed_lines(diff: str) -> list[str]:
+    """Without the context and line numbers, which shift when a later version has more settings."""
+    return [line for line in diff.splitlines() if line.startswith(("+", "-"))]
+
+
+def file_hashes(store: Store) -> dict[str, str]:
+    """The SHA-256 of every lock and shard, by its path in the store."""
+    paths = [*store.lock_paths(), *store.shard_paths()]
+    return {path.relative_to(store.root).as_posix(): sha256(path) for path in paths if path.is_file()}
+
+
+def fingerprint(hashes: dict[str, str]) -> str:
+    """One hash for the whole store, short enough to publish."""
+    return digest(hashes)
+
+
+def check_files(hashes: dict[str, str], reported: Json) -> Check:
+    shards = [name for name in hashes if name.startswith("shards/")]
+    counts = f"{counted(len(hashes) - len(shards), 'lock')} and {counted(len(shards), 'shard')}"
+    check = Check("files", f"{counts} are as the report lists them")
+    try:
+        provenance = reported["provenance"]
+        listed = provenance["locks"] | {f"shards/{name}": own for name, own in provenance["shards"].items()}
+    except (KeyError, TypeError, AttributeError):
+        check.faults.append("results.json lacks the hashes of the store's files")
+        listed = hashes
+    if set(hashes.values()).isdisjoint(map(str, listed.values())):
+        check.faults.append("the report lists none of this store's files: is it the report of another study?")
+    for name in sorted({*hashes, *listed}):
+        if hashes.get(name) != listed.get(name):
+            change = "added" if name not in listed else "removed" if name not in hashes else "altered"
+            check.faults.append(f"{name} was {change} since the report")
+    return check
+
+
+def damaged_shards(store: Store) -> list[str]:
+    faults = []
+    for path in store.shard_paths():
+        try:
+            read_table(path)
+        except (DamagedShard, OSError) as error:
+            faults.append(f"shards/{path.name} is damaged: {error.args[-1]}")
+    return faults

@@ -1,0 +1,93 @@
+"""Recomputes the p-values in evidence.json, beside this file, from the selected runs' outcomes.
+
+It needs numpy and scipy, and shares no code with the study. It exits 1 if a p-value differs.
+Arrays are [R, M]: a row a replicate, a column an arm.
+"""
+
+import json
+import math
+import sys
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+TIE = 1e-9  # smaller differences are ties
+SAMPLED = 100_000
+
+
+def flips(replicates: int) -> np.ndarray:
+    """[patterns, R], true where a sign is flipped: all up to R = 20, else none and 99,999 seeded ones."""
+    blocks = math.ceil(replicates / 8)
+    if replicates <= 20:
+        octets = np.arange(2**replicates, dtype="<u4").view(np.uint8).reshape(-1, 4)
+    else:
+        words = np.random.PCG64(0).random_raw(blocks * SAMPLED // 8)
+        octets = np.asarray(words, dtype="<u8").view(np.uint8).reshape(blocks, SAMPLED).T.copy()
+        octets[0] = 0
+    return np.unpackbits(octets, axis=1, count=replicates, bitorder="little")
+
+
+def paired(differences: np.ndarray) -> float:
+    """Flipping some signs reaches the observed sum when the flipped differences sum to at most zero."""
+    patterns = flips(len(differences))
+    sums, slack = patterns @ differences, TIE * patterns.sum(axis=1, keepdims=True)
+    support = differences.shape[1] * (sums <= slack).mean(axis=0).min()
+    contradiction = (sums >= -slack).mean(axis=0).max()
+    return min(1.0, 2 * min(support, contradiction))
+
+
+def concordance(sda: np.ndarray, girm: np.ndarray) -> float:
+    """Kendall's tau-a of SDA in one replicate with G-IRM in another, and its jackknife over replicates."""
+    count, pairs = len(sda), list(combinations(range(sda.shape[1]), 2))
+    gaps = (np.array([side[:, a] - side[:, b] for a, b in pairs]).T for side in (sda, girm))
+    left, right = (np.sign(gap) * (np.abs(gap) >= TIE) for gap in gaps)
+    taus = left @ right.T / len(pairs)
+
+    def across(kept: np.ndarray) -> float:
+        return taus[np.ix_(kept, kept)][~np.eye(len(kept), dtype=bool)].mean()
+
+    every = np.arange(count)
+    without = np.array([across(np.delete(every, r)) for r in every])
+    error = max(math.sqrt((count - 1) * without.var()), 2 / (count * len(pairs)))
+    return 2 * stats.t.sf(abs(across(every)) / error, count - 1)
+
+
+def p_value(entry: dict[str, Any]) -> float:
+    chain = entry["chain"]
+    outcomes = np.array([[run["outcome"] for run in one["arms"]] for one in chain])
+    if entry["test"] == "paired":
+        return paired(outcomes - [[one["baseline"]["outcome"]] for one in chain])
+    return concordance(np.array([[run["sda"]["gain"] for run in one["arms"]] for one in chain]), outcomes)
+
+
+def holm(p: float, family: list[float]) -> float:
+    """The family's p-values are the report's. Each is recomputed in its own hypothesis's bundle."""
+    return min(1.0, max(q * (len(family) - rank) for rank, q in enumerate(sorted(family)) if q <= p))
+
+
+def main() -> int:
+    evidence = json.loads(Path(__file__).with_name("evidence.json").read_bytes())
+    family = {(member["hypothesis"], member["experiment"]): member["p"] for member in evidence["family"]}
+    agreed = True
+    for entry in evidence["experiments"]:
+        key = (entry["hypothesis"], entry["experiment"])
+        print(f"{key[0]} in {key[1]}: {entry['verdict']}")
+        if entry["p_two_sided"] is None:
+            print(f"  no p-value: {entry['descriptive_because']}")
+            continue
+        found = {"p_two_sided": p_value(entry)}
+        if key in family:
+            entered = 1.0 if entry["verdict"] == "not testable" else found["p_two_sided"]
+            found["p_holm"] = holm(entered, list((family | {key: entered}).values()))
+        for name, p in found.items():
+            same = math.isclose(p, entry[name], rel_tol=1e-8)
+            agreed &= same
+            print(f"  {name} = {p:.10g}; reported {entry[name]:.10g}: {'agrees' if same else 'DIFFERS'}")
+    return 0 if agreed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,145 @@
+"""The records against the plan. These checks read no report, so a regenerated one cannot hide a fault."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+
+from analysis.audit.followups import followup_faults
+from analysis.audit.outcome import Check
+from analysis.report.wording import counted, listed
+from analysis.tidy import metric_names
+from study.plan import Replicate, Run, replicates
+from study.protocol.schema import Experiment
+from study.store.contents import Contents
+from study.store.shards import read_records
+from study.streams import digest
+
+ROUNDING = 1e-6  # in points
+REFERENCE = ("constant/", "size/")  # what depends on a replicate's data alone
+
+
+def check_records(contents: Contents) -> list[Check]:
+    planned = sum(len(replicate.runs) for replicate in contents.replicates)
+    runs = Check("runs", f"{planned:,} planned, each there once with its seed's hyperparameters; arms paired")
+    followups = Check("follow-ups", "adaptations and probes are of the runs that selection gives")
+    runs.faults += _inventory(contents)
+    for experiment in contents.protocol.experiments:
+        own = [one for one in contents.replicates if one.experiment.name == experiment.name]
+        frame = contents.frame("run", experiment.name)
+        faults = [*_against_plan(own, frame), *_incoherent(experiment, frame), *_unpaired(frame)]
+        runs.faults += faults
+        if faults:  # selection among faulty runs would only repeat their faults
+            followups.claim = ""
+        else:
+            followups.faults += followup_faults(contents, own, frame)
+        if failed := sum(contents.followup_state(replicate) == "failed" for replicate in own):
+            runs.notes.append(f"{experiment.name} has {counted(failed, 'replicate')} dropped for a failure")
+    if superseded := int((~contents.index["current"]).sum()):
+        runs.notes.append(f"{counted(superseded, 'record')} superseded, and not analysed")
+    return [runs, followups]
+
+
+def _inventory(contents: Contents) -> Iterator[str]:
+    """Every stored record is planned by some lock, and stored once, in the shard that was written for it."""
+    index = contents.index
+    plans = [*(replicates(lock.protocol) for lock in contents.locks[:-1]), contents.replicates]
+    runs = [{run.id for replicate in plan for run in replicate.runs} for plan in plans]
+    units = [{replicate.followup_id for replicate in plan} for plan in plans]
+    is_run = index["kind"] == "run"
+    known = (is_run & index["id"].isin(set().union(*runs))) | (
+        ~is_run & index["unit"].isin(set().union(*units))
+    )
+    for shard, ids in index[~known].groupby("shard")["id"]:
+        yield f"shards/{shard} holds what no protocol planned: {listed([*ids], 3)}"
+    read = lru_cache(maxsize=8)(lambda shard: read_records(contents.store.root / "shards" / shard))
+    kept = index[index["status"] != "failed"]
+    for record, shards in kept[kept["id"].duplicated(keep=False)].groupby("id")["shard"]:
+        copies = [one for shard in set(shards) for one in read(shard) if one.id == record]
+        # Two merged machines can each have trained a run, one before an amendment and one after.
+        agree = all(copy.metrics == copies[0].metrics for copy in copies)
+        if not agree or len({copy.unit for copy in copies}) < len(copies) or len(contents.locks) == 1:
+            yield f"record {record} is there {len(shards)} times, in {listed([*shards])}"
+    for shard, ids in index.groupby("shard")["id"]:
+        if f"-{digest(sorted(ids))[:8]}" not in str(shard):
+            yield f"shards/{shard} does not hold the records that its name stands for"
+    names = [experiment.name for experiment in contents.protocol.experiments]
+    for record in index.loc[index["current"] & ~index["experiment"].isin(names), "id"]:
+        yield f"record {record} names an experiment that the protocol lacks"
+    stored, ids = set(index["id"]), [own | more for own, more in zip(runs, units, strict=True)]
+    for number, earlier in enumerate(ids[:-1], 1):
+        amendment = contents.locks[number].amendment
+        # Records that no later protocol plans can only have been made before the amendment.
+        finished = earlier <= stored and all(map(earlier.isdisjoint, ids[number:]))
+        if finished and amendment and not amendment.after_verdict:
+            yield f"amendment {number} claims to precede a verdict, but the study before it was finished"
+
+
+def _named(run: Run) -> str:
+    return f"run {run.id} ({run.experiment}, replicate {run.replicate}, trial {run.trial}, {run.arm.name})"
+
+
+def _against_plan(own: list[Replicate], frame: pd.DataFrame) -> Iterator[str]:
+    columns = ["id", "replicate", "trial", "arm", "mechanism", "hyperparameters", "shard"]
+    stored = {record["id"]: record for record in frame[columns].to_dict("records")}
+    missing = []
+    for run in (run for replicate in own for run in replicate.runs):
+        record = stored.get(run.id)
+        if record is None:
+            missing.append(run)
+            continue
+        place = {"replicate": run.replicate, "trial": run.trial, "arm": run.arm.name}
+        for name, planned in (place | {"mechanism": run.arm.mechanism or ""}).items():
+            if record[name] != planned:
+                yield f"{_named(run)} is recorded with {name} {record[name]!r}, in shards/{record['shard']}"
+        drawn = json.loads(record["hyperparameters"])
+        for name in sorted({*drawn, *run.hyperparameters}) if drawn != run.hyperparameters else ():
+            if drawn.get(name) != run.hyperparameters.get(name):
+                yield (
+                    f"{_named(run)} has the hyperparameter {name} = {drawn.get(name)!r} in "
+                    f"shards/{record['shard']}; its seed gives {run.hyperparameters.get(name)!r}"
+                )
+    if missing:
+        yield (
+            f"{counted(len(missing), 'planned run')} missing, first {_named(missing[0])}: "
+            "the study is unfinished, or records were removed"
+        )
+
+
+def _incoherent(experiment: Experiment, frame: pd.DataFrame) -> Iterator[str]:
+    """A run's status and metrics must fit each other."""
+    status = frame["status"].to_numpy()
+    measured = frame[[name for name in metric_names(frame) if not name.startswith(REFERENCE)]].to_numpy(float)
+    parts = ("fit", "validation", "test")
+    names = [f"accuracy/{part}/{name}" for part in parts for name in experiment.environments]
+    accuracies = frame.reindex(columns=names).to_numpy(float)
+    worst = accuracies[:, -len(experiment.environments) :].min(axis=1)
+    error = frame.reindex(columns=["worst_case_error"]).to_numpy(float)[:, 0]
+    done = status == "done"
+    rules = {
+        "has an unknown status": ~np.isin(status, ["done", "diverged", "failed"]),
+        "is not done, yet has a finished run's metrics": ~done & np.isfinite(measured).any(axis=1),
+        "lacks an accuracy between 0 and 100": done & ~(np.abs(accuracies - 50) <= 50 + ROUNDING).all(axis=1),
+        "has a worst_case_error that its test accuracies do not give": done
+        & ~(np.abs(100 - worst - error) <= ROUNDING),
+    }
+    for fault, broken in rules.items():
+        for run, shard in frame.loc[broken, ["id", "shard"]].itertuples(index=False):
+            yield f"run {run} in shards/{shard} {fault}"
+
+
+def _unpaired(frame: pd.DataFrame) -> Iterator[str]:
+    """A replicate's runs share its data, and so its parts' sizes and the constant predictor's scores."""
+    names = [name for name in metric_names(frame) if name.startswith(REFERENCE)]
+    for replicate, runs in frame.loc[frame["status"] != "failed", ["id", "replicate", *names]].groupby(
+        "replicate"
+    ):
+        values = runs[names].to_numpy(float)
+        apart = ~np.isclose(values, runs[names].median().to_numpy(float), 0, ROUNDING, equal_nan=True)
+        for row in np.flatnonzero(apart.any(axis=1)):
+            yield (
+                f"run {runs['id'].iloc[row]} is not paired with the others of replicate {replicate}: "
+                f"its {names[apart[row].argmax()]} shows other data"
+            )

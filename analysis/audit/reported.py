@@ -1,0 +1,111 @@
+"""The report against what the records give: results.json number by number, then the pages made from it."""
+
+import json
+import math
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from analysis.audit.outcome import Check
+from analysis.evidence.plain import Json
+from analysis.evidence.search import Cloud
+from analysis.report import write_report
+from analysis.report.compose import compose
+from analysis.report.document import Table
+from analysis.report.formats import html, markdown, names, tables
+from analysis.report.wording import listed
+from study.store.folder import Store
+
+# results.json has twelve digits, and another machine's sums can differ in the last of them.
+RELATIVE, ABSOLUTE = 1e-9, 1e-11
+PICTURE = re.compile(r"(?<=src='data:image/svg\+xml,)[^']*")
+LABELS = ("hypothesis", "experiment", "name", "replicate")
+ABSENT = object()
+
+
+def check_results(reported: Json, recomputed: Json) -> list[Check]:
+    selection = Check("selection", "recomputed, it equals the report's")
+    statistics = Check("statistics", "recomputed, they equal the report's")
+    for path, theirs, ours in _differences(reported, recomputed, ()):
+        if path[:2] not in (("provenance", "locks"), ("provenance", "shards")):  # the files have their check
+            (selection if "selections" in path else statistics).faults.append(
+                f"results.json has {_brief(theirs)} at {' > '.join(path)}; the records give {_brief(ours)}"
+            )
+    return [selection, statistics]
+
+
+def _differences(theirs: Any, ours: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
+    if isinstance(theirs, dict) and isinstance(ours, dict):
+        for key in ours | theirs:
+            yield from _differences(theirs.get(key, ABSENT), ours.get(key, ABSENT), (*path, key))
+    elif isinstance(theirs, list) and isinstance(ours, list) and len(theirs) == len(ours):
+        for place, (their, our) in enumerate(zip(theirs, ours, strict=True)):
+            label = " ".join(str(our[key]) for key in LABELS if key in our) if isinstance(our, dict) else ""
+            yield from _differences(their, our, (*path, label or str(place)))
+    elif isinstance(theirs, float) and isinstance(ours, float):
+        if not math.isclose(theirs, ours, rel_tol=RELATIVE, abs_tol=ABSOLUTE):
+            yield path, theirs, ours
+    elif theirs != ours:
+        yield path, theirs, ours
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return f"{len(value)} entries"
+    return "nothing" if value is ABSENT else json.dumps(value, ensure_ascii=False)[:80]
+
+
+def check_pages(reports: Path, results: Json, clouds: dict[str, Cloud]) -> Check:
+    """Every word and number of the text formats. Pictures are left to `check_figures`."""
+    document = compose(results, clouds)
+    made = {"index.html": html.page(document, defaultdict(bytes)), "report.md": markdown.markdown(document)}
+    extra = sorted(path.relative_to(reports).as_posix() for path in reports.glob("tables/table-*"))
+    for table in document.find(Table) if extra else ():
+        stem = f"tables/{names.table_stem(table)}"
+        made |= {f"{stem}.csv": tables.as_csv(table), f"{stem}.tex": tables.as_latex(table)}
+    pages = [name for name in ("index.html", "report.md") if (reports / name).is_file()]
+    shown = [*pages, "the tables"] if extra else pages
+    check = Check("page", f"the text of {listed(shown)} is what the results give" if shown else "")
+    for name in (*pages, *extra):
+        if change := _first_change((reports / name).read_bytes(), made.get(name, b"")):
+            check.faults.append(f"{name} was edited, or is left from another report or version: {change}")
+    if "index.html" not in pages:
+        check.notes.append(f"{reports} has no index.html")
+    if (reports / "report.pdf").exists():
+        check.notes.append("report.pdf is not checked; `girm report --format pdf` writes it anew")
+    return check
+
+
+def _first_change(found: bytes, expected: bytes) -> str | None:
+    lines = (PICTURE.sub("", text.decode(errors="replace")).splitlines() for text in (found, expected))
+    for number, (theirs, ours) in enumerate(zip_longest(*lines, fillvalue="(the end of the file)"), 1):
+        if theirs != ours:
+            same = next(at for at, (a, b) in enumerate(zip_longest(theirs, ours)) if a != b)
+            start = max(0, same - 20)
+            return f"line {number} has {theirs[start : start + 70]!r}, not {ours[start : start + 70]!r}"
+    return None
+
+
+def check_figures(store: Store, reports: Path) -> Check:
+    """Draws every figure again. Bytes are equal only with the same matplotlib, so this is on request."""
+    check, cause = (
+        Check("figures", "drawn again, they equal the report's"),
+        "edited, or drawn by other software",
+    )
+    files = sorted(path.relative_to(reports) for path in reports.glob("figures/figure-*.svg"))
+    with tempfile.TemporaryDirectory() as scratch:
+        write_report(store, Path(scratch), ["html", "markdown"] if files else ["html"])
+        if (reports / "index.html").is_file():
+            texts = (Path(at, "index.html").read_text("utf-8", "replace") for at in (reports, scratch))
+            for number, (theirs, ours) in enumerate(zip_longest(*map(PICTURE.findall, texts)), 1):
+                if theirs != ours:
+                    check.faults.append(f"picture {number} of index.html was {cause}")
+        for name in files:
+            fresh = Path(scratch, name)
+            if not fresh.exists() or fresh.read_bytes() != (reports / name).read_bytes():
+                check.faults.append(f"{name.as_posix()} was {cause}")
+    return check

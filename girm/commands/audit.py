@@ -1,0 +1,126 @@
+"""`girm audit`: from each verdict to its runs, and the checks of that chain."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from girm.commands import options
+from girm.commands.export import check_target
+from girm.commands.replay import replay_json, replay_lines, retrain
+from study.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from analysis.audit import Audit, Check
+    from study.protocol.schema import Protocol
+    from study.runner.replay import Replay
+    from study.store.folder import Store
+
+
+def audit(
+    hypothesis: Annotated[
+        str | None, typer.Argument(metavar="[HYPOTHESIS]", help="H1, H1p, H1pp or your own. Default: all.")
+    ] = None,
+    runs: options.Runs = None,
+    reports: options.Reports = None,
+    profile: options.Profile = options.DEFAULT_PROFILE,
+    experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Trace only this one.")] = None,
+    figures: Annotated[bool, typer.Option("--figures", help="Also draw the figures again.")] = False,
+    replay: Annotated[int, typer.Option(metavar="N", min=0, help="Retrain N runs and compare.")] = 0,
+    seed: Annotated[int, typer.Option(help="Chooses the runs to retrain.")] = 0,
+    bundle: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Pack the hypothesis's evidence into a zip.")
+    ] = None,
+    data: options.Data = None,
+    device: options.Device = "auto",
+    plugins: options.Plugins = None,
+    as_json: options.Json = False,
+) -> None:
+    """Trace each verdict to its runs, and check that chain. Exits 1 on a fault."""
+    if bundle and hypothesis is None:
+        raise InputError("--bundle packs one hypothesis. Name it, as in: girm audit H1 --bundle H1.zip")
+
+    from analysis import audit as auditing
+    from analysis.audit import chain, terminal
+    from analysis.audit.bundle import pack
+    from analysis.tidy import named_experiments
+    from study.store.files import write_whole
+    from study.store.folder import Store
+
+    store = Store(options.runs_folder(runs, profile))
+    if bundle:
+        check_target("--bundle", bundle, store.root)
+    names: list[str] = []
+    if protocol := _readable_protocol(store):
+        hypothesis = None if hypothesis is None else chain.named_hypothesis(protocol, hypothesis)
+        names, profile = [one.name for one in named_experiments(protocol, experiment)], protocol.profile
+    found = auditing.audit(store, options.reports_folder(reports, profile), figures=figures)
+    contents, results = found.contents, found.results
+    traced = chain.chains(results, hypothesis, names) if results else []
+    if results and hypothesis and not traced and not found.faults:
+        raise InputError(
+            f"{hypothesis} does not apply to {experiment or 'any experiment'}: its arms are absent"
+        )
+    replays: list[Replay] = []
+    found.add(auditing.Check("replay", notes=[] if replay else ["--replay N retrains N runs and compares"]))
+    if replay and contents and results:
+        try:
+            chosen = chain.runs_to_replay(contents, traced, names, replay, seed)
+            replays = retrain(contents, chosen, data, device, plugins)
+            _judge(replays, found.checks["replay"])
+        except RunError as error:
+            found.checks["replay"].faults.append(str(error))
+    packed = None
+    if bundle and contents and results and not found.faults:
+        write_whole(packed := bundle, pack(contents, results, traced), replace=True)
+    if as_json:
+        extra = {
+            "hypotheses": traced,
+            "replays": [*map(replay_json, replays)],
+            "bundle": packed and str(packed),
+        }
+        print(json.dumps(_summary(found) | extra | {"limits": auditing.LIMITS}))
+    else:
+        for line in terminal.lines(found, traced, every_arm=hypothesis is not None):
+            print(terminal.printable(line))
+        if bundle:
+            print(f"Bundle: {packed or 'not written, because of the faults'}")
+    if found.faults:
+        more = f" (and {len(found.faults) - 1:,} more)" if len(found.faults) > 1 else ""
+        raise RunError(terminal.printable(f"the audit failed. {found.faults[0]}{more}"))
+
+
+def _readable_protocol(store: "Store") -> "Protocol | None":
+    """None if a lock is damaged or gone, which the audit then reports."""
+    try:
+        return store.lock().protocol if store.exists() else None
+    except RunError:
+        return None
+
+
+def _judge(replays: list["Replay"], check: "Check") -> None:
+    """On another setup a difference is shown and is no fault, but then the check is not passed either."""
+    for one in replays:
+        summary, *details = replay_lines(one)
+        if one.contradicts:
+            check.faults.append(f"{summary}: {details[0].strip()}")
+        else:
+            check.notes += [summary, *details]
+    differing = sum(bool(one.differences) for one in replays)
+    if replays and not differing:
+        check.claim = f"{len(replays):,} of {len(replays):,} retrained runs equal their records exactly"
+    elif replays and not check.faults:
+        check.notes.insert(0, f"{differing:,} of {len(replays):,} retrained runs differ from their records")
+
+
+def _summary(found: "Audit") -> dict[str, Any]:
+    locks = found.contents.locks if found.contents else []
+    return {
+        "ok": not found.faults,
+        "faults": found.faults,
+        "checks": [{"state": check.state} | asdict(check) for check in found.checks.values()],
+        "protocol_hashes": [lock.protocol_hash for lock in locks],
+        "fingerprint": found.fingerprint,
+    }

@@ -1,0 +1,140 @@
+"""`girm replay`: retrain one run."""
+
+import json
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from girm.commands import options
+from girm.commands.export import check_target
+from study.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from study.runner.replay import Replay
+    from study.store.contents import Contents
+
+SUFFIX = ".safetensors"
+DIFFERENCES_SHOWN = 5
+
+
+def replay(
+    run_id: Annotated[str, typer.Argument(metavar="RUN_ID", help="A run's id, or its first characters.")],
+    runs: options.Runs = None,
+    profile: options.Profile = options.DEFAULT_PROFILE,
+    out: Annotated[Path | None, typer.Option(help=f"For the weights. Default: ./RUN_ID{SUFFIX}.")] = None,
+    data: options.Data = None,
+    device: options.Device = "auto",
+    plugins: options.Plugins = None,
+    as_json: options.Json = False,
+) -> None:
+    """Retrain one run, compare it with its record, and save its weights."""
+    from analysis.audit.terminal import printable
+    from study.store.contents import Contents
+    from study.store.folder import Store
+
+    contents = Contents(Store(options.runs_folder(runs, profile)))
+    whole = _named_run(contents, run_id)
+    target = (
+        out
+        if out and out.suffix.casefold() == SUFFIX and not out.is_dir()
+        else Path(out or "", whole + SUFFIX)
+    )
+    check_target("--out", target, contents.store.root)
+    (found,) = retrain(contents, [whole], data, device, plugins, target)
+    if as_json:
+        print(json.dumps(replay_json(found) | {"weights": str(target)}))
+    else:
+        print(*map(printable, [*replay_lines(found), f"Weights: {target}"]), sep="\n")
+    if found.contradicts:
+        raise RunError(f"run {whole} does not retrain to its record")
+
+
+def _named_run(contents: "Contents", given: str) -> str:
+    start, index = given.strip().casefold(), contents.index
+    stored = index[(index["kind"] == "run") & index["id"].str.startswith(start)]
+    ids = sorted(stored.loc[stored["current"], "id"])
+    if len(ids) > 1:
+        raise InputError(f"{len(ids):,} run ids begin with '{given}', such as {ids[0]} and {ids[1]}")
+    if not ids:
+        cause = "was superseded by an amendment" if len(stored) else f"is not in {contents.store.root}"
+        raise InputError(f"run '{given}' {cause}. `girm export` lists the runs.")
+    if contents.status[ids[0]] == "failed":
+        raise InputError(f"run {ids[0]} failed, so it has no metrics to compare. `girm run` tries it again.")
+    return ids[0]
+
+
+def retrain(
+    contents: "Contents",
+    run_ids: list[str],
+    data: Path | None,
+    device: str,
+    plugin_files: list[Path] | None,
+    weights: Path | None = None,
+) -> list["Replay"]:
+    """`--device auto` is the device that the study ran on, if this machine has one."""
+    from rich.console import Console
+    from rich.progress import track
+
+    from study import plugins
+    from study.runner import replay, tactics
+
+    plugins.load(plugin_files or [])
+    on_cpu = device.casefold() == "auto" and contents.locks[-1].execution.device == "cpu"
+    place = options.data_folder(data), tactics.find_device("cpu" if on_cpu else device)
+    found = replay.replay(contents, run_ids, *place, weights=weights)
+    console = Console(stderr=True)
+    return list(
+        track(
+            found,
+            "Retraining",
+            len(run_ids),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+    )
+
+
+def replay_json(found: "Replay") -> dict[str, Any]:
+    def strict(value: Any) -> Any:
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    record, recorded = found.record, strict(found.record.metrics.get("worst_case_error"))
+    return {
+        "run_id": record.id,
+        **{name: getattr(record, name) for name in ("experiment", "replicate", "trial", "arm")},
+        "exact": not found.differences,
+        "compared": found.compared,
+        "worst_case_error": {"recorded": recorded, "replayed": found.worst_case_error},
+        "departures": found.departures,
+        "differences": {
+            name: {"recorded": strict(then), "replayed": strict(now)}
+            for name, (then, now) in found.differences.items()
+        },
+    }
+
+
+def replay_lines(found: "Replay") -> list[str]:
+    """A summary, then the largest differences, then what may explain them."""
+    record = found.record
+    place = f"{record.experiment}, replicate {record.replicate}, trial {record.trial}, {record.arm}"
+    title = f"run {record.id} ({place})"
+    if not found.differences:
+        return [f"{title} retrains exactly, in all {found.compared} values"]
+    gaps = {
+        name: abs(now - then) if isinstance(then, float) and isinstance(now, float) else math.inf
+        for name, (then, now) in found.differences.items()
+        if name != "curve"
+    }
+    # The status and the outcome first: they are what a verdict rests on.
+    order = sorted(gaps, key=lambda name: (name != "status", name != "worst_case_error", -gaps[name]))
+    lines = ["{}: recorded {}, replayed {}".format(name, *found.differences[name]) for name in order]
+    same = "although hardware, software and execution settings are as recorded"
+    return [
+        f"{title} differs in {len(found.differences)} of {found.compared} values"
+        + (f", {same}" if found.contradicts else ", and this setup is not the recorded one"),
+        *(f"  {line}" for line in lines[:DIFFERENCES_SHOWN] or ["only its training curve differs"]),
+        *(f"  {departure}" for departure in found.departures),
+    ]
