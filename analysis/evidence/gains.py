@@ -8,10 +8,11 @@ import numpy as np
 
 from analysis.evidence.choices import Choices
 from analysis.evidence.controls import caveats, controls, p_over_constant
+from analysis.evidence.outline import Outline, outline
 from analysis.evidence.plain import Json
 from analysis.evidence.standing import NO_BETTER_THAN_CONSTANT, Standing, inference
 from analysis.statistics.paired import PairedResult, paired_test
-from analysis.statistics.results import Array, without_dust
+from analysis.statistics.results import TIE, Array, without_dust
 from analysis.statistics.verdicts import at_most
 from study.protocol.schema import ERM, IRM, Hypothesis
 from study.selection import STRATEGIES, VARIANTS
@@ -33,7 +34,7 @@ class Comparison:
     baseline_strategy: str | None = None  # None: the same as the arms'
     one_search: bool = False  # the arms share T trials
     zero: bool = False  # an arm whose trials all diverged scores zero
-    max_t: bool = False
+    primary: bool = False
 
     @cached_property
     def reference(self) -> Array:
@@ -57,21 +58,37 @@ class Comparison:
         return without_dust(self.outcomes - self.reference[:, None])
 
     @cached_property
-    def result(self) -> PairedResult:
+    def means(self) -> Array:
+        return without_dust(self.differences.mean(axis=0))
+
+    @property
+    def best(self) -> int:
+        """The arm with the best mean; of equals, the first declared."""
+        return int(np.argmax(self.means > self.means.max() - TIE))
+
+    @cached_property
+    def full(self) -> PairedResult:
         analysis = self.choices.grid.analysis
-        return paired_test(
-            self.differences, alpha=analysis.alpha, margin=analysis.margin_points, max_t=self.max_t
-        )
+        return paired_test(self.differences, alpha=analysis.alpha, margin=analysis.margin_points)
+
+    @cached_property
+    def result(self) -> PairedResult | Outline:
+        analysis = self.choices.grid.analysis
+        if self.primary:
+            return self.full
+        return outline(self.differences, alpha=analysis.alpha, margin=analysis.margin_points)
 
     @cached_property
     def winner(self) -> int:
         """The best mean among the arms whose gain is significant; without any, the best mean."""
-        result, level = self.result, self.choices.grid.analysis.alpha / 2
-        significant = [m for m, p in enumerate(result.p_greater_holm) if at_most(p, level)]
-        return max(significant, key=result.mean_difference.__getitem__, default=result.best_mechanism_index)
+        level = self.choices.grid.analysis.alpha / 2
+        significant = [m for m, p in enumerate(self.result.p_greater_holm) if at_most(p, level)]
+        if self.best in significant or not significant:
+            return self.best
+        return max(significant, key=lambda m: self.means[m])
 
     def brief(self) -> Json:
-        best = None if self.one_search else self.arms[self.result.best_mechanism_index]
+        best = None if self.one_search else self.arms[self.best]
         entry, grid = inference(self.result, self.standing, self.strategy), self.choices.grid
         # Above all without its guard, S3 can win by selecting a model that predicts nothing.
         if entry["verdict"] == "supported":
@@ -79,7 +96,7 @@ class Comparison:
             entry["labels"] += [] if at_most(p, grid.analysis.alpha / 2) else [NO_BETTER_THAN_CONSTANT]
         return {
             **entry,
-            "estimate": self.result.best_mean,
+            "estimate": self.means[self.best],
             "best_arm": best,
             "baseline": self.baseline,
         }
@@ -89,10 +106,9 @@ def examine_gain(choices: Choices, hypothesis: Hypothesis, arms: list[str], stan
     assert hypothesis.baseline is not None
     grid, tested = choices.grid, standing == "tested"
     general = Comparison(choices, standing, arms, hypothesis.baseline, hypothesis.strategy)
-    primary = replace(general, max_t=tested)
-    result, entry = primary.result, primary.brief()
-    statistics = result.to_json()
-    winner = arms[primary.winner if tested else result.best_mechanism_index]
+    primary = replace(general, primary=True)
+    entry, statistics = primary.brief(), primary.full.to_json()
+    winner = arms[primary.winner if tested else primary.best]
     report = controls(choices, arms, hypothesis.strategy, tested=tested)
     if grid.experiment.arm(hypothesis.baseline).mechanism:
         report = controls(choices, [hypothesis.baseline], hypothesis.strategy, tested=tested) | report

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from analysis.evidence.outline import Outline
 from analysis.evidence.plain import Json
 from analysis.statistics.concordance import ConcordanceResult
 from analysis.statistics.paired import PairedResult
@@ -18,13 +19,15 @@ PREFERS_SPURIOUS = "prefers the spurious solution"
 NEEDS_COLLAPSE = "depends on models below the constant predictor"
 
 
-def inference(result: PairedResult | ConcordanceResult | None, standing: Standing, strategy: str) -> Json:
+def inference(
+    result: PairedResult | Outline | ConcordanceResult | None, standing: Standing, strategy: str
+) -> Json:
     """The verdict, p-value, interval and labels. Only a tested comparison has a p-value or an interval."""
     labels = [ORACLE] if strategy == "S1" else []
     if result is None or standing != "tested":
         verdict = None if standing == "provisional" else "descriptive"
         return {"verdict": verdict, "p_two_sided": None, "interval": None, "labels": labels}
-    fragile = isinstance(result, PairedResult) and result.fragile
+    fragile = not isinstance(result, ConcordanceResult) and result.fragile
     labels = [FRAGILE] * bool(fragile) + [NEGLIGIBLE] * result.negligible + labels
     return {
         "verdict": result.verdict,

@@ -1,5 +1,6 @@
 """Charts as SVG and PDF, in seaborn's theme."""
 
+import base64
 import io
 import math
 import re
@@ -10,6 +11,7 @@ from typing import Any, Literal
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
 from analysis.report.canvas import LETTER, Canvas, Scale, shortened
 from analysis.report.charts import Chart, DotPlot, LinePlot, Numbers
@@ -19,6 +21,7 @@ Kind = Literal["page", "svg", "pdf"]
 
 LINE_PLOT_HEIGHT = 1.8  # inches
 INK, RULE = "#333333", "#777777"
+FONT = "font-size:8px;font-family:'DejaVu Sans', sans-serif;"  # matplotlib repeats this on every label
 OWN_STYLE = {
     "font.family": "sans-serif",
     "font.sans-serif": ["DejaVu Sans"],  # ships with matplotlib, so every machine measures text alike
@@ -68,16 +71,24 @@ def _save(figure: Figure, kind: Kind) -> bytes:
 
 
 def _compact(svg: str) -> str:
-    """The same picture in half the bytes. Only tags change: matplotlib escapes `<` and `>` in text."""
+    """The same picture in a third of the bytes. Only tags change: matplotlib escapes `<` and `>` in text."""
 
     def tag(match: re.Match[str]) -> str:
         if match[0].startswith("<image"):
-            return match[0]
+            return re.sub(r'(?<=base64,)[^"]+', _fewer_colours, match[0])
         text = re.sub(r"(\.\d\d)\d+", r"\1", re.sub(r"\s+", " ", match[0]))
-        return re.sub(r' transform="rotate\(-0 [^"]*"', "", text).replace(": ", ":").replace("; ", ";")
+        text = re.sub(r' transform="rotate\(-0 [^"]*"', "", text).replace(": ", ":").replace("; ", ";")
+        return text.replace(FONT, "")
 
     svg = re.sub(r'<g id="\w+_\d+"', "<g", svg[svg.index("<svg") :])
-    return re.sub(r">\s*\n\s*<", "><", re.sub(r"<[^>]+>", tag, svg))
+    svg = re.sub(r">\s*\n\s*<", "><", re.sub(r"<[^>]+>", tag, svg))
+    return svg.replace("<svg ", f'<svg style="{FONT}" ', 1)
+
+
+def _fewer_colours(png: re.Match[str]) -> str:
+    file = io.BytesIO()
+    Image.open(io.BytesIO(base64.b64decode(png[0]))).quantize(64).save(file, "png")
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def _array(values: Numbers, log: bool = False) -> np.ndarray:

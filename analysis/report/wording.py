@@ -94,13 +94,20 @@ def effect(entry: Json, results: Json) -> str:
     return f"{arm} scores {abs(estimate):.1f} points {side} {entry['baseline']}{bounds}."
 
 
-def against_irmv1(entry: Json) -> list[str | Span]:
-    """IRMv1 can be far stronger than A1, so this stands wherever a verdict against A1 does."""
-    result = entry.get("sensitivity", {}).get("against_irmv1")
-    if not result:
-        return []
-    outcome = [", ", *verdict(result, oracle=False)] if result["p_two_sided"] is not None else []
-    return [f" Against the scalar IRMv1: {shown(result['estimate'], '+.1f')} points", *outcome, "."]
+def companions(entry: Json) -> list[str | Span]:
+    """The sensitivity analyses without which a verdict could mislead, and which stand wherever it does.
+
+    IRMv1 can be far stronger than A1; and where A1 is the best arm, a win over ERM may be IRM's alone.
+    """
+    analyses, parts = entry.get("sensitivity", {}), list[str | Span]()
+    wanted = {"against_irmv1": "Against the scalar IRMv1"}
+    if "without_A1" in analyses and analyses["without_A1"]["best_arm"] != entry["best_arm"]:
+        wanted["without_A1"] = f"Without {entry['best_arm']}, which is IRM"
+    for key, opening in wanted.items():
+        if result := analyses.get(key):
+            outcome = [", ", *verdict(result, oracle=False)] if result["interval"] else []
+            parts += [f" {opening}: {shown(result['estimate'], '+.1f')} points", *outcome, "."]
+    return parts
 
 
 def confirmation(entry: Json) -> str:
@@ -143,7 +150,7 @@ def finding(entry: Json, results: Json, link: str = "") -> list[str | Span]:
         *_decision(entry, link),
         f". {effect(entry, results)}",
         *([" Caveats: ", *caveats, "."] if caveats else []),
-        *against_irmv1(entry),
+        *companions(entry),
     ]
 
 
@@ -194,5 +201,5 @@ def summary(results: Json) -> list[str]:
             tested = entry["p_two_sided"] is not None and entry["verdict"] != "not testable"
             p = f"; p = {p_value(entry['p_two_sided']).text}" if tested else ""
             lines.append(f"  {name}: {words(verdict(entry))}{p}")
-            lines.append(f"    {effect(entry, results)}{words(against_irmv1(entry))}")
+            lines.append(f"    {effect(entry, results)}{words(companions(entry))}")
     return lines

@@ -6,11 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from analysis.evidence import gather
+from analysis.evidence.outline import outline
 from analysis.report import summary
+from analysis.statistics.paired import paired_test
 from study.protocol.schema import Hypothesis
 from study.store.contents import Contents
 from study.store.shards import read_records
@@ -319,3 +323,20 @@ def test_a_users_hypothesis_compares_arm_with_arm(tmp_path):
     assert entry(results, "H1p")["arms"] == ["A1", "A2"]
     assert list(entry(results, "H1p")["secondary_arms"]) == ["extra"]
     assert "No: the opposite is confirmed in 1 of 1" in summary(results)[0]
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(
+    st.sampled_from([1, 3, 7, 10, 12, 21]),
+    st.integers(1, 5),
+    st.sampled_from([0, 1, 9]),
+    st.integers(0, 10**6),
+)
+def test_the_outline_equals_the_full_test(replicates, arms, digits, seed):
+    rng = np.random.default_rng(seed)
+    differences = rng.normal(rng.normal(0, 1.5, arms), rng.uniform(0.1, 3, arms), (replicates, arms)).round(
+        digits
+    )
+    full = paired_test(differences, max_t=False)
+    for name, value in vars(outline(differences, alpha=0.05, margin=2.0)).items():
+        assert value == pytest.approx(getattr(full, name), abs=1e-9)

@@ -15,7 +15,7 @@ from analysis.evidence.standing import (
 from analysis.report.document import Answer, Block, Bullets, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import UNFOLDED_UP_TO, Context, anchor, entry_anchor
 from analysis.report.wording import (
-    against_irmv1,
+    companions,
     confidence,
     counted,
     effect,
@@ -99,7 +99,7 @@ def _overview(entries: list[Json], results: Json) -> list[Text]:
     if measured := sorted((e for e in entries if e["estimate"] is not None), key=lambda e: e["estimate"]):
         for word, entry in (("Largest", measured[-1]), ("Smallest", measured[0])):
             name = Span(entry["experiment"], link=entry_anchor("test", entry))
-            lines.append([f"{word} effect: ", name, f". {effect(entry, results)}", *against_irmv1(entry)])
+            lines.append([f"{word} effect: ", name, f". {effect(entry, results)}", *companions(entry)])
     labels = Counter(label for entry in entries for label in entry["labels"])
     return lines + [
         [Span(label, "caveat"), f" in {n} of {len(entries)}."] for label, n in labels.most_common()

@@ -239,10 +239,11 @@ def _penalties(view: View) -> list[Block]:
                 )
             )
     caption = (
-        "Penalty against test accuracy over all finite trials (the paper's figure 2), and how penalties "
-        "depend on the network's size. An arm without a mechanism has A1's penalty. The dashed line is the "
-        "constant predictor."
+        "Penalty against test accuracy over all finite trials (the paper's figure 2). An arm without a "
+        "mechanism has A1's penalty. The dashed line is the constant predictor."
     )
+    if len(panels) > 2:
+        caption += " Penalties also depend on the network's size, and selection does not correct for that."
     if clipped:
         caption += f" {counted(clipped, 'estimate')} at or below zero stand at half their arm's smallest."
     mechanisms = list(view.arms[0]["penalties"])

@@ -199,14 +199,14 @@ def _checks(context: Context, entry: Json, stem: str, name: str) -> list[Block]:
 def _controls(entry: Json, name: str, title: str) -> Table:
     def ratio(summary: Json | None) -> Span:
         undefined = summary and not summary["erm_penalty_above_zero"]
-        return Span("ERM's is about 0") if undefined else median(summary, ".3g")
+        return Span("ERM's is about 0") if undefined else median(summary, ".2g")
 
     rows = [
         [
             arm,
             median(control["over_constant"], "+.1f"),
             ratio(control["penalty_over_erm"]),
-            median(control["weight_norm"], ".3g"),
+            number(control["weight_norm"]["median"], ".3g"),
             number(control["erm_weight_norm"]["median"], ".3g"),
             ratio(control["oracle_penalty_over_erm"]),
             Span("; ".join(control["labels"]), "caveat") if control["labels"] else NONE,

@@ -1,15 +1,15 @@
 """What the paper said in advance that each combination of verdicts would mean (its section 3)."""
 
 from analysis.evidence.plain import Json
-from analysis.evidence.standing import ORACLE
+from analysis.evidence.standing import NO_BETTER_THAN_CONSTANT, ORACLE
 from analysis.report.document import Block, Bullets, Paragraph, Section, Span, Text
 from analysis.report.sections.context import Context
 from analysis.report.wording import listed, symbol
 
 PAPERS = ("H1", "H1p", "H1pp")
 READINGS = {
-    ("H1", "supported"): "The choice of mechanism matters in practice.",
-    ("H1", "equivalent"): "IRM's last-layer formulation is enough.",
+    ("H1", "supported"): "The paper concludes that the choice of mechanism matters in practice.",
+    ("H1", "equivalent"): "The paper concludes that IRM's last-layer formulation is enough.",
     (
         "H1",
         "inconclusive",
@@ -19,7 +19,8 @@ READINGS = {
     (
         "H1p",
         "supported",
-    ): "The penalty yields an invariance of practical use, unlike what Gulrajani and Lopez-Paz "
+    ): "The paper concludes that the penalty yields an invariance of practical use, unlike what "
+    "Gulrajani and Lopez-Paz "
     "found for IRM.",
     (
         "H1p",
@@ -27,13 +28,14 @@ READINGS = {
     ): "G-IRM does no better than ERM in practice, as Gulrajani and Lopez-Paz found for IRM.",
     ("H1p", "inconclusive"): "A practical gain over ERM is neither shown nor ruled out.",
     ("H1p", "contradicted"): "Every mechanism does worse than ERM, which the paper did not foresee.",
-    ("H1pp", "supported"): "Good adaptation techniques can serve as penalties for learning invariant "
-    "representations.",
+    ("H1pp", "supported"): "The paper concludes that good adaptation techniques can serve as penalties for "
+    "learning invariant representations.",
     ("H1pp", "contradicted"): "Better adapters make worse penalties, the reverse of the paper's idea.",
 }
 NO_SPECIAL_CHOICE = "invariant representations need no special choice of mechanism"
 MORE_WORK = "adaptation techniques beyond IRM need further work"
 OTHER_FAMILIES = "other families of domain generalisation deserve more work"
+HOLLOW = " That reading does not hold here: the models are not shown to beat a constant prediction."
 
 
 def reading(context: Context) -> list[Section]:
@@ -65,6 +67,9 @@ def reading(context: Context) -> list[Section]:
                 Span(verdict, "verdict"),
                 *((Span("; "), Span(caveats, "caveat")) if caveats else ()),
                 f". {_meaning(hypothesis, verdicts)}",
+                HOLLOW
+                if NO_BETTER_THAN_CONSTANT in caveats and verdict in ("supported", "equivalent")
+                else "",
             ]
             for hypothesis, verdict, caveats in findings
         ]

@@ -176,7 +176,7 @@ def provenance(context: Context) -> Section:
         )
     ]
     if files:
-        rows = [
+        rows: list[list[Text]] = [
             [file, Span(str(checksum), "code"), listed(names)] for (file, checksum), names in files.items()
         ]
         details.append(

@@ -17,7 +17,7 @@
 #let caption(kind, item) = text(size: 8.5pt)[*#kind #item.number.* #item.caption]
 
 #let tabulate(item) = {
-  set text(size: if item.header.len() > 10 { 7pt } else { 8pt })
+  set text(size: if item.header.len() > 6 { 7pt } else { 8pt })
   table(
     columns: item.header.len(),
     align: item.numeric.map(numeric => if numeric { right } else { left }),
