@@ -55,6 +55,8 @@ def resolve_arms(node: Node, entry: WrittenExperiment, data: DataSet, networks: 
             arm = _arm(at, written, node, entry, data)
             if any(arm.name == other.name for other in arms):
                 raise at.error(f"there is already an arm named '{arm.name}'; give this one a `name`")
+            if METHODS[arm.method].needs_hidden_layer and any(len(each.layers) < 2 for each in networks):
+                raise at.error(f"the method {arm.method} acts on hidden layers, and this network has none")
             recipe = digest(
                 {k: v for k, v in arm.identity().items() if k not in ("name", "role", "mechanism")}
             )

@@ -25,6 +25,7 @@ class Dann(Method):
         "penalty_weight": {"log_uniform": [1e-2, 1e2]},
         "gradient_penalty": {"log_uniform": [1e-2, 1e1]},
     }
+    needs_hidden_layer = True
     min_environments = 2
 
     class Options(Settings):
@@ -49,9 +50,7 @@ class Dann(Method):
     def penalty(self, step: Step) -> Tensor:
         runs, environments, n = step.labels.shape
         features, plain = step.features.flatten(1, 2), shares(step).flatten() / environments
-        reversed_ = 2 * features.detach() - features
-        # A linear model's features are its inputs, which carry no gradient of their own.
-        inputs, weights = self.evidence(step, reversed_.requires_grad_(), plain)
+        inputs, weights = self.evidence(step, 2 * features.detach() - features, plain)  # the reversal
         x = inputs
         for i in range(self.options.depth):
             x = torch.baddbmm(

@@ -31,6 +31,7 @@ class Coral(Method):
     """Sun and Saenko 2016: the mean squared gap of feature means, plus that of covariances, over pairs."""
 
     search: ClassVar[dict[str, Any]] = {"penalty_weight": {"log_uniform": [0.1, 10]}}
+    needs_hidden_layer = True
     min_environments = 2
 
     def penalty(self, step: Step) -> Tensor:
@@ -66,6 +67,7 @@ class IbErm(Method):
     """Ahuja et al. 2021: the features' variance within an environment, averaged over both."""
 
     search = ANNEALED
+    needs_hidden_layer = True
     starts_as_erm = True
 
     def penalty(self, step: Step) -> Tensor:

@@ -47,7 +47,7 @@ def dissect(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Anatomy:
         return watcher.calls[name] == 1 and all(uses[id(parameters.get(key))] == 1 for key in keys)
 
     names = [name for name in watcher.outputs if is_its_own(name)]
-    if not names or logits is not watcher.outputs[names[-1]] or logits.ndim != 2:
+    if not names or logits is not watcher.outputs[names[-1]] or logits.ndim != 2 or logits._version:
         raise InputError("expected the module to return the output of its last nn.Linear: logits, unchanged")
     if logits.shape[1] != outputs:
         hint = "; two classes share one logit" if outputs == 1 else ""

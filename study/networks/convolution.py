@@ -75,6 +75,10 @@ class _Weight(torch.autograd.Function):
         ctx.save_for_backward(delta, x)
         ctx.geometry = geometry
         weight = torch.empty(shape, dtype=delta.dtype, device=delta.device, memory_format=torch.channels_last)
+        (down, across), padding = geometry
+        if shape[2:] == (1, 1) and padding == (0, 0):
+            # With a stride and three channels, oneDNN's 1×1 kernel crashes the process (torch 2.14, AVX2).
+            x, geometry = x[..., ::down, ::across], ((1, 1), padding)
         return _backward(_fast(delta), _fast(x), weight, geometry, 1)
 
     @staticmethod

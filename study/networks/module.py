@@ -41,7 +41,7 @@ class ModuleArchitecture(Architecture):
         try:
             anatomy = dissect(_seeded(make, ("anatomy",)), signature.shape, signature.outputs)
         except Exception as error:  # it is the user's code, and the planner is the first to run it
-            file = getattr(type(self).module, "__code__").co_filename  # noqa: B009
+            file = type(self).module.__code__.co_filename
             lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
             where = f"{Path(file).name}, line {lines[-1]}: " if lines else ""
             raise InputError(
