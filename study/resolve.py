@@ -18,7 +18,6 @@ from study.protocol.source import Node
 from study.registry import DATA_SETS, METHODS, NETWORKS, Registry
 from study.resolve_arms import resolve_arms
 
-MAX_RUNS = 2_000_000
 # Raise these when a change to the code can change a record: the first for the trainer and what is measured
 # on every run, the second for adaptation and probing.
 REVISION = 1
@@ -38,8 +37,8 @@ def load_protocol(path: Path, profile: str, data: Path) -> Protocol:
             if any(experiment.name == other.name for other in experiments):
                 raise entry.error(f"there is already an experiment named '{experiment.name}'")
             experiments.append(experiment)
-    if (runs := sum(map(count_runs, experiments))) > MAX_RUNS:
-        raise node.error(f"expected at most {MAX_RUNS:,} runs, not {runs:,}")
+    if (runs := sum(map(count_runs, experiments))) > written.MAX_RUNS:
+        raise node.error(f"expected at most {written.MAX_RUNS:,} runs, not {runs:,}")
     hypotheses = root.get("hypotheses").overlaid(node.get("hypotheses"))
     return Protocol(
         title=document.title,
