@@ -1,19 +1,35 @@
-"""A YAML file as plain values that remember their lines, so that an error can say where it is."""
+"""A protocol's values as nodes that remember their lines, so that an error can say where it is."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from textwrap import shorten
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from study.errors import InputError, expected_one_of
 from study.protocol.settings import Range
 
-MAX_BYTES = 256_000
-MAX_VALUES = 200_000  # with every alias expanded
-MAX_DEPTH = 32
+MAPPING = "a mapping of `field: value` lines"
+# By the type of pydantic's error.
+EXPECTED = {
+    "model_type": MAPPING,
+    "dict_type": MAPPING,
+    "list_type": "a list, such as [a, b]",
+    "string_type": "text",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "greater_than": "a number above {gt:,}",
+    "greater_than_equal": "at least {ge:,}",
+    "less_than": "a number below {lt:,}",
+    "less_than_equal": "at most {le:,}",
+    "too_short": "{min_length:,} or more items",
+    "too_long": "at most {max_length:,} items",
+    "string_too_long": "at most {max_length:,} characters",
+}
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -23,6 +39,13 @@ class Place:
     file: str
     line: int
     field: str = ""
+
+    def of(self, key: str | int) -> "Place":
+        """Of an item here."""
+        if isinstance(key, int):
+            return Place(self.file, self.line, f"{self.field}[{key}]")
+        shown = key if key.isprintable() else repr(key)
+        return Place(self.file, self.line, f"{self.field}.{shown}" if self.field else shown)
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.file}:{self.line}: {self.field + ': ' if self.field else ''}{message}")
@@ -44,13 +67,14 @@ class Node:
         """The item at a path; where that is not written, an empty mapping at the nearest line."""
         node = self
         for key in path:
-            if (isinstance(node.value, dict) and key in node.value) or (
-                isinstance(node.value, list) and isinstance(key, int) and key < len(node.value)
-            ):
-                node = node.value[key]
-            else:
-                node = Node({}, Place(node.place.file, node.place.line, _extended(node.place.field, key)))
+            node = node.value[key] if key in node.written() else Node({}, node.place.of(key))
         return node
+
+    def written(self) -> Collection[str | int]:
+        """The keys of its items."""
+        if isinstance(self.value, list):
+            return range(len(self.value))
+        return self.value if isinstance(self.value, dict) else ()
 
     def without(self, *keys: str) -> "Node":
         return Node({key: item for key, item in self.value.items() if key not in keys}, self.place)
@@ -64,7 +88,8 @@ class Node:
             return self
         if not (isinstance(self.value, dict) and isinstance(other.value, dict)):
             return other
-        renamed = "name" in other.value and self.get("name").value not in ({}, other.get("name").value)
+        names = {str(each.value["name"].value).casefold() for each in (self, other) if "name" in each.value}
+        renamed = len(names) > 1
         if renamed or Range.is_written(self.value) or Range.is_written(other.value):
             return other
         merged = {k: self.value[k].overlaid(v) if k in self.value else v for k, v in other.value.items()}
@@ -88,86 +113,60 @@ class Node:
     def _explain(self, model: type[BaseModel], problems: list[Any]) -> InputError:
         # A misspelt field also shows as a missing one; the misspelling is the cause.
         problem = min(problems, key=lambda problem: problem["type"] == "missing")
-        path, kind = list(problem["loc"]), problem["type"]
+        path, kind, limits = list(problem["loc"]), problem["type"], problem.get("ctx", {})
         if kind == "missing":
             return self.get(*path).error("this field is required")
         if kind == "extra_forbidden":
-            return self.get(*path).error(
-                f"unknown field: {expected_one_of(path[-1], _fields(model, path[:-1]))}"
-            )
-        while path and self.get(*path).value == {}:
+            known = _fields(model, path[:-1])
+            advice = expected_one_of(path[-1], known) if known else "none is expected here"
+            return self.get(*path).error(f"unknown field: {advice}{_spacing_hint(path[-1])}")
+        is_name = path[-1:] == ["[key]"]
+        while path and path[-1] not in self.get(*path[:-1]).written():
             path.pop()  # the name of a union's member, not of a field
         node = self.get(*path)
+        found = path[-1] if is_name else node.value
+        if kind == "literal_error" and isinstance(found, str):
+            choices = re.split(", | or ", limits["expected"].replace("'", ""))
+            return node.error(f"not {found!r}: {expected_one_of(found, choices)}")
         if kind == "value_error":
             message = problem["msg"].removeprefix("Value error, ")
-        elif kind in ("model_type", "dict_type"):
-            message = "expected a mapping of `field: value` lines"
+        elif kind in EXPECTED:
+            message = f"expected {EXPECTED[kind].format(**limits)}"
         else:
-            message = (
-                problem["msg"].replace("Input should be", "expected").replace("a valid ", "a value of type ")
-            )
-        found = (
-            "" if isinstance(node.value, dict | list) else f", not {node.value!r}".replace("None", "nothing")
-        )
-        return node.error(message + found)
+            message = problem["msg"].replace("Input should be", "expected")
+        if not isinstance(found, dict | list):
+            shown = "nothing" if found is None else shorten(repr(found), 60, placeholder="…")
+            message += f", not {shown}"
+        return node.error(message + _typing_hint(kind, found))
+
+
+def _spacing_hint(name: object) -> str:
+    if "\xa0" in str(name):
+        return ". The line has a no-break space; type a plain one"
+    return ". Put a space after the colon" if ":" in str(name) else ""
+
+
+def _typing_hint(kind: str, found: object) -> str:
+    """Why YAML read a value as another type than was meant."""
+    if kind == "string_type":
+        return "" if found is None or isinstance(found, list) else ". Put it in quotes"
+    if kind == "int_type" and isinstance(found, float):
+        return ". Write it without a point or an exponent"
+    if kind == "string_too_long" or not isinstance(found, str):
+        return ""
+    if re.fullmatch(r"[-+−]?[\d.,'\s]*\d([eE][-+−]?\d+)?\s*%?", found):
+        return ". Write a number without quotes, as 1000, 0.5 or -1e-3"
+    return _spacing_hint(found)
 
 
 def _fields(model: Any, path: list[str | int]) -> list[str]:
     """The names that a model accepts at a path."""
+
+    def without_none(annotation: Any) -> Any:
+        members = [member for member in get_args(annotation) if member is not type(None)]
+        return members[0] if get_origin(annotation) in (Union, UnionType, Annotated) else annotation
+
     for key in path:
-        annotation = model.model_fields[key].annotation if hasattr(model, "model_fields") else model
-        model = annotation if annotation is not model else model.__args__[-1]
+        fields = getattr(model, "model_fields", {})
+        model = without_none(fields[key].annotation if key in fields else (None, *get_args(model))[-1])
     return list(getattr(model, "model_fields", ()))
-
-
-def _extended(field: str, key: object) -> str:
-    return f"{field}[{key}]" if isinstance(key, int) else f"{field}.{key}".removeprefix(".")
-
-
-def parse(path: Path) -> Node:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: a protocol may have at most {MAX_BYTES:,} bytes")
-        content = YAML().load(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: cannot read the protocol: {error.strerror}") from error
-    except MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Place(str(path), line).error(f"not valid YAML: {error.problem}") from error
-    except (YAMLError, ValueError) as error:
-        raise InputError(f"{path}: not valid YAML: {error}") from error
-    except RecursionError as error:
-        raise InputError(f"{path}: a protocol may nest at most {MAX_DEPTH} levels deep") from error
-    count = 0
-
-    def convert(value: Any, place: Place, depth: int) -> Node:
-        nonlocal count
-        count += 1
-        if count > MAX_VALUES or depth > MAX_DEPTH:
-            limits = f"at most {MAX_VALUES:,} values and {MAX_DEPTH} levels, with its aliases expanded"
-            raise Place(place.file, place.line).error(f"a protocol may have {limits}")
-        if isinstance(value, dict | list):
-            lines = getattr(getattr(value, "lc", None), "data", None) or {}
-            items = {
-                key: convert(
-                    value[key],
-                    Place(
-                        place.file,
-                        lines[key][0] + 1 if key in lines else place.line,
-                        _extended(place.field, key),
-                    ),
-                    depth + 1,
-                )
-                for key in (value if isinstance(value, dict) else range(len(value)))
-            }
-            return Node(
-                {str(k): v for k, v in items.items()} if isinstance(value, dict) else [*items.values()], place
-            )
-        for kind in (bool, int, float, str):
-            if isinstance(value, kind):
-                return Node(kind(value), place)
-        if value is None:
-            return Node(None, place)
-        raise place.error("expected a number, text, true or false; put text in quotes")
-
-    return convert(content, Place(str(path), 1), 0)

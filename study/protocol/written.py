@@ -1,15 +1,21 @@
 """The protocol as people write it: defaults, experiments and profiles that overlay one another."""
 
-from collections.abc import Iterator
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
 from study.errors import InputError, expected_one_of
+from study.protocol.parse import parse
 from study.protocol.schema import PROTOCOL_VERSION, Adaptation, Analysis, Evaluation, Probes, Role, Training
-from study.protocol.settings import Count, Name, Range, Settings
-from study.protocol.source import Node, parse
+from study.protocol.settings import Name, Range, Settings
+from study.protocol.source import Node
+
+MAX_REPLICATES = 10_000
+MAX_TRIALS = 10_000
+MAX_EXPERIMENTS = 500  # in a profile
+MAX_RUNS = 2_000_000
 
 
 class WrittenArm(Settings):
@@ -32,8 +38,8 @@ class WrittenArm(Settings):
 class WrittenExperiment(Settings):
     extends: str | None = None
     role: Literal["confirmatory", "secondary"] = "confirmatory"
-    replicates: Count
-    trials: Count
+    replicates: Annotated[int, Field(ge=1, le=MAX_REPLICATES)]
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)]
     data: dict[str, Any]
     network: dict[str, Any]
     training: Training = Training()
@@ -52,7 +58,7 @@ class WrittenProfile(Settings):
     analysis: Analysis = Analysis()
     hypotheses: dict[Name, dict[str, Any]] = Field(default={})
     defaults: dict[str, Any] = Field(default={})
-    experiments: Annotated[dict[Name, dict[str, Any] | None], Field(min_length=1)]
+    experiments: Annotated[dict[Name, dict[str, Any] | None], Field(min_length=1, max_length=MAX_EXPERIMENTS)]
 
 
 class Document(Settings):
@@ -75,6 +81,9 @@ def read(path: Path) -> tuple[Node, Document]:
             f"this girm reads protocols up to version {PROTOCOL_VERSION}; install a newer one"
         )
     document = root.read(Document)
+    for name, profile in root.get("profiles").value.items():
+        if not re.fullmatch(r"\w[\w .+-]*", name):
+            raise profile.error("a profile names a folder: expected letters, digits, spaces and . _ + -")
     for level in (root, *root.get("profiles").value.values()):
         for layer in (level.get("defaults"), *level.get("experiments").value.values()):
             if layer.value is not None:
@@ -88,7 +97,7 @@ def profile_name(path: Path, document: Document, asked: str) -> str:
     return asked
 
 
-def experiments(root: Node, profile: str) -> Iterator[tuple[str, Node]]:
+def experiments(root: Node, profile: str) -> list[tuple[str, Node]]:
     """A profile's experiments. Later layers win: defaults, experiment, the profile's defaults, its entry."""
     defined: dict[str, Node] = {}
 
@@ -100,11 +109,21 @@ def experiments(root: Node, profile: str) -> Iterator[tuple[str, Node]]:
 
     for name, entry in root.get("experiments").value.items():
         defined[name] = base(name, entry).overlaid(entry)
-    chosen = root.get("profiles", profile)
+    chosen, found = root.get("profiles", profile), []
     for name, entry in chosen.get("experiments").value.items():
         merged = base(name, entry).overlaid(chosen.get("defaults")).overlaid(entry)
-        if name not in defined and "name" not in merged.get("data").value:
+        if name not in defined and "name" not in merged.get("data").written():
             raise entry.error(
                 f"no such experiment, and no `data` of its own: {expected_one_of(name, defined)}"
             )
-        yield name, merged
+        found.append((name, merged))
+    # Before any experiment is resolved, which takes time. A data set's variants can only add to the count.
+    if (runs := sum(_runs(merged) for _, merged in found)) > MAX_RUNS:
+        raise chosen.error(f"expected at most {MAX_RUNS:,} runs, not {runs:,}")
+    return found
+
+
+def _runs(experiment: Node) -> int:
+    """Each layer has been checked, so a count is a whole number or is missing."""
+    arms = sum(len(experiment.get(field).written()) for field in ("arms", "extra_arms"))
+    return (experiment.get("replicates").value or 0) * (experiment.get("trials").value or 0) * arms
