@@ -1,14 +1,18 @@
 """Supervised domain adaptation (equation 2): fit α to each environment, with the shared weights frozen."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from study import loss
 from study.data.base import Draw
 from study.measure.scores import Models
 from study.mechanisms.adapter import Adapter, each_repeated
 from study.networks.base import Network, Weights
+from study.networks.chain import Chain
 from study.protocol.schema import Adaptation, Training
 from study.training import optimiser, schedule
 from study.training.flat import Layout
@@ -16,6 +20,34 @@ from study.training.flat import Layout
 ADAM = Training()
 # Weights and activations of the adaptations that train side by side.
 STACK_ELEMENTS = {"cpu": 2**20, "cuda": 2**28}
+
+
+def _adapted_forward(
+    network: Network, adapter: Adapter, weights: Weights, x: Tensor
+) -> Callable[[Weights], Tensor]:
+    """α -> the logits on fixed rows."""
+    frozen = {name: w.expand(len(x), *w.shape[1:]) for name, w in weights.items()}
+    dense = isinstance(network, Chain) and not any(layer.kernel for layer in network.layers)
+    if not (dense and all(p.mechanism.can_apply for p in adapter.placements)):
+        return lambda alpha: network.forward(adapter.adapt(frozen, alpha), x).logits
+    assert isinstance(network, Chain)
+    first = min(network.layers.index(p.layer) for p in adapter.placements)
+    tap = network.forward(frozen, x).taps[network.layers[first].name]  # no α changes it
+    placed = [[p for p in adapter.placements if p.layer == layer] for layer in network.layers]
+
+    def forward(alpha: Weights) -> Tensor:
+        hidden, output = tap.input, tap.output
+        for i, layer in enumerate(network.layers[first:], first):
+            if i > first:
+                hidden = network.activate(output)
+                output = functional.linear(
+                    hidden, weights[f"{layer.name}.weight"][0], weights[f"{layer.name}.bias"][0]
+                )
+            for placement in placed[i]:
+                output = placement.mechanism.apply(hidden, output, placement.own(alpha))
+        return output
+
+    return forward
 
 
 def fit(
@@ -36,10 +68,10 @@ def fit(
     flat = layout.pack(list(alpha.values()))
     moments = optimiser.moments(flat, ADAM)
     rates = np.broadcast_arrays(*schedule.adam_rates(np.array(lr), np.arange(1, steps + 1)[:, None], ADAM))
-    frozen = {name: w.expand(len(x), *w.shape[1:]) for name, w in weights.items()}
+    forward = _adapted_forward(network, adapter, weights, x)
     leaves = {name: view.requires_grad_() for name, view in layout.unpack(flat.detach()).items()}
     for step_size, epsilon in torch.from_numpy(np.stack(rates, 1)).to(flat).unsqueeze(-1):
-        logits = network.forward(adapter.adapt(frozen, leaves), x).logits
+        logits = forward(leaves)
         slopes = loss.slopes(logits.detach(), y).div_(y.shape[1])
         gradients = torch.autograd.grad(logits, list(leaves.values()), slopes)
         optimiser.update_(flat, layout.pack(list(gradients)), moments, step_size, epsilon, ADAM)
@@ -75,18 +107,18 @@ def fit_all(
     return {name: torch.cat([each[name] for each in fitted]).unflatten(0, (-1, len(rates))) for name in alpha}
 
 
-def adapt(
+def score(
     network: Network,
     adapter: Adapter,
     model: Weights,
+    alpha: Weights,
     draw: Draw,
     settings: Adaptation,
     test_limit: int,
-    start: Weights | None = None,
 ) -> dict[str, Tensor]:
-    """Each environment's test scores after adapting. Its validation part picks the learning rate: the most
-    accurate, then the lowest risk. Scores are NaN where every rate diverged."""
-    alpha, rates = fit_all(network, adapter, model, draw, settings, start), settings.learning_rates
+    """Each environment's test scores with `fit_all`'s α. Its validation part picks the learning rate: the
+    most accurate, then the lowest risk. Scores are NaN where every rate diverged."""
+    rates = settings.learning_rates
     frozen = {name: w.expand(len(rates), *w.shape) for name, w in model.items()}
     metrics = {"parameters": torch.tensor(sum(zero.numel() for zero in adapter.zeros().values()))}
     for e, environment in enumerate(draw.environments):

@@ -63,15 +63,25 @@ def decode(features: np.ndarray, sample: Sample, decoder: str, folds: int) -> di
 
 def _cross_validate(decoder: str, x: np.ndarray, y: np.ndarray, fold: np.ndarray) -> float:
     from sklearn import config_context
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
     from sklearn.svm import SVC
 
     hits = 0
     with config_context(assume_finite=True, skip_parameter_validation=True), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the budget of iterations is part of the probe
         warnings.filterwarnings("ignore", "The number of unique classes")
         for held in (fold == k for k in np.unique(fold)):
-            model = SVC() if decoder == "svc" else LogisticRegression(max_iter=50, tol=1e-3)
-            hits += (model.fit(x[~held], y[~held]).predict(x[held]) == y[held]).sum()
+            known = x[~held], y[~held]
+            predicted = SVC().fit(*known).predict(x[held]) if decoder == "svc" else _logistic(*known, x[held])
+            hits += (predicted == y[held]).sum()
     return float(100 * hits / len(y))
+
+
+def _logistic(x: np.ndarray, y: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """Each class against the rest, with liblinear: on so few rows the other solvers are mostly overhead."""
+    from sklearn.linear_model import LogisticRegression
+
+    def margin(label: int) -> np.ndarray:
+        model = LogisticRegression(solver="liblinear", tol=1e-2, random_state=0).fit(x, y == label)
+        return held @ model.coef_[0] + model.intercept_[0]
+
+    classes = range(y.max() + 1)
+    return margin(1) > 0 if len(classes) == 2 else np.argmax([margin(label) for label in classes], 0)

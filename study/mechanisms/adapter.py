@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -21,13 +22,17 @@ class Placement:
     name: str
     layer: Layer
 
-    @property
+    @cached_property
     def mechanism(self) -> Mechanism:
         return MECHANISMS[self.name]()
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """α's tensors, under names that are unique in a network."""
         return {self.key(kind): shape for kind, shape in self.mechanism.shapes(self.layer).items()}
+
+    def own(self, alpha: Weights) -> Weights:
+        """Its tensors among a whole adapter's, under the mechanism's own names."""
+        return {kind: alpha[self.key(kind)] for kind in self.mechanism.shapes(self.layer)}
 
     def key(self, kind: str) -> str:
         return f"{self.name}:{self.layer.name}:{kind}"
@@ -65,9 +70,7 @@ class Adapter:
 
 def _adapt(placements: Iterable[Placement], weights: Weights, alpha: Weights) -> Weights:
     for p in placements:
-        mechanism = p.mechanism
-        own = {kind: alpha[p.key(kind)] for kind in mechanism.shapes(p.layer)}
-        weights = weights | mechanism.adapt(p.layer, weights, own)
+        weights = weights | p.mechanism.adapt(p.layer, weights, p.own(alpha))
     return weights
 
 

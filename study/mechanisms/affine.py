@@ -23,3 +23,6 @@ class Affine(Mechanism):
 
     def gradient(self, site: Site) -> list[Tensor]:
         return [by_channel(site.delta * site.output), by_channel(site.delta)]
+
+    def apply(self, x: Tensor, output: Tensor, alpha: Weights) -> Tensor:
+        return alpha["shift"].unsqueeze(1).addcmul(output, (1 + alpha["scale"]).unsqueeze(1))

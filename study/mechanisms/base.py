@@ -24,7 +24,8 @@ class Site:
         layer = self.layer
         if layer.kernel:
             return convolution.weight_gradient(x, delta, layer.kernel, (layer.stride, layer.padding))
-        return x.mT.bmm(delta).mT
+        # Laid out like the weight, except for one output, where a row times a matrix is far quicker.
+        return delta.mT.bmm(x) if delta.shape[2] == 1 else x.mT.bmm(delta).mT
 
 
 def by_channel(value: Tensor) -> Tensor:
@@ -34,7 +35,7 @@ def by_channel(value: Tensor) -> Tensor:
 
 class Mechanism:
     """A subclass needs `shapes` and `adapt`. That one map gives SDA (optimise α) and G-IRM (penalise
-    ∂R/∂α at 0). `gradient` is an optional shortcut."""
+    ∂R/∂α at 0). `gradient` and `apply` are optional shortcuts."""
 
     revision: ClassVar[int] = 1
     on_readout: ClassVar[bool] = False  # else on the hidden layers
@@ -55,9 +56,25 @@ class Mechanism:
         """
         raise NotImplementedError
 
+    def apply(self, x: Tensor, output: Tensor, alpha: Weights) -> Tensor:
+        """A dense layer's adapted output [S, n, out], from its input and its output without α.
+
+        With it, SDA on an MLP neither recomputes the frozen layers nor takes their weights' gradients.
+        """
+        raise NotImplementedError
+
+    @property
+    def can_apply(self) -> bool:
+        return self._has("apply")
+
     @property
     def has_shortcut(self) -> bool:
-        return type(self).gradient is not Mechanism.gradient
+        return self._has("gradient")
+
+    def _has(self, shortcut: str) -> bool:
+        """A shortcut inherited from above an overriding `adapt` would describe another map."""
+        owners = (vars(kind) for kind in type(self).__mro__[:-2])
+        return shortcut in next((own for own in owners if shortcut in own or "adapt" in own), {})
 
     def identity(self, layer: Layer) -> Hashable:
         """Equal for two mechanisms that are the same map on this layer."""

@@ -21,6 +21,9 @@ class LogitScale(Mechanism):
     def gradient(self, site: Site) -> list[Tensor]:
         return [(site.delta * site.output).sum((1, 2)).unsqueeze(-1)]
 
+    def apply(self, x: Tensor, output: Tensor, alpha: Weights) -> Tensor:
+        return output * (1 + alpha["scale"]).unsqueeze(1)
+
 
 class Readout(Mechanism):
     """A1, the paper's IRM: the read-out's weights and bias."""
@@ -35,3 +38,6 @@ class Readout(Mechanism):
 
     def gradient(self, site: Site) -> list[Tensor]:
         return [site.delta.mT.bmm(site.input), by_channel(site.delta)]
+
+    def apply(self, x: Tensor, output: Tensor, alpha: Weights) -> Tensor:
+        return (output + alpha["bias"].unsqueeze(1)).baddbmm(x, alpha["weight"].mT)

@@ -32,6 +32,13 @@ class Broadcast(Mechanism):
         gradient = site.correlate(x, delta)
         return [gradient.sum((3, 4), keepdim=True) if site.layer.kernel and not self.kernel else gradient]
 
+    def apply(self, x: Tensor, output: Tensor, alpha: Weights) -> Tensor:
+        if not self.inputs:
+            return output.addcmul(x.sum(2, keepdim=True), alpha["weight"].mT)
+        return (
+            output.baddbmm(x, alpha["weight"].mT) if self.outputs else output + alpha["weight"].bmm(x.mT).mT
+        )
+
     def identity(self, layer: Layer) -> Hashable:
         return (Broadcast, self.shapes(layer)["weight"])
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -20,6 +20,20 @@ EPSILON = 1e-5  # these two are torch's defaults
 MOMENTUM = 0.1
 NORM_GROUPS = 8
 Width = Annotated[int, Field(ge=1, le=16384)]
+
+
+class _Relu(torch.autograd.Function):
+    """torch's ReLU has a second derivative of zeros, which a penalty's backward pass would fill and add."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        output = x.relu()
+        ctx.save_for_backward(output)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, delta: Tensor) -> Tensor:
+        return torch.ops.aten.threshold_backward.default(delta, ctx.saved_tensors[0].detach(), 0)
 
 
 @dataclass
@@ -52,10 +66,13 @@ class Chain(Network):
             for name, start in (("mean", 0.0), ("var", 1.0))
         }
 
+    def activate(self, x: Tensor) -> Tensor:
+        return x.relu() if self.activation == "relu" else functional.elu(x)
+
     def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
         taps, hidden = {}, []
         buffers: Weights = {}
-        activate = functional.relu if self.activation == "relu" else functional.elu
+        activate = _Relu.apply if groups and self.activation == "relu" else self.activate
         for layer in self.layers:
             weight, bias = weights[f"{layer.name}.weight"], weights[f"{layer.name}.bias"]
             if layer.kernel:

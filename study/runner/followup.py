@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from study import selection
-from study.measure.adaptation import adapt
+from study.measure import adaptation
 from study.measure.probes import full_probes
 from study.measure.sample import paired_sample
 from study.measure.scores import Models
@@ -131,15 +131,10 @@ class _Followup:
     ) -> Weights:
         assert run
         network, experiment = self.loaded.network(run), self.experiment
-        settings = experiment.adaptation, experiment.evaluation.max_samples
-        return adapt(
-            network,
-            Adapter(mechanism, network),
-            model or self._weights(run),
-            self.loaded.draw,
-            *settings,
-            start,
-        )
+        adapter, model, draw = Adapter(mechanism, network), model or self._weights(run), self.loaded.draw
+        alpha = adaptation.fit_all(network, adapter, model, draw, experiment.adaptation, start)
+        limit = experiment.evaluation.max_samples
+        return adaptation.score(network, adapter, model, alpha, draw, experiment.adaptation, limit)
 
     def _joint(self, mechanisms: list[str]) -> list[Record]:
         """Equation 3, with the hyperparameters and the streams of the ERM run that S2 chose."""

@@ -128,7 +128,7 @@ class _Search:
     def _train(self, jobs: list[Job], *, measured: bool = True) -> None:
         started = time.perf_counter()
         train(jobs, self.journal)
-        seconds = (time.perf_counter() - started) / len(jobs)
+        seconds = (time.perf_counter() - started - sum(job.preparation for job in jobs)) / len(jobs)
         for job in jobs if measured else ():
             self.journal.pieces[self._piece(job.legs[0].run.arm)] = self._measure(job, seconds)
             if job is not self.trunk:
@@ -155,7 +155,8 @@ class _Search:
             points = [point for point in self.trunk.curve(i) if point[0] <= leg.start] if leg.start else []
             points += [point for point in job.curve(i) if point[0] < leg.run.steps]
             found[f"curve/{i}"] = torch.tensor([*points, [leg.run.steps, *ends[i], job.last_penalty(i)]])
-        found["seconds"] = torch.tensor([training_seconds, time.perf_counter() - started]) / len(job.legs)
+        seconds = [job.preparation, training_seconds, time.perf_counter() - started]
+        found["seconds"] = torch.tensor(seconds) / len(job.legs)
         return found | {f"fallback/{text}": torch.ones(1) for text in job.fallbacks}
 
     def _records(self, arm: Arm) -> list[Record]:
@@ -163,7 +164,7 @@ class _Search:
         columns = {
             n.removeprefix("metric/"): found[n].tolist() for n in sorted(found) if n.startswith("metric/")
         }
-        training, evaluation = found["seconds"].tolist()
+        seconds = dict(zip(("prepare", "train", "evaluate"), found["seconds"].tolist(), strict=True))
         details = {
             "device": self.site.device.type,
             "threads": torch.get_num_threads(),
@@ -172,7 +173,7 @@ class _Search:
             "fallbacks": sorted(
                 name.removeprefix("fallback/") for name in found if name.startswith("fallback/")
             ),
-            "seconds": {"train": round(training, 4), "evaluate": round(evaluation, 4)},
+            "seconds": {stage: round(value, 5) for stage, value in seconds.items()},
         }
         records = []
         for i, run in enumerate(self.runs[arm.name]):
@@ -187,7 +188,7 @@ class _Search:
                 replace(
                     run_record(run, unit_id),
                     status="done" if finite else "diverged",
-                    seconds=training + evaluation,
+                    seconds=sum(seconds.values()),
                     metrics=self.loaded.reference | (metrics if finite else {}),
                     curve=dict(zip(CURVE_FIELDS, curve, strict=True)),
                     details=details,

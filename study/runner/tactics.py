@@ -22,6 +22,9 @@ from study.training.batches import FULL
 STACK_ELEMENTS = {"cpu": 600_000, "cuda": 2**27}
 MAX_STACK = {"cpu": 16, "cuda": 256}
 STEP_OVERHEAD_FLOPS = 4e6  # what a step costs besides arithmetic, in forward-pass operations
+COST_PER_SECOND = {"cpu": 1.2e10, "cuda": 2e12}  # eager; the GPU's is an estimate
+COMPILE_SECONDS = 60  # of one arm's eager training at one shape; less does not repay compiling it
+COMPILE_BELOW = 8
 
 
 def find_device(asked: str) -> torch.device:
@@ -69,15 +72,25 @@ def workloads(protocol: Protocol, experiment: Experiment, data: Path) -> dict[st
     return found
 
 
-def tactic(workload: Workload, experiment: Experiment, device: str) -> Tactic:
+def tactic(workload: Workload, device: str) -> Tactic:
     network = workload.network
     if not network.capturable or workload.streams:
         return Tactic()
-    graph = device == "cuda"
     if any(layer.kernel for layer in network.layers):
-        return Tactic(graph=graph)  # stacked convolutions only add copies; on a GPU the arms overlap instead
+        # Stacking convolutions only adds copies, and compiling them gains nothing. On a GPU the arms overlap.
+        return Tactic(graph=device == "cuda")
     elements = workload.rows * network.size.activations + network.size.weights
-    return Tactic(stack_size=max(1, min(MAX_STACK[device], STACK_ELEMENTS[device] // elements)), graph=graph)
+    size = max(1, min(MAX_STACK[device], STACK_ELEMENTS[device] // elements))
+    # An arm trains about half of its steps itself; the rest it shares with ERM.
+    seconds = workload.trials * workload.example.steps / 2 * workload.step_cost / COST_PER_SECOND[device]
+    if device == "cuda":
+        return Tactic(stack_size=size, compile=seconds > COMPILE_SECONDS, graph=True)
+    # A compiled stack cannot shrink as its runs end. One compiled run beats all but the largest stacks.
+    return (
+        Tactic(compile=True)
+        if seconds > COMPILE_SECONDS and size <= COMPILE_BELOW
+        else Tactic(stack_size=size)
+    )
 
 
 def choose(
@@ -88,7 +101,7 @@ def choose(
     known = frozen.tactics if frozen and frozen.device == kind else {}
     tactics = {
         e.name: {
-            label: known.get(e.name, {}).get(label) or tactic(workload, e, kind)
+            label: known.get(e.name, {}).get(label) or tactic(workload, kind)
             for label, workload in workloads(protocol, e, data).items()
         }
         for e in protocol.experiments

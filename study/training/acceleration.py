@@ -1,6 +1,7 @@
 """Faster ways to run the same step: compiled, and captured as a CUDA graph. Each falls back to eager."""
 
 import copy
+import logging
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -38,6 +39,7 @@ def _compile(stack: Stack, arguments: tuple[Any, ...]) -> Callable[..., Any] | N
     from torch._inductor import compile as inductor
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns that a CPU has no CUDA
     leaves, structure = pytree.tree_flatten(arguments)
     present = [leaf is not None for leaf in leaves]
     update = stack.update
@@ -52,7 +54,8 @@ def _compile(stack: Stack, arguments: tuple[Any, ...]) -> Callable[..., Any] | N
 
     try:
         graph = make_fx(plain, tracing_mode="fake")(*tensors(arguments))
-        function = inductor(graph, tensors(arguments))
+        # Each core already has a worker, so compiling in further processes would only cost memory.
+        function = inductor(graph, tensors(arguments), {"compile_threads": 1})
         function(*tensors((copy.deepcopy(arguments[:5]), arguments[5:])))  # a missing compiler may show late
     except torch.OutOfMemoryError:
         raise

@@ -36,6 +36,7 @@ class Job:
     curve_points: int = 1
     results: Weights = field(default_factory=dict)
     fallbacks: set[str] = field(default_factory=set)
+    preparation: float = 0.0  # seconds spent compiling and capturing
 
     def model(self, leg: int, step: int) -> Weights:
         prefix = f"model/{leg}/{step}/"
@@ -96,7 +97,9 @@ def _advance(job: Job, journal: Journal) -> Iterator[bool]:
         stack.restore_(saved)
         stack.iteration = int(saved["counter"])
         events = {iteration: due for iteration, due in events.items() if iteration > stack.iteration}
+    started = time.perf_counter()
     step = _stepper(job, stack) if stack.legs[0].length else stack.step_
+    job.preparation = time.perf_counter() - started
     journal.live |= {state: stack.changing, under_way: lambda: job.results}
     burst = 1
     for iteration in sorted(events):

@@ -1,0 +1,118 @@
+"""Times the runner on all of a workload's runs, in worker processes as `girm run` does."""
+
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+from torch.utils.flop_counter import FlopCounterMode
+
+from study.measure import adaptation
+from study.mechanisms.adapter import Adapter
+from study.plan import Replicate, Run
+from study.runner.followup import adapted_mechanisms
+from study.runner.nursery import open_nursery
+from study.runner.search import shares_warmup
+from study.runner.site import Loaded
+from study.runner.units import shape, units
+from study.runner.worker import Task, Worker
+from study.store.folder import Store
+from study.training.stack import Leg, Stack
+
+_process: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Timing:
+    steady: float  # seconds of training alone, divided among the workers
+    whole: float  # from starting the workers until the last shard is written
+    peak_bytes: int  # of all workers: resident on a CPU, allocated on a GPU
+    fallbacks: list[str]
+
+
+def measure(
+    store: Store, data: Path, device: torch.device, replicates: list[Replicate], workers: int
+) -> Timing:
+    lock, name = store.lock(), replicates[0].experiment.name
+    if name == "sda":
+        work, tasks = _adapt, [Task(name, replicate.index) for replicate in replicates]
+    else:
+        found = [unit for replicate in replicates for unit in units(replicate, lock.execution)]
+        work = _search
+        tasks = [Task(name, u.replicate.index, u.trials, frozenset(run.id for run in u.runs)) for u in found]
+    started = time.perf_counter()
+    with ProcessPoolExecutor(workers, open_nursery(), _start, (store, data, device)) as pool:
+        seconds, peaks, fallbacks = zip(*pool.map(work, tasks), strict=True)
+        whole = time.perf_counter() - started
+    return Timing(sum(seconds) / workers, whole, max(peaks) * workers, sorted(set().union(*fallbacks)))
+
+
+def _start(store: Store, data: Path, device: torch.device) -> None:
+    _process["worker"] = Worker(store.lock(), store, data, device)
+
+
+def _peak() -> int:
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _search(task: Task) -> tuple[float, int, set[str]]:
+    records = _process["worker"].run(task, lambda: False, lambda _: None)
+    if failed := [record.message for record in records if record.status == "failed"]:
+        raise RuntimeError(failed[0])
+    fallbacks = {text for record in records for text in record.details["fallbacks"]}
+    return sum(record.details["seconds"]["train"] for record in records), _peak(), fallbacks
+
+
+def _adapt(task: Task) -> tuple[float, int, set[str]]:
+    worker = _process["worker"]
+    experiment = worker.lock.protocol.experiment(task.experiment)
+    replicate = Replicate(worker.lock.protocol, experiment, task.replicate)
+    loaded, device, seconds = worker.site.load(replicate), worker.site.device, 0.0
+    for arguments in _adaptations(loaded, device):
+        started = time.perf_counter()
+        alpha = adaptation.fit_all(*arguments, loaded.draw, experiment.adaptation)
+        next(iter(alpha.values())).sum().item()
+        seconds += time.perf_counter() - started
+        adaptation.score(
+            *arguments, alpha, loaded.draw, experiment.adaptation, experiment.evaluation.max_samples
+        )
+    return seconds, _peak(), set()
+
+
+def _adaptations(loaded: Loaded, device: torch.device) -> list[tuple[Any, ...]]:
+    run = loaded.replicate.runs[0]
+    network = loaded.network(run)
+    model = {name: weight.to(device) for name, weight in network.initialise(run.key).items()}
+    return [(network, Adapter(name, network), model) for name in adapted_mechanisms(loaded.replicate)]
+
+
+def flops(loaded: Loaded, replicates: list[Replicate]) -> float:
+    """The operations of the matrix products and convolutions that the runner's training needs."""
+    experiment = loaded.experiment
+    if experiment.name == "sda":
+        with FlopCounterMode(display=False) as counter:
+            for arguments in _adaptations(loaded, loaded.pool.y.device):
+                adaptation.fit_all(*arguments, loaded.draw, experiment.adaptation)
+        return counter.get_total_flops() * len(replicates)
+
+    def one_step(run: Run) -> int:
+        stack = Stack(loaded.method(run.arm, loaded.network(run)), loaded.pool, [Leg(run, (1,))])
+        arguments = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), stack.arguments())
+        with FlopCounterMode(display=False) as counter:
+            stack.update(*arguments)
+        return counter.get_total_flops()
+
+    runs = [run for replicate in replicates for run in replicate.runs]
+    step = {key: one_step(run) for key, run in {(shape(experiment, r), r.arm.name): r for r in runs}.items()}
+    erm = experiment.arm("erm")
+    return sum(
+        step[shape(experiment, run), run.arm.name] * (run.steps - run.switch * shares_warmup(run.arm, erm))
+        for run in runs
+    )

@@ -1,0 +1,154 @@
+"""The runner against the usual loop: `python -m benchmarks.throughput [--json] [WORKLOAD ...]`."""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks import ours, usual
+from girm.commands.options import data_folder
+from study import plan
+from study.data import mnist
+from study.data.colored_mnist import ColoredMnist
+from study.errors import InputError
+from study.protocol.schema import Protocol
+from study.resolve import load_protocol
+from study.runner.capacity import worker_devices
+from study.runner.freeze import freeze
+from study.runner.machine import hardware
+from study.runner.site import Loaded
+from study.runner.tactics import find_device
+from study.store.folder import Store
+
+# Steady-state speed-ups that we aim for, on 2 CPU cores and on an H100.
+TARGETS = {
+    "mlp-mini": {"cpu": 3, "cuda": 100},
+    "mlp-full": {"cpu": 2, "cuda": 5},
+    "conv": {"cpu": 2, "cuda": 8},
+    "teacher": {"cpu": 10, "cuda": 300},
+    "sda": {"cpu": 3, "cuda": 30},
+}
+
+
+def stand_in_digits(folder: Path) -> Path:
+    """Noise in MNIST's format and size, for a machine without the files. The benchmark downloads nothing."""
+    rng = np.random.default_rng(0)
+    (folder / "MNIST").mkdir(parents=True)
+    for name in mnist.FILES:
+        shape = (60_000 if name.startswith("train") else 10_000, *((28, 28) if "images" in name else ()))
+        header = np.array([0x800 + len(shape), *shape], ">u4").tobytes()
+        values = rng.integers(256 if "images" in name else 10, size=shape, dtype=np.uint8)
+        (folder / "MNIST" / name).write_bytes(header + values.tobytes())
+    return folder
+
+
+def workers(device: torch.device) -> int:
+    """The baseline has every core, or one GPU. So has the runner."""
+    return len(worker_devices(device, None)) if device.type == "cpu" else 1
+
+
+def matrix_product_flops(device: torch.device) -> float:
+    size = 8192 if device.type == "cuda" else 2048
+    matrix = torch.randn(size, size, device=device)
+    return 2 * size**3 / min(usual.timed(lambda: matrix @ matrix, device) for _ in range(5))
+
+
+def with_precision(protocol: Protocol, name: str, precision: str) -> Protocol:
+    experiment = protocol.experiment(name)
+    training = experiment.arms[0].training.model_copy(update={"precision": precision})
+    arms = [arm.model_copy(update={"training": training}) for arm in experiment.arms]
+    return protocol.model_copy(update={"experiments": [experiment.model_copy(update={"arms": arms})]})
+
+
+def compare(
+    protocol: Protocol, data: Path, device: torch.device, store: Store, peak: float
+) -> dict[str, Any]:
+    (experiment,), replicates = protocol.experiments, plan.replicates(protocol)
+    lock = freeze(store, protocol, data, device)
+    loaded = Loaded(replicates[0], data, device)
+    mine = ours.measure(store, data, device, replicates, workers(device))
+    theirs = (usual.sda if experiment.name == "sda" else usual.search)(loaded, replicates)
+    achieved = ours.flops(loaded, replicates) / mine.steady
+    return {
+        "speedup": theirs.steady / mine.steady,
+        "target": TARGETS[experiment.name][device.type],
+        "whole_job_speedup": theirs.whole / mine.whole,
+        "seconds": {"steady": mine.steady, "whole_job": mine.whole},
+        "baseline_seconds": {"steady": theirs.steady, "whole_job": theirs.whole},
+        "baseline_sample": theirs.sample,
+        "peak_memory_mib": mine.peak_bytes / 2**20,
+        "gflops": achieved / 1e9,
+        "share_of_matrix_product": achieved / peak,
+        "tactics": lock.execution.model_dump()["tactics"][experiment.name],
+        "fallbacks": mine.fallbacks,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(TARGETS))
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--data", type=Path, help="default: $GIRM_DATA, else your cache")
+    parser.add_argument(
+        "--precision",
+        default="float32",
+        choices=("float32", "tf32", "bf16"),
+        help="of the runner alone, so only float32 compares like with like",
+    )
+    given = parser.parse_args()
+    if unknown := set(given.workloads) - set(TARGETS):
+        parser.error(f"no workload {', '.join(sorted(unknown))}; expected some of {', '.join(TARGETS)}")
+    try:
+        device, data = find_device(given.device), data_folder(given.data)
+    except InputError as error:
+        parser.error(str(error))
+    # The baseline runs in this process: on all cores, in true float32, and spared denormal numbers too.
+    torch.set_flush_denormal(True)
+    torch.backends.cudnn.allow_tf32 = False
+    lacks_mnist = bool(ColoredMnist().missing(data))
+    machine, peak = hardware(device), matrix_product_flops(device)
+    results: dict[str, Any] = {
+        "device": machine.get("gpu") or f"{machine['cpu']}, {workers(device)} cores",
+        "torch": torch.__version__,
+        "precision": given.precision,
+        "digits": "noise in place of MNIST" if lacks_mnist else "MNIST",
+        "matrix_product_gflops": peak / 1e9,
+        "workloads": {},
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        data = stand_in_digits(Path(scratch) / "data") if lacks_mnist else data
+        protocol = load_protocol(Path(__file__).with_name("workloads.yaml"), device.type, data)
+        for name in dict.fromkeys(given.workloads or TARGETS):
+            print(f"timing {name}", file=sys.stderr)
+            one = with_precision(protocol, name, given.precision)
+            results["workloads"][name] = compare(one, data, device, Store(Path(scratch) / name), peak)
+    print(json.dumps(results) if given.json else table(results))
+
+
+def table(results: dict[str, Any]) -> str:
+    lines = [
+        f"{results['device']}; torch {results['torch']}; {results['precision']}; {results['digits']}; "
+        f"matrix product {results['matrix_product_gflops']:,.0f} GFLOP/s",
+        f"{'workload':10}{'steady':>8}{'target':>8}{'whole job':>11}{'ours, s':>9}{'usual, s':>10}{'MiB':>7}{'GFLOP/s':>16}",
+    ]
+    for name, row in results["workloads"].items():
+        lines.append(
+            f"{name:10}{row['speedup']:7.1f}×{row['target']:7}×{row['whole_job_speedup']:10.1f}×"
+            f"{row['seconds']['steady']:9.1f}{row['baseline_seconds']['steady']:10.1f}{row['peak_memory_mib']:7.0f}"
+            f"{row['gflops']:10,.0f} ({row['share_of_matrix_product']:3.0%})"
+        )
+    for name, row in results["workloads"].items():
+        lines.append(
+            "; ".join([f"{name}: the usual loop was timed on {row['baseline_sample']}", *row["fallbacks"]])
+        )
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""Times the baseline on a sample of a workload's runs, and scales the sample up to all of them."""
+
+import io
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from benchmarks import baseline
+from study.data.base import Part
+from study.plan import Replicate, Run
+from study.runner.followup import adapted_mechanisms
+from study.runner.site import Loaded
+from study.runner.units import shape
+from study.training.batches import FULL
+
+SAMPLE_SECONDS = 0.3  # of steps, for each arm and shape
+
+
+@dataclass(frozen=True)
+class Timing:
+    steady: float  # seconds of training alone
+    whole: float
+    sample: str
+
+
+def timed(work: Callable[[], object], device: torch.device, seconds: float = 0.0) -> float:
+    """Mean seconds a call, after one call to warm up."""
+
+    def now() -> float:
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    work()
+    calls, started = 0, now()
+    while not calls or time.perf_counter() - started < seconds:
+        work()
+        calls += 1
+    return (now() - started) / calls
+
+
+def _rows(loaded: Loaded, part: Part, limit: int | None = None) -> baseline.Batch:
+    index = torch.arange(min(len(part), limit or len(part)), device=part.y.device)
+    return loaded.draw.inputs(part, index), part.y[index].float()
+
+
+def _model(loaded: Loaded, run: Run, mechanism: str | None) -> baseline.Model:
+    network = loaded.network(run)
+    return baseline.Model(network.layers, network.initialise(run.key), mechanism).to(loaded.pool.y.device)
+
+
+def search(loaded: Loaded, replicates: list[Replicate]) -> Timing:
+    """Steps are timed on one run of each arm and shape. Before its switch, a run costs what ERM does."""
+    experiment, device = loaded.experiment, loaded.pool.y.device
+    fits = [_rows(loaded, environment.fit) for environment in loaded.draw.training]
+    runs = [run for replicate in replicates for run in replicate.runs]
+    size = runs[0].hyperparameters["batch_size"]
+
+    def batches(_: int) -> list[baseline.Batch]:
+        if size == FULL:
+            return fits
+        drawn = [torch.randint(len(y), (int(size),), device=device) for _, y in fits]
+        return [(x[index], y[index]) for (x, y), index in zip(fits, drawn, strict=True)]
+
+    def step_seconds(run: Run) -> float:
+        trainer = baseline.Trainer(_model(loaded, run, run.arm.mechanism), run, batches)
+        trainer.restart(float(run.hyperparameters.get("penalty_weight", 0)))
+        return timed(lambda: trainer.step(0), device, SAMPLE_SECONDS)
+
+    def record_seconds(run: Run) -> float:
+        limit, environments = experiment.evaluation.max_samples, loaded.draw.environments
+        parts = [_rows(loaded, part, limit) for e in environments for part in e.parts().values()]
+        penalised = [rows for i, rows in enumerate(parts) if i % 3 < 2]
+        models = [_model(loaded, run, name) for name in experiment.mechanisms if "+" not in name]
+
+        def record() -> None:
+            baseline.evaluate(models, parts, penalised)
+            torch.save(models[0].state_dict(), io.BytesIO())
+
+        return timed(record, device)
+
+    sample = {(shape(experiment, run), run.arm.name): run for run in runs}
+    step = {key: step_seconds(run) for key, run in sample.items()}
+    record = {label: record_seconds(run) for (label, arm), run in sample.items() if arm == "erm"}
+    steady = whole = 0.0
+    for run in runs:
+        label = shape(experiment, run)
+        steady += run.switch * step[label, "erm"] + (run.steps - run.switch) * step[label, run.arm.name]
+        whole += record[label]
+    return Timing(
+        steady, steady + whole, f"steps of {len(sample)} of {len(runs)} runs, one for each arm and shape"
+    )
+
+
+def sda(loaded: Loaded, replicates: list[Replicate]) -> Timing:
+    """Every mechanism and environment of one replicate, at one of the learning rates."""
+    settings, device, run = loaded.experiment.adaptation, loaded.pool.y.device, replicates[0].runs[0]
+    steady = scoring = 0.0
+    for mechanism in adapted_mechanisms(replicates[0]):
+        for environment in loaded.draw.environments:
+            model, batch = _model(loaded, run, mechanism), _rows(loaded, environment.fit, settings.samples)
+            validation = _rows(loaded, environment.validation, settings.validation_samples)
+            test = _rows(loaded, environment.test, loaded.experiment.evaluation.max_samples)
+            baseline.adapt(model, batch, settings.learning_rates[0], 2)
+            started = time.perf_counter()
+            baseline.adapt(model, batch, settings.learning_rates[0], settings.steps)
+            model.risk(batch).item()
+            steady += (time.perf_counter() - started) * len(settings.learning_rates)
+            with torch.no_grad():
+                for rows, times in ((validation, len(settings.learning_rates)), (test, 1)):
+                    scoring += times * timed(partial(model.risk, rows, True), device)
+    count = len(replicates)
+    return Timing(
+        steady * count, (steady + scoring) * count, f"one learning rate of one of {count} replicates"
+    )

@@ -1,0 +1,90 @@
+"""Tiny studies, run in this process."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from study import plan
+from study.data.base import DataSet, Draw, Signature
+from study.registry import DATA_SETS
+from study.resolve import load_protocol
+from study.runner.search import run_unit
+from study.runner.site import Site
+from study.runner.units import Unit
+from study.store.folder import Store
+from study.store.lock import Tactic
+from study.streams import stream
+from study.training.journal import Journal
+
+CPU = torch.device("cpu")
+
+
+class Pictures(DataSet):
+    """Random 6×6 images whose brightness tells a little of the label."""
+
+    has_oracle = False
+    sizes: list[int] = [40, 40, 40]  # noqa: RUF012
+    classes: int = 2
+
+    def environments(self):
+        return [f"seen{i}" for i in range(len(self.sizes) - 1)], ["unseen"]
+
+    def signature(self, root):
+        return Signature((2, 6, 6), self.classes)
+
+    def draw(self, root, key):
+        found = []
+        for i, (name, size) in enumerate(zip(sum(self.environments(), []), self.sizes, strict=True)):  # noqa: RUF017
+            rng = stream(*key, name)
+            y = rng.integers(self.classes, size=size)
+            x = (rng.normal(size=(size, 2, 6, 6)) + 0.3 * y[:, None, None, None]).astype(np.float32)
+            found.append(self.environment(name, x, y, 1000 * i + np.arange(size)))
+        return Draw(found[:-1], found[-1:], self.classes)
+
+
+DATA_SETS.add("test_pictures", Pictures)
+
+BASE = {
+    "replicates": 1,
+    "trials": 3,
+    "data": {"name": "teacher_anticausal", "samples": 200, "features": 6},
+    "network": {"name": "mlp", "width": 8},
+    "training": {},
+    "search": {
+        "lr": {"log_uniform": [3e-3, 3e-2]},
+        "weight_decay": {"log_uniform": [1e-4, 1e-2]},
+        "penalty_weight": {"log_uniform": [1, 1e4]},
+        "warmup_fraction": {"uniform": [0.1, 0.9]},
+        "environment_weight": {"log_uniform": [0.1, 10]},
+        "batch_size": 16,
+        "steps": 12,
+    },
+    "arms": ["erm", "A1", "A2"],
+    "evaluation": {"probe_samples": 16, "curve_samples": 16, "curve_points": 3},
+    "adaptation": {"samples": 16, "steps": 3, "learning_rates": [0.01, 0.1]},
+    "probes": {"samples": 16, "folds": 2},
+}
+
+
+def tiny_protocol(folder, **changes):
+    document = {
+        "version": 1,
+        "title": "tiny",
+        "defaults": BASE,
+        "profiles": {"p": {"seed": 5, "experiments": {"tiny": changes}}},
+    }
+    path = Path(folder) / "protocol.yaml"
+    path.write_text(json.dumps(document, indent=1))
+    return load_protocol(path, "p", Path(folder))
+
+
+def search(folder, protocol, tactic=None, device=CPU, site=None, journal=None):
+    """Train the first replicate as one stack. Returns the site, the replicate and its records by run id."""
+    replicate = plan.replicates(protocol)[0]
+    site = site or Site(Path(folder), device, Store(Path(folder) / "runs"))
+    trials = tuple(range(replicate.experiment.trials))
+    unit = Unit(replicate, trials, tactic or Tactic(stack_size=len(trials)))
+    records = run_unit(site, unit, {run.id for run in unit.runs}, journal or Journal())
+    return site, replicate, {record.id: record for record in records}
