@@ -43,6 +43,7 @@ interpretations:
   - Batch statistics are taken within each environment, so that one environment's risk depends on no other's rows.
   - Anti-causal teacher data is a random network's image of a noisy code of the label and a less noisy code of a context. Causal teacher data draws the label from one teacher's logits plus β times another's.
   - Background and foreground Colored MNIST is defined in a supplement that cannot be found. Here each of the two colours follows the label with its own probability, over three training environments.
+  - ImageNet-C and ImageNet-R have no training domains of their own. Both train on ImageNet-C's four corruptions outside its benchmark, split by photo.
   - SIL is reconstructed from a secondary description, as the variance of the environments' gradient norms.
   - S3 reads validation parts, and first drops trials that are no better than the constant predictor, whose penalty is zero.
   - SDA starts from the ERM model that S2 chose, with a fixed budget of samples and steps. Equation 3 uses that model's hyperparameters; an unseen environment starts from the mean of the trained α.
@@ -103,6 +104,59 @@ experiments:
       test: [0.1]
       label_noise: 0.25
       size: 14
+  background-mnist:
+    data: {name: background_mnist, size: 14}
+
+  # The paper's convolutional networks. A3-1x1 differs from A3-all only here.
+  colored-mnist-conv:
+    extends: colored-mnist
+    data: {size: 28}
+    network: &convnet
+      name: convnet
+      depth: {choice: [4, 6, 8]}
+      kernel: {choice: [3, 5]}
+      channels: {powers_of_two: [32, 1024]}
+      width: {powers_of_two: [32, 1024]}
+      norm: {choice: [none, batch, group]}
+      activation: {choice: [relu, elu]}
+    arms: &conv_arms_with_oracle
+      [erm, erm-tuned, oracle, irmv1, A1, A2, A3-in, A3-out, A3-kernel, A3-all, A3-1x1,
+       A1+A2, A1+A3-in, A1+A3-out, A1+A3-kernel, A1+A3-all, A1+A3-1x1, A2@first, A2@last, A3-all@first, A3-all@last]
+  background-mnist-conv:
+    data: {name: background_mnist, size: 28}
+    network: *convnet
+    arms: *conv_arms_with_oracle
+  rotated-mnist:
+    data: {name: rotated_mnist, size: 28}
+    network: *convnet
+    arms: &conv_arms
+      [erm, erm-tuned, irmv1, A1, A2, A3-in, A3-out, A3-kernel, A3-all, A3-1x1,
+       A1+A2, A1+A3-in, A1+A3-out, A1+A3-kernel, A1+A3-all, A1+A3-1x1, A2@first, A2@last, A3-all@first, A3-all@last]
+  digits:
+    extends: rotated-mnist
+    data: {name: digits, test: each}                # leave one domain out: an experiment for each
+  mnist-c:
+    extends: rotated-mnist
+    data: {name: mnist_c, test: each}
+
+  # Natural images, with the paper's "more limited sweep": the ranges are DomainBed's for pretrained networks.
+  pacs:
+    data: {name: pacs, test: each}
+    network: {name: resnet50, pretrained: torchvision, batch_norm: frozen}
+    search: {lr: {log_uniform: [1e-5, 3e-4]}, batch_size: 32}
+    arms: *conv_arms
+  vlcs:
+    extends: pacs
+    data: {name: vlcs, test: each}
+  terra-incognita:
+    extends: pacs
+    data: {name: terra_incognita, test: each}
+  imagenet-c:
+    extends: pacs
+    data: {name: imagenet_c, severity: 3}
+  imagenet-r:
+    extends: pacs
+    data: {name: imagenet_r, severity: 3}
 
 profiles:
   smoke:
@@ -155,3 +209,102 @@ profiles:
       probes: {samples: 128}
     experiments:
       colored-mnist:
+
+  images-short:
+    description: Real digits and PACS through to a report, short enough for a CPU. Too small for verdicts.
+    seed: 4
+    deviations:
+      - One short trial of three arms, on part of the images. It tests the harness, not the hypotheses.
+    defaults:
+      role: secondary
+      replicates: 1
+      trials: 1
+      arms: [erm, A1, A2]
+      search: {batch_size: 32, weight_decay: 1e-5, penalty_weight: 1, warmup_fraction: 0.9}
+      evaluation: {max_samples: 400, penalty_samples: 64, probe_samples: 60, curve_points: 3, curve_samples: 32}
+      adaptation: {samples: 32, steps: 3, learning_rates: [1e-2], validation_samples: 32, joint: false}
+      probes: {samples: 60, folds: 2}
+    experiments:
+      digits:
+        data: {domains: [mnist, usps, mnist_m], images: 6000}
+        network: &small_convnet {depth: 4, kernel: 3, channels: 32, width: 128, norm: none, activation: relu}
+        search: {lr: 2e-3, steps: 400}
+      pacs:
+        data: {size: 64, test: [photo]}
+        network: &resnet18 {name: resnet18, pretrained: timm/resnet18.a1_in1k, batch_norm: batch}
+        search: {lr: 5e-4, steps: 80, batch_size: 16}
+
+  images:
+    description: Convolutional networks on digits, and ResNet-18 on PACS. Sized for one H100.
+    seed: 5
+    deviations:
+      - One convolutional network (4 layers of 32 channels), batch 128, 400 steps and 4 trials, with learning rates from 1e-3 and λ up to 1e7.
+      - Three of the five digit domains. PACS at 64 pixels with ResNet-18. Both have too few replicates for verdicts.
+    defaults:
+      replicates: 12
+      trials: 4
+      search: {steps: 400, batch_size: 128, lr: {log_uniform: [1e-3, 1e-2]}, penalty_weight: {log_uniform: [1e0, 1e7]}}
+      arms: [erm, irmv1, A1, A2, A3-in, A3-out, A3-kernel, A3-all, A3-1x1, A1+A2, A2@last]
+      evaluation: {max_samples: 2000, penalty_samples: 2000, probe_samples: 64}
+      probes: {samples: 64, folds: 2}
+    experiments:
+      colored-mnist-conv: {network: *small_convnet, data: {sweep_points: 11}, extra_arms: [oracle]}
+      background-mnist-conv: {network: *small_convnet, data: {sweep_points: 11}, extra_arms: [oracle]}
+      rotated-mnist: {network: *small_convnet, data: {test: [0, 75]}}
+      digits:
+        role: secondary
+        replicates: 3
+        data: {domains: [mnist, usps, mnist_m], images: 9000}
+        network: *small_convnet
+      pacs:
+        role: secondary
+        replicates: 2
+        trials: 2
+        data: {size: 64}
+        network: *resnet18
+        search: {steps: 100, batch_size: 32, lr: {log_uniform: [1e-4, 1e-3]}}
+        arms: [erm, irmv1, A1, A2, A3-1x1]
+        adaptation: {joint: false}
+
+  full:
+    description: Every experiment of the paper's section 3, at its ranges, with every baseline. For a cluster.
+    seed: 6
+    deviations:
+      - The paper gives no number of steps, trials or replicates. Natural images get 8 trials, batch 32 and learning rates up to 3e-4.
+      - Terra Incognita is added. It, MNIST-C and the variations of architecture and optimiser are secondary, so that the confirmatory family can reach significance.
+    defaults:
+      extra_arms:
+        [vrex, mmrex, sil, groupdro, coral, mmd, mixup, dann, cdann, mldg, iga, fishr, sd, ib-erm, ib-irm,
+         {name: A1+A2 balanced, mechanism: A1+A2, options: {balanced: true}}]
+    experiments:
+      teacher-anticausal: &mlp
+        network: {depth: {choice: [2, 3, 4, 6]}, activation: {choice: [relu, elu]}}
+        arms: &mlp_arms
+          [erm, erm-tuned, oracle, irmv1, A1, A2, A3-in, A3-out, A3-kernel, A3-all,
+           A1+A2, A1+A3-in, A1+A3-out, A1+A3-kernel, A1+A3-all, A2@first, A2@last, A3-all@first, A3-all@last]
+      teacher-causal: *mlp
+      # Students with fewer and with far more weights than their teachers, which have one layer of 32 units.
+      teacher-anticausal-under: {extends: teacher-anticausal, role: secondary, network: {width: 4}, arms: *mlp_arms}
+      teacher-anticausal-over: {extends: teacher-anticausal, role: secondary, network: {width: 1024, depth: 4}, arms: *mlp_arms}
+      teacher-causal-under: {extends: teacher-causal, role: secondary, network: {width: 4}, arms: *mlp_arms}
+      teacher-causal-over: {extends: teacher-causal, role: secondary, network: {width: 1024, depth: 4}, arms: *mlp_arms}
+      colored-mnist: {<<: *mlp, data: {sweep_points: 11}}
+      background-mnist: {<<: *mlp, data: {sweep_points: 11}}
+      colored-mnist-wide: {extends: colored-mnist, role: secondary, network: {width: {powers_of_two: [32, 1024]}}, arms: *mlp_arms}
+      colored-mnist-full-batch: {<<: *mlp, extends: colored-mnist, role: secondary, search: {batch_size: full, steps: 501}}
+      colored-mnist-sgd: {<<: *mlp, extends: colored-mnist, role: secondary, training: {optimizer: sgd, momentum: 0.9}}
+      colored-mnist-linear-warmup: {<<: *mlp, extends: colored-mnist, role: secondary, training: {warmup: linear}}
+      colored-mnist-halves: {<<: *mlp, extends: colored-mnist, role: secondary, training: {estimator: halves}}
+      colored-mnist-conv: {data: {sweep_points: 11}}
+      background-mnist-conv: {data: {sweep_points: 11}}
+      rotated-mnist: {data: {test: each}}
+      digits:
+      mnist-c: {role: secondary}
+      pacs: {trials: 8}
+      pacs-alexnet: {extends: pacs, role: secondary, trials: 8, network: {name: alexnet, pretrained: torchvision}}
+      pacs-resnet18: {extends: pacs, role: secondary, trials: 8, network: {name: resnet18, pretrained: torchvision, batch_norm: frozen}}
+      pacs-densenet121: {extends: pacs, role: secondary, trials: 8, network: {name: densenet121, pretrained: torchvision, batch_norm: frozen}}
+      vlcs: {trials: 8}
+      terra-incognita: {role: secondary, trials: 8}
+      imagenet-c: {trials: 8}
+      imagenet-r: {trials: 8}

@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from study.measure import adaptation
 from study.mechanisms.adapter import Adapter
+from study.networks.base import Network, Weights
 from study.plan import Replicate, Run
 from study.runner.followup import adapted_mechanisms
 from study.runner.nursery import open_nursery
@@ -86,7 +87,7 @@ def _adapt(task: Task) -> tuple[float, int, set[str]]:
     return seconds, _peak(), set()
 
 
-def _adaptations(loaded: Loaded, device: torch.device) -> list[tuple[Any, ...]]:
+def _adaptations(loaded: Loaded, device: torch.device) -> list[tuple[Network, Adapter, Weights]]:
     run = loaded.replicate.runs[0]
     network = loaded.network(run)
     model = {name: weight.to(device) for name, weight in network.initialise(run.key).items()}

@@ -24,6 +24,7 @@ from study.runner.machine import hardware
 from study.runner.site import Loaded
 from study.runner.tactics import find_device
 from study.store.folder import Store
+from study.timing import seconds_a_call
 
 # Steady-state speed-ups that we aim for, on 2 CPU cores and on an H100.
 TARGETS = {
@@ -55,7 +56,7 @@ def workers(device: torch.device) -> int:
 def matrix_product_flops(device: torch.device) -> float:
     size = 8192 if device.type == "cuda" else 2048
     matrix = torch.randn(size, size, device=device)
-    return 2 * size**3 / min(usual.timed(lambda: matrix @ matrix, device) for _ in range(5))
+    return 2 * size**3 / min(seconds_a_call(lambda: matrix @ matrix, device) for _ in range(5))
 
 
 def with_precision(protocol: Protocol, name: str, precision: str) -> Protocol:
@@ -135,7 +136,8 @@ def table(results: dict[str, Any]) -> str:
     lines = [
         f"{results['device']}; torch {results['torch']}; {results['precision']}; {results['digits']}; "
         f"matrix product {results['matrix_product_gflops']:,.0f} GFLOP/s",
-        f"{'workload':10}{'steady':>8}{'target':>8}{'whole job':>11}{'ours, s':>9}{'usual, s':>10}{'MiB':>7}{'GFLOP/s':>16}",
+        f"{'workload':10}{'steady':>8}{'target':>8}{'whole job':>11}{'ours, s':>9}"
+        f"{'usual, s':>10}{'MiB':>7}{'GFLOP/s':>16}",
     ]
     for name, row in results["workloads"].items():
         lines.append(

@@ -2,7 +2,6 @@
 
 import io
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +13,7 @@ from study.plan import Replicate, Run
 from study.runner.followup import adapted_mechanisms
 from study.runner.site import Loaded
 from study.runner.units import shape
+from study.timing import seconds_a_call
 from study.training.batches import FULL
 
 SAMPLE_SECONDS = 0.3  # of steps, for each arm and shape
@@ -24,22 +24,6 @@ class Timing:
     steady: float  # seconds of training alone
     whole: float
     sample: str
-
-
-def timed(work: Callable[[], object], device: torch.device, seconds: float = 0.0) -> float:
-    """Mean seconds a call, after one call to warm up."""
-
-    def now() -> float:
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter()
-
-    work()
-    calls, started = 0, now()
-    while not calls or time.perf_counter() - started < seconds:
-        work()
-        calls += 1
-    return (now() - started) / calls
 
 
 def _rows(loaded: Loaded, part: Part, limit: int | None = None) -> baseline.Batch:
@@ -68,7 +52,7 @@ def search(loaded: Loaded, replicates: list[Replicate]) -> Timing:
     def step_seconds(run: Run) -> float:
         trainer = baseline.Trainer(_model(loaded, run, run.arm.mechanism), run, batches)
         trainer.restart(float(run.hyperparameters.get("penalty_weight", 0)))
-        return timed(lambda: trainer.step(0), device, SAMPLE_SECONDS)
+        return seconds_a_call(lambda: trainer.step(0), device, SAMPLE_SECONDS)
 
     def record_seconds(run: Run) -> float:
         limit, environments = experiment.evaluation.max_samples, loaded.draw.environments
@@ -80,7 +64,7 @@ def search(loaded: Loaded, replicates: list[Replicate]) -> Timing:
             baseline.evaluate(models, parts, penalised)
             torch.save(models[0].state_dict(), io.BytesIO())
 
-        return timed(record, device)
+        return seconds_a_call(record, device)
 
     sample = {(shape(experiment, run), run.arm.name): run for run in runs}
     step = {key: step_seconds(run) for key, run in sample.items()}
@@ -111,7 +95,7 @@ def sda(loaded: Loaded, replicates: list[Replicate]) -> Timing:
             steady += (time.perf_counter() - started) * len(settings.learning_rates)
             with torch.no_grad():
                 for rows, times in ((validation, len(settings.learning_rates)), (test, 1)):
-                    scoring += times * timed(partial(model.risk, rows, True), device)
+                    scoring += times * seconds_a_call(partial(model.risk, rows, True), device)
     count = len(replicates)
     return Timing(
         steady * count, (steady + scoring) * count, f"one learning rate of one of {count} replicates"

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from girm.commands import audit, data, export, importer, init, merge, replay, report, run, status, test
+from girm.commands import audit, data, export, importer, init, merge, plan, replay, report, run, status, test
 from study.errors import InputError, RunError
 from study.store.files import explain
 
@@ -23,6 +23,7 @@ def _group() -> None:
 
 
 app.command()(init.init)
+app.command()(plan.plan)
 app.command()(run.run)
 app.command()(status.status)
 app.command()(merge.merge)

@@ -122,7 +122,7 @@ def _arm(at: Node, written: WrittenArm, node: Node, entry: WrittenExperiment, da
             raise at.get(section, field).error("all arms share this; set it for the experiment")
     _check_search(at.get("search"), written.search, {*COMMON, *method.search})
 
-    search = {}
+    search: dict[str, Range] = {}
     for key, default in (dict.fromkeys(COMMON) | method.search).items():
         # The experiment's λ and warm-up are G-IRM's, so they yield to a method's own ranges.
         shared = None if default is not None and key in COMMON + SCHEDULE else entry.search.get(key)

@@ -16,7 +16,7 @@ def gram(x: Tensor, kernel: str) -> Tensor:
 
 
 def alignments(grams: Tensor) -> Tensor:
-    """K Gram matrices [..., K, n, n] -> the CKA of each pair [..., K, K]. A constant representation gets 0."""
+    """Gram matrices [..., K, n, n] -> each pair's CKA [..., K, K]. A constant representation gets 0."""
     n = grams.shape[-1]
     centred = grams.clone()
     centred.diagonal(dim1=-2, dim2=-1).zero_()

@@ -80,7 +80,7 @@ def features(models: Models, sample: Sample) -> dict[str, Tensor]:
 
 def _pooled(activation: Tensor) -> Tensor:
     if activation.ndim == 5:
-        grid = [min(GRID, size) for size in activation.shape[3:]]
+        grid = min(GRID, activation.shape[3]), min(GRID, activation.shape[4])
         activation = functional.adaptive_avg_pool2d(activation.flatten(0, 1), grid).unflatten(
             0, activation.shape[:2]
         )

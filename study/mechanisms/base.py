@@ -78,4 +78,4 @@ class Mechanism:
 
     def identity(self, layer: Layer) -> Hashable:
         """Equal for two mechanisms that are the same map on this layer."""
-        return type(self)
+        return (type(self),)

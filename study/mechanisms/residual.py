@@ -78,4 +78,4 @@ class Parallel(Broadcast):
         return [site.correlate(site.input, site.delta)[..., row : row + 1, column : column + 1]]
 
     def identity(self, layer: Layer) -> Hashable:
-        return super().identity(layer) if all(size == 1 for size in layer.kernel) else Parallel
+        return super().identity(layer) if all(size == 1 for size in layer.kernel) else (Parallel,)

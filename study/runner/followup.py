@@ -35,7 +35,8 @@ Finite = Mapping[str, Mapping[str, float]]  # run id -> metrics, for the runs th
 
 def selected(replicate: Replicate, finite: Finite) -> dict[str, list[str]]:
     """Run id -> the strategies that chose it."""
-    experiment, chosen = replicate.experiment, {}
+    experiment = replicate.experiment
+    chosen: dict[str, list[str]] = {}
     for arm in experiment.arms:
         runs = {run.trial: run for run in replicate.runs if run.arm is arm and run.id in finite}
         metrics = {trial: finite[run.id] for trial, run in runs.items()}
@@ -178,7 +179,9 @@ class _Followup:
             return Models(self.loaded.network(of), stack([self._weights(of)]), self.loaded.draw)
 
         erm = self.erm.get(run.trial) if run.arm.name != ERM else None
-        metrics = full_probes(models(run), erm and models(erm), self.sample, self.experiment.probes.folds)
+        metrics = full_probes(
+            models(run), models(erm) if erm else None, self.sample, self.experiment.probes.folds
+        )
         return {name: torch.tensor(value, dtype=torch.float64) for name, value in metrics.items()}
 
     def _record(self, kind: Kind, run: Run | None, mechanism: str, measure: Callable[[], Weights]) -> Record:

@@ -8,6 +8,7 @@ from functools import partial
 
 import torch
 
+from study import resolve
 from study.measure.probes import light_probes
 from study.measure.scores import Models, Observer, scores
 from study.networks.base import Weights, stack
@@ -175,6 +176,8 @@ class _Search:
             ),
             "seconds": {stage: round(value, 5) for stage, value in seconds.items()},
         }
+        if pretrained := resolve.architecture(self.experiment, self.runs[ERM][0].hyperparameters).prepare():
+            details["pretrained"] = pretrained
         records = []
         for i, run in enumerate(self.runs[arm.name]):
             metrics = {name: values[i] for name, values in columns.items()}

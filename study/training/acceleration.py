@@ -49,7 +49,7 @@ def _compile(stack: Stack, arguments: tuple[Any, ...]) -> Callable[..., Any] | N
         update(*pytree.tree_unflatten([next(given) if kept else None for kept in present], structure))
         return []
 
-    def tensors(arguments: Any) -> list[torch.Tensor]:
+    def tensors(arguments: Any) -> list[Any]:
         return [leaf for leaf in pytree.tree_leaves(arguments) if leaf is not None]
 
     try:

@@ -138,7 +138,7 @@ def test_adapting_never_reads_a_test_part(tmp_path):
 
 
 def test_selected_models_get_every_probe_and_keep_their_weights(tmp_path):
-    site, replicate, _, records = followed_up(tmp_path, arms=["erm", "A2"])
+    site, _, _, records = followed_up(tmp_path, arms=["erm", "A2"])
     probes = [record for record in records if record.kind == "probe"]
     for arm in ("erm", "A2"):
         assert sorted(s for r in probes if r.arm == arm for s in r.details["strategies"]) == [

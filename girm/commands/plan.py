@@ -1,0 +1,155 @@
+"""`girm plan`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from girm.commands import options
+from study.errors import InputError
+
+if TYPE_CHECKING:
+    from study.protocol.schema import Protocol
+
+START_SECONDS = 15  # imports, the workers' start and the report
+LISTED = 4  # names in a line, before "and so many more"
+
+
+def plan(
+    protocol: options.ProtocolFile = None,
+    profile: options.Profile = options.DEFAULT_PROFILE,
+    data: options.Data = None,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Time a few steps and predict the cost.")
+    ] = False,
+    device: options.Device = "auto",
+    power: Annotated[
+        Path | None,
+        typer.Option(metavar="PILOT_RUNS", help="Tell from a pilot how many replicates are needed."),
+    ] = None,
+    effect: Annotated[float | None, typer.Option(help="For --power, in points. Default: the margin.")] = None,
+    plugin: options.Plugins = None,
+    as_json: options.Json = False,
+) -> None:
+    """Validate a protocol, and show its grid, its missing data and its smallest attainable p."""
+    from analysis import planning
+    from study import plugins, resolve
+    from study.plan import count_runs
+    from study.store.contents import Contents
+    from study.store.folder import Store
+
+    if effect is not None and power is None:
+        raise InputError("--effect goes with --power PILOT_RUNS")
+    plugins.load(plugin or [])
+    folder = options.data_folder(data)
+    resolved = resolve.load_protocol(options.protocol_file(protocol), profile, folder)
+    experiments: list[dict[str, Any]] = [
+        {
+            **experiment.model_dump(include={"name", "role", "replicates", "trials"}),
+            "data": experiment.data.name,
+            "network": experiment.network.name,
+            "arms": [arm.name for arm in experiment.arms],
+            "runs": count_runs(experiment),
+            "missing_data": resolve.data_set(experiment).missing(folder),
+        }
+        for experiment in resolved.experiments
+    ]
+    result: dict[str, Any] = {
+        "profile": resolved.profile,
+        "description": resolved.description,
+        "protocol_hash": resolved.hash(),
+        "runs": sum(experiment["runs"] for experiment in experiments),
+        "experiments": experiments,
+        "missing_data": list(dict.fromkeys(name for each in experiments for name in each["missing_data"])),
+        "family": len(resolved.family()),
+        "tests": planning.attainable(resolved),
+    }
+    if power:
+        pilot = Contents(Store(power))
+        if pilot.protocol.seed == resolved.seed:
+            print(
+                "girm: the pilot has this profile's seed; size a study on seeds that it will not use",
+                file=sys.stderr,
+            )
+        points = resolved.analysis.margin_points if effect is None else effect
+        result["power"] = planning.power(resolved, pilot, points)
+    if estimate:
+        result["estimate"] = _estimate(
+            resolved, folder, device, [e["name"] for e in experiments if e["missing_data"]]
+        )
+    print(json.dumps(result) if as_json else "\n".join(_lines(result, folder)))
+
+
+def _estimate(protocol: "Protocol", data: Path, asked: str, lacking: list[str]) -> dict[str, Any]:
+    from study.runner.capacity import worker_devices
+    from study.runner.estimate import estimate
+    from study.runner.site import tune_process
+    from study.runner.tactics import find_device
+
+    device = find_device(asked)
+    workers, seconds = len(worker_devices(device, None)), {}
+    tune_process(threads=1)
+    for experiment in protocol.experiments:
+        if experiment.name not in lacking:
+            print(f"timing {experiment.name}", file=sys.stderr)
+            seconds[experiment.name] = estimate(protocol, experiment, data, device).seconds(workers)
+    total = START_SECONDS + sum(seconds.values()) if seconds else None
+    return {
+        "seconds": total,
+        "device": device.type,
+        "workers": workers,
+        "experiments": seconds,
+        "not_timed": lacking,
+    }
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:LISTED]) + (f" and {len(names) - LISTED} more" if len(names) > LISTED else "")
+
+
+def _duration(seconds: float) -> str:
+    unit, size = ("hours", 3600) if seconds > 7200 else ("minutes", 60) if seconds > 90 else ("seconds", 1)
+    return f"{seconds / size:,.1f} {unit}"
+
+
+def _lines(result: dict[str, Any], data: Path) -> Iterator[str]:
+    experiments, tests = result["experiments"], result["tests"]
+    yield f"Profile {result['profile']} is valid. {result['description']}"
+    width = max(len("experiment"), *(len(experiment["name"]) for experiment in experiments))
+    yield f"\n{'experiment':{width}}  {'role':14}{'network':13}replicates  trials  arms     runs  smallest p"
+    for e in experiments:
+        p = max(
+            (t["smallest_p"] for t in tests if t["experiment"] == e["name"] and t["smallest_p"]), default=None
+        )
+        yield (
+            f"{e['name']:{width}}  {e['role']:14}{e['network']:13}{e['replicates']:10}{e['trials']:8}"
+            f"{len(e['arms']):6}{e['runs']:9,}{format(p, '.2g') if p else '-':>12}"
+        )
+    yield f"\n{result['runs']:,} runs. Holm's correction covers {result['family']} confirmatory tests."
+    for arms in dict.fromkeys(tuple(experiment["arms"]) for experiment in experiments):
+        names = [e["name"] for e in experiments if tuple(e["arms"]) == arms]
+        yield f"Arms of {_some(names)}: {', '.join(arms)}"
+    warned: dict[str, list[str]] = {}
+    for test in (test for test in tests if test["warning"]):
+        warned.setdefault(f"{test['hypothesis']} {test['warning']}", []).append(test["experiment"])
+    yield from (f"Warning: {text} ({_some(names)})" for text, names in warned.items())
+    yield f"Missing from {data}:" if result["missing_data"] else "No data is missing."
+    yield from (f"  {name}" for name in result["missing_data"])
+    for row in result.get("power", []):
+        needed, robust = (
+            row[key] or "over 100" for key in ("replicates_needed", "replicates_needed_not_fragile")
+        )
+        yield (
+            f"{row['hypothesis']} on {row['experiment']}: {row['target']:.0%} power for {row['effect']:g} "
+            f"points takes {needed} replicates; {robust} to pass the fragility check too "
+            f"(from {row['pilot_replicates']} pilot replicates)"
+        )
+    if cost := result.get("estimate"):
+        if cost["seconds"]:
+            where = f"{cost['workers']} × {cost['device']}"
+            yield f"Estimated time: {_duration(cost['seconds'])} on {where}."
+        if cost["not_timed"]:
+            yield f"Not timed, for lack of data: {_some(cost['not_timed'])}."
