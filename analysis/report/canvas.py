@@ -69,7 +69,9 @@ class Canvas:
         self, chart: Chart, x: Scale, y: Scale, left: float, height: float, below: float = 0.0
     ) -> None:
         title = textwrap.wrap(chart.title, 52, max_lines=3)
-        self.x, self.y, self.bottom = x, y, 0.42 + below
+        longest = LETTER * max(map(len, x.ticks.values()), default=0)
+        turned = longest * len(x.ticks) > WIDTH - left and longest > 0.35
+        self.x, self.y, self.bottom = x, y, below + (0.32 + longest if turned else 0.42)
         total = self.bottom + height + 0.13 + 0.14 * len(title)
         self.figure = Figure(figsize=(WIDTH, total))
         area = Bbox([[left, self.bottom], [WIDTH - 0.17, self.bottom + height]])
@@ -85,7 +87,8 @@ class Canvas:
             ha="center",
         )
         for tick, label in x.ticks.items():
-            self.text(self._to_inches.transform((tick, y.low))[0], self.bottom - 0.16, label, ha="center")
+            place = self._to_inches.transform((tick, y.low))[0]
+            self.text(place, self.bottom - 0.07, label, ha="center", va="top", rotation=90 * turned)
         for tick, label in y.ticks.items():
             self.text(left - 0.06, self._to_inches.transform((x.low, tick))[1] - 0.04, label, ha="right")
         grid = [point for t in x.ticks for point in ((t, y.low), (t, y.high), (np.nan, np.nan))]

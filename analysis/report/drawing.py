@@ -19,6 +19,7 @@ from analysis.report.charts import Chart, DotPlot, LinePlot, Numbers
 # `page`: SVG without a legend, because the page gives a figure's panels one key.
 Kind = Literal["page", "svg", "pdf"]
 
+MOST_NAMES = 24  # along a horizontal axis
 LINE_PLOT_HEIGHT = 1.8  # inches
 INK, RULE = "#333333", "#777777"
 FONT = "font-size:8px;font-family:'DejaVu Sans', sans-serif;"  # matplotlib repeats this on every label
@@ -136,8 +137,8 @@ def _line_plot(chart: LinePlot, legend: bool) -> Figure:
     x = Scale.around([xs for xs, _ in bars], chart.log_x)
     y = Scale.around([_array([chart.reference, *chart.y_range]), *(ys for _, ys in bars)], chart.log_y)
     if count := len(chart.x_names):
-        every = math.ceil(count / 8)
-        ticks = {float(n): shortened(chart.x_names[n], 46 * every // count) for n in range(0, count, every)}
+        every = math.ceil(count / MOST_NAMES)
+        ticks = {float(n): shortened(chart.x_names[n], 18) for n in range(0, count, every)}
         x = Scale(-0.5, count - 0.5, ticks)
     names = [shortened(series.label) for series in chart.series]
     columns = min(4, max(1, 54 // (max(map(len, names), default=0) + 5)))

@@ -173,7 +173,8 @@ def lead(question: Json, results: Json) -> str:
         return "No verdict: the study is too small for one."
     yes, no, total = question["confirmed_supported"], question["confirmed_contradicted"], len(family)
     of = f"of {counted(total, 'experiment')}"
-    labels = [set(entry["labels"]) - {ORACLE} for entry in family if entry["confirmed"]]
+    equal = question["equivalent_everywhere"]
+    labels = [set(entry["labels"]) - {ORACLE} for entry in family if entry["confirmed"] or equal]
     caveats = ", with caveats" if any(labels) else ""
     if yes and no:
         return f"Mixed{caveats}: support confirmed in {yes} {of}, the opposite in {no}."
@@ -183,8 +184,8 @@ def lead(question: Json, results: Json) -> str:
         return f"{word}: confirmed in {yes} {of}."
     if no:
         return f"{'No' if no == total else 'Not shown'}{caveats}: the opposite is confirmed in {no} {of}."
-    if question["equivalent_everywhere"]:
-        return f"No effect that matters: equivalent within the margin in {total} {of}."
+    if equal:
+        return f"No effect that matters{caveats}: equivalent within the margin in {total} {of}."
     return f"Not established: confirmed in 0 {of}."
 
 

@@ -37,9 +37,8 @@ def markdown(document: Document) -> bytes:
 
 
 def _escape(text: str) -> str:
-    """Also breaks what GitHub would turn into a link, and what would begin a list."""
-    text = re.sub(r"[\\`*_\[\]<>|#$&~!@]|:(?=/|\w+:)|(?<=www)\.", r"\\\g<0>", re.sub(r"\s+", " ", text))
-    return re.sub(r"^( ?\d*)([-+.)])(?=[ -]|$)", r"\1\\\2", text)
+    """Also breaks what GitHub would turn into a link or an emoji."""
+    return re.sub(r"[\\`*_\[\]<>|#$&~!@]|:(?=/|\w+:)|(?<=www)\.", r"\\\g<0>", re.sub(r"\s+", " ", text))
 
 
 class _Writer:
@@ -52,7 +51,8 @@ class _Writer:
             part, mark = _escape(span.text), MARKS.get(span.style, "")
             part = f"`{part}`" if span.style == "code" and part == span.text else f"{mark}{part}{mark}"
             parts.append(f"[{part}](#{span.link})" if span.link in self.anchors else part)
-        return "".join(parts).strip()
+        # At the start of a line, these would begin a list.
+        return re.sub(r"^(\d*)([-+.)])(?=[ -]|$)", r"\1\\\2", "".join(parts).strip())
 
     def blocks(self, blocks: Sequence[Block], level: int) -> Iterator[str]:
         for block in blocks:

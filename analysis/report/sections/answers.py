@@ -15,7 +15,6 @@ from analysis.evidence.standing import (
 from analysis.report.document import Answer, Block, Bullets, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import UNFOLDED_UP_TO, Context, anchor, entry_anchor
 from analysis.report.wording import (
-    companions,
     confidence,
     counted,
     effect,
@@ -92,18 +91,29 @@ def answer(question: Json, results: Json) -> Answer:
 
 def _overview(entries: list[Json], results: Json) -> list[Text]:
     """Too many experiments to list: counts of verdicts and labels, and the two extreme effects."""
-    verdicts = Counter(entry["verdict"] for entry in entries if entry["verdict"])
     lines: list[Text] = []
-    if verdicts:
-        lines.append(f"Experiment by experiment: {listed([f'{n} {v}' for v, n in verdicts.most_common()])}.")
+    for key, opening in (
+        ("", "Experiment by experiment"),
+        ("against_irmv1", "Against the scalar IRMv1"),
+        ("without_A1", "Without A1, which is IRM"),
+    ):
+        found = [entry.get("sensitivity", {}).get(key) if key else entry for entry in entries]
+        judged = [result for result in found if result and result["verdict"]]
+        if verdicts := Counter(_qualified(result) if key else result["verdict"] for result in judged):
+            lines.append(f"{opening}: {listed([f'{n} {word}' for word, n in verdicts.most_common()])}.")
     if measured := sorted((e for e in entries if e["estimate"] is not None), key=lambda e: e["estimate"]):
         for word, entry in (("Largest", measured[-1]), ("Smallest", measured[0])):
             name = Span(entry["experiment"], link=entry_anchor("test", entry))
-            lines.append([f"{word} effect: ", name, f". {effect(entry, results)}", *companions(entry)])
+            lines.append([f"{word} effect: ", name, f". {effect(entry, results)}"])
     labels = Counter(label for entry in entries for label in entry["labels"])
     return lines + [
         [Span(label, "caveat"), f" in {n} of {len(entries)}."] for label, n in labels.most_common()
     ]
+
+
+def _qualified(result: Json) -> str:
+    labels = [label for label in result["labels"] if label != ORACLE]
+    return result["verdict"] + (f" ({'; '.join(labels)})" if labels else "")
 
 
 def design(context: Context) -> Section:

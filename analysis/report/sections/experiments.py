@@ -20,7 +20,7 @@ CURVES = {
     "risk": "Training risk",
     "penalty": "Own penalty",
 }
-TABULATED_ENVIRONMENTS = 8  # a table with more has its environments as rows
+ENVIRONMENTS_A_TABLE = 7
 
 
 @dataclass(frozen=True)
@@ -161,11 +161,15 @@ def _environments(view: View) -> list[Block]:
     )
     return [
         *view.figure("environments", caption, panels),
-        *(_by_environment(view, m) for m in ("accuracy", "risk")),
+        *(
+            _by_environment(view, metric, slice(start, start + ENVIRONMENTS_A_TABLE))
+            for metric in ("accuracy", "risk")
+            for start in range(0, len(names), ENVIRONMENTS_A_TABLE)
+        ),
     ]
 
 
-def _by_environment(view: View, metric: str) -> Table:
+def _by_environment(view: View, metric: str, part: slice) -> Table:
     form = ".1f" if metric == "accuracy" else ".3f"
 
     def cell(before: float | None, after: float | None) -> Span:
@@ -180,13 +184,10 @@ def _by_environment(view: View, metric: str) -> Table:
             for mechanism, record in {a["mechanism"]: a[kind] for a in view.arms if a[kind]}.items():
                 yield f"{title}, {mechanism}", record[f"{metric}_before"], record[f"{metric}_after"]
 
-    header = ["Model", *view.environments]
-    rows: list[list[Text]] = [[name, *map(cell, before, after)] for name, before, after in models()]
-    if len(view.environments) > TABULATED_ENVIRONMENTS:
-        rows = [
-            [row[0], name, value] for row in rows for name, value in zip(header[1:], row[1:], strict=True)
-        ]
-        header = ["Model", "Environment", metric.capitalize()]
+    header = ["Model", *view.environments[part]]
+    rows: list[list[Text]] = [
+        [name, *map(cell, before[part], after[part])] for name, before, after in models()
+    ]
     caption = (
         f"Mean test {metric} in each environment of {view.name}, before → after adaptation to it. Arms are "
         f"selected by {view.strategy}; SDA starts from the ERM run that S2 selects."

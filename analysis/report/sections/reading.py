@@ -8,8 +8,8 @@ from analysis.report.wording import listed, symbol
 
 PAPERS = ("H1", "H1p", "H1pp")
 READINGS = {
-    ("H1", "supported"): "The paper concludes that the choice of mechanism matters in practice.",
-    ("H1", "equivalent"): "The paper concludes that IRM's last-layer formulation is enough.",
+    ("H1", "supported"): "The paper would conclude that the choice of mechanism matters in practice.",
+    ("H1", "equivalent"): "The paper would conclude that IRM's last-layer formulation is enough.",
     (
         "H1",
         "inconclusive",
@@ -19,7 +19,7 @@ READINGS = {
     (
         "H1p",
         "supported",
-    ): "The paper concludes that the penalty yields an invariance of practical use, unlike what "
+    ): "The paper would conclude that the penalty yields an invariance of practical use, unlike what "
     "Gulrajani and Lopez-Paz "
     "found for IRM.",
     (
@@ -28,7 +28,10 @@ READINGS = {
     ): "G-IRM does no better than ERM in practice, as Gulrajani and Lopez-Paz found for IRM.",
     ("H1p", "inconclusive"): "A practical gain over ERM is neither shown nor ruled out.",
     ("H1p", "contradicted"): "Every mechanism does worse than ERM, which the paper did not foresee.",
-    ("H1pp", "supported"): "The paper concludes that good adaptation techniques can serve as penalties for "
+    (
+        "H1pp",
+        "supported",
+    ): "The paper would conclude that good adaptation techniques can serve as penalties for "
     "learning invariant representations.",
     ("H1pp", "contradicted"): "Better adapters make worse penalties, the reverse of the paper's idea.",
 }
@@ -92,11 +95,11 @@ def _meaning(hypothesis: str, verdicts: dict[str, str]) -> str:
         return READINGS[hypothesis, verdict]
     # H1″ is not supported, and the paper's reading depends on the other two.
     if verdicts.get("H1p") != "supported":
-        meaning = f"Without support for H1′ either, the paper concludes that {OTHER_FAMILIES}"
+        meaning = f"Without support for H1′ either, the paper would conclude that {OTHER_FAMILIES}"
     elif verdicts.get("H1") == "supported":
-        meaning = f"With H1 and H1′ supported, the paper concludes that {MORE_WORK}"
+        meaning = f"With H1 and H1′ supported, the paper would conclude that {MORE_WORK}"
     else:
-        meaning = f"With H1′ supported and H1 not, the paper concludes that {NO_SPECIAL_CHOICE}"
+        meaning = f"With H1′ supported and H1 not, the paper would conclude that {NO_SPECIAL_CHOICE}"
     return meaning + (
         ", but an inconclusive test does not show that there is no link."
         if verdict == "inconclusive"
