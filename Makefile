@@ -1,0 +1,37 @@
+PYTHON ?= python3
+PROFILE ?= quick
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: study report test lint bench gpu-check install
+
+study: $(READY)  ## Run a profile, print its verdicts and write its report
+	$(BIN)/girm run --profile $(PROFILE)
+
+report: $(READY)  ## Write the report again, from the store alone
+	$(BIN)/girm report --profile $(PROFILE)
+
+test: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY)  ## The runner against the usual loop
+	$(BIN)/python -m benchmarks.throughput
+
+# Installs nothing, so it also works in a bare checkout whose Python has the dependencies.
+gpu-check: HERE := $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON))
+gpu-check:  ## The GPU tests, then the benchmark on the GPU
+	@$(HERE) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "gpu-check: torch finds no CUDA device")'
+	$(HERE) -m pytest -q -m gpu $$(grep -rl --include='test_*.py' mark.gpu tests)
+	$(HERE) -m benchmarks.throughput --device cuda
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
