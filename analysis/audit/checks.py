@@ -82,8 +82,11 @@ def _recompute(found: Audit, contents: Contents, reports: Path, reported: Json |
         return
     compared = check_results(reported, found.results)
     found.add(*compared)
+    if found.checks["files"].faults:
+        found.checks["page"].notes.append("it was made from other files than these")
+        return
     # From results.json where it is right, so that another machine's last digits do not show in the text.
-    trusted = not any(check.faults for check in (*compared, found.checks["files"]))
+    trusted = not any(check.faults for check in compared)
     with found.blaming("page", "it cannot be made from the results"):
         clouds = {one.experiment["name"]: one.cloud for one in findings}
         found.add(check_pages(reports, reported if trusted else found.results, clouds))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtr
 
 TIE = 1e-9  # smaller differences are ties
 SAMPLED = 100_000
@@ -52,7 +52,7 @@ def concordance(sda: np.ndarray, girm: np.ndarray) -> float:
     every = np.arange(count)
     without = np.array([across(np.delete(every, r)) for r in every])
     error = max(math.sqrt((count - 1) * without.var()), 2 / (count * len(pairs)))
-    return 2 * stats.t.sf(abs(across(every)) / error, count - 1)
+    return 2 * stdtr(count - 1, -abs(across(every)) / error)  # Student's t
 
 
 def p_value(entry: dict[str, Any]) -> float:

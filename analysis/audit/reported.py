@@ -5,7 +5,7 @@ import math
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from analysis.evidence.plain import Json
 from analysis.evidence.search import Cloud
 from analysis.report import write_report
 from analysis.report.compose import compose
-from analysis.report.document import Table
+from analysis.report.document import Document, Table
 from analysis.report.formats import html, markdown, names, tables
 from analysis.report.wording import listed
 from study.store.folder import Store
@@ -25,6 +25,10 @@ RELATIVE, ABSOLUTE = 1e-9, 1e-11
 PICTURE = re.compile(r"(?<=src='data:image/svg\+xml,)[^']*")
 LABELS = ("hypothesis", "experiment", "name", "replicate")
 ABSENT = object()
+PAGES: dict[str, Callable[[Document], bytes]] = {
+    "index.html": lambda document: html.page(document, defaultdict(bytes)),
+    "report.md": markdown.markdown,
+}
 
 
 def check_results(reported: Json, recomputed: Json) -> list[Check]:
@@ -47,7 +51,8 @@ def _differences(theirs: Any, ours: Any, path: tuple[str, ...]) -> Iterator[tupl
             label = " ".join(str(our[key]) for key in LABELS if key in our) if isinstance(our, dict) else ""
             yield from _differences(their, our, (*path, label or str(place)))
     elif isinstance(theirs, float) and isinstance(ours, float):
-        if not math.isclose(theirs, ours, rel_tol=RELATIVE, abs_tol=ABSOLUTE):
+        is_p = any(key.startswith("p_") for key in path[-2:])  # however small, its digits count
+        if not math.isclose(theirs, ours, rel_tol=RELATIVE, abs_tol=0 if is_p else ABSOLUTE):
             yield path, theirs, ours
     elif theirs != ours:
         yield path, theirs, ours
@@ -61,15 +66,11 @@ def _brief(value: Any) -> str:
 
 def check_pages(reports: Path, results: Json, clouds: dict[str, Cloud]) -> Check:
     """Every word and number of the text formats. Pictures are left to `check_figures`."""
-    document = compose(results, clouds)
-    made = {"index.html": html.page(document, defaultdict(bytes)), "report.md": markdown.markdown(document)}
+    pages = [name for name in PAGES if (reports / name).is_file()]
     extra = sorted(path.relative_to(reports).as_posix() for path in reports.glob("tables/table-*"))
-    for table in document.find(Table) if extra else ():
-        stem = f"tables/{names.table_stem(table)}"
-        made |= {f"{stem}.csv": tables.as_csv(table), f"{stem}.tex": tables.as_latex(table)}
-    pages = [name for name in ("index.html", "report.md") if (reports / name).is_file()]
     shown = [*pages, "the tables"] if extra else pages
     check = Check("page", f"the text of {listed(shown)} is what the results give" if shown else "")
+    made = _texts(compose(results, clouds), pages, bool(extra)) if shown else {}
     for name in (*pages, *extra):
         if change := _first_change((reports / name).read_bytes(), made.get(name, b"")):
             check.faults.append(f"{name} was edited, or is left from another report or version: {change}")
@@ -78,6 +79,14 @@ def check_pages(reports: Path, results: Json, clouds: dict[str, Cloud]) -> Check
     if (reports / "report.pdf").exists():
         check.notes.append("report.pdf is not checked; `girm report --format pdf` writes it anew")
     return check
+
+
+def _texts(document: Document, pages: list[str], with_tables: bool) -> dict[str, bytes]:
+    made = {name: PAGES[name](document) for name in pages}
+    for table in document.find(Table) if with_tables else ():
+        stem = f"tables/{names.table_stem(table)}"
+        made |= {f"{stem}.csv": tables.as_csv(table), f"{stem}.tex": tables.as_latex(table)}
+    return made
 
 
 def _first_change(found: bytes, expected: bytes) -> str | None:

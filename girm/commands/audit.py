@@ -58,7 +58,9 @@ def audit(
         names, profile = [one.name for one in named_experiments(protocol, experiment)], protocol.profile
     found = auditing.audit(store, options.reports_folder(reports, profile), figures=figures)
     contents, results = found.contents, found.results
-    traced = chain.chains(results, hypothesis, names) if results else []
+    traced: list[dict[str, Any]] = []
+    with found.blaming("selection", "the chain cannot be followed"):
+        traced = chain.chains(results, hypothesis, names) if results else []
     if results and hypothesis and not traced and not found.faults:
         raise InputError(
             f"{hypothesis} does not apply to {experiment or 'any experiment'}: its arms are absent"

@@ -16,8 +16,9 @@ from study.errors import RunError
 from study.measure import adaptation
 from study.mechanisms.adapter import Adapter
 from study.plan import Replicate, Run
-from study.protocol.schema import Experiment
+from study.protocol.schema import Arm, Experiment
 from study.protocol.settings import Settings
+from study.registry import DATA_SETS, MECHANISMS, METHODS, NETWORKS
 from study.runner.machine import hardware, software
 from study.runner.search import SPLIT, run_unit
 from study.runner.site import Site, tune_process
@@ -79,9 +80,12 @@ def replay(
             if records[0].experiment not in checked:
                 _check_files(locks[-1], unit.replicate, data)
                 checked.add(records[0].experiment)
-            departures = _departures(contents.store, locks, unit.replicate.experiment, executed, device)
+            departures = _departures(contents.store, locks, executed, device)
             with _as_a_worker(executed.threads):
-                made = {new.id: new for new in run_unit(site, unit, [r.id for r in records], Journal())}
+                try:
+                    made = {new.id: new for new in run_unit(site, unit, [r.id for r in records], Journal())}
+                except (RuntimeError, MemoryError) as error:
+                    raise RunError(f"run {records[0].id} could not be retrained: {error}") from error
                 found = [_compare(site, contents, unit, old, made[old.id], departures) for old in records]
             for run in unit.runs:
                 if weights and run.id in made:
@@ -143,10 +147,8 @@ def _check_files(lock: Lock, replicate: Replicate, data: Path) -> None:
         )
 
 
-def _departures(
-    store: Store, locks: list[Lock], experiment: Experiment, executed: _Executed, device: torch.device
-) -> list[str]:
-    here = software() | hardware(device) | {"device": device.type, "trainer revision": str(resolve.REVISION)}
+def _departures(store: Store, locks: list[Lock], executed: _Executed, device: torch.device) -> list[str]:
+    here = software() | hardware(device) | {"device": device.type}
     machines = [lock.software | lock.hardware for lock in locks]
     for path in sorted(store.root.glob("merged/[!.]*.json")):  # the record may come from any of those stores
         try:
@@ -154,7 +156,7 @@ def _departures(
         except ValueError as error:
             raise RunError(f"the merged lock {path} is damaged") from error
         machines.append(merged.software | merged.hardware)
-    machines.append({"device": executed.device, "trainer revision": str(experiment.revision)})
+    machines.append({"device": executed.device})
     found = {
         f"{name} was {then}, and is {here.get(name, 'absent')} here"
         for machine in machines
@@ -162,6 +164,18 @@ def _departures(
         if name not in WITHOUT_EFFECT and here.get(name) != then
     }
     return sorted(found | {f"the record notes: {text}" for text in set(executed.fallbacks) - REPEATED})
+
+
+def _revised(experiment: Experiment, arm: Arm) -> list[str]:
+    """The code behind a run that has been changed since, under any version number."""
+    terms = [term.partition("@")[0] for term in arm.mechanism.split("+")] if arm.mechanism else []
+    revisions = {
+        "trainer": resolve.REVISION - experiment.revision,
+        "data set": DATA_SETS[experiment.data.name].revision - experiment.data.revision,
+        "network": NETWORKS[experiment.network.name].revision - experiment.network.revision,
+        "arm": METHODS[arm.method].revision + sum(MECHANISMS[t].revision - 1 for t in terms) - arm.revision,
+    }
+    return [f"the code of its {part} has another revision" for part, change in revisions.items() if change]
 
 
 @contextmanager
@@ -178,18 +192,21 @@ def _as_a_worker(threads: int) -> Iterator[None]:
 def _compare(
     site: Site, contents: Contents, unit: Unit, old: Record, new: Record, known: list[str]
 ) -> Replay:
-    then, now = ({"status": record.status, **record.metrics, "curve": record.curve} for record in (old, new))
+    then, now = (dict[str, Any](one.metrics, status=one.status, curve=one.curve) for one in (old, new))
     departures = known + [f"in the replay: {text}" for text in new.details["fallbacks"]]
     current = Replicate(contents.protocol, contents.protocol.experiment(old.experiment), old.replicate)
     followup = list(_stored(contents, contents.index["unit"] == current.followup_id))
     adapted = [r for r in followup if (r.kind, r.subject, r.status) == ("sda", old.id, "done")]
     run = next(run for run in unit.runs if run.id == old.id)
+    departures += _revised(unit.replicate.experiment, run.arm)
     for record in adapted if new.status == "done" else ():
         for name, value in _adapt(site, unit.replicate, current.experiment, run, record.mechanism).items():
             key = f"sda/{record.mechanism}/{name}"
             then[key], now[key] = record.metrics.get(name), float(value)
     if adapted:
         elsewhere = {text for record in followup for text in record.details.get("fallbacks", [])} - REPEATED
+        if current.experiment.followup_revision != resolve.FOLLOWUP_REVISION:
+            elsewhere.add("the code has another revision")
         departures += [f"its SDA notes: {text}" for text in sorted(elsewhere)]
     names = sorted({*then, *now})
     differences = {name: (then.get(name), now.get(name)) for name in names if then.get(name) != now.get(name)}

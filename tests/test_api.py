@@ -1,0 +1,154 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import girm
+from study.store.shards import read_records
+from tests import synthetic_store as synthetic
+
+MANUAL = (Path(__file__).parents[1] / "docs" / "python.md").read_text(encoding="utf-8")
+PLACE = ["run_id", "experiment", "replicate", "trial", "arm"]
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    def edit(record):
+        lost = (record.kind, record.experiment, record.replicate, record.arm) == ("run", "b", 0, "A2")
+        return synthetic.diverged(record) if lost else record
+
+    arms = [synthetic.arm("erm", "erm", "baseline"), synthetic.arm("A1"), synthetic.arm("A2")]
+    experiments = [synthetic.experiment("a", 10, 2, arms=arms), synthetic.experiment("b", 2, 2, arms=arms)]
+    root = tmp_path_factory.mktemp("api") / "runs" / "quick"
+    return synthetic.write_store(root, synthetic.protocol(*experiments), edit=edit)
+
+
+@pytest.fixture(scope="module")
+def study(store):
+    return girm.Study(store.root)
+
+
+@pytest.fixture(scope="module")
+def records(store):
+    return [record for path in store.shard_paths() for record in read_records(path)]
+
+
+@pytest.fixture
+def scores():
+    return pd.DataFrame(
+        60 + np.random.default_rng(1).normal(size=(10, 6)) + np.arange(6), columns=[*"uvwxyz"]
+    )
+
+
+def test_the_manuals_examples_run(store, monkeypatch, capsys):
+    monkeypatch.chdir(store.root.parents[1])
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL):
+        exec(example, names)
+    assert names["link"].verdict == "supported" and "supported: at least one" in capsys.readouterr().out
+    assert Path("reports/quick/results.json").exists() and names["results"]["profile"] == "synthetic"
+
+
+def test_the_manual_names_every_public_name_and_column(study):
+    assert all(f"`{name}" in MANUAL and getattr(girm, name) for name in dir(girm))
+    for table in ("metrics", "selections", "adaptations", "probes", "curves", "verdicts"):
+        listed = re.findall(r"`(\w+)`", re.search(rf"^\| `{table}` \|.*\|(.*)\|$", MANUAL, re.MULTILINE)[1])
+        assert list(getattr(study, table)().columns) == PLACE * (table != "verdicts") + listed
+
+
+def test_long_metrics_hold_every_value_once(study, records):
+    table = study.metrics()
+    parts = table[["metric", "part", "penalty_of", "environment"]].to_numpy().tolist()
+    names = ["/".join(filter(pd.notna, row)) for row in parts]
+    expected = [(r.id, name, value) for r in records if r.kind == "run" for name, value in r.metrics.items()]
+    assert sorted(zip(table["run_id"], names, table["value"], strict=True)) == sorted(expected)
+
+
+def test_selections_are_the_runs_that_were_probed(study, records):
+    table, errors = study.selections(), study.runs().set_index("run_id")["worst_case_error"]
+    chosen, probed = table.dropna(subset="run_id"), [r for r in records if r.kind == "probe"]
+    expected = {(record.subject, strategy) for record in probed for strategy in record.details["strategies"]}
+    assert set(zip(chosen["run_id"], chosen["strategy"], strict=True)) == expected
+    assert np.allclose(chosen["worst_case_accuracy"], 100 - errors[chosen["run_id"]])
+    assert table.loc[table["run_id"].isna(), "worst_case_accuracy"].tolist() == [synthetic.CONSTANT] * 4
+    assert set(table.loc[table["oracle"], "strategy"]) == {"S1"}
+
+
+def test_adaptations_probes_and_curves_equal_the_records(study, records):
+    sda, probe, run = (
+        next(r for r in records if (r.kind, r.status) == (k, "done")) for k in ("sda", "probe", "run")
+    )
+    adapted = study.adaptations().set_index(["kind", "run_id", "mechanism", "environment"]).sort_index()
+    row = adapted.loc[("sda", sda.subject, sda.mechanism, "reversed")]
+    assert row["unseen"] and row["accuracy_after"] == sda.metrics["accuracy/after/reversed"]
+    probes = study.probes().query("run_id == @probe.subject")
+    parts = probes[["measure", "method", "target", "depth"]].to_numpy().tolist()
+    names = ["/".join(filter(pd.notna, row)) for row in parts]
+    assert dict(zip(names, probes["value"], strict=True)) == probe.metrics
+    curve = study.curves(run.experiment).query("run_id == @run.id")
+    for name, values in run.curve.items():
+        np.testing.assert_array_equal(curve[name], np.array(values, dtype=float))
+
+
+def test_the_paired_test_on_the_selections_gives_the_studys_verdict(study):
+    selected = study.selections("a").query("strategy == 'S3a'")
+    finding = girm.paired_test(
+        selected.pivot(index="replicate", columns="arm", values="worst_case_accuracy"), "erm"
+    )
+    verdict = study.verdicts("a").set_index("hypothesis").loc["H1p"]
+    assert (finding.verdict, finding.p_two_sided) == (verdict["verdict"], verdict["p_two_sided"])
+    assert finding.interval == pytest.approx((verdict["lower"], verdict["upper"]))
+    assert study.verdicts("b")["p_two_sided"].isna().all()
+
+
+def test_the_paired_test_against_scipy(scores):
+    gains = (scores["v"] - scores["u"]).to_numpy()
+    exact = stats.permutation_test([gains], np.sum, permutation_type="samples", n_resamples=np.inf)
+    finding = girm.paired_test(scores[["v", "u"]], baseline="u")
+    assert (finding.p_two_sided, finding.estimate) == pytest.approx((exact.pvalue, gains.mean()))
+
+
+def test_the_concordance_test_matches_rows_and_columns_by_label(scores):
+    other = scores + np.random.default_rng(2).normal(size=scores.shape)
+    taus = [stats.kendalltau(scores.loc[r], other.loc[s])[0] for r in range(10) for s in range(10) if r != s]
+    assert girm.concordance_test(scores, other.iloc[::-1, ::-1]).estimate == pytest.approx(np.mean(taus))
+    with pytest.raises(girm.InputError, match="the row 9 is in only one"):
+        girm.concordance_test(scores, other.iloc[:9])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda t: t.assign(Seed=range(10)), "'Seed' would be taken for an arm"),
+        (lambda t: t.assign(note="fine"), "'note' holds"),
+        (
+            lambda t: t.assign(v=t["v"].where(t.index != 3).astype("Float64")),
+            "row 3 has no finite score for 'v'",
+        ),
+        (lambda t: t.rename(columns={"u": "U"}), "did you mean 'U'"),
+        (lambda t: t.rename(columns={"v": "w"}), "the column 'w' is there twice"),
+        (lambda t: t.iloc[[0, 0, 1]], "the row 0 is there twice"),
+        (lambda t: t[["u"]], "at least two columns"),
+        (lambda t: t.to_numpy(), "expected a DataFrame"),
+    ],
+)
+def test_bad_scores_are_refused(scores, spoil, message):
+    with pytest.raises(girm.InputError, match=message):
+        girm.paired_test(spoil(scores), "u")
+
+
+def test_doubtful_scores_warn(scores):
+    with pytest.warns(UserWarning, match="fewer than 10 replicates"):
+        girm.paired_test(scores.iloc[:9], "u")
+    with pytest.warns(UserWarning, match="the margin is in points"):
+        girm.paired_test(scores / 100, "u")
+
+
+def test_a_wrong_folder_or_experiment(study, tmp_path):
+    with pytest.raises(girm.InputError, match="not a run store"):
+        girm.Study(tmp_path)
+    with pytest.raises(girm.InputError, match="Expected one of: a, b"):
+        study.runs("c")
