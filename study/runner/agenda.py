@@ -71,7 +71,6 @@ class Agenda:
         self.elsewhere = []
 
     def retry(self, task: Task) -> None:
-        self.old_shards.add(self._shard(task, failed=True))
         self.queue.appendleft(task)
 
     def finish(self, task: Task) -> None:

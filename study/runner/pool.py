@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -140,8 +139,9 @@ def _serve(
     threading.Thread(target=_die_with_parent, daemon=True).start()
     for number in STOPS:
         signal.signal(number, signal.SIG_IGN)  # the parent decides when to stop
-    os.environ.update(environment)  # the nursery's may be older
-    os.dup2(sys.stderr.fileno(), 1)  # a plugin's prints must not spoil --json
+    os.environ.clear()  # the nursery's may be older
+    os.environ.update(environment)
+    os.dup2(2, 1)  # a plugin's prints must not spoil --json
     unreported, reported_at = 0.0, time.monotonic()
 
     def advance(amount: float) -> None:

@@ -50,7 +50,10 @@ class Worker:
     def run(
         self, task: Task, should_stop: Callable[[], bool], advance: Callable[[float], None]
     ) -> list[Record]:
-        """The records that it stored; none if it was stopped. An error in the work is itself recorded."""
+        """The records that it stored; none if it was stopped.
+
+        An error in the work gives failed records. They are not stored: the caller may try again.
+        """
         store, (replicate, unit) = self.site.store, _locate(self.lock, task)
         # By device, so that no run is trained partly on one kind and partly on another.
         name = f"{unit.id if unit else replicate.followup_id}.{self.site.device.type}{CHECKPOINT}"
@@ -65,11 +68,12 @@ class Worker:
         except Exception as error:
             if isinstance(error, OSError) and error.errno in REMEDIES:
                 raise
-            records = failure(self.lock, task, "".join(traceback.format_exception_only(error)).strip())
+            journal.discard()  # it may be the cause
+            return failure(self.lock, task, "".join(traceback.format_exception_only(error)).strip())
         records = [self._disclosed(record) for record in records]
         store.append(records)
         journal.discard()
-        if not unit and records[0].status == "done":
+        if not unit:
             clear_weights(self.site, replicate)
         return records
 

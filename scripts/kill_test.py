@@ -1,0 +1,160 @@
+"""Kills `girm run` at random moments, and compares each outcome with an unbroken run's. Linux only.
+
+    python scripts/kill_test.py [PROTOCOL] [--profile smoke] [--kills 50] [--seed 0]
+
+A store is killed again and again until one command outlives its moment; then a new store is begun. A kill
+hits all of the command's processes, or the parent alone. After each, no process may remain, and every stored
+record must equal the unbroken run's. A finished store must have all of them, once, and the same verdicts
+and kept weights.
+"""
+
+import argparse
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from study.store.folder import Store
+from study.store.shards import Record, read_records
+
+# A short study would otherwise end before its first checkpoint.
+FREQUENT_CHECKPOINTS = "from study.training import journal\njournal.INTERVAL = 0.05\n"
+ORPHAN_SECONDS = 30  # a process that is importing torch notices its parent's death only afterwards
+
+
+class Mismatch(Exception):
+    pass
+
+
+def records(runs: Path) -> dict[str, Record]:
+    """By id, without the columns that hold times."""
+    stored = [record for path in Store(runs).shard_paths() for record in read_records(path)]
+    found = {
+        record.id: replace(record, seconds=0.0, details=record.details | {"seconds": None})
+        for record in stored
+    }
+    if len(found) != len(stored):
+        raise Mismatch(f"{runs} holds a record twice")
+    return found
+
+
+def survivors(session: int) -> list[int]:
+    """The living processes of a session."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, _, _, their_session, *_ = path.read_text().rpartition(")")[2].split()
+            if int(their_session) == session and state != "Z":
+                found.append(int(path.parent.name))
+    return found
+
+
+def await_no_survivors(session: int) -> None:
+    limit = time.monotonic() + ORPHAN_SECONDS
+    while left := survivors(session):
+        if time.monotonic() > limit:
+            os.killpg(session, signal.SIGKILL)
+            raise Mismatch(f"the processes {left} outlived their command")
+        time.sleep(0.02)
+
+
+@dataclass(frozen=True)
+class Study:
+    """One store and its report."""
+
+    arguments: list[str]
+    folder: Path
+
+    def start(self) -> subprocess.Popen[bytes]:
+        self.folder.mkdir(exist_ok=True)
+        places = ["--runs", str(self.folder / "runs"), "--reports", str(self.folder / "report")]
+        with (self.folder / "log").open("wb") as log:
+            command = [sys.executable, "-m", "girm", "run", *self.arguments, *places]
+            return subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+
+    def run(self, moment: float | None = None, *, parent_alone: bool = False) -> bool:
+        """True if it finished, and False if it was killed after `moment` seconds."""
+        process = self.start()
+        try:
+            process.wait(moment)
+        except subprocess.TimeoutExpired:
+            (os.kill if parent_alone else os.killpg)(process.pid, signal.SIGKILL)
+            process.wait()
+        await_no_survivors(process.pid)
+        if process.returncode not in (0, -signal.SIGKILL):
+            raise Mismatch(f"exit status {process.returncode}:\n{(self.folder / 'log').read_text()}")
+        return process.returncode == 0
+
+    def outcome(self) -> dict[str, object]:
+        runs = self.folder / "runs"
+        return {
+            "records": records(runs),
+            "verdicts": json.loads((self.folder / "report/results.json").read_bytes())["hypotheses"],
+            "weights": {path.name: path.read_bytes() for path in runs.glob("weights/*")},
+        }
+
+
+def trial(study: Study, unbroken: Study, seconds: float, kills: int, rng: random.Random) -> list[str]:
+    """Take one store to its end through at most `kills` kills. Returns the stage that each of them hit."""
+    expected, runs, stages = records(unbroken.folder / "runs"), study.folder / "runs", list[str]()
+    while not study.run(
+        rng.uniform(0, seconds) if len(stages) < kills else None, parent_alone=rng.random() < 0.5
+    ):
+        stored = records(runs)
+        if wrong := [name for name, record in stored.items() if record != expected.get(name)]:
+            raise Mismatch(f"after a kill, {len(wrong)} records in {runs} differ, such as {wrong[0]}")
+        if len(stored) == len(expected):
+            stages.append("with all records stored")
+        else:
+            begun = stored or any(runs.glob("scratch/claims/*"))
+            stages.append("with the work under way" if begun else "before any work")
+    ours, theirs = study.outcome(), unbroken.outcome()
+    for part in (part for part in ours if ours[part] != theirs[part]):
+        raise Mismatch(f"the {part} in {study.folder} differ from the unbroken run's")
+    return stages
+
+
+def kill_test(arguments: list[str], kills: int, seed: int, folder: Path) -> Counter[str]:
+    unbroken, started = Study(arguments, folder / "unbroken"), time.monotonic()
+    unbroken.run()
+    seconds, rng, stages = time.monotonic() - started, random.Random(seed), Counter[str]()
+    plugin = folder / "frequent_checkpoints.py"
+    plugin.write_text(FREQUENT_CHECKPOINTS)
+    stores = 0
+    while stages.total() < kills:
+        stores += 1
+        study = Study([*arguments, "--plugin", str(plugin)], folder / f"killed-{stores}")
+        stages.update(trial(study, unbroken, seconds, kills - stages.total(), rng))
+        print(f"store {stores} equals the unbroken run; {stages.total()} of {kills} kills", flush=True)
+    return stages
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("protocol", nargs="?")
+    parser.add_argument("--profile", default="smoke")
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--keep", type=Path, help="a new folder in which to keep the stores")
+    given = parser.parse_args()
+    arguments = [*filter(None, [given.protocol]), "--profile", given.profile]
+    if given.keep:
+        given.keep.mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as temporary:
+        try:
+            stages = kill_test(arguments, given.kills, given.seed, given.keep or Path(temporary))
+        except Mismatch as error:
+            sys.exit(f"FAILED: {error}")
+    print(f"All {given.kills} kills passed:", ", ".join(f"{n} {stage}" for stage, n in stages.items()))
+
+
+if __name__ == "__main__":
+    main()
