@@ -82,7 +82,11 @@ def effect(entry: Json, results: Json) -> str:
     """The estimate and its interval, as a sentence."""
     estimate, count = entry["estimate"], len(entry["arms"])
     if estimate is None:
-        return "There is nothing to compare."
+        return (
+            "τ needs two replicates and two mechanisms."
+            if entry["replicates"]
+            else "No replicate is complete."
+        )
     bounds = ""
     if entry["interval"] and entry["verdict"] != "not testable":
         bounds = f" ({confidence(results)} interval {interval(entry['interval'], effect_form(entry)).text})"

@@ -247,6 +247,8 @@ def _penalties(view: View) -> list[Block]:
         caption += " Penalties also depend on the network's size, and selection does not correct for that."
     if clipped:
         caption += f" {counted(clipped, 'estimate')} at or below zero stand at half their arm's smallest."
+    if absent := [name for name in roles if name not in {one.label for one in series}]:
+        caption += f" Not drawn, for want of any estimate above zero: {listed(absent)}."
     mechanisms = list(view.arms[0]["penalties"])
     rows = [
         [
