@@ -55,10 +55,15 @@ def _compare(replicate: Replicate, finite: dict[str, Row], records: list[Row]) -
             yield f"{title} is filed under replicate {record['replicate']}"
         if run not in chosen:
             continue
+        if (record["trial"], record["arm"]) != (finite[run]["trial"], finite[run]["arm"]):
+            yield f"{title} is filed under another trial or arm than its run {run}"
         if record["kind"] == "probe":
             if (then := json.loads(record["details"])["strategies"]) != chosen[run]:
                 yield f"run {run} was selected by {listed(then)}; the metrics give {listed(chosen[run])}"
-        elif record["status"] == "done":
+        elif record["status"] != "done":
+            if any(name.startswith("accuracy/") and pd.notna(value) for name, value in record.items()):
+                yield f"{title} is not done, yet has accuracies"
+        else:
             for name in replicate.experiment.environments:
                 then, now = (
                     record.get(f"accuracy/before/{name}", math.nan),

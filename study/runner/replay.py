@@ -1,6 +1,7 @@
 """Retrains stored runs and compares them with their records. Nothing is written into the store."""
 
 import json
+import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -196,13 +197,15 @@ def _compare(
     departures = known + [f"in the replay: {text}" for text in new.details["fallbacks"]]
     current = Replicate(contents.protocol, contents.protocol.experiment(old.experiment), old.replicate)
     followup = list(_stored(contents, contents.index["unit"] == current.followup_id))
-    adapted = [r for r in followup if (r.kind, r.subject, r.status) == ("sda", old.id, "done")]
+    adapted = [r for r in followup if (r.kind, r.subject) == ("sda", old.id)]
     run = next(run for run in unit.runs if run.id == old.id)
     departures += _revised(unit.replicate.experiment, run.arm)
     for record in adapted if new.status == "done" else ():
-        for name, value in _adapt(site, unit.replicate, current.experiment, run, record.mechanism).items():
-            key = f"sda/{record.mechanism}/{name}"
-            then[key], now[key] = record.metrics.get(name), float(value)
+        scores = _adapt(site, unit.replicate, current.experiment, run, record.mechanism)
+        prefix, finite = f"sda/{record.mechanism}", all(map(math.isfinite, scores.values()))
+        then[f"{prefix}/status"], now[f"{prefix}/status"] = record.status, "done" if finite else "diverged"
+        for name, value in scores.items() if finite else ():
+            then[f"{prefix}/{name}"], now[f"{prefix}/{name}"] = record.metrics.get(name), value
     if adapted:
         elsewhere = {text for record in followup for text in record.details.get("fallbacks", [])} - REPEATED
         if current.experiment.followup_revision != resolve.FOLLOWUP_REVISION:
@@ -213,13 +216,15 @@ def _compare(
     return Replay(old, len(names), differences, departures, new.metrics.get("worst_case_error"))
 
 
-def _adapt(site: Site, replicate: Replicate, experiment: Experiment, run: Run, mechanism: str) -> Any:
+def _adapt(
+    site: Site, replicate: Replicate, experiment: Experiment, run: Run, mechanism: str
+) -> dict[str, float]:
     """Equation 2 from the retrained weights, with the budget of the protocol in force."""
     loaded, model, budget = site.load(replicate), site.read_weights(run), experiment.adaptation
     assert model
     network = loaded.network(run)
     adapter = Adapter(mechanism, network)
     alpha = adaptation.fit_all(network, adapter, model, loaded.draw, budget)
-    return adaptation.score(
-        network, adapter, model, alpha, loaded.draw, budget, experiment.evaluation.max_samples
-    )
+    limit = experiment.evaluation.max_samples
+    scores = adaptation.score(network, adapter, model, alpha, loaded.draw, budget, limit)
+    return {name: float(value) for name, value in scores.items()}

@@ -115,9 +115,11 @@ def test_only_a_replay_finds_a_forged_metric(case):
     }
 
 
-def test_a_replay_finds_a_forged_sda_gain(case):
+@pytest.mark.parametrize("hidden", [False, True])
+def test_a_replay_finds_a_forged_or_hidden_sda_gain(case, hidden):
     sda = case.record(kind="sda", mechanism="A2")
-    case.rewrite(sda, with_metrics(sda, accuracy_after=99.5))
+    forged = replace(sda, status="diverged", metrics={}) if hidden else with_metrics(sda, accuracy_after=99.5)
+    case.rewrite(sda, forged)
     assert "sda/A2/accuracy/after/" in case.report_again().faults("link", "--replay", 1)["replay"]
 
 

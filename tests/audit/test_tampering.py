@@ -134,6 +134,12 @@ FORGERIES = {
         "follow-ups",
         "which selection does not give",
     ),
+    "SDA called diverged": (
+        lambda case: case.record(kind="sda"),
+        lambda record: [replace(record, status="diverged")],
+        "follow-ups",
+        "{id} is not done, yet has accuracies",
+    ),
     "an SDA record removed": (lambda case: case.record(kind="sda"), lambda _: [], "follow-ups", "is missing"),
 }
 
