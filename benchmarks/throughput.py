@@ -59,13 +59,6 @@ def matrix_product_flops(device: torch.device) -> float:
     return 2 * size**3 / min(seconds_a_call(lambda: matrix @ matrix, device) for _ in range(5))
 
 
-def with_precision(protocol: Protocol, name: str, precision: str) -> Protocol:
-    experiment = protocol.experiment(name)
-    training = experiment.arms[0].training.model_copy(update={"precision": precision})
-    arms = [arm.model_copy(update={"training": training}) for arm in experiment.arms]
-    return protocol.model_copy(update={"experiments": [experiment.model_copy(update={"arms": arms})]})
-
-
 def compare(
     protocol: Protocol, data: Path, device: torch.device, store: Store, peak: float
 ) -> dict[str, Any]:
@@ -96,12 +89,6 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--data", type=Path, help="default: $GIRM_DATA, else your cache")
-    parser.add_argument(
-        "--precision",
-        default="float32",
-        choices=("float32", "tf32", "bf16"),
-        help="of the runner alone, so only float32 compares like with like",
-    )
     given = parser.parse_args()
     if unknown := set(given.workloads) - set(TARGETS):
         parser.error(f"no workload {', '.join(sorted(unknown))}; expected some of {', '.join(TARGETS)}")
@@ -117,7 +104,6 @@ def main() -> None:
     results: dict[str, Any] = {
         "device": machine.get("gpu") or f"{machine['cpu']}, {workers(device)} cores",
         "torch": torch.__version__,
-        "precision": given.precision,
         "digits": "noise in place of MNIST" if lacks_mnist else "MNIST",
         "matrix_product_gflops": peak / 1e9,
         "workloads": {},
@@ -127,14 +113,14 @@ def main() -> None:
         protocol = load_protocol(Path(__file__).with_name("workloads.yaml"), device.type, data)
         for name in dict.fromkeys(given.workloads or TARGETS):
             print(f"timing {name}", file=sys.stderr)
-            one = with_precision(protocol, name, given.precision)
+            one = protocol.model_copy(update={"experiments": [protocol.experiment(name)]})
             results["workloads"][name] = compare(one, data, device, Store(Path(scratch) / name), peak)
     print(json.dumps(results) if given.json else table(results))
 
 
 def table(results: dict[str, Any]) -> str:
     lines = [
-        f"{results['device']}; torch {results['torch']}; {results['precision']}; {results['digits']}; "
+        f"{results['device']}; torch {results['torch']}; float32; {results['digits']}; "
         f"matrix product {results['matrix_product_gflops']:,.0f} GFLOP/s",
         f"{'workload':10}{'steady':>8}{'target':>8}{'whole job':>11}{'ours, s':>9}"
         f"{'usual, s':>10}{'MiB':>7}{'GFLOP/s':>16}",

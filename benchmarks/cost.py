@@ -1,0 +1,90 @@
+"""Counts a profile's training operations without its data: `python -m benchmarks.cost [PROFILE]`.
+
+One step of each arm is counted on tensors that hold no values, as a multiple of the forward pass. That is
+done once for each kind of network, and then applied to every planned run's own shape, batch and steps.
+"""
+
+import argparse
+import json
+from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from girm.commands.options import data_folder, packaged_protocol
+from study import plan, resolve
+from study.data.base import Draw, Environment, Part, Signature
+from study.mechanisms.adapter import Adapter
+from study.methods.base import Setup
+from study.networks.base import Network
+from study.plan import Run
+from study.protocol.schema import ERM, Experiment
+from study.registry import METHODS
+from study.runner.search import shares_warmup
+from study.runner.units import shape
+from study.training.batches import FULL, Pool
+from study.training.stack import Leg, Stack
+
+ROWS = 4  # of each environment in the counted step
+FULL_BATCH = 28_000  # Colored MNIST's fit parts: the only full batch in the protocol
+
+
+def build(experiment: Experiment, run: Run, signature: Signature) -> Network:
+    """Pretrained weights would cost the same, so none are fetched."""
+    architecture = resolve.architecture(experiment, run.hyperparameters)
+    scratch = {"pretrained": False} if hasattr(architecture, "pretrained") else {}
+    return architecture.model_copy(update=scratch).build(signature)
+
+
+def forward_passes(experiment: Experiment, run: Run, network: Network) -> float:
+    """What one step of this run's arm costs, in forward passes."""
+    signature, names = network.signature, experiment.training_environments
+    part = Part(torch.zeros(ROWS, *signature.shape), torch.zeros(ROWS, dtype=torch.int64), torch.arange(ROWS))
+    draw = Draw([Environment(name, part, part, part) for name in names], [], signature.classes)
+    kind, mechanism = METHODS[run.arm.method], run.arm.mechanism
+    setup = Setup(network, len(names), Adapter(mechanism, network) if mechanism else None)
+    leg = Leg(replace(run, hyperparameters=run.hyperparameters | {"batch_size": ROWS}), (1,))
+    stack = Stack(
+        kind(setup, kind.Options.model_validate(run.arm.options)), Pool(draw.to(torch.device("meta"))), [leg]
+    )
+    with FlopCounterMode(display=False) as counter:
+        stack.step_()
+    return counter.get_total_flops() / (ROWS * len(names) * network.size.flops)
+
+
+def count(profile: str, data: Path) -> dict[str, Counter[str]]:
+    """By network: runs, the steps that are trained, and their operations. Equation 3 counts as ERM."""
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    passes: dict[tuple[str, str], float] = {}
+    flops: dict[tuple[str, Signature, str], int] = {}
+    for replicate in plan.replicates(resolve.load_protocol(packaged_protocol(), profile, data)):
+        experiment, name = replicate.experiment, replicate.experiment.network.name
+        signature, erm = resolve.data_set(experiment).signature(data), experiment.arm(ERM)
+        shares = {arm.name: shares_warmup(arm, erm) for arm in experiment.arms}
+        joint = experiment.adaptation.joint * len({arm.mechanism for arm in experiment.arms} - {None})
+        for run in replicate.runs:
+            key, size = (
+                (name, signature, shape(experiment, run).partition(" ")[2]),
+                run.hyperparameters["batch_size"],
+            )
+            if key not in flops:
+                flops[key] = build(experiment, run, signature).size.flops
+            if (name, run.arm.name) not in passes:
+                passes[name, run.arm.name] = forward_passes(
+                    experiment, run, build(experiment, run, signature)
+                )
+            rows = FULL_BATCH if size == FULL else int(size) * len(experiment.training_environments)
+            steps = run.steps - run.switch * shares[run.arm.name]
+            steps += round(run.steps * joint / experiment.trials) if run.arm is erm else 0
+            totals[name].update(
+                runs=1, steps=steps, flops=round(steps * rows * flops[key] * passes[name, run.arm.name])
+            )
+    return totals
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("profile", nargs="?", default="full")
+    print(json.dumps(count(parser.parse_args().profile, data_folder(None)), indent=1))

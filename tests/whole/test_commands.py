@@ -1,0 +1,126 @@
+"""The packaged protocol through the real command line."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks import throughput
+from study.errors import InputError
+from study.registry import DATA_SETS, METHODS, NETWORKS
+from study.resolve import load_protocol
+from study.runner import tactics
+from study.runner.site import Site
+from study.store.folder import Store
+from study.store.lock import Tactic
+from tests.tiny_study import CPU, search, tiny_protocol
+
+ROOT = Path(__file__).parent.parent.parent
+
+
+def girm(folder, *arguments):
+    command = [sys.executable, "-m", "girm", *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "GIRM_DATA": str(folder / "no-data")}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_smoke_runs_from_protocol_to_an_audited_report(tmp_path):
+    planned = json.loads(girm(tmp_path, "plan", "--profile", "smoke", "--estimate", "--json"))
+    assert planned["missing_data"] == [] and planned["estimate"]["seconds"] > 0
+    assert "reports/smoke/index.html" in girm(tmp_path, "run", "--profile", "smoke")
+    status = json.loads(girm(tmp_path, "status", "--runs", "runs/smoke", "--json"))
+    assert (status["done"], status["pending"], status["finished"]) == (planned["runs"], 0, True)
+    results = json.loads((tmp_path / "reports/smoke/results.json").read_text())
+    assert [row["hypothesis"] for row in results["hypotheses"]] == ["H1", "H1p", "H1pp"]
+    girm(tmp_path, "audit", "--runs", "runs/smoke", "--reports", "reports/smoke")
+    power = json.loads(girm(tmp_path, "plan", "--power", "runs/smoke", "--effect", 60, "--json"))["power"]
+    assert [(row["hypothesis"], row["family"]) for row in power] == [("H1", 6), ("H1p", 6)]
+    assert all(row["replicates_needed"] >= row["fewest_replicates"] for row in power)
+
+
+def test_the_full_profile_validates_without_data_and_covers_every_component(tmp_path):
+    planned = json.loads(girm(tmp_path, "plan", "--profile", "full", "--json"))
+    experiments = planned["experiments"]
+    assert planned["runs"] == sum(e["replicates"] * e["trials"] * len(e["arms"]) for e in experiments)
+    assert any("MNIST" in name for name in planned["missing_data"])
+    own = {"folders", "manifest", "npz", "table", "test_pictures"}
+    assert {e["data"] for e in experiments} >= set(DATA_SETS.names()) - own
+    assert {e["network"] for e in experiments} >= set(NETWORKS.names())
+    assert {arm for e in experiments for arm in e["arms"]} >= set(METHODS.names()) - {"girm"}
+    assert not any(test["warning"] for test in planned["tests"])
+    h1 = planned["tests"][0]
+    assert h1["smallest_p"] == 2 * h1["arms"] / 2**20
+
+
+@pytest.mark.parametrize("profile", ["quick", "pilot", "images-short", "images"])
+def test_the_other_profiles_validate_and_have_seeds_of_their_own(tmp_path, profile):
+    protocol = load_protocol(ROOT / "protocol.yaml", profile, tmp_path)
+    assert (
+        protocol.deviations and protocol.seed != load_protocol(ROOT / "protocol.yaml", "smoke", tmp_path).seed
+    )
+
+
+@pytest.mark.parametrize(
+    ("arms", "depth"),
+    [(["A3-all", "A3-1x1"], 2), (["A2", "A2@last"], 1), (["A2", "A2@1-2"], {"choice": [2, 3]})],
+)
+def test_mechanisms_that_coincide_are_refused(tmp_path, arms, depth):
+    with pytest.raises(InputError, match=f"'{arms[1]}' coincides with '{arms[0]}'"):
+        tiny_protocol(tmp_path, arms=["erm", *arms], network={"depth": depth})
+
+
+def test_tactics_follow_the_device_the_shape_and_the_length(tmp_path):
+    def chosen(device, **changes):
+        protocol = tiny_protocol(tmp_path, **changes)
+        (workload,) = tactics.workloads(protocol, protocol.experiments[0], tmp_path).values()
+        return tactics.tactic(workload, device)
+
+    wide = {"network": {"width": 512}, "search": {"batch_size": 256}}
+    conv = {"data": {"name": "test_pictures"}, "network": {"name": "convnet"}}
+    assert chosen("cpu") == Tactic(stack_size=16)
+    assert chosen("cpu", **wide) == chosen("cpu", **conv) == Tactic()
+    assert chosen("cpu", **wide | {"search": {"batch_size": 256, "steps": 5000}}) == Tactic(compile=True)
+    assert chosen("cuda", **wide).stack_size > 16 and chosen("cuda", **conv) == Tactic(graph=True)
+
+
+def test_the_benchmark_reports_its_figures(tmp_path):
+    protocol = tiny_protocol(tmp_path, arms=["erm", "A2"])
+    protocol = protocol.model_copy(
+        update={"experiments": [protocol.experiments[0].model_copy(update={"name": "teacher"})]}
+    )
+    row = throughput.compare(protocol, tmp_path, CPU, Store(tmp_path / "runs"), peak=1e11)
+    assert row["speedup"] == row["baseline_seconds"]["steady"] / row["seconds"]["steady"]
+    assert row["seconds"]["whole_job"] > row["seconds"]["steady"] and "2 of 6 runs" in row["baseline_sample"]
+    assert row["gflops"] > 0 and row["peak_memory_mib"] > 0
+
+
+def test_on_real_colored_mnist_erm_follows_the_colour_and_irm_and_the_oracle_do_not(tmp_path):
+    data = Path(os.environ.get("GIRM_DATA", ""))
+    if not (data / "MNIST").is_dir():
+        pytest.skip("needs the MNIST files under $GIRM_DATA")
+    changes = {
+        "data": {"name": "colored_mnist"},
+        "network": {"width": 32},
+        "trials": 1,
+        "arms": ["erm", "oracle", "irmv1"],
+        "search": {
+            "steps": 500,
+            "batch_size": 1024,
+            "lr": 0.002,
+            "weight_decay": 0.001,
+            "penalty_weight": 1e5,
+            "warmup_fraction": 0.5,
+        },
+    }
+    _, _, records = search(
+        tmp_path, tiny_protocol(tmp_path, **changes), site=Site(data, CPU, Store(tmp_path / "runs"))
+    )
+    reversed_colours = {
+        record.arm: record.metrics["accuracy/test/test1 (0.1)"] for record in records.values()
+    }
+    assert reversed_colours["erm"] < 30 and reversed_colours["oracle"] > 68 and reversed_colours["irmv1"] > 55
