@@ -31,7 +31,7 @@ HYPERPARAMETERS = {
 
 
 class Case:
-    """One run of a small MLP in float64. `sizes` are the real rows of each environment; the rest is padding."""
+    """One run of a small MLP in float64. `sizes` are each environment's real rows; the rest is padding."""
 
     def __init__(self, classes=3, sizes=(N, N, N), seed=0):
         self.classes, self.sizes = classes, sizes
