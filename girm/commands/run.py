@@ -96,6 +96,9 @@ def run(
             if repair:
                 _repair(store)
             freeze(store, resolved, folder, found, amend)
+            if target:
+                with signals.deferred():
+                    import analysis.report  # noqa: F401  # now, while the workers are still starting
             if request:
                 execute_on_slurm(store, folder, request, workers=workers, deadline=deadline, share=share)
             else:

@@ -7,6 +7,7 @@ a command opens the nursery first, and the two then import at the same time.
 import multiprocessing
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing import resource_tracker
@@ -15,6 +16,7 @@ from typing import Any
 from study.runner.signals import withheld
 
 PRELOADED = ["study.runner.preload"]
+TETHERED = "GIRM_NURSERY_TETHERED"
 
 
 def open_nursery() -> Any:
@@ -27,7 +29,7 @@ def open_nursery() -> Any:
     with withheld():
         resource_tracker.ensure_running()  # first and apart, because it unblocks the signals
     try:
-        with withheld(), _our_import_path():
+        with withheld(), _server_environment():
             forkserver.ensure_running()
     except OSError:  # its socket's path is too long under some clusters' TMPDIR
         return multiprocessing.get_context("spawn")
@@ -35,9 +37,11 @@ def open_nursery() -> Any:
 
 
 @contextmanager
-def _our_import_path() -> Iterator[None]:
+def _server_environment() -> Iterator[None]:
     """The server would otherwise import from the current folder first, and might find another `study`."""
     wanted = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
+    if threading.current_thread() is threading.main_thread():
+        wanted[TETHERED] = "1"  # Linux ties a process to the thread that started it
     before = {name: os.environ[name] for name in wanted if name in os.environ}
     os.environ.update(wanted)
     try:

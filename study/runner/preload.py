@@ -1,11 +1,24 @@
-"""What the nursery imports once for all its workers."""
+"""What the nursery imports once for all its workers, which would each take seconds over it."""
 
-import atexit
+import ctypes
 import gc
 import os
+import signal
+from importlib import import_module
 
-import study.runner.pool  # noqa: F401
+from study.runner.nursery import TETHERED
 
+PR_SET_PDEATHSIG = 1
+MODULES = (
+    "study.runner.pool",
+    # These are otherwise imported at the first gradient and the first probe.
+    "torch.fx.experimental.symbolic_shapes",
+    "sklearn.linear_model",
+    "sklearn.svm",
+)
+
+if os.environ.pop(TETHERED, None):  # otherwise it would outlive a command that ends during these imports
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+for name in MODULES:
+    import_module(name)
 gc.freeze()  # a worker's collections would touch, and so copy, every page that it shares
-# The nursery has nothing to save, and unloading torch would keep it alive for a second after the command.
-atexit.register(os._exit, 0)
