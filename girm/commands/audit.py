@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def audit(
     hypothesis: Annotated[
-        str | None, typer.Argument(metavar="[HYPOTHESIS]", help="H1, H1p, H1pp or your own. Default: all.")
+        str | None, typer.Argument(metavar="HYPOTHESIS", help="H1, H1p, H1pp or your own. Default: all.")
     ] = None,
     runs: options.Runs = None,
     reports: options.Reports = None,
@@ -85,10 +85,9 @@ def audit(
         }
         print(json.dumps(_summary(found) | extra | {"limits": auditing.LIMITS}))
     else:
-        for line in terminal.lines(found, traced, every_arm=hypothesis is not None):
-            print(terminal.printable(line))
-        if bundle:
-            print(f"Bundle: {packed or 'not written, because of the faults'}")
+        lines = list(terminal.lines(found, traced, every_arm=hypothesis is not None))
+        lines += [f"Bundle: {packed or 'not written, because of the faults'}"] if bundle else []
+        typer.echo("\n".join(map(terminal.printable, lines)))
     if found.faults:
         more = f" (and {len(found.faults) - 1:,} more)" if len(found.faults) > 1 else ""
         raise RunError(terminal.printable(f"the audit failed. {found.faults[0]}{more}"))

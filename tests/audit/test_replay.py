@@ -137,6 +137,12 @@ def test_a_later_revision_of_the_code_is_another_setup(case, monkeypatch):
     assert (ended.status, ended.json["departures"]) == (0, ["the code of its arm has another revision"])
 
 
+def test_the_weights_go_into_a_folder_that_out_names(case):
+    run = case.record(kind="run").id
+    assert girm("replay", run, "--runs", "runs", "--out", "models").status == 0
+    assert load_file(f"models/{run}.safetensors")
+
+
 def test_other_data_is_refused(case):
     write_rows(case.root / "other", 1)
     assert "does not match its frozen checksums" in case.faults("--replay", 1, "--data", "other")["replay"]
