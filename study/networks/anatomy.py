@@ -34,8 +34,8 @@ class Anatomy:
 
 def dissect(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Anatomy:
     """`shape` is that of one row."""
-    for name, part in module.named_modules():
-        if isinstance(part, BATCH_NORMS) and not part.track_running_stats:
+    for name, each in module.named_modules():
+        if isinstance(each, BATCH_NORMS) and not each.track_running_stats:
             raise InputError(f"'{name}' keeps no running statistics, so a test row would depend on its batch")
     watcher, logits = _watch(module, shape)
     parameters = dict(module.named_parameters(remove_duplicate=False))

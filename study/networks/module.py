@@ -175,10 +175,9 @@ class _Run(TorchFunctionMode):
 
     def _after_norm(self, name: str, part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         for layer, first in self.network.anatomy.channels[name]:
-            before, own, after = None, output, None
-            size = layer.shape[0]
-            if size < output.shape[1]:
-                before, own, after = output.split([first, size, output.shape[1] - first - size], 1)
+            own, rest = output, output.shape[1] - first - layer.shape[0]
+            if first or rest:
+                before, own, after = output.split([first, layer.shape[0], rest], 1)
             if layer.norm != name:
                 scale, shift = (
                     _per_channel(self.weights[f"{layer.norm}.{k}"], own) for k in ("weight", "bias")
@@ -188,7 +187,7 @@ class _Run(TorchFunctionMode):
                 tap = self.taps[layer.name]
                 self.taps[layer.name] = tap = Tap(tap.input, tap.output, own.unsqueeze(0))
                 own = tap.normed.squeeze(0)
-            if before is not None:
+            if first or rest:
                 output = torch.cat([piece for piece in (before, own, after) if piece.shape[1]], 1)
             else:
                 output = own.clone() if self.tap_all else own

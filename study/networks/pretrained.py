@@ -88,7 +88,7 @@ class Timm(Source):
             ) from error
 
 
-def source(architecture: str, written: str) -> Source:
+def find_source(architecture: str, written: str) -> Source:
     """What the option `pretrained` means for one of torchvision's architectures."""
     if written.casefold().endswith(ENDINGS):
         return Local(f"file {PureWindowsPath(written).name}", Path(written).expanduser())

@@ -12,10 +12,10 @@ from study.data import augment
 from study.data.base import DataSet, Signature
 from study.data.photos import ImageDomains
 from study.errors import InputError
-from study.networks import pretrained
 from study.networks.anatomy import Anatomy, dissect
 from study.networks.base import Architecture, Network, Weights
 from study.networks.module import BatchNormMode, ModuleNetwork
+from study.networks.pretrained import Source, find_source
 
 
 class Vision(Architecture):
@@ -56,10 +56,10 @@ class Vision(Architecture):
         make = partial(self._module, signature, self._source())
         return ModuleNetwork(repr(self), signature, self.batch_norm, anatomy, make, self._inputs)
 
-    def _source(self) -> "pretrained.Source | None":
+    def _source(self) -> Source | None:
         if self.pretrained is False:
             return None
-        return pretrained.source(self.model, "torchvision" if self.pretrained is True else self.pretrained)
+        return find_source(self.model, "torchvision" if self.pretrained is True else self.pretrained)
 
     def _inputs(self, x: Tensor) -> Tensor:
         """Grey is repeated; Colored MNIST's two channels are red and green."""
@@ -67,13 +67,13 @@ class Vision(Architecture):
             x = x.expand(-1, 3, -1, -1) if x.shape[1] == 1 else functional.pad(x, (0, 0, 0, 0, 0, 1))
         return augment.normalised(x) if self.normalise else x
 
-    def _module(self, signature: Signature, source: "pretrained.Source | None") -> nn.Module:
+    def _module(self, signature: Signature, source: Source | None) -> nn.Module:
         module = get_model(self.model, num_classes=signature.outputs)
         if source:
             module.load_state_dict(self._body(source) | self._head(source, signature), strict=False)
         return module
 
-    def _body(self, source: "pretrained.Source") -> Weights:
+    def _body(self, source: Source) -> Weights:
         found, body = source.weights(), {}
         for name, like in _skeleton(self.model).state_dict().items():
             if name.startswith(f"{self.head}.") or name.endswith(".num_batches_tracked"):
@@ -91,7 +91,7 @@ class Vision(Architecture):
             raise InputError(f"pretrained: {source.label} is not a {self.model}: it also has {extra[0]}")
         return body
 
-    def _head(self, source: "pretrained.Source", signature: Signature) -> Weights:
+    def _head(self, source: Source, signature: Signature) -> Weights:
         """The rows of a 1,000-way head, if the classes are ImageNet's. Otherwise the head is drawn anew."""
         found, names = source.weights(), [f"{self.head}.weight", f"{self.head}.bias"]
         rows = signature.imagenet_classes or ()

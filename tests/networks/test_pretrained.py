@@ -110,7 +110,7 @@ def test_a_download_is_verified_before_it_is_kept(tmp_path, file):
 
         def fetch(name):
             url = f"http://127.0.0.1:{server.server_port}/{name}"
-            return replace(pretrained.source("resnet18", "Torchvision"), url=url).provenance()
+            return replace(pretrained.find_source("resnet18", "Torchvision"), url=url).provenance()
 
         try:
             assert fetch(f"resnet18-{digest[:8]}.pth").keys() == {"source", "checksum"}
