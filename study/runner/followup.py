@@ -21,7 +21,7 @@ from study.plan import ID_LENGTH, Replicate, Run
 from study.protocol.schema import ERM
 from study.runner.search import run_unit
 from study.runner.site import Site
-from study.runner.units import Unit, units
+from study.runner.units import shape, units
 from study.store.lock import Execution
 from study.store.shards import Kind, Record
 from study.streams import digest
@@ -31,6 +31,7 @@ from study.training.stack import Leg
 from study.training.update import OWN
 
 Finite = Mapping[str, Mapping[str, float]]  # run id -> metrics, for the runs that did not diverge
+Stacks = Mapping[str, tuple[int, ...]]  # run id -> the trials of the stack that it was trained in
 
 
 def selected(replicate: Replicate, finite: Finite) -> dict[str, list[str]]:
@@ -61,9 +62,14 @@ def followup_record(replicate: Replicate) -> Record:
 
 
 def run_followup(
-    site: Site, replicate: Replicate, execution: Execution, finite: Finite, journal: Journal
+    site: Site,
+    replicate: Replicate,
+    execution: Execution,
+    finite: Finite,
+    journal: Journal,
+    stacks: Stacks | None = None,
 ) -> list[Record]:
-    return _Followup(site, replicate, execution, finite, journal).records()
+    return _Followup(site, replicate, execution, finite, journal).records(stacks or {})
 
 
 def clear_weights(site: Site, replicate: Replicate) -> None:
@@ -87,9 +93,9 @@ class _Followup:
             (run for run in self.erm.values() if "S2" in self.strategies.get(run.id, [])), None
         )
 
-    def records(self) -> list[Record]:
+    def records(self, stacks: Stacks) -> list[Record]:
         self._retrain_missing(
-            [*self.chosen, *(self.erm[run.trial] for run in self.chosen if run.trial in self.erm)]
+            [*self.chosen, *(self.erm[run.trial] for run in self.chosen if run.trial in self.erm)], stacks
         )
         mechanisms, source = adapted_mechanisms(self.replicate), self.source
         records = [
@@ -110,16 +116,21 @@ class _Followup:
             self.site.write_weights(self.site.kept(run), self._weights(run))
         return [followup_record(self.replicate), *records]
 
-    def _retrain_missing(self, runs: list[Run]) -> None:
-        """Weights are only a cache. After an amendment, a merge or a clean-up they may be gone."""
-        lost = {run.id for run in runs if self.site.read_weights(run) is None}
-        needed: dict[tuple[int, ...], Unit] = {
-            self.units[r.trial].trials: self.units[r.trial] for r in runs if r.id in lost
-        }
-        for unit in needed.values():
-            self.journal.forget(f"{unit.trials} measured")
-            run_unit(self.site, unit, lost, self.journal)
-            self.journal.forget(f"{unit.trials} ")
+    def _retrain_missing(self, runs: list[Run], stacks: Stacks) -> None:
+        """Weights are only a cache. After an amendment, a merge or a clean-up they may be gone.
+
+        An amendment can restack the trials. Only a run's first stack is sure to give its recorded metrics.
+        """
+        shapes = {run.trial: shape(self.experiment, run) for run in self.replicate.runs}
+        lost: dict[tuple[int, ...], set[str]] = {}
+        for run in (run for run in runs if self.site.read_weights(run) is None):
+            first = stacks.get(run.id, ())
+            intact = {shapes.get(trial) for trial in first} == {shapes[run.trial]}
+            lost.setdefault(first if intact else self.units[run.trial].trials, set()).add(run.id)
+        for trials, wanted in lost.items():
+            self.journal.forget(f"{trials} measured")
+            run_unit(self.site, replace(self.units[trials[0]], trials=trials), wanted, self.journal)
+            self.journal.forget(f"{trials} ")
 
     def _weights(self, run: Run) -> Weights:
         weights = self.site.read_weights(run)

@@ -62,7 +62,8 @@ class Worker:
             if unit:
                 records = run_unit(self.site, unit, task.wanted, journal)
             else:
-                records = run_followup(self.site, replicate, self.lock.execution, task.finite or {}, journal)
+                finite, execution = task.finite or {}, self.lock.execution
+                records = run_followup(self.site, replicate, execution, finite, journal, task.stacks)
         except Stopped:
             return []
         except Exception as error:
