@@ -198,7 +198,8 @@ def _conclude(store: "Store", share: Share, target: Path | None) -> tuple[dict[s
     from study.store.contents import Contents
 
     contents = Contents(store)
-    outcome = tally(contents, share.of(contents.replicates)) | {"runs": str(store.root), "report": None}
+    outcome = tally(contents, share.of(contents.replicates))
+    outcome |= {"runs": str(store.root), "report": None}
     if target is None:
         state = "finished" if outcome["finished"] else "unfinished"
         return outcome, [

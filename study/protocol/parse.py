@@ -1,6 +1,7 @@
 """From a YAML file to nodes, within limits that no hostile file gets past."""
 
 import re
+import unicodedata
 import warnings
 from itertools import islice, pairwise
 from pathlib import Path
@@ -24,6 +25,7 @@ TAG = "tag:yaml.org,2002:"
 TEXT = ("str", "timestamp", "value")  # no field takes a date, so one is the text that was typed
 # What is most often behind each of the parser's complaints.
 HINTS = {
+    "'`'": "Remove the code fence.",
     "'\\t'": "Indent with spaces, not tabs.",
     "mapping values are not allowed": "Check the indentation, and put text that holds ': ' in quotes.",
     "expected <block end>": "Check the indentation.",
@@ -49,7 +51,7 @@ def parse(path: Path) -> Node:
         line = content[: error.position].count(b"\n") + 1
         raise Place(start.file, line).error(f"{error.reason}. Save the file as plain UTF-8 text.") from error
     except MarkedYAMLError as error:
-        raise _not_yaml(start.file, error) from error
+        raise _not_yaml(start.file, content, error) from error
     except (YAMLError, ValueError, AssertionError) as error:  # it asserts the version of a %YAML line
         raise start.error(f"not valid YAML: {error}") from error
     except RecursionError as error:
@@ -61,8 +63,13 @@ def parse(path: Path) -> Node:
     return _Converter(yaml).convert(documents[0], start, 0)
 
 
-def _not_yaml(file: str, error: MarkedYAMLError) -> InputError:
+def _not_yaml(file: str, content: bytes, error: MarkedYAMLError) -> InputError:
     marks = [mark.line + 1 for mark in (error.problem_mark, error.context_mark) if mark] or [1]
+    for number, line in list(enumerate(content.splitlines(), 1))[max(0, min(marks) - 2) : max(marks)]:
+        if re.search(rb"(^\s*-?|:)\xc2\xa0", line):
+            return Place(file, number).error(
+                "not valid YAML: the line has a no-break space; type a plain one"
+            )
     problem = str(error.problem or error.context)
     context = f" ({error.context} from line {marks[-1]})" if marks[-1] != marks[0] else ""
     hint = "".join(f" {hint}" for symptom, hint in HINTS.items() if symptom in problem)
@@ -89,9 +96,7 @@ class _Converter:
         if not isinstance(written, ScalarNode) or kind not in (*TEXT, "null", "bool", "int", "float"):
             raise place.error(f"expected a number, text, true or false, not the YAML tag {kind}")
         if kind in TEXT:
-            if re.search("[\0\ud800-\udfff]", written.value):
-                raise place.error("expected text, and an escape in it is no character")
-            return Node(written.value, place)
+            return Node(_text(written, place), place)
         if len(written.value) > MAX_DIGITS:
             raise place.error(f"expected a number of at most {MAX_DIGITS} digits")
         try:
@@ -123,11 +128,22 @@ class _Converter:
                         raise _at(key, place).error("expected the alias of a mapping after <<")
                     merged = self.convert(source, place, depth + 1).value | merged
                 continue
-            at = _at(key, place.of(key.value))
-            if key.value in own:
-                raise at.error(f"written twice; the first is on line {own[key.value].place.line}")
-            own[key.value] = self.convert(value, at, depth + 1)
+            name = _text(key, _at(key, place))
+            at = _at(key, place.of(name))
+            if name in own:
+                raise at.error(f"written twice; the first is on line {own[name].place.line}")
+            own[name] = self.convert(value, at, depth + 1)
         return merged | own
+
+
+def _text(written: ScalarNode, place: Place) -> str:
+    """Text that looks the same is the same: names key the random streams. Double quotes keep it exact."""
+    if re.search("[\0\ud800-\udfff]", written.value):
+        raise place.error("expected text, and an escape in it is no character")
+    if written.style == '"':
+        return written.value
+    # A no-break space at the start or after a colon was meant as YAML's own, and stays for an error to name.
+    return re.sub(r"(?<=[^:\s])\xa0", " ", unicodedata.normalize("NFC", written.value))
 
 
 def _refuse_decimal_commas(written: SequenceNode, place: Place) -> None:

@@ -47,7 +47,7 @@ def freeze(
         frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
         protocol_hash=protocol.hash(),
         protocol=protocol,
-        execution=tactics.choose(protocol, data, device, frozen and frozen.execution),
+        execution=tactics.choose(protocol, data, device, frozen.execution if frozen else None),
         data=provenance,
         networks=networks,
         software=software(),

@@ -35,6 +35,15 @@ def test_another_way_to_save_it_is_the_same_protocol(tmp_path, save):
     assert load(tmp_path / "p.yaml").hash() == load(TINY).hash()
 
 
+def test_text_that_looks_the_same_is_the_same(tmp_path):
+    def title(text):
+        (tmp_path / "p.yaml").write_bytes(TINY.read_text().replace("A tiny study", text).encode())
+        return load(tmp_path / "p.yaml").title
+
+    assert title("Une\xa0e\u0301tude") == "Une \xe9tude"
+    assert title('"Une\xa0e\u0301tude"') == "Une\xa0e\u0301tude"
+
+
 def test_a_date_is_text(tmp_path):
     assert load(edited(tmp_path / "p.yaml", ("A tiny study", "2026-01-31"))).title == "2026-01-31"
 
@@ -69,7 +78,9 @@ def test_a_new_arm_or_trial_changes_no_other_draw(tmp_path):
 
 
 def doubling(first, step):
-    return "\n".join([f"a0: &a0 {first}", *(f"a{i + 1}: &a{i + 1} {step.replace('@', f'*a{i}')}" for i in range(30))])
+    return "\n".join(
+        [f"a0: &a0 {first}", *(f"a{i + 1}: &a{i + 1} {step.replace('@', f'*a{i}')}" for i in range(30))]
+    )
 
 
 @pytest.mark.parametrize(
@@ -96,8 +107,14 @@ def test_a_file_past_a_limit_is_refused(tmp_path, text, limit):
 @pytest.mark.parametrize(
     ("changes", "limit"),
     [
-        ([("trials: 2", "trials: 1000"), ("replicates: 3", "replicates: 1000")], "2,000,000 runs, not 3,000,000"),
-        ([("      teacher:\n", "".join(f"      e{i}: {{extends: teacher}}\n" for i in range(501)))], "500 items"),
+        (
+            [("trials: 2", "trials: 1000"), ("replicates: 3", "replicates: 1000")],
+            "2,000,000 runs, not 3,000,000",
+        ),
+        (
+            [("      teacher:\n", "".join(f"      e{i}: {{extends: teacher}}\n" for i in range(501)))],
+            "500 items",
+        ),
         ([("A1, A2]", "A1" + ", A2" * 500 + "]")], "500 arms"),
         ([("steps: 12", "steps: 10000001")], "10,000,000"),
     ],

@@ -71,7 +71,9 @@ def refusal(path, profile="tiny"):
     return str(error.value)
 
 
-@pytest.mark.parametrize(("old", "new", "field", "message"), MISTAKES, ids=[case[1][:40] for case in MISTAKES])
+@pytest.mark.parametrize(
+    ("old", "new", "field", "message"), MISTAKES, ids=[case[1][:40] for case in MISTAKES]
+)
 def test_a_mistake_is_placed_and_explained(tmp_path, old, new, field, message):
     path, line = edited(tmp_path / "p.yaml", (old, new)), TINY.read_text().partition(old)[0].count("\n") + 1
     found = refusal(path)
@@ -84,6 +86,10 @@ def test_a_mistake_is_placed_and_explained(tmp_path, old, new, field, message):
     [
         ("  trials: 2", "\ttrials: 2", 7, "Indent with spaces"),
         ("  trials: 2", "   trials: 2", 7, "Check the indentation"),
+        ("trials: 2", "trials:\xa02", 7, "no-break space"),
+        ("version: 1", "version:\xa01", 1, "no-break space"),
+        ("  trials: 2", "\xa0\xa0trials: 2", 7, "no-break space"),
+        ("version: 1", "```yaml\nversion: 1", 1, "Remove the code fence"),
         ("A tiny study", "A study: tiny", 2, "in quotes"),
         ("[erm, A1, A2]", "[erm, A1, A2", 17, "from line 16"),
         ("trials: 2", "trials: *nowhere", 7, "undefined alias"),
@@ -119,7 +125,9 @@ def test_a_missing_file_and_a_misspelt_profile(tmp_path):
 
 def test_a_typo_in_another_profile_shows_at_once(tmp_path):
     other = "profiles:\n  later: {seed: 1, experiments: {teacher: {trails: 9}}}"
-    assert "profiles.later.experiments.teacher.trails" in refusal(edited(tmp_path / "p.yaml", ("profiles:", other)))
+    assert "profiles.later.experiments.teacher.trails" in refusal(
+        edited(tmp_path / "p.yaml", ("profiles:", other))
+    )
 
 
 def test_every_packaged_profile_has_its_layers_in_order():
@@ -131,7 +139,24 @@ def test_every_packaged_profile_has_its_layers_in_order():
 
 
 TOKENS = list(re.finditer(r"[\w.-]+|[^\w\s]", TINY.read_text()))
-ODDITIES = ["", "[]", "{}", "null", "-1", "1e999", "true", "x", "[[1]]", "{a: 1}", "''", "&a", "<<", "0", "?", "="]
+ODDITIES = [
+    "",
+    "[]",
+    "{}",
+    "null",
+    "-1",
+    "1e999",
+    "true",
+    "x",
+    "[[1]]",
+    "{a: 1}",
+    "''",
+    "&a",
+    "<<",
+    "0",
+    "?",
+    "=",
+]
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)

@@ -41,7 +41,9 @@ def test_a_changed_protocol_is_refused_with_a_diff(girm, finished, changed):
 
 
 def test_another_profile_is_no_amendment(girm, finished, changed):
-    arguments = command(finished, "--profile", "other", "--amend", "why", protocol=changed(("  tiny:", "  other:")))
+    arguments = command(
+        finished, "--profile", "other", "--amend", "why", protocol=changed(("  tiny:", "  other:"))
+    )
     answer = girm(*arguments)
     assert answer.status == 2
     assert "holds the profile 'tiny'" in answer.err
@@ -105,7 +107,9 @@ def test_an_addition_runs_only_what_is_new(girm, finished, changed, unbroken, tm
     anew = runs_in(records(run(tmp_path / "anew", protocol).root))
     assert all(now[name] == anew[name] for name in set(now) - set(old))
     assert files(finished / "scratch") == {}
-    assert girm("report", "--runs", finished, "--reports", tmp_path / "report", "--format", "tables").status == 0
+    assert (
+        girm("report", "--runs", finished, "--reports", tmp_path / "report", "--format", "tables").status == 0
+    )
 
 
 def test_weights_that_an_amendment_needs_again_are_retrained_in_their_first_stack(

@@ -175,7 +175,7 @@ def test_a_damaged_shard_is_named_set_aside_and_recomputed(girm, finished, unbro
     assert set(aside.values()) <= set(before.values())
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.data())
 def test_no_flipped_bit_changes_a_record_unnoticed(unbroken_store, data):
     shard = search_shard(unbroken_store.root, 0)

@@ -21,7 +21,9 @@ HEAVY = {"torch", "numpy", "pandas", "pyarrow", "matplotlib", "scipy", "sklearn"
 
 
 def call(*words, cwd=None):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "GIT_"))}
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "GIT_"))
+    }
     answer = subprocess.run(words, capture_output=True, text=True, cwd=cwd, env=environment)
     assert answer.returncode == 0, answer.stderr
     return answer.stdout
@@ -49,7 +51,10 @@ def installed(folder, requirement):
     venv.create(folder / "env", symlinks=True)
     (packages,) = (folder / "env").glob("lib/python*/site-packages")
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    python, flags = folder / "env/bin/python", ["--no-deps", "--no-build-isolation", "--no-index", "--no-compile"]
+    python, flags = (
+        folder / "env/bin/python",
+        ["--no-deps", "--no-build-isolation", "--no-index", "--no-compile"],
+    )
     call(python, "-m", "pip", "install", *flags, "--ignore-installed", requirement, cwd=folder)
     where = f"import {', '.join(PACKAGES)}; print({', '.join(f'{name}.__file__' for name in PACKAGES)})"
     assert all(path.startswith(str(packages)) for path in call(python, "-c", where, cwd=folder).split())
@@ -66,7 +71,11 @@ def test_from_a_wheel(repository, tmp_path, unbroken):
     shutil.copy(TINY, home / "protocol.yaml")
     (home / "study.py").write_text("open('imported', 'w')")  # a user's own file must shadow nothing
     outcome = json.loads(call(girm, "run", "--profile", "tiny", "--json", cwd=home))
-    assert (outcome["finished"], outcome["done"], outcome["report"]) == (True, RUNS, "reports/tiny/index.html")
+    assert (outcome["finished"], outcome["done"], outcome["report"]) == (
+        True,
+        RUNS,
+        "reports/tiny/index.html",
+    )
     assert outcome["hypotheses"][0]["hypothesis"] == "H1"
     assert "A tiny study" in (home / outcome["report"]).read_text()
     assert records(home / "runs/tiny") == unbroken
@@ -102,7 +111,12 @@ def test_every_import_is_a_declared_dependency():
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     required = set(map(canonical, project["dependencies"]))
-    extras = {canonical(each) for name, group in project["optional-dependencies"].items() if name != "dev" for each in group}
+    extras = {
+        canonical(each)
+        for name, group in project["optional-dependencies"].items()
+        if name != "dev"
+        for each in group
+    }
     owners, undeclared = metadata.packages_distributions(), set()
     for path in (path for package in PACKAGES for path in (ROOT / package).rglob("*.py")):
         tree = ast.parse(path.read_bytes())

@@ -169,11 +169,18 @@ def test_of_many_that_race_for_a_dead_command_s_unit_one_wins(runs):
 
 @pytest.mark.parametrize(
     ("device", "workers", "expected"),
-    [("cuda", None, [0, 1, 2, 3]), ("cuda", 2, [0, 1]), ("cuda", 6, [0, 1, 2, 3, 0, 1]), ("cuda:2", None, [2])],
+    [
+        ("cuda", None, [0, 1, 2, 3]),
+        ("cuda", 2, [0, 1]),
+        ("cuda", 6, [0, 1, 2, 3, 0, 1]),
+        ("cuda:2", None, [2]),
+    ],
 )
 def test_each_gpu_gets_a_worker(monkeypatch, device, workers, expected):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    assert capacity.worker_devices(torch.device(device), workers) == [torch.device("cuda", i) for i in expected]
+    assert capacity.worker_devices(torch.device(device), workers) == [
+        torch.device("cuda", i) for i in expected
+    ]
     assert capacity.worker_devices(CPU, 3) == [CPU] * 3
 
 
@@ -191,7 +198,8 @@ def test_no_more_workers_start_than_there_is_memory_for(runs, orders, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("line", "limit"), [("0::/slurm/job", "slurm/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")]
+    ("line", "limit"),
+    [("0::/slurm/job", "slurm/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],
 )
 def test_a_job_s_memory_limit_counts(tmp_path, monkeypatch, line, limit):
     for name, text in {"meminfo": "MemTotal: 99999999 kB\nMemAvailable: 8000000 kB", "own": line}.items():
