@@ -34,7 +34,7 @@ analysis:
 interpretations:
   - α stays at zero in G-IRM. Equation 5 trains it, but section 2.2 calls it fixed, and the shared weights can absorb it.
   - IRM is mechanism A1, the read-out's weights and bias, as the paper says. Arjovsky's scalar IRMv1 is a further baseline.
-  - A2 acts after a layer's normalisation. Before a BatchNorm its gradient is cancelled.
+  - A2 acts after a layer's normalisation. Before a BatchNorm its gradient is cancelled. On DenseNet, that is the first BatchNorm which a convolution's channels reach.
   - A3's variants are tensors that are broadcast and added to the weights. On dense layers they are analogues; A3-kernel is one number a layer.
   - A combination adds its parts' penalties unscaled, so the larger one dominates. The parts are recorded.
   - The paper calls its warm-up linear and cites IRM, which switches in one step. By default an arm is plain ERM until the sampled step, and then gets λ and a fresh optimiser. The literal ramp is a setting of its own.

@@ -28,7 +28,9 @@ class Models:
         per_row = self.count * (
             self.network.size.activations + torch.Size(self.network.signature.shape).numel()
         )
-        size = max(16, CHUNK_ELEMENTS.get(self.device.type, 2**27) // per_row) // len(rows)
+        # Each chunk reads all the weights again, so it should hold at least as many activations.
+        fewest = max(16, min(256, self.network.size.weights // self.network.size.activations))
+        size = max(fewest, CHUNK_ELEMENTS.get(self.device.type, 2**27) // per_row) // len(rows)
         for columns in rows.to(self.device).split(size, 1):
             x, labels = self.draw.inputs(part, columns.flatten()).to(self.dtype), part.y[columns.flatten()]
             yield x.expand(self.count, *x.shape), labels.expand(self.count, -1)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -12,7 +13,7 @@ from torch.nn import functional
 
 from study.data.base import Signature
 from study.errors import InputError
-from study.networks.base import Architecture, Layer, Network, Pass, Tap, Weights, per_channel
+from study.networks.base import Architecture, Layer, Network, Pass, Size, Tap, Weights, per_channel
 from study.networks.convolution import convolve
 from study.streams import Key, stream
 
@@ -65,6 +66,19 @@ class Chain(Network):
             if layer.norm and self.norm == "batch"
             for name, start in (("mean", 0.0), ("var", 1.0))
         }
+
+    @cached_property
+    def size(self) -> Size:
+        """From the shapes alone: a search can hold hundreds of networks, some of 100 million weights."""
+        weights = activations = flops = 0
+        sides = self.signature.shape[1:]
+        for layer in self.layers:
+            sides = tuple(-(-side // layer.stride[0]) for side in sides) if layer.kernel else ()
+            out, vectors = layer.shape[0], {"batch": 5, "group": 3}[self.norm] if layer.norm else 1
+            weights += math.prod(layer.shape) + out * vectors
+            activations += out * math.prod(sides)
+            flops += 2 * math.prod(layer.shape) * math.prod(sides)
+        return Size(weights, activations, flops)
 
     def activate(self, x: Tensor) -> Tensor:
         return x.relu() if self.activation == "relu" else functional.elu(x)

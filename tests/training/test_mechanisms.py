@@ -12,7 +12,7 @@ from study.mechanisms.residual import Full
 from study.methods.base import Setup
 from study.methods.girm import Girm
 from study.methods.step import Step
-from study.networks.base import stack
+from study.networks.base import Network, stack
 from study.networks.chain import ConvNet, Mlp
 from tests.plain_loop import PlainNet
 
@@ -183,3 +183,9 @@ def test_convolutional_networks_equal_torchs_modules_in_both_modes(depth):
         network.forward(stack([weights]) | trained.buffers, x[None]).logits[0], plain.eval()(x)
     )
     assert sum(bool(layer.kernel) for layer in network.layers) == depth
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_networks_size_from_its_shapes_equals_that_of_a_forward_pass(name):
+    network = case(name)[0]
+    assert network.size == Network.size.func(network)
