@@ -77,7 +77,7 @@ def run(
                     _refuse_unused(
                         partition=partition, time=time_limit, gpus=gpus, cpus=cpus, jobs=jobs, sbatch=sbatch
                     )
-                    open_nursery()
+                    open_nursery(device)
                 else:
                     request = _request(device, partition, time_limit, gpus, cpus, jobs, sbatch)
                 from study import plugins

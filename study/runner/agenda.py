@@ -34,6 +34,7 @@ class Agenda:
         self.open_units: Counter[tuple[str, int]] = Counter()
         self.new_shards: dict[tuple[str, int], list[Path]] = {}
         self.old_shards = set(contents.shards)
+        self.listed: set[str] = set()  # the units that had a shard at the last listing
         self.costs: dict[str, tuple[dict[str, float], float]] = {}
         self.step_bytes = 0.0  # of the largest stack
         for replicate in contents.replicates if replicates is None else replicates:
@@ -52,7 +53,7 @@ class Agenda:
         while self.queue:
             task = self.queue.popleft()
             # Its owner writes the shard and then lets go, so look again after claiming.
-            done = bool(task.trials) and self._stored(task)
+            done = self._stored(task) if task.trials else task.unit in self.listed
             if not done and not claims.take(task.unit):
                 self.elsewhere.append(task)
             elif done or self._stored(task):
@@ -119,8 +120,10 @@ class Agenda:
     def _stored(self, task: Task) -> bool:
         if task.trials:
             return self._shard(task).exists()
-        found = self.store.root.glob(f"shards/{task.unit}-*.parquet")
-        return any(path != self._shard(task, failed=True) for path in found)
+        if task.unit not in self.listed:  # a listing is slow on NFS, so one serves all that it can
+            names = (path.stem for path in self.store.shard_paths())
+            self.listed = {name.partition("-")[0] for name in names if not name.endswith("-failed")}
+        return task.unit in self.listed
 
     def _failed_elsewhere(self, task: Task) -> bool:
         path = self._shard(task, failed=True)

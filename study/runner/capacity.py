@@ -1,5 +1,6 @@
 """How many workers this machine has room for, and on which devices."""
 
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -33,8 +34,8 @@ def free_memory() -> int | None:
     """Bytes, within the limits of a container or a Slurm job. None where the system does not say."""
     if not MEMINFO.exists():
         return None
-    fields = dict(line.split()[:2] for line in MEMINFO.read_text().splitlines())
-    bounds = [1024 * int(fields.get("MemAvailable:", fields["MemTotal:"]))]
+    sizes = _sizes(MEMINFO)
+    bounds = [sizes.get("MemAvailable", sizes["MemTotal"])]
     for line in OWN_CGROUP.read_text().splitlines() if OWN_CGROUP.exists() else []:
         _, controllers, group = line.split(":", 2)
         if controllers in ("", "memory"):  # versions 2 and 1
@@ -47,6 +48,9 @@ def free_memory() -> int | None:
 
 
 def _peak_memory() -> int:
-    import resource
+    return _sizes(Path("/proc/self/status")).get("VmHWM", GIB)
 
-    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+def _sizes(path: Path) -> dict[str, int]:
+    """In bytes, from lines such as `MemTotal: 1024 kB`."""
+    return {name: 1024 * int(size) for name, size in re.findall(r"(\w+):\s+(\d+) kB", path.read_text())}

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import torch
@@ -44,13 +44,16 @@ def execute(
     contents = current_contents(store)
     agenda = Agenda(contents, data, share.of(contents.replicates))
     if not agenda:
+        if any(store.scratch.glob("*/*")):  # killed after its last shard
+            with suppress(OSError), Claims(store) as claims:
+                sweep(store, claims, contents)
         return
     devices = capacity.worker_devices(device, workers)[: agenda.size]
     room = capacity.workers_in_memory(agenda.step_bytes if device.type == "cpu" else 0)
     if room < len(devices):
         say(f"there is memory for {room} of {len(devices)} workers")
     with signals.deferred() as interrupts, Claims(store) as claims:
-        sweep(contents, claims)
+        sweep(store, claims, contents)
         with (
             closing(LocalPool(contents.locks[-1], store, data, devices[:room])) as pool,
             ProgressBar(contents.protocol.profile, agenda.work) as bar,
@@ -63,7 +66,7 @@ def execute(
         if shift.fault:
             raise RunError(shift.fault)
         if not (agenda or interrupts):
-            sweep(Contents(store), claims)
+            sweep(store, claims)
 
 
 def current_contents(store: Store) -> Contents:

@@ -1,7 +1,7 @@
 """Where workers come from: one process that has imported torch, and forks them in milliseconds.
 
-It never computes, so it holds neither CUDA nor OpenMP threads, which do not survive a fork. No torch here:
-a command opens the nursery first, and the two then import at the same time.
+It never computes, so it holds no OpenMP threads, which do not survive a fork. No torch here: a command
+opens the nursery first, and the two then import at the same time.
 """
 
 import multiprocessing
@@ -19,15 +19,19 @@ PRELOADED = ["study.runner.preload"]
 TETHERED = "GIRM_NURSERY_TETHERED"
 
 
-def open_nursery() -> Any:
-    """A context of `multiprocessing`. Returns at once, and costs nothing when called again."""
-    if sys.platform != "linux":
+def open_nursery(device: str = "cpu") -> Any:
+    """A context of `multiprocessing`. Returns at once, and costs nothing when called again.
+
+    A GPU's worker is always spawned afresh: one imported module that asks for CUDA would spoil every fork.
+    """
+    if os.name == "posix":
+        with withheld():
+            resource_tracker.ensure_running()  # first and apart, because it unblocks the signals
+    if sys.platform != "linux" or device.lower().startswith("cuda"):
         return multiprocessing.get_context("spawn")
     from multiprocessing import forkserver
 
     forkserver.set_forkserver_preload(PRELOADED)
-    with withheld():
-        resource_tracker.ensure_running()  # first and apart, because it unblocks the signals
     try:
         with withheld(), _server_environment():
             forkserver.ensure_running()

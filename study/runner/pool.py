@@ -68,7 +68,7 @@ class LocalPool:
     def submit(self, task: Task) -> None:
         slot = min((slot for slot in self.slots if slot.task is None), key=lambda slot: slot.process is None)
         if slot.process is None:
-            context = open_nursery()
+            context = open_nursery(slot.device.type)
             slot.pipe, theirs = context.Pipe()
             process = context.Process(target=_serve, args=(theirs, slot.device, *self.settings))
             with withheld(), theirs:

@@ -99,7 +99,7 @@ class Job:
     def __call__(self) -> None:
         try:
             with signals.deferred():
-                open_nursery()
+                open_nursery(self.device)
                 from study.runner.execute import execute
                 from study.runner.tactics import find_device
 

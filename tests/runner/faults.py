@@ -54,8 +54,9 @@ def hold_midway(log):
     log.should_stop = wait
 
 
+print("a plugin's chatter, which must not reach standard output")
 if multiprocessing.parent_process():
-    print("a plugin's chatter")
+    (orders / f"worker-{os.getpid()}").touch()
     if (orders / "stillborn").exists():
         os._exit(9)
     worker.run_unit = faulty_unit

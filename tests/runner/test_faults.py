@@ -134,6 +134,9 @@ def test_what_a_kill_leaves_is_ignored_and_then_removed(runs, unbroken, unbroken
     assert records(runs) == unbroken
     assert files(store.scratch) == {}
     assert not list(runs.rglob("*.tmp"))
+    write_whole(store.scratch / "weights" / f"{next(iter(unbroken))}.safetensors", b"after the last shard")
+    run(runs)
+    assert files(store.scratch) == {}
 
 
 def test_a_file_system_without_hard_links(runs, monkeypatch):

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from study.runner import capacity
+from study.runner.nursery import open_nursery
 from study.runner.share import Share
 from study.store import claims
 from study.store.claims import Claims
@@ -35,6 +36,12 @@ def test_two_workers_give_one_worker_s_records(runs, orders, unbroken, unbroken_
     assert len({pid for _, pid, _ in log(orders)}) == 2
     assert records(runs) == unbroken
     assert files(runs / "weights") == files(unbroken_store.weights)
+
+
+def test_a_worker_that_is_spawned_as_for_a_gpu_gives_them_too(runs, unbroken, monkeypatch):
+    monkeypatch.setattr("study.runner.pool.open_nursery", lambda device: open_nursery("cuda"))
+    run(runs, workers=1, share=Share(1, 3))
+    assert records(runs) == {name: record for name, record in unbroken.items() if record.replicate == 0}
 
 
 def test_three_merged_shards_give_the_same(girm, shards, runs, unbroken, unbroken_store):
@@ -184,10 +191,9 @@ def test_each_gpu_gets_a_worker(monkeypatch, device, workers, expected):
     assert capacity.worker_devices(CPU, 3) == [CPU] * 3
 
 
-def test_no_more_workers_start_than_there_is_work_for(runs, orders, capfd):
+def test_no_more_workers_start_than_there_is_work_for(runs, orders):
     run(runs, workers=16, share=Share(1, 3))
-    assert capfd.readouterr().err.count("a plugin's chatter") <= 1
-    assert len(log(orders)) == 1
+    assert len(list(orders.glob("worker-*"))) == 1
 
 
 def test_no_more_workers_start_than_there_is_memory_for(runs, orders, monkeypatch, capsys):

@@ -9,6 +9,7 @@ import pytest
 
 from study.errors import InputError
 from study.runner import slurm
+from study.store.folder import Store
 from tests.runner.harness import FAULTS, command, frozen, launch, records, until
 
 # Never a cluster that merely happens to be there.
@@ -82,6 +83,15 @@ def test_a_later_command_adopts_the_jobs_and_ctrl_c_cancels_them(runs, orders):
 
 
 @needs_slurm
+def test_jobs_that_fail_are_not_submitted_for_ever(girm, runs, tmp_path):
+    (tmp_path / "broken.sh").write_text("echo no such module; exit 1")
+    answer = girm(*command(runs, "--executor", "slurm", f"--sbatch=export=ALL,BASH_ENV={tmp_path}/broken.sh"))
+    assert answer.status == 1
+    assert "ended without storing anything" in answer.err
+    assert "no such module" in answer.err
+
+
+@needs_slurm
 def test_slurm_s_refusal_is_passed_on(girm, runs):
     answer = girm(*command(runs, "--executor", "slurm", "--partition", "nowhere"))
     assert answer.status == 1
@@ -101,6 +111,14 @@ def test_the_request_reaches_the_batch_script(runs, tmp_path, monkeypatch):
     for flag in ("partition=gpu", "time=240", "gres=gpu:2", "array=0-2%3", "requeue", "account='my lab'"):
         assert f"#SBATCH --{flag}" in script
     assert job.checkpoint().function == job
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_login_node_freezes_for_gpus_that_it_lacks(girm, runs, monkeypatch):
+    monkeypatch.setattr(slurm, "require_slurm", lambda: None)
+    monkeypatch.setattr(slurm, "execute_on_slurm", lambda *_, **__: None)
+    assert girm(*command(runs, "--executor", "slurm", "--gpus", "2")).status == 0
+    assert Store(runs).lock().execution.device == "cuda"
 
 
 @pytest.mark.parametrize(
