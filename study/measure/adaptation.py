@@ -14,12 +14,13 @@ from study.mechanisms.adapter import Adapter, each_repeated
 from study.networks.base import Network, Weights
 from study.networks.chain import Chain
 from study.protocol.schema import Adaptation, Training
-from study.training import optimiser, schedule
+from study.training import acceleration, optimiser, schedule
 from study.training.flat import Layout
 
 ADAM = Training()
 # Weights and activations of the adaptations that train side by side.
 STACK_ELEMENTS = {"cpu": 2**20, "cuda": 2**28}
+GRAPH_STEPS, GRAPH_ELEMENTS = 100, 2**23  # up to which a whole adaptation is kept as one CUDA graph
 
 
 def _adapted_forward(
@@ -65,17 +66,30 @@ def fit(
     `weights` [1, ...] are shared. Normalisation statistics stay frozen, so α is all that adapts.
     """
     layout = Layout(alpha)
-    flat = layout.pack(list(alpha.values()))
-    moments = optimiser.moments(flat, ADAM)
+
+    def descend(start: Tensor, weights: Weights, x: Tensor, y: Tensor, rates: Tensor) -> Tensor:
+        flat = start.clone()
+        moments, forward = optimiser.moments(flat, ADAM), _adapted_forward(network, adapter, weights, x)
+        leaves = {name: view.requires_grad_() for name, view in layout.unpack(flat.detach()).items()}
+        for step_size, epsilon in rates.unsqueeze(-1):
+            logits = forward(leaves)
+            slopes = loss.slopes(logits.detach(), y).div_(y.shape[1])
+            gradients = torch.autograd.grad(logits, list(leaves.values()), slopes)
+            optimiser.update_(flat, layout.pack(list(gradients)), moments, step_size, epsilon, ADAM)
+        return flat
+
     rates = np.broadcast_arrays(*schedule.adam_rates(np.array(lr), np.arange(1, steps + 1)[:, None], ADAM))
-    forward = _adapted_forward(network, adapter, weights, x)
-    leaves = {name: view.requires_grad_() for name, view in layout.unpack(flat.detach()).items()}
-    for step_size, epsilon in torch.from_numpy(np.stack(rates, 1)).to(flat).unsqueeze(-1):
-        logits = forward(leaves)
-        slopes = loss.slopes(logits.detach(), y).div_(y.shape[1])
-        gradients = torch.autograd.grad(logits, list(leaves.values()), slopes)
-        optimiser.update_(flat, layout.pack(list(gradients)), moments, step_size, epsilon, ADAM)
-    return layout.unpack(flat)
+    arguments = (layout.pack(list(alpha.values())), weights, x, y, torch.from_numpy(np.stack(rates, 1)).to(x))
+    # Small adaptations are all launches, and the same one recurs for every selected model and replicate.
+    if x.is_cuda and network.capturable and steps <= GRAPH_STEPS and _elements(network, x) <= GRAPH_ELEMENTS:
+        recipe = (repr(network), tuple(adapter.placements), torch.backends.cuda.matmul.allow_tf32)
+        return layout.unpack(acceleration.replayed(recipe, descend, *arguments))
+    return layout.unpack(descend(*arguments))
+
+
+def _elements(network: Network, x: Tensor) -> int:
+    """The weights and activations of adapting to rows [S, n, ...]."""
+    return len(x) * (network.size.weights + x.shape[1] * network.size.activations)
 
 
 def fit_all(
@@ -96,8 +110,7 @@ def fit_all(
     x = torch.stack([draw.inputs(e.fit, rows) for e in environments]).to(like.dtype)
     y = torch.stack([e.fit.y[rows] for e in environments])
     alpha, lr = each_repeated(start, len(rates)), rates * len(environments)
-    size = network.size.weights + len(rows) * network.size.activations
-    width = max(1, STACK_ELEMENTS[like.device.type] // size) if network.capturable else 1
+    width = max(1, STACK_ELEMENTS[like.device.type] // _elements(network, x[:1])) if network.capturable else 1
     fitted = []
     for members in torch.arange(len(lr)).split(width):
         own, which = {name: value[members] for name, value in alpha.items()}, members // len(rates)

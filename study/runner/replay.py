@@ -21,7 +21,7 @@ from study.protocol.schema import Arm, Experiment
 from study.protocol.settings import Settings
 from study.registry import DATA_SETS, MECHANISMS, METHODS, NETWORKS
 from study.runner.machine import hardware, software
-from study.runner.search import SPLIT, run_unit
+from study.runner.search import ONE_BY_ONE, SPLIT, run_unit
 from study.runner.site import Site, tune_process
 from study.runner.units import Unit, units
 from study.store.contents import Contents
@@ -33,7 +33,7 @@ from study.training.acceleration import NOT_CAPTURED, NOT_COMPILED
 from study.training.journal import Journal
 
 WITHOUT_EFFECT = ("cores", "pyarrow")  # recorded in a lock, but part of no computation
-REPEATED = {SPLIT, NOT_COMPILED, NOT_CAPTURED}  # the fallbacks that a replay takes too
+REPEATED = {SPLIT, ONE_BY_ONE, NOT_COMPILED, NOT_CAPTURED}  # the fallbacks that a replay takes too
 
 
 class _Executed(Settings, extra="ignore"):

@@ -25,6 +25,7 @@ from study.training.stack import Leg
 from study.training.update import OWN
 
 SPLIT = "out of memory, so the stack was split"
+ONE_BY_ONE = "out of memory, so the arms ran one at a time, without CUDA graphs"
 CURVE_FIELDS = ("step", *Observer.FIELDS, "penalty")
 
 
@@ -51,21 +52,24 @@ def run_unit(site: Site, unit: Unit, wanted: Collection[str], journal: Journal) 
 
     An arm with a wanted run is trained on all the unit's trials, so no metric depends on what was pending.
     """
-    marker = f"split {unit.trials}"
+    marker = f"split {unit.trials} {unit.tactic.graph}"
     if marker not in journal.pieces:
         try:
             return _Search(site, unit, journal).records(wanted)
         except (RuntimeError, MemoryError) as error:
-            if len(unit.trials) == 1 or not out_of_memory(error):
+            if not out_of_memory(error) or (len(unit.trials) == 1 and not unit.tactic.graph):
                 raise
         journal.forget(f"{unit.trials} ")
         journal.pieces[marker] = {"split": torch.ones(1)}
         torch.cuda.empty_cache()
-    middle = len(unit.trials) // 2
-    records = []
-    for trials in (unit.trials[:middle], unit.trials[middle:]):
-        for record in run_unit(site, replace(unit, trials=trials), wanted, journal):
-            fallbacks = sorted({*record.details["fallbacks"], SPLIT})
+    middle, records = len(unit.trials) // 2, []
+    if middle:
+        smaller, note = [replace(unit, trials=t) for t in (unit.trials[:middle], unit.trials[middle:])], SPLIT
+    else:  # several captured arms hold their memory at once
+        smaller, note = [replace(unit, tactic=unit.tactic.model_copy(update={"graph": False}))], ONE_BY_ONE
+    for part in smaller:
+        for record in run_unit(site, part, wanted, journal):
+            fallbacks = sorted({*record.details["fallbacks"], note})
             records.append(replace(record, unit=unit.id, details=record.details | {"fallbacks": fallbacks}))
     return records
 

@@ -13,8 +13,10 @@ from study.training.stack import Stack
 
 NOT_COMPILED = "compilation is not available, so training runs eagerly"
 NOT_CAPTURED = "the CUDA graph did not match the eager step, so training runs without it"
+KEPT_GRAPHS = 32
 
 _compiled: dict[Hashable, Callable[..., Any] | None] = {}
+_graphs: dict[Hashable, Callable[..., torch.Tensor]] = {}
 
 
 def compile_(stack: Stack, recipe: Hashable) -> str | None:
@@ -92,6 +94,49 @@ def capture(stack: Stack) -> Callable[[], None] | None:
         agrees = False
     stack.restore_(before)
     return graph.replay if agrees else None
+
+
+def replayed(recipe: Hashable, function: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor:
+    """`function(*arguments)` on a GPU, as one CUDA graph that serves every call with this recipe and shapes.
+
+    The function must change none of its arguments, and read no tensor besides them.
+    """
+    tensors, structure = pytree.tree_flatten(arguments)
+    key = (recipe, str(structure), *((t.shape, t.dtype, t.device) for t in tensors))
+    if key not in _graphs:
+        if len(_graphs) >= KEPT_GRAPHS:
+            del _graphs[next(iter(_graphs))]
+        _graphs[key] = _graph(lambda *given: function(*pytree.tree_unflatten(given, structure)), tensors)
+    return _graphs[key](*tensors)
+
+
+def _graph(function: Callable[..., torch.Tensor], tensors: list[torch.Tensor]) -> Callable[..., torch.Tensor]:
+    inputs, stream, graph = (
+        [tensor.clone() for tensor in tensors],
+        torch.cuda.Stream(),
+        torch.cuda.CUDAGraph(),
+    )
+    torch.cuda.synchronize()
+    try:
+        with torch.cuda.stream(stream):
+            expected = function(*inputs)
+        with torch.cuda.graph(graph, stream=stream):
+            output = function(*inputs)
+        graph.replay()
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError:
+        return function
+    if not torch.allclose(output, expected, rtol=1e-4, atol=1e-6, equal_nan=True):
+        return function
+
+    def replay(*given: torch.Tensor) -> torch.Tensor:
+        for kept, tensor in zip(inputs, given, strict=True):
+            kept.copy_(tensor)
+        graph.replay()
+        return output.clone()
+
+    return replay
 
 
 def _copy(stack: Stack) -> Weights:

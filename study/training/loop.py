@@ -82,7 +82,7 @@ def _stream(job: Job) -> torch.cuda.Stream | None:
 def _advance(job: Job, journal: Journal) -> Iterator[bool]:
     """Train one job, yielding whenever its state could be saved."""
     if job.name in journal.pieces:
-        job.results = journal.pieces[job.name]
+        job.results = _on_device(journal.pieces[job.name], job)
         return
     # Longest first, so that those still running are always the front of the stack.
     order = sorted(range(len(job.legs)), key=lambda i: -job.legs[i].length)
@@ -92,7 +92,7 @@ def _advance(job: Job, journal: Journal) -> Iterator[bool]:
     shrinks = not (job.tactic.compile or job.tactic.graph)
     state, under_way = f"{job.name}/state", f"{job.name}/results"
     if state in journal.pieces:
-        saved, job.results = journal.pieces.pop(state), journal.pieces.pop(under_way, {})
+        saved, job.results = journal.pieces.pop(state), _on_device(journal.pieces.pop(under_way, {}), job)
         stack.shrink_(len(saved["flat"]))
         stack.restore_(saved)
         stack.iteration = int(saved["counter"])
@@ -121,6 +121,11 @@ def _advance(job: Job, journal: Journal) -> Iterator[bool]:
         yield True
     del journal.live[state], journal.live[under_way]
     journal.pieces[job.name] = job.results
+
+
+def _on_device(results: Weights, job: Job) -> Weights:
+    """A checkpoint is read onto the CPU."""
+    return {name: tensor.to(job.pool.y.device) for name, tensor in results.items()}
 
 
 def _stepper(job: Job, stack: Stack) -> Callable[[], None]:

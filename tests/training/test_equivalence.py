@@ -144,6 +144,20 @@ def test_out_of_memory_splits_the_stack_and_records_that(tmp_path, monkeypatch):
     assert_equals_plain_loop(site, replicate)
 
 
+def test_out_of_memory_with_one_trial_gives_up_overlapping_the_arms(tmp_path, monkeypatch):
+    train = search_module.train
+
+    def short_of_memory(jobs, journal):
+        if len(jobs) > 1:
+            raise torch.OutOfMemoryError
+        train(jobs, journal)
+
+    monkeypatch.setattr(search_module, "train", short_of_memory)
+    site, replicate, records = search(tmp_path, in_float64(tmp_path, {"trials": 1}), Tactic(graph=True))
+    assert [r.details["fallbacks"] for r in records.values()] == [[search_module.ONE_BY_ONE]] * 3
+    assert_equals_plain_loop(site, replicate)
+
+
 @pytest.mark.parametrize("name", ["every arm", "halves, several classes and environments", "batch norm"])
 def test_recorded_scores_equal_the_plain_networks(tmp_path, name, monkeypatch):
     monkeypatch.setitem(CHUNK_ELEMENTS, "cpu", 1)  # several chunks
