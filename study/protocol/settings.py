@@ -102,7 +102,7 @@ class Range(Settings):
             return self.values
         low, high = map(float, self.values)
         if self.kind == "powers_of_two":
-            return [2**k for k in range(63) if low <= 2**k <= high]
+            return [2**k for k in range(max(0, math.ceil(math.log2(low))), math.floor(math.log2(high)) + 1)]
         return [low, high]
 
     def draw(self, quantile: float) -> Value:
