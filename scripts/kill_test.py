@@ -67,6 +67,13 @@ def await_no_survivors(session: int) -> None:
 
 
 @dataclass(frozen=True)
+class Ending:
+    killed: bool
+    seconds: float
+    start_up: float | None  # the seconds until its work began, if it did
+
+
+@dataclass(frozen=True)
 class Study:
     """One store and its report."""
 
@@ -80,18 +87,25 @@ class Study:
             command = [sys.executable, "-m", "girm", "run", *self.arguments, *places]
             return subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
 
-    def run(self, moment: float | None = None, *, parent_alone: bool = False) -> bool:
-        """True if it finished, and False if it was killed after `moment` seconds."""
-        process = self.start()
-        try:
-            process.wait(moment)
-        except subprocess.TimeoutExpired:
-            (os.kill if parent_alone else os.killpg)(process.pid, signal.SIGKILL)
-            process.wait()
+    def leases(self) -> set[Path]:
+        return set(self.folder.glob("runs/scratch/commands/*"))
+
+    def run(self, moment: float | None = None, *, from_work: bool = False, alone: bool = False) -> Ending:
+        """Kill it after `moment` seconds, counted from its start or from the start of its work."""
+        old, process, started, working = self.leases(), self.start(), time.monotonic(), None
+        while process.poll() is None:
+            if working is None and self.leases() - old:
+                working = time.monotonic()
+            since = working if from_work else started
+            if moment is not None and since is not None and time.monotonic() - since >= moment:
+                (os.kill if alone else os.killpg)(process.pid, signal.SIGKILL)
+                process.wait()
+            time.sleep(0.005)
+        seconds = time.monotonic() - started
         await_no_survivors(process.pid)
         if process.returncode not in (0, -signal.SIGKILL):
             raise Mismatch(f"exit status {process.returncode}:\n{(self.folder / 'log').read_text()}")
-        return process.returncode == 0
+        return Ending(process.returncode != 0, seconds, working and working - started)
 
     def outcome(self) -> dict[str, object]:
         runs = self.folder / "runs"
@@ -102,20 +116,26 @@ class Study:
         }
 
 
-def trial(study: Study, unbroken: Study, seconds: float, kills: int, rng: random.Random) -> list[str]:
+def trial(study: Study, unbroken: Study, pace: Ending, kills: int, rng: random.Random) -> list[str]:
     """Take one store to its end through at most `kills` kills. Returns the stage that each of them hit."""
     expected, runs, stages = records(unbroken.folder / "runs"), study.folder / "runs", list[str]()
-    while not study.run(
-        rng.uniform(0, seconds) if len(stages) < kills else None, parent_alone=rng.random() < 0.5
-    ):
+    complete, start_up = False, pace.start_up or 0.0
+    while True:
+        # A late moment counts from the start of the work, or a busy machine would only ever hit start-up.
+        moment = rng.uniform(0, pace.seconds)
+        from_work = moment > start_up and not complete
+        ending = study.run(
+            moment - start_up * from_work if len(stages) < kills else None,
+            from_work=from_work,
+            alone=rng.random() < 0.5,
+        )
+        if not ending.killed:
+            break
         stored = records(runs)
         if wrong := [name for name, record in stored.items() if record != expected.get(name)]:
             raise Mismatch(f"after a kill, {len(wrong)} records in {runs} differ, such as {wrong[0]}")
-        if len(stored) == len(expected):
-            stages.append("with all records stored")
-        else:
-            begun = stored or any(runs.glob("scratch/claims/*"))
-            stages.append("with the work under way" if begun else "before any work")
+        complete = len(stored) == len(expected)
+        stages.append("after the last unit" if complete else "at work" if ending.start_up else "in start-up")
     ours, theirs = study.outcome(), unbroken.outcome()
     for part in (part for part in ours if ours[part] != theirs[part]):
         raise Mismatch(f"the {part} in {study.folder} differ from the unbroken run's")
@@ -123,17 +143,16 @@ def trial(study: Study, unbroken: Study, seconds: float, kills: int, rng: random
 
 
 def kill_test(arguments: list[str], kills: int, seed: int, folder: Path) -> Counter[str]:
-    unbroken, started = Study(arguments, folder / "unbroken"), time.monotonic()
-    unbroken.run()
-    seconds, rng, stages = time.monotonic() - started, random.Random(seed), Counter[str]()
+    unbroken = Study(arguments, folder / "unbroken")
+    pace, rng, stages = unbroken.run(), random.Random(seed), Counter[str]()
     plugin = folder / "frequent_checkpoints.py"
     plugin.write_text(FREQUENT_CHECKPOINTS)
     stores = 0
     while stages.total() < kills:
         stores += 1
         study = Study([*arguments, "--plugin", str(plugin)], folder / f"killed-{stores}")
-        stages.update(trial(study, unbroken, seconds, kills - stages.total(), rng))
-        print(f"store {stores} equals the unbroken run; {stages.total()} of {kills} kills", flush=True)
+        stages.update(trial(study, unbroken, pace, kills - stages.total(), rng))
+        print(f"store {stores} equals the unbroken run; kills so far: {dict(stages)}", flush=True)
     return stages
 
 
