@@ -73,9 +73,13 @@ def test_a_later_command_adopts_the_jobs_and_ctrl_c_cancels_them(runs, orders):
     first.kill()
     first.communicate()
     second = launch(command(runs, *SLURM, "--jobs", "1"))
-    assert "is already at work on this store" in second.stderr.readline()
-    os.killpg(second.pid, signal.SIGINT)
-    _, err = second.communicate(timeout=60)
+    try:
+        said = next(line for line in second.stderr if line.startswith("girm:"))
+        assert "is already at work on this store" in said
+        os.killpg(second.pid, signal.SIGINT)
+        _, err = second.communicate(timeout=60)
+    finally:
+        second.kill()
     assert second.returncode == 130
     assert "the same command resumes" in err
     assert ask("squeue", "-h") == ""
