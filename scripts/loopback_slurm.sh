@@ -32,8 +32,14 @@ chmod 755 "$state"
 daemons=()
 stop() {
     timeout 10 scancel --signal=KILL --full --user=root 2>/dev/null || true
-    kill "${daemons[@]}" 2>/dev/null || true
-    wait
+    # A job's steps need the daemons in order to end, and slurmd waits for its steps.
+    for _ in $(seq 40); do
+        [ -n "$(timeout 2 squeue --noheader 2>/dev/null)" ] || break
+        timeout 2 scancel --user=root 2>/dev/null || true
+        sleep 0.5
+    done
+    kill -KILL "${daemons[@]}" 2>/dev/null || true
+    wait 2>/dev/null
     rm -rf "$state"
 }
 trap stop EXIT
