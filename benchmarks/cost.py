@@ -1,7 +1,7 @@
 """Counts a profile's training operations without its data: `python -m benchmarks.cost [PROFILE]`.
 
 One step of each arm is counted on tensors that hold no values, as a multiple of the forward pass. That is
-done once for each kind of network, and then applied to every planned run's own shape, batch and steps.
+done on one MLP and one convolutional network, and then applied to every run's own shape, batch and steps.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from study import plan, resolve
 from study.data.base import Draw, Environment, Part, Signature
 from study.mechanisms.adapter import Adapter
 from study.methods.base import Setup
-from study.networks.base import Network
+from study.networks.base import Network, Weights
 from study.plan import Run
 from study.protocol.schema import ERM, Experiment
 from study.registry import METHODS
@@ -38,14 +38,14 @@ def build(experiment: Experiment, run: Run, signature: Signature) -> Network:
     return architecture.model_copy(update=scratch).build(signature)
 
 
-def forward_passes(experiment: Experiment, run: Run, network: Network) -> float:
+def forward_passes(experiment: Experiment, run: Run, network: Network, weights: Weights) -> float:
     """What one step of this run's arm costs, in forward passes."""
     signature, names = network.signature, experiment.training_environments
     part = Part(torch.zeros(ROWS, *signature.shape), torch.zeros(ROWS, dtype=torch.int64), torch.arange(ROWS))
     draw = Draw([Environment(name, part, part, part) for name in names], [], signature.classes)
     kind, mechanism = METHODS[run.arm.method], run.arm.mechanism
     setup = Setup(network, len(names), Adapter(mechanism, network) if mechanism else None)
-    leg = Leg(replace(run, hyperparameters=run.hyperparameters | {"batch_size": ROWS}), (1,))
+    leg = Leg(replace(run, hyperparameters=run.hyperparameters | {"batch_size": ROWS}), (1,), weights=weights)
     stack = Stack(
         kind(setup, kind.Options.model_validate(run.arm.options)), Pool(draw.to(torch.device("meta"))), [leg]
     )
@@ -57,11 +57,13 @@ def forward_passes(experiment: Experiment, run: Run, network: Network) -> float:
 def count(profile: str, data: Path) -> dict[str, Counter[str]]:
     """By network: runs, the steps that are trained, and their operations. Equation 3 counts as ERM."""
     totals: dict[str, Counter[str]] = defaultdict(Counter)
+    examples: dict[str, tuple[Experiment, Network, Weights]] = {}
     passes: dict[tuple[str, str], float] = {}
     flops: dict[tuple[str, Signature, str], int] = {}
     for replicate in plan.replicates(resolve.load_protocol(packaged_protocol(), profile, data)):
         experiment, name = replicate.experiment, replicate.experiment.network.name
         signature, erm = resolve.data_set(experiment).signature(data), experiment.arm(ERM)
+        family = "dense" if name == "mlp" else "convolutional"
         shares = {arm.name: shares_warmup(arm, erm) for arm in experiment.arms}
         joint = experiment.adaptation.joint * len({arm.mechanism for arm in experiment.arms} - {None})
         for run in replicate.runs:
@@ -71,15 +73,17 @@ def count(profile: str, data: Path) -> dict[str, Counter[str]]:
             )
             if key not in flops:
                 flops[key] = build(experiment, run, signature).size.flops
-            if (name, run.arm.name) not in passes:
-                passes[name, run.arm.name] = forward_passes(
-                    experiment, run, build(experiment, run, signature)
-                )
+            if family not in examples:
+                network = build(experiment, run, signature)
+                weights = network.initialise(run.key) | network.buffers()
+                examples[family] = experiment, network, {k: w.to("meta") for k, w in weights.items()}
+            if (family, run.arm.name) not in passes:
+                passes[family, run.arm.name] = forward_passes(examples[family][0], run, *examples[family][1:])
             rows = FULL_BATCH if size == FULL else int(size) * len(experiment.training_environments)
             steps = run.steps - run.switch * shares[run.arm.name]
             steps += round(run.steps * joint / experiment.trials) if run.arm is erm else 0
             totals[name].update(
-                runs=1, steps=steps, flops=round(steps * rows * flops[key] * passes[name, run.arm.name])
+                runs=1, steps=steps, flops=round(steps * rows * flops[key] * passes[family, run.arm.name])
             )
     return totals
 
