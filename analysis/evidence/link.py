@@ -95,10 +95,18 @@ def examine_link(choices: Choices, hypothesis: Hypothesis, arms: list[str], stan
         variants["diverged_as_zero"] = (gain, outcomes(strategy, zero=True))
     sensitivity = {name: brief(test(*pair)) for name, pair in variants.items()}
 
+    def under(name: str) -> Json:
+        """A strategy's selected models can all be worse than a constant, and still be ranked."""
+        found = brief(test(gain, outcomes(name)), name)
+        if found["verdict"] in ("supported", "contradicted"):
+            floored = test(gain, np.maximum(outcomes(name), constant))
+            found["labels"] += [NEEDS_COLLAPSE] * (floored.verdict != found["verdict"])
+        return found
+
     report = controls(choices, arms, strategy, tested=tested)
     raised = caveats(report, arms, None)
-    directed = entry["verdict"] in ("supported", "contradicted")
-    if directed and sensitivity["floor_at_constant"]["verdict"] != entry["verdict"]:
+    strategies = {name: under(name) for name in STRATEGIES + VARIANTS}
+    if NEEDS_COLLAPSE in strategies[strategy]["labels"]:
         raised[NEEDS_COLLAPSE] = []
     replicates = np.array(grid.replicates)
     return entry | {
@@ -112,7 +120,7 @@ def examine_link(choices: Choices, hypothesis: Hypothesis, arms: list[str], stan
         },
         "replicates_without_sda": replicates[~kept],
         "diverged_adaptations": int((~sda.finite[kept]).sum()),
-        "strategies": {name: brief(test(gain, outcomes(name)), name) for name in STRATEGIES + VARIANTS},
+        "strategies": strategies,
         "sensitivity": sensitivity,
         "controls": report,
     }

@@ -35,6 +35,8 @@ def write_report(store: Store, reports: Path, formats: Iterable[str] = ("html",)
     Everything is made before anything is written, so a failure leaves the last report as it was.
     """
     wanted = chosen_formats(formats)
+    if Path(reports).is_file():
+        raise InputError(f"{reports} is a file; expected a folder for the report")
     contents = Contents(store)
     findings = examine_all(contents)
     results = combine(contents, findings)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from analysis.evidence.plain import Json
-from analysis.evidence.standing import FRAGILE, ORACLE
+from analysis.evidence.standing import FRAGILE, NO_BETTER_THAN_CONSTANT, ORACLE
 from analysis.report.document import Span, words
 
 NONE = "–"
@@ -184,6 +184,9 @@ def lead(question: Json, results: Json) -> str:
         return f"Mixed{caveats}: support confirmed in {yes} {of}, the opposite in {no}."
     if yes:
         word = FRAGILE.capitalize() if all(FRAGILE in own for own in labels) else None
+        # Collapsing is enough to beat an ERM that is below chance, so this must not read as a plain yes.
+        if all(NO_BETTER_THAN_CONSTANT in own for own in labels):
+            caveats = ", but not shown to beat a constant prediction"
         word = word or f"{'Yes' if yes == total else 'In part'}{caveats}"
         return f"{word}: confirmed in {yes} {of}."
     if no:

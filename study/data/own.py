@@ -16,6 +16,8 @@ from study.errors import InputError, expected_one_of
 MAX_CLASSES = 10_000
 LABEL_NAMES = ("label", "labels", "class", "y", "target")
 ENVIRONMENT_NAMES = ("environment", "environments", "domain", "domains", "env")
+# How R, pandas and spreadsheets write a missing value. As a label it would pass for one more class.
+NO_VALUE = ("na", "n/a", "nan", "null", "<na>", "#n/a", "?")
 
 
 class Own(StoredDomains):
@@ -56,6 +58,11 @@ class Own(StoredDomains):
                 raise InputError(f"{self.location(root)} has no domain '{name}': {hint}")
         wanted = {identity(name) for name in self.in_use()}
         classes = distinct(label for domain, label in pairs if identity(domain) in wanted)
+        if absent := [name for name in classes if fold(name) in NO_VALUE]:
+            raise InputError(
+                f"{self.location(root)}: the label '{absent[0]}' looks like a missing value; "
+                "remove what has it, or rename it if it is a class"
+            )
         if len(classes) > MAX_CLASSES:
             raise InputError(f"{self.location(root)}: {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
         return classes

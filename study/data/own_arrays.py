@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from pydantic import Field
 
 from study.data.archives import unpacked
 from study.data.base import Signature
-from study.data.cache import stamp
+from study.data.cache import say, stamp
 from study.data.domains import identity
 from study.data.own import ENVIRONMENT_NAMES, LABEL_NAMES, Own, Sheet, distinct, only, read_sheet
 from study.data.pools import DiskRows, Pool, PoolWriter
@@ -19,6 +20,8 @@ from study.delimited import fold, is_number
 from study.errors import InputError, expected_one_of
 
 MAX_CATEGORIES = 1000
+# A row's number gives the label away in a sorted table. `y` is more often a coordinate than a second label.
+UNLIKELY_FEATURES = {"id", "index", "unnamed: 0", *LABEL_NAMES, *ENVIRONMENT_NAMES} - {"y"}
 Chunk = tuple[np.ndarray, np.ndarray, np.ndarray]  # x [n, ...], y [n], source [n]
 
 
@@ -75,6 +78,16 @@ class TableData(OwnArrays):
     def signature(self, root: Path) -> Signature:
         width = sum(len(values) or 1 for values in self._columns(self._sheet(root)).values())
         return Signature((width,), len(self.class_names(root)))
+
+    def prepare(self, root: Path) -> dict[str, Any]:
+        sheet = self._sheet(root)
+        names = [sheet.table.header.cells[index] for index in self._columns(sheet)]
+        for name in (name for name in names if self.features is None and fold(name) in UNLIKELY_FEATURES):
+            say(
+                f"Warning: {self.path}: the column '{name}' is used as a feature, and may give the label "
+                "away. List it under `ignore`, or name the `features`"
+            )
+        return super().prepare(root)
 
     def chunks(self, root: Path, domain: str, classes: list[str]) -> Iterator[Chunk]:
         sheet = self._sheet(root)

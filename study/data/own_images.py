@@ -10,7 +10,10 @@ from study.data.images import ImageFile, Listing, list_classes
 from study.data.own import Own, Sheet, column, read_sheet
 from study.data.photos import ImageDomains
 from study.data.sources import child, subfolders
+from study.delimited import fold
 from study.errors import InputError
+
+SPLITS = ("train", "training", "val", "valid", "validation", "crossval", "test", "testing", "full")
 
 
 class Folders(Own, ImageDomains):
@@ -22,6 +25,11 @@ class Folders(Own, ImageDomains):
         pairs = [(domain.name, label.name) for domain in self._domains(root) for label in subfolders(domain)]
         if not pairs:
             raise InputError(f"{self.location(root)}: expected folders of domain/class/image")
+        if all(fold(label) in SPLITS for _, label in pairs):
+            raise InputError(
+                f"{self.location(root)}: expected folders of domain/class/image, but {'/'.join(pairs[0])} is "
+                "a split, not a class. Each replicate splits afresh, so merge them or write a manifest"
+            )
         return pairs
 
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:

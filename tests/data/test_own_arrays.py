@@ -63,6 +63,7 @@ def test_a_table_as_people_save_it_has_the_same_checksums(root, change):
         ({"test": [4]}, "", "", "no domain '4'"),
         ({}, ",7,a,0,1", ",,a,0,1", "line 2, column 'constant': the cell is empty"),
         ({}, ",7,a,0,1", ",7,a,,1", "line 2, column 'label': the cell is empty"),
+        ({}, ",10,", ",NA,", "the label 'NA' looks like a missing value"),
         ({}, "label", "outcome", "set `label_column:`"),
         ({}, ",10,3", ",5,3", "domain '3' has no class '10'"),
     ],
@@ -76,6 +77,16 @@ def test_a_fault_in_a_table_is_named(root, options, old, new, message):
 def test_a_row_with_a_misspelt_environment_is_reported(root):
     write_table(root, lambda text: text.replace(",7,a,0,1", ",7,a,0,11", 1))
     assert [each["file"] for each in table().prepare(root)["left_out"]["first"]] == ["11"]
+
+
+@pytest.mark.parametrize("name", ["Unnamed: 0", "ID", "target"])
+def test_a_feature_that_may_give_the_label_away_is_named_unless_chosen(root, capsys, name):
+    write_table(root, lambda text: name + text)
+    table().prepare(root)
+    assert f"the column '{name}' is used as a feature" in capsys.readouterr().err
+    table(ignore=[name]).prepare(root)
+    table(features=[name]).prepare(root)
+    assert not capsys.readouterr().err
 
 
 def test_features_can_be_chosen_and_left_as_they_are(root):

@@ -145,6 +145,13 @@ def test_a_misspelt_domain_or_class_stops_before_training(pets, root):
     assert record["missing_classes"] == {"home": ["dgo"], "Street": ["dgo"], "zoo": ["dog"]}
 
 
+def test_folders_of_splits_are_not_taken_for_classes(root):
+    for split in ("train", "Test"):
+        write_folders(root / "pets", [f"{name}/{split}" for name in OWN.in_use()], ["cat", "dog"], 3)
+    with pytest.raises(InputError, match="Street/Test is a split, not a class"):
+        OWN.prepare(root)
+
+
 @pytest.mark.parametrize(
     "header, separator, slash", [("path,label,environment", ",", "/"), ("File;Class;Domain", ";", "\\")]
 )

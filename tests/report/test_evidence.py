@@ -13,6 +13,7 @@ from statsmodels.stats.multitest import multipletests
 
 from analysis.evidence import gather
 from analysis.evidence.outline import outline
+from analysis.evidence.standing import NEEDS_COLLAPSE
 from analysis.report import summary
 from analysis.statistics.paired import paired_test
 from study.protocol.schema import Hypothesis
@@ -288,7 +289,8 @@ def test_controls_label_a_verdict_everywhere_and_do_not_change_it(tmp_path, effe
         arms,
     )
     answer, line = summary(results)[:2]
-    assert label in line and (FRAGILE.capitalize() if label == FRAGILE else "with caveats") in answer
+    leads = {FRAGILE: FRAGILE.capitalize(), "no better than constant": "not shown to beat a constant"}
+    assert label in line and leads.get(label, "with caveats") in answer
 
 
 def test_a_penalty_ratio_needs_a_denominator_above_zero(tmp_path):
@@ -305,6 +307,8 @@ def test_collapse_cannot_rank_mechanisms_unnoticed(tmp_path):
     found = entry(results_of(tmp_path, experiment(trials=1), gains=below), "H1pp")
     assert found["verdict"] == "supported"
     assert found["sensitivity"]["floor_at_constant"]["verdict"] == "not testable"
+    exploratory = [result for result in found["strategies"].values() if result["verdict"] == "supported"]
+    assert len(exploratory) == 8 and all(NEEDS_COLLAPSE in result["labels"] for result in exploratory)
     assert {"no better than constant", "depends on models below the constant predictor"} <= set(
         found["labels"]
     )

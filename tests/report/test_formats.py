@@ -17,6 +17,9 @@ from markdown_it import MarkdownIt
 
 from analysis.evidence import results as evidence
 from analysis.report import folder, write_report
+from analysis.report.document import Table
+from analysis.report.formats.tables import as_latex
+from study.data.base import provenance
 from study.errors import InputError
 from study.protocol.schema import Hypothesis
 from study.store.folder import Store
@@ -149,6 +152,14 @@ def test_the_first_screen_gives_effect_interval_and_caveats(planted):
     assert effect in first and first.count("oracle selection") == 2 and "scalar IRMv1" in first
 
 
+def test_the_expectations_of_cka_stand_beside_the_oracles(planted):
+    _, reports, results = planted
+    oracle = next(arm for arm in results["experiments"][0]["arms"] if arm["role"] == "oracle")
+    (path,) = reports.glob("tables/*-expectations.csv")
+    row = f'the oracle: CKA between environments",last,{oracle["probes"]["cka/linear/last"]:.2f},'
+    assert row in path.read_text(encoding="utf-8")
+
+
 def test_an_arm_has_one_colour_and_no_other_arm_has_it(planted):
     source = (planted[1] / "index.html").read_text(encoding="utf-8")
     keys = set(re.findall(r'<i style="color:(#\w+)">.</i> ([^<]+)', source))
@@ -186,7 +197,18 @@ def test_names_stay_text_in_tables(awkward):
     )
     latex = "".join(path.read_text(encoding="utf-8") for path in awkward[1].glob("tables/*.tex"))
     assert r"a\_b\%\#" in latex and r"\$x\textasciicircum{}\$ \textbackslash{}b" in latex
-    assert latex.isascii() and not re.search(r"(?<!\\)[%#_]|[<>|]", latex)
+    assert latex.isascii() and not re.search(r"(?<!\\)[%#_]|[<>|]", re.sub(r"\\resizebox.*", "", latex))
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+def test_a_wide_long_table_with_awkward_names_fits_latex_pages(tmp_path):
+    rows = [[f"β{n}", *AWKWARD, "some words " * (n % 9)] for n in range(50)]
+    (tmp_path / "t.tex").write_bytes(as_latex(Table("t", " ".join(AWKWARD), rows[8], rows)))
+    source = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{t}\end{document}"
+    command = ["pdflatex", "-halt-on-error", source]
+    log = subprocess.check_output(command, cwd=tmp_path, stdin=subprocess.DEVNULL, text=True)
+    assert "Overfull" not in log and "too large" not in log
+    assert (tmp_path / "t.tex").read_text().count(r"$\beta$") > len(rows)
 
 
 @pytest.mark.skipif(not (PDF and shutil.which("pdftotext")), reason="needs typst and pdftotext")
@@ -207,6 +229,25 @@ def test_failures_amendments_and_unofficial_data_are_disclosed(awkward):
     assert all(notice in page.text[""] for notice in ("6 replicates", "1 made after a verdict", "Unofficial"))
     assert "out of memory" in page.text["completeness"]
     assert "official ones: x.gz" in page.text["provenance"] and "data: y" in page.text["provenance"]
+
+
+def test_what_a_data_set_records_is_disclosed_once_and_only_if_there_is_any(tmp_path):
+    stray = {f"{n:02}.txt": "hidden" for n in range(12)}
+    faulty = provenance({}, left_out=stray) | {
+        "truncated": {"count": 1, "first": ["cut.jpg"]},
+        "missing_classes": {"zoo": ["cat"]},
+    }
+    fields = {
+        "data": {"clean": provenance({}), "b": faulty, "c": faulty},
+        "networks": {"c": {"source": "torchvision", "unofficial": True}},
+    }
+    frozen = protocol(*map(two_arms, fields["data"]))
+    write_report(write_store(tmp_path / "runs", frozen, lock_fields=fields, edit=lambda _: None), tmp_path)
+    page = page_of(tmp_path)
+    shown = page.text["provenance"]
+    assert "clean" not in shown and "Files of c differ" in page.text[""]
+    assert "b and c: left out of the data: 00.txt (hidden), " in shown and "(hidden) and 2 more." in shown
+    assert "kept: cut.jpg" in shown and "lacks: zoo: cat" in shown and "c: the pretrained weights" in shown
 
 
 @pytest.mark.parametrize(
@@ -244,6 +285,8 @@ def test_bad_input_is_named_and_writes_nothing(tmp_path):
         write_report(Store(tmp_path / "nowhere"), tmp_path / "report")
     done = girm("--runs", "runs", cwd=tmp_path)
     assert done.returncode == 2 and "--reports" in done.stderr
+    with pytest.raises(InputError, match="is a file"):
+        write_report(store, tmp_path / "runs" / "lock.json")
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
 
 

@@ -3,10 +3,24 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
+from textwrap import wrap
 
 from analysis.report.document import Span, Table, Text, words
 
+# pdfLaTeX stops at a Greek letter in text. These are the ones that it has a command for.
+GREEK = dict(
+    zip(
+        "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ",
+        "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "  # noqa: SIM905
+        "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega".split(),
+        strict=True,
+    )
+)
+LINES_A_FLOAT = 38  # a float cannot cross a page, and what does not fit is lost
+HEADER_WIDTH, CELL_WIDTH = 12, 34  # in characters
 LATEX = {
+    **{letter: f"$\\{name}$" for letter, name in GREEK.items()},
     **{character: f"\\{character}" for character in "#$%&_{}"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -24,8 +38,8 @@ LATEX = {
     "÷": r"$\div$",
     "∞": r"$\infty$",
     "→": r"$\to$",
-    "τ": r"$\tau$",
-    "ρ": r"$\rho$",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
     "′": "$'$",
     "″": "$''$",
     "⁺": "$^+$",
@@ -48,21 +62,42 @@ def as_csv(table: Table) -> bytes:
 
 
 def as_latex(table: Table) -> bytes:
-    """A float that needs the booktabs package."""
-    head, *body = (
-        " & ".join(_latex(words(cell)) for cell in row) + r" \\" for row in (table.header, *table.rows)
-    )
-    alignment = "".join("r" if numeric else "l" for numeric in table.numeric())
-    lines = [
-        r"\begin{table}",
-        r"\centering\small",
-        rf"\caption{{{_latex(table.caption)}}}",
-        rf"\begin{{tabular}}{{{alignment}}}",
-        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
+    """Floats that each fit a page. They need the packages booktabs and graphicx."""
+    sides = ["r" if numeric else "l" for numeric in table.numeric()]
+    head, _ = _row(table.header, sides, HEADER_WIDTH, "b")
+    floats, used = [list[str]()], 0
+    for row, height in (_row(cells, sides, CELL_WIDTH, "t") for cells in table.rows):
+        if used and used + height > LINES_A_FLOAT:
+            floats.append([])
+            used = 0
+        floats[-1].append(row)
+        used += height
+    lines = []
+    for place, body in enumerate(floats):
+        lines += [
+            r"\begin{table}[htp]",
+            r"\centering\small",
+            *([r"\addtocounter{table}{-1}"] if place else []),
+            rf"\caption{{{'Continued.' if place else _latex(table.caption)}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{''.join(sides)}}}",
+            *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
+            r"\end{tabular}}",
+            r"\end{table}",
+        ]
     return ("\n".join(lines) + "\n").encode()
+
+
+def _row(cells: Sequence[Text], sides: list[str], width: int, anchor: str) -> tuple[str, int]:
+    """A row whose long cells are broken between words, and its height in lines."""
+    broken = [wrap(words(cell), width, break_long_words=False, break_on_hyphens=False) for cell in cells]
+    texts = []
+    for lines, side in zip(broken, sides, strict=True):
+        text = r"\\".join(map(_latex, lines))
+        texts.append(
+            rf"\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{text}\end{{tabular}}" if lines[1:] else text
+        )
+    return " & ".join(texts) + r" \\", max(1, *map(len, broken))
 
 
 def _numbers(cell: Text) -> dict[str, float | None]:

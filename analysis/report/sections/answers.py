@@ -59,7 +59,8 @@ def notices(results: Json) -> list[Paragraph]:
         late = sum(amendment["after_verdict"] for amendment in amendments)
         text = f"The protocol has {counted(len(amendments), 'amendment')}, {late} made after a verdict."
         notice("Amended.", text, "protocol")
-    if altered := [name for name, data in provenance["data"].items() if data.get("unofficial")]:
+    sources = [*provenance["data"].items(), *provenance["networks"].items()]
+    if altered := list(dict.fromkeys(name for name, files in sources if files.get("unofficial"))):
         notice("Unofficial data.", f"Files of {listed(altered)} differ from the official ones.", "provenance")
     return found
 

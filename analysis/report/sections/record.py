@@ -16,6 +16,12 @@ COUNTS = {
     "failed": "Failed",
     "pending": "Missing",
 }
+DISCLOSED = {
+    "unofficial": "these files differ from the official ones",
+    "left_out": "left out of the data",
+    "truncated": "truncated, and kept",
+    "missing_classes": "classes that a domain lacks",
+}
 
 
 def completeness(context: Context) -> Section:
@@ -136,15 +142,7 @@ def provenance(context: Context) -> Section:
             f"{counted(source['superseded_records'], 'superseded record')} count for nothing here."
         )
     ]
-    for name, data in source["data"].items():
-        for key, text in (
-            ("unofficial", "these files differ from the official ones"),
-            ("left_out", "left out of the data"),
-        ):
-            if data.get(key):
-                blocks.append(
-                    Paragraph([Span(name, "strong"), f": {text}: {_text(data[key])}."], warning=True)
-                )
+    blocks += _disclosures(source)
     machine = [[key, value] for part in ("software", "hardware") for key, value in source[part].items()]
     blocks.append(
         Table(
@@ -191,12 +189,32 @@ def provenance(context: Context) -> Section:
     )
 
 
+def _disclosures(source: Json) -> list[Paragraph]:
+    """Each remark once, because the experiments that hold out one domain each read the same files."""
+    concerned: dict[str, list[str]] = {}
+    for name, data in source["data"].items():
+        for key, opening in DISCLOSED.items():
+            if text := _text(data.get(key) or ""):
+                concerned.setdefault(f"{opening}: {text}", []).append(name)
+        if source["networks"].get(name, {}).get("unofficial"):
+            concerned.setdefault("the pretrained weights differ from the official ones", []).append(name)
+    return [
+        Paragraph([Span(listed(names), "strong"), f": {text}."], warning=True)
+        for text, names in concerned.items()
+    ]
+
+
 def _component(component: Json, facts: Json) -> str:
-    details = component["options"] | component["search"] | facts
+    details = component["options"] | component["search"] | {k: v for k, v in facts.items() if _text(v)}
     return component["name"] + (f" ({_text(details)})" if details else "")
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, dict) and value.keys() == {"count", "first"}:  # a lock names only the first files
+        more = value["count"] - len(value["first"])
+        return _text(value["first"] + [f"{more:,} more"] * (more > 0))
+    if isinstance(value, dict) and value.keys() == {"file", "reason"}:
+        return f"{value['file']} ({value['reason']})"
     if isinstance(value, dict):
         return "; ".join(f"{key}: {_text(item)}" for key, item in value.items())
     if isinstance(value, list):

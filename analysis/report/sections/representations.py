@@ -70,6 +70,7 @@ def _form(key: str) -> str:
 def _expectations(view: View, depths: list[str]) -> Table:
     erm = [arm for arm in view.arms if arm["name"] == ERM]
     girm = [arm for arm in view.arms if arm["role"] == "mechanism" and arm["mechanism"]]
+    oracle = [arm for arm in view.arms if arm["role"] == "oracle"]
     irm = [arm for arm in girm if arm["mechanism"] == IRM]
     distributed = [arm for arm in girm if "A2" in arm["mechanism"] or "A3" in arm["mechanism"]]
     inner, last = depths[max(0, len(depths) - 2)], depths[-1]
@@ -86,6 +87,7 @@ def _expectations(view: View, depths: list[str]) -> Table:
     rows: list[list[Text]] = []
     for expectation, arms, key, high in (
         ("ERM: low CKA between environments", erm, f"cka/linear/{last}", False),
+        ("For scale, the oracle: CKA between environments", oracle, f"cka/linear/{last}", None),
         ("G-IRM: low or high CKA between environments", girm, f"cka/linear/{last}", None),
         ("G-IRM against ERM: low CKA", girm, f"cka_erm/linear/{last}", False),
         ("If H1″ holds, A2 and A3: high CKA within the network", distributed, f"cka/linear/{inner}", True),
@@ -101,6 +103,8 @@ def _expectations(view: View, depths: list[str]) -> Table:
         rows.append(["A2 and A3 may hide the domain better than IRM", inner, text, met])
     caption = (
         f"The paper's expectations against the means in {view.name}, under {view.strategy}. The paper gives "
-        f"no threshold; here a linear CKA from {HIGH_CKA} counts as high. No test is made."
+        f"no threshold; here a linear CKA from {HIGH_CKA} counts as high. No test is made. Where "
+        "environments share no source images, rows are paired by label alone, and CKA between them can be "
+        "low even for an invariant model."
     )
     return Table(f"{view.name} expectations", caption, ["Expectation", "Layer", "Observed", "Met"], rows)
