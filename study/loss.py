@@ -1,4 +1,8 @@
-"""Cross-entropy on logits [..., outputs] and class numbers [...]. One output means two classes."""
+"""Losses on outputs [..., outputs] and labels [...].
+
+Class numbers get the cross-entropy, and one output means two classes. Real or complex targets get the square
+loss |o − y|², with one output or two.
+"""
 
 import torch
 from torch import Tensor
@@ -7,6 +11,8 @@ from torch.nn import functional
 
 def losses(logits: Tensor, labels: Tensor) -> Tensor:
     """[...], one for each row."""
+    if are_targets(labels):
+        return (logits - _coordinates(labels)).square().sum(-1)
     if logits.shape[-1] == 1:
         return functional.softplus(logits.squeeze(-1) * (1 - 2 * labels), threshold=40)
     return -logits.log_softmax(-1).gather(-1, labels.unsqueeze(-1)).squeeze(-1)
@@ -14,6 +20,8 @@ def losses(logits: Tensor, labels: Tensor) -> Tensor:
 
 def slopes(logits: Tensor, labels: Tensor) -> Tensor:
     """[..., outputs]: each row's derivative of its loss in its logits."""
+    if are_targets(labels):
+        return 2 * (logits - _coordinates(labels))
     if logits.shape[-1] == 1:
         return logits.sigmoid() - labels.unsqueeze(-1)
     one_hot = labels.unsqueeze(-1) == torch.arange(logits.shape[-1], device=labels.device)
@@ -21,8 +29,34 @@ def slopes(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def hits(logits: Tensor, labels: Tensor) -> Tensor:
-    """[...]: whether each row is classified rightly."""
+    """[...]: whether each row is classified rightly, or is predicted on its target's side of zero."""
+    if are_targets(labels):
+        return alignments(logits, labels) > 0
     return (logits.squeeze(-1) > 0 if logits.shape[-1] == 1 else logits.argmax(-1)) == labels
+
+
+def alignments(logits: Tensor, labels: Tensor) -> Tensor:
+    """[...]: MRI's o·y. It is how fast the loss falls as the label moves away from the neutral one (zero, or
+    equal probabilities), less a term in the label alone."""
+    if are_targets(labels):
+        return 2 * (logits * _coordinates(labels)).sum(-1)
+    if logits.shape[-1] == 1:
+        return logits.squeeze(-1) * (labels - 0.5)
+    one_hot = labels.unsqueeze(-1) == torch.arange(logits.shape[-1], device=labels.device)
+    return (logits * one_hot).sum(-1) - logits.mean(-1)
+
+
+def are_targets(labels: Tensor) -> bool:
+    return labels.is_floating_point() or labels.is_complex()
+
+
+def classes_of(labels: Tensor) -> Tensor:
+    """Class numbers as they are. Where rows must be grouped, a target's class is the sign of its real part."""
+    return (labels.real > 0).long() if are_targets(labels) else labels
+
+
+def _coordinates(targets: Tensor) -> Tensor:
+    return torch.view_as_real(targets) if targets.is_complex() else targets.unsqueeze(-1)
 
 
 def widened(value: Tensor) -> Tensor:

@@ -66,6 +66,9 @@ DATA_SETS: "Registry[DataSet]" = Registry(
         "table": "own_arrays:TableData",
         "teacher_anticausal": "teacher:AntiCausalTeacher",
         "teacher_causal": "teacher:CausalTeacher",
+        "shape_texture": "latent:ShapeTexture",
+        "two_bit": "latent:TwoBit",
+        "linear_model": "latent:LinearModel",
     },
 )
 NETWORKS: "Registry[Architecture]" = Registry(
@@ -78,6 +81,9 @@ NETWORKS: "Registry[Architecture]" = Registry(
         "resnet18": "vision:ResNet18",
         "resnet50": "vision:ResNet50",
         "densenet121": "vision:DenseNet121",
+        "linear": "small:Linear",
+        "one_convolution": "small:OneConvolution",
+        "lenet": "small:LeNet",
     },
 )
 MECHANISMS: "Registry[Mechanism]" = Registry(
@@ -92,6 +98,7 @@ MECHANISMS: "Registry[Mechanism]" = Registry(
         "A3-kernel": "residual:AcrossKernel",
         "A3-all": "residual:Full",
         "A3-1x1": "residual:Parallel",
+        "basis": "readout:OutputBasis",
     },
 )
 METHODS: "Registry[Method]" = Registry(
@@ -117,6 +124,11 @@ METHODS: "Registry[Method]" = Registry(
         "sd": "moments:SpectralDecoupling",
         "ib-erm": "moments:IbErm",
         "ib-irm": "moments:IbIrm",
+        "mri": "constraints:Mri",
+        "mri-alm": "constraints:LagrangianMri",
+        "girm-centred": "constraints:CentredGirm",
+        "girm-alm": "constraints:LagrangianGirm",
+        "girm-centred-alm": "constraints:CentredLagrangianGirm",
     },
 )
 REGISTRIES: tuple[Registry[Any], ...] = (DATA_SETS, NETWORKS, MECHANISMS, METHODS)

@@ -1,5 +1,6 @@
 """From a written protocol to a resolved one, checked against the registered components."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
@@ -39,7 +40,10 @@ def load_protocol(path: Path, profile: str, data: Path) -> Protocol:
             experiments.append(experiment)
     if (runs := sum(map(count_runs, experiments))) > written.MAX_RUNS:
         raise node.error(f"expected at most {written.MAX_RUNS:,} runs, not {runs:,}")
-    hypotheses = root.get("hypotheses").overlaid(node.get("hypotheses"))
+    listed = root.get("hypotheses").overlaid(node.get("hypotheses"))
+    hypotheses = [_hypothesis(name, entry, experiments) for name, entry in listed.value.items()]
+    if any(hypothesis.outcome == "risk" for hypothesis in hypotheses):
+        experiments = [e.model_copy(update={"zero_risk": _zero_risk(e, data)}) for e in experiments]
     return Protocol(
         title=document.title,
         profile=profile,
@@ -48,7 +52,7 @@ def load_protocol(path: Path, profile: str, data: Path) -> Protocol:
         interpretations=document.interpretations,
         deviations=chosen.deviations,
         analysis=root.get("analysis").overlaid(node.get("analysis")).read(Analysis),
-        hypotheses=[_hypothesis(name, entry, experiments) for name, entry in hypotheses.value.items()],
+        hypotheses=hypotheses,
         experiments=experiments,
     )
 
@@ -62,6 +66,11 @@ def architecture(experiment: Experiment, hyperparameters: dict[str, Value]) -> A
     return NETWORKS[network.name].model_validate(
         network.options | {k: hyperparameters[k] for k in network.search}
     )
+
+
+def _zero_risk(experiment: Experiment, data: Path) -> float:
+    signature = data_set(experiment).signature(data)
+    return 1.0 if signature.targets else round(math.log(signature.classes), 12)
 
 
 @contextmanager
@@ -155,6 +164,8 @@ def _hypothesis(name: str, node: Node, experiments: list[Experiment]) -> Hypothe
         raise node.get("baseline").error(
             "a paired test needs a baseline arm, and a concordance test takes none"
         )
+    if hypothesis.outcome == "risk" and hypothesis.test != "paired":
+        raise node.get("outcome").error("only a paired test can be about risk")
     baseline = hypothesis.baseline and arm_name(hypothesis.baseline, node.get("baseline"))
     listed = [arm_name(arm, node.get("arms", i)) for i, arm in enumerate(hypothesis.arms or [])]
     if baseline in listed or len(set(listed)) < len(listed):

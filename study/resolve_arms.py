@@ -33,6 +33,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "environment_weight": (lambda v: _number(v) and v > 0, "numbers above 0"),
     "bottleneck_weight": (lambda v: _number(v) and v >= 0, "numbers from 0"),
     "gradient_penalty": (lambda v: _number(v) and v >= 0, "numbers from 0"),
+    "multiplier_rate": (lambda v: _number(v) and v >= 0, "numbers from 0"),
     "groupdro_eta": (lambda v: _number(v) and v >= 0, "numbers from 0"),
     "mixup_alpha": (lambda v: _number(v) and v > 0, "numbers above 0"),
     "fishr_decay": (lambda v: _number(v) and 0 <= v < 1, "numbers from 0 to below 1"),
@@ -57,6 +58,8 @@ def resolve_arms(node: Node, entry: WrittenExperiment, data: DataSet, networks: 
                 raise at.error(f"there is already an arm named '{arm.name}'; give this one a `name`")
             if METHODS[arm.method].needs_hidden_layer and any(len(each.layers) < 2 for each in networks):
                 raise at.error(f"the method {arm.method} acts on hidden layers, and this network has none")
+            if METHODS[arm.method].needs_classes and networks[0].signature.targets:
+                raise at.error(f"the method {arm.method} needs classes, and this data set is a regression")
             recipe = digest(
                 {k: v for k, v in arm.identity().items() if k not in ("name", "role", "mechanism")}
             )

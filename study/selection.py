@@ -9,17 +9,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from study.protocol.schema import IRM, Analysis, Experiment
+from study.protocol.schema import IRM, Analysis, Experiment, Outcome
 
 STRATEGIES = ("S1", "S2", "S3a", "S3b")
 # Sensitivity analyses: S3 without the guard, on the validation or on the fitting parts.
 VARIANTS = ("S3a_unguarded", "S3b_unguarded", "S3a_fit", "S3b_fit")
 TIE = 1e-9  # in points
+RISK_POINTS = -100  # a risk as a score: higher is better, and a point is 0.01
 
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    """What a strategy may know of a finite trial. Accuracies are in points."""
+    """What a strategy may know of a finite trial. Accuracies, or risks in their place, are in points."""
 
     trial: int
     accuracies: Sequence[float]  # one for each environment that the strategy may see
@@ -32,16 +33,26 @@ class Candidate:
 
 
 def candidate(
-    trial: int, metrics: Mapping[str, float], experiment: Experiment, mechanism: str | None, strategy: str
+    trial: int,
+    metrics: Mapping[str, float],
+    experiment: Experiment,
+    mechanism: str | None,
+    strategy: str,
+    outcome: Outcome = "accuracy",
 ) -> Candidate:
     """`mechanism` names the penalty that S3 reads: the arm's own, or None for A1's."""
     part = "fit" if strategy.endswith("_fit") else "validation"
     visible = experiment.environments if strategy == "S1" else experiment.training_environments
-    accuracies = [metrics[f"accuracy/{part}/{name}"] for name in visible]
+    scale = RISK_POINTS if outcome == "risk" else 1
+    accuracies = [scale * metrics[f"{outcome}/{part}/{name}"] for name in visible]
     if strategy in ("S1", "S2"):
         return Candidate(trial, accuracies)
     penalty = sum(metrics[f"penalty/{part}/{mechanism or IRM}/{name}"] for name in visible)
-    constant = fmean(metrics[f"constant/{part}/{name}"] for name in visible)
+    if outcome == "risk":
+        assert experiment.zero_risk
+        constant = RISK_POINTS * experiment.zero_risk
+    else:
+        constant = fmean(metrics[f"constant/{part}/{name}"] for name in visible)
     return Candidate(trial, accuracies, max(penalty, 0.0), constant)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from analysis.evidence.hypotheses import selection_key
 from analysis.evidence.plain import Json
 from analysis.report.sections.trail import why
 from analysis.report.wording import symbol
@@ -32,7 +33,7 @@ def chains(results: Json, hypothesis: str | None, experiments: list[str]) -> lis
     return [
         {key: value for key, value in entry.items() if key not in ASIDE}
         | {"symbol": symbol(entry["hypothesis"])}
-        | {"chain": list(_replicates(entry, selections[entry["experiment"]][entry["strategy"]]))}
+        | {"chain": list(_replicates(entry, selections[entry["experiment"]][selection_key(entry)]))}
         for entry in results["hypotheses"]
         if hypothesis in (None, entry["hypothesis"]) and entry["experiment"] in experiments
     ]
@@ -47,7 +48,7 @@ def _replicates(entry: Json, selections: dict[str, list[Json]]) -> Iterator[Json
     def run(arm: str, replicate: int, outcome: float) -> Json:
         choice = chosen[arm, replicate]
         where = {key: choice[key] for key in ("trial", "run_id", "shard")}
-        return {"arm": arm, "outcome": outcome, **where, "why": why(choice, entry["strategy"])}
+        return {"arm": arm, "outcome": outcome, **where, "why": why(choice, selection_key(entry))}
 
     for r, replicate in enumerate(matrices["replicates"]):
         outcomes = matrices["outcomes" if paired else "girm"][r]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from analysis.audit.checks import Audit
 from analysis.audit.outcome import LIMITS
+from analysis.evidence.hypotheses import about_risk
 from analysis.evidence.plain import Json
 from analysis.report.document import words
 from analysis.report.wording import NONE, counted, effect, shown, strategy_name, verdict
@@ -36,7 +37,8 @@ def _chain(entry: Json, results: Json, every_arm: bool) -> Iterator[str]:
         return
     paired = entry["test"] == "paired"
     measure = f"minus {entry['baseline']}'s" if paired else "/ SDA's gain"
-    yield f"  Worst-case test accuracy {measure}, in points, selected by {strategy_name(entry['strategy'])}:"
+    outcome = "−100 × worst-case test risk" if about_risk(entry) else "Worst-case test accuracy"
+    yield f"  {outcome} {measure}, in points, selected by {strategy_name(entry['strategy'])}:"
     rows = [[str(one["replicate"]), *map(_cell, one["arms"])] for one in entry["chain"]]
     yield from _indented(aligned([["replicate", *entry["arms"]], *rows, *_tested_rows(entry)]), 2)
     seen = "every environment's" if entry["strategy"] == "S1" else "the training environments'"

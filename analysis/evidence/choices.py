@@ -11,7 +11,7 @@ from study.selection import Candidate, candidate, choose, shortlist
 
 # Selection is never handed a test part.
 VISIBLE = tuple(
-    f"{metric}/{part}/" for metric in ("accuracy", "constant", "penalty") for part in ("fit", "validation")
+    f"{metric}/{part}/" for metric in ("accuracy", "risk", "constant", "penalty") for part in ("fit", "validation")
 )
 
 
@@ -31,7 +31,7 @@ class Choices:
         experiment, finite, metrics = self.grid.experiment, self.grid.finite.tolist(), self._metrics
         return [
             [
-                candidate(t, metrics[row], experiment, mechanism, strategy)
+                candidate(t, metrics[row], experiment, mechanism, strategy, self.grid.measure)
                 for t, row in enumerate(line)
                 if finite[row]
             ]

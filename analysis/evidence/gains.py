@@ -156,5 +156,6 @@ def _sensitivities(general: Comparison) -> Iterator[tuple[str, Comparison]]:
             yield "against_tuned_erm", replace(general, baseline=tuned.name)
         if irm and irm.name in general.arms and len(general.arms) > 1:
             yield "without_A1", replace(general, arms=[arm for arm in general.arms if arm != irm.name])
-    if any(choices.all_diverged(arm) for arm in (*general.arms, general.baseline)):
+    # A risk has no worst value for a diverged arm to take.
+    if grid.measure == "accuracy" and any(map(choices.all_diverged, (*general.arms, general.baseline))):
         yield "diverged_as_zero", replace(general, zero=True)

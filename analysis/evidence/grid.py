@@ -12,7 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.statistics.results import Array
-from study.protocol.schema import IRM, Analysis, Arm, Experiment
+from study.protocol.schema import IRM, Analysis, Arm, Experiment, Outcome
+from study.selection import RISK_POINTS
 from study.store.contents import STATES, Contents
 from study.store.shards import Kind
 
@@ -42,6 +43,7 @@ class Grid:
     seconds: float
     runs: pd.DataFrame
     followups: dict[Kind, pd.DataFrame]
+    measure: Outcome = "accuracy"  # what outcomes and selection read
 
     @cached_property
     def rows(self) -> dict[str, Rows]:
@@ -61,11 +63,16 @@ class Grid:
         return values(self.runs, [f"{prefix}/{name}" for name in names], rows)
 
     def outcome(self, rows: Rows) -> Array:
-        """The lowest test accuracy over environments, in points."""
+        """The lowest test accuracy over environments, or the highest risk, in points."""
+        if self.measure == "risk":
+            return RISK_POINTS * self.by_environment("risk/test", rows).max(axis=-1)
         return self.by_environment("accuracy/test", rows).min(axis=-1)
 
     def constant(self, arm: str) -> Array:
         """[R]: the constant predictor's outcome. Diverged runs record it too."""
+        if self.measure == "risk":
+            assert self.experiment.zero_risk
+            return np.full(len(self.replicates), RISK_POINTS * self.experiment.zero_risk)
         return self.by_environment("constant/test", self.rows[arm][:, 0]).min(axis=-1)
 
     def penalty(self, mechanism: str | None, rows: Rows) -> Array:

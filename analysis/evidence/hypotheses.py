@@ -10,6 +10,16 @@ from study.protocol.schema import Hypothesis
 from study.store.lock import Lock
 
 
+def about_risk(entry: Json) -> bool:
+    """Of an entry or a question. Accuracy is the outcome unless it says otherwise."""
+    return entry.get("outcome") == "risk"
+
+
+def selection_key(entry: Json) -> str:
+    """Under which an experiment's `selections` has the runs of an entry or a question."""
+    return entry["strategy"] + " by risk" * about_risk(entry)
+
+
 def examine_hypothesis(choices: Choices, hypothesis: Hypothesis, *, finished: bool) -> Json:
     """`statistics` is None, and the analyses are absent, when there is nothing to compare."""
     grid, analysis = choices.grid, choices.grid.analysis
@@ -35,6 +45,7 @@ def examine_hypothesis(choices: Choices, hypothesis: Hypothesis, *, finished: bo
         "replicates": count,
         "labelled_arms": {},
         "statistics": None,
+        **({"outcome": "risk"} if hypothesis.outcome == "risk" else {}),
     }
     if count and (paired or len(arms) > 1):
         entry |= (examine_gain if paired else examine_link)(choices, hypothesis, arms, standing)
@@ -73,7 +84,8 @@ def confirm(entries: list[Json], locks: list[Lock]) -> list[Json]:
 def tally(hypothesis: Hypothesis, entries: list[Json]) -> Json:
     """A hypothesis over the study: counts of experiments, as points are never pooled across data sets."""
     family = [e for e in entries if e["hypothesis"] == hypothesis.name and e["confirmatory"]]
-    return hypothesis.model_dump(mode="json") | {
+    unsaid = {"outcome"} if hypothesis.outcome == "accuracy" else set()
+    return hypothesis.model_dump(mode="json", exclude=unsaid) | {
         "experiments": len(family),
         "confirmed_supported": sum(e["confirmed"] and e["verdict"] == "supported" for e in family),
         "confirmed_contradicted": sum(e["confirmed"] and e["verdict"] == "contradicted" for e in family),

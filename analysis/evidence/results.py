@@ -1,11 +1,11 @@
 """The whole of results.json, put together one experiment at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from analysis.evidence.choices import Choices
 from analysis.evidence.descriptives import describe_arm
 from analysis.evidence.grid import Grid, load
-from analysis.evidence.hypotheses import confirm, examine_hypothesis, tally
+from analysis.evidence.hypotheses import confirm, examine_hypothesis, selection_key, tally
 from analysis.evidence.plain import Json, plain
 from analysis.evidence.provenance import provenance
 from analysis.evidence.search import Cloud, cloud, hyperparameter_effects, rank_correlation
@@ -51,9 +51,10 @@ def examine(grid: Grid, hypotheses: list[Hypothesis], finished: bool) -> Finding
         }
         for arm in experiment.arms
     ]
-    tested: dict[str, set[str | None]] = {}
+    by_outcome = {"accuracy": choices, "risk": Choices(replace(grid, measure="risk"))}
+    tested: dict[tuple[str, str], set[str | None]] = {}
     for hypothesis in applicable:
-        tested.setdefault(hypothesis.strategy, set()).update(
+        tested.setdefault((hypothesis.strategy, hypothesis.outcome), set()).update(
             experiment.contenders(hypothesis), [hypothesis.baseline]
         )
     description = {
@@ -69,13 +70,15 @@ def examine(grid: Grid, hypotheses: list[Hypothesis], finished: bool) -> Finding
         "arms": arms,
         "hyperparameters": hyperparameter_effects(grid) if grid.replicates else {},
         "selections": {
-            strategy: {
-                arm.name: choices.explain(arm.name, strategy) for arm in experiment.arms if arm.name in names
+            selection_key({"strategy": strategy, "outcome": outcome}): {
+                arm.name: by_outcome[outcome].explain(arm.name, strategy)
+                for arm in experiment.arms
+                if arm.name in names
             }
-            for strategy, names in tested.items()
+            for (strategy, outcome), names in tested.items()
         },
     }
-    entries = [examine_hypothesis(choices, hypothesis, finished=finished) for hypothesis in applicable]
+    entries = [examine_hypothesis(by_outcome[one.outcome], one, finished=finished) for one in applicable]
     return Findings(plain(description), plain(entries), points)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from analysis.evidence.hypotheses import about_risk
 from analysis.evidence.plain import Json
 from analysis.evidence.standing import FRAGILE, ORACLE
 from analysis.report.document import Span, words
@@ -10,6 +11,7 @@ NONE = "–"
 SYMBOLS = {"H1p": "H1′", "H1pp": "H1″"}
 STRATEGY_NAMES = {
     "S1": "S1 (oracle)",
+    "S1 by risk": "S1 (oracle) by risk",
     "S3a_unguarded": "S3a, unguarded",
     "S3b_unguarded": "S3b, unguarded",
     "S3a_fit": "S3a, unguarded, fit part",
@@ -94,6 +96,9 @@ def effect(entry: Json, results: Json) -> str:
         return f"SDA's and G-IRM's rankings of {count} mechanisms have τ = {shown(estimate, '+.2f')}{bounds}."
     arm = f"The best of {count} arms, {entry['best_arm']}," if count > 1 else entry["best_arm"]
     arm = arm if entry["best_arm"] else "One search shared by all arms"
+    if about_risk(entry):
+        side = "worse" if estimate < 0 else "better"
+        return f"{arm} is {abs(estimate):.1f} points {side} than {entry['baseline']} in risk{bounds}."
     side = "below" if estimate < 0 else "above"
     return f"{arm} scores {abs(estimate):.1f} points {side} {entry['baseline']}{bounds}."
 

@@ -13,6 +13,7 @@ from study.data.base import to_unit_range
 DRAWS = 10  # uniform numbers per image
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SMALLEST_AREA, WIDEST_RATIO, JITTER, GREY_SHARE = 0.7, 4 / 3, 0.3, 0.1
+TILT_DRAWS, TURN, SHIFT, ZOOM = 4, torch.pi / 6, 0.1, 0.2
 
 
 def normalised(rows: Tensor) -> Tensor:
@@ -34,6 +35,22 @@ def augmented(rows: Tensor, uniform: Tensor) -> Tensor:
     x = torch.lerp(_grey(x), x, 1 + saturation).clamp(0, 1)
     x = _turn_hue(x, hue)
     return normalised(torch.where(greyed < GREY_SHARE, _grey(x), x))
+
+
+def tilted(rows: Tensor, uniform: Tensor) -> Tensor:
+    """Torchvision's RandomAffine(30, (0.1, 0.1), (0.8, 1.2)) on square images of any channels.
+
+    `uniform` is [n, TILT_DRAWS]. As there, shifts are whole pixels and the nearest pixel is taken.
+    """
+    x = to_unit_range(rows)
+    side = x.shape[-1]
+    angle, right, low, zoom = (2 * uniform.to(x.dtype) - 1)[:, :, None, None].unbind(1)
+    axis = torch.arange(side, device=x.device, dtype=x.dtype) - (side - 1) / 2
+    across, down = axis - (SHIFT * side * right).round(), axis[:, None] - (SHIFT * side * low).round()
+    scale = 2 / (side * (1 + ZOOM * zoom))
+    cos, sin = (TURN * angle).cos() * scale, (TURN * angle).sin() * scale
+    points = torch.stack([cos * across + sin * down, cos * down - sin * across], -1)
+    return grid_sample(x, points, mode="nearest", align_corners=False)
 
 
 def _crop(x: Tensor, centre: tuple[Tensor, Tensor], width: Tensor, height: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ class Part:
     """Rows in random order, so that the first n are a fair sample."""
 
     x: Rows  # [n, features] or [n, channels, height, width], as compact as it comes
-    y: Tensor  # [n] class numbers, int64
+    y: Tensor  # [n] class numbers, int64; or real or complex targets
     source: Tensor  # [n] int64: equal where two rows are made from one source image
 
     def __len__(self) -> int:
@@ -105,11 +105,13 @@ class Signature:
     classes: int
     # Where the classes are ImageNet's: each one's row in a pretrained 1,000-way head.
     imagenet_classes: tuple[int, ...] | None = None
+    # Regression: 1 for real targets and 2 for complex ones, of mean square 1. `classes` is then 2, their signs.
+    targets: int = 0
 
     @property
     def outputs(self) -> int:
         """Two classes share one logit, as in IRM's code."""
-        return 1 if self.classes == 2 else self.classes
+        return self.targets or (1 if self.classes == 2 else self.classes)
 
 
 class DataSet(Settings):

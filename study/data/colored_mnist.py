@@ -1,6 +1,7 @@
 """Colored MNIST (Arjovsky et al. 2019): colour predicts the label better than the digit does."""
 
 import colorsys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -9,6 +10,7 @@ import torch
 from pydantic import Field, field_validator
 
 from study.data import mnist
+from study.data.augment import TILT_DRAWS, tilted
 from study.data.base import Draw, Environment, Part, Signature, numbered
 from study.data.spurious import agreeing
 from study.protocol.settings import Count, Share
@@ -85,17 +87,25 @@ class ColoredMnist(PaintedMnist):
     # For each environment, the probability that the colour equals the label.
     train: Annotated[list[Share], Field(min_length=1)] = Field(default=[0.8, 0.9])
     test: Annotated[list[Share], Field(min_length=1)] = Field(default=[0.1])
+    grey: bool = False  # the channels are added up, so no colour is left
+    augment: bool = False  # training batches are turned, shifted and scaled, as in the MRI paper
 
     def environments(self) -> tuple[list[str], list[str]]:
         return numbered(self.train, self.test)
 
     def signature(self, root: Path) -> Signature:
-        return Signature((self.classes, self.size, self.size), self.classes)
+        return Signature((1 if self.grey else self.classes, self.size, self.size), self.classes)
+
+    def draw(self, root: Path, key: Key) -> Draw:
+        plain = super().draw(root, key)
+        return replace(plain, augment=tilted, augment_draws=TILT_DRAWS) if self.augment else plain
 
     def agreements(self) -> list[list[float]]:
         return [[agreement] for agreement in self.train + self.test]
 
     def paint(self, images: np.ndarray, colours: list[np.ndarray]) -> np.ndarray:
+        if self.grey:
+            return images[:, None]
         painted = np.zeros((len(images), self.classes, self.size, self.size), np.uint8)
         painted[np.arange(len(images)), colours[0]] = images
         return painted

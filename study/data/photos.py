@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from study.data import augment
 from study.data.archives import damaged
@@ -14,7 +14,7 @@ from study.data.images import ImageFile, Listing, image_pool, list_classes
 from study.data.pools import Pool
 from study.data.sources import Source, child
 from study.data.stored import StoredDomains
-from study.errors import InputError
+from study.errors import InputError, expected_one_of
 from study.streams import Key
 
 
@@ -48,11 +48,25 @@ class PublishedFolders(ImageDomains):
     counts: ClassVar[tuple[int, ...]]  # published, in the order of `known`
     side: ClassVar[int | None] = None
 
+    classes: list[str] | None = None  # use only these
+
+    @field_validator("classes")
+    @classmethod
+    def _known_classes(cls, written: list[str] | None) -> list[str] | None:
+        if written is None:
+            return None
+        names = [name.strip().casefold() for name in written]
+        for name in (name for name in names if name not in cls.labels):
+            raise ValueError(f"unknown class '{name}': {expected_one_of(name, cls.labels)}")
+        if len(set(names)) < max(2, len(names)):
+            raise ValueError("expected at least two classes, each once")
+        return sorted(names)
+
     def sources(self, root: Path, domain: str) -> list[Source]:
         return [self.source]
 
     def class_names(self, root: Path) -> list[str]:
-        return list(self.labels)
+        return self.classes or list(self.labels)
 
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
         folder = child(self.source.open(root), domain)
@@ -60,8 +74,8 @@ class PublishedFolders(ImageDomains):
             raise InputError(
                 f"{self.source.locate(root)} has no folder '{domain}'; replace it with a whole copy"
             )
-        listing = list_classes(folder, f"{self.source.folder}/{domain}", classes)
-        counts = self.counts[self.known.index(domain) :][:1]
+        listing = list_classes(folder, f"{self.source.folder}/{domain}", classes, others=not self.classes)
+        counts = () if self.classes else self.counts[self.known.index(domain) :][:1]
         return replace(listing, official_counts=counts, official_side=self.side)
 
 
@@ -130,7 +144,7 @@ class TerraIncognita(PublishedFolders):
     def prepare(self, root: Path) -> dict[str, Any]:
         record = super().prepare(root)
         sizes = [len(pool.y) for pool in self.prepared(root)[2].values()]
-        if len(sizes) == len(self.known) and sum(sizes) not in self.totals:
+        if len(sizes) == len(self.known) and not self.classes and sum(sizes) not in self.totals:
             record["unofficial"] = list(record["files"])
         return record
 

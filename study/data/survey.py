@@ -8,6 +8,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from study.data.base import Draw, Part
+from study.loss import classes_of
 
 SHEET_CLASSES = 12
 _TILE, _GAP, _LINES, _COLUMNS, _HEADER = 56, 8, 2, 24, 24  # in pixels, but for the lines and columns of tiles
@@ -22,7 +23,7 @@ def counts(draw: Draw) -> dict[str, dict[str, Any]]:
     found = {}
     for environment in draw.environments:
         parts = environment.parts()
-        rows = torch.cat([part.y for part in parts.values()]).bincount(minlength=draw.classes)
+        rows = torch.cat([classes_of(part.y) for part in parts.values()]).bincount(minlength=draw.classes)
         found[environment.name] = {
             "classes": dict(zip(class_names(draw), rows.tolist(), strict=True)),
             "parts": {name: len(part) for name, part in parts.items()},
@@ -53,7 +54,7 @@ def contact_sheet(draw: Draw) -> Image.Image:
 
 def _block(part: Part, label: int, across: int) -> Image.Image:
     block = Image.new("RGBA", (across * _TILE, _LINES * _TILE))
-    rows = (part.y == label).nonzero().ravel()
+    rows = (classes_of(part.y) == label).nonzero().ravel()
     if not len(rows):
         return block
     x = part.x[rows[: _LINES * across]].numpy()

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from study.data.base import Draw
+from study.loss import classes_of
 from study.measure.scores import Models
 
 GRID = 4  # feature maps are averaged down to at most GRID × GRID positions
@@ -30,7 +31,7 @@ class Sample:
 
 def paired_sample(draw: Draw, size: int) -> Sample | None:
     """None unless two classes have three validation rows in every environment."""
-    labels = [environment.validation.y.cpu().numpy() for environment in draw.environments]
+    labels = [classes_of(environment.validation.y).cpu().numpy() for environment in draw.environments]
     sources = [environment.validation.source.numpy() for environment in draw.environments]
     shared = sources[0][np.all([np.isin(sources[0], other) for other in sources], 0)]
     rows = [np.arange(len(y)) for y in labels]

@@ -120,13 +120,15 @@ def scores(models: Models, experiment: Experiment) -> dict[str, Tensor]:
 
 def reference_scores(draw: Draw, limit: int) -> dict[str, float]:
     """What needs no model: each part's size, and the constant predictor's accuracy."""
-    common = torch.cat([environment.fit.y for environment in draw.training]).bincount().argmax()
+    seen = torch.cat([environment.fit.y for environment in draw.training])
+    common = loss.classes_of(seen).bincount().argmax()
     metrics = {}
     for environment in draw.environments:
         for kind, part in environment.parts().items():
-            labels = part.y[:limit]
+            labels = loss.classes_of(part.y[:limit])
+            hits = int((labels == common).sum())
             metrics[f"size/{kind}/{environment.name}"] = float(len(labels))
-            metrics[f"constant/{kind}/{environment.name}"] = 100 * int((labels == common).sum()) / len(labels)
+            metrics[f"constant/{kind}/{environment.name}"] = 100 * hits / len(labels)
     return metrics
 
 
@@ -135,7 +137,8 @@ class Observer:
 
     FIELDS = ("risk", "accuracy", "unseen_accuracy")
 
-    def __init__(self, draw: Draw, samples: int) -> None:
+    def __init__(self, draw: Draw, samples: int, readout_weights: int = 0) -> None:
+        self.readout_weights = readout_weights
         parts = [e.fit for e in draw.training] + [e.validation for e in draw.unseen]
         rows = [torch.arange(min(samples, len(part)), device=part.y.device) for part in parts]
         x = torch.cat([draw.inputs(part, index) for part, index in zip(parts, rows, strict=True)])
@@ -144,13 +147,13 @@ class Observer:
         self.sample = Part(x, y, torch.arange(len(y)))
 
     def __call__(self, network: Network, weights: Weights) -> Tensor:
-        """[S, FIELDS]."""
+        """[S, FIELDS], then the read-out's first weights."""
         models, labels = Models(network, weights, self.draw), self.sample.y
         with torch.no_grad():
             chunks = models.chunks(self.sample, torch.arange(len(labels), device=labels.device)[None])
             logits = torch.cat([network.forward(weights, x).logits for x, _ in chunks], 1)
         labels = labels.expand(models.count, -1)
         losses, hits = loss.losses(logits, labels), 100 * loss.hits(logits, labels).to(logits.dtype)
-        return torch.stack(
-            [v.mean(1) for v in (losses[:, : self.seen], hits[:, : self.seen], hits[:, self.seen :])], 1
-        )
+        means = [v.mean(1) for v in (losses[:, : self.seen], hits[:, : self.seen], hits[:, self.seen :])]
+        readout = weights[f"{network.layers[-1].name}.weight"][:, 0, : self.readout_weights]
+        return torch.cat([torch.stack(means, 1), readout], 1)

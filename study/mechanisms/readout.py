@@ -1,8 +1,9 @@
-"""The two mechanisms on the last layer."""
+"""The mechanisms on the last layer."""
 
 from torch import Tensor
 
 from study.mechanisms.base import Mechanism, Site, by_channel
+from study.networks import perturbation
 from study.networks.base import Layer, Weights
 
 
@@ -41,3 +42,18 @@ class Readout(Mechanism):
 
     def apply(self, x: Tensor, output: Tensor, alpha: Weights) -> Tensor:
         return (output + alpha["bias"].unsqueeze(1)).baddbmm(x, alpha["weight"].mT)
+
+
+class OutputBasis(Mechanism):
+    """IRM with a basis of non-linear perturbations of the logits: the MRI paper's Appendix B."""
+
+    on_readout = True
+
+    def shapes(self, layer: Layer) -> dict[str, tuple[int, ...]]:
+        return {"coefficients": (perturbation.FUNCTIONS,)}
+
+    def adapt(self, layer: Layer, weights: Weights, alpha: Weights) -> Weights:
+        return {perturbation.COEFFICIENTS: alpha["coefficients"]}
+
+    def gradient(self, site: Site) -> list[Tensor]:
+        return [(site.delta.unsqueeze(-1) * perturbation.basis(site.output)).sum((1, 2))]

@@ -66,6 +66,8 @@ class Dann(Method):
 class Cdann(Dann):
     """The discriminator is told the class, and every class has the same weight in its loss."""
 
+    needs_classes = True
+
     def parameters(self, key: Key) -> Weights:
         network = self.setup.network
         drawn = stream(*key, "class embedding").normal(

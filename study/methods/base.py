@@ -33,6 +33,7 @@ class Method:
     needs_mechanism: ClassVar[bool] = False
     needs_oracle: ClassVar[bool] = False  # trains on the environments' `oracle_fit` parts
     needs_hidden_layer: ClassVar[bool] = False  # it acts on features, which a linear model cannot change
+    needs_classes: ClassVar[bool] = False  # it cannot do regression
     min_environments: ClassVar[int] = 1
     uses_estimator: ClassVar[bool] = False  # its penalty follows `training.estimator`; see `distance`
     # Until λ is switched on it is exactly ERM, so that stretch can be computed once for all such arms.

@@ -14,6 +14,7 @@ from study.data.base import Signature
 from study.errors import InputError
 from study.networks.base import Architecture, Layer, Network, Pass, Tap, Weights, per_channel
 from study.networks.convolution import convolve
+from study.networks.perturbation import COEFFICIENTS, perturbed
 from study.streams import Key, stream
 
 EPSILON = 1e-5  # these two are torch's defaults
@@ -70,6 +71,8 @@ class Chain(Network):
         return x.relu() if self.activation == "relu" else functional.elu(x)
 
     def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
+        if COEFFICIENTS in weights:
+            return perturbed(self, weights, x, groups)
         taps, hidden = {}, []
         buffers: Weights = {}
         activate = _Relu.apply if groups and self.activation == "relu" else self.activate

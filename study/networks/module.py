@@ -18,6 +18,7 @@ from study.errors import InputError
 from study.networks.anatomy import BATCH_NORMS, Anatomy, dissect
 from study.networks.base import Architecture, Network, Pass, Size, Tap, Weights
 from study.networks.convolution import convolve
+from study.networks.perturbation import COEFFICIENTS, perturbed
 from study.streams import Key, digest
 
 BatchNormMode = Literal["batch", "frozen"]
@@ -103,6 +104,8 @@ class ModuleNetwork(Network):
         return fixed | {name: torch.full((n,), float(v)) for name, (n, v) in self.anatomy.stand_ins.items()}
 
     def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
+        if COEFFICIENTS in weights:
+            return perturbed(self, weights, x, groups)
         self.anatomy.module.train(groups is not None)
         for part in self.batch_norms.values():
             part.eval()  # so that it writes to no tensor; `_Run` takes the batch's statistics

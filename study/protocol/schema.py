@@ -10,6 +10,7 @@ from study.streams import digest
 PROTOCOL_VERSION = 1
 Strategy = Literal["S1", "S2", "S3a", "S3b"]
 Role = Literal["baseline", "mechanism", "secondary", "oracle"]
+Outcome = Literal["accuracy", "risk"]
 Positive = Annotated[float, Field(gt=0)]
 
 ERM = "erm"  # the arm that every experiment has: SDA starts from it and the controls refer to it
@@ -42,6 +43,7 @@ class Hypothesis(Settings):
     arms: list[str] | None = None  # None: every arm with the role `mechanism`, except the baseline
     question: str = ""
     confirmatory: bool = True
+    outcome: Outcome = "accuracy"  # what selection and the test read
 
 
 class Training(Settings):
@@ -56,6 +58,7 @@ class Training(Settings):
     warmup: Literal["step", "linear"] = "step"
     initial_penalty_weight: Annotated[float, Field(ge=0)] = 0.0  # before a step warm-up's switch
     reset_optimizer: bool = True  # at a step warm-up's switch
+    rescale: bool = True  # divide the objective by max(1, λ)
 
 
 class Evaluation(Settings):
@@ -66,6 +69,7 @@ class Evaluation(Settings):
     probe_samples: Annotated[int, Field(ge=12)] = 128
     curve_points: Count = 6
     curve_samples: Count = 256
+    curve_weights: Annotated[int, Field(ge=0, le=256)] = 0  # the curve also has so many of the read-out's weights
 
 
 class Adaptation(Settings):
@@ -124,6 +128,7 @@ class Experiment(Settings):
     probes: Probes = Probes()
     revision: int = 1  # of the trainer and the per-run measurements
     followup_revision: int = 1  # of adaptation and probing
+    zero_risk: float | None = None  # of an output of zero; set only where a hypothesis is about risk
 
     @property
     def environments(self) -> list[str]:

@@ -25,7 +25,7 @@ from study.training.stack import Leg
 from study.training.update import OWN
 
 SPLIT = "out of memory, so the stack was split"
-CURVE_FIELDS = ("step", *Observer.FIELDS, "penalty")
+CURVE_FIELDS = ("step", *Observer.FIELDS)
 
 
 def shares_warmup(arm: Arm, erm: Arm) -> bool:
@@ -187,13 +187,14 @@ class _Search:
                 for row in found[f"curve/{i}"].T.tolist()
             ]
             curve[0] = found[f"curve/{i}"][:, 0].tolist()
+            weights = [f"weight/{k}" for k in range(len(curve) - len(CURVE_FIELDS) - 1)]
             records.append(
                 replace(
                     run_record(run, unit_id),
                     status="done" if finite else "diverged",
                     seconds=sum(seconds.values()),
                     metrics=self.loaded.reference | (metrics if finite else {}),
-                    curve=dict(zip(CURVE_FIELDS, curve, strict=True)),
+                    curve=dict(zip((*CURVE_FIELDS, *weights, "penalty"), curve, strict=True)),
                     details=details,
                 )
             )

@@ -60,7 +60,8 @@ class Loaded:
 
     @cached_property
     def observer(self) -> Observer:
-        return Observer(self.draw, self.experiment.evaluation.curve_samples)
+        settings = self.experiment.evaluation
+        return Observer(self.draw, settings.curve_samples, settings.curve_weights)
 
     @cached_property
     def sample(self) -> Sample | None:

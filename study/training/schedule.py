@@ -46,7 +46,8 @@ def adam_rates(lr: float | np.ndarray, age: np.ndarray, training: Training) -> t
 def rates(run: Run) -> np.ndarray:
     """[steps, fields of Rates]."""
     weight, steps, reset = penalty_weights(run), np.arange(run.steps), reset_step(run)
-    scale, lr = np.maximum(1, weight), float(run.hyperparameters["lr"])
+    scale = np.maximum(1, weight) if run.arm.training.rescale else np.ones(run.steps)
+    lr = float(run.hyperparameters["lr"])
     step_size, epsilon = adam_rates(lr, 1 + np.where(steps < reset, steps, steps - reset), run.arm.training)
     if run.arm.training.optimizer == "sgd":
         step_size = np.full(run.steps, lr)

@@ -1,5 +1,6 @@
 """What is particular to a paired hypothesis in the report."""
 
+from analysis.evidence.hypotheses import about_risk
 from analysis.evidence.plain import Json
 from analysis.report.charts import Chart, Dot, DotPlot
 from analysis.report.document import Block, Span, Table, Text
@@ -17,6 +18,11 @@ from analysis.report.wording import (
 
 CHART = "Paired differences"
 CAPTION = "In the first panel a small dot is one replicate's difference, and the large mark is their mean."
+RISK = (
+    " Here selection and the outcome read risk in place of accuracy. The outcome is −100 × the highest test "
+    "risk over the environments, so a point is 0.01 of risk and a gain is a fall in risk. The constant "
+    "predictor outputs zero."
+)
 
 
 def method(question: Json) -> str:
@@ -24,7 +30,7 @@ def method(question: Json) -> str:
         f"Each arm is compared with {question['baseline']} within each replicate, after selection by "
         f"{strategy_name(question['strategy'])}. The effect is the largest expected gain among the arms. "
         "Paired sign-flip tests give its p-value and interval, corrected for the choice of the best arm."
-    )
+    ) + RISK * about_risk(question)
 
 
 def findings(context: Context, entry: Json) -> Text:

@@ -1,5 +1,6 @@
 """The end of the chain from a verdict: each selected run, why it won, and the shard that holds it."""
 
+from analysis.evidence.hypotheses import selection_key
 from analysis.evidence.plain import Json
 from analysis.report.document import Block, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import Context, anchor
@@ -7,7 +8,7 @@ from analysis.report.wording import NONE, listed, number, shown, strategy_name
 
 
 def selected_anchor(entry: Json, arm: str, replicate: int) -> str:
-    return anchor("run", entry["experiment"], entry["strategy"], arm, replicate)
+    return anchor("run", entry["experiment"], selection_key(entry), arm, replicate)
 
 
 def shard_anchor(name: str) -> str:
@@ -15,7 +16,9 @@ def shard_anchor(name: str) -> str:
 
 
 def why(choice: Json, strategy: str) -> str:
-    """Why a run won, from one entry of an experiment's `selections`."""
+    """Why a run won, from one entry of an experiment's `selections` under that key."""
+    if strategy.endswith(" by risk"):
+        return why(choice, strategy.removesuffix(" by risk")).replace("accuracy", "−100 × risk")
     if choice["trial"] is None:
         return "Every trial diverged: scored as the constant predictor, and no higher than a baseline."
     pool = choice["shortlist"]

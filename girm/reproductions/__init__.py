@@ -1,0 +1,35 @@
+"""Published results, as protocols for the ordinary runner and the cells that their runs must give."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from study.errors import InputError, expected_one_of
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    about: str
+    has_reduced_form: bool = True
+
+    @property
+    def protocol(self) -> Path:
+        """Its profiles are `published` and `reduced`."""
+        return Path(__file__).with_name(f"{self.name}.yaml")
+
+
+RECIPES = {
+    recipe.name: recipe
+    for recipe in (
+        Recipe("mri-analytic", "Huh and Baidya 2022, Appendix A and Theorem 5.1. Needs no data.", False),
+        Recipe("irm-cmnist", "Arjovsky et al. 2019, table 1, and V-REx at the same settings."),
+        Recipe("mri-shape-texture", "Huh and Baidya 2022, table 2: Shape-Texture. Needs no data."),
+        Recipe("mri-cmnist", "Huh and Baidya 2022, table 2: CMNISTa and CMNISTb."),
+    )
+}
+
+
+def find(name: str) -> Recipe:
+    if name.casefold() not in RECIPES:
+        raise InputError(f"no recipe '{name}': {expected_one_of(name, RECIPES)}")
+    return RECIPES[name.casefold()]

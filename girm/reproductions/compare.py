@@ -1,0 +1,51 @@
+"""A recipe's store against what was published."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from analysis.evidence.grid import Grid, load
+from girm.reproductions import Recipe, analytic, tables
+from girm.reproductions.cells import Cell, lines, tally
+from girm.reproductions.figures import write_figures
+from study.store.contents import Contents
+from study.store.files import write_whole
+
+
+def compare(recipe: Recipe, contents: Contents, reports: Path) -> tuple[dict[str, Any], list[str]]:
+    """Writes reproduction.json, and the figures once every run is in. Returns its content, and the same as text."""
+    protocol = contents.protocol
+    grids = {experiment.name: load(contents, experiment) for experiment in protocol.experiments}
+    finished = all(len(grid.replicates) == grid.experiment.replicates for grid in grids.values())
+    cells = _cells(recipe, grids, protocol.seed)
+    figures = write_figures(recipe.name, grids, protocol, reports) if finished else []
+    counts, notes = tally(cells), protocol.interpretations + protocol.deviations
+    outcome = {
+        "recipe": recipe.name,
+        "form": protocol.profile,
+        "protocol_hash": contents.locks[-1].protocol_hash,
+        "finished": finished,
+        "reproduced": finished and not counts["MISS"],
+        "misses": counts["MISS"],
+        "notes": notes,
+        "cells": [cell.to_json() for cell in cells],
+        "figures": [path.name for path in figures],
+    }
+    write_whole(reports / "reproduction.json", json.dumps(outcome, indent=1).encode(), replace=True)
+    analytical = recipe.name == "mri-analytic"
+    pending = f", and {counts['unfinished']} are unfinished" if counts["unfinished"] else ""
+    return outcome, [
+        f"{recipe.name}, {protocol.profile} form: {protocol.title}",
+        *(f"- {note}" for note in notes),
+        "Ours is that of the worst start." if analytical else "Ours is the mean over seeds.",
+        "",
+        *lines(cells, "range" if analytical else "95% interval"),
+        f"{counts['ok']} cells are within their tolerance, {counts['MISS']} miss it{pending}.",
+        *(f"Figure: {path}" for path in figures),
+    ]
+
+
+def _cells(recipe: Recipe, grids: dict[str, Grid], seed: int) -> list[Cell]:
+    if recipe.name == "mri-analytic":
+        return list(analytic.cells(grids, seed))
+    return list((tables.irm_cells if recipe.name == "irm-cmnist" else tables.mri_cells)(grids))

@@ -1,0 +1,70 @@
+# Huh and Baidya (2022): table 2's Colored MNIST columns, and figure 4.
+# As in their code, λ is the paper's μ, but μ/2 for IRM-v1's augmented Lagrangian. `multiplier_rate` is the paper's λ.
+version: 1
+title: The MRI paper's Colored MNIST
+
+interpretations:
+  - CMNISTb has p_i = 0.95. At the printed 0.9 no model can reach the published accuracy of 0.94, so that version is shown and not judged.
+  - Table 2 is read as the last step's scores on held-out rows. The paper names neither.
+  - No score is measured under augmentation. In the paper's code, those of the training environments are.
+  - Adam's β₁ is the paper's 0.975. The example in its repository runs with 0.9.
+
+defaults:
+  replicates: 10
+  trials: 1
+  data: {name: colored_mnist, test: [0.1], size: 28, augment: true, validation_share: 0.02, test_share: 0.18}
+  network: {name: lenet}
+  training: {betas: [0.975, 0.999], rescale: false}
+  search: {lr: 0.001, weight_decay: 0.001, batch_size: 256, steps: 10000, warmup_fraction: 0}
+  arms:
+    - erm
+    - oracle
+    - &irm {name: IRM-v1 (PM), mechanism: irmv1, search: {penalty_weight: 1e4}, training: &clipped {clip_norm: 2}}
+    - &irm_alm {name: IRM-v1 (ALM), method: girm-alm, mechanism: irmv1, search: {penalty_weight: 5, multiplier_rate: 10}}
+    - &mri {name: MRI-v1 (PM), method: mri, search: {penalty_weight: 1e4}, training: *clipped}
+    - &mri_alm {name: MRI-v1 (ALM), method: mri-alm, search: {penalty_weight: 10, multiplier_rate: 10}}
+  evaluation: {penalty_samples: 400, probe_samples: 24}
+  adaptation: {samples: 16, steps: 1, learning_rates: [1e-2], validation_samples: 16, joint: false}
+  probes: {samples: 24, folds: 2}
+
+experiments:
+  cmnist-a:
+    data: {label_noise: 0.25, train: [0.9, 0.8]}
+    arms:
+      - erm
+      - oracle
+      - *irm
+      - {<<: *irm_alm, search: {penalty_weight: 0.5, multiplier_rate: 10}}
+      - *mri
+      - {<<: *mri_alm, search: {penalty_weight: 1, multiplier_rate: 10}}
+  cmnist-b:
+    data: {label_noise: 0.05, train: [1, 0.8]}
+  cmnist-b-printed:
+    data: {label_noise: 0.1, train: [1, 0.8]}
+  search:
+    extends: cmnist-b
+    replicates: 1
+    trials: 50
+    search: {steps: 5000}
+    arms:
+      - erm
+      - oracle
+      - {<<: *irm, search: {penalty_weight: &wide {log_uniform: [1e2, 1e5]}}}
+      - {<<: *irm_alm, search: {penalty_weight: {uniform: [0.5, 5]}, multiplier_rate: &moderate {uniform: [1, 10]}}}
+      - {<<: *mri, search: {penalty_weight: *wide}}
+      - {<<: *mri_alm, search: {penalty_weight: *moderate, multiplier_rate: *moderate}}
+
+profiles:
+  published:
+    seed: 1
+    experiments: {cmnist-a: , cmnist-b: , cmnist-b-printed: , search: }
+  reduced:
+    seed: 1
+    deviations:
+      - Three seeds, and 4,000 steps in place of 10,000.
+      - The box plots have 8 trials in place of 50, with 1,500 steps in place of 5,000.
+    experiments:
+      cmnist-a: &shorter {replicates: 3, search: {steps: 4000}}
+      cmnist-b: *shorter
+      cmnist-b-printed: *shorter
+      search: {trials: 8, search: {steps: 1500}}

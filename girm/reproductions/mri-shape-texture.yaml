@@ -1,0 +1,63 @@
+# Huh and Baidya (2022): table 2's Shape-Texture columns, and figures 3 and 7.
+# As in their code, λ is the paper's μ, but μ/2 for IRM-v1's augmented Lagrangian. `multiplier_rate` is the paper's λ.
+version: 1
+title: The MRI paper's Shape-Texture
+
+interpretations:
+  - Table 2 is read as the last step's scores on held-out rows. The paper names neither.
+  - Batches are drawn at random. The paper's code rotates five fixed ones.
+  - In the regression, only the real part of each constraint is enforced.
+
+defaults:
+  replicates: 10
+  trials: 1
+  data: {name: shape_texture, samples: 50000, validation_share: 0.02, test_share: 0.18}
+  network: {name: one_convolution}
+  training: {rescale: false}
+  search: {lr: 0.01, weight_decay: 0.003, batch_size: 8000, steps: 2000, warmup_fraction: 0}
+  arms:
+    - erm
+    - oracle
+    - &irm {name: IRM-v1 (PM), mechanism: irmv1, search: {penalty_weight: 1e4}, training: &clipped {clip_norm: 2}}
+    - &irm_alm {name: IRM-v1 (ALM), method: girm-alm, mechanism: irmv1, search: {penalty_weight: 5, multiplier_rate: 10}}
+    - &mri {name: MRI-v1 (PM), method: mri, search: {penalty_weight: 1e4}, training: *clipped}
+    - &mri_alm {name: MRI-v1 (ALM), method: mri-alm, search: {penalty_weight: 10, multiplier_rate: 10}}
+  evaluation: {penalty_samples: 1000, probe_samples: 24}
+  adaptation: {samples: 16, steps: 1, learning_rates: [1e-2], validation_samples: 16, joint: false}
+  probes: {samples: 24, folds: 2}
+
+experiments:
+  regression:
+    data: {task: regression}
+    search: {weight_decay: 0.005}
+  classification:
+    data: {task: classification}
+  search:
+    replicates: 1
+    trials: 50
+    arms:
+      - erm
+      - oracle
+      - {<<: *irm, search: {penalty_weight: &wide {log_uniform: [1e2, 1e5]}}}
+      - {<<: *mri, search: {penalty_weight: *wide}}
+      - {name: IB-IRM, method: ib-irm, search: {penalty_weight: *wide, bottleneck_weight: *wide, warmup_fraction: 0}, training: *clipped}
+      - {name: GroupDRO, method: groupdro, search: {groupdro_eta: {log_uniform: [1e-3, 10]}}, training: *clipped}
+      - {name: MMD, method: mmd, search: {penalty_weight: {log_uniform: [0.1, 10]}}, training: *clipped}
+
+profiles:
+  published:
+    seed: 1
+    experiments: {regression: , classification: , search: }
+  reduced:
+    seed: 1
+    deviations:
+      - Three seeds, and batches of 2,000 rows in place of 8,000.
+      - The penalty method's μ falls by the same factor. A squared constraint is biased by its variance over the batch size, and this keeps that term as it was.
+      - The box plots have 8 trials in place of 50, with batches of 500 rows and 1,000 steps.
+    experiments:
+      regression: &smaller
+        replicates: 3
+        search: {batch_size: 2000}
+        arms: [erm, oracle, {<<: *irm, search: {penalty_weight: 2500}}, *irm_alm, {<<: *mri, search: {penalty_weight: 2500}}, *mri_alm]
+      classification: *smaller
+      search: {trials: 8, search: {batch_size: 500, steps: 1000}}

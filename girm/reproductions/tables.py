@@ -1,0 +1,84 @@
+"""The published tables and their tolerances, which were fixed before any run. They never move."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from analysis.evidence.grid import Grid, Rows
+from analysis.statistics.results import Array
+from girm.reproductions.cells import Cell, mean_with_interval
+
+IRM_TOLERANCE = 3.0  # points, on test accuracy
+# Experiment, arm, and the mean and deviation of training and of test accuracy.
+IRM_TABLE = (
+    ("erm", "erm", (87.4, 0.2), (17.1, 0.7)),
+    ("greyscale", "erm", (73.5, 0.2), (73.0, 0.5)),
+    ("penalised", "IRM", (70.8, 0.9), (66.9, 2.5)),
+    ("penalised", "V-REx", (71.7, 1.5), (67.2, 1.5)),  # from the rerun by Rame et al. (2022)
+)
+
+MRI_TOLERANCE, MRI_DEVIATIONS = 0.05, 2  # whichever is larger
+MRI_ARMS = ("oracle", "erm", "IRM-v1 (PM)", "IRM-v1 (ALM)", "MRI-v1 (PM)", "MRI-v1 (ALM)")
+# Table 2, in hundredths. For each of those arms: the training mean and deviation, then the test's.
+MRI_TABLE = {
+    "regression": {
+        "risk": ((46, 0, 46, 0), (16, 0, 137, 1), (100, 0, 100, 0), (23, 0, 62, 1), (53, 3, 54, 3), (45, 1, 46, 0)),
+    },
+    "classification": {
+        "risk": ((47, 0, 47, 0), (24, 0, 116, 1), (69, 0, 69, 0), (40, 1, 51, 1), (44, 1, 46, 1), (47, 0, 47, 0)),
+        "accuracy": ((86, 0, 86, 0), (95, 0, 50, 0), (52, 2, 52, 4), (79, 1, 77, 1), (86, 1, 85, 1), (86, 1, 86, 1)),
+    },
+    "cmnist-a": {
+        "risk": ((57, 0, 58, 0), (36, 0, 144, 1), (69, 0, 69, 0), (62, 2, 69, 2), (62, 1, 66, 1), (63, 2, 64, 1)),
+        "accuracy": ((74, 0, 74, 0), (85, 0, 10, 0), (73, 14, 23, 16), (64, 3, 66, 3), (68, 1, 63, 2), (66, 2, 65, 2)),
+    },
+    "cmnist-b": {
+        "risk": ((22, 0, 24, 1), (13, 0, 73, 1), (69, 0, 69, 0), (17, 1, 47, 2), (46, 1, 40, 1), (25, 1, 29, 1)),
+        "accuracy": ((94, 0, 94, 0), (94, 0, 80, 2), (60, 3, 52, 5), (93, 0, 91, 0), (82, 1, 86, 1), (93, 0, 90, 0)),
+    },
+}  # fmt: skip
+PRINTED = "-printed"  # CMNISTb with p_i = 0.9, which cannot give the table
+
+
+def sides(grid: Grid, metric: str, rows: Rows) -> dict[str, Array]:
+    """Each [*rows.shape]: the metric's mean over the training environments, and over the unseen ones."""
+    values, seen = grid.by_environment(metric, rows), len(grid.experiment.training_environments)
+    return {"train": values[..., :seen].mean(-1), "test": values[..., seen:].mean(-1)}
+
+
+def _cell(
+    grid: Grid, arm: str, quantity: str, values: Array, published: tuple[float, float], tolerance: float | None
+) -> Cell:
+    seeds = np.ravel(values).tolist()
+    return Cell(
+        grid.experiment.name,
+        arm,
+        quantity,
+        published[0],
+        tolerance,
+        seeds,
+        *mean_with_interval(seeds),
+        deviation=published[1],
+        finished=len(grid.replicates) == grid.experiment.replicates,
+        digits=1 if published[0] > 10 else 3,
+    )
+
+
+def irm_cells(grids: dict[str, Grid]) -> Iterator[Cell]:
+    for name, arm, train, test in IRM_TABLE:
+        # No part of the unseen environment is trained on, and its fit part is the large one.
+        found = sides(grids[name], "accuracy/fit", grids[name].rows[arm])
+        yield _cell(grids[name], arm, "train accuracy", found["train"], train, None)
+        yield _cell(grids[name], arm, "test accuracy", found["test"], test, IRM_TOLERANCE)
+
+
+def mri_cells(grids: dict[str, Grid]) -> Iterator[Cell]:
+    for name, grid in grids.items():
+        for metric, table in MRI_TABLE.get(name.removesuffix(PRINTED), {}).items():
+            for arm, row in zip(MRI_ARMS, table, strict=True):
+                found = sides(grid, f"{metric}/test", grid.rows[arm])
+                for side, (mean, deviation) in (("train", row[:2]), ("test", row[2:])):
+                    tolerance = max(MRI_TOLERANCE, MRI_DEVIATIONS * deviation / 100)
+                    values = found[side] / (100 if metric == "accuracy" else 1)
+                    judged = None if name.endswith(PRINTED) else tolerance
+                    yield _cell(grid, arm, f"{side} {metric}", values, (mean / 100, deviation / 100), judged)
