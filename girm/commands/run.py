@@ -77,7 +77,7 @@ def run(
                     _refuse_unused(
                         partition=partition, time=time_limit, gpus=gpus, cpus=cpus, jobs=jobs, sbatch=sbatch
                     )
-                    open_nursery()
+                    open_nursery(device)
                 else:
                     request = _request(device, partition, time_limit, gpus, cpus, jobs, sbatch)
                 from study import plugins
@@ -96,6 +96,9 @@ def run(
             if repair:
                 _repair(store)
             freeze(store, resolved, folder, found, amend)
+            if target:
+                with signals.deferred():
+                    import analysis.report  # noqa: F401  # now, while the workers are still starting
             if request:
                 execute_on_slurm(store, folder, request, workers=workers, deadline=deadline, share=share)
             else:
@@ -195,7 +198,8 @@ def _conclude(store: "Store", share: Share, target: Path | None) -> tuple[dict[s
     from study.store.contents import Contents
 
     contents = Contents(store)
-    outcome = tally(contents, share.of(contents.replicates)) | {"runs": str(store.root), "report": None}
+    outcome = tally(contents, share.of(contents.replicates))
+    outcome |= {"runs": str(store.root), "report": None}
     if target is None:
         state = "finished" if outcome["finished"] else "unfinished"
         return outcome, [

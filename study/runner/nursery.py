@@ -1,12 +1,13 @@
 """Where workers come from: one process that has imported torch, and forks them in milliseconds.
 
-It never computes, so it holds neither CUDA nor OpenMP threads, which do not survive a fork. No torch here:
-a command opens the nursery first, and the two then import at the same time.
+It never computes, so it holds no OpenMP threads, which do not survive a fork. No torch here: a command
+opens the nursery first, and the two then import at the same time.
 """
 
 import multiprocessing
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing import resource_tracker
@@ -15,19 +16,24 @@ from typing import Any
 from study.runner.signals import withheld
 
 PRELOADED = ["study.runner.preload"]
+TETHERED = "GIRM_NURSERY_TETHERED"
 
 
-def open_nursery() -> Any:
-    """A context of `multiprocessing`. Returns at once, and costs nothing when called again."""
-    if sys.platform != "linux":
+def open_nursery(device: str = "cpu") -> Any:
+    """A context of `multiprocessing`. Returns at once, and costs nothing when called again.
+
+    A GPU's worker is always spawned afresh: one imported module that asks for CUDA would spoil every fork.
+    """
+    if os.name == "posix":
+        with withheld():
+            resource_tracker.ensure_running()  # first and apart, because it unblocks the signals
+    if sys.platform != "linux" or device.lower().startswith("cuda"):
         return multiprocessing.get_context("spawn")
     from multiprocessing import forkserver
 
     forkserver.set_forkserver_preload(PRELOADED)
-    with withheld():
-        resource_tracker.ensure_running()  # first and apart, because it unblocks the signals
     try:
-        with withheld(), _our_import_path():
+        with withheld(), _server_environment():
             forkserver.ensure_running()
     except OSError:  # its socket's path is too long under some clusters' TMPDIR
         return multiprocessing.get_context("spawn")
@@ -35,9 +41,11 @@ def open_nursery() -> Any:
 
 
 @contextmanager
-def _our_import_path() -> Iterator[None]:
+def _server_environment() -> Iterator[None]:
     """The server would otherwise import from the current folder first, and might find another `study`."""
     wanted = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
+    if threading.current_thread() is threading.main_thread():
+        wanted[TETHERED] = "1"  # Linux ties a process to the thread that started it
     before = {name: os.environ[name] for name in wanted if name in os.environ}
     os.environ.update(wanted)
     try:

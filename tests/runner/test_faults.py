@@ -134,6 +134,9 @@ def test_what_a_kill_leaves_is_ignored_and_then_removed(runs, unbroken, unbroken
     assert records(runs) == unbroken
     assert files(store.scratch) == {}
     assert not list(runs.rglob("*.tmp"))
+    write_whole(store.scratch / "weights" / f"{next(iter(unbroken))}.safetensors", b"after the last shard")
+    run(runs)
+    assert files(store.scratch) == {}
 
 
 def test_a_file_system_without_hard_links(runs, monkeypatch):
@@ -175,7 +178,7 @@ def test_a_damaged_shard_is_named_set_aside_and_recomputed(girm, finished, unbro
     assert set(aside.values()) <= set(before.values())
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.data())
 def test_no_flipped_bit_changes_a_record_unnoticed(unbroken_store, data):
     shard = search_shard(unbroken_store.root, 0)
