@@ -210,6 +210,29 @@ profiles:
     experiments:
       colored-mnist:
 
+  relaxations:
+    description: Centred gradients and the augmented Lagrangian beside equation 5, on the pilot's seeds. Exploratory.
+    seed: 3
+    deviations:
+      - The pilot's first three replicates, at its sizes. Too few for verdicts.
+      - The augmented Lagrangian draws λ from 1 to 1e3, and its multiplier's rate from 1 to 100.
+    defaults:
+      role: secondary
+      replicates: 3
+      trials: 8
+      network: {width: 32}
+      search: {steps: 600, batch_size: 1024, lr: {log_uniform: [1e-3, 1e-2]}, penalty_weight: {log_uniform: [1e3, 1e7]}}
+      arms:
+        [erm, oracle, mri, mri-alm,
+         A1, {method: girm-centred, mechanism: A1}, {method: girm-alm, mechanism: A1}, {method: girm-centred-alm, mechanism: A1},
+         A2, {method: girm-centred, mechanism: A2}, {method: girm-alm, mechanism: A2}, {method: girm-centred-alm, mechanism: A2},
+         A3-all, {method: girm-centred, mechanism: A3-all}, {method: girm-alm, mechanism: A3-all}, {method: girm-centred-alm, mechanism: A3-all}]
+      evaluation: {max_samples: 5000, penalty_samples: 5000}
+      adaptation: {joint: false}
+      probes: {samples: 128}
+    experiments:
+      colored-mnist:
+
   images-short:
     description: Real digits and PACS through to a report, short enough for a CPU. Too small for verdicts.
     seed: 4

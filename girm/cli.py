@@ -4,7 +4,21 @@ import sys
 
 import typer
 
-from girm.commands import audit, data, export, importer, init, merge, plan, replay, report, run, status, test
+from girm.commands import (
+    audit,
+    data,
+    export,
+    importer,
+    init,
+    merge,
+    plan,
+    replay,
+    report,
+    reproduce,
+    run,
+    status,
+    test,
+)
 from study.errors import InputError, RunError
 from study.store.files import explain
 
@@ -32,6 +46,7 @@ app.command()(audit.audit)
 app.command()(replay.replay)
 app.command()(export.export)
 app.command()(test.test)
+app.command()(reproduce.reproduce)
 app.add_typer(importer.app, name="import")
 app.add_typer(data.app, name="data")
 

@@ -42,8 +42,9 @@ def load_protocol(path: Path, profile: str, data: Path) -> Protocol:
         raise node.error(f"expected at most {written.MAX_RUNS:,} runs, not {runs:,}")
     listed = root.get("hypotheses").overlaid(node.get("hypotheses"))
     hypotheses = [_hypothesis(name, entry, experiments) for name, entry in listed.value.items()]
-    if any(hypothesis.outcome == "risk" for hypothesis in hypotheses):
-        experiments = [e.model_copy(update={"zero_risk": _zero_risk(e, data)}) for e in experiments]
+    for i, experiment in enumerate(experiments):
+        if any(one.outcome == "risk" and experiment.contenders(one) for one in hypotheses):
+            experiments[i] = experiment.model_copy(update={"zero_risk": _zero_risk(experiment, data)})
     return Protocol(
         title=document.title,
         profile=profile,

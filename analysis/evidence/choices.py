@@ -11,7 +11,9 @@ from study.selection import Candidate, candidate, choose, shortlist
 
 # Selection is never handed a test part.
 VISIBLE = tuple(
-    f"{metric}/{part}/" for metric in ("accuracy", "risk", "constant", "penalty") for part in ("fit", "validation")
+    f"{metric}/{part}/"
+    for metric in ("accuracy", "risk", "constant", "penalty")
+    for part in ("fit", "validation")
 )
 
 

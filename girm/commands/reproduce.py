@@ -19,10 +19,14 @@ def reproduce(
     name: Annotated[str | None, typer.Argument(help="Without it, the recipes are listed.")] = None,
     reduced: Annotated[bool, typer.Option("--reduced", help="The smaller form, for a CPU.")] = False,
     runs: Annotated[Path | None, typer.Option(help="The run store. Default: runs/NAME[-reduced].")] = None,
-    reports: Annotated[Path | None, typer.Option(help="For the figures. Default: reports/NAME[-reduced].")] = None,
+    reports: Annotated[
+        Path | None, typer.Option(help="For the figures. Default: reports/NAME[-reduced].")
+    ] = None,
     data: options.Data = None,
     device: options.Device = "auto",
-    workers: Annotated[int | None, typer.Option(help="Default: one a core, or one a GPU.", min=1, max=4096)] = None,
+    workers: Annotated[
+        int | None, typer.Option(help="Default: one a core, or one a GPU.", min=1, max=4096)
+    ] = None,
     max_minutes: Annotated[float | None, typer.Option(help="Stop cleanly after this long.", min=0)] = None,
     as_json: options.Json = False,
 ) -> None:

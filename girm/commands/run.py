@@ -90,9 +90,9 @@ def run(
             plugins.load(plugin or [])
             store, folder = Store(options.runs_folder(runs, profile)), options.data_folder(data)
             target = options.reports_folder(reports, profile) if share.count == 1 else None
-            _check_folders(runs=store.root, reports=target)
+            check_folders(runs=store.root, reports=target)
             resolved = load_protocol(options.protocol_file(protocol), profile, folder)
-            found = _device(store, device, request)
+            found = choose_device(store, device, request)
             if repair:
                 _repair(store)
             freeze(store, resolved, folder, found, amend)
@@ -147,7 +147,7 @@ def _request(
     return request
 
 
-def _check_folders(**folders: Path | None) -> None:
+def check_folders(**folders: Path | None) -> None:
     """Now, and not after a day of training."""
     for name, folder in folders.items():
         if folder is not None:
@@ -161,7 +161,7 @@ def _check_folders(**folders: Path | None) -> None:
                 )
 
 
-def _device(store: "Store", asked: str, request: "Request | None") -> "torch.device":
+def choose_device(store: "Store", asked: str, request: "Request | None") -> "torch.device":
     """`auto` keeps to the kind that the store was frozen for, if this machine has it."""
     import torch
 

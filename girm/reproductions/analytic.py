@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -56,6 +57,8 @@ def cells(grids: dict[str, Grid], seed: int) -> Iterator[Cell]:
         yield from _at(grid, arm, optimum, "every start")
     for optimum in IRM_ENDS:
         yield from _at(grid, "IRM-v1", optimum, f"{optimum} root", among=IRM_ENDS)
+    # Clipped steps zigzag across the constraint, which holds them short of this optimum.
+    yield from (replace(cell, tolerance=None) for cell in _at(grid, "IRM-relaxed", "relaxed", "every start"))
     for name in ("four-environments", "three-environments"):
         for arm in grids[name].experiment.arms:
             applies = name == "four-environments" and arm.method != "erm"
@@ -72,7 +75,12 @@ def _at(grid: Grid, arm: str, optimum: str, label: str, among: tuple[str, ...] =
         if among:
             distances = [np.linalg.norm(ends - OPTIMA[name], axis=1) for name in among]
             found = found[np.argmin(distances, 0) == among.index(optimum)]
-    expected = {"w_i": target[0], "w_s": target[1], "train risk": risk(target, Q), "test risk": risk(target, 0)}
+    expected = {
+        "w_i": target[0],
+        "w_s": target[1],
+        "train risk": risk(target, Q),
+        "test risk": risk(target, 0),
+    }
     for (quantity, value), values in zip(expected.items(), found.T, strict=True):
         yield _cell(grid, arm, f"{label}, {quantity}", values, value, TOLERANCE)
 
@@ -86,7 +94,9 @@ def _spurious_norms(grid: Grid, arm: str, seed: int) -> Array:
     return np.linalg.norm(latent[:, data.invariant_features :], axis=1)
 
 
-def _cell(grid: Grid, arm: str, quantity: str, values: Array, expected: float, tolerance: float | None) -> Cell:
+def _cell(
+    grid: Grid, arm: str, quantity: str, values: Array, expected: float, tolerance: float | None
+) -> Cell:
     known = values if len(values) else np.array([math.nan])
     worst, span = float(known[np.argmax(abs(known - expected))]), (float(known.min()), float(known.max()))
     place = grid.experiment.name, arm, quantity

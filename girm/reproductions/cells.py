@@ -84,5 +84,7 @@ def lines(cells: list[Cell], spread: str) -> Iterator[str]:
         ]
 
     for experiment, own in groupby(cells, lambda cell: cell.experiment):
-        yield from aligned([[experiment, "published", "ours", spread, "runs", "tolerance", ""], *map(row, own)])
+        yield from aligned(
+            [[experiment, "published", "ours", spread, "runs", "tolerance", ""], *map(row, own)]
+        )
         yield ""

@@ -56,7 +56,9 @@ class Problem:
 
     def mean(self, weights: Array, of: Callable[[Array, Array], Array]) -> Array:
         """`of` takes outputs and labels."""
-        means = [of(weights @ rows[:, :2].T, rows[:, 2]) @ counts / counts.sum() for rows, counts in self.rows]
+        means = [
+            of(weights @ rows[:, :2].T, rows[:, 2]) @ counts / counts.sum() for rows, counts in self.rows
+        ]
         return np.stack(means, -1)
 
     def risk(self, weights: Array) -> Array:
@@ -113,7 +115,9 @@ def _shade(axes: Axes, plane: Array, values: Array, title: str) -> None:
 def _paths(axes: Axes, problem: Problem, arm: str) -> None:
     for i, path in enumerate(problem.paths(arm)[1]):
         colour = COLOURS[i % len(COLOURS)]
-        axes.plot(path[:, 1], path[:, 0], color=colour, linewidth=0.9, marker="o", markersize=2, markevery=[0])
+        axes.plot(
+            path[:, 1], path[:, 0], color=colour, linewidth=0.9, marker="o", markersize=2, markevery=[0]
+        )
         axes.plot(path[-1, 1], path[-1, 0], "X", color=colour, markersize=5, markeredgewidth=0, zorder=3)
 
 
@@ -146,7 +150,9 @@ def _figure_2(problem: Problem) -> Figure:
 
 
 def _figure_6(problems: dict[str, Problem]) -> Figure:
-    figure, axes = _panels(4, len(problems), "Linear classification from each start. Dashes: the invariant risk.")
+    figure, axes = _panels(
+        4, len(problems), "Linear classification from each start. Dashes: the invariant risk."
+    )
     for column, (name, problem) in zip(axes.T, problems.items(), strict=True):
         rows = [(arm, side) for arm in ("IRM-v1", "MRI-v1") for side in ("train", "test")]
         for one, (arm, side) in zip(column, rows, strict=True):
@@ -182,7 +188,9 @@ def box_plots(grid: Grid, arms: list[str], title: str) -> Figure:
     finite = {arm: rows[grid.finite[rows]] for arm, rows in grid.rows.items()}
     diverged = sum(grid.rows[arm].size - finite[arm].size for arm in arms)
     left_out = f"; {diverged} diverged runs are not drawn" if diverged else ""
-    figure.suptitle(f"{title}\n{grid.experiment.trials} trials an arm{left_out}. Dashes: the oracle's test median.")
+    figure.suptitle(
+        f"{title}\n{grid.experiment.trials} trials an arm{left_out}. Dashes: the oracle's test median."
+    )
     for axes, metric in zip(figure.subplots(2), ("risk", "accuracy"), strict=True):
         for shift, side, colour in ((-0.18, "train", COLOURS[0]), (0.18, "test", COLOURS[1])):
             samples = [sides(grid, f"{metric}/test", finite[arm])[side] for arm in arms]

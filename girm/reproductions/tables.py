@@ -47,7 +47,12 @@ def sides(grid: Grid, metric: str, rows: Rows) -> dict[str, Array]:
 
 
 def _cell(
-    grid: Grid, arm: str, quantity: str, values: Array, published: tuple[float, float], tolerance: float | None
+    grid: Grid,
+    arm: str,
+    quantity: str,
+    values: Array,
+    published: tuple[float, float],
+    tolerance: float | None,
 ) -> Cell:
     seeds = np.ravel(values).tolist()
     return Cell(

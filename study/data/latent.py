@@ -60,7 +60,9 @@ class TwoFeatures(Generated):
     @model_validator(mode="after")
     def _countable(self) -> Self:
         if self.population and self._population_size() > MAX_POPULATION:
-            raise ValueError(f"expected rounder probabilities: a population has at most {MAX_POPULATION:,} rows")
+            raise ValueError(
+                f"expected rounder probabilities: a population has at most {MAX_POPULATION:,} rows"
+            )
         return self
 
     def environments(self) -> tuple[list[str], list[str]]:

@@ -69,7 +69,9 @@ class Evaluation(Settings):
     probe_samples: Annotated[int, Field(ge=12)] = 128
     curve_points: Count = 6
     curve_samples: Count = 256
-    curve_weights: Annotated[int, Field(ge=0, le=256)] = 0  # the curve also has so many of the read-out's weights
+    curve_weights: Annotated[int, Field(ge=0, le=256)] = (
+        0  # the curve also has so many of the read-out's weights
+    )
 
 
 class Adaptation(Settings):

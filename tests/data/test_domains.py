@@ -27,7 +27,9 @@ def test_a_built_in_set_can_be_planned_without_its_files(name, root, mirror):
     training, unseen = data_set.environments()
     assert len(training) >= 2 and unseen and not set(training) & set(unseen)
     assert data_set.signature(root).classes >= 2
-    assert bool(data_set.missing(root)) != name.startswith("teacher")
+    assert bool(data_set.missing(root)) != name.startswith(
+        ("teacher", "shape_texture", "two_bit", "linear_model")
+    )
     assert mirror.requests == [] and not list(root.iterdir())
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import throughput
+from girm.reproductions import RECIPES
 from study.errors import InputError
 from study.registry import DATA_SETS, METHODS, NETWORKS
 from study.resolve import load_protocol
@@ -49,15 +50,21 @@ def test_the_full_profile_validates_without_data_and_covers_every_component(tmp_
     assert planned["runs"] == sum(e["replicates"] * e["trials"] * len(e["arms"]) for e in experiments)
     assert any("MNIST" in name for name in planned["missing_data"])
     own = {"folders", "manifest", "npz", "table", "test_pictures"}
+    # The MRI paper's components belong to the recipes of `girm reproduce`.
+    recipes = [
+        e for r in RECIPES.values() for e in load_protocol(r.protocol, "published", tmp_path).experiments
+    ]
+    own |= {e.data.name for e in recipes}
     assert {e["data"] for e in experiments} >= set(DATA_SETS.names()) - own
-    assert {e["network"] for e in experiments} >= set(NETWORKS.names())
-    assert {arm for e in experiments for arm in e["arms"]} >= set(METHODS.names()) - {"girm"}
+    assert {e["network"] for e in experiments} >= set(NETWORKS.names()) - {e.network.name for e in recipes}
+    methods = {arm.method for e in recipes for arm in e.arms}
+    assert {arm for e in experiments for arm in e["arms"]} >= set(METHODS.names()) - methods
     assert not any(test["warning"] for test in planned["tests"])
     h1 = planned["tests"][0]
     assert h1["smallest_p"] == 2 * h1["arms"] / 2**20
 
 
-@pytest.mark.parametrize("profile", ["quick", "pilot", "images-short", "images"])
+@pytest.mark.parametrize("profile", ["quick", "pilot", "relaxations", "images-short", "images"])
 def test_the_other_profiles_validate_and_have_seeds_of_their_own(tmp_path, profile):
     protocol = load_protocol(ROOT / "protocol.yaml", profile, tmp_path)
     assert (
