@@ -51,7 +51,7 @@ def are_targets(labels: Tensor) -> bool:
 
 
 def classes_of(labels: Tensor) -> Tensor:
-    """Class numbers as they are. Where rows must be grouped, a target's class is the sign of its real part."""
+    """For grouping rows: class numbers as they are, or the signs of targets' real parts."""
     return (labels.real > 0).long() if are_targets(labels) else labels
 
 

@@ -13,7 +13,7 @@ from study.store.files import write_whole
 
 
 def compare(recipe: Recipe, contents: Contents, reports: Path) -> tuple[dict[str, Any], list[str]]:
-    """Writes reproduction.json, and the figures once every run is in. Returns its content, and the same as text."""
+    """Writes reproduction.json, and the figures once every run is in. Returns its content, also as text."""
     protocol = contents.protocol
     grids = {experiment.name: load(contents, experiment) for experiment in protocol.experiments}
     finished = all(len(grid.replicates) == grid.experiment.replicates for grid in grids.values())

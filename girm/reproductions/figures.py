@@ -100,7 +100,7 @@ def _panels(rows: int, columns: int, title: str, **shared: str) -> tuple[Figure,
 
 
 def _plane(reach: float) -> Array:
-    """Weights [n, n, 2]. The count is even, so that no point lies on w_s = 0, where a contour would be lost."""
+    """Weights [n, n, 2]. No point lies on w_s = 0, where a constraint's sign is rounding noise."""
     axis = np.linspace(-reach, reach, 120)
     return np.stack(np.meshgrid(axis, axis + 1e-6, indexing="ij"), -1)
 

@@ -105,7 +105,7 @@ class Signature:
     classes: int
     # Where the classes are ImageNet's: each one's row in a pretrained 1,000-way head.
     imagenet_classes: tuple[int, ...] | None = None
-    # Regression: 1 for real targets and 2 for complex ones, of mean square 1. `classes` is then 2, their signs.
+    # Regression: 1 for real targets, 2 for complex ones, of mean square 1. `classes` is then 2: their signs.
     targets: int = 0
 
     @property

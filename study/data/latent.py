@@ -1,4 +1,4 @@
-"""The MRI paper's generated data: a label, an invariant feature and a spurious one, each following the label."""
+"""The MRI paper's generated data: an invariant and a spurious feature, which both follow the label."""
 
 import math
 from fractions import Fraction
@@ -105,7 +105,7 @@ class TwoFeatures(Generated):
 
 
 class TwoBit(TwoFeatures):
-    """Toy Colored MNIST (Kamath et al. 2021): two bits of ±1, each equal to the label with its probability."""
+    """Toy Colored MNIST (Kamath et al. 2021): two bits of ±1 that often equal the label."""
 
     neutral: ClassVar[float] = 0.5
 
@@ -197,7 +197,7 @@ class LinearModel(Generated):
         return Signature((self.invariant_features + self.spurious_features,), 2, targets=1)
 
     def rotation(self, key: Key) -> np.ndarray:
-        """x = rotation @ z, where z has the invariant features first. So weights w on x are w @ rotation on z."""
+        """x = rotation @ z, with the invariant features first in z. Weights w on x are w @ rotation on z."""
         size = self.invariant_features + self.spurious_features
         return np.linalg.qr(stream(*key, "rotation").normal(size=(size, size)))[0]
 

@@ -84,7 +84,7 @@ def shrunk(experiment):
 )
 def test_a_recipe_executes_and_misses_after_two_steps(tmp_path, monkeypatch, name, judged, figures):
     recipe, data, store = RECIPES[name], tmp_path / "data", Store(tmp_path / "runs")
-    write_mnist(data / "MNIST", 300, 60)
+    write_mnist(data / "MNIST", 900, 60)
     published, reduced = (
         resolve.load_protocol(recipe.protocol, form, data) for form in ("published", "reduced")
     )
