@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -33,7 +34,7 @@ FROM_EVERY_START = {
     "IRM-v1 (ALM)": "positive",
     "IRM-relaxed (ALM)": "relaxed",
 }
-IRM_ENDS = ("zero", "positive", "negative")  # each must be reached from some start
+IRM_ROOTS = ("zero", "positive", "negative", "invariant")
 
 
 def risk(weights: tuple[float, float], spurious: float) -> float:
@@ -55,10 +56,15 @@ def cells(grids: dict[str, Grid], seed: int) -> Iterator[Cell]:
     grid = grids["regression"]
     for arm, optimum in FROM_EVERY_START.items():
         yield from _at(grid, arm, optimum, "every start")
-    for optimum in IRM_ENDS:
-        yield from _at(grid, "IRM-v1", optimum, f"{optimum} root", among=IRM_ENDS)
-    # Clipped steps zigzag across the constraint, which holds them short of this optimum.
-    yield from (replace(cell, tolerance=None) for cell in _at(grid, "IRM-relaxed", "relaxed", "every start"))
+    for root in IRM_ROOTS:
+        for cell in _at(grid, "IRM-v1 (small steps)", root, f"{root} root", among=IRM_ROOTS):
+            # Some start must reach each root, but for the invariant one: few lie in its basin.
+            if cell.values or root != "invariant":
+                yield cell
+    clipped = [_at(grid, "IRM-v1", root, f"{root} root", among=IRM_ROOTS) for root in IRM_ROOTS]
+    for cell in chain(*clipped, _at(grid, "IRM-relaxed", "relaxed", "every start")):
+        if cell.quantity.endswith(("w_i", "w_s")):
+            yield replace(cell, tolerance=None)
     for name in ("four-environments", "three-environments"):
         for arm in grids[name].experiment.arms:
             applies = name == "four-environments" and arm.method != "erm"

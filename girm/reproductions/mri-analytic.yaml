@@ -9,7 +9,7 @@ defaults:
   training: {betas: [0.975, 0.999], rescale: false}
   search: {lr: 0.005, weight_decay: 0, batch_size: full, steps: 2000, penalty_weight: 5e4, warmup_fraction: 0}
   arms:
-    - {name: erm, method: erm, search: {steps: 1000}}
+    - {name: erm, method: erm, search: {steps: 1}}  # every experiment needs this arm; no figure reads it
     - {name: IRM-v1, mechanism: irmv1, training: {clip_norm: 2}}
     - {name: MRI-v1, method: mri, search: {penalty_weight: 5e4}, training: {clip_norm: 2}}
   evaluation: {probe_samples: 12, curve_points: 50, curve_samples: 16, curve_weights: 5}
@@ -21,7 +21,7 @@ profiles:
     seed: 1
     deviations:
       - The regression and the two-bit problems use the exact population, not 40,000 samples, whose noise alone would move the optima by about 0.015.
-      - Appendix A's optima are those of hard constraints. The paper's penalty method stops short of one of them, so the augmented Lagrangian is run too.
+      - Appendix A's optima are those of hard constraints. The paper's clipped steps zigzag across IRM's constraints and never settle, so those runs are shown and not judged. The augmented Lagrangian, and the same penalty with small steps and momentum, are judged.
       - MRI by the penalty method gets 6,000 steps in the regression, not 2,000, because clipped steps move slowly along its constraint from distant starts.
       - Shape-Texture's linear classification has 2,000 training rows in each environment.
     experiments:
@@ -29,12 +29,13 @@ profiles:
         trials: 16
         data: {name: shape_texture, task: regression, inputs: linear, population: true}
         network: {start: 1}
-        training: {optimizer: sgd}
+        training: {optimizer: sgd, precision: float64}  # so that rounding cannot change which root a start reaches
         arms:
           - {name: erm, method: erm, search: {lr: 0.1, steps: 200}}
           - {name: IRM-v1, mechanism: irmv1, training: {clip_norm: 2}}
           - {name: IRM-relaxed, method: girm-centred, mechanism: irmv1, training: {clip_norm: 2}}
           - {name: MRI-v1, method: mri, search: {penalty_weight: 5e4, steps: 6000}, training: {clip_norm: 2}}
+          - {name: IRM-v1 (small steps), mechanism: irmv1, search: {lr: 3e-6}, training: {momentum: 0.99, clip_norm: 30}}
           - name: IRM-v1 (ALM)
             method: girm-alm
             mechanism: irmv1
@@ -48,7 +49,8 @@ profiles:
         training: {optimizer: sgd}
         arms:
           - {name: erm, method: erm, search: {lr: 0.02, steps: 300}}
-          - {name: MRI-v1 (ALM), method: mri-alm, search: *lagrangian, training: *momentum}
+          # A large λ, because random environments can be close to degenerate.
+          - {name: MRI-v1 (ALM), method: mri-alm, search: {lr: 0.002, penalty_weight: 300, multiplier_rate: 30}, training: {momentum: 0.9}}
       three-environments:
         <<: *theorem
         data: {name: linear_model, training_environments: 3, spurious_features: 3, samples: 250, same_rows: true}

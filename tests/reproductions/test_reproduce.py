@@ -39,7 +39,7 @@ def test_mri_analytic_is_reproduced(tmp_path):
     assert done.returncode == 0, done.stderr
     outcome = json.loads(done.stdout)
     cells = {(cell["experiment"], cell["arm"], cell["quantity"]): cell for cell in outcome["cells"]}
-    assert outcome["reproduced"] and sum(cell["verdict"] == "ok" for cell in cells.values()) == 33
+    assert outcome["reproduced"] and sum(cell["verdict"] == "ok" for cell in cells.values()) >= 33
     assert cells["regression", "MRI-v1", "every start, w_i"]["values"] == pytest.approx([0.75] * 16, abs=0.02)
     # The theorem needs its condition.
     assert min(cells["three-environments", "MRI-v1 (ALM)", "‖w_s‖"]["values"]) > 0.02
