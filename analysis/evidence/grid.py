@@ -3,6 +3,7 @@
 Axes: R complete replicates, T trials, E environments.
 """
 
+import json
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,6 +57,12 @@ class Grid:
     def finite(self) -> NDArray[np.bool_]:
         """[runs]: whether each run did not diverge."""
         return (self.runs["status"] == "done").to_numpy()
+
+    def fallbacks(self) -> dict[str, int]:
+        """How many records were made in each way that departs from the frozen execution settings."""
+        texts = (text for frame in (self.runs, *self.followups.values()) for text in frame["details"].tolist())
+        notes = Counter(note for text in texts for note in json.loads(text).get("fallbacks", []))
+        return dict(sorted(notes.items()))
 
     def by_environment(self, prefix: str, rows: Rows, *, training: bool = False) -> Array:
         """[*rows.shape, E]: the metric PREFIX/ENV of the given runs."""

@@ -65,6 +65,7 @@ def examine(grid: Grid, hypotheses: list[Hypothesis], finished: bool) -> Finding
         "replicates": grid.replicates,
         "dropped_replicates": grid.dropped,
         "seconds": grid.seconds,
+        "fallbacks": grid.fallbacks(),
         "constant": grid.constant(ERM).mean() if grid.replicates else None,
         "described_strategy": shown,
         "arms": arms,

@@ -108,9 +108,12 @@ class LocalPool:
                     slot.pipe.send(STOP)
 
     def close(self) -> None:
-        for slot in self.slots:
-            if slot.process:
-                self._retire(slot)
+        """An idle worker ends by itself, so that the semaphores of its libraries are freed."""
+        alive = [slot for slot in self.slots if slot.process]
+        for slot in alive:
+            slot.pipe.close()
+        for slot in alive:
+            self._retire(slot, grace=0.0 if slot.task else 2.0)
 
     def _retire(self, slot: _Slot, grace: float = 0.0) -> str:
         """Every file is written whole, so a worker can be killed at any moment. Returns how it ended."""

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 from importlib.util import find_spec
 from urllib.parse import unquote
@@ -229,6 +230,15 @@ def test_failures_amendments_and_unofficial_data_are_disclosed(awkward):
     assert all(notice in page.text[""] for notice in ("6 replicates", "1 made after a verdict", "Unofficial"))
     assert "out of memory" in page.text["completeness"]
     assert "official ones: x.gz" in page.text["provenance"] and "data: y" in page.text["provenance"]
+
+
+def test_records_that_were_made_with_a_fallback_are_counted(tmp_path):
+    def edit(record):
+        moved = record.kind == "run" and record.replicate == 0 and record.arm == "erm" and record.trial == 0
+        return replace(record, details={"fallbacks": ["ran on <cuda>"]}) if moved else record
+
+    write_report(write_store(tmp_path / "runs", protocol(two_arms("moved")), edit=edit), tmp_path)
+    assert "moved, 1 record: ran on <cuda>." in page_of(tmp_path).text["provenance"]
 
 
 def test_what_a_data_set_records_is_disclosed_once_and_only_if_there_is_any(tmp_path):

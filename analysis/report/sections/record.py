@@ -143,6 +143,11 @@ def provenance(context: Context) -> Section:
         )
     ]
     blocks += _disclosures(source)
+    blocks += [
+        Paragraph([Span(one["name"], "strong"), f", {counted(count, 'record')}: {note}."], warning=True)
+        for one in context.results["experiments"]
+        for note, count in one["fallbacks"].items()
+    ]
     machine = [[key, value] for part in ("software", "hardware") for key, value in source[part].items()]
     blocks.append(
         Table(
