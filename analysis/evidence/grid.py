@@ -60,7 +60,9 @@ class Grid:
 
     def fallbacks(self) -> dict[str, int]:
         """How many records were made in each way that departs from the frozen execution settings."""
-        texts = (text for frame in (self.runs, *self.followups.values()) for text in frame["details"].tolist())
+        texts = (
+            text for frame in (self.runs, *self.followups.values()) for text in frame["details"].tolist()
+        )
         notes = Counter(note for text in texts for note in json.loads(text).get("fallbacks", []))
         return dict(sorted(notes.items()))
 

@@ -40,7 +40,7 @@ def runs_folder(given: Path | None, profile: str) -> Path:
 
 
 def reports_folder(given: Path | None, profile: str) -> Path:
-    """Pass the profile that the store was frozen with, so that one study's report never replaces another's."""
+    """Pass the store's own profile, so that one study's report never replaces another's."""
     return given or Path("reports") / profile
 
 

@@ -54,8 +54,8 @@ def trajectories(grid: Grid, arm: str) -> tuple[list[int], Array]:
 def cells(grids: dict[str, Grid], seed: int) -> Iterator[Cell]:
     """A cell is judged by its worst start."""
     grid = grids["regression"]
-    for arm, optimum in FROM_EVERY_START.items():
-        yield from _at(grid, arm, optimum, "every start")
+    for name, optimum in FROM_EVERY_START.items():
+        yield from _at(grid, name, optimum, "every start")
     for root in IRM_ROOTS:
         for cell in _at(grid, "IRM-v1 (small steps)", root, f"{root} root", among=IRM_ROOTS):
             # Some start must reach each root, but for the invariant one: few lie in its basin.

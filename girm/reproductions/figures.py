@@ -51,7 +51,7 @@ class Problem:
         self.regression = bool(self.network.signature.targets)
         draw = data.draw(Path(), self.replicate.key)
         self.seen = len(draw.training)
-        rows = (np.column_stack([e.fit.x, e.fit.y]) for e in draw.environments)
+        rows = (np.column_stack([np.asarray(e.fit.x), e.fit.y]) for e in draw.environments)
         self.rows = [np.unique(each, axis=0, return_counts=True) for each in rows]
 
     def mean(self, weights: Array, of: Callable[[Array, Array], Array]) -> Array:

@@ -78,4 +78,5 @@ class Mechanism:
 
     def identity(self, layer: Layer) -> Hashable:
         """Equal for two mechanisms that are the same map on this layer."""
-        return (type(self),)
+        kind: type = type(self)
+        return (kind,)

@@ -138,7 +138,7 @@ class _Trial:
         sample = paired_sample(draw, experiment.probes.samples)
         probing = self._time(partial(full_probes, one, one, sample, experiment.probes.folds)) if sample else 0
         selected = trials * (1 - (1 - 1 / trials) ** len(selection.STRATEGIES))  # distinct, an arm
-        adaptations = len(mechanisms) * (1 + experiment.adaptation.joint)
+        adaptations: float = len(mechanisms) * (1 + experiment.adaptation.joint)
         adaptations += selected * sum(bool(arm.mechanism) for arm in experiment.arms)
         followup = adaptations * adapting + selected * len(experiment.arms) * probing
         return len(experiment.arms) * self._time(evaluate) / self.size + followup / trials
