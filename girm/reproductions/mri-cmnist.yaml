@@ -61,10 +61,30 @@ profiles:
   reduced:
     seed: 1
     deviations:
-      - Three seeds, and 4,000 steps in place of 10,000.
-      - The box plots have 8 trials in place of 50, with 1,500 steps in place of 5,000.
+      - Three seeds (one for the printed CMNISTb), with 2,500 steps of 128 rows in place of 10,000 steps of 256.
+      - The penalty method's μ is halved with the batch, which keeps the bias of its squared constraint as it was.
+      - The multipliers' rate is four times the published one, so that they can travel as far in a quarter of the steps.
+      - The box plots have 8 trials in place of 50, with 500 steps of 64 rows. Their ranges are the published ones.
     experiments:
-      cmnist-a: &shorter {replicates: 3, search: {steps: 4000}}
-      cmnist-b: *shorter
-      cmnist-b-printed: *shorter
-      search: {trials: 8, search: {steps: 1500}}
+      cmnist-a:
+        replicates: 3
+        search: &shorter {steps: 2500, batch_size: 128}
+        arms:
+          - erm
+          - oracle
+          - &irm_half {<<: *irm, search: {penalty_weight: 5e3}}
+          - {<<: *irm_alm, search: {penalty_weight: 0.5, multiplier_rate: 40}}
+          - &mri_half {<<: *mri, search: {penalty_weight: 5e3}}
+          - {<<: *mri_alm, search: {penalty_weight: 1, multiplier_rate: 40}}
+      cmnist-b: &b
+        replicates: 3
+        search: *shorter
+        arms:
+          - erm
+          - oracle
+          - *irm_half
+          - {<<: *irm_alm, search: {penalty_weight: 5, multiplier_rate: 40}}
+          - *mri_half
+          - {<<: *mri_alm, search: {penalty_weight: 10, multiplier_rate: 40}}
+      cmnist-b-printed: {<<: *b, replicates: 1}
+      search: {trials: 8, search: {steps: 500, batch_size: 64}}

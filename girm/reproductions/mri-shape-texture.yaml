@@ -51,13 +51,13 @@ profiles:
   reduced:
     seed: 1
     deviations:
-      - Three seeds, and batches of 2,000 rows in place of 8,000.
+      - Three seeds, and batches of 400 rows in place of 8,000.
       - The penalty method's μ falls by the same factor. A squared constraint is biased by its variance over the batch size, and this keeps that term as it was.
-      - The box plots have 8 trials in place of 50, with batches of 500 rows and 1,000 steps.
+      - The box plots have 8 trials in place of 50, with batches of 100 rows and 500 steps. Their ranges are the published ones.
     experiments:
       regression: &smaller
         replicates: 3
-        search: {batch_size: 2000}
-        arms: [erm, oracle, {<<: *irm, search: {penalty_weight: 2500}}, *irm_alm, {<<: *mri, search: {penalty_weight: 2500}}, *mri_alm]
+        search: {batch_size: 400}
+        arms: [erm, oracle, {<<: *irm, search: {penalty_weight: 500}}, *irm_alm, {<<: *mri, search: {penalty_weight: 500}}, *mri_alm]
       classification: *smaller
-      search: {trials: 8, search: {batch_size: 500, steps: 1000}}
+      search: {trials: 8, search: {batch_size: 100, steps: 500}}
