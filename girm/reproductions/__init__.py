@@ -14,7 +14,7 @@ class Recipe:
 
     @property
     def protocol(self) -> Path:
-        """Its profiles are `published` and `reduced`."""
+        """`girm reproduce` runs its profile `published` or `reduced`."""
         return Path(__file__).with_name(f"{self.name}.yaml")
 
 

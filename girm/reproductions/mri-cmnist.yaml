@@ -88,3 +88,21 @@ profiles:
           - {<<: *mri_alm, search: {penalty_weight: 10, multiplier_rate: 40}}
       cmnist-b-printed: {<<: *b, replicates: 1}
       search: {trials: 8, search: {steps: 500, batch_size: 64}}
+  misses:
+    description: Arms that miss in the reduced form, at the published size and on its first seed. For `girm run`.
+    seed: 1
+    defaults: {replicates: 1}
+    experiments:
+      cmnist-a:
+        arms: &suspects
+          - &idle {name: erm, method: erm, search: {steps: 1}}  # every experiment needs this arm
+          - *mri
+          - {<<: *mri, name: "MRI-v1 (PM), μ = 1,000", search: {penalty_weight: 1e3}}
+          - {<<: *mri_alm, search: {penalty_weight: 1, multiplier_rate: 10}}
+          - {<<: *mri_alm, name: "MRI-v1 (ALM), μ = 10"}
+      cmnist-b:
+        arms: [*idle, *irm_alm, *mri_alm]
+      two-bit-a:
+        data: {name: two_bit}
+        network: {name: linear}
+        arms: *suspects

@@ -61,3 +61,18 @@ profiles:
         arms: [erm, oracle, {<<: *irm, search: {penalty_weight: 500}}, *irm_alm, {<<: *mri, search: {penalty_weight: 500}}, *mri_alm]
       classification: *smaller
       search: {trials: 8, search: {batch_size: 100, steps: 500}}
+  misses:
+    description: Arms that miss in the reduced form, with five times its batch and on its first seed. For `girm run`.
+    seed: 1
+    deviations:
+      - Batches of 2,000 rows in place of 8,000. The penalty method's μ of 2,500 stands for the published 10,000.
+    experiments:
+      classification:
+        replicates: 1
+        search: {batch_size: 2000}
+        arms:
+          - {name: erm, method: erm, search: {steps: 1}}  # every experiment needs this arm
+          - *irm_alm
+          - *mri_alm
+          - {<<: *mri, search: {penalty_weight: 2500}}
+          - {<<: *mri, name: "MRI-v1 (PM), a tenth of μ", search: {penalty_weight: 250}}

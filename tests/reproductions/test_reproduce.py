@@ -112,6 +112,19 @@ def test_a_recipe_executes_and_misses_after_two_steps(tmp_path, monkeypatch, nam
     assert outcome["figures"] == [f"figure-{number}.png" for number in figures]
 
 
+@pytest.mark.parametrize("name", ["mri-shape-texture", "mri-cmnist"])
+def test_misses_are_followed_up_on_the_reduced_forms_first_seed(tmp_path, name):
+    misses, reduced = (
+        resolve.load_protocol(RECIPES[name].protocol, form, tmp_path) for form in ("misses", "reduced")
+    )
+    first = {one.experiment.name: one for one in plan.replicates(reduced) if one.index == 0}
+    shared = [one for one in plan.replicates(misses) if one.experiment.name in first]
+    assert shared
+    for one in shared:
+        assert one.key == first[one.experiment.name].key
+        assert one.experiment.data == first[one.experiment.name].experiment.data
+
+
 def test_the_list_and_the_refusals():
     listed = json.loads(CliRunner().invoke(app, ["reproduce", "--json"]).stdout)["recipes"]
     assert [one["name"] for one in listed] == [
