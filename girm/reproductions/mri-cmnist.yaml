@@ -101,7 +101,7 @@ profiles:
           - {<<: *mri_alm, search: {penalty_weight: 1, multiplier_rate: 10}}
           - {<<: *mri_alm, name: "MRI-v1 (ALM), μ = 10"}
       cmnist-b:
-        arms: [*idle, *irm_alm, *mri_alm]
+        arms: [erm, *mri_alm]
       two-bit-a:
         data: {name: two_bit}
         network: {name: linear}
