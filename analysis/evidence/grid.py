@@ -58,6 +58,10 @@ class Grid:
         """[runs]: whether each run did not diverge."""
         return (self.runs["status"] == "done").to_numpy()
 
+    @cached_property
+    def _tables(self) -> dict[tuple[str, bool], Array]:
+        return {}
+
     def fallbacks(self) -> dict[str, int]:
         """How many records were made in each way that departs from the frozen execution settings."""
         texts = (
@@ -68,8 +72,11 @@ class Grid:
 
     def by_environment(self, prefix: str, rows: Rows, *, training: bool = False) -> Array:
         """[*rows.shape, E]: the metric PREFIX/ENV of the given runs."""
-        names = self.experiment.training_environments if training else self.experiment.environments
-        return values(self.runs, [f"{prefix}/{name}" for name in names], rows)
+        if (prefix, training) not in self._tables:
+            names = self.experiment.training_environments if training else self.experiment.environments
+            every = np.append(np.arange(len(self.runs)), NO_ROW)
+            self._tables[prefix, training] = values(self.runs, [f"{prefix}/{name}" for name in names], every)
+        return self._tables[prefix, training][rows]
 
     def outcome(self, rows: Rows) -> Array:
         """The lowest test accuracy over environments, or the highest risk, in points."""

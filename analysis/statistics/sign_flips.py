@@ -16,6 +16,7 @@ from analysis.statistics.results import TIE, Array
 EXACT_UP_TO = 20
 SAMPLED_SUBSETS = 100_000
 SEED = 0
+_STRIDE = 251  # a prime, because the subsets' order repeats in powers of two
 _CHUNK = 10_000  # larger temporaries are mapped afresh on every call, which costs more than the sums
 
 
@@ -62,19 +63,31 @@ class SignFlips:
         means[empty] = -np.inf
         empties = int(np.count_nonzero(empty))
         below, above = (math.floor(level * self.count + TIE) for level in (lower_level, upper_level))
-        means.partition(below)
-        lower = float(means[below])
+        lower = _order_statistic(means, below)
         if above < empties:
             return lower, math.inf
-        position = self.count - 1 - (above - empties)
-        means.partition(position)
-        return lower, float(means[position])
+        return lower, _order_statistic(means, self.count - 1 - (above - empties))
 
 
 @lru_cache(maxsize=8)
 def sign_flips(replicates: int, exact: bool | None = None) -> SignFlips:
     """The subsets for R replicates: all of them up to R = 20, unless `exact` says otherwise."""
     return SignFlips(replicates, replicates <= EXACT_UP_TO if exact is None else exact)
+
+
+def _order_statistic(values: Array, rank: int) -> float:
+    """`np.sort(values)[rank]`. Bounds lie far out in a tail, so a sample first cuts away most other values."""
+    sample = np.sort(values[::_STRIDE])
+    from_top = len(values) - 1 - rank
+    reach = min(len(sample) - 1, 2 * min(rank, from_top) // _STRIDE + 8)
+    if rank <= from_top:
+        tail, place = values[values <= sample[reach]], rank
+    else:
+        tail = values[values >= sample[-1 - reach]]
+        place = len(tail) - 1 - from_top
+    if not 0 <= place < len(tail):
+        tail, place = values, rank
+    return float(np.partition(tail, place)[place])
 
 
 def _all_sums(values: Array) -> Array:

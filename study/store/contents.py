@@ -1,6 +1,7 @@
 """A store's records set against its plan: which are current, and what is still to do."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from study.store.folder import Store
 from study.store.shards import SCHEMA, Kind, read_table
 
 INDEX_COLUMNS = ["id", "kind", "unit", "experiment", "replicate", "status"]
+SHARDS_A_BATCH = 64  # enough to spread the cost of a call, and few enough to keep the metrics' names small
 STATES = ("done", "diverged", "failed", "pending")
 
 
@@ -45,7 +47,8 @@ class Contents:
         Superseded records, failures that were since made good and second copies are not current.
         """
         tables = [read_table(path, INDEX_COLUMNS) for path in self.shards]
-        index = pa.concat_tables([SCHEMA.empty_table().select(INDEX_COLUMNS), *tables]).to_pandas()
+        joined = pa.concat_tables([SCHEMA.empty_table().select(INDEX_COLUMNS), *tables])
+        index = joined.combine_chunks().to_pandas()  # with a chunk a shard, choosing rows is slow
         index["shard"] = np.repeat([path.name for path in self.shards], [len(table) for table in tables])
         index["row"] = index.groupby("shard").cumcount()
         planned = {run.id for replicate in self.replicates for run in replicate.runs}
@@ -94,8 +97,7 @@ class Contents:
         chosen = index[index["current"] & (index["kind"] == kind) & (index["experiment"] == experiment)]
         heads, blocks = [SCHEMA.empty_table().drop_columns("metrics")], []
         columns: dict[str, int] = {}
-        for name, rows in chosen.groupby("shard", sort=False)["row"]:
-            table = read_table(self.store.root / "shards" / str(name)).take(rows.to_numpy())
+        for table in self._read(chosen):
             heads.append(table.drop_columns("metrics"))
             metrics = table["metrics"].combine_chunks()
             keys = metrics.keys.dictionary_encode()
@@ -111,3 +113,14 @@ class Contents:
         head = pa.concat_tables(heads).to_pandas().assign(shard=chosen["shard"].to_numpy())
         frame = pd.concat([head, pd.DataFrame(values, columns=list(columns))[sorted(columns)]], axis=1)
         return frame.sort_values(["replicate", "trial", "arm", "mechanism"], ignore_index=True)
+
+    def _read(self, chosen: pd.DataFrame) -> Iterator[pa.Table]:
+        """The records of some rows of `index`, in their order, a batch of shards at a time."""
+        places, names = pd.factorize(chosen["shard"])
+        rows = chosen["row"].to_numpy()
+        for first in range(0, len(names), SHARDS_A_BATCH):
+            batch = names[first : first + SHARDS_A_BATCH]
+            tables = [read_table(self.store.root / "shards" / name) for name in batch]
+            starts = np.cumsum([0, *map(len, tables)])
+            within = (places >= first) & (places < first + len(batch))
+            yield pa.concat_tables(tables).take(starts[places[within] - first] + rows[within])

@@ -54,6 +54,15 @@ def test_the_bounds_are_where_the_test_starts_to_reject(replicates):
     assert p_support(upper - gains + 1e-7) <= 0.025 < p_support(upper - gains - 1e-7)
 
 
+@quick
+@given(arrays(np.int64, st.integers(8, 14), elements=st.integers(-9, 9)), st.floats(0.004, 0.5))
+def test_the_bounds_are_order_statistics_of_the_sorted_subset_means(whole, level):
+    members = np.array(list(itertools.product([0, 1], repeat=len(whole))))[1:]
+    means = np.sort(members @ whole / members.sum(axis=1))
+    k = math.floor(level * 2 ** len(whole) + 1e-9)
+    assert sign_flips(len(whole)).bounds(whole.astype(float), level, level) == (means[k - 1], means[-k])
+
+
 def test_against_scipy():
     gains = np.random.default_rng(0).normal(0.4, 1, 12)
     expected = stats.permutation_test(
