@@ -233,6 +233,75 @@ profiles:
     experiments:
       colored-mnist:
 
+  core:
+    description: The confirmatory study, sized for two CPU cores.
+    seed: 8
+    deviations:
+      - Two confirmatory data sets and three secondary ones, all small. No natural images, no further digit domains and no pretrained network.
+      - One network an experiment, where the paper searches over widths and architectures. It is an MLP with two hidden layers of 32 units or, on Rotated MNIST, four 3×3 convolutions of 16 channels and one dense layer of 32, with no normalisation.
+      - MNIST is averaged down to 14×14 pixels. Rotated MNIST trains on 15°, 30°, 45° and 60°, and holds out 0° and 75°; no other split is run.
+      - Short runs, of 600 steps on the Colored MNISTs, 400 on Rotated MNIST and 300 on teacher data. Learning rates start at 1e-3, not 1e-5, because short runs learn little below it.
+      - One batch size for each environment, 512 on the Colored MNISTs, 32 on Rotated MNIST and 256 on teacher data. The paper draws from 32 to 256; 512 is the size at which IRMv1 was checked to work. The squared penalty includes its gradient's sampling variance, most of all at 32.
+      - λ goes up to 1e7, not 1e10, and up to 1e4 on Rotated MNIST, so that fewer trials fall where the penalty swamps the risk.
+      - An arm gets 12 trials on Colored MNIST, 8 on Rotated MNIST and 6 elsewhere. The paper gives no number. ERM has no λ to miss, so a short search favours it.
+      - Of the combinations with A1, only A1+A2 is run; of the layer subsets, only the last hidden layer.
+      - Accuracy is measured on up to 5,000 rows of each part, and on 1,000 on Rotated MNIST, where the held-out penalty gets 256.
+      - On Rotated MNIST, SDA gets 256 samples and lower learning rates, because on pilot seeds 64 samples gained almost nothing. Equation 3 and ERM with tuned environment weights are not run there.
+    defaults: &core
+      role: secondary
+      replicates: 20
+      trials: 6
+      network: {width: 32}
+      search: {steps: 600, batch_size: 512, lr: {log_uniform: [1e-3, 1e-2]}, penalty_weight: {log_uniform: [1e0, 1e7]}}
+      evaluation: {max_samples: 5000, penalty_samples: 5000}
+      probes: {samples: 128}
+    experiments:
+      colored-mnist:
+        role: confirmatory
+        replicates: 30
+        trials: 12
+        data: {sweep_points: 11}
+        extra_arms:
+          - vrex
+          - mri
+          - {method: girm-alm, mechanism: A1}
+          - {name: irmv1 linear, mechanism: irmv1, training: {warmup: linear}, role: secondary}
+          - {name: A1 linear, mechanism: A1, training: {warmup: linear}}
+          - {name: A2 linear, mechanism: A2, training: {warmup: linear}}
+      background-mnist:
+      teacher-anticausal: &core_teacher
+        search: {steps: 300, batch_size: 256}
+        evaluation: {probe_samples: 64}
+        probes: {samples: 64, folds: 2}
+      teacher-causal: *core_teacher
+      rotated-mnist: &core_rotated
+        role: confirmatory
+        replicates: 30
+        trials: 8
+        data: {size: 14, test: [0, 75]}
+        network: {depth: 4, kernel: 3, channels: 16, norm: none, activation: relu}
+        search: {steps: 400, batch_size: 32, penalty_weight: {log_uniform: [1e0, 1e4]}}
+        arms: [erm, irmv1, A1, A2, A3-in, A3-out, A3-kernel, A3-all, A3-1x1, A1+A2, A2@last, A3-all@last]
+        evaluation: {max_samples: 1000, penalty_samples: 256, probe_samples: 80, curve_samples: 64}
+        adaptation: {samples: 256, learning_rates: [3e-4, 3e-3, 3e-2], validation_samples: 256, joint: false}
+        probes: {samples: 80, folds: 2}
+
+  core-pilot:
+    description: The checks that sized `core`, on the pilot's seeds. Too small for verdicts.
+    seed: 3
+    deviations:
+      - The sizes of `core`, with five replicates. One trial shows whether SDA tells the mechanisms apart, and twelve whether IRMv1 works.
+    defaults: {<<: *core, replicates: 5, trials: 1, adaptation: {joint: false}}
+    experiments:
+      colored-mnist:
+      colored-mnist-irm: {extends: colored-mnist, trials: 12, arms: [erm, irmv1]}
+      rotated-mnist:
+        <<: *core_rotated
+        role: secondary
+        replicates: 5
+        trials: 1
+        search: {steps: 400, batch_size: 32, warmup_fraction: 0.95}   # SDA starts from ERM, so the other arms may be short
+
   images-short:
     description: Real digits and PACS through to a report, short enough for a CPU. Too small for verdicts.
     seed: 4
