@@ -76,7 +76,7 @@ def sign_flips(replicates: int, exact: bool | None = None) -> SignFlips:
 
 
 def _order_statistic(values: Array, rank: int) -> float:
-    """`np.sort(values)[rank]`. Bounds lie far out in a tail, so a sample first cuts away most other values."""
+    """`np.sort(values)[rank]`. Bounds lie far out in a tail, so a sample first cuts away most values."""
     sample = np.sort(values[::_STRIDE])
     from_top = len(values) - 1 - rank
     reach = min(len(sample) - 1, 2 * min(rank, from_top) // _STRIDE + 8)
