@@ -1,15 +1,14 @@
 PYTHON ?= python3
-PROFILE ?= quick
 BIN := .venv/bin
 READY := .venv/.installed
 
 .PHONY: study report test lint bench gpu-check install
 
 study: $(READY)  ## Run a profile, print its verdicts and write its report
-	$(BIN)/girm run --profile $(PROFILE)
+	$(BIN)/girm run --profile $(or $(PROFILE),quick)
 
-report: $(READY)  ## Write the report again, from the store alone
-	$(BIN)/girm report --profile $(PROFILE)
+report: $(READY)  ## Write the published study's report again, from its store alone
+	$(BIN)/girm report --profile $(or $(PROFILE),core)
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
