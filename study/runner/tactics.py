@@ -22,6 +22,7 @@ from study.training.batches import FULL
 STACK_ELEMENTS = {"cpu": 600_000, "cuda": 2**27}
 MAX_STACK = {"cpu": 16, "cuda": 256}
 STEP_OVERHEAD_FLOPS = 4e6  # what a step costs besides arithmetic, in forward-pass operations
+CONVOLUTION_OVERHEAD_FLOPS = 6e7  # and each convolution's calls, which dominate a small network's step
 COST_PER_SECOND = {"cpu": 1.2e10, "cuda": 2e12}  # eager; the GPU's is an estimate
 COMPILE_SECONDS = 60  # of one arm's eager training at one shape; less does not repay compiling it
 COMPILE_BELOW = 8
@@ -52,7 +53,9 @@ class Workload:
     @property
     def step_cost(self) -> float:
         """Roughly proportional to the time of one run's step."""
-        return STEP_OVERHEAD_FLOPS + self.rows * self.network.size.flops
+        convolutions = sum(bool(layer.kernel) for layer in self.network.layers)
+        overhead = STEP_OVERHEAD_FLOPS + convolutions * CONVOLUTION_OVERHEAD_FLOPS
+        return overhead + self.rows * self.network.size.flops
 
 
 def workloads(protocol: Protocol, experiment: Experiment, data: Path) -> dict[str, Workload]:
