@@ -1,6 +1,7 @@
 """Numbers and verdicts in words. Every sentence here is made from results.json."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from analysis.evidence.hypotheses import about_risk
 from analysis.evidence.plain import Json
@@ -103,6 +104,18 @@ def effect(entry: Json, results: Json) -> str:
     return f"{arm} scores {abs(estimate):.1f} points {side} {entry['baseline']}{bounds}."
 
 
+def levels(entry: Json, results: Json) -> str:
+    """The accuracies behind a gain: a large one can still end below the constant predictor."""
+    if entry["test"] != "paired" or entry["estimate"] is None or about_risk(entry):
+        return ""
+    baseline = fmean(entry["matrices"]["baseline"])
+    constant = next(one["constant"] for one in results["experiments"] if one["name"] == entry["experiment"])
+    return (
+        f" That is {shown(baseline + entry['estimate'])}% against {shown(baseline)}%; "
+        f"a constant prediction scores {shown(constant)}%."
+    )
+
+
 def companions(entry: Json) -> list[str | Span]:
     """The sensitivity analyses without which a verdict could mislead, and which stand wherever it does.
 
@@ -157,7 +170,7 @@ def finding(entry: Json, results: Json, link: str = "") -> list[str | Span]:
     caveats = _labels(entry)[1:]
     return [
         *_decision(entry, link),
-        f". {effect(entry, results)}",
+        f". {effect(entry, results)}{levels(entry, results)}",
         *([" Caveats: ", *caveats, "."] if caveats else []),
         *companions(entry),
     ]
@@ -214,5 +227,5 @@ def summary(results: Json) -> list[str]:
             tested = entry["p_two_sided"] is not None and entry["verdict"] != "not testable"
             p = f"; p = {p_value(entry['p_two_sided']).text}" if tested else ""
             lines.append(f"  {name}: {words(verdict(entry))}{p}")
-            lines.append(f"    {effect(entry, results)}{words(companions(entry))}")
+            lines.append(f"    {effect(entry, results)}{levels(entry, results)}{words(companions(entry))}")
     return lines

@@ -24,6 +24,7 @@ from study.data.base import provenance
 from study.errors import InputError
 from study.protocol.schema import Hypothesis
 from study.store.folder import Store
+from study.streams import stream
 from tests import synthetic_store as synthetic
 from tests.synthetic_store import arm, experiment, protocol, write_store
 
@@ -151,6 +152,36 @@ def test_the_first_screen_gives_effect_interval_and_caveats(planted):
     lower, upper = tested["interval"]
     effect = f"{tested['estimate']:.1f} points above A1 (95% interval {lower:+.1f} to {upper:+.1f})"
     assert effect in first and first.count("oracle selection") == 2 and "scalar IRMv1" in first
+
+
+def test_a_win_that_ends_below_a_constant_shows_its_levels_and_carries_no_reading(tmp_path):
+    def edit(record):
+        if record.kind != "run":
+            return record
+        # Every mechanism gains about 20 points; their order is unrelated to SDA's, and changes each time.
+        level = 10.0 if record.arm == "erm" else 30 + stream(record.id).uniform(-0.01, 0.01)
+        return replace(record, metrics=record.metrics | {"accuracy/test/reversed": level})
+
+    frozen = protocol(experiment("planted", 14, 1), deviations=["Narrow.", "Short."])
+    results = write_report(write_store(tmp_path / "runs", frozen, edit=edit), tmp_path / "report")
+    page = page_of(tmp_path / "report")
+    assert "That is 30.0% against 10.0%; a constant prediction scores 50.0%." in page.text[""]
+    assert "declares 2 deviations" in page.text[""] and "#deviations" in page.links[""]
+    assert [row["verdict"] for row in results["hypotheses"][1:]] == ["supported", "inconclusive"]
+    link = page.text["reading"].rpartition("H1″")[2]
+    assert "With H1′ supported" in link and "That reading does not hold here" in link
+
+
+def test_only_the_mechanisms_in_use_are_defined(tmp_path):
+    arms = [arm("erm", "erm", "baseline"), arm("A1"), arm("A2@last")]
+    store = write_store(tmp_path / "runs", protocol(experiment("planted", 2, 1, arms=arms)))
+    write_report(store, tmp_path / "report")
+    text = page_of(tmp_path / "report").text["mechanisms"]
+    assert [name for name in ("irmv1", "A1", "A2", "A3-all", "+", "@") if f"{name}: " in text] == [
+        "A1",
+        "A2",
+        "@",
+    ]
 
 
 def test_the_expectations_of_cka_stand_beside_the_oracles(planted):

@@ -1,5 +1,6 @@
 """The first screen, and how the study was done."""
 
+import re
 from collections import Counter
 
 from analysis.evidence.plain import Json
@@ -25,6 +26,20 @@ from analysis.report.wording import (
     number,
     symbol,
 )
+
+SETTING = re.compile(r"train\d+ \(")  # how girm's own data sets name an environment
+MECHANISMS = {
+    "irmv1": "one scale on the logits, as in the IRM paper's experiments.",
+    "A1": "the last layer's weights and bias. With it, G-IRM is IRM.",
+    "A2": "a scale and a shift for each hidden channel.",
+    "A3-in": "a number added to the hidden weights for each input channel.",
+    "A3-out": "a number added to the hidden weights for each output channel.",
+    "A3-kernel": "a number added to the hidden weights for each kernel position; a dense layer has one.",
+    "A3-1x1": "a matrix over input and output channels, added at each kernel's centre.",
+    "A3-all": "a number added to each hidden weight.",
+    "+": "both mechanisms, with their penalties added.",
+    "@": "only in the named hidden layers, such as the last.",
+}
 
 
 def count_runs(results: Json, *states: str) -> int:
@@ -59,6 +74,9 @@ def notices(results: Json) -> list[Paragraph]:
         late = sum(amendment["after_verdict"] for amendment in amendments)
         text = f"The protocol has {counted(len(amendments), 'amendment')}, {late} made after a verdict."
         notice("Amended.", text, "protocol")
+    if count := len(results["deviations"]):
+        text = f"The protocol declares {counted(count, 'deviation')}. Results hold for the study as run."
+        notice("Departs from the paper.", text, "deviations")
     sources = [*provenance["data"].items(), *provenance["networks"].items()]
     if altered := list(dict.fromkeys(name for name, files in sources if files.get("unofficial"))):
         notice("Unofficial data.", f"Files of {listed(altered)} differ from the official ones.", "provenance")
@@ -132,6 +150,9 @@ def design(context: Context) -> Section:
         for one in results["experiments"]
     ]
     header = ["Experiment", "Role", "Data", "Network", "Trained on", "Unseen", "Replicates", "Trials", "Arms"]
+    caption = "The experiments."
+    if any(SETTING.match(name) for one in results["experiments"] for name in one["training_environments"]):
+        caption += " A number in brackets sets how the spurious feature goes with the label there."
     share, tau = f"{100 * analysis['quantile']:g}%", analysis["margin_tau"]
     strategies = {
         "S1 (oracle)": "the best worst-case validation accuracy over all environments. It looks at the "
@@ -175,14 +196,28 @@ def design(context: Context) -> Section:
             "A replicate is a fresh data draw, split and list of hyperparameter trials, shared by all "
             "arms. A selection strategy picks one trial for each arm and replicate, and never sees a test "
             "part. The outcome is that trial's worst-case accuracy: its lowest test accuracy over the "
-            "environments, in percentage points. Conclusions hold for these data sets and mechanisms."
+            "environments, in percentage points. Conclusions hold for these data sets, networks, "
+            "mechanisms and search ranges."
         ),
-        Table("experiments", "The experiments.", header, rows),
+        Table("experiments", caption, header, rows),
+        *_mechanisms(results),
         Section("Selection strategies", "strategies", [_definitions(strategies)], folded=False),
         Section("Verdicts and labels", "terms", [_definitions(terms)], folded=True),
     ]
     opening = [Paragraph(results["description"])] if results["description"] else []
     return Section("Design", "design", [*opening, *blocks])
+
+
+def _mechanisms(results: Json) -> list[Section]:
+    """Those of girm's own mechanisms and signs that an arm uses."""
+    names = {arm["mechanism"] or "" for one in results["experiments"] for arm in one["arms"]}
+    parts = {part for name in names for part in re.split(r"([+@])", name)}
+    used = {name: text for name, text in MECHANISMS.items() if name in parts}
+    return (
+        [Section("What each mechanism adapts", "mechanisms", [_definitions(used)], folded=True)]
+        if used
+        else []
+    )
 
 
 def _definitions(terms: dict[str, str]) -> Bullets:

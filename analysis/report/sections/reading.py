@@ -15,7 +15,10 @@ READINGS = {
         "inconclusive",
     ): "The paper would conclude that IRM's formulation is enough, but an inconclusive test "
     "does not show that.",
-    ("H1", "contradicted"): "Every other mechanism does worse than IRM, which the paper did not foresee.",
+    (
+        "H1",
+        "contradicted",
+    ): "Every other mechanism tested does worse than IRM, which the paper did not foresee.",
     (
         "H1p",
         "supported",
@@ -27,7 +30,7 @@ READINGS = {
         "equivalent",
     ): "G-IRM does no better than ERM in practice, as Gulrajani and Lopez-Paz found for IRM.",
     ("H1p", "inconclusive"): "A practical gain over ERM is neither shown nor ruled out.",
-    ("H1p", "contradicted"): "Every mechanism does worse than ERM, which the paper did not foresee.",
+    ("H1p", "contradicted"): "Every mechanism tested does worse than ERM, which the paper did not foresee.",
     (
         "H1pp",
         "supported",
@@ -64,15 +67,22 @@ def reading(context: Context) -> list[Section]:
     ]
     for findings, names in groups.items():
         verdicts = {hypothesis: verdict for hypothesis, verdict, _ in findings}
+        hollow = {
+            hypothesis
+            for hypothesis, verdict, caveats in findings
+            if NO_BETTER_THAN_CONSTANT in caveats and verdict in ("supported", "equivalent")
+        }
+        # Unless H1″ is decisive, the paper reads it through the support for H1′.
+        rests_on_gain = verdicts.get("H1pp") in ("inconclusive", "equivalent")
+        if rests_on_gain and "H1p" in hollow and verdicts["H1p"] == "supported":
+            hollow.add("H1pp")
         items: list[Text] = [
             [
                 f"{symbol(hypothesis)} ",
                 Span(verdict, "verdict"),
                 *((Span("; "), Span(caveats, "caveat")) if caveats else ()),
                 f". {_meaning(hypothesis, verdicts)}",
-                HOLLOW
-                if NO_BETTER_THAN_CONSTANT in caveats and verdict in ("supported", "equivalent")
-                else "",
+                HOLLOW if hypothesis in hollow else "",
             ]
             for hypothesis, verdict, caveats in findings
         ]
