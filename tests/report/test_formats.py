@@ -18,11 +18,13 @@ from markdown_it import MarkdownIt
 
 from analysis.evidence import results as evidence
 from analysis.report import folder, write_report
-from analysis.report.document import Table
+from analysis.report.compose import compose
+from analysis.report.document import Figure, Table
 from analysis.report.formats.tables import as_latex
 from study.data.base import provenance
 from study.errors import InputError
 from study.protocol.schema import Hypothesis
+from study.store.contents import Contents
 from study.store.folder import Store
 from study.streams import stream
 from tests import synthetic_store as synthetic
@@ -182,6 +184,16 @@ def test_only_the_mechanisms_in_use_are_defined(tmp_path):
         "A2",
         "@",
     ]
+
+
+def test_a_secondary_arm_is_no_baseline_and_does_not_hide_its_mechanisms_adaptation(tmp_path):
+    arms = [arm("erm", "erm", "baseline"), arm("A1 ramp", role="secondary", mechanism="A1"), arm("A1")]
+    contents = Contents(write_store(tmp_path, protocol(experiment("planted", 2, 1, arms=arms))))
+    findings = evidence.examine_all(contents)
+    document = compose(evidence.combine(contents, findings), {"planted": findings[0].cloud})
+    panels = {panel.title[:4]: panel for figure in document.find(Figure) for panel in figure.panels}
+    assert [dot.label for dot in panels["Base"].dots] == ["erm", "A1"]
+    assert [series.label for series in panels["SDA:"].series] == ["erm", "A1"]
 
 
 def test_the_expectations_of_cka_stand_beside_the_oracles(planted):

@@ -105,8 +105,9 @@ def _arms(view: View) -> list[Block]:
     ablation = sorted(
         main, key=lambda a: ([p for p in a["mechanism"].split("+") if p != IRM], len(a["mechanism"]))
     )
+    irm = [arm for arm in main if arm["mechanism"] == IRM]
     groups = {
-        "Baselines": [a for a in view.arms if a["role"] in ("baseline", "oracle") or a["mechanism"] == IRM],
+        "Baselines": [arm for arm in view.arms if arm["role"] in ("baseline", "oracle") or arm in irm],
         "Ablation: alone and with A1": ablation,
         "Secondary arms": [arm for arm in view.arms if arm["role"] == "secondary"],
     }
@@ -135,7 +136,12 @@ def _environments(view: View) -> list[Block]:
 
     def sda(arm: Json) -> Numbers | None:
         start = next((one["sda"]["accuracy_before"] for one in view.arms if one["sda"]), None)
-        return start if arm["name"] == ERM else arm["sda"] and arm["sda"]["accuracy_after"]
+        if arm["name"] == ERM:
+            return start
+        # Arms with one mechanism share its adaptation, and would be drawn over each other.
+        sharing = (one for one in view.arms if one["mechanism"] == arm["mechanism"])
+        owner = min(sharing, key=lambda one: one["role"] == "secondary")
+        return arm["sda"]["accuracy_after"] if arm["sda"] and arm is owner else None
 
     plots = [
         plot(f"As trained, {view.strategy}", "Test accuracy", lambda arm: arm["accuracy"]),
