@@ -7,6 +7,7 @@ from analysis.evidence.hypotheses import about_risk
 from analysis.evidence.plain import Json
 from analysis.evidence.standing import FRAGILE, NO_BETTER_THAN_CONSTANT, ORACLE
 from analysis.report.document import Span, words
+from study.protocol.schema import ERM
 
 NONE = "–"
 SYMBOLS = {"H1p": "H1′", "H1pp": "H1″"}
@@ -105,14 +106,17 @@ def effect(entry: Json, results: Json) -> str:
 
 
 def levels(entry: Json, results: Json) -> str:
-    """The accuracies behind a gain: a large one can still end below the constant predictor."""
+    """The accuracies behind a gain: a large one can still end below ERM or the constant predictor."""
     if entry["test"] != "paired" or entry["estimate"] is None or about_risk(entry):
         return ""
     baseline = fmean(entry["matrices"]["baseline"])
-    constant = next(one["constant"] for one in results["experiments"] if one["name"] == entry["experiment"])
+    experiment = next(one for one in results["experiments"] if one["name"] == entry["experiment"])
+    erm = next((arm["outcome"] for arm in experiment["arms"] if arm["name"] == ERM), {})
+    unpenalised = erm.get(entry["strategy"]) if entry["baseline"] != ERM else None
     return (
         f" That is {shown(baseline + entry['estimate'])}% against {shown(baseline)}%; "
-        f"a constant prediction scores {shown(constant)}%."
+        + (f"ERM scores {shown(unpenalised['mean'])}% and " if unpenalised else "")
+        + f"a constant prediction scores {shown(experiment['constant'])}%."
     )
 
 

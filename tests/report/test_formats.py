@@ -174,6 +174,19 @@ def test_a_win_that_ends_below_a_constant_shows_its_levels_and_carries_no_readin
     assert "With H1′ supported" in link and "That reading does not hold here" in link
 
 
+def test_a_win_over_irm_that_ends_below_erm_shows_erms_level(tmp_path):
+    def edit(record):
+        if record.kind != "run":
+            return record
+        level = {"erm": 62.0, "A1": 54.0}.get(record.arm, 58.0)
+        return replace(record, metrics=record.metrics | {"accuracy/test/reversed": level})
+
+    write_report(write_store(tmp_path / "runs", protocol(experiment("planted", 2, 1)), edit=edit), tmp_path)
+    first = page_of(tmp_path).text[""]
+    assert "That is 58.0% against 54.0%; ERM scores 62.0% and a constant prediction scores 50.0%." in first
+    assert "That is 58.0% against 62.0%; a constant prediction scores 50.0%." in first
+
+
 def test_only_the_mechanisms_in_use_are_defined(tmp_path):
     arms = [arm("erm", "erm", "baseline"), arm("A1"), arm("A2@last")]
     store = write_store(tmp_path / "runs", protocol(experiment("planted", 2, 1, arms=arms)))
