@@ -105,19 +105,49 @@ def effect(entry: Json, results: Json) -> str:
     return f"{arm} scores {abs(estimate):.1f} points {side} {entry['baseline']}{bounds}."
 
 
+def _experiment(entry: Json, results: Json) -> Json:
+    return next(one for one in results["experiments"] if one["name"] == entry["experiment"])
+
+
+def _mean_outcomes(entry: Json, results: Json) -> dict[str, float]:
+    """Each arm's mean accuracy under the hypothesis's strategy."""
+    outcomes = {
+        arm["name"]: arm["outcome"].get(entry["strategy"]) for arm in _experiment(entry, results)["arms"]
+    }
+    return {name: one["mean"] for name, one in outcomes.items() if one and one["mean"] is not None}
+
+
+def none_above_erm(entry: Json, results: Json) -> bool:
+    means = _mean_outcomes(entry, results)
+    if about_risk(entry) or not {ERM, *entry["arms"]} <= means.keys():
+        return False
+    return all(means[arm] <= means[ERM] for arm in entry["arms"])
+
+
 def levels(entry: Json, results: Json) -> str:
-    """The accuracies behind a gain: a large one can still end below ERM or the constant predictor."""
-    if entry["test"] != "paired" or entry["estimate"] is None or about_risk(entry):
+    """The accuracies behind an effect: a large one can still end below ERM or the constant predictor."""
+    if entry["estimate"] is None or about_risk(entry):
         return ""
-    baseline = fmean(entry["matrices"]["baseline"])
-    experiment = next(one for one in results["experiments"] if one["name"] == entry["experiment"])
-    erm = next((arm["outcome"] for arm in experiment["arms"] if arm["name"] == ERM), {})
-    unpenalised = erm.get(entry["strategy"]) if entry["baseline"] != ERM else None
-    return (
-        f" That is {shown(baseline + entry['estimate'])}% against {shown(baseline)}%; "
-        + (f"ERM scores {shown(unpenalised['mean'])}% and " if unpenalised else "")
-        + f"a constant prediction scores {shown(experiment['constant'])}%."
+    means, constant = _mean_outcomes(entry, results), _experiment(entry, results)["constant"]
+    erm = f"ERM scores {shown(means[ERM])}% and " if ERM in means and entry["baseline"] != ERM else ""
+    if entry["test"] == "paired":
+        baseline = fmean(entry["matrices"]["baseline"])
+        own = f"That is {shown(baseline + entry['estimate'])}% against {shown(baseline)}%"
+    else:
+        arms = [fmean(column) for column in zip(*entry["matrices"]["girm"], strict=True)]
+        own = f"As penalties they score {shown(min(arms))}% to {shown(max(arms))}%"
+    return f" {own}; {erm}a constant prediction scores {shown(constant)}%."
+
+
+def scope(entry: Json) -> str:
+    """τ's test holds the mechanisms fixed, so it can be decisive where their means show no rule."""
+    if entry["test"] == "paired" or entry["verdict"] != "supported":
+        return ""
+    rho, p = (entry["statistics"].get(key) for key in ("spearman_of_means", "spearman_p_greater"))
+    means = (
+        "" if p is None else f"; their means have ρ = {shown(rho, '+.2f')} (one-sided p = {p_value(p).text})"
     )
+    return f" The test covers these mechanisms only{means}."
 
 
 def companions(entry: Json) -> list[str | Span]:
@@ -133,7 +163,7 @@ def companions(entry: Json) -> list[str | Span]:
         if result := analyses.get(key):
             outcome = [", ", *verdict(result, oracle=False)] if result["interval"] else []
             parts += [f" {opening}: {shown(result['estimate'], '+.1f')} points", *outcome, "."]
-    return parts
+    return [*parts, *filter(None, [scope(entry)])]
 
 
 def confirmation(entry: Json) -> str:

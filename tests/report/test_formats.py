@@ -187,6 +187,45 @@ def test_a_win_over_irm_that_ends_below_erm_shows_erms_level(tmp_path):
     assert "That is 58.0% against 62.0%; a constant prediction scores 50.0%." in first
 
 
+@pytest.mark.parametrize(
+    ("erm", "limit"),
+    [
+        (55, None),
+        (80, "no mechanism scores above ERM"),
+        (66.5, "none of these penalties is shown to beat both"),
+    ],
+)
+def test_support_among_the_penalties_is_qualified_when_none_of_them_is_good(tmp_path, erm, limit):
+    gains = synthetic.GAINS | {"erm": erm - synthetic.BASE}
+    store = write_store(
+        tmp_path / "runs", protocol(experiment("planted", 14, 1)), gains=gains, sda_gains=synthetic.GAINS
+    )
+    gain, _, link = write_report(store, tmp_path / "report")["hypotheses"]
+    assert gain["verdict"] == link["verdict"] == "supported"
+    page = page_of(tmp_path / "report")
+    assert page.text["reading"].count(" But ") == (2 if limit else 0)
+    assert not limit or limit in page.text["reading"].rpartition("H1″")[2]
+    found = re.search(r"As penalties they score (.+?)% to (.+?)%; ERM scores (.+?)%", page.text[""])
+    assert [float(level) for level in found.groups()] == pytest.approx([52, 67, erm], abs=1.5)
+    # Six mechanisms in the same order: one of 6! orders.
+    assert "these mechanisms only; their means have ρ = +1.00 (one-sided p = 0.0014)" in page.text[""]
+
+
+def test_a_verdict_that_rests_on_another_arm_than_the_best_says_so(tmp_path):
+    def edit(record):
+        if record.kind != "run":
+            return record
+        # A2 gains 1 point each time; A3-in gains 30 in three replicates of 14, and loses 1 in the rest.
+        gain = {"A2": 1, "A3-in": 30 if record.replicate < 3 else -1}.get(record.arm, 0)
+        return replace(record, metrics=record.metrics | {"accuracy/test/reversed": 52.0 + gain})
+
+    write_report(write_store(tmp_path / "runs", protocol(experiment("planted", 14, 1)), edit=edit), tmp_path)
+    text = " ".join(page_of(tmp_path).text.values())
+    assert (
+        "A3-in is not significant by itself. The verdict and its labels rest on A2, which gains +1.0" in text
+    )
+
+
 def test_only_the_mechanisms_in_use_are_defined(tmp_path):
     arms = [arm("erm", "erm", "baseline"), arm("A1"), arm("A2@last")]
     store = write_store(tmp_path / "runs", protocol(experiment("planted", 2, 1, arms=arms)))

@@ -41,6 +41,12 @@ def findings(context: Context, entry: Json) -> Text:
             "The best mean is optimistic: when each replicate uses the arm that is best in the others, the "
             f"gain is {shown(statistics['leave_one_out_mean'], '+.1f')} points. "
         )
+    if (winner := entry["winner"]) != entry["best_arm"]:
+        gain = statistics["mean_difference"][entry["arms"].index(winner)]
+        text.append(
+            f"The gain of {entry['best_arm']} is not significant by itself. The verdict and its labels rest "
+            f"on {winner}, which gains {shown(gain, '+.1f')} points. "
+        )
     if shared := sensitivity.get("equal_budget"):
         text.append(
             f"Searching every arm costs more than searching one. {effect(entry | shared, context.results)} "

@@ -4,7 +4,7 @@ from analysis.evidence.plain import Json
 from analysis.evidence.standing import NO_BETTER_THAN_CONSTANT, ORACLE
 from analysis.report.document import Block, Bullets, Paragraph, Section, Span, Text
 from analysis.report.sections.context import Context
-from analysis.report.wording import listed, symbol
+from analysis.report.wording import listed, none_above_erm, symbol
 
 PAPERS = ("H1", "H1p", "H1pp")
 READINGS = {
@@ -42,11 +42,13 @@ NO_SPECIAL_CHOICE = "invariant representations need no special choice of mechani
 MORE_WORK = "adaptation techniques beyond IRM need further work"
 OTHER_FAMILIES = "other families of domain generalisation deserve more work"
 HOLLOW = " That reading does not hold here: the models are not shown to beat a constant prediction."
+LEAST_HARM = " But no mechanism scores above ERM, so this may only show which penalty does least harm."
+NO_USE = " But none of these penalties is shown to beat both ERM and a constant prediction in H1′."
 
 
 def reading(context: Context) -> list[Section]:
     """Experiments with the same verdicts and caveats are read together."""
-    groups: dict[tuple[tuple[str, str, str], ...], list[str]] = {}
+    groups: dict[tuple[tuple[str, str, str, str], ...], list[str]] = {}
     for name in context.experiments:
         entries = [
             entry
@@ -57,19 +59,21 @@ def reading(context: Context) -> list[Section]:
             and entry["standing"] == "tested"
         ]
         if entries:
-            groups.setdefault(
-                tuple((e["hypothesis"], e["verdict"], _caveats(e)) for e in entries), []
-            ).append(name)
+            key = tuple(
+                (e["hypothesis"], e["verdict"], _caveats(e), _limit(e, entries, context.results))
+                for e in entries
+            )
+            groups.setdefault(key, []).append(name)
     blocks: list[Block] = [
         Paragraph(
             "The paper said in advance how it would read each outcome. A caveat limits the reading beside it."
         )
     ]
     for findings, names in groups.items():
-        verdicts = {hypothesis: verdict for hypothesis, verdict, _ in findings}
+        verdicts = {hypothesis: verdict for hypothesis, verdict, *_ in findings}
         hollow = {
             hypothesis
-            for hypothesis, verdict, caveats in findings
+            for hypothesis, verdict, caveats, _ in findings
             if NO_BETTER_THAN_CONSTANT in caveats and verdict in ("supported", "equivalent")
         }
         # Unless H1″ is decisive, the paper reads it through the support for H1′.
@@ -82,9 +86,9 @@ def reading(context: Context) -> list[Section]:
                 Span(verdict, "verdict"),
                 *((Span("; "), Span(caveats, "caveat")) if caveats else ()),
                 f". {_meaning(hypothesis, verdicts)}",
-                HOLLOW if hypothesis in hollow else "",
+                HOLLOW if hypothesis in hollow else limit,
             ]
-            for hypothesis, verdict, caveats in findings
+            for hypothesis, verdict, caveats, limit in findings
         ]
         blocks += [Paragraph(Span(listed(names, len(names)), "strong")), Bullets(items)]
     return [Section("What the verdicts mean", "reading", blocks)] if groups else []
@@ -95,6 +99,20 @@ def _caveats(entry: Json) -> str:
     return "; ".join(
         ["not confirmed"] * unconfirmed + sorted(entry["labels"], key=lambda label: label == ORACLE)
     )
+
+
+def _limit(entry: Json, entries: list[Json], results: Json) -> str:
+    """H1 and H1″ compare penalties with each other, so support for them does not make any penalty good."""
+    if entry["hypothesis"] == "H1p" or entry["verdict"] != "supported":
+        return ""
+    if none_above_erm(entry, results):
+        return LEAST_HARM
+    useless = any(
+        other["verdict"] != "supported" or NO_BETTER_THAN_CONSTANT in other["labels"]
+        for other in entries
+        if other["hypothesis"] == "H1p"
+    )
+    return NO_USE if useless else ""
 
 
 def _meaning(hypothesis: str, verdicts: dict[str, str]) -> str:
