@@ -2,18 +2,29 @@
 
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 from analysis.audit import audit
 from analysis.audit.reported import check_results
 from analysis.report import write_report
+from analysis.report.wording import symbol
 from study.resolve import load_protocol
 from study.store.folder import Store
 
 ROOT = Path(__file__).parent.parent.parent
 STORE, REPORT = Store(ROOT / "runs/core"), ROOT / "reports/core"
+TITLES = {
+    "colored-mnist": "Colored MNIST",
+    "rotated-mnist": "Rotated MNIST",
+    "background-mnist": "Background and foreground Colored MNIST",
+    "teacher-anticausal": "Anti-causal teacher",
+    "teacher-causal": "Causal teacher",
+}
 
 
 @pytest.fixture(scope="module")
@@ -36,10 +47,48 @@ def test_the_records_stay_under_25_mb():
     assert sum(path.stat().st_size for path in files) < 25e6
 
 
-def test_the_audit_finds_no_fault_but_the_work_that_the_report_calls_pending(committed):
-    found = audit(STORE, REPORT)
-    pending = [fault for fault in found.faults if "the study is unfinished" in fault]
-    assert found.faults == pending and bool(pending) == committed["provisional"]
+def test_the_study_is_finished_and_the_audit_finds_no_fault(committed):
+    assert audit(STORE, REPORT).faults == [] and not committed["provisional"]
+
+
+def effect(entry):
+    digits = 1 if entry["test"] == "paired" else 2
+    estimate, lower, upper = (f"{value:+.{digits}f}" for value in (entry["estimate"], *entry["interval"]))
+    return f"{estimate} ({lower} to {upper})".replace("-", "−")
+
+
+def test_the_readme_gives_every_confirmatory_verdict_as_reported(committed):
+    family = [entry for entry in committed["hypotheses"] if entry["confirmatory"]]
+    rows = re.findall(
+        r"^\| (H1.?): .+? \| (.+?) \| (.+?) \| (.+?) \|",
+        (ROOT / "README.md").read_text("utf-8"),
+        re.MULTILINE,
+    )
+    assert rows == [
+        (symbol(entry["hypothesis"]), TITLES[entry["experiment"]], entry["verdict"], effect(entry))
+        for entry in family
+    ]
+    assert all(entry["confirmed"] for entry in family)
+
+
+@pytest.mark.parametrize("name", ["background-mnist", "teacher-anticausal", "teacher-causal"])
+def test_the_docs_give_the_secondary_verdicts_as_reported(committed, name):
+    cells = [f"{e['verdict']}, {effect(e)}" for e in committed["hypotheses"] if e["experiment"] == name]
+    assert f"| {TITLES[name]} | {' | '.join(cells)} |" in (ROOT / "docs/study.md").read_text("utf-8")
+
+
+def test_the_readmes_figure_is_that_of_the_results(tmp_path):
+    script = ROOT / "scripts/answer_figure.py"
+    subprocess.run([sys.executable, script, "--out", tmp_path / "answer.svg"], check=True)
+    drawn, kept = (
+        [
+            float(mark.attrib["x"])
+            for mark in ElementTree.parse(folder / "answer.svg").findall(".//{*}use[@x]")
+        ]
+        for folder in (tmp_path, ROOT / "docs")
+    )
+    # 12 arms, 2 strategies and 2 panels, and the legend. The layout's last digits depend on the processor.
+    assert len(kept) > 48 and drawn == pytest.approx(kept, abs=0.05)
 
 
 def test_the_regenerated_results_equal_the_committed_ones(committed, tmp_path):
