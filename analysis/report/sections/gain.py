@@ -47,20 +47,20 @@ def findings(context: Context, entry: Json) -> Text:
             f"The gain of {entry['best_arm']} is not significant by itself. The verdict and its labels rest "
             f"on {winner}, which gains {shown(gain, '+.1f')} points. "
         )
+    if entry["standing"] == "tested" and entry["verdict"] != "not testable":
+        kind = "exact" if statistics["exact"] else "from sampled sign flips"
+        text.append(
+            f"The two-sided p is {p_value(entry['p_two_sided']).text} ({kind}); Westfall and Young's max-T "
+            f"test for a gain gives a one-sided p of {p_value(statistics['p_max_t']).text}. With "
+            f"{counted(entry['replicates'], 'replicate')}, events rarer than "
+            f"{statistics['unseen_event_rate']:.0%}, such as a collapse, may have gone unseen. "
+        )
     if shared := sensitivity.get("equal_budget"):
         text.append(
             f"Searching every arm costs more than searching one. {effect(entry | shared, context.results)} "
         )
         if shared["interval"]:
             text += ["So at equal tuning cost the result is ", *verdict(shared, oracle=False), ". "]
-    if entry["standing"] == "tested" and entry["verdict"] != "not testable":
-        kind = "exact" if statistics["exact"] else "from sampled sign flips"
-        text.append(
-            f"The two-sided p is {p_value(entry['p_two_sided']).text} ({kind}); Westfall and Young's max-T "
-            f"test gives a one-sided p of {p_value(statistics['p_max_t']).text}. With "
-            f"{counted(entry['replicates'], 'replicate')}, events rarer than "
-            f"{statistics['unseen_event_rate']:.0%}, such as a collapse, may have gone unseen."
-        )
     return text
 
 
