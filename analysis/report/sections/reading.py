@@ -71,22 +71,13 @@ def reading(context: Context) -> list[Section]:
     ]
     for findings, names in groups.items():
         verdicts = {hypothesis: verdict for hypothesis, verdict, *_ in findings}
-        hollow = {
-            hypothesis
-            for hypothesis, verdict, caveats, _ in findings
-            if NO_BETTER_THAN_CONSTANT in caveats and verdict in ("supported", "equivalent")
-        }
-        # Unless H1″ is decisive, the paper reads it through the support for H1′.
-        rests_on_gain = verdicts.get("H1pp") in ("inconclusive", "equivalent")
-        if rests_on_gain and "H1p" in hollow and verdicts["H1p"] == "supported":
-            hollow.add("H1pp")
         items: list[Text] = [
             [
                 f"{symbol(hypothesis)} ",
                 Span(verdict, "verdict"),
                 *((Span("; "), Span(caveats, "caveat")) if caveats else ()),
                 f". {_meaning(hypothesis, verdicts)}",
-                HOLLOW if hypothesis in hollow else limit,
+                limit,
             ]
             for hypothesis, verdict, caveats, limit in findings
         ]
@@ -102,17 +93,22 @@ def _caveats(entry: Json) -> str:
 
 
 def _limit(entry: Json, entries: list[Json], results: Json) -> str:
-    """H1 and H1″ compare penalties with each other, so support for them does not make any penalty good."""
-    if entry["hypothesis"] == "H1p" or entry["verdict"] != "supported":
+    """The sentence, if any, that keeps the paper's reading from saying more than the accuracies do."""
+    hypothesis, verdict = entry["hypothesis"], entry["verdict"]
+    if NO_BETTER_THAN_CONSTANT in entry["labels"] and verdict in ("supported", "equivalent"):
+        return HOLLOW
+    gain = next((other for other in entries if other["hypothesis"] == "H1p"), None)
+    no_gain = gain is not None and gain["verdict"] != "supported"
+    hollow_gain = gain is not None and not no_gain and NO_BETTER_THAN_CONSTANT in gain["labels"]
+    # Unless H1″ is decisive, the paper reads it through the support for H1′.
+    if hypothesis == "H1pp" and verdict in ("inconclusive", "equivalent") and hollow_gain:
+        return HOLLOW
+    # H1 and H1″ compare penalties with each other, so support for them does not make any penalty good.
+    if hypothesis == "H1p" or verdict != "supported":
         return ""
     if none_above_erm(entry, results):
         return LEAST_HARM
-    useless = any(
-        other["verdict"] != "supported" or NO_BETTER_THAN_CONSTANT in other["labels"]
-        for other in entries
-        if other["hypothesis"] == "H1p"
-    )
-    return NO_USE if useless else ""
+    return NO_USE if no_gain or hollow_gain else ""
 
 
 def _meaning(hypothesis: str, verdicts: dict[str, str]) -> str:
