@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: study report test lint bench gpu-check install
+.PHONY: study report test test-slurm lint bench gpu-check install
 
 study: $(READY)  ## Run a profile, print its verdicts and write its report
 	$(BIN)/girm run --profile $(or $(PROFILE),quick)
@@ -12,6 +12,9 @@ report: $(READY)  ## Write the published study's report again, from its store al
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+test-slurm: $(READY)  ## Needs root
+	scripts/loopback_slurm.sh
 
 lint: $(READY)
 	$(BIN)/ruff check .
