@@ -6,8 +6,8 @@ import numpy as np
 
 from analysis.evidence.choices import Choices
 from analysis.evidence.grid import load
-from analysis.statistics.power import power_curve
-from analysis.statistics.verdicts import at_most, fewest_replicates, smallest_attainable_p
+from analysis.inference.power import power_curve
+from analysis.inference.verdicts import at_most, fewest_replicates, smallest_attainable_p
 from study.errors import InputError
 from study.protocol.schema import Experiment, Hypothesis, Protocol
 from study.store.contents import Contents

@@ -12,7 +12,7 @@ from analysis.evidence.choices import Choices
 from analysis.evidence.grid import NO_ROW, load
 from study.errors import InputError, expected_one_of
 from study.protocol.schema import Experiment, Protocol
-from study.selection import STRATEGIES
+from study.selection.rules import STRATEGIES
 from study.store.contents import Contents
 from study.store.shards import SCHEMA, Kind
 

@@ -17,9 +17,9 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from analysis.statistics.concordance import adjust_for_parameter_count, concordance_test
-from analysis.statistics.paired import fragility, p_support, paired_test
-from analysis.statistics.results import Array
+from analysis.inference.concordance import adjust_for_parameter_count, concordance_test
+from analysis.inference.paired import fragility, p_support, paired_test
+from analysis.inference.results import Array
 
 REPLICATES, MECHANISMS, TRIALS = 20, 8, 16
 CHANCE, WORKING = 50.0, 68.0

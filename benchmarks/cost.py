@@ -14,18 +14,19 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from girm.commands.options import data_folder, packaged_protocol
-from study import plan, resolve
+from study import plan
 from study.data.base import Draw, Environment, Part, Signature
-from study.mechanisms.adapter import Adapter
+from study.invariance.mechanisms.adapter import Adapter
 from study.methods.base import Setup
 from study.networks.base import Network, Weights
 from study.plan import Run
+from study.protocol import resolve
 from study.protocol.schema import ERM, Experiment
 from study.registry import METHODS
-from study.runner.search import shares_warmup
-from study.runner.units import shape
-from study.training.batches import FULL, Pool
-from study.training.stack import Leg, Stack
+from study.trainers.stacked.batches import FULL, Pool
+from study.trainers.stacked.search import shares_warmup
+from study.trainers.stacked.stack import Segment, Stack
+from study.units import shape
 
 ROWS = 4  # of each environment in the counted step
 FULL_BATCH = 28_000  # Colored MNIST's fit parts: the only full batch in the protocol
@@ -45,9 +46,13 @@ def forward_passes(experiment: Experiment, run: Run, network: Network, weights: 
     draw = Draw([Environment(name, part, part, part) for name in names], [], signature.classes)
     kind, mechanism = METHODS[run.arm.method], run.arm.mechanism
     setup = Setup(network, len(names), Adapter(mechanism, network) if mechanism else None)
-    leg = Leg(replace(run, hyperparameters=run.hyperparameters | {"batch_size": ROWS}), (1,), weights=weights)
+    segment = Segment(
+        replace(run, hyperparameters=run.hyperparameters | {"batch_size": ROWS}), (1,), weights=weights
+    )
     stack = Stack(
-        kind(setup, kind.Options.model_validate(run.arm.options)), Pool(draw.to(torch.device("meta"))), [leg]
+        kind(setup, kind.Options.model_validate(run.arm.options)),
+        Pool(draw.to(torch.device("meta"))),
+        [segment],
     )
     with FlopCounterMode(display=False) as counter:
         stack.step_()

@@ -12,18 +12,18 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
-from study.measure import adaptation
-from study.mechanisms.adapter import Adapter
+from study.invariance import adaptation
+from study.invariance.mechanisms.adapter import Adapter
 from study.networks.base import Network, Weights
 from study.plan import Replicate, Run
-from study.runner.followup import adapted_mechanisms
-from study.runner.nursery import open_nursery
-from study.runner.search import shares_warmup
-from study.runner.site import Loaded
-from study.runner.units import shape, units
-from study.runner.worker import Task, Worker
+from study.scheduling.forkserver import start_forkserver
+from study.scheduling.worker import Task, Worker
+from study.stages.followup import adapted_mechanisms
 from study.store.folder import Store
-from study.training.stack import Leg, Stack
+from study.trainers.stacked.search import shares_warmup
+from study.trainers.stacked.stack import Segment, Stack
+from study.units import shape, units
+from study.workspace import Loaded
 
 _process: dict[str, Any] = {}
 
@@ -47,7 +47,7 @@ def measure(
         work = _search
         tasks = [Task(name, u.replicate.index, u.trials, frozenset(run.id for run in u.runs)) for u in found]
     started = time.perf_counter()
-    with ProcessPoolExecutor(workers, open_nursery(), _start, (store, data, device)) as pool:
+    with ProcessPoolExecutor(workers, start_forkserver(), _start, (store, data, device)) as pool:
         seconds, peaks, fallbacks = zip(*pool.map(work, tasks), strict=True)
         whole = time.perf_counter() - started
     return Timing(sum(seconds) / workers, whole, max(peaks) * workers, sorted(set().union(*fallbacks)))
@@ -104,7 +104,7 @@ def flops(loaded: Loaded, replicates: list[Replicate]) -> float:
         return counter.get_total_flops() * len(replicates)
 
     def one_step(run: Run) -> int:
-        stack = Stack(loaded.method(run.arm, loaded.network(run)), loaded.pool, [Leg(run, (1,))])
+        stack = Stack(loaded.method(run.arm, loaded.network(run)), loaded.pool, [Segment(run, (1,))])
         arguments = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), stack.arguments())
         with FlopCounterMode(display=False) as counter:
             stack.update(*arguments)

@@ -13,18 +13,18 @@ import torch
 from benchmarks import ours, usual
 from girm.commands.options import data_folder
 from study import plan
-from study.data import mnist
-from study.data.colored_mnist import ColoredMnist
+from study.data.sets import mnist
+from study.data.sets.colored_mnist import ColoredMnist
 from study.errors import InputError
+from study.freeze import freeze
+from study.machine import hardware
+from study.protocol.resolve import load_protocol
 from study.protocol.schema import Protocol
-from study.resolve import load_protocol
-from study.runner.capacity import worker_devices
-from study.runner.freeze import freeze
-from study.runner.machine import hardware
-from study.runner.site import Loaded
-from study.runner.tactics import find_device
+from study.scheduling.capacity import worker_devices
 from study.store.folder import Store
 from study.timing import seconds_a_call
+from study.trainers.stacked.execution import find_device
+from study.workspace import Loaded
 
 # Steady-state speed-ups that we aim for, on 2 CPU cores and on an H100.
 TARGETS = {

@@ -10,11 +10,11 @@ import torch
 from benchmarks import baseline
 from study.data.base import Part
 from study.plan import Replicate, Run
-from study.runner.followup import adapted_mechanisms
-from study.runner.site import Loaded
-from study.runner.units import shape
+from study.stages.followup import adapted_mechanisms
 from study.timing import seconds_a_call
-from study.training.batches import FULL
+from study.trainers.stacked.batches import FULL
+from study.units import shape
+from study.workspace import Loaded
 
 SAMPLE_SECONDS = 0.3  # of steps, for each arm and shape
 

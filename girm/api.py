@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from analysis import tidy
-from analysis.statistics import concordance, paired, summaries
+from analysis.inference import concordance, paired, summaries
 from study.errors import InputError, expected_one_of
 from study.store.contents import Contents
 from study.store.folder import Store

@@ -12,7 +12,7 @@ import numpy as np
 
 from study.data.base import DataSet, Draw, Signature
 from study.errors import InputError
-from study.mechanisms.base import Mechanism, Site
+from study.invariance.mechanisms.base import Mechanism, Site
 from study.methods.base import Method, distance
 from study.methods.step import Step
 from study.networks.base import Architecture, Layer

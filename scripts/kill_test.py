@@ -26,7 +26,7 @@ from study.store.folder import Store
 from study.store.shards import Record, read_records
 
 # A short study would otherwise end before its first checkpoint.
-FREQUENT_CHECKPOINTS = "from study.training import journal\njournal.INTERVAL = 0.05\n"
+FREQUENT_CHECKPOINTS = "from study.trainers import checkpoint\ncheckpoint.INTERVAL = 0.05\n"
 ORPHAN_SECONDS = 30  # a process that is importing torch notices its parent's death only afterwards
 
 

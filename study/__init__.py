@@ -1,4 +1,4 @@
 """Makes records: data, networks, mechanisms, methods, the trainer, probes and the runner.
 
-`study.protocol`, `study.plan`, `study.store` and `study.selection` import no torch.
+`study.protocol`, `study.plan`, `study.store` and `study.selection.rules` import no torch.
 """

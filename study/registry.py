@@ -7,7 +7,7 @@ from study.errors import InputError, expected_one_of
 
 if TYPE_CHECKING:
     from study.data.base import DataSet
-    from study.mechanisms.base import Mechanism
+    from study.invariance.mechanisms.base import Mechanism
     from study.methods.base import Method
     from study.networks.base import Architecture
 
@@ -48,7 +48,7 @@ class Registry(Generic[T]):
 
 DATA_SETS: "Registry[DataSet]" = Registry(
     "data set",
-    "study.data",
+    "study.data.sets",
     {
         "colored_mnist": "colored_mnist:ColoredMnist",
         "background_mnist": "colored_mnist:BackgroundMnist",
@@ -88,7 +88,7 @@ NETWORKS: "Registry[Architecture]" = Registry(
 )
 MECHANISMS: "Registry[Mechanism]" = Registry(
     "mechanism",
-    "study.mechanisms",
+    "study.invariance.mechanisms",
     {
         "irmv1": "readout:LogitScale",
         "A1": "readout:Readout",
@@ -103,32 +103,32 @@ MECHANISMS: "Registry[Mechanism]" = Registry(
 )
 METHODS: "Registry[Method]" = Registry(
     "method",
-    "study.methods",
+    "study",
     {
-        "erm": "erm:Erm",
-        "erm-tuned": "erm:TunedErm",
-        "oracle": "erm:Oracle",
-        "girm": "girm:Girm",
-        "vrex": "rex:VRex",
-        "mmrex": "rex:MmRex",
-        "sil": "gradients:Sil",
-        "groupdro": "rex:GroupDro",
-        "coral": "moments:Coral",
-        "mmd": "moments:Mmd",
-        "mixup": "mixup:Mixup",
-        "dann": "adversarial:Dann",
-        "cdann": "adversarial:Cdann",
-        "mldg": "gradients:Mldg",
-        "iga": "gradients:Iga",
-        "fishr": "gradients:Fishr",
-        "sd": "moments:SpectralDecoupling",
-        "ib-erm": "moments:IbErm",
-        "ib-irm": "moments:IbIrm",
-        "mri": "constraints:Mri",
-        "mri-alm": "constraints:LagrangianMri",
-        "girm-centred": "constraints:CentredGirm",
-        "girm-alm": "constraints:LagrangianGirm",
-        "girm-centred-alm": "constraints:CentredLagrangianGirm",
+        "erm": "methods.erm:Erm",
+        "erm-tuned": "methods.erm:TunedErm",
+        "oracle": "methods.erm:Oracle",
+        "girm": "invariance.penalty:Girm",
+        "vrex": "methods.rex:VRex",
+        "mmrex": "methods.rex:MmRex",
+        "sil": "methods.gradients:Sil",
+        "groupdro": "methods.rex:GroupDro",
+        "coral": "methods.moments:Coral",
+        "mmd": "methods.moments:Mmd",
+        "mixup": "methods.mixup:Mixup",
+        "dann": "methods.adversarial:Dann",
+        "cdann": "methods.adversarial:Cdann",
+        "mldg": "methods.gradients:Mldg",
+        "iga": "methods.gradients:Iga",
+        "fishr": "methods.gradients:Fishr",
+        "sd": "methods.moments:SpectralDecoupling",
+        "ib-erm": "methods.moments:IbErm",
+        "ib-irm": "methods.moments:IbIrm",
+        "mri": "methods.constraints:Mri",
+        "mri-alm": "methods.constraints:LagrangianMri",
+        "girm-centred": "methods.constraints:CentredGirm",
+        "girm-alm": "methods.constraints:LagrangianGirm",
+        "girm-centred-alm": "methods.constraints:CentredLagrangianGirm",
     },
 )
 REGISTRIES: tuple[Registry[Any], ...] = (DATA_SETS, NETWORKS, MECHANISMS, METHODS)

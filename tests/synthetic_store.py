@@ -15,7 +15,7 @@ import math
 from study.plan import replicates as planned_replicates
 from study.protocol.schema import Arm, Component, Experiment, Hypothesis, Protocol
 from study.protocol.settings import Range
-from study.selection import STRATEGIES, select
+from study.selection.rules import STRATEGIES, select
 from study.store.folder import Store
 from study.store.lock import FORMAT_VERSION, Amendment, Execution, Lock, difference, touched_experiments
 from study.store.shards import Record

@@ -8,15 +8,15 @@ import torch
 
 from study import plan
 from study.data.base import DataSet, Draw, Signature
+from study.protocol.resolve import load_protocol
 from study.registry import DATA_SETS
-from study.resolve import load_protocol
-from study.runner.search import run_unit
-from study.runner.site import Site
-from study.runner.units import Unit
 from study.store.folder import Store
-from study.store.lock import Tactic
+from study.store.lock import ExecutionStrategy
 from study.streams import stream
-from study.training.journal import Journal
+from study.trainers.checkpoint import Checkpoint
+from study.trainers.stacked.search import run_unit
+from study.units import Unit
+from study.workspace import Site
 
 CPU = torch.device("cpu")
 
@@ -80,11 +80,11 @@ def tiny_protocol(folder, **changes):
     return load_protocol(path, "p", Path(folder))
 
 
-def search(folder, protocol, tactic=None, device=CPU, site=None, journal=None):
+def search(folder, protocol, strategy=None, device=CPU, site=None, checkpoint=None):
     """Train the first replicate as one stack. Returns the site, the replicate and its records by run id."""
     replicate = plan.replicates(protocol)[0]
     site = site or Site(Path(folder), device, Store(Path(folder) / "runs"))
     trials = tuple(range(replicate.experiment.trials))
-    unit = Unit(replicate, trials, tactic or Tactic(stack_size=len(trials)))
-    records = run_unit(site, unit, {run.id for run in unit.runs}, journal or Journal())
+    unit = Unit(replicate, trials, strategy or ExecutionStrategy(stack_size=len(trials)))
+    records = run_unit(site, unit, {run.id for run in unit.runs}, checkpoint or Checkpoint())
     return site, replicate, {record.id: record for record in records}

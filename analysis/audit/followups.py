@@ -12,7 +12,7 @@ from analysis.evidence.grid import FOLLOWUP_KINDS
 from analysis.report.wording import listed
 from study.plan import Replicate
 from study.protocol.schema import ERM
-from study.selection import STRATEGIES, select
+from study.selection.rules import STRATEGIES, select
 from study.store.contents import Contents
 
 Row = dict[Any, Any]

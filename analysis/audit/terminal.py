@@ -6,9 +6,9 @@ from analysis.audit.checks import Audit
 from analysis.audit.outcome import LIMITS
 from analysis.evidence.hypotheses import about_risk
 from analysis.evidence.plain import Json
+from analysis.inference.summaries import aligned
 from analysis.report.document import words
 from analysis.report.wording import NONE, counted, effect, shown, strategy_name, verdict
-from analysis.statistics.summaries import aligned
 
 FAULTS_SHOWN = 8  # for each check
 

@@ -1,4 +1,4 @@
-"""Which run each strategy selects, why, and what it scores. Every choice is made by `study.selection`."""
+"""Which run each strategy selects, why, and what it scores. `study.selection` makes every choice."""
 
 from functools import cached_property
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from analysis.evidence.grid import NO_ROW, Grid, Rows
 from analysis.evidence.plain import Json
-from analysis.statistics.results import Array
-from study.selection import Candidate, candidate, choose, shortlist
+from analysis.inference.results import Array
+from study.selection.rules import Candidate, candidate, choose, shortlist
 
 # Selection is never handed a test part.
 VISIBLE = tuple(

@@ -12,10 +12,10 @@ import pandas as pd
 from analysis.evidence.choices import Choices
 from analysis.evidence.grid import NO_ROW, Grid, Rows, values
 from analysis.evidence.plain import Json
-from analysis.statistics.medians import median_interval
-from analysis.statistics.results import Array
+from analysis.inference.medians import median_interval
+from analysis.inference.results import Array
 from study.protocol.schema import Arm
-from study.selection import STRATEGIES
+from study.selection.rules import STRATEGIES
 
 
 def mean(table: Array) -> Array:

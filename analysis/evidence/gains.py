@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from analysis.evidence.choices import Choices
-from analysis.evidence.controls import caveats, controls, p_over_constant
 from analysis.evidence.outline import Outline, outline
 from analysis.evidence.plain import Json
-from analysis.evidence.standing import NO_BETTER_THAN_CONSTANT, Standing, inference
-from analysis.statistics.paired import PairedResult, paired_test
-from analysis.statistics.results import TIE, Array, without_dust
-from analysis.statistics.verdicts import at_most
+from analysis.evidence.status import NO_BETTER_THAN_CONSTANT, Status, inference
+from analysis.inference.paired import PairedResult, paired_test
+from analysis.inference.results import TIE, Array, zero_if_tied
+from analysis.inference.verdicts import at_most
+from analysis.invariance.controls import caveats, controls, p_over_constant
 from study.protocol.schema import ERM, IRM, Hypothesis
-from study.selection import STRATEGIES, VARIANTS
+from study.selection.rules import STRATEGIES, VARIANTS
 
 # What a result may show without a verdict.
 DESCRIPTIVE = ("replicates", "best_mechanism_index", "best_mean", "leave_one_out_mean")
@@ -27,7 +27,7 @@ class Comparison:
     """The best of some arms against a baseline. Each sensitivity analysis changes one field."""
 
     choices: Choices
-    standing: Standing
+    standing: Status
     arms: list[str]
     baseline: str
     strategy: str
@@ -55,11 +55,11 @@ class Comparison:
 
     @cached_property
     def differences(self) -> Array:
-        return without_dust(self.outcomes - self.reference[:, None])
+        return zero_if_tied(self.outcomes - self.reference[:, None])
 
     @cached_property
     def means(self) -> Array:
-        return without_dust(self.differences.mean(axis=0))
+        return zero_if_tied(self.differences.mean(axis=0))
 
     @property
     def best(self) -> int:
@@ -102,7 +102,7 @@ class Comparison:
         }
 
 
-def examine_gain(choices: Choices, hypothesis: Hypothesis, arms: list[str], standing: Standing) -> Json:
+def examine_gain(choices: Choices, hypothesis: Hypothesis, arms: list[str], standing: Status) -> Json:
     assert hypothesis.baseline is not None
     grid, tested = choices.grid, standing == "tested"
     general = Comparison(choices, standing, arms, hypothesis.baseline, hypothesis.strategy)

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from analysis.statistics.results import Array
+from analysis.inference.results import Array
 from study.protocol.schema import IRM, Analysis, Arm, Experiment, Outcome
-from study.selection import RISK_POINTS
+from study.selection.rules import RISK_POINTS
 from study.store.contents import STATES, Contents
 from study.store.shards import Kind
 

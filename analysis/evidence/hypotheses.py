@@ -2,10 +2,10 @@
 
 from analysis.evidence.choices import Choices
 from analysis.evidence.gains import examine_gain
-from analysis.evidence.link import Adapted, examine_link
 from analysis.evidence.plain import Json, plain
-from analysis.evidence.standing import Standing, inference
-from analysis.statistics.verdicts import confirm_family
+from analysis.evidence.status import Status, inference
+from analysis.inference.verdicts import confirm_family
+from analysis.invariance.concordance import Adapted, examine_concordance
 from study.protocol.schema import Hypothesis
 from study.store.lock import Lock
 
@@ -30,7 +30,7 @@ def examine_hypothesis(choices: Choices, hypothesis: Hypothesis, *, finished: bo
         shortfall = f"a verdict needs {analysis.min_replicates} replicates, and this has {count}"
     elif not paired and len(arms) < analysis.min_mechanisms:
         shortfall = f"a verdict needs {analysis.min_mechanisms} mechanisms, and this has {len(arms)}"
-    standing: Standing = "provisional" if not finished else "descriptive" if shortfall else "tested"
+    standing: Status = "provisional" if not finished else "descriptive" if shortfall else "tested"
     entry = {
         "hypothesis": hypothesis.name,
         "experiment": grid.experiment.name,
@@ -48,7 +48,7 @@ def examine_hypothesis(choices: Choices, hypothesis: Hypothesis, *, finished: bo
         **({"outcome": "risk"} if hypothesis.outcome == "risk" else {}),
     }
     if count and (paired or len(arms) > 1):
-        entry |= (examine_gain if paired else examine_link)(choices, hypothesis, arms, standing)
+        entry |= (examine_gain if paired else examine_concordance)(choices, hypothesis, arms, standing)
     return entry
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analysis.statistics.paired import fragility, p_greater
-from analysis.statistics.results import Array, without_dust
-from analysis.statistics.sign_flips import sign_flips
-from analysis.statistics.verdicts import Verdict, at_most, decide, holm, is_negligible
+from analysis.inference.paired import fragility, p_greater
+from analysis.inference.results import Array, zero_if_tied
+from analysis.inference.sign_flips import sign_flips
+from analysis.inference.verdicts import Verdict, at_most, decide, holm, is_negligible
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Outline:
 
 
 def outline(differences: Array, *, alpha: float, margin: float) -> Outline:
-    """`differences` is [R, M], and free of dust."""
+    """`differences` is [R, M], and its ties are exact zeros."""
     replicates, arms = differences.shape
     flips, level = sign_flips(replicates), alpha / 2
     first, *others = differences.T[np.argsort(-differences.mean(axis=0), kind="stable")]
@@ -39,7 +39,7 @@ def outline(differences: Array, *, alpha: float, margin: float) -> Outline:
         if raises_lower or raises_upper:
             own = flips.bounds(column, level / arms, level)
             lower, upper = max(lower, own[0]), max(upper, own[1])
-    interval = (float(without_dust(lower)), float(without_dust(upper)))
+    interval = (float(zero_if_tied(lower)), float(zero_if_tied(upper)))
     verdict = decide(interval, margin, testable=bool(differences.any()))
     greater = p_greater(differences)
     return Outline(

@@ -8,8 +8,8 @@ import pandas as pd
 from analysis.evidence.descriptives import mean
 from analysis.evidence.grid import Grid
 from analysis.evidence.plain import Json
-from analysis.statistics.medians import median_interval
-from analysis.statistics.results import Array
+from analysis.inference.medians import median_interval
+from analysis.inference.results import Array
 from study.protocol.schema import ERM
 from study.protocol.settings import Range
 

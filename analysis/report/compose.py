@@ -2,12 +2,12 @@
 
 from analysis.evidence.plain import Json
 from analysis.evidence.search import Cloud
+from analysis.invariance.sections.reading import reading
 from analysis.report.document import Block, Document, Figure, Paragraph, Section, Table
 from analysis.report.sections import answers, record
 from analysis.report.sections.context import Context, anchor
 from analysis.report.sections.experiments import View, experiment_blocks
 from analysis.report.sections.hypotheses import hypothesis
-from analysis.report.sections.reading import reading
 from analysis.report.sections.representations import representations
 from analysis.report.sections.trail import trail
 from analysis.report.wording import counted

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from analysis.evidence.hypotheses import about_risk
 from analysis.evidence.plain import Json
-from analysis.evidence.standing import FRAGILE, NO_BETTER_THAN_CONSTANT, ORACLE
+from analysis.evidence.status import FRAGILE, NO_BETTER_THAN_CONSTANT, ORACLE
 from analysis.report.document import Span, words
 from study.protocol.schema import ERM
 

@@ -15,7 +15,7 @@ from study.errors import InputError, RunError
 if TYPE_CHECKING:
     from analysis.audit import Audit, Check
     from study.protocol.schema import Protocol
-    from study.runner.replay import Replay
+    from study.replay import Replay
     from study.store.folder import Store
 
 

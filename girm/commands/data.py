@@ -98,7 +98,7 @@ def check(
 def _data_set(name: str, written: list[str], root: Path) -> "DataSet":
     from pydantic import ValidationError
 
-    from study.data.own import Own
+    from study.data.sets.own import Own
     from study.registry import DATA_SETS
 
     kind = DATA_SETS[name]

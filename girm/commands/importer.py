@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from analysis.domainbed import Cell
+    from analysis.importers.domainbed import Cell
 
 app = typer.Typer(help="Turn another tool's results into tables for `girm test`.", no_args_is_help=True)
 
@@ -25,7 +25,14 @@ def domainbed(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Apply DomainBed's three selection rules to a sweep, and print its table with 95% intervals."""
-    from analysis.domainbed import PAIRING_WARNING, RULES, budget_warnings, read_sweep, tabulate, write_tables
+    from analysis.importers.domainbed import (
+        PAIRING_WARNING,
+        RULES,
+        budget_warnings,
+        read_sweep,
+        tabulate,
+        write_tables,
+    )
 
     sweep = read_sweep(folder, skip_unfinished=skip_unfinished)
     cells = tabulate(sweep)
@@ -61,8 +68,8 @@ def domainbed(
 
 
 def _blocks(cells: Sequence["Cell"]) -> Iterator[str]:
-    from analysis.domainbed import AVERAGE
-    from analysis.statistics.summaries import aligned
+    from analysis.importers.domainbed import AVERAGE
+    from analysis.inference.summaries import aligned
 
     blocks: dict[tuple[str, str], dict[str, dict[str, Cell]]] = {}
     for cell in cells:

@@ -36,8 +36,9 @@ def plan(
 ) -> None:
     """Validate a protocol, and show its grid, its missing data and its smallest attainable p."""
     from analysis import planning
-    from study import plugins, resolve
+    from study import plugins
     from study.plan import count_runs
+    from study.protocol import resolve
     from study.store.contents import Contents
     from study.store.folder import Store
 
@@ -84,10 +85,10 @@ def plan(
 
 
 def _estimate(protocol: "Protocol", data: Path, asked: str, lacking: list[str]) -> dict[str, Any]:
-    from study.runner.capacity import worker_devices
-    from study.runner.estimate import estimate
-    from study.runner.site import tune_process
-    from study.runner.tactics import find_device
+    from study.scheduling.capacity import worker_devices
+    from study.scheduling.estimate import estimate
+    from study.trainers.stacked.execution import find_device
+    from study.workspace import tune_process
 
     device = find_device(asked)
     workers, seconds = len(worker_devices(device, None)), {}

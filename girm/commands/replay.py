@@ -12,7 +12,7 @@ from girm.commands.export import check_target
 from study.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from study.runner.replay import Replay
+    from study.replay import Replay
     from study.store.contents import Contents
 
 SUFFIX = ".safetensors"
@@ -77,12 +77,12 @@ def retrain(
     from rich.console import Console
     from rich.progress import track
 
-    from study import plugins
-    from study.runner import replay, tactics
+    from study import plugins, replay
+    from study.trainers.stacked import execution
 
     plugins.load(plugin_files or [])
     on_cpu = device.casefold() == "auto" and contents.locks[-1].execution.device == "cpu"
-    place = options.data_folder(data), tactics.find_device("cpu" if on_cpu else device)
+    place = options.data_folder(data), execution.find_device("cpu" if on_cpu else device)
     found = replay.replay(contents, run_ids, *place, weights=weights)
     console = Console(stderr=True)
     return list(

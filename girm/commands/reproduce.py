@@ -12,7 +12,7 @@ from girm import reproductions
 from girm.commands import options
 from girm.commands.run import RESUME, check_folders, choose_device
 from study.errors import InputError, RunError
-from study.runner import signals
+from study.scheduling import signals
 
 
 def reproduce(
@@ -42,13 +42,13 @@ def reproduce(
     try:
         with signals.immediate():
             with signals.deferred():  # an exception inside torch's import can abort the process
-                from study.runner.nursery import open_nursery
+                from study.scheduling.forkserver import start_forkserver
 
-                open_nursery()
+                start_forkserver()
                 from girm.reproductions.compare import compare
-                from study.resolve import load_protocol
-                from study.runner.execute import execute
-                from study.runner.freeze import freeze
+                from study.freeze import freeze
+                from study.protocol.resolve import load_protocol
+                from study.scheduling.local import execute
                 from study.store.contents import Contents
                 from study.store.folder import Store
 

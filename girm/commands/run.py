@@ -13,13 +13,13 @@ import typer
 
 from girm.commands import options
 from study.errors import InputError, RunError
-from study.runner import signals
-from study.runner.share import EVERYTHING, Share
+from study.scheduling import signals
+from study.scheduling.share import EVERYTHING, Share
 
 if TYPE_CHECKING:
     import torch
 
-    from study.runner.slurm import Request
+    from study.scheduling.slurm import Request
     from study.store.folder import Store
 
 RESUME = "Finished runs are kept, and the same command resumes."
@@ -71,20 +71,20 @@ def run(
         with signals.immediate(), redirect_stdout(sys.stderr):
             with signals.deferred():  # an exception inside torch's import can abort the process
                 if executor is Executor.local:
-                    from study.runner.nursery import open_nursery
+                    from study.scheduling.forkserver import start_forkserver
 
                     request = None
                     _refuse_unused(
                         partition=partition, time=time_limit, gpus=gpus, cpus=cpus, jobs=jobs, sbatch=sbatch
                     )
-                    open_nursery(device)
+                    start_forkserver(device)
                 else:
                     request = _request(device, partition, time_limit, gpus, cpus, jobs, sbatch)
                 from study import plugins
-                from study.resolve import load_protocol
-                from study.runner.execute import execute
-                from study.runner.freeze import freeze
-                from study.runner.slurm import execute_on_slurm
+                from study.freeze import freeze
+                from study.protocol.resolve import load_protocol
+                from study.scheduling.local import execute
+                from study.scheduling.slurm import execute_on_slurm
                 from study.store.folder import Store
 
             plugins.load(plugin or [])
@@ -129,7 +129,7 @@ def _request(
     jobs: int | None,
     sbatch: list[str] | None,
 ) -> "Request":
-    from study.runner import slurm
+    from study.scheduling import slurm
 
     if device.lower() not in ("auto", "cuda" if gpus else "cpu"):
         raise InputError(f"--device {device}: on Slurm, --gpus chooses the device")
@@ -165,8 +165,8 @@ def choose_device(store: "Store", asked: str, request: "Request | None") -> "tor
     """`auto` keeps to the kind that the store was frozen for, if this machine has it."""
     import torch
 
-    from study.runner.progress import say
-    from study.runner.tactics import find_device
+    from study.scheduling.progress import say
+    from study.trainers.stacked.execution import find_device
 
     frozen = store.lock().execution.device if store.exists() else None
     found = torch.device("cuda" if request.gpus else "cpu") if request else find_device(asked)
@@ -183,7 +183,7 @@ def choose_device(store: "Store", asked: str, request: "Request | None") -> "tor
 
 
 def _repair(store: "Store") -> None:
-    from study.runner.progress import say
+    from study.scheduling.progress import say
     from study.store.repair import set_aside_damaged
 
     if store.exists():

@@ -50,9 +50,9 @@ def test(
 
 
 def _paired(table: Path, baseline: str, ignore: Sequence[str], alpha: float, margin: float) -> _Outcome:
-    from analysis.score_table import read_scores
-    from analysis.statistics.paired import paired_test
-    from analysis.statistics.summaries import describe_paired, size_warnings
+    from analysis.importers.score_table import read_scores
+    from analysis.inference.paired import paired_test
+    from analysis.inference.summaries import describe_paired, size_warnings
 
     scores = read_scores(table, baseline=baseline, ignore=ignore)
     _check_ignored(ignore, scores.columns)
@@ -66,9 +66,9 @@ def _paired(table: Path, baseline: str, ignore: Sequence[str], alpha: float, mar
 
 
 def _concordance(table: Path, against: Path, ignore: Sequence[str], alpha: float, margin: float) -> _Outcome:
-    from analysis.score_table import align, read_scores
-    from analysis.statistics.concordance import concordance_test
-    from analysis.statistics.summaries import describe_concordance, size_warnings
+    from analysis.importers.score_table import align, read_scores
+    from analysis.inference.concordance import concordance_test
+    from analysis.inference.summaries import describe_concordance, size_warnings
 
     girm, sda = align(read_scores(table, ignore=ignore), read_scores(against, ignore=ignore))
     _check_ignored(ignore, girm.columns + sda.columns)
@@ -80,7 +80,7 @@ def _concordance(table: Path, against: Path, ignore: Sequence[str], alpha: float
 
 
 def _check_ignored(ignore: Sequence[str], columns: Sequence[str]) -> None:
-    from study.delimited import name_key
+    from study.data.io.tables import name_key
     from study.errors import expected_one_of
 
     for name in ignore:

@@ -9,11 +9,11 @@ from itertools import chain
 import numpy as np
 
 from analysis.evidence.grid import Grid
-from analysis.statistics.results import Array
+from analysis.inference.results import Array
 from girm.reproductions.cells import Cell
 from girm.reproductions.tables import sides
-from study import resolve
-from study.data.latent import LinearModel
+from study.data.sets.latent import LinearModel
+from study.protocol import resolve
 
 TOLERANCE = 0.02
 P, Q = 0.75, 0.9  # p_i, and the training environments' mean p_s

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import stdtrit
 
-from analysis.statistics.summaries import aligned
+from analysis.inference.summaries import aligned
 
 Verdict = Literal["ok", "MISS", "not judged", "unfinished"]
 ROUNDING = 1e-9

@@ -13,12 +13,12 @@ from matplotlib.patches import Patch
 from scipy.special import expit
 
 from analysis.evidence.grid import Grid
+from analysis.inference.results import Array
 from analysis.report.drawing import OWN_STYLE
-from analysis.statistics.results import Array
 from girm.reproductions.analytic import OPTIMA, trajectories
 from girm.reproductions.tables import sides
-from study import resolve
 from study.plan import Replicate
+from study.protocol import resolve
 from study.protocol.schema import Protocol
 from study.store.files import write_whole
 

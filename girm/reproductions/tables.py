@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from analysis.evidence.grid import Grid, Rows
-from analysis.statistics.results import Array
+from analysis.inference.results import Array
 from girm.reproductions.cells import Cell, mean_with_interval
 
 IRM_TOLERANCE = 3.0  # points, on test accuracy

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from study.data.base import DataSet
-from study.delimited import fold, is_number
+from study.data.io.tables import fold, is_number
 from study.errors import InputError, expected_one_of
 from study.protocol.settings import Name
 

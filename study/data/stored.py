@@ -12,10 +12,10 @@ import torch
 from pydantic import Field
 
 from study.data.base import PARTS, Draw, Environment, Part, provenance
-from study.data.cache import cache_folder, say
 from study.data.domains import Domains
-from study.data.pools import REVISION, DiskRows, Pool
-from study.data.sources import Source, absent, fetch
+from study.data.io.cache import cache_folder, say
+from study.data.io.pools import REVISION, DiskRows, Pool
+from study.data.io.sources import Source, absent, fetch
 from study.errors import InputError
 from study.store.files import write_whole
 from study.streams import Key, digest, stream

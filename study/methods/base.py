@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from study.mechanisms.adapter import Adapter
+from study.invariance.mechanisms.adapter import Adapter
 from study.methods.step import Step
 from study.networks.base import Network, Weights
 from study.protocol.settings import Settings

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from study import loss
-from study.mechanisms.adapter import each_repeated
+from study.invariance.mechanisms.adapter import each_repeated
 from study.methods.base import Method, distance
 from study.methods.mixup import of_partner, partners
 from study.methods.moments import shares
 from study.methods.rex import ANNEALED
 from study.methods.step import Step
 from study.networks.base import Weights
-from study.training.schedule import ADAM_EPSILON
+from study.trainers.stacked.schedule import ADAM_EPSILON
 
 
 class _Apart(NamedTuple):

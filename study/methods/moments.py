@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from study.mechanisms.adapter import Placement
+from study.invariance.mechanisms.adapter import Placement
 from study.methods.base import Method, distance
 from study.methods.rex import ANNEALED
 from study.methods.step import Step

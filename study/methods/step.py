@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from study import loss
-from study.mechanisms.adapter import Placement, Rows
+from study.invariance.mechanisms.adapter import Placement, Rows
 from study.networks.base import Network, Pass, Weights
 
 

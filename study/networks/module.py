@@ -15,9 +15,9 @@ from torch.overrides import TorchFunctionMode
 
 from study.data.base import Signature
 from study.errors import InputError
-from study.networks.anatomy import BATCH_NORMS, Anatomy, dissect
 from study.networks.base import Architecture, Network, Pass, Size, Tap, Weights
 from study.networks.convolution import convolve
+from study.networks.layers import BATCH_NORMS, Structure, find_layers
 from study.networks.perturbation import COEFFICIENTS, perturbed
 from study.streams import Key, digest
 
@@ -40,7 +40,7 @@ class ModuleArchitecture(Architecture):
     def build(self, signature: Signature) -> Network:
         make = partial(self.module, signature)
         try:
-            anatomy = dissect(_seeded(make, ("anatomy",)), signature.shape, signature.outputs)
+            structure = find_layers(_seeded(make, ("anatomy",)), signature.shape, signature.outputs)
         except Exception as error:  # it is the user's code, and the planner is the first to run it
             file = type(self).module.__code__.co_filename
             lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
@@ -48,7 +48,7 @@ class ModuleArchitecture(Architecture):
             raise InputError(
                 f"{type(self).__name__} on rows of the shape {signature.shape}: {where}{error}"
             ) from error
-        return ModuleNetwork(repr(self), signature, self.batch_norm, anatomy, make)
+        return ModuleNetwork(repr(self), signature, self.batch_norm, structure, make)
 
 
 def _seeded(make: Callable[[], nn.Module], key: Key) -> nn.Module:
@@ -65,13 +65,13 @@ class ModuleNetwork(Network):
     name: str
     signature: Signature
     batch_norm: BatchNormMode
-    anatomy: Anatomy = field(repr=False)
+    structure: Structure = field(repr=False)
     make: Callable[[], nn.Module] = field(repr=False)  # with its first weights
     transform: Callable[[Tensor], Tensor] = field(repr=False, default=lambda x: x)  # of the inputs [N, ...]
 
     def __post_init__(self) -> None:
         self.capturable = False  # a module may draw random numbers or read a tensor's value
-        self.layers, module = self.anatomy.layers, self.anatomy.module
+        self.layers, module = self.structure.layers, self.structure.module
         self.batch_norms = {
             name: part for name, part in module.named_modules() if isinstance(part, BATCH_NORMS)
         }
@@ -79,7 +79,7 @@ class ModuleNetwork(Network):
         counters = {f"{name}.num_batches_tracked" for name in self.batch_norms}
         self.others = {name for name, _ in module.named_buffers()} - self.running - counters
         affines = {f"{layer.norm}.{kind}" for layer in self.layers for kind in ("weight", "bias")}
-        self.outside = affines & set(self.anatomy.stand_ins)  # the module has no place for these
+        self.outside = affines & set(self.structure.stand_ins)  # the module has no place for these
         inner = [layer.name for layer in self.layers[1:]]
         self.probed = list(
             dict.fromkeys([inner[0], inner[(len(inner) - 1) // 2], inner[-1]] if inner else [])
@@ -87,7 +87,7 @@ class ModuleNetwork(Network):
 
     @cached_property
     def size(self) -> Size:
-        return self.anatomy.size
+        return self.structure.size
 
     def initialise(self, key: Key) -> Weights:
         parameters = _seeded(self.make, key).named_parameters()
@@ -101,12 +101,12 @@ class ModuleNetwork(Network):
         module = _seeded(self.make, ("buffers",))
         fixed = {name: value.detach() for name, value in module.named_parameters() if not value.requires_grad}
         fixed |= {name: value for name, value in module.named_buffers() if name in self.running | self.others}
-        return fixed | {name: torch.full((n,), float(v)) for name, (n, v) in self.anatomy.stand_ins.items()}
+        return fixed | {name: torch.full((n,), float(v)) for name, (n, v) in self.structure.stand_ins.items()}
 
     def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
         if COEFFICIENTS in weights:
             return perturbed(self, weights, x, groups)
-        self.anatomy.module.train(groups is not None)
+        self.structure.module.train(groups is not None)
         for part in self.batch_norms.values():
             part.eval()  # so that it writes to no tensor; `_Run` takes the batch's statistics
         if len(x) == 1:  # a squeeze, whose gradient copies nothing
@@ -141,7 +141,7 @@ class _Run(TorchFunctionMode):
         self.buffers: Weights = {}
 
     def __call__(self, x: Tensor) -> Pass:
-        network, module = self.network, self.network.anatomy.module
+        network, module = self.network, self.network.structure.module
         for name, weight in self.weights.items():
             if weight.is_floating_point() and name not in network.running:
                 self.weights[name] = weight.to(x.dtype)
@@ -152,7 +152,7 @@ class _Run(TorchFunctionMode):
             for layer in network.layers:
                 hook = partial(self._after_layer, layer.name)
                 hooks.enter_context(module.get_submodule(layer.name).register_forward_hook(hook))
-            for name in network.anatomy.channels:
+            for name in network.structure.channels:
                 hook = partial(self._after_norm, name)
                 hooks.enter_context(module.get_submodule(name).register_forward_hook(hook))
             with self:
@@ -174,10 +174,10 @@ class _Run(TorchFunctionMode):
         self.taps[name] = Tap(inputs[0].unsqueeze(0), tapped, tapped)
         # The pass goes on from the tap, so that it has a gradient, and from a copy wherever an in-place
         # activation or `+=` could overwrite it.
-        return tapped.squeeze(0) if name in self.network.anatomy.direct else tapped.squeeze(0).clone()
+        return tapped.squeeze(0) if name in self.network.structure.direct else tapped.squeeze(0).clone()
 
     def _after_norm(self, name: str, part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        for layer, first in self.network.anatomy.channels[name]:
+        for layer, first in self.network.structure.channels[name]:
             own, rest = output, output.shape[1] - first - layer.shape[0]
             if first or rest:
                 before, own, after = output.split([first, layer.shape[0], rest], 1)

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torchvision.models import get_model_weights
 
-from study.data.cache import file_checksum, stamp
+from study.data.io.cache import file_checksum, stamp
 from study.errors import InputError, RunError, expected_one_of
 from study.networks.base import Weights
 

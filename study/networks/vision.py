@@ -10,10 +10,10 @@ from torchvision.models import get_model
 
 from study.data import augment
 from study.data.base import DataSet, Signature
-from study.data.photos import ImageDomains
+from study.data.sets.photos import ImageDomains
 from study.errors import InputError
-from study.networks.anatomy import Anatomy, dissect
 from study.networks.base import Architecture, Network, Weights
+from study.networks.layers import Structure, find_layers
 from study.networks.module import BatchNormMode, ModuleNetwork
 from study.networks.pretrained import Source, find_source
 
@@ -52,9 +52,9 @@ class Vision(Architecture):
                 f"{self.model} expects images of at least {self.smallest}×{self.smallest}, not "
                 f"{shape[1]}×{shape[2]}; raise the data's `size`, or use resnet18 or convnet"
             )
-        anatomy = _anatomy(self.model, shape[1:], signature.outputs)
+        structure = _structure(self.model, shape[1:], signature.outputs)
         make = partial(self._module, signature, self._source())
-        return ModuleNetwork(repr(self), signature, self.batch_norm, anatomy, make, self._inputs)
+        return ModuleNetwork(repr(self), signature, self.batch_norm, structure, make, self._inputs)
 
     def _source(self) -> Source | None:
         if self.pretrained is False:
@@ -112,10 +112,10 @@ def _skeleton(model: str) -> nn.Module:
 
 
 @lru_cache
-def _anatomy(model: str, size: tuple[int, ...], outputs: int) -> Anatomy:
+def _structure(model: str, size: tuple[int, ...], outputs: int) -> Structure:
     with torch.device("meta"):
         module = get_model(model, num_classes=outputs)
-    return dissect(module, (3, *size), outputs)
+    return find_layers(module, (3, *size), outputs)
 
 
 class AlexNet(Vision):

@@ -13,7 +13,7 @@ from study.protocol.settings import Count, Settings
 FORMAT_VERSION = 1
 
 
-class Tactic(Settings):
+class ExecutionStrategy(Settings):
     """How the runs of one shape are executed."""
 
     stack_size: Count = 1
@@ -26,7 +26,7 @@ class Execution(Settings):
 
     device: Literal["cpu", "cuda"]
     threads: Count
-    tactics: dict[str, dict[str, Tactic]]  # experiment -> shape -> tactic
+    tactics: dict[str, dict[str, ExecutionStrategy]]  # experiment -> shape -> strategy
 
 
 class Amendment(Settings):

@@ -15,8 +15,8 @@ import pytest
 
 from analysis.audit import recompute
 from analysis.audit.chain import chains, named_hypothesis, runs_to_replay
-from analysis.statistics.concordance import concordance_test
-from analysis.statistics.paired import paired_test
+from analysis.inference.concordance import concordance_test
+from analysis.inference.paired import paired_test
 from study.protocol.schema import Hypothesis
 from study.store.contents import Contents
 from study.store.shards import read_records

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from study.freeze import freeze
+from study.protocol.resolve import load_protocol
 from study.registry import METHODS
-from study.resolve import load_protocol
-from study.runner import search
-from study.runner.freeze import freeze
-from study.runner.replay import replay
-from study.runner.tactics import find_device
+from study.replay import replay
 from study.store.contents import Contents
+from study.trainers.stacked import search
+from study.trainers.stacked.execution import find_device
 from tests.audit.forge import Case, edit_json, girm, with_metrics
 
 PROTOCOL = """
@@ -161,7 +161,7 @@ def test_a_run_is_retrained_in_the_stack_that_it_had(case, monkeypatch):
         stacks.append(unit.trials)
         return search.run_unit(site, unit, *rest)
 
-    monkeypatch.setattr("study.runner.replay.run_unit", watched)
+    monkeypatch.setattr("study.replay.run_unit", watched)
     found = {one.record.id: one for one in replay(Contents(case.store), [halved.id, whole.id], data, cpu)}
     assert sorted(stacks) == [(0, 1, 2), (1, 2)]
     assert found[whole.id].differences == {} and found[halved.id].departures == []

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from study.data import archives, cache
+from study.data.io import archives, cache
 from study.errors import InputError
 
 

@@ -9,10 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from study.data.imagenet import ImageNetC, ImageNetR
-from study.data.own_images import Folders
-from study.data.photos import Pacs
-from study.data.rotated_mnist import RotatedMnist
+from study.data.sets.imagenet import ImageNetC, ImageNetR
+from study.data.sets.own_images import Folders
+from study.data.sets.photos import Pacs
+from study.data.sets.rotated_mnist import RotatedMnist
 from study.data.stored import deal
 from study.errors import InputError
 from study.registry import DATA_SETS

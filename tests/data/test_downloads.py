@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from study.data import mnist
-from study.data.colored_mnist import ColoredMnist
-from study.data.photos import Pacs
+from study.data.sets import mnist
+from study.data.sets.colored_mnist import ColoredMnist
+from study.data.sets.photos import Pacs
 from study.errors import InputError
 from tests.data.made_up import KEY, write_mnist
 

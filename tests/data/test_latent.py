@@ -7,9 +7,9 @@ from pydantic import ValidationError
 from torchvision.transforms import functional
 
 from study.data import augment, survey
-from study.data.colored_mnist import ColoredMnist
-from study.data.latent import LinearModel, ShapeTexture, TwoBit, waves
-from study.data.photos import TerraIncognita, Vlcs
+from study.data.sets.colored_mnist import ColoredMnist
+from study.data.sets.latent import LinearModel, ShapeTexture, TwoBit, waves
+from study.data.sets.photos import TerraIncognita, Vlcs
 from tests.data.made_up import KEY, label_of, write_folders
 
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 from PIL import Image
 
-from study.data import mnist
-from study.data.colored_mnist import BackgroundMnist, ColoredMnist
-from study.data.rotated_mnist import RotatedMnist
+from study.data.sets import mnist
+from study.data.sets.colored_mnist import BackgroundMnist, ColoredMnist
+from study.data.sets.rotated_mnist import RotatedMnist
 from study.errors import InputError
 from tests.data.made_up import KEY, label_of, parts, sizes
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.preprocessing import StandardScaler
 
-from study.data.own_arrays import Npz, TableData
+from study.data.sets.own_arrays import Npz, TableData
 from study.errors import InputError
 from tests.data.made_up import KEY, assert_no_leak, assert_sound, everything, flat, parts
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 from PIL import Image
 
-from study.data import images
-from study.data.own_images import Folders, Manifest
+from study.data.io import images
+from study.data.sets.own_images import Folders, Manifest
 from study.errors import InputError
 from tests.data.made_up import KEY, assert_sound, everything, parts, sizes, write_folders
 

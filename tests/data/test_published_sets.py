@@ -9,11 +9,11 @@ import pytest
 import torch
 from scipy.io import savemat
 
-from study.data import mnist
-from study.data.digits import Digits, MnistC
-from study.data.imagenet import ImageNetC, ImageNetR
-from study.data.imagenet_r_classes import CLASSES
-from study.data.photos import Pacs, TerraIncognita, Vlcs
+from study.data.sets import mnist
+from study.data.sets.digits import Digits, MnistC
+from study.data.sets.imagenet import ImageNetC, ImageNetR
+from study.data.sets.imagenet_r_classes import CLASSES
+from study.data.sets.photos import Pacs, TerraIncognita, Vlcs
 from study.data.survey import counts
 from study.errors import InputError
 from tests.data.made_up import (

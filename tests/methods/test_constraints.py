@@ -6,18 +6,19 @@ import torch
 from scipy.linalg import helmert
 from torch.nn import functional
 
-from study import loss, resolve
+from study import loss
 from study.data.base import Signature
 from study.errors import InputError
-from study.mechanisms.adapter import Adapter, Rows
+from study.invariance.mechanisms.adapter import Adapter, Rows
 from study.methods.base import Setup
 from study.methods.step import Step
 from study.networks.chain import Mlp
 from study.networks.small import Linear
 from study.plan import Replicate
+from study.protocol import resolve
 from study.registry import METHODS
-from study.training.batches import Pool
-from study.training.stack import Leg, Stack
+from study.trainers.stacked.batches import Pool
+from study.trainers.stacked.stack import Segment, Stack
 from tests.tiny_study import tiny_protocol
 
 DATA = {
@@ -82,7 +83,7 @@ def test_training_equals_the_papers_algorithm(tmp_path, data, method):
     draw, run = data_set.draw(tmp_path, replicate.key), replicate.runs[1]
     network, count = Linear(start=0.1).build(data_set.signature(tmp_path)), len(draw.training)
     setup = Setup(network, count, None if mri else Adapter("irmv1", network))
-    stack = Stack(METHODS[method](setup), Pool(draw), [Leg(run, (STEPS,))])
+    stack = Stack(METHODS[method](setup), Pool(draw), [Segment(run, (STEPS,))])
     for _ in range(STEPS):
         stack.step_()
 
@@ -119,7 +120,7 @@ def step_at(network, weights, x, y, halves=1, row_weights=None):
     ],
 )
 def test_the_constraints_vanish_where_appendix_a_says(tmp_path, method, weights, holds):
-    from study.data.latent import ShapeTexture
+    from study.data.sets.latent import ShapeTexture
 
     data = ShapeTexture(task="regression", inputs="linear", population=True)
     parts = [environment.fit for environment in data.draw(tmp_path, (1,)).training]
@@ -191,7 +192,7 @@ def test_every_other_method_trains_on_a_regression(tmp_path, data):
     draw, network = data_set.draw(tmp_path, (1,)), Mlp(width=8).build(data_set.signature(tmp_path))
     for run in replicate.runs:
         setup = Setup(network, len(draw.training), Adapter("A2+basis", network))
-        stack = Stack(METHODS[run.arm.method](setup), Pool(draw), [Leg(run, (run.steps,), run.steps - 1)])
+        stack = Stack(METHODS[run.arm.method](setup), Pool(draw), [Segment(run, (run.steps,), run.steps - 1)])
         before = stack.flat.clone()
         stack.step_()
         assert stack.flat.isfinite().all() and not torch.equal(stack.flat, before), run.arm.name

@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 import torch
 
-from study import resolve
 from study.errors import InputError
-from study.mechanisms.adapter import Adapter
+from study.invariance.mechanisms.adapter import Adapter
 from study.methods.base import Method, Setup
 from study.plan import Replicate
+from study.protocol import resolve
 from study.registry import METHODS
-from study.training.batches import Pool
-from study.training.stack import Leg, Stack
+from study.trainers.stacked.batches import Pool
+from study.trainers.stacked.stack import Segment, Stack
 
 NAMES = METHODS.names()
 STEPS = 3
@@ -72,7 +72,7 @@ class Bench:
         adapter = arm.mechanism and Adapter(arm.mechanism, self.network)
         method = METHODS[arm.method](Setup(self.network, len(self.draw.training), adapter))
         pool = Pool(self.draw.to(torch.device(device)), oracle=method.needs_oracle)
-        return Stack(method, pool, [Leg(run, (STEPS,)) for run in runs])
+        return Stack(method, pool, [Segment(run, (STEPS,)) for run in runs])
 
 
 def changes(stack):

@@ -10,7 +10,7 @@ from torch.nn import functional
 from study import loss
 from study.data.base import Signature
 from study.errors import InputError
-from study.mechanisms.adapter import Adapter, Rows
+from study.invariance.mechanisms.adapter import Adapter, Rows
 from study.methods.base import Setup
 from study.methods.step import Step
 from study.networks.base import stack
@@ -61,7 +61,7 @@ def model(network, key=1):
     generator, buffers = torch.Generator().manual_seed(key), network.buffers()
     weights = {n: w.double() for n, w in (network.initialise((key,)) | buffers).items()}
     for name, w in weights.items():
-        if name not in network.anatomy.stand_ins:
+        if name not in network.structure.stand_ins:
             w += 0.2 * torch.rand(w.shape, generator=generator)
     return {name: w[None].requires_grad_(name not in buffers) for name, w in weights.items()}
 

@@ -13,11 +13,11 @@ import torch
 from safetensors.torch import save_file
 from torchvision.models import get_model
 
-from study import resolve
 from study.data.base import Signature
 from study.errors import InputError, RunError
 from study.networks import pretrained
 from study.networks.vision import AlexNet, DenseNet121, ResNet18, ResNet50
+from study.protocol import resolve
 
 SIGNATURE = Signature((3, 32, 32), 7)
 

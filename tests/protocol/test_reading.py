@@ -5,8 +5,8 @@ import pytest
 from study.errors import InputError
 from study.plan import Replicate
 from study.protocol import parse
-from study.resolve import load_protocol
-from tests.runner.harness import TINY, edited
+from study.protocol.resolve import load_protocol
+from tests.scheduling.harness import TINY, edited
 
 
 def load(path):

@@ -1,9 +1,9 @@
 """The paper's reading of the verdicts."""
 
-from analysis.evidence.standing import NO_BETTER_THAN_CONSTANT
+from analysis.evidence.status import NO_BETTER_THAN_CONSTANT
+from analysis.invariance.sections.reading import reading
 from analysis.report.document import words
 from analysis.report.sections.context import Context
-from analysis.report.sections.reading import reading
 
 
 def test_experiments_that_read_alike_are_read_once_whichever_side_of_erm_they_end():

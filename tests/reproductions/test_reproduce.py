@@ -16,16 +16,17 @@ from girm.cli import app
 from girm.reproductions import RECIPES, analytic
 from girm.reproductions.cells import Cell, mean_with_interval
 from girm.reproductions.compare import compare
-from study import plan, resolve
+from study import plan
 from study.errors import InputError, RunError
+from study.freeze import freeze
+from study.protocol import resolve
 from study.protocol.settings import Range
-from study.runner.freeze import freeze
-from study.runner.search import run_unit
-from study.runner.site import Site
-from study.runner.units import units
 from study.store.contents import Contents
 from study.store.folder import Store
-from study.training.journal import Journal
+from study.trainers.checkpoint import Checkpoint
+from study.trainers.stacked.search import run_unit
+from study.units import units
+from study.workspace import Site
 from tests.data.made_up import write_mnist
 from tests.tiny_study import CPU
 
@@ -97,12 +98,12 @@ def test_a_recipe_executes_and_misses_after_two_steps(tmp_path, monkeypatch, nam
 
     site = Site(data, CPU, store)
     for unit in (unit for one in plan.replicates(protocol) for unit in units(one, lock.execution)):
-        records = run_unit(site, unit, {run.id for run in unit.runs}, Journal())
+        records = run_unit(site, unit, {run.id for run in unit.runs}, Checkpoint())
         assert {record.status for record in records} == {"done"}
         store.append(records)
     monkeypatch.setattr(resolve, "load_protocol", lambda *arguments: protocol)
-    monkeypatch.setattr("study.runner.nursery.open_nursery", lambda: None)
-    monkeypatch.setattr("study.runner.execute.execute", lambda *arguments, **settings: None)
+    monkeypatch.setattr("study.scheduling.forkserver.start_forkserver", lambda: None)
+    monkeypatch.setattr("study.scheduling.local.execute", lambda *arguments, **settings: None)
     where = ["--runs", store.root, "--reports", tmp_path / "report", "--data", data, "--device", "cpu"]
     result = CliRunner().invoke(app, ["reproduce", name, "--reduced", *map(str, where)])
     assert isinstance(result.exception, RunError) and "misses" in str(result.exception)

@@ -11,12 +11,12 @@ import pytest
 from benchmarks import throughput
 from girm.reproductions import RECIPES
 from study.errors import InputError
+from study.protocol.resolve import load_protocol
 from study.registry import DATA_SETS, METHODS, NETWORKS
-from study.resolve import load_protocol
-from study.runner import tactics
-from study.runner.site import Site
 from study.store.folder import Store
-from study.store.lock import Tactic
+from study.store.lock import ExecutionStrategy
+from study.trainers.stacked import execution
+from study.workspace import Site
 from tests.tiny_study import CPU, search, tiny_protocol
 
 ROOT = Path(__file__).parent.parent.parent
@@ -84,15 +84,17 @@ def test_mechanisms_that_coincide_are_refused(tmp_path, arms, depth):
 def test_tactics_follow_the_device_the_shape_and_the_length(tmp_path):
     def chosen(device, **changes):
         protocol = tiny_protocol(tmp_path, **changes)
-        (workload,) = tactics.workloads(protocol, protocol.experiments[0], tmp_path).values()
-        return tactics.tactic(workload, device)
+        (workload,) = execution.workloads(protocol, protocol.experiments[0], tmp_path).values()
+        return execution.strategy_for(workload, device)
 
     wide = {"network": {"width": 512}, "search": {"batch_size": 256}}
     conv = {"data": {"name": "test_pictures"}, "network": {"name": "convnet"}}
-    assert chosen("cpu") == Tactic(stack_size=16)
-    assert chosen("cpu", **wide) == chosen("cpu", **conv) == Tactic()
-    assert chosen("cpu", **wide | {"search": {"batch_size": 256, "steps": 5000}}) == Tactic(compile=True)
-    assert chosen("cuda", **wide).stack_size > 16 and chosen("cuda", **conv) == Tactic(graph=True)
+    assert chosen("cpu") == ExecutionStrategy(stack_size=16)
+    assert chosen("cpu", **wide) == chosen("cpu", **conv) == ExecutionStrategy()
+    assert chosen("cpu", **wide | {"search": {"batch_size": 256, "steps": 5000}}) == ExecutionStrategy(
+        compile=True
+    )
+    assert chosen("cuda", **wide).stack_size > 16 and chosen("cuda", **conv) == ExecutionStrategy(graph=True)
 
 
 def test_the_benchmark_reports_its_figures(tmp_path):

@@ -13,7 +13,7 @@ from analysis.audit import audit
 from analysis.audit.reported import check_results
 from analysis.report import write_report
 from analysis.report.wording import symbol
-from study.resolve import load_protocol
+from study.protocol.resolve import load_protocol
 from study.store.folder import Store
 
 ROOT = Path(__file__).parent.parent.parent

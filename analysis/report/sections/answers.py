@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from analysis.evidence.plain import Json
-from analysis.evidence.standing import (
+from analysis.evidence.status import (
     FRAGILE,
     NEEDS_COLLAPSE,
     NEGLIGIBLE,

@@ -11,7 +11,7 @@ from analysis.report.document import Block, Figure, Paragraph, Section, Span, Ta
 from analysis.report.sections.context import Context, anchor
 from analysis.report.wording import counted, listed, number, shown, strategy_name, with_error
 from study.protocol.schema import ERM, IRM
-from study.selection import STRATEGIES
+from study.selection.rules import STRATEGIES
 
 OUTCOME = "Worst-case accuracy"
 CURVES = {

@@ -1,9 +1,10 @@
 """A section for each hypothesis: the experiments side by side, then each one's test and its checks."""
 
 from analysis.evidence.plain import Json
+from analysis.invariance.sections import concordance
 from analysis.report.charts import Chart, Dot, DotPlot, Look
 from analysis.report.document import Block, Figure, Paragraph, Section, Span, Table, Text
-from analysis.report.sections import gain, link
+from analysis.report.sections import gain
 from analysis.report.sections.answers import question_text
 from analysis.report.sections.context import Context, anchor, entry_anchor
 from analysis.report.wording import (
@@ -42,7 +43,7 @@ SENSITIVITY = {
 
 def hypothesis(context: Context, question: Json) -> Section:
     results = context.results
-    method = (gain if question["test"] == "paired" else link).method(question)
+    method = (gain if question["test"] == "paired" else concordance).method(question)
     blocks: list[Block] = [Paragraph([Span(lead(question, results), "strong"), " ", method])]
     if family := entries_of(question, results, confirmatory=True):
         blocks += _experiments(context, question, family)
@@ -129,7 +130,7 @@ def _scalar_irm(entry: Json) -> Text:
 
 
 def _test(context: Context, entry: Json) -> Section:
-    kind = gain if entry["test"] == "paired" else link
+    kind = gain if entry["test"] == "paired" else concordance
     name = f"{symbol(entry['hypothesis'])} in {entry['experiment']}"
     stem = f"{entry['hypothesis']} {entry['experiment']}"
     reason = entry["descriptive_because"] or (entry["statistics"] or {}).get("not_testable_because")

@@ -1,0 +1,1 @@
+"""Other tools' results, as tables of scores."""

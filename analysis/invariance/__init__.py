@@ -1,0 +1,1 @@
+"""The G-IRM paper's controls, concordance and conclusions."""

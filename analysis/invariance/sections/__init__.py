@@ -1,0 +1,1 @@
+"""The report's sections about the G-IRM paper."""

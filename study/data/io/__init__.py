@@ -1,0 +1,1 @@
+"""Reading files: downloads, archives, the cache, images and tables."""

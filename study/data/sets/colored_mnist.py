@@ -1,0 +1,144 @@
+"""Colored MNIST (Arjovsky et al. 2019): colour predicts the label better than the digit does."""
+
+import colorsys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, field_validator
+
+from study.data.augment import TILT_DRAWS, tilted
+from study.data.base import Draw, Environment, Part, Signature, numbered
+from study.data.sets import mnist
+from study.data.spurious import agreeing
+from study.protocol.settings import Count, Share
+from study.streams import Key, stream
+
+Pair = Annotated[list[Share], Field(min_length=2, max_length=2)]
+
+
+class PaintedMnist(mnist.FromMnist):
+    """The digits are pooled, shuffled and dealt to the environments, where colours follow a noisy label."""
+
+    has_oracle: ClassVar[bool] = True
+
+    classes: Annotated[int, Field(ge=2, le=10)] = 2  # equal runs of digits: 2 gives 0-4 and 5-9
+    label_noise: Share = 0.25
+    size: Literal[14, 28] = 14  # 14 keeps every second row and column
+    images: Annotated[int, Field(ge=100)] | None = None  # use only so many of the digits
+    sweep_points: Annotated[int, Field(ge=0, le=101)] = 0  # further test sets, from agreement 0 to 1
+    sweep_rows: Count = 2000
+
+    @field_validator("sweep_points")
+    @classmethod
+    def _span_both_ends(cls, points: int) -> int:
+        if points == 1:
+            raise ValueError("expected 0 for no sweep, or at least 2 points")
+        return points
+
+    def agreements(self) -> list[list[float]]:
+        """For each environment and each colour, the probability that the colour equals the label."""
+        raise NotImplementedError
+
+    def paint(self, images: np.ndarray, colours: list[np.ndarray]) -> np.ndarray:
+        """images [n, size, size], and each colour's numbers [n] -> [n, channels, size, size]."""
+        raise NotImplementedError
+
+    def draw(self, root: Path, key: Key) -> Draw:
+        images, digits = mnist.load(root)
+        images = images[:, :: 28 // self.size, :: 28 // self.size]
+        training, unseen = self.environments()
+        order = stream(*key, "deal").permutation(len(digits))[: self.images]
+        hands = np.array_split(order, len(training + unseen))
+        environments = []
+        for name, agreements, rows in zip(training + unseen, self.agreements(), hands, strict=True):
+            rng, ink = stream(*key, "data", name), images[rows]
+            y = agreeing(digits[rows] * self.classes // 10, 1 - self.label_noise, self.classes, rng)
+            x = self.paint(ink, [agreeing(y, agreement, self.classes, rng) for agreement in agreements])
+            oracle = None
+            if name in training:
+                oracle = self.paint(ink, [rng.integers(self.classes, size=len(y)) for _ in agreements]), y
+            environments.append(self.environment(name, x, y, rows, oracle))
+        seen, others = environments[: len(training)], environments[len(training) :]
+        runs = [
+            [digit for digit in range(10) if digit * self.classes // 10 == k] for k in range(self.classes)
+        ]
+        names = tuple(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+        return Draw(seen, others, self.classes, sweep=self._sweep(images, others, key), class_names=names)
+
+    def _sweep(self, images: np.ndarray, unseen: list[Environment], key: Key) -> dict[str, Part]:
+        """The unseen test rows, painted anew. Every point has the same rows and random numbers."""
+        y, source = (torch.cat([getattr(each.test, column) for each in unseen]) for column in ("y", "source"))
+        chosen = torch.from_numpy(stream(*key, "sweep rows").permutation(len(y))[: self.sweep_rows])
+        y, source = y[chosen], source[chosen]
+        ink, sweep = images[source.numpy()], {}
+        for agreement in np.linspace(0, 1, self.sweep_points).round(4):
+            rng = stream(*key, "sweep")
+            colours = [agreeing(y.numpy(), agreement, self.classes, rng) for _ in self.agreements()[0]]
+            sweep[f"{agreement:g}"] = Part(torch.from_numpy(self.paint(ink, colours)), y, source)
+        return sweep
+
+
+class ColoredMnist(PaintedMnist):
+    """Colored MNIST: the digit's colour, which is a channel, follows the label."""
+
+    # For each environment, the probability that the colour equals the label.
+    train: Annotated[list[Share], Field(min_length=1)] = Field(default=[0.8, 0.9])
+    test: Annotated[list[Share], Field(min_length=1)] = Field(default=[0.1])
+    grey: bool = False  # the channels are added up, so no colour is left
+    augment: bool = False  # training batches are turned, shifted and scaled, as in the MRI paper
+
+    def environments(self) -> tuple[list[str], list[str]]:
+        return numbered(self.train, self.test)
+
+    def signature(self, root: Path) -> Signature:
+        return Signature((1 if self.grey else self.classes, self.size, self.size), self.classes)
+
+    def draw(self, root: Path, key: Key) -> Draw:
+        plain = super().draw(root, key)
+        return replace(plain, augment=tilted, augment_draws=TILT_DRAWS) if self.augment else plain
+
+    def agreements(self) -> list[list[float]]:
+        return [[agreement] for agreement in self.train + self.test]
+
+    def paint(self, images: np.ndarray, colours: list[np.ndarray]) -> np.ndarray:
+        if self.grey:
+            return images[:, None]
+        painted = np.zeros((len(images), self.classes, self.size, self.size), np.uint8)
+        painted[np.arange(len(images)), colours[0]] = images
+        return painted
+
+
+class BackgroundMnist(PaintedMnist):
+    """Colored MNIST in which the digit's and the background's colour each follow the label."""
+
+    # For each environment, [digit, background]. Two spurious features need three training environments
+    # that do not lie on one line.
+    train: Annotated[list[Pair], Field(min_length=1)] = Field(default=[[0.8, 0.9], [0.9, 0.8], [0.9, 0.9]])
+    test: Annotated[list[Pair], Field(min_length=1)] = Field(default=[[0.1, 0.1]])
+
+    def environments(self) -> tuple[list[str], list[str]]:
+        def names(kind: str, pairs: list[list[float]]) -> list[str]:
+            return [f"{kind}{i} ({digit:g}, {ground:g})" for i, (digit, ground) in enumerate(pairs, 1)]
+
+        return names("train", self.train), names("test", self.test)
+
+    def signature(self, root: Path) -> Signature:
+        return Signature((3, self.size, self.size), self.classes)
+
+    def agreements(self) -> list[list[float]]:
+        return self.train + self.test
+
+    def paint(self, images: np.ndarray, colours: list[np.ndarray]) -> np.ndarray:
+        # Bright digits on dark grounds of the hues in between, so that every pair stays legible.
+        digit = self._palette(0.0, 255)[colours[0], :, None, None]
+        ground = self._palette(0.5, 96)[colours[1], :, None, None]
+        ink = images[:, None].astype(np.uint16)
+        return ((ink * digit + (255 - ink) * ground) // 255).astype(np.uint8)
+
+    def _palette(self, offset: float, brightness: int) -> np.ndarray:
+        """[classes, 3], evenly spaced in hue."""
+        hues = (np.arange(self.classes) + offset) / self.classes
+        return np.array([colorsys.hsv_to_rgb(hue, 1, brightness) for hue in hues]).round().astype(np.uint16)

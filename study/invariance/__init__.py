@@ -1,0 +1,1 @@
+"""The G-IRM paper: its mechanisms, penalty and supervised domain adaptation."""

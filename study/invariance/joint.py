@@ -1,0 +1,34 @@
+"""Equation 3: shared weights, trained together with one α for each training environment."""
+
+from torch import Tensor
+
+from study import loss
+from study.invariance.mechanisms.adapter import each_repeated
+from study.methods.base import Method
+from study.methods.step import Step
+from study.networks.base import Weights
+from study.streams import Key
+
+
+class Joint(Method):
+    """Not an arm: without an α it makes no prediction for an unseen environment, so it is only adapted."""
+
+    def parameters(self, key: Key) -> Weights:
+        assert self.setup.adapter
+        environments = self.setup.environments
+        return {
+            name: zero.new_zeros(environments, *zero.shape)
+            for name, zero in self.setup.adapter.zeros().items()
+        }
+
+    def risk(self, step: Step) -> Tensor:
+        assert self.setup.adapter
+        runs, environments, n = step.labels.shape
+        alpha = {name: value.flatten(0, 1).to(step.x.dtype) for name, value in step.own.items()}
+        weights = self.setup.adapter.adapt(each_repeated(step.weights, environments), alpha)
+        output = step.network.forward(weights, step.x.reshape(-1, n, *step.x.shape[2:]), groups=1)
+        step.buffers = {
+            name: value.unflatten(0, (runs, environments)).mean(1) for name, value in output.buffers.items()
+        }
+        logits = loss.widened(output.logits).unflatten(0, (runs, environments))
+        return step.mean(loss.losses(logits, step.labels)).mean(1)

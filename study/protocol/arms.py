@@ -1,0 +1,169 @@
+"""An experiment's arms: their methods, mechanisms and search spaces, and what may not go together."""
+
+from collections.abc import Callable
+from typing import Any
+
+from study.data.base import DataSet
+from study.errors import InputError, expected_one_of
+from study.invariance.mechanisms.adapter import Adapter, spell
+from study.methods.base import Method
+from study.networks.base import Network
+from study.protocol.schema import ERM, Arm, Role, Training
+from study.protocol.settings import Range
+from study.protocol.source import Node
+from study.protocol.written import WrittenArm, WrittenExperiment
+from study.registry import MECHANISMS, METHODS, PLUGIN_HINT
+from study.streams import digest
+from study.trainers.stacked.batches import FULL
+
+COMMON = ("lr", "weight_decay", "batch_size", "steps")
+SCHEDULE = ("penalty_weight", "warmup_fraction")
+MAX_STEPS = 10_000_000
+MAX_ARMS = 500
+
+
+def _number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "lr": (lambda v: _number(v) and v > 0, "numbers above 0"),
+    "weight_decay": (lambda v: _number(v) and v >= 0, "numbers from 0"),
+    "penalty_weight": (lambda v: _number(v) and v >= 0, "numbers from 0"),
+    "environment_weight": (lambda v: _number(v) and v > 0, "numbers above 0"),
+    "bottleneck_weight": (lambda v: _number(v) and v >= 0, "numbers from 0"),
+    "gradient_penalty": (lambda v: _number(v) and v >= 0, "numbers from 0"),
+    "multiplier_rate": (lambda v: _number(v) and v >= 0, "numbers from 0"),
+    "groupdro_eta": (lambda v: _number(v) and v >= 0, "numbers from 0"),
+    "mixup_alpha": (lambda v: _number(v) and v > 0, "numbers above 0"),
+    "fishr_decay": (lambda v: _number(v) and 0 <= v < 1, "numbers from 0 to below 1"),
+    "warmup_fraction": (lambda v: _number(v) and 0 <= v <= 1, "numbers from 0 to 1"),
+    "steps": (lambda v: type(v) is int and 1 <= v <= MAX_STEPS, f"whole numbers from 1 to {MAX_STEPS:,}"),
+    "batch_size": (lambda v: v == FULL or (type(v) is int and v >= 2), f"whole numbers from 2, or {FULL}"),
+}
+
+
+def resolve_arms(node: Node, entry: WrittenExperiment, data: DataSet, networks: list[Network]) -> list[Arm]:
+    known = {*COMMON, *(name for method in METHODS.names() for name in METHODS[method].search)}
+    _check_search(node.get("search"), entry.search, known)
+    if len(entry.arms + entry.extra_arms) > MAX_ARMS:
+        raise node.get("arms").error(f"expected at most {MAX_ARMS} arms")
+    arms: list[Arm] = []
+    seen: dict[object, str] = {}
+    for field, listed in (("arms", entry.arms), ("extra_arms", entry.extra_arms)):
+        for i, written in enumerate(listed):
+            at = node.get(field, i)
+            arm = _arm(at, written, node, entry, data)
+            if any(arm.name == other.name for other in arms):
+                raise at.error(f"there is already an arm named '{arm.name}'; give this one a `name`")
+            if METHODS[arm.method].needs_hidden_layer and any(len(each.layers) < 2 for each in networks):
+                raise at.error(f"the method {arm.method} acts on hidden layers, and this network has none")
+            if METHODS[arm.method].needs_classes and networks[0].signature.targets:
+                raise at.error(f"the method {arm.method} needs classes, and this data set is a regression")
+            recipe = digest(
+                {k: v for k, v in arm.identity().items() if k not in ("name", "role", "mechanism")}
+            )
+            for n, network in enumerate(networks if arm.mechanism else []):
+                try:
+                    identity = (n, recipe, Adapter(arm.mechanism or "", network).identity())
+                except InputError as error:
+                    raise at.error(str(error)) from error
+                if seen.setdefault(identity, arm.name) != arm.name:
+                    raise at.error(
+                        f"'{arm.name}' coincides with '{seen[identity]}' on this architecture; keep one"
+                    )
+            arms.append(arm)
+    if not any(arm.name == arm.method == ERM for arm in arms):
+        raise node.get("arms").error(
+            f"expected the arm '{ERM}': SDA starts from it, and the controls refer to it"
+        )
+    return arms
+
+
+def _check_search(node: Node, search: dict[str, Range], known: set[str]) -> None:
+    for name, space in search.items():
+        if name not in known:
+            raise node.get(name).error(f"unknown hyperparameter: {expected_one_of(name, sorted(known))}")
+        rule, expected = _RULES.get(name, (_number, "numbers"))
+        if not all(map(rule, space.outcomes())):
+            raise node.get(name).error(f"expected {expected}")
+
+
+def _names(at: Node, written: WrittenArm) -> tuple[str, str, str | None]:
+    """The arm's name, its method and its mechanism."""
+    name, method, mechanism = written.name, written.method, written.mechanism
+    if not (method or mechanism):
+        if name is None:
+            raise at.error("expected a `method` or a `mechanism`")
+        head = name.split("+")[0].split("@")[0].strip()
+        if not (METHODS.find(name) or MECHANISMS.find(head)):
+            raise at.error(
+                f"unknown arm '{name}': {expected_one_of(head, METHODS.names() + MECHANISMS.names())}. "
+                + PLUGIN_HINT
+            )
+        name, method, mechanism = (None, name, None) if METHODS.find(name) else (None, None, name)
+    try:
+        METHODS[method or "girm"]
+        method, mechanism = METHODS.find(method or "girm") or "", mechanism and spell(mechanism)
+    except InputError as error:
+        raise at.error(str(error)) from error
+    usual = mechanism if method == "girm" else f"{method} {mechanism or ''}".strip()
+    return name or usual or method, method, mechanism
+
+
+def _arm(at: Node, written: WrittenArm, node: Node, entry: WrittenExperiment, data: DataSet) -> Arm:
+    name, method_name, mechanism = _names(at, written)
+    method, (environments, _) = METHODS[method_name], data.environments()
+    if method.needs_mechanism != bool(mechanism):
+        raise at.error(f"the method {method_name} {'takes no' if mechanism else 'needs a'} `mechanism`")
+    if method.needs_oracle and not data.has_oracle:
+        raise at.error("this data set has no oracle, because its spurious feature is not known")
+    if len(environments) < method.min_environments:
+        raise at.error(f"the method {method_name} needs {method.min_environments} training environments")
+    for section, field in (("search", "batch_size"), ("training", "precision")):
+        if field in at.get(section).value:
+            raise at.get(section, field).error("all arms share this; set it for the experiment")
+    _check_search(at.get("search"), written.search, {*COMMON, *method.search})
+
+    search: dict[str, Range] = {}
+    for key, default in (dict.fromkeys(COMMON) | method.search).items():
+        # The experiment's λ and warm-up are G-IRM's, so they yield to a method's own ranges.
+        shared = None if default is not None and key in COMMON + SCHEDULE else entry.search.get(key)
+        space = written.search.get(key) or shared or (None if default is None else Range.of(default))
+        if space is None:
+            raise node.get("search", key).error(f"the arm '{name}' needs this value or range")
+        search |= (
+            {f"{key}/{e}": space for e in environments} if key in method.per_environment else {key: space}
+        )
+    training = _relevant(node.get("training").overlaid(at.get("training")).read(Training), method)
+    sizes = search["batch_size"].outcomes()
+    if training.estimator == "halves" and any(size != FULL and int(size) % 2 for size in sizes):
+        raise node.get("search", "batch_size").error("expected even numbers under the estimator `halves`")
+    terms = mechanism.split("+") if mechanism else []
+    return Arm(
+        name=name,
+        method=method_name,
+        role=written.role or _role(written, method, mechanism),
+        mechanism=mechanism,
+        options=at.get("options").read(method.Options).model_dump(mode="json", exclude_defaults=True),
+        search=search,
+        training=training,
+        revision=method.revision + sum(MECHANISMS[term.split("@")[0]].revision - 1 for term in terms),
+    )
+
+
+def _relevant(training: Training, method: type[Method]) -> Training:
+    """Settings that a method never reads go back to their defaults, and so stay out of its runs' ids."""
+    unread = [] if method.uses_estimator else ["estimator"]
+    if "warmup_fraction" not in method.search:
+        unread += ["warmup", "initial_penalty_weight", "reset_optimizer"]
+    return training.model_copy(update={field: Training.model_fields[field].default for field in unread})
+
+
+def _role(written: WrittenArm, method: type[Method], mechanism: str | None) -> Role:
+    if method.needs_oracle:
+        return "oracle"
+    if mechanism in (None, "irmv1"):
+        return "baseline"
+    plain = method is METHODS["girm"] and not (written.options or written.training.model_fields_set)
+    return "mechanism" if plain else "secondary"

@@ -1,0 +1,232 @@
+"""Retrains stored runs and compares them with their records. Nothing is written into the store."""
+
+import json
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import Field, ValidationError
+
+from study.errors import RunError
+from study.invariance import adaptation
+from study.invariance.mechanisms.adapter import Adapter
+from study.machine import hardware, software
+from study.plan import Replicate, Run
+from study.protocol import resolve
+from study.protocol.schema import Arm, Experiment
+from study.protocol.settings import Settings
+from study.registry import DATA_SETS, MECHANISMS, METHODS, NETWORKS
+from study.store.contents import Contents
+from study.store.files import write_whole
+from study.store.folder import Store
+from study.store.lock import ExecutionStrategy, Lock
+from study.store.shards import Record, read_records
+from study.trainers.checkpoint import Checkpoint
+from study.trainers.stacked.acceleration import NOT_CAPTURED, NOT_COMPILED
+from study.trainers.stacked.search import ONE_BY_ONE, SPLIT, run_unit
+from study.units import Unit, units
+from study.workspace import Site, tune_process
+
+WITHOUT_EFFECT = ("cores", "pyarrow")  # recorded in a lock, but part of no computation
+REPEATED = {SPLIT, ONE_BY_ONE, NOT_COMPILED, NOT_CAPTURED}  # the fallbacks that a replay takes too
+
+
+class _Executed(Settings, extra="ignore"):
+    """How a record says that it was made."""
+
+    device: str
+    threads: int = Field(ge=1, le=1024)
+    strategy: ExecutionStrategy = Field(alias="tactic")
+    trials: list[int]
+    fallbacks: list[str]
+
+
+@dataclass(frozen=True)
+class Replay:
+    record: Record
+    compared: int  # values: the status, the metrics, the curve, and the SDA that started from this run
+    differences: dict[str, tuple[Any, Any]]  # name -> recorded, replayed
+    departures: list[str]  # how this hardware, software and execution differ from the record's
+    worst_case_error: float | None  # replayed
+
+    @property
+    def contradicts(self) -> bool:
+        """Whether it differs although nothing that could change a bit is known to have changed."""
+        return bool(self.differences) and not self.departures
+
+
+def replay(
+    contents: Contents,
+    run_ids: Sequence[str],
+    data: Path,
+    device: torch.device,
+    *,
+    weights: Path | None = None,
+) -> Iterator[Replay]:
+    """Each run is retrained in the stack that it had. `weights` is a file for one run's final weights."""
+    stacks: dict[tuple[str, int, str, str], list[Record]] = {}
+    for record in _stored(contents, contents.index["id"].isin(run_ids)):
+        how = _executed(record).model_dump_json()
+        stacks.setdefault((record.experiment, record.replicate, record.unit, how), []).append(record)
+    with tempfile.TemporaryDirectory(prefix="girm-replay-") as scratch:
+        site, checked = Site(data, device, Store(scratch)), set()
+        for _, records in sorted(stacks.items()):
+            executed = _executed(records[0])
+            locks, unit = _origin(contents, records[0], executed)
+            if records[0].experiment not in checked:
+                _check_files(locks[-1], unit.replicate, data)
+                checked.add(records[0].experiment)
+            departures = _departures(contents.store, locks, executed, device)
+            with _as_a_worker(executed.threads):
+                try:
+                    made = {
+                        new.id: new for new in run_unit(site, unit, [r.id for r in records], Checkpoint())
+                    }
+                except (RuntimeError, MemoryError) as error:
+                    raise RunError(f"run {records[0].id} could not be retrained: {error}") from error
+                found = [_compare(site, contents, unit, old, made[old.id], departures) for old in records]
+            for run in unit.runs:
+                if weights and run.id in made:
+                    write_whole(weights, site.waiting(run).read_bytes(), replace=True)
+                site.waiting(run).unlink(missing_ok=True)
+            yield from found
+
+
+def _stored(contents: Contents, wanted: Any) -> Iterator[Record]:
+    """The current records that a mask over the index selects."""
+    for shard, rows in contents.index[wanted & contents.index["current"]].groupby("shard")["row"]:
+        held = read_records(contents.store.root / "shards" / str(shard))
+        yield from (held[row] for row in rows)
+
+
+def _executed(record: Record) -> _Executed:
+    try:
+        return _Executed.model_validate(record.details)
+    except ValidationError as error:
+        raise RunError(
+            f"run {record.id} does not say how it was executed, so it cannot be retrained"
+        ) from error
+
+
+def _origin(contents: Contents, record: Record, executed: _Executed) -> tuple[list[Lock], Unit]:
+    """The locks that can have been in force, and the stack as it ran. An amendment may have regrouped it."""
+    found = [
+        (lock, unit)
+        for lock in contents.locks
+        for experiment in lock.protocol.experiments
+        if experiment.name == record.experiment and experiment.name in lock.execution.tactics
+        for unit in units(Replicate(lock.protocol, experiment, record.replicate), lock.execution)
+        if unit.id == record.unit and executed.trials == [t for t in unit.trials if t in executed.trials]
+    ]
+    if found:
+        unit, strategy = found[-1][1], executed.strategy
+        taken = {
+            "compile": strategy.compile and NOT_COMPILED not in executed.fallbacks,
+            "graph": strategy.graph and NOT_CAPTURED not in executed.fallbacks,
+        }
+        unit = replace(unit, trials=tuple(executed.trials), strategy=strategy.model_copy(update=taken))
+        if any(run.id == record.id for run in unit.runs):
+            return [lock for lock, _ in found], unit
+    raise RunError(f"run {record.id} names a unit of work that its protocol does not give")
+
+
+def _check_files(lock: Lock, replicate: Replicate, data: Path) -> None:
+    experiment = replicate.experiment
+    then = lock.data.get(experiment.name, {}).get("files", {})
+    now = resolve.data_set(experiment).prepare(data).get("files", {})
+    changed = [name for name in sorted({*then, *now}) if then.get(name) != now.get(name)]
+    pretrained = resolve.architecture(experiment, replicate.runs[0].hyperparameters).prepare()
+    if (pretrained or {}) != lock.networks.get(experiment.name, {}):
+        changed.append("the pretrained weights")
+    if changed:
+        raise RunError(
+            f"the data of '{experiment.name}' does not match its frozen checksums: {', '.join(changed[:5])}. "
+            "Give --data the files that the study used."
+        )
+
+
+def _departures(store: Store, locks: list[Lock], executed: _Executed, device: torch.device) -> list[str]:
+    here = software() | hardware(device) | {"device": device.type}
+    machines = [lock.software | lock.hardware for lock in locks]
+    for path in sorted(store.root.glob("merged/[!.]*.json")):  # the record may come from any of those stores
+        try:
+            merged = Lock.model_validate(json.loads(path.read_bytes()))
+        except ValueError as error:
+            raise RunError(f"the merged lock {path} is damaged") from error
+        machines.append(merged.software | merged.hardware)
+    machines.append({"device": executed.device})
+    found = {
+        f"{name} was {then}, and is {here.get(name, 'absent')} here"
+        for machine in machines
+        for name, then in machine.items()
+        if name not in WITHOUT_EFFECT and here.get(name) != then
+    }
+    return sorted(found | {f"the record notes: {text}" for text in set(executed.fallbacks) - REPEATED})
+
+
+def _revised(experiment: Experiment, arm: Arm) -> list[str]:
+    """The code behind a run that has been changed since, under any version number."""
+    terms = [term.partition("@")[0] for term in arm.mechanism.split("+")] if arm.mechanism else []
+    revisions = {
+        "trainer": resolve.REVISION - experiment.revision,
+        "data set": DATA_SETS[experiment.data.name].revision - experiment.data.revision,
+        "network": NETWORKS[experiment.network.name].revision - experiment.network.revision,
+        "arm": METHODS[arm.method].revision + sum(MECHANISMS[t].revision - 1 for t in terms) - arm.revision,
+    }
+    return [f"the code of its {part} has another revision" for part, change in revisions.items() if change]
+
+
+@contextmanager
+def _as_a_worker(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    tune_process(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+        torch.set_flush_denormal(False)  # it holds for NumPy too
+
+
+def _compare(
+    site: Site, contents: Contents, unit: Unit, old: Record, new: Record, known: list[str]
+) -> Replay:
+    then, now = (dict[str, Any](one.metrics, status=one.status, curve=one.curve) for one in (old, new))
+    departures = known + [f"in the replay: {text}" for text in new.details["fallbacks"]]
+    current = Replicate(contents.protocol, contents.protocol.experiment(old.experiment), old.replicate)
+    followup = list(_stored(contents, contents.index["unit"] == current.followup_id))
+    adapted = [r for r in followup if (r.kind, r.subject) == ("sda", old.id)]
+    run = next(run for run in unit.runs if run.id == old.id)
+    departures += _revised(unit.replicate.experiment, run.arm)
+    for record in adapted if new.status == "done" else ():
+        scores = _adapt(site, unit.replicate, current.experiment, run, record.mechanism)
+        prefix, finite = f"sda/{record.mechanism}", all(map(math.isfinite, scores.values()))
+        then[f"{prefix}/status"], now[f"{prefix}/status"] = record.status, "done" if finite else "diverged"
+        for name, value in scores.items() if finite else ():
+            then[f"{prefix}/{name}"], now[f"{prefix}/{name}"] = record.metrics.get(name), value
+    if adapted:
+        elsewhere = {text for record in followup for text in record.details.get("fallbacks", [])} - REPEATED
+        if current.experiment.followup_revision != resolve.FOLLOWUP_REVISION:
+            elsewhere.add("the code has another revision")
+        departures += [f"its SDA notes: {text}" for text in sorted(elsewhere)]
+    names = sorted({*then, *now})
+    differences = {name: (then.get(name), now.get(name)) for name in names if then.get(name) != now.get(name)}
+    return Replay(old, len(names), differences, departures, new.metrics.get("worst_case_error"))
+
+
+def _adapt(
+    site: Site, replicate: Replicate, experiment: Experiment, run: Run, mechanism: str
+) -> dict[str, float]:
+    """Equation 2 from the retrained weights, with the budget of the protocol in force."""
+    loaded, model, budget = site.load(replicate), site.read_weights(run), experiment.adaptation
+    assert model
+    network = loaded.network(run)
+    adapter = Adapter(mechanism, network)
+    alpha = adaptation.fit_all(network, adapter, model, loaded.draw, budget)
+    limit = experiment.evaluation.max_samples
+    scores = adaptation.score(network, adapter, model, alpha, loaded.draw, budget, limit)
+    return {name: float(value) for name, value in scores.items()}

@@ -1,0 +1,176 @@
+"""Worker processes on this machine. Each has a pipe of its own, so one that dies takes no other with it."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from study import plugins
+from study.errors import InputError, RunError
+from study.scheduling.forkserver import start_forkserver
+from study.scheduling.signals import STOPS, withheld
+from study.scheduling.worker import Task, Worker
+from study.store.files import explain
+from study.store.folder import Store
+from study.store.lock import Lock
+from study.store.shards import Record
+
+REPORT_SECONDS = 0.2  # between a worker's reports of its progress
+FALSE_STARTS = 3  # workers in a row that die before they are ready
+STOP = "stop"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a task ended. With no records and no trouble, it was stopped and has saved its checkpoint."""
+
+    task: Task
+    records: Sequence[Record] = ()
+    death: str = ""  # how its worker died
+    fault: str = ""  # an error that every other task would meet too
+
+
+@dataclass
+class _Slot:
+    device: torch.device
+    process: Any = None
+    pipe: Any = None
+    task: Task | None = None
+    ready: bool = False
+
+
+class LocalPool:
+    """A worker starts when a task needs it, and another takes its place when it dies."""
+
+    def __init__(self, lock: Lock, store: Store, data: Path, devices: Sequence[torch.device]) -> None:
+        self.settings = (lock, store, data, list(plugins.loaded_files()), dict(os.environ))
+        self.slots = [_Slot(device) for device in devices]
+        self.work: dict[str, float] = {}  # what each task under way has reported, by `Task.unit`
+        self.false_starts = 0
+
+    @property
+    def busy(self) -> int:
+        return sum(slot.task is not None for slot in self.slots)
+
+    @property
+    def has_room(self) -> bool:
+        return self.busy < len(self.slots)
+
+    def submit(self, task: Task) -> None:
+        slot = min((slot for slot in self.slots if slot.task is None), key=lambda slot: slot.process is None)
+        if slot.process is None:
+            context = start_forkserver(slot.device.type)
+            slot.pipe, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(theirs, slot.device, *self.settings))
+            with withheld(), theirs:
+                process.start()
+            slot.process, slot.ready = process, False
+        slot.task, self.work[task.unit] = task, 0.0
+        with suppress(OSError):  # it has died, as `collect` will find
+            slot.pipe.send(task)
+
+    def collect(self, timeout: float) -> Iterator[Outcome]:
+        """The tasks that end, waiting at most `timeout` seconds for any news."""
+        slots = {slot.pipe: slot for slot in self.slots if slot.process}
+        for pipe in wait(list(slots), timeout):
+            slot = slots[pipe]
+            try:
+                kind, content = slot.pipe.recv()
+            except (EOFError, OSError):
+                kind, content = "death", self._retire(slot, grace=1.0)
+                self.false_starts += not slot.ready
+                if self.false_starts >= FALSE_STARTS:
+                    kind, content = "fault", f"workers cannot start: the last one {content}"
+            if kind == "ready":
+                slot.ready, self.false_starts = True, 0
+            elif slot.task and kind == "work":
+                self.work[slot.task.unit] += content
+            elif slot.task:
+                outcome, slot.task = Outcome(slot.task, **{kind: content}), None
+                if any(record.status == "failed" for record in outcome.records):
+                    self._retire(slot)  # after a CUDA error, nothing else works in that process
+                yield outcome
+
+    def stop(self) -> None:
+        """Ask every worker to save its checkpoint and end its task."""
+        for slot in self.slots:
+            if slot.task:
+                with suppress(OSError):
+                    slot.pipe.send(STOP)
+
+    def close(self) -> None:
+        """An idle worker ends by itself, so that the semaphores of its libraries are freed."""
+        alive = [slot for slot in self.slots if slot.process]
+        for slot in alive:
+            slot.pipe.close()
+        for slot in alive:
+            self._retire(slot, grace=0.0 if slot.task else 2.0)
+
+    def _retire(self, slot: _Slot, grace: float = 0.0) -> str:
+        """Every file is written whole, so a worker can be killed at any moment. Returns how it ended."""
+        process, slot.process = slot.process, None
+        process.join(grace)
+        process.kill()
+        process.join()
+        slot.pipe.close()
+        if process.exitcode == -signal.SIGKILL:
+            return "was killed (SIGKILL), perhaps for lack of memory"
+        if process.exitcode < 0:
+            return f"died of signal {-process.exitcode} ({signal.strsignal(-process.exitcode)})"
+        return f"ended with status {process.exitcode}"
+
+
+def _serve(
+    pipe: Connection,
+    device: torch.device,
+    lock: Lock,
+    store: Store,
+    data: Path,
+    plugin_files: list[Path],
+    environment: dict[str, str],
+) -> None:
+    """A worker's whole life."""
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    for number in STOPS:
+        signal.signal(number, signal.SIG_IGN)  # the parent decides when to stop
+    os.environ.clear()  # the fork server's may be older
+    os.environ.update(environment)
+    os.dup2(2, 1)  # a plugin's prints must not spoil --json
+    unreported, reported_at = 0.0, time.monotonic()
+
+    def advance(amount: float) -> None:
+        nonlocal unreported, reported_at
+        unreported += amount
+        if time.monotonic() - reported_at >= REPORT_SECONDS:
+            pipe.send(("work", unreported))
+            unreported, reported_at = 0.0, time.monotonic()
+
+    with suppress(EOFError, ConnectionError):
+        try:
+            plugins.load(plugin_files)
+            worker = Worker(lock, store, data, device)
+            pipe.send(("ready", None))
+            while True:
+                if (task := pipe.recv()) != STOP:  # a request to stop may arrive after its task has ended
+                    records = worker.run(task, pipe.poll, advance)
+                    pipe.send(("work", unreported))
+                    unreported = 0.0
+                    pipe.send(("records", records))
+        except (InputError, RunError, OSError) as error:
+            pipe.send(("fault", explain(error) if isinstance(error, OSError) else str(error)))
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,254 @@
+"""Runs what a store lacks as a Slurm job array.
+
+Every job is the local runner on the shared store, and takes whatever units no other job holds. So no job
+has work of its own to lose, and the store, not Slurm's accounting, says when the study is complete.
+"""
+
+import getpass
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from study import plugins
+from study.errors import InputError, RunError
+from study.scheduling import signals
+from study.scheduling.forkserver import start_forkserver
+from study.scheduling.progress import ProgressBar, say
+from study.scheduling.share import EVERYTHING, Share
+from study.store.files import explain
+from study.store.folder import Store
+from study.streams import digest
+
+MIN_MINUTES = 3
+WARNING_SECONDS = 90  # before the time limit, a job saves its checkpoints and requeues itself
+MAX_TIME_OUTS = 1000  # of one job
+IDLE_ARRAYS = 2  # arrays in a row that may end without storing anything
+POLL_SECONDS = (1.0, 30.0)  # between questions to Slurm: at first, and at most
+ENDED = {
+    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
+    *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What each job asks Slurm for."""
+
+    jobs: int
+    minutes: int
+    gpus: int = 0
+    cpus: int = 1
+    partition: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # further options of sbatch
+
+
+def minutes(text: str) -> int:
+    """A time limit as sbatch reads it: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
+    found = re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,7}(?::\d{1,2}){0,2})", text.strip())
+    if found:
+        parts = [int(part) for part in found[2].split(":")]
+        scales = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+        seconds = 86400 * int(found[1] or 0) + sum(p * s for p, s in zip(parts, scales, strict=False))
+        if seconds >= 60 * MIN_MINUTES:
+            return -(-seconds // 60)
+    raise InputError(
+        f"--time: expected at least {MIN_MINUTES} minutes, as 90, 4:00:00 or 2-00:00:00, not '{text}'"
+    )
+
+
+def sbatch_options(written: list[str]) -> dict[str, Any]:
+    """`account=lab` and `exclusive`, with or without their dashes."""
+    options: dict[str, Any] = {}
+    for text in written:
+        name, equals, value = text.lstrip("-").partition("=")
+        if not re.fullmatch(r"[a-z][a-z-]+", name) or not value.isprintable():
+            raise InputError(f"--sbatch: expected NAME=VALUE, such as account=lab, not {text!r}")
+        if name in ("array", "job-name", "signal", "time", "output", "error", "ntasks", "nodes"):
+            raise InputError(f"--sbatch: girm sets {name} itself")
+        options[name] = value if equals else True
+    return options
+
+
+def require_slurm() -> None:
+    """Checked before anything is frozen."""
+    try:
+        import submitit  # noqa: F401
+    except ImportError as error:
+        raise InputError("--executor slurm needs submitit: pip install 'girm-study[slurm]'") from error
+    if missing := [name for name in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(name)]:
+        raise InputError(f"--executor slurm: {missing[0]} is not on the PATH. Run it on the login node.")
+
+
+@dataclass(frozen=True)
+class Job:
+    """What submitit calls on a node."""
+
+    runs: Path
+    data: Path
+    device: str
+    workers: int
+    share: Share
+    plugin_files: list[Path]
+
+    def __call__(self) -> None:
+        try:
+            with signals.deferred():
+                start_forkserver(self.device)
+                from study.scheduling.local import execute
+                from study.trainers.stacked.execution import find_device
+
+            plugins.load(self.plugin_files)
+            store, device = Store(self.runs), find_device(self.device)
+            execute(store, self.data, device, workers=self.workers, share=self.share, wait_for_others=False)
+        except signals.Interrupted as stop:
+            say("stopped by Slurm; the checkpoints are saved")
+            time.sleep(1)  # a pre-emption's SIGUSR2 follows its SIGTERM, and submitit requeues on that
+            sys.exit(stop.status)
+        except (InputError, RunError, OSError) as error:
+            sys.exit(f"girm: {explain(error) if isinstance(error, OSError) else error}")
+
+    def checkpoint(self) -> Any:
+        """submitit requeues only what has this method. The state is in the store, so the job is the same."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def execute_on_slurm(
+    store: Store,
+    data: Path,
+    request: Request,
+    *,
+    workers: int | None = None,
+    deadline: float | None = None,
+    share: Share = EVERYTHING,
+) -> None:
+    """Submits, and returns when the store is complete, or at the deadline.
+
+    The deadline, Ctrl-C and SIGTERM cancel the jobs. After a lost connection they go on, and the next command
+    waits for them in place of submitting more.
+    """
+    root = store.root.resolve()
+    name, logs = f"girm-{digest([str(root), repr(share)])[:10]}", root.with_name(f"{root.name}-slurm")
+    device, default = ("cuda", request.gpus) if request.gpus else ("cpu", request.cpus)
+    job = Job(root, data.absolute(), device, workers or default, share, plugins.loaded_files())
+    backlog, idle = _Backlog(store, data, share), 0
+    while backlog.tasks:
+        with signals.deferred() as interrupts:
+            array = next((id_ for id_, state in _states(name) or [] if state not in ENDED), None)
+            if array:
+                say(f"job {array} is already at work on this store; waiting for it")
+            else:
+                count = min(request.jobs, -(-backlog.tasks // job.workers))
+                array = _submit(job, request, count, name, logs)
+                say(f"submitted job {array}, an array of {count}; its logs are in {logs}")
+            states = _watch(name, array, backlog, interrupts, deadline)
+        if states is None:
+            return
+        before, backlog = backlog, _Backlog(store, data, share)
+        if backlog.only_failures and (backlog.stored > before.stored or set(states) == {"COMPLETED"}):
+            return
+        if set(states) == {"CANCELLED"} and backlog.tasks:
+            raise RunError(f"job {array} was cancelled. Finished runs are kept; the same command resumes.")
+        idle = 0 if backlog.stored > before.stored else idle + 1
+        if backlog.tasks and (idle >= IDLE_ARRAYS or (idle and set(states) == {"FAILED"})):
+            raise RunError(f"job {array} ended without storing anything. {_last_words(logs, array)}")
+
+
+class _Backlog:
+    """What the store lacked when this was made, and how much of it has come in since."""
+
+    def __init__(self, store: Store, data: Path, share: Share) -> None:
+        from study.scheduling.local import current_contents
+        from study.scheduling.queue import WorkQueue
+
+        contents = current_contents(store)
+        mine = share.of(contents.replicates)
+        queue = WorkQueue(contents, data, mine)
+        self.store, self.profile, self.known = store, contents.protocol.profile, set(contents.shards)
+        self.tasks, self.total, self.stored = queue.size, queue.work, len(contents.shards)
+        self.work = {task.unit: task.work for task in (*queue.ready, *queue.followups.values())}
+        self.only_failures = not any(map(contents.is_pending, mine))
+
+    def done(self) -> float:
+        units = {path.name.partition("-")[0] for path in set(self.store.shard_paths()) - self.known}
+        return sum(self.work.get(unit, 0.0) for unit in units)
+
+
+def _submit(job: Job, request: Request, count: int, name: str, logs: Path) -> str:
+    import submitit
+
+    executor = submitit.SlurmExecutor(logs, max_num_timeout=MAX_TIME_OUTS)
+    gpus = {"gres": f"gpu:{request.gpus}"} if request.gpus else {}
+    executor.update_parameters(
+        job_name=name,
+        partition=request.partition,
+        time=request.minutes,
+        cpus_per_task=request.cpus,
+        signal_delay_s=WARNING_SECONDS,
+        array_parallelism=count,
+        stderr_to_stdout=True,
+        wckey=None,
+        srun_args=[f"--cpus-per-task={request.cpus}"],  # since Slurm 22.05, srun does not inherit it
+        additional_parameters={"requeue": True} | gpus | request.options,
+    )
+    try:
+        with executor.batch():
+            submitted = [executor.submit(job) for _ in range(count)]
+    except submitit.core.utils.FailedJobError as error:
+        raise RunError(f"Slurm refused the jobs: {str(error).strip()}") from error
+    return str(submitted[0].job_id).partition("_")[0]
+
+
+def _watch(
+    name: str, array: str, backlog: _Backlog, interrupts: list[int], deadline: float | None
+) -> Counter[str] | None:
+    """The states in which the array's jobs ended, or None if they were cancelled from here."""
+    started = time.monotonic()
+    ask_at, cancelled, states, done = started, False, Counter[str](), 0.0
+    with ProgressBar(backlog.profile, backlog.total) as bar:
+        while len(interrupts) < 2:
+            now = time.monotonic()
+            if not cancelled and (interrupts or (deadline is not None and now >= deadline)):
+                subprocess.run(["scancel", array], check=False, start_new_session=True)
+                say(f"cancelled job {array}; it saves its checkpoints")
+                cancelled, started, ask_at = True, now, now
+            if now >= ask_at:
+                ask_at = now + min(POLL_SECONDS[0] + (now - started) / 30, POLL_SECONDS[1])
+                listed, done = _states(name), backlog.done()
+                if listed is not None:
+                    states = Counter(state for id_, state in listed if id_ == array)
+                    if set(states) <= ENDED:
+                        bar.show(done, finished=done >= backlog.total * (1 - 1e-9))
+                        return None if cancelled else states
+            bar.show(done, remark=", ".join(f"{n} {state.lower()}" for state, n in sorted(states.items())))
+            time.sleep(0.2)
+    return None
+
+
+def _states(name: str) -> list[tuple[str, str]] | None:
+    """The array and the state of each of this store's jobs. None while the controller does not answer."""
+    command = ["squeue", "--noheader", "--array", "--all", "--states=all", "--format=%F %T"]
+    answer = subprocess.run(
+        [*command, f"--name={name}", f"--user={getpass.getuser()}"],
+        capture_output=True,
+        text=True,
+        start_new_session=True,  # out of Ctrl-C's reach
+    )
+    if answer.returncode:
+        say(f"squeue failed: {answer.stderr.strip()}")
+        return None
+    return [(words[0], words[1]) for line in answer.stdout.splitlines() if len(words := line.split()) > 1]
+
+
+def _last_words(logs: Path, array: str) -> str:
+    for path in sorted(logs.glob(f"{array}_*log.out")):
+        lines = path.read_text(errors="replace").strip().splitlines()
+        return "\n".join([f"The end of {path}:", *lines[-5:]])
+    return f"It wrote no log in {logs}: is that folder on a disk that the nodes share?"

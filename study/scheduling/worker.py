@@ -1,0 +1,103 @@
+"""A worker: takes a task, runs it, and writes its shard."""
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import torch
+
+from study.machine import departures
+from study.plan import Replicate
+from study.stages.followup import Finite, clear_weights, followup_record, run_followup
+from study.store.files import REMEDIES
+from study.store.folder import Store
+from study.store.lock import Lock
+from study.store.shards import Record
+from study.trainers.checkpoint import Checkpoint, Stopped
+from study.trainers.stacked.search import run_record, run_unit
+from study.units import Unit, units
+from study.workspace import Site, tune_process
+
+CHECKPOINT = ".checkpoint"
+
+
+@dataclass(frozen=True)
+class Task:
+    """A unit of the search, or with no trials a replicate's follow-up. Small enough to send to a process."""
+
+    experiment: str
+    replicate: int
+    trials: tuple[int, ...] = ()
+    wanted: frozenset[str] = frozenset()  # the unit's runs that the store lacks
+    finite: Finite | None = None  # what a follow-up selects from
+    step_cost: float = 1.0  # the work that one step of one run counts as
+    unit: str = ""  # its id, under which it is claimed
+    work: float = 0.0  # what it is expected to report
+    stacks: dict[str, tuple[int, ...]] = field(
+        default_factory=dict
+    )  # the trials each finite run had beside it
+
+
+class Worker:
+    def __init__(self, lock: Lock, store: Store, data: Path, device: torch.device) -> None:
+        tune_process(lock.execution.threads)
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)  # streams and graphs belong to the current device
+        self.lock, self.site = lock, Site(data, device, store)
+        self.departures = departures(lock, device)
+
+    def run(
+        self, task: Task, should_stop: Callable[[], bool], advance: Callable[[float], None]
+    ) -> list[Record]:
+        """The records that it stored; none if it was stopped.
+
+        An error in the work gives failed records. They are not stored: the caller may try again.
+        """
+        store, (replicate, unit) = self.site.store, _locate(self.lock, task)
+        # By device, so that no run is trained partly on one kind and partly on another.
+        name = f"{unit.id if unit else replicate.followup_id}.{self.site.device.type}{CHECKPOINT}"
+        checkpoint = Checkpoint(
+            store.scratch / name, should_stop, lambda steps: advance(steps * task.step_cost)
+        )
+        try:
+            if unit:
+                records = run_unit(self.site, unit, task.wanted, checkpoint)
+            else:
+                finite, execution = task.finite or {}, self.lock.execution
+                records = run_followup(self.site, replicate, execution, finite, checkpoint, task.stacks)
+        except Stopped:
+            return []
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in REMEDIES:
+                raise
+            checkpoint.discard()  # it may be the cause
+            return failure(self.lock, task, "".join(traceback.format_exception_only(error)).strip())
+        records = [self._disclosed(record) for record in records]
+        store.append(records)
+        checkpoint.discard()
+        if not unit:
+            clear_weights(self.site, replicate)
+        return records
+
+    def _disclosed(self, record: Record) -> Record:
+        if not self.departures or record.kind not in ("run", "followup"):
+            return record
+        fallbacks = sorted({*record.details.get("fallbacks", []), *self.departures})
+        return replace(record, details=record.details | {"fallbacks": fallbacks})
+
+
+def failure(lock: Lock, task: Task, message: str) -> list[Record]:
+    """The records of a task that could not be done."""
+    replicate, unit = _locate(lock, task)
+    blank = (
+        [run_record(run, unit.id) for run in unit.runs if run.id in task.wanted]
+        if unit
+        else [followup_record(replicate)]
+    )
+    return [replace(record, status="failed", message=message) for record in blank]
+
+
+def _locate(lock: Lock, task: Task) -> tuple[Replicate, Unit | None]:
+    replicate = Replicate(lock.protocol, lock.protocol.experiment(task.experiment), task.replicate)
+    return replicate, next((u for u in units(replicate, lock.execution) if u.trials == task.trials), None)

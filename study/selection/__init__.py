@@ -1,0 +1,1 @@
+"""Strategies that choose one run of an arm. No torch."""

@@ -1,0 +1,1 @@
+"""Trainers: training splits, hyperparameters and a seed in; fitted models out."""

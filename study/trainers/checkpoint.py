@@ -1,0 +1,97 @@
+"""A unit's checkpoint: its finished pieces of work, and the state of those under way."""
+
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+
+from study.networks.base import Weights
+from study.store.files import write_whole
+
+INTERVAL = 30.0  # seconds between checkpoints
+CHECKSUM_BYTES = 4  # before the safetensors file
+SEPARATOR = "\n"  # between a piece's name and its tensor's; no name holds one
+
+
+class Stopped(Exception):
+    """The unit was asked to stop, and has saved its checkpoint."""
+
+
+class Checkpoint:
+    """Without a path it keeps everything in memory."""
+
+    def __init__(
+        self,
+        path: Path | None = None,
+        should_stop: Callable[[], bool] = lambda: False,
+        advance: Callable[[float], None] = lambda work: None,
+    ) -> None:
+        self.path, self.should_stop, self.advance = path, should_stop, advance
+        self.pieces: dict[str, Weights] = {}
+        self.live: dict[str, Callable[[], Weights]] = {}  # how to get the state of each piece under way
+        self.saved_at = time.monotonic()
+        for key, tensor in _read_checkpoint(path).items() if path else ():
+            piece, name = key.split(SEPARATOR)
+            self.pieces.setdefault(piece, {})[name] = tensor
+
+    def once(self, name: str, compute: Callable[[], Weights]) -> Weights:
+        if name not in self.pieces:
+            self.tick()
+            self.pieces[name] = compute()
+        return self.pieces[name]
+
+    def forget(self, prefix: str) -> None:
+        self.pieces = {name: piece for name, piece in self.pieces.items() if not name.startswith(prefix)}
+
+    def tick(self) -> None:
+        """Call wherever the state is consistent. Saves when it is time, and raises `Stopped` when asked."""
+        stop = self.should_stop()
+        if stop or time.monotonic() - self.saved_at >= INTERVAL:
+            self.save()
+        if stop:
+            raise Stopped
+
+    def save(self) -> None:
+        if self.path is None:
+            return
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()  # pieces run on streams of their own
+        pieces = self.pieces | {name: state() for name, state in self.live.items()}
+        tensors = {piece + SEPARATOR + name: t for piece, held in pieces.items() for name, t in held.items()}
+        content = to_bytes(tensors)
+        write_whole(self.path, _checksum(content) + content, replace=True)
+        self.saved_at = time.monotonic()
+
+    def discard(self) -> None:
+        if self.path:
+            self.path.unlink(missing_ok=True)
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(CHECKSUM_BYTES)
+
+
+def _read_checkpoint(path: Path) -> Weights:
+    """Empty if it is missing or damaged. One wrong bit would pass unseen into every later metric."""
+    with suppress(FileNotFoundError, SafetensorError), path.open("rb") as file:
+        checksum, content = file.read(CHECKSUM_BYTES), file.read()
+        if checksum == _checksum(content):
+            return load(content)
+    return {}
+
+
+def to_bytes(tensors: Weights) -> bytes:
+    layout = torch.contiguous_format
+    return save({name: t.detach().to("cpu", copy=True, memory_format=layout) for name, t in tensors.items()})
+
+
+def read_tensors(path: Path) -> Weights | None:
+    """None if the file is missing or damaged: weights can always be recomputed."""
+    with suppress(FileNotFoundError, SafetensorError):
+        return load(path.read_bytes())
+    return None

@@ -1,0 +1,112 @@
+"""Chooses the device, and how each shape runs on it. The choice is a function of the protocol and the
+device's kind, never of a timing, so that two stores of one protocol agree. docs/performance.md has the
+measurements behind the thresholds."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from study.errors import InputError
+from study.networks.base import Network
+from study.plan import Replicate, Run
+from study.protocol import resolve
+from study.protocol.schema import Experiment, Protocol
+from study.store.lock import Execution, ExecutionStrategy
+from study.trainers.stacked.batches import FULL
+from study.units import shape
+
+# A stack's activations and weights: on a CPU they should stay in a core's share of the cache.
+STACK_ELEMENTS = {"cpu": 600_000, "cuda": 2**27}
+MAX_STACK = {"cpu": 16, "cuda": 256}
+STEP_OVERHEAD_FLOPS = 4e6  # what a step costs besides arithmetic, in forward-pass operations
+CONVOLUTION_OVERHEAD_FLOPS = 6e7  # and each convolution's calls, which dominate a small network's step
+COST_PER_SECOND = {"cpu": 1.2e10, "cuda": 2e12}  # eager; the GPU's is an estimate
+COMPILE_SECONDS = 60  # of one arm's eager training at one shape; less does not repay compiling it
+COMPILE_BELOW = 8
+
+
+def find_device(asked: str) -> torch.device:
+    asked = asked.lower()
+    if asked == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if asked != "cpu" and asked not in ("cuda", *(f"cuda:{i}" for i in range(64))):
+        raise InputError(f"--device: expected auto, cpu, cuda or cuda:N, not '{asked}'")
+    device = torch.device(asked)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"--device {asked}: torch finds {torch.cuda.device_count()} CUDA devices here")
+    return device
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The runs of one experiment that share a shape."""
+
+    example: Run
+    network: Network
+    rows: int  # of a step's batch, over all environments
+    trials: int  # over all replicates
+    streams: bool  # its batches are read from disk
+
+    @property
+    def step_cost(self) -> float:
+        """Roughly proportional to the time of one run's step."""
+        convolutions = sum(bool(layer.kernel) for layer in self.network.layers)
+        overhead = STEP_OVERHEAD_FLOPS + convolutions * CONVOLUTION_OVERHEAD_FLOPS
+        return overhead + self.rows * self.network.size.flops
+
+
+def workloads(protocol: Protocol, experiment: Experiment, data: Path) -> dict[str, Workload]:
+    """By shape. Reads the data."""
+    replicates = [Replicate(protocol, experiment, index) for index in range(experiment.replicates)]
+    data_set = resolve.data_set(experiment)
+    fits = [environment.fit for environment in data_set.draw(data, replicates[0].key).training]
+    signature, streams = data_set.signature(data), not all(isinstance(part.x, torch.Tensor) for part in fits)
+    trials = [run for replicate in replicates for run in replicate.runs[:: len(experiment.arms)]]
+    counts = Counter(shape(experiment, run) for run in trials)
+    found = {}
+    for label, run in {shape(experiment, run): run for run in trials}.items():
+        size = run.hyperparameters["batch_size"]
+        rows = len(fits) * (max(map(len, fits)) if size == FULL else int(size))
+        network = resolve.architecture(experiment, run.hyperparameters).build(signature)
+        found[label] = Workload(run, network, rows, counts[label], streams)
+    return found
+
+
+def strategy_for(workload: Workload, device: str) -> ExecutionStrategy:
+    network = workload.network
+    if not network.capturable or workload.streams:
+        return ExecutionStrategy()
+    if any(layer.kernel for layer in network.layers):
+        # Stacking convolutions only adds copies, and compiling them gains nothing. On a GPU the arms overlap.
+        return ExecutionStrategy(graph=device == "cuda")
+    elements = workload.rows * network.size.activations + network.size.weights
+    size = max(1, min(MAX_STACK[device], STACK_ELEMENTS[device] // elements))
+    # An arm trains about half of its steps itself; the rest it shares with ERM.
+    seconds = workload.trials * workload.example.steps / 2 * workload.step_cost / COST_PER_SECOND[device]
+    if device == "cuda":
+        return ExecutionStrategy(stack_size=size, compile=seconds > COMPILE_SECONDS, graph=True)
+    # A compiled stack cannot shrink as its runs end. One compiled run beats all but the largest stacks.
+    return (
+        ExecutionStrategy(compile=True)
+        if seconds > COMPILE_SECONDS and size <= COMPILE_BELOW
+        else ExecutionStrategy(stack_size=size)
+    )
+
+
+def choose(
+    protocol: Protocol, data: Path, device: torch.device, frozen: Execution | None = None
+) -> Execution:
+    """After an amendment, `frozen` keeps the tactics of the shapes that it already knew."""
+    kind: Literal["cpu", "cuda"] = "cuda" if device.type == "cuda" else "cpu"
+    known = frozen.tactics if frozen and frozen.device == kind else {}
+    tactics = {
+        e.name: {
+            label: known.get(e.name, {}).get(label) or strategy_for(workload, kind)
+            for label, workload in workloads(protocol, e, data).items()
+        }
+        for e in protocol.experiments
+    }
+    return Execution(device=kind, threads=1, tactics=tactics)

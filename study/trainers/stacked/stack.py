@@ -1,0 +1,153 @@
+"""Runs of one arm and shape that train side by side, each at its own step and with its own rates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from study.methods.base import Method
+from study.networks.base import Weights, stack
+from study.plan import Run
+from study.trainers.stacked import batches, optimiser, schedule
+from study.trainers.stacked.flat import Layout
+from study.trainers.stacked.update import OWN, Update, compute_type, storage_type
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of one run, from step `start` up to its last stop. The weights are kept at each stop."""
+
+    run: Run
+    stops: tuple[int, ...]
+    start: int = 0
+    weights: Weights | None = None  # at `start`, with the buffers; None: newly drawn
+
+    @property
+    def length(self) -> int:
+        return max(self.stops) - self.start
+
+
+class Stack:
+    """`step_` has fixed shapes and reads nothing back from the device, so it can be captured."""
+
+    def __init__(self, method: Method, pool: batches.Pool, segments: Sequence[Segment]) -> None:
+        self.pool, self.segments, self.network = pool, segments, method.setup.network
+        self.training = segments[0].run.arm.training
+        self.device = pool.y.device
+        self.iteration = 0
+        starts = [
+            segment.weights or self.network.initialise(segment.run.key) | self.network.buffers()
+            for segment in segments
+        ]
+        own = [
+            {OWN + name: value for name, value in method.parameters(segment.run.key).items()}
+            for segment in segments
+        ]
+        # Sorted, because weights that come back from a checkpoint are.
+        trained = dict(sorted((self._stack(starts) | self._stack(own)).items()))
+        self.buffers = {name: trained.pop(name) for name in self.network.buffers()}
+        self.layout = Layout(trained)
+        self.update: Callable[..., Any] = Update(method, self.training, self.layout)
+        self.flat = self.layout.pack(list(trained.values()))
+        self.moments = optimiser.moments(self.flat, self.training)
+        self.state = self._stack([method.state() for _ in segments])
+        self.last_penalty = torch.full_like(self.flat[:, 0], torch.nan)
+        self.counter = torch.zeros(1, dtype=torch.int64, device=self.device)
+
+        names = [environment.name for environment in pool.draw.training]
+        self.hyperparameters = self._stack([_numbers(method, segment.run, names) for segment in segments])
+        self.rates = self._table([schedule.rates(segment.run) for segment in segments]).to(self.flat.dtype)
+        self.rates = self.rates.mT.unsqueeze(-1).contiguous().to(self.device)  # [iterations, fields, S, 1]
+        self.seeds = self._table(
+            [batches.multipliers(segment.run.key, segment.run.steps) for segment in segments]
+        )
+        self.host_seeds, self.seeds = self.seeds[:, 0], self.seeds.to(self.device)
+        size = segments[0].run.hyperparameters["batch_size"]
+        self.slots = None
+        if size != batches.FULL:
+            slots = [batches.slots(segment.run.key, names, int(size)) for segment in segments]
+            self.slots = torch.from_numpy(np.stack(slots)).to(self.device)
+
+    def __len__(self) -> int:
+        return len(self.flat)
+
+    def arguments(self) -> tuple[Any, ...]:
+        """Those of `Update` at the current step."""
+        row = self.rates.index_select(0, self.counter)[0]
+        seed = self.seeds.index_select(0, self.counter)[0]
+        dtype = compute_type(self.training)
+        batch = (
+            self.pool.full(seed, dtype) if self.slots is None else self.pool.sample(self.slots, seed, dtype)
+        )
+        changing = (self.flat, self.moments, self.buffers, self.state, self.last_penalty)
+        return (*changing, self.hyperparameters, row, seed, batch.x, batch.labels, batch.row_weights)
+
+    def step_(self) -> None:
+        if not self.network.capturable:
+            torch.manual_seed(int(self.host_seeds[self.iteration]))
+        self.update(*self.arguments())
+        self.counter.add_(1)
+
+    def weights(self) -> Weights:
+        """Views [S, ...] of the trained tensors and the buffers."""
+        return self.layout.unpack(self.flat) | self.buffers
+
+    def changing(self) -> Weights:
+        """Every tensor that a step changes."""
+        return {
+            "flat": self.flat,
+            "last_penalty": self.last_penalty,
+            "counter": self.counter,
+            **{f"moment/{i}": moment for i, moment in enumerate(self.moments)},
+            **{f"buffer/{name}": value for name, value in self.buffers.items()},
+            **{f"state/{name}": value for name, value in self.state.items()},
+        }
+
+    def restore_(self, saved: Weights) -> None:
+        for name, tensor in self.changing().items():
+            tensor.copy_(saved[name])
+
+    def reset_optimiser_(self, position: int) -> None:
+        for moment in self.moments:
+            moment[position].zero_()
+
+    def shrink_(self, count: int) -> None:
+        """Go on with the first `count` runs only."""
+        self.flat, self.last_penalty = self.flat[:count], self.last_penalty[:count]
+        self.moments = [moment[:count] for moment in self.moments]
+        self.buffers, self.state, self.hyperparameters = (
+            {name: value[:count] for name, value in tensors.items()}
+            for tensors in (self.buffers, self.state, self.hyperparameters)
+        )
+        self.rates, self.seeds = self.rates[:, :, :count].contiguous(), self.seeds[:, :count].contiguous()
+        self.slots = None if self.slots is None else self.slots[:count]
+
+    def _stack(self, models: list[Weights]) -> Weights:
+        dtype = storage_type(self.training)
+        return {
+            name: value.to(self.device, dtype if value.is_floating_point() else value.dtype)
+            for name, value in stack(models).items()
+        }
+
+    def _table(self, columns: list[np.ndarray]) -> Tensor:
+        """Each run's values by step -> [iterations, S, ...]. A run that has ended repeats its last."""
+        iterations = np.arange(max(1, *(segment.length for segment in self.segments)))
+        rows = [
+            c.take(segment.start + iterations, 0, mode="clip")
+            for c, segment in zip(columns, self.segments, strict=True)
+        ]
+        return torch.from_numpy(np.stack(rows, 1))
+
+
+def _numbers(method: Method, run: Run, environments: list[str]) -> Weights:
+    drawn = run.hyperparameters
+    return {
+        name: torch.tensor(
+            [drawn[f"{name}/{e}"] for e in environments] if name in method.per_environment else drawn[name],
+            dtype=torch.float64,
+        )
+        for name in method.search
+    }

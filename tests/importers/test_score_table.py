@@ -1,0 +1,151 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from analysis.importers.score_table import align, read_scores
+from girm.cli import app
+from study.errors import InputError
+
+CASES = json.loads((Path(__file__).parents[1] / "inference" / "analysis_cases.json").read_text())["cases"]
+CLEAN = [[60.5, 62.0], [61.0, 63.25], [59.5, 64.0]]
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="scores.csv"):
+        if not isinstance(content, str):
+            header = [f"arm{index}" for index in range(len(content[0]))]
+            content = "\n".join(",".join(map(str, row)) for row in [header, *content])
+        (tmp_path / name).write_text(content, encoding="utf-8")
+        return tmp_path / name
+
+    return write
+
+
+def girm_test(*arguments):
+    return CliRunner().invoke(app, ["test", *map(str, arguments)], catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("erm,IRM\n60.5,62\n61,63.25\n59.5,64\n", None),
+        ("IRM,ERM\n62,60.5\n63.25,61\n64,59.5\n", None),
+        ("\ufeffResults;\n\nERM;IRM\n60,5 %;62 %\n61 %;63,25 %\n;\n59,5 %;64 %\n", None),
+        (",ERM,IRM\n0,60.5,62\n1,61,63.25\n2,59.5,64\n", None),
+        ("Unnamed: 0,ERM,IRM,Random_Seed\n0,60.5,62,42\n1,61,63.25,7\n2,59.5,64,99\n", None),
+        ("Run No.,ERM,IRM\n70,60.5,62\n80,61,63.25\n90,59.5,64\n", None),
+        ("Lauf,ERM,IRM\n2,60.5,62\n1,61,63.25\n3,59.5,64\n", "'Lauf' is read as the replicates' labels"),
+        ("job,ERM,IRM\n4711,60.5,62\n12,61,63.25\n980,59.5,64\n", "'job' is read as the replicates' labels"),
+        ("data,ERM,IRM\nmnist,60.5,62\nmnist,61,63.25\nmnist,59.5,64\n", "'data' holds no scores"),
+        ("seed,ERM,IRM\n0,60.5,62\n1,61,63.25\n2,59.5,64\nMean,60.3,63.1\n", "line 5 ('Mean') is a summary"),
+        ("seed,ERM,IRM\n-,(%),(%)\n0,60.5,62\n1,61,63.25\n2,59.5,64\n", "line 2 is read as units"),
+        ("ERM,IRM\n60.5,62\n61,63.25\n59.5,64\n\nMeasured in May\n", "line 6 has no scores"),
+    ],
+)
+def test_forms_of_one_table(write, text, warning):
+    scores = read_scores(write(text), baseline="ERM")
+    assert scores.values.tolist() == CLEAN
+    assert [warning in message for message in scores.warnings] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("ERM,IRM\n60,61\n62,\n63,64\n", "line 3, column 'IRM': the score is missing"),
+        ("ERM,IRM\n60,61\n62\n", "line 3, column 'IRM': the score is missing"),
+        ("ERM,IRM,A2\n60,61,NaN\n62,63,NaN\n", "line 2, column 'A2': the score is missing"),
+        ("ERM,IRM\n60,61\n62,6O.5\n", "line 3, column 'IRM': expected a number"),
+        ("ERM,IRM,A2\n60,61 ± 1,3\n62,63 ± 2,4\n", "line 2, column 'IRM': expected a number"),
+        ("EMR,A2\n60,61\n", "did you mean 'EMR'"),
+        ("60,61\n62,63\n", "found only numbers"),
+        ("ERM IRM\n60 61\n", "one column only"),
+        ("seed,ERM\n0,61\n", "at least two columns of scores"),
+        ("ERM,,A2\n60,61,62\n", "column 2: the column has no name"),
+        ("arm,a,b\nERM,60,61\nIRM,62,63\n", "line 2: 'ERM' is in a row"),
+        ("seed,ERM,IRM\n0,60,61\n0,60,61\n", "line 3: replicate '0' is also on line 2"),
+        ("ERM,IRM\n60%,0.61\n", "0.61 has no percent sign"),
+        ("ERM,IRM\n60,1e300\n", "past the limit"),
+        pytest.param("ERM,IRM\n" + "60,61\n" * 5001, "limit of 5,000 rows", id="too long"),
+        pytest.param(",".join(f"a{i}" for i in range(201)) + "\n1,2", "200 columns", id="too wide"),
+    ],
+)
+def test_a_fault_is_named(write, text, message):
+    with pytest.raises(InputError, match=message):
+        read_scores(write(text), baseline="ERM")
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("ERM,IRM\n0.6,0.7\n", "multiply by 100"),
+        ("ERM,IRM\n60,0.7\n", "'IRM' look like fractions"),
+        ("ERM,IRM,seconds\n60,70,512\n", "'seconds' exceed 100"),
+        ("ERM,IRM\n60.5,62\n61,63.25\n59.5,64\n60.33,63.08\n", "line 5 equals the mean"),
+    ],
+)
+def test_a_doubt_is_voiced(write, text, warning):
+    assert warning in "".join(read_scores(write(text), baseline="ERM").warnings)
+
+
+def test_two_tables_are_matched_by_name(write):
+    girm = read_scores(write(",seed,ERM,A1,A2\n0,1,9,10,20\n1,2,9,30,40\n"))
+    sda = read_scores(write(";a2;A1;Seed\n0;41;31;02\n1;21;11;1,0\n", "sda.csv"))
+    girm, sda = align(girm, sda)
+    assert (sda.values - girm.values).tolist() == [[1, 1], [1, 1]]
+    assert "'ERM' is not in the other table" in girm.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ("seed,A1,A3-out\n1,5,6\n3,7,8\n", "sda.csv: no replicate '2'"),
+        ("seed,A1,A3out\n1,5,6\n2,7,8\n", "did you mean 'A3out'"),
+        ("A1,A3-out\n5,6\n", "has 2 replicates and .* has 1"),
+    ],
+)
+def test_tables_that_do_not_match(write, other, message):
+    with pytest.raises(InputError, match=message):
+        align(read_scores(write("seed,A1,A3-out\n1,5,6\n2,7,8\n")), read_scores(write(other, "sda.csv")))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_the_command_gives_the_worked_cases(write, case):
+    given = case["input"]
+    if case["kind"] == "paired":
+        arguments = [write(given["accuracy"]), "--baseline", "arm0"]
+    else:
+        arguments = [write(given["girm"]), "--against", write(given["sda"], "sda.csv")]
+    result = json.loads(girm_test(*arguments, "--json").stdout)
+    assert result.keys() >= case["expected"].keys()
+    for key in ("verdict", "interval", "p_two_sided"):
+        assert result[key] == pytest.approx(case["expected"][key])
+    assert len(result["warnings"]) == len([w for w in result["warnings"] if "scores.csv" not in w])
+    words = girm_test(*arguments)
+    assert words.stdout.startswith(f"{result['verdict']}: ")
+    assert ("mean gain not established" in words.stdout) == bool(result.get("fragile"))
+    assert ("fewer than 10 replicates" in words.stderr) == (result["replicates"] < 10)
+
+
+def test_one_replicate_is_computed_with_warnings(write):
+    table = write([[60, 70, 80]])
+    assert "support is impossible" in girm_test(table, "--baseline", "arm0").stderr
+    assert json.loads(girm_test(table, "--against", table, "--json").stdout)["tau"] is None
+
+
+def test_options(write):
+    table = write(np.linspace([60, 60, 99], [61, 61.5, 99], 8))
+    options = ["--baseline", "ARM0", "--ignore", "arm2", "--alpha", "0.1", "--margin", "0.1", "--json"]
+    result = json.loads(girm_test(table, *options).stdout)
+    assert (result["arms"], result["verdict"], result["negligible"]) == (["arm1"], "supported", False)
+    for bad in (
+        [],
+        ["--baseline", "arm0", "--against", table],
+        [*options, "--ignore", "arn1"],
+        ["--alpha", "5"],
+    ):
+        with pytest.raises(InputError):
+            girm_test(table, *bad)

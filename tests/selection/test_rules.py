@@ -1,0 +1,60 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from study.protocol.schema import Analysis, Experiment
+from study.selection import rules
+
+CASES = json.loads((Path(__file__).parents[1] / "inference" / "analysis_cases.json").read_text())
+(CASE,) = [case for case in CASES["cases"] + CASES["extra_cases"] if case["kind"] == "selection"]
+EXPERIMENT = Experiment.model_construct(training_environments=["a", "b"], unseen_environments=["c"])
+
+
+def metrics(seen, unseen, penalty, constant=50):
+    found = {
+        f"accuracy/validation/{name}": value for name, value in zip("abc", [*seen, *unseen], strict=True)
+    }
+    for name in "ab":
+        found |= {f"penalty/validation/A1/{name}": penalty / 2, f"constant/validation/{name}": constant}
+    return found
+
+
+@pytest.mark.parametrize(("strategy", "expected"), CASE["expected"].items())
+def test_the_worked_case(strategy, expected):
+    finite = {
+        i: metrics(
+            t["train_env_val_acc"],
+            t["test_env_val_acc"],
+            t["penalty"],
+            CASE["input"]["constant_predictor_acc"],
+        )
+        for i, t in enumerate(CASE["input"]["trials"])
+        if not t["diverged"]
+    }
+    assert rules.select(finite, EXPERIMENT, None, strategy, Analysis()) == expected
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(st.tuples(*[st.integers(45, 70)] * 3, st.integers(-2, 6)), min_size=1, max_size=12))
+def test_strategies_equal_sorting_by_their_definition(rows):
+    finite = {i: metrics(row[:2], row[2:3], row[3]) for i, row in reversed(list(enumerate(rows)))}
+    trials = [(i, (a + b) / 2, max(p, 0)) for i, (a, b, _, p) in enumerate(rows)]
+    trials = [t for t in trials if t[1] > 55] or trials
+    k = -(-len(trials) // 4)
+    low = [t for t in trials if sum(other[2] < t[2] for other in trials) < k]
+    high = [t for t in trials if sum(other[1] > t[1] for other in trials) < k]
+    expected = {
+        "S1": min(range(len(rows)), key=lambda i: -min(rows[i][:3])),
+        "S2": min(range(len(rows)), key=lambda i: -min(rows[i][:2])),
+        "S3a": min(low, key=lambda t: (-t[1], t[2]))[0],
+        "S3b": min(high, key=lambda t: (t[2], -t[1]))[0],
+    }
+    assert {s: rules.select(finite, EXPERIMENT, None, s, Analysis()) for s in expected} == expected
+
+
+@pytest.mark.parametrize("strategy", rules.STRATEGIES)
+def test_nothing_is_chosen_when_every_trial_diverged(strategy):
+    assert rules.select({}, EXPERIMENT, None, strategy, Analysis()) is None

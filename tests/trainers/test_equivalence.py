@@ -1,0 +1,244 @@
+"""Every way of executing a search gives the plain float64 loop's weights and scores."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from benchmarks import baseline
+from study import plan
+from study.metrics.scores import CHUNK_ELEMENTS
+from study.store.lock import ExecutionStrategy
+from study.trainers.stacked import acceleration, batches
+from study.trainers.stacked import search as search_module
+from study.trainers.stacked.stack import Segment, Stack
+from study.workspace import Loaded
+from tests import plain_loop
+from tests.tiny_study import CPU, search, tiny_protocol
+
+PICTURES = {"name": "test_pictures"}
+CONV = {"name": "convnet", "channels": 8, "width": 4, "activation": "elu"}
+EVERY_ARM = [
+    "erm",
+    "erm-tuned",
+    "oracle",
+    "irmv1",
+    "A1",
+    "A2",
+    "A3-in",
+    "A3-out",
+    "A3-kernel",
+    "A3-all",
+    "A1+A2@last",
+]
+CASES = {
+    "every arm": {"arms": EVERY_ARM},
+    "halves, several classes and environments": {
+        "data": {"classes": 3, "train": [0.9, 0.8, 0.7], "test": [0.1, 0.2]},
+        "training": {"estimator": "halves"},
+    },
+    "linear warm-up": {"training": {"warmup": "linear"}},
+    "IRM's schedule": {"training": {"initial_penalty_weight": 1, "reset_optimizer": False}},
+    "DomainBed's schedule": {"training": {"initial_penalty_weight": 1, "betas": [0.8, 0.99]}},
+    "SGD, clipped": {"training": {"optimizer": "sgd", "momentum": 0.9, "clip_norm": 0.05}},
+    "plain SGD": {"training": {"optimizer": "sgd"}},
+    "λ = 1e10": {"search": {"penalty_weight": 1e10}},
+    "no warm-up": {"search": {"warmup_fraction": 0}},
+    "lengths differ": {"search": {"steps": {"choice": [5, 9, 14]}}, "trials": 4},
+    "an arm with its own rate": {
+        "arms": ["erm", {"name": "own", "mechanism": "A2", "search": {"lr": 0.002}}]
+    },
+    "full batch": {"search": {"batch_size": "full"}, "training": {"estimator": "halves"}},
+    "full batch, unequal": {"data": PICTURES | {"sizes": [41, 28, 30]}, "search": {"batch_size": "full"}},
+    "convolutions": {
+        "data": PICTURES,
+        "network": CONV,
+        "arms": ["erm", "A2", "A3-1x1"],
+        "search": {"steps": 5},
+    },
+    "group norm": {
+        "data": PICTURES,
+        "network": CONV | {"norm": "group", "channels": 16},
+        "search": {"steps": 4},
+    },
+    # A bias before a BatchNorm has no gradient but rounding error, which Adam would magnify.
+    "batch norm": {
+        "data": PICTURES,
+        "network": CONV | {"norm": "batch"},
+        "training": {"optimizer": "sgd"},
+        "search": {"steps": 4},
+    },
+}
+
+
+def in_float64(folder, changes):
+    return tiny_protocol(
+        folder, **changes | {"training": changes.get("training", {}) | {"precision": "float64"}}
+    )
+
+
+def assert_equals_plain_loop(site, replicate):
+    loaded = Loaded(replicate, site.data, CPU)
+    for run in replicate.runs:
+        plain, weights = plain_loop.train(run, loaded.network(run), loaded.draw), site.read_weights(run)
+        for name, expected in plain.named_parameters():
+            torch.testing.assert_close(weights[name].cpu(), expected, rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_stacked_run_equals_the_plain_loop(tmp_path, name):
+    site, replicate, records = search(tmp_path, in_float64(tmp_path, CASES[name]))
+    assert {record.status for record in records.values()} == {"done"}
+    assert_equals_plain_loop(site, replicate)
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [ExecutionStrategy(graph=True), ExecutionStrategy(compile=True)],
+    ids=["interleaved", "compiled"],
+)
+def test_stacks_of_fixed_shape_equal_the_plain_loop(tmp_path, strategy):
+    """On a CPU, `graph` keeps everything of that path but the capture: no shrinking, and arms in turns."""
+    arms = ["erm", "A2"] if strategy.compile else EVERY_ARM
+    site, replicate, records = search(tmp_path, in_float64(tmp_path, {"arms": arms}), strategy)
+    if any(record.details["fallbacks"] for record in records.values()):
+        pytest.skip("needs a C++ compiler")
+    assert_equals_plain_loop(site, replicate)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "compiled"), [*((name, False) for name in CASES), ("no warm-up", True)], ids=str
+)
+def test_cuda_graphs_equal_the_plain_loop(tmp_path, name, compiled):
+    strategy = ExecutionStrategy(graph=True, compile=compiled)
+    site, replicate, records = search(
+        tmp_path, in_float64(tmp_path, CASES[name]), strategy, torch.device("cuda")
+    )
+    assert not any(record.details["fallbacks"] for record in records.values())
+    assert_equals_plain_loop(site, replicate)
+
+
+def test_without_a_compiler_it_runs_eagerly_and_records_that(tmp_path, monkeypatch):
+    monkeypatch.setattr("torch._inductor.config.cpp.cxx", (str(tmp_path / "no-compiler"),))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    protocol = in_float64(tmp_path, {"arms": ["erm"], "network": {"width": 7}})
+    site, replicate, records = search(tmp_path, protocol, ExecutionStrategy(compile=True))
+    assert all(record.details["fallbacks"] == [acceleration.NOT_COMPILED] for record in records.values())
+    assert_equals_plain_loop(site, replicate)
+
+
+def test_out_of_memory_splits_the_stack_and_records_that(tmp_path, monkeypatch):
+    step = Stack.step_
+
+    def short_of_memory(stack):
+        if len(stack) > 2 and stack.segments[0].run.arm.name == "A2":
+            raise torch.OutOfMemoryError
+        step(stack)
+
+    monkeypatch.setattr(Stack, "step_", short_of_memory)
+    site, replicate, records = search(tmp_path, in_float64(tmp_path, {"trials": 5}))
+    assert sorted({tuple(r.details["trials"]) for r in records.values()}) == [(0, 1), (2,), (3, 4)]
+    assert all(r.details["fallbacks"] == [search_module.SPLIT] for r in records.values())
+    assert len(records) == 15 and len({r.unit for r in records.values()}) == 1
+    assert_equals_plain_loop(site, replicate)
+
+
+def test_out_of_memory_with_one_trial_gives_up_overlapping_the_arms(tmp_path, monkeypatch):
+    train = search_module.train
+
+    def short_of_memory(jobs, checkpoint):
+        if len(jobs) > 1:
+            raise torch.OutOfMemoryError
+        train(jobs, checkpoint)
+
+    monkeypatch.setattr(search_module, "train", short_of_memory)
+    site, replicate, records = search(
+        tmp_path, in_float64(tmp_path, {"trials": 1}), ExecutionStrategy(graph=True)
+    )
+    assert [r.details["fallbacks"] for r in records.values()] == [[search_module.ONE_BY_ONE]] * 3
+    assert_equals_plain_loop(site, replicate)
+
+
+@pytest.mark.parametrize("name", ["every arm", "halves, several classes and environments", "batch norm"])
+def test_recorded_scores_equal_the_plain_networks(tmp_path, name, monkeypatch):
+    monkeypatch.setitem(CHUNK_ELEMENTS, "cpu", 1)  # several chunks
+    changes = CASES[name] | {"evaluation": {"max_samples": 51, "penalty_samples": 37}}
+    site, replicate, records = search(tmp_path, in_float64(tmp_path, changes))
+    loaded, run = site.load(replicate), replicate.runs[-1]
+    metrics, weights, draw = records[run.id].metrics, site.read_weights(run), loaded.draw
+    for environment in draw.environments:
+        for kind, part in environment.parts().items():
+            rows = torch.arange(min(51, len(part)))
+            x, y, at = draw.inputs(part, rows), part.y[rows], environment.name
+            plain = evaluating(loaded.network(run), weights)
+            assert metrics[f"accuracy/{kind}/{at}"] == pytest.approx(plain.accuracy(x, y))
+            assert metrics[f"risk/{kind}/{at}"] == pytest.approx(plain.risk(x, y).item())
+            for mechanism in replicate.experiment.mechanisms if kind != "test" else []:
+                plain, even = evaluating(loaded.network(run), weights, mechanism), min(36, len(y) // 2 * 2)
+                first, second = (plain.gradient(plain.risk(x[i:even:2], y[i:even:2])) for i in (0, 1))
+                assert metrics[f"penalty/{kind}/{mechanism}/{at}"] == pytest.approx((first @ second).item())
+    assert metrics["worst_case_error"] == 100 - min(
+        v for k, v in metrics.items() if k.startswith("accuracy/test")
+    )
+    curve = records[run.id].curve
+    assert curve["step"] == sorted(set(curve["step"])) and curve["step"][-1] == run.steps
+
+
+def evaluating(*arguments):
+    return plain_loop.PlainNet(*arguments).eval()
+
+
+@pytest.mark.parametrize("network", [{"name": "mlp"}, CONV | {"activation": "relu"}], ids=["mlp", "conv"])
+def test_the_benchmarks_baseline_trains_the_same_models(tmp_path, network):
+    arms = ["erm", "irmv1", "A1", "A2", "A3-in", "A3-out", "A3-kernel", "A3-all", "A1+A2"]
+    changes = {"data": PICTURES, "network": network, "arms": arms, "trials": 1, "search": {"steps": 6}}
+    site, replicate, _ = search(tmp_path, in_float64(tmp_path, changes))
+    loaded = site.load(replicate)
+    for run in replicate.runs:
+        built = loaded.network(run)
+        model = baseline.Model(built.layers, built.initialise(run.key), run.arm.mechanism).double()
+
+        def rows(step, run=run):
+            return [(x.double(), y.double()) for x, y in plain_loop.batch(run, loaded.draw, step)]
+
+        baseline.Trainer(model, run, rows).train()
+        for block in (*model.hidden, model.readout):
+            torch.testing.assert_close(site.read_weights(run)[f"{block.layer.name}.weight"], block.weight)
+
+
+@pytest.mark.parametrize("name", ["every arm", "batch norm"])
+def test_bf16_follows_float32_roughly(tmp_path, name):
+    risks = {}
+    for precision in ("float32", "bf16"):
+        changes = CASES[name] | {"training": {"optimizer": "sgd", "precision": precision}, "trials": 1}
+        _, replicate, records = search(tmp_path, tiny_protocol(tmp_path, **changes))
+        first = replicate.experiment.environments[0]
+        risks[precision] = [record.metrics[f"risk/fit/{first}"] for record in records.values()]
+    assert risks["bf16"] != risks["float32"]
+    assert risks["bf16"] == pytest.approx(risks["float32"], rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["every arm", "batch norm", "full batch, unequal", "SGD, clipped"])
+def test_a_step_reads_nothing_back_and_makes_no_stray_tensor(tmp_path, name):
+    """Tensors on the meta device have no values, and do not mix with the CPU's. So it can be captured."""
+    replicate = plan.replicates(tiny_protocol(tmp_path, **CASES[name]))[0]
+    loaded = Loaded(replicate, tmp_path, torch.device("meta"))
+    for run in replicate.runs[: len(replicate.experiment.arms)]:
+        stack = Stack(
+            loaded.method(run.arm, loaded.network(run)), loaded.pool, [Segment(run, (run.steps,))] * 2
+        )
+        stack.step_()
+        assert {tensor.device.type for tensor in stack.changing().values()} == {"meta"}
+
+
+@settings(derandomize=True, max_examples=10, deadline=None)
+@given(st.integers(0, 10**6), st.sampled_from([7, 64, 100]))
+def test_batches_are_uniform_and_independent_between_steps(seed, size):
+    rows = (
+        batches.slots((seed,), ["e"], 64) * batches.multipliers((seed,), 400)[:, None] % batches.PRIME % size
+    )
+    assert stats.chisquare(np.bincount(rows.ravel(), minlength=size)).pvalue > 1e-4
+    assert abs(np.corrcoef(rows[:-1].ravel(), rows[1:].ravel())[0, 1]) < 0.03
