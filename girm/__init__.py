@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 from study.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from girm.api import Finding, Study, concordance_test, paired_test
+    from girm.api import Study
+    from girm.findings import Finding, concordance_test, paired_test
 
 __all__ = ["Finding", "InputError", "RunError", "Study", "concordance_test", "paired_test"]
+_MODULES = {"Study": "api", "Finding": "findings", "concordance_test": "findings", "paired_test": "findings"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module 'girm' has no attribute {name!r}")
-    return getattr(import_module("girm.api"), name)
+    return getattr(import_module(f"girm.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
