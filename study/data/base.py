@@ -152,6 +152,10 @@ class DataSet(Settings):
         """
         return {}
 
+    def checksums(self, root: Path) -> dict[str, str]:
+        """Of the files that `draw` reads now. A worker holds them against the lock after every draw."""
+        return self.prepare(root).get("files", {})
+
     def draw(self, root: Path, key: Key) -> Draw:
         """One replicate's data, on the CPU. All randomness comes from `stream(*key, purpose)`."""
         raise NotImplementedError

@@ -71,6 +71,10 @@ class StoredDomains(Domains):
         write_whole(self._index(root), json.dumps(index).encode(), replace=True)
         return record
 
+    def checksums(self, root: Path) -> dict[str, str]:
+        pools = self.prepared(root)[2].values()
+        return {name: checksum for pool in pools for name, checksum in pool.notes.files.items()}
+
     def draw(self, root: Path, key: Key) -> Draw:
         classes, shape, pools = self.prepared(root)
         dealt = self._deal(pools, stream(*key, "deal"))

@@ -111,6 +111,7 @@ class Arm(Settings):
     search: dict[str, Range]
     training: Training = Training()
     revision: int = 1
+    source: str = ""  # set by an amendment that changes a plugin's source, so that its runs get new ids
 
 
 class Experiment(Settings):

@@ -45,8 +45,17 @@ class FromMnist(DataSet):
     def prepare(self, root: Path) -> dict[str, Any]:
         fetch(list(SOURCES.values()), root)
         load.cache_clear()
-        load(root)
-        return provenance(*checksums(root))
+        _loaded_checksums.cache_clear()
+        return provenance(*_loaded_checksums(root))
+
+    def checksums(self, root: Path) -> dict[str, str]:
+        return _loaded_checksums(root)[0]
+
+
+@cache
+def _loaded_checksums(root: Path) -> tuple[dict[str, str], list[str]]:
+    load(root)
+    return checksums(root)
 
 
 def checksums(root: Path) -> tuple[dict[str, str], list[str]]:
