@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from analysis.inference.concordance import adjust_for_parameter_count, concordance_test
-from analysis.inference.paired import fragility, p_support, paired_test
+from analysis.inference.paired import fragility, gains_over, p_support, paired_test
 from analysis.inference.results import Array
 
 REPLICATES, MECHANISMS, TRIALS = 20, 8, 16
@@ -81,6 +81,18 @@ def winner_beside_a_collapse(rng: Generator) -> Array:
     return outcomes - steady(rng, 1.0, 1)
 
 
+def several_baselines(rng: Generator, baselines: ArrayLike, arms: int = 1, noise: ArrayLike = 1.0) -> Array:
+    """[R, arms, B] differences. The arms have mean 0 and SD 1; `baselines` and `noise` are the others'."""
+    others = np.add(baselines, np.multiply(noise, rng.standard_normal((REPLICATES, np.size(baselines)))))
+    return gains_over(rng.standard_normal((REPLICATES, arms)), others)
+
+
+def searching_baselines(rng: Generator) -> Array:
+    """Six arms against three baselines: one that is their equal, and two whose searches often fail."""
+    scores = np.insert(searches(rng, [0.7, 0.25, 0.25] + [0.7] * 6), 0, 0.0, axis=1)
+    return gains_over(scores[:, 3:], scores[:, :3])
+
+
 def rankings(
     rng: Generator, sda_mean: ArrayLike, girm_mean: ArrayLike, shared: float = 0.5, cap: float = np.inf
 ) -> tuple[Array, Array]:
@@ -115,6 +127,11 @@ def concordance(draw: Callable[..., tuple[Array, Array]], *settings: object, **n
         return {"supported": verdict == "supported", "contradicted": verdict == "contradicted"}
 
     return study
+
+
+def equal_to_every_baseline(rng: Generator) -> Outcome:
+    verdict = paired_test(several_baselines(rng, [0, 0, 0])[:12]).verdict
+    return {"supported": verdict == "supported", "contradicted": verdict == "contradicted"}
 
 
 def repeated_looks(rng: Generator) -> Outcome:
@@ -157,6 +174,11 @@ SCENARIOS = (
     Scenario("null", "paired: noise SD from 0.5 to 4 by arm", paired(unequal_noise)),
     Scenario("null", "paired: every search works, R = 10", paired(searches, 1.0, replicates=10)),
     Scenario("null", "paired: every search works, R = 24 (sampled)", paired(searches, 1.0, replicates=24)),
+    Scenario("null", "baselines: one equal, two far worse", paired(several_baselines, [0, -5, -5])),
+    Scenario("null", "baselines: the same, eight arms", paired(several_baselines, [0, -5, -5], 8)),
+    Scenario("null", "baselines: one equal and noisy", paired(several_baselines, [0, -1], noise=[4, 0.5])),
+    Scenario("null", "baselines: searches, one equal", paired(searching_baselines)),
+    Scenario("null", "baselines: three equal, R = 12", equal_to_every_baseline),
     Scenario("null", "concordance: 0, 0", concordance(rankings, 0, 0)),
     Scenario("null", "concordance: 2x, 0", concordance(rankings, 2 * X, 0)),
     Scenario("null", "concordance: 0, x", concordance(rankings, 0, X)),
@@ -179,6 +201,7 @@ SCENARIOS = (
     ),
     Scenario("power", "paired: four lift them from 50 to 80%", paired(searches, first(4, 0.8, 0.5))),
     Scenario("power", "paired: one gains 2, another collapses 30%", paired(winner_beside_a_collapse)),
+    Scenario("power", "baselines: gains of 1, 2 and 3", paired(several_baselines, [-1, -2, -3])),
     Scenario("power", "concordance: 2x, 0.3x", concordance(rankings, 2 * X, 0.3 * X)),
     Scenario("power", "concordance: 2x, x", concordance(rankings, 2 * X, X)),
 )

@@ -1,7 +1,7 @@
-"""H1'': do mechanisms that adapt better (SDA) also generalise better as a penalty (G-IRM)?
+"""Do two outcomes order the arms alike? Kendall's τ across replicates, with a jackknife interval.
 
-`sda` and `girm` are [R, M]: a row a replicate, a column a mechanism, higher is better. Only different
-replicates are compared, so noise that one replicate's two outcomes share cannot look like a link.
+`predictor` and `outcome` are [R, M]: a row a replicate, a column an arm, higher is better. Only different
+replicates are compared, so noise that one replicate's two outcomes share cannot look like concordance.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtr, stdtrit
 
-from analysis.inference.results import TIE, Array, Result, as_scores, zero_if_tied
+from analysis.inference.results import TIE, Array, Interval, Result, Statistic, Upper, as_scores, zero_if_tied
 from analysis.inference.verdicts import Verdict, decide, is_negligible
 
 EXACT_ORDERS_UP_TO = 8
@@ -26,19 +26,20 @@ class ConcordanceResult(Result):
     """The test of the cross-replicate Kendall τ, with its sensitivity analyses."""
 
     verdict: Verdict
-    tau: float
+    tau: Statistic
     """NaN with one replicate."""
-    interval: tuple[float, float]
+    interval: Interval
     p_two_sided: float
     negligible: bool
     not_testable_because: str | None
     replicates: int
     mechanisms: int
-    se: float
+    """The number of arms."""
+    se: Upper
     """The jackknife standard error, floored. Infinite with fewer than three replicates."""
-    jackknife_se_raw: float
-    sda_self_concordance: float
-    """τ of SDA with itself in other replicates: how far SDA tells the mechanisms apart at all."""
+    jackknife_se_raw: Upper
+    sda_self_concordance: Statistic
+    """τ of the predictor with itself in other replicates: how far it tells the arms apart at all."""
     sda_self_concordance_lower: float
     same_replicate_tau: float
     """Signal plus shared noise. Descriptive."""
@@ -57,33 +58,42 @@ class _Estimate:
 
 
 def concordance_test(
-    sda: ArrayLike, girm: ArrayLike, *, alpha: float = 0.05, margin: float = 0.1, spearman: bool = True
+    predictor: ArrayLike,
+    outcome: ArrayLike,
+    *,
+    alpha: float = 0.05,
+    margin: float = 0.1,
+    spearman: bool = True,
+    names: tuple[str, str, str] = ("the predictor", "the outcome", "arm"),
 ) -> ConcordanceResult:
-    """The primary test. `alpha` is two-sided, `margin` is in τ, and `spearman=False` skips that analysis."""
-    adapted, penalised = as_scores(sda, "sda"), as_scores(girm, "girm")
-    if adapted.shape != penalised.shape or adapted.shape[1] < 2:
+    """The primary test. `alpha` is two-sided, `margin` is in τ, and `spearman=False` skips that analysis.
+
+    `names` are what `not_testable_because` calls the predictor, the outcome and a column.
+    """
+    left, right = as_scores(predictor, "predictor"), as_scores(outcome, "outcome")
+    if left.shape != right.shape or left.shape[1] < 2:
         raise ValueError(
-            f"sda {list(adapted.shape)} and girm {list(penalised.shape)} must have the same shape, "
-            "with at least two mechanisms"
+            f"predictor {list(left.shape)} and outcome {list(right.shape)} must have the same shape, "
+            "with at least two arms"
         )
-    replicates, mechanisms = adapted.shape
-    sda_order, girm_order = _pair_signs(adapted), _pair_signs(penalised)
-    cross = _cross_replicate_tau(sda_order, girm_order, alpha)
-    own = _cross_replicate_tau(sda_order, sda_order, alpha)
+    replicates, arms = left.shape
+    left_order, right_order = _pair_signs(left), _pair_signs(right)
+    cross = _cross_replicate_tau(left_order, right_order, alpha)
+    own = _cross_replicate_tau(left_order, left_order, alpha)
     obstacle = None
     if replicates < 3:
         obstacle = "the jackknife needs at least three replicates"
     elif own.interval[0] <= TIE:
-        obstacle = "SDA does not order the mechanisms alike from one replicate to the next"
-    elif not girm_order.any():
-        obstacle = "G-IRM scores every mechanism the same in every replicate"
+        obstacle = f"{names[0]} does not order the {names[2]}s alike from one replicate to the next"
+    elif not right_order.any():
+        obstacle = f"{names[1]} scores every {names[2]} the same in every replicate"
     verdict = decide(
         cross.interval,
         margin,
         testable=obstacle is None,
         may_be_equivalent=own.tau > SELF_CONCORDANCE_FOR_EQUIVALENCE - TIE,
     )
-    rho, rho_p = _spearman(adapted.mean(axis=0), penalised.mean(axis=0)) if spearman else (None, None)
+    rho, rho_p = _spearman(left.mean(axis=0), right.mean(axis=0)) if spearman else (None, None)
     return ConcordanceResult(
         verdict=verdict,
         tau=cross.tau,
@@ -92,12 +102,12 @@ def concordance_test(
         negligible=is_negligible(verdict, cross.interval, margin),
         not_testable_because=obstacle,
         replicates=replicates,
-        mechanisms=mechanisms,
+        mechanisms=arms,
         se=cross.se,
         jackknife_se_raw=cross.raw_se,
         sda_self_concordance=own.tau,
         sda_self_concordance_lower=own.interval[0],
-        same_replicate_tau=float((sda_order * girm_order).mean()),
+        same_replicate_tau=float((left_order * right_order).mean()),
         spearman_of_means=rho,
         spearman_p_greater=rho_p,
     )
@@ -121,7 +131,7 @@ def adjust_for_parameter_count(scores: ArrayLike, parameter_counts: ArrayLike) -
 
 
 def _pair_signs(scores: Array) -> Array:
-    """[R, M] -> [R, M(M-1)/2]: which of each pair of mechanisms scored higher, 0 for a tie."""
+    """[R, M] -> [R, M(M-1)/2]: which of each pair of arms scored higher, 0 for a tie."""
     first, second = np.triu_indices(scores.shape[1], k=1)
     return np.sign(zero_if_tied(scores[:, first] - scores[:, second]))
 
@@ -156,10 +166,10 @@ def _spearman(left: Array, right: Array) -> tuple[float | None, float | None]:
 
 
 @lru_cache(maxsize=4)
-def _orders(mechanisms: int) -> NDArray[np.int16]:
-    """[M, orders]: every order of the mechanisms, or the observed one and 99,999 seeded ones."""
-    if mechanisms <= EXACT_ORDERS_UP_TO:
-        return np.array(list(permutations(range(mechanisms))), dtype=np.int16).T.copy()
-    orders = np.tile(np.arange(mechanisms, dtype=np.int16), (SAMPLED_ORDERS, 1))
+def _orders(arms: int) -> NDArray[np.int16]:
+    """[M, orders]: every order of the arms, or the observed one and 99,999 seeded ones."""
+    if arms <= EXACT_ORDERS_UP_TO:
+        return np.array(list(permutations(range(arms))), dtype=np.int16).T.copy()
+    orders = np.tile(np.arange(arms, dtype=np.int16), (SAMPLED_ORDERS, 1))
     orders[1:] = np.random.default_rng(0).permuted(orders[1:], axis=1)
     return orders.T.copy()

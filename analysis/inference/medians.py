@@ -1,4 +1,4 @@
-"""A median over replicates with an interval that assumes no distribution. The controls are reported so."""
+"""A median over replicates with an interval that assumes no distribution."""
 
 import math
 from dataclasses import dataclass
@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtr
 
-from analysis.inference.results import Result
+from analysis.inference.results import Interval, Result, Statistic
 
 
 @dataclass(frozen=True)
 class MedianResult(Result):
-    median: float
+    median: Statistic
     """NaN without values."""
-    interval: tuple[float, float]
+    interval: Interval
     """Infinite when there are too few values: under six at alpha = 0.05."""
     count: int
     """How many values were defined."""

@@ -49,15 +49,15 @@ def power_curve(
     studies: int = 400,
     seed: int = 0,
 ) -> PowerResult:
-    """The chance of confirming that one mechanism gains `effect` points, by number of replicates.
+    """The chance of confirming that one arm gains `effect` points, by number of replicates.
 
     `pilot_differences` is [R, M], from seeds that the study will not use. Only their spread matters: each
-    mechanism is centred on its mean, and whole replicates are resampled. The mechanisms take turns to have
-    the effect, and a study counts only if that mechanism is the one found. The level is Holm's strictest,
+    arm is centred on its mean, and whole replicates are resampled. The arms take turns to have
+    the effect, and a study counts only if that arm is the one found. The level is Holm's strictest,
     alpha / family. The curve stops once the target is reached without fragility.
     """
     pilot = as_scores(pilot_differences, "pilot_differences")
-    count, mechanisms = pilot.shape
+    count, arms = pilot.shape
     if count < 3:
         raise InputError(f"a power analysis needs at least 3 complete pilot replicates, not {count}")
     if not 0 < effect < math.inf:
@@ -69,9 +69,7 @@ def power_curve(
     curve = []
     for size in sorted(replicates):
         rows = np.random.default_rng([seed, size]).integers(count, size=(studies, size))
-        outcomes = [
-            _study(noise[drawn], i % mechanisms, effect, alpha, family) for i, drawn in enumerate(rows)
-        ]
+        outcomes = [_study(noise[drawn], i % arms, effect, alpha, family) for i, drawn in enumerate(rows)]
         confirmed, robust = np.sum(outcomes, axis=0).tolist()
         lower, upper = proportion_confint(confirmed, studies, method="wilson")
         curve.append(Power(size, confirmed / studies, (float(lower), float(upper)), robust / studies))
@@ -85,16 +83,16 @@ def power_curve(
         replicates_needed_not_fragile=next(
             (p.replicates for p in curve if p.power_not_fragile >= target), None
         ),
-        fewest_replicates=fewest_replicates(mechanisms, family, alpha=alpha),
+        fewest_replicates=fewest_replicates(arms, family, alpha=alpha),
         curve=tuple(curve),
     )
 
 
-def _study(gains: Array, mechanism: int, effect: float, alpha: float, family: int) -> tuple[bool, bool]:
-    """Whether the mechanism with the effect is confirmed, and whether it also passes the fragility check."""
+def _study(gains: Array, arm: int, effect: float, alpha: float, family: int) -> tuple[bool, bool]:
+    """Whether the arm with the effect is confirmed, and whether it also passes the fragility check."""
     level = alpha / 2 / gains.shape[1]
-    gains[:, mechanism] += effect
-    own = gains[:, [mechanism]]
+    gains[:, arm] += effect
+    own = gains[:, [arm]]
     if not at_most(p_greater(own)[0], level / family):
         return False, False
-    return True, at_most(p_greater_appended(own, bad_replicate(gains)[[mechanism]])[0], level)
+    return True, at_most(p_greater_appended(own, bad_replicate(gains)[[arm]])[0], level)

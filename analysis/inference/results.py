@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic import BeforeValidator, PlainSerializer
 
 Array = NDArray[np.float64]
 
@@ -22,7 +23,7 @@ def as_scores(values: ArrayLike, name: str) -> Array:
     if scores.ndim == 1:
         scores = scores[:, None]
     if scores.ndim != 2 or scores.size == 0:
-        raise ValueError(f"{name} must have shape [replicates, mechanisms], not {list(scores.shape)}")
+        raise ValueError(f"{name} must have shape [replicates, arms], not {list(scores.shape)}")
     if not np.isfinite(scores).all():
         raise ValueError(f"{name} must be finite; drop an incomplete replicate from every arm")
     return scores
@@ -36,7 +37,7 @@ def zero_if_tied(values: ArrayLike) -> Array:
 
 @dataclass(frozen=True)
 class Result:
-    """Base of the results, whose fields hold plain Python values."""
+    """Base of the results, whose fields hold plain Python values. Any of them can be a pydantic field."""
 
     def to_json(self) -> dict[str, Any]:
         """The fields by name, fit for strict JSON: an infinite or undefined number is None."""
@@ -51,3 +52,15 @@ def _plain(value: object) -> object:
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value
+
+
+def _null_as(meaning: float) -> BeforeValidator:
+    return BeforeValidator(lambda x: meaning if x is None else x, json_schema_input_type=float | None)
+
+
+# JSON has one null for every number that is not finite. These types say which it stands for.
+_NULLABLE = PlainSerializer(_plain, return_type=float | None)
+Lower = Annotated[float, _null_as(-math.inf), _NULLABLE]
+Upper = Annotated[float, _null_as(math.inf), _NULLABLE]
+Statistic = Annotated[float, _null_as(math.nan), _NULLABLE]
+Interval = tuple[Lower, Upper]

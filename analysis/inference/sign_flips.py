@@ -1,4 +1,4 @@
-"""The sign-flip distribution of one mechanism's R paired differences.
+"""The sign-flip distribution of one arm's R paired differences.
 
 Flipping the signs of a subset lowers the sum by twice the subset's sum. So the flipped sum is at least the
 observed one exactly when the subset's mean is at most zero, and the sorted subset means give the p-value and
@@ -16,6 +16,10 @@ from analysis.inference.results import TIE, Array
 EXACT_UP_TO = 20
 SAMPLED_SUBSETS = 100_000
 SEED = 0
+SINGLY_UP_TO = 5_120
+GROUPS = 1_024
+"""More replicates than `SINGLY_UP_TO` are flipped in this many groups. Those flips form a subgroup, so the
+test keeps its level, and its cost is then one pass over the replicates."""
 _STRIDE = 251  # a prime, because the subsets' order repeats in powers of two
 _CHUNK = 10_000  # larger temporaries are mapped afresh on every call, which costs more than the sums
 
@@ -26,7 +30,8 @@ class SignFlips:
     def __init__(self, replicates: int, exact: bool) -> None:
         self.exact = exact
         self.count = 2**replicates if exact else SAMPLED_SUBSETS
-        self._members = None if exact else _sample_subsets(replicates)
+        self._groups = np.arange(replicates) % GROUPS if replicates > SINGLY_UP_TO else None
+        self._members = None if exact else _sample_subsets(replicates if self._groups is None else GROUPS)
         self._replicates = replicates
         self._sizes: Array | None = None
 
@@ -34,6 +39,8 @@ class SignFlips:
         """[R] -> [count]: each subset's sum, the empty subset first."""
         if self._members is None:
             return _all_sums(values)
+        if self._groups is not None:
+            values = np.bincount(self._groups, values).astype(np.float64)
         total = np.zeros(self.count)
         for block, members in enumerate(self._members):
             table = _all_sums(values[8 * block : 8 * block + 8])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from analysis.inference.concordance import ConcordanceResult
 from analysis.inference.paired import PairedResult
-from analysis.inference.verdicts import MIN_MECHANISMS, MIN_REPLICATES, fewest_replicates
+from analysis.inference.verdicts import MIN_ARMS, MIN_REPLICATES, fewest_replicates
 
 
 def describe_paired(
@@ -90,8 +90,8 @@ def size_warnings(result: PairedResult | ConcordanceResult, alpha: float) -> lis
     if result.replicates < MIN_REPLICATES:
         warnings.append(f"with fewer than {MIN_REPLICATES} replicates the result is descriptive only")
     if isinstance(result, ConcordanceResult):
-        if result.mechanisms < MIN_MECHANISMS:
-            warnings.append(f"with fewer than {MIN_MECHANISMS} arms the concordance is descriptive only")
+        if result.mechanisms < MIN_ARMS:
+            warnings.append(f"with fewer than {MIN_ARMS} arms the concordance is descriptive only")
         return warnings
     untied = max(wins + losses for wins, _, losses in result.wins_ties_losses)
     needed = fewest_replicates(len(result.p_greater), alpha=alpha)

@@ -14,8 +14,8 @@ Verdict = Literal["not testable", "supported", "contradicted", "equivalent", "in
 MIN_REPLICATES = 10
 """With fewer replicates a result is descriptive."""
 
-MIN_MECHANISMS = 6
-"""With fewer mechanisms a concordance is descriptive."""
+MIN_ARMS = 6
+"""With fewer arms a concordance is descriptive."""
 
 
 @dataclass(frozen=True)
@@ -68,15 +68,15 @@ def at_most(p: float, level: float) -> bool:
     return p <= level * (1 + 1e-12)
 
 
-def smallest_attainable_p(replicates: int, mechanisms: int = 1, family: int = 1) -> float:
+def smallest_attainable_p(replicates: int, arms: int = 1, family: int = 1) -> float:
     """The paired test's two-sided p when every replicate is a win, times the size of the family."""
     subsets = 2**replicates if replicates <= EXACT_UP_TO else SAMPLED_SUBSETS
-    return min(1.0, 2 * mechanisms * family / subsets)
+    return min(1.0, 2 * arms * family / subsets)
 
 
-def fewest_replicates(mechanisms: int = 1, family: int = 1, *, alpha: float = 0.05) -> int | None:
+def fewest_replicates(arms: int = 1, family: int = 1, *, alpha: float = 0.05) -> int | None:
     """The smallest R at which the paired test can reject at all. None if there is none."""
     for replicates in range(1, EXACT_UP_TO + 1):
-        if at_most(smallest_attainable_p(replicates, mechanisms, family), alpha):
+        if at_most(smallest_attainable_p(replicates, arms, family), alpha):
             return replicates
     return None

@@ -84,7 +84,7 @@ def test_the_adjustment_leaves_the_residuals_of_a_line():
     [
         ([[1, 2, 3]], [[1, 2, 3]], "three replicates"),
         ([[1, 2, 3]] * 2, [[1, 2, 3]] * 2, "three replicates"),
-        ([[1, 2, 3]] * 10, [[50, 50, 50]] * 10, "G-IRM"),
+        ([[1, 2, 3]] * 10, [[50, 50, 50]] * 10, "the outcome"),
     ],
 )
 def test_not_testable(sda, girm, reason):

@@ -16,6 +16,12 @@ def test_false_support_is_at_most_three_percent(name):
     assert 0 < simulate(BY_NAME[name], 1500)["supported"] <= LIMIT
 
 
+def test_several_baselines_keep_the_level_on_both_sides():
+    assert 0.015 < simulate(BY_NAME["baselines: one equal, two far worse"], 1500)["supported"] <= LIMIT
+    assert max(simulate(BY_NAME["baselines: three equal, R = 12"], 300).values()) <= LIMIT
+    assert simulate(BY_NAME["baselines: gains of 1, 2 and 3"], 100)["supported"] > 0.7
+
+
 def test_collapses_mislead_the_test_and_the_fragility_check_catches_it():
     rates = simulate(BY_NAME["paired: equal means, mechanisms collapse 10%"], 100)
     assert rates["supported"] > 0.5 and rates["not fragile"] <= LIMIT
