@@ -129,7 +129,7 @@ def test_a_half_finished_store_resumes_from_its_checkpoint(before, after, answer
     assert kept.items() <= files(after / "half").items()
     half, then, now = records(before / "half"), records(before / "finished"), records(after / "half")
     new = {key for key in then if key not in half and then[key].kind in ("run", "followup")}
-    assert len(new) == 33 and new <= set(now)
+    assert len(new) == 32 + 5 and new <= set(now)
     for key in new:
         assert (now[key].status, now[key].hyperparameters) == ("done", then[key].hyperparameters)
         risks = {name: value for name, value in then[key].metrics.items() if name.startswith("risk/")}
