@@ -1,83 +1,72 @@
-"""Add a mechanism, method, network or data set: subclass one of the bases, and `register` it.
+"""Add a component: subclass one of the bases, and `register` it. docs/extending.md has an example of each.
 
-docs/extending.md has an example of each.
+A base is imported when it is asked for, so a file that defines only metrics and strategies loads no torch.
 """
 
 import re
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
-from study.data.base import DataSet, Draw, Signature
+from study import registry
 from study.errors import InputError
-from study.invariance.mechanisms.base import Mechanism, Site
-from study.methods.base import Method, distance
-from study.methods.step import Step
-from study.networks.base import Architecture, Layer
-from study.networks.module import ModuleArchitecture
 from study.protocol.settings import Range, Settings
-from study.registry import DATA_SETS, MECHANISMS, METHODS, NETWORKS, Registry
-from study.streams import Key, stream
+
+if TYPE_CHECKING:
+    from study.data.base import Signature
+    from study.data.sets.arrays import ArrayData
+    from study.methods.base import Method, distance
+    from study.methods.step import Step
+    from study.metrics.base import Metric, probabilities
+    from study.networks.base import Layer
+    from study.networks.mechanism import Mechanism, Site
+    from study.networks.module import ModuleArchitecture
+    from study.selection.base import Candidate, Strategy
+    from study.stages.base import Stage
 
 __all__ = [
-    "ArrayData",
-    "InputError",
-    "Layer",
-    "Mechanism",
-    "Method",
-    "ModuleArchitecture",
-    "Settings",
-    "Signature",
-    "Site",
-    "Step",
-    "distance",
-    "register",
-]
+    "ArrayData", "Candidate", "InputError", "Layer", "Mechanism", "Method", "Metric", "ModuleArchitecture",
+    "Settings", "Signature", "Site", "Stage", "Step", "Strategy", "distance", "probabilities", "register",
+]  # fmt: skip
+
+_MODULES = {
+    "study.data.base": ("DataSet", "Draw", "Signature"),
+    "study.data.sets.arrays": ("ArrayData",),
+    "study.methods.base": ("Method", "distance"),
+    "study.methods.step": ("Step",),
+    "study.metrics.base": ("Metric", "probabilities"),
+    "study.networks.base": ("Architecture", "Layer"),
+    "study.networks.mechanism": ("Mechanism", "Site"),
+    "study.networks.module": ("ModuleArchitecture",),
+    "study.selection.base": ("Candidate", "Strategy"),
+    "study.stages.base": ("Stage",),
+}
+# Each base, with its registry and what a subclass must define.
+_KINDS: dict[str, tuple[registry.Registry[Any], tuple[str, ...]]] = {
+    "Mechanism": (registry.MECHANISMS, ("shapes", "adapt")),
+    "Method": (registry.METHODS, ()),
+    "ModuleArchitecture": (registry.NETWORKS, ("module",)),
+    "Architecture": (registry.NETWORKS, ("build",)),
+    "ArrayData": (registry.DATA_SETS, ("environments", "signature", "rows")),
+    "DataSet": (registry.DATA_SETS, ("environments", "signature", "draw")),
+    "Metric": (registry.METRICS, ("higher_is_better", "score")),
+    "Strategy": (registry.STRATEGIES, ("score",)),
+    "Stage": (registry.STAGES, ()),
+}
+# Records use these names already.
+_TAKEN: dict[object, tuple[str, ...]] = {
+    registry.METRICS: ("constant", "size", "penalty", "cka", "decode", "sweep"),
+    registry.STAGES: ("run", "followup"),
+}
 
 Component = TypeVar("Component", bound=type)
 
 
-class ArrayData(DataSet):
-    """A data set that fits in memory. A subclass needs `environments`, `signature` and `rows`."""
-
-    def rows(self, root: Path, environment: str, rng: np.random.Generator) -> tuple[Any, Any]:
-        """Inputs [n, *signature.shape] and class numbers [n], in any order. Bytes are read as pixels, and
-        scaled to [0, 1]. `root` is the data folder, and all randomness must come from `rng`."""
-        raise NotImplementedError
-
-    def draw(self, root: Path, key: Key) -> Draw:
-        signature, (training, unseen) = self.signature(root), self.environments()
-        environments, first = [], 0
-        for name in (*training, *unseen):
-            x, y = map(np.asarray, self.rows(root, name, stream(*key, "data", name)))
-            where = f"{type(self).__name__}.rows for '{name}'"
-            if y.ndim != 1 or x.shape != (len(y), *signature.shape):
-                raise InputError(
-                    f"{where}: expected n inputs of the shape {signature.shape} and n labels, "
-                    f"not the shapes {x.shape} and {y.shape}"
-                )
-            if not np.isin(y, np.arange(signature.classes)).all():
-                raise InputError(f"{where}: expected class numbers from 0 to {signature.classes - 1}")
-            if x.dtype.kind not in "biuf" or not np.isfinite(x).all():
-                raise InputError(f"{where}: expected finite numbers as inputs")
-            order = stream(*key, "order", name).permutation(len(y))
-            x = x if x.dtype == np.uint8 else x.astype(np.float32)
-            environments.append(self.environment(name, x[order], y[order].astype(np.int64), first + order))
-            first += len(y)
-        return Draw(environments[: len(training)], environments[len(training) :], signature.classes)
-
-
-# Each base, the more particular first, with its registry and what a subclass must define.
-_KINDS: list[tuple[type, Registry[Any], tuple[str, ...]]] = [
-    (Mechanism, MECHANISMS, ("shapes", "adapt")),
-    (Method, METHODS, ()),
-    (ModuleArchitecture, NETWORKS, ("module",)),
-    (Architecture, NETWORKS, ("build",)),
-    (ArrayData, DATA_SETS, ("environments", "signature", "rows")),
-    (DataSet, DATA_SETS, ("environments", "signature", "draw")),
-]
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def register(name: str) -> Callable[[Component], Component]:
@@ -89,28 +78,35 @@ def register(name: str) -> Callable[[Component], Component]:
         )
 
     def add(component: Component) -> Component:
-        kind = next((k for k in _KINDS if isinstance(component, type) and issubclass(component, k[0])), None)
-        if kind is None:
-            raise InputError(
-                f"'{name}': expected a subclass of Mechanism, Method, ModuleArchitecture or ArrayData"
-            )
-        base, registry, required = kind
-        if missing := [each for each in required if getattr(component, each) is getattr(base, each)]:
-            raise InputError(f"the {registry.kind} '{name}' must define {' and '.join(missing)}")
-        # An arm's bare name may mean either.
-        for other in (METHODS, MECHANISMS) if registry in (METHODS, MECHANISMS) else ():
+        base = next(filter(_is_base, getattr(component, "__mro__", ())), None)
+        if base is None:
+            *others, last = (kind for kind in _KINDS if kind in __all__)
+            raise InputError(f"'{name}': expected a subclass of {', '.join(others)} or {last}")
+        known, required = _KINDS[base.__name__]
+        if missing := [
+            each for each in required if getattr(component, each, None) is getattr(base, each, None)
+        ]:
+            raise InputError(f"the {known.kind} '{name}' must define {' and '.join(missing)}")
+        if name.casefold() in _TAKEN.get(known, ()):
+            raise InputError(f"records use the name '{name}' already; give the {known.kind} another")
+        arms = (registry.METHODS, registry.MECHANISMS)  # an arm's bare name may mean either
+        for other in arms if known in arms else ():
             if other.find(name):
                 raise InputError(f"there is already a {other.kind} named '{name}'")
-        if issubclass(component, Method):
-            _check_method(name, component)
-        registry.add(name, component)
+        if known is registry.METHODS:
+            _check_method(name, component, base)
+        known.add(name, component)
         return component
 
     return add
 
 
-def _check_method(name: str, method: type[Method]) -> None:
-    if method.penalty is not Method.penalty and "penalty_weight" not in method.search:
+def _is_base(kind: type) -> bool:
+    return kind.__name__ in _KINDS and kind.__name__ in _MODULES.get(kind.__module__, ())
+
+
+def _check_method(name: str, method: Any, base: Any) -> None:
+    if method.penalty is not base.penalty and "penalty_weight" not in method.search:
         raise InputError(f"the method '{name}' has a penalty, so its `search` needs `penalty_weight`")
     for key, written in method.search.items():
         try:

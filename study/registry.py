@@ -1,5 +1,6 @@
-"""Data sets, networks, mechanisms and methods, by name. A built-in one is imported when it is asked for."""
+"""Every kind of component, by name. A built-in one is imported when it is asked for. No torch."""
 
+from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -7,12 +8,16 @@ from study.errors import InputError, expected_one_of
 
 if TYPE_CHECKING:
     from study.data.base import DataSet
-    from study.invariance.mechanisms.base import Mechanism
     from study.methods.base import Method
+    from study.metrics.base import Metric
     from study.networks.base import Architecture
+    from study.networks.mechanism import Mechanism
+    from study.selection.base import Strategy
+    from study.stages.base import Stage
 
 T = TypeVar("T")
 PLUGIN_HINT = "If it is your own, give its file with --plugin."
+_imported = cache(resolve_name)  # selection asks once for every run
 
 
 class Registry(Generic[T]):
@@ -27,6 +32,9 @@ class Registry(Generic[T]):
         """The registered spelling of a name, whatever its letter case."""
         return {known.casefold(): known for known in self._entries}.get(name.casefold())
 
+    def is_built_in(self, name: str) -> bool:
+        return isinstance(self._entries[name], str)
+
     def add(self, name: str, component: type[T]) -> None:
         if self.find(name):
             raise InputError(f"there is already a {self.kind} named '{name}'")
@@ -36,14 +44,18 @@ class Registry(Generic[T]):
         """Forget all the others."""
         self._entries = {name: self._entries[name] for name in names}
 
-    def __getitem__(self, name: str) -> type[T]:
+    def spell(self, name: str) -> str:
+        """As `find`, but refuses an unknown name."""
         known = self.find(name)
         if known is None:
             raise InputError(
                 f"unknown {self.kind} '{name}': {expected_one_of(name, self._entries)}. {PLUGIN_HINT}"
             )
-        entry = self._entries[known]
-        return resolve_name(entry) if isinstance(entry, str) else entry
+        return known
+
+    def __getitem__(self, name: str) -> type[T]:
+        entry = self._entries[self.spell(name)]
+        return _imported(entry) if isinstance(entry, str) else entry
 
 
 DATA_SETS: "Registry[DataSet]" = Registry(
@@ -123,12 +135,55 @@ METHODS: "Registry[Method]" = Registry(
         "fishr": "methods.gradients:Fishr",
         "sd": "methods.moments:SpectralDecoupling",
         "ib-erm": "methods.moments:IbErm",
-        "ib-irm": "methods.moments:IbIrm",
+        "ib-irm": "invariance.penalty:IbIrm",
         "mri": "methods.constraints:Mri",
         "mri-alm": "methods.constraints:LagrangianMri",
-        "girm-centred": "methods.constraints:CentredGirm",
-        "girm-alm": "methods.constraints:LagrangianGirm",
-        "girm-centred-alm": "methods.constraints:CentredLagrangianGirm",
+        "girm-centred": "invariance.penalty:CentredGirm",
+        "girm-alm": "invariance.penalty:LagrangianGirm",
+        "girm-centred-alm": "invariance.penalty:CentredLagrangianGirm",
     },
 )
-REGISTRIES: tuple[Registry[Any], ...] = (DATA_SETS, NETWORKS, MECHANISMS, METHODS)
+TRAINERS: Registry[Any] = Registry("trainer", "study.trainers", {"stacked": "stacked.trainer:Stacked"})
+METRICS: "Registry[Metric]" = Registry(
+    "metric", "study.metrics", {"accuracy": "scores:Accuracy", "risk": "scores:Risk"}
+)
+STRATEGIES: "Registry[Strategy]" = Registry(
+    "selection strategy",
+    "study",
+    {
+        "S1": "selection.worst_case:AllEnvironments",
+        "S2": "selection.worst_case:TrainingEnvironments",
+        "S3a": "invariance.selection:PenaltyFirst",
+        "S3b": "invariance.selection:ScoreFirst",
+        "S3a_unguarded": "invariance.selection:UnguardedPenaltyFirst",
+        "S3b_unguarded": "invariance.selection:UnguardedScoreFirst",
+        "S3a_fit": "invariance.selection:TrainingPenaltyFirst",
+        "S3b_fit": "invariance.selection:TrainingScoreFirst",
+    },
+)
+STAGES: "Registry[Stage]" = Registry(
+    "stage",
+    "study",
+    {
+        "penalty": "invariance.held_out:HeldOutPenalties",
+        "sda": "invariance.stages:Sda",
+        "joint": "invariance.stages:JointSda",
+        "readaptation": "invariance.stages:Readaptation",
+        "probe": "stages.probes.stage:Probes",
+    },
+)
+REGISTRIES: tuple[Registry[Any], ...] = (
+    DATA_SETS,
+    NETWORKS,
+    MECHANISMS,
+    METHODS,
+    TRAINERS,
+    METRICS,
+    STRATEGIES,
+    STAGES,
+)
+
+# What every experiment has without naming it. No id hashes these, so they never change.
+DEFAULT_METHOD = "girm"  # of an arm that names only a mechanism
+DEFAULT_STRATEGIES = ("S1", "S2", "S3a", "S3b")
+DEFAULT_STAGES = ("penalty", "sda", "joint", "readaptation", "probe")

@@ -3,10 +3,9 @@
 from torch import Tensor
 
 from study import loss
-from study.invariance.mechanisms.adapter import each_repeated
 from study.methods.base import Method
 from study.methods.step import Step
-from study.networks.base import Weights
+from study.networks.base import Weights, each_repeated
 from study.streams import Key
 
 
@@ -24,7 +23,7 @@ class Joint(Method):
     def risk(self, step: Step) -> Tensor:
         assert self.setup.adapter
         runs, environments, n = step.labels.shape
-        alpha = {name: value.flatten(0, 1).to(step.x.dtype) for name, value in step.own.items()}
+        alpha = {name: value.flatten(0, 1).to(step.dtype) for name, value in step.own.items()}
         weights = self.setup.adapter.adapt(each_repeated(step.weights, environments), alpha)
         output = step.network.forward(weights, step.x.reshape(-1, n, *step.x.shape[2:]), groups=1)
         step.buffers = {

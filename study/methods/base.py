@@ -6,10 +6,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from study.invariance.mechanisms.adapter import Adapter
 from study.methods.step import Step
+from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
+from study.protocol.schema import STACKED, Arm
 from study.protocol.settings import Settings
+from study.registry import METHODS
 from study.streams import Key
 
 
@@ -26,6 +28,7 @@ class Method:
     """Override `penalty`, `risk` or both. Raise `revision` when the objective changes."""
 
     revision: ClassVar[int] = 1
+    trainer: ClassVar[str] = STACKED
     # Name -> its range as the protocol would write it, or None to take the experiment's. `penalty_weight`
     # is λ; with `warmup_fraction`, λ follows the warm-up. The others are in `step.hyperparameters`.
     search: ClassVar[dict[str, Any]] = {}
@@ -47,6 +50,19 @@ class Method:
         self.setup = setup
         self.options: Any = options or self.Options()
 
+    @classmethod
+    def refusal(cls, network: Network) -> str | None:
+        """Why it cannot train this network, as a phrase that follows its name."""
+        if cls.needs_hidden_layer and len(network.layers) < 2:
+            return "acts on hidden layers, and this network has none"
+        if cls.needs_classes and network.signature.targets:
+            return "needs classes, and this data set is a regression"
+        return None
+
+    def initialise(self, key: Key) -> Weights:
+        """The network's first weights, without the axis S."""
+        return self.setup.network.initialise(key)
+
     def parameters(self, key: Key) -> Weights:
         """Further tensors to train, without the axis S. They appear in `step.own`."""
         return {}
@@ -62,6 +78,11 @@ class Method:
     def penalty(self, step: Step) -> Tensor | None:
         """[S], without λ."""
         return None
+
+
+def method_of(arm: Arm, network: Network, environments: int) -> Method:
+    kind, adapter = METHODS[arm.method], Adapter(arm.mechanism, network) if arm.mechanism else None
+    return kind(Setup(network, environments, adapter), kind.Options.model_validate(arm.options))
 
 
 def distance(statistics: list[Tensor], *, centred: bool) -> Tensor:

@@ -1,4 +1,4 @@
-"""MRI (Huh and Baidya 2022), and the relaxations of G-IRM that follow from its constrained form.
+"""Constrained objectives, and MRI (Huh and Baidya 2022).
 
 A constraint asks a statistic of each environment to be zero or, if centred, the same in all. The penalty
 method squares what is left of it. The augmented Lagrangian adds a multiplier that accumulates it.
@@ -77,36 +77,3 @@ class LagrangianMri(Mri):
         "warmup_fraction": 0,
         "lr": None,
     }
-
-
-class CentredGirm(Constrained):
-    """The gradients in α are equal, not zero. With `irmv1` it is the paper's relaxed IRM."""
-
-    search: ClassVar[dict[str, Any]] = {"penalty_weight": None, "warmup_fraction": None}
-    needs_mechanism = True
-
-    def statistics(self, step: Step) -> list[Tensor]:
-        assert self.setup.adapter
-        gradients = step.gradients(self.setup.adapter.placements)
-        return [gradient for placement in self.setup.adapter.placements for gradient in gradients[placement]]
-
-    def sizes(self) -> list[int]:
-        assert self.setup.adapter
-        return [zero.numel() for zero in self.setup.adapter.zeros().values()]
-
-
-class CentredLagrangianGirm(CentredGirm):
-    # The multiplier does the work of a large λ, so the experiment's range for G-IRM would not suit.
-    search: ClassVar[dict[str, Any]] = {
-        "penalty_weight": {"log_uniform": [1, 1e3]},
-        "multiplier_rate": {"log_uniform": [1, 100]},
-        "warmup_fraction": None,
-        "lr": None,
-    }
-
-
-class LagrangianGirm(CentredLagrangianGirm):
-    """Equation 5's constraint, with a multiplier for each environment and each number of α."""
-
-    centred = False
-    min_environments = 1

@@ -6,14 +6,13 @@ import torch
 from torch import Tensor
 
 from study import loss
-from study.invariance.mechanisms.adapter import each_repeated
 from study.methods.base import Method, distance
 from study.methods.mixup import of_partner, partners
 from study.methods.moments import shares
 from study.methods.rex import ANNEALED
 from study.methods.step import Step
-from study.networks.base import Weights
-from study.trainers.stacked.schedule import ADAM_EPSILON
+from study.networks.base import Weights, each_repeated
+from study.protocol.schema import ADAM_EPSILON
 
 
 class _Apart(NamedTuple):
@@ -98,7 +97,7 @@ class Mldg(_PerEnvironment):
             )
             gradient = of_partner(gradient, partner) + decay * step.weights[name].detach().unsqueeze(1)
             change = lr * gradient / (gradient.abs() + ADAM_EPSILON)  # the first step of a fresh Adam
-            stepped[name] = (stepped[name] - change.flatten(0, 1)).to(step.x.dtype)
+            stepped[name] = (stepped[name] - change.flatten(0, 1)).to(step.dtype)
         return _risks(step, stepped)[0].mean(1)
 
 

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from study.invariance.mechanisms.adapter import Placement
 from study.methods.base import Method, distance
 from study.methods.rex import ANNEALED
 from study.methods.step import Step
@@ -73,20 +72,6 @@ class IbErm(Method):
     def penalty(self, step: Step) -> Tensor:
         _, deviations, weights = _deviations(step)
         return (deviations.square() * weights).sum(2).mean((1, 2))
-
-
-class IbIrm(IbErm):
-    """IRMv1 with the weight λ, plus that variance with `bottleneck_weight`. Both follow λ's warm-up."""
-
-    search = ANNEALED | {"bottleneck_weight": ANNEALED["penalty_weight"]}
-    uses_estimator = True
-
-    def penalty(self, step: Step) -> Tensor:
-        scale = Placement("irmv1", step.network.layers[-1])
-        invariance = distance(step.gradients([scale])[scale], centred=False)
-        drawn = step.hyperparameters
-        ratio = drawn["bottleneck_weight"] / drawn["penalty_weight"].clamp_min(1e-12)
-        return invariance + ratio * super().penalty(step)
 
 
 class SpectralDecoupling(Method):

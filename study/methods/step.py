@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from study import loss
-from study.invariance.mechanisms.adapter import Placement, Rows
+from study.networks.adapter import Placement, Rows
 from study.networks.base import Network, Pass, Weights
 
 
@@ -46,6 +46,11 @@ class Step:
         )
         self.buffers = self.buffers or output.buffers
         return output
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """What the network computes in. `x` is of another type where it holds ids."""
+        return self.weights[self.trained[0]].dtype
 
     @cached_property
     def output(self) -> Pass:

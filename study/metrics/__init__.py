@@ -1,1 +1,1 @@
-"""Measurements on trained weights: accuracy, penalties, representations and adaptation."""
+"""Metrics, and their measurement on trained weights."""

@@ -1,18 +1,51 @@
-"""Accuracy, risk and every mechanism's penalty, for a stack of models at once. Results are [S]."""
+"""Metrics of a whole stack of models at once. Results are [S], named as in docs/records.md."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from study import loss
 from study.data.base import Draw, Part
-from study.invariance.mechanisms.adapter import Adapter, Placement, Rows
+from study.errors import InputError
+from study.metrics.base import Metric
 from study.networks.base import Network, Weights
 from study.protocol.schema import Experiment
+from study.registry import METRICS, STAGES
 
 # Activations held at a time: about a core's cache on a CPU, enough to keep a GPU busy.
 CHUNK_ELEMENTS = {"cpu": 2**20, "cuda": 2**27}
+
+
+class Accuracy(Metric):
+    higher_is_better = True
+
+    def score(self, labels: np.ndarray, outputs: np.ndarray) -> float:
+        return float(loss.hits(torch.from_numpy(outputs), torch.from_numpy(labels)).double().mean())
+
+
+class Risk(Metric):
+    higher_is_better = False
+
+    def score(self, labels: np.ndarray, outputs: np.ndarray) -> float:
+        return float(loss.losses(torch.from_numpy(outputs), torch.from_numpy(labels)).double().mean())
+
+
+def of_outputs(name: str, labels: Tensor, outputs: Tensor) -> float:
+    """A registered metric of labels [n] and outputs [n, outputs], as it is recorded. NaN if they diverged."""
+    if not outputs.isfinite().all():
+        return math.nan
+    try:
+        value = float(
+            METRICS[name]().score(labels.cpu().numpy().copy(), outputs.cpu().double().numpy().copy())
+        )
+    except Exception as error:  # it may be the user's code
+        raise InputError(f"the metric '{name}' failed: {type(error).__name__}: {error}") from error
+    if not math.isfinite(value):  # which must not pass for a run that diverged
+        raise InputError(f"the metric '{name}' is {value} on {len(labels):,} rows whose outputs are finite")
+    return 100 * value if name == "accuracy" else value
 
 
 class Models:
@@ -20,8 +53,12 @@ class Models:
 
     def __init__(self, network: Network, weights: Weights, draw: Draw) -> None:
         self.network, self.weights, self.draw = network, weights, draw
-        first = weights[f"{network.layers[0].name}.weight"]
-        self.count, self.device, self.dtype = len(first), first.device, first.dtype
+        self.count = len(next(iter(weights.values())))
+        if network.layers:
+            first = weights[f"{network.layers[0].name}.weight"]
+            self.device, self.dtype = first.device, first.dtype
+        else:  # another trainer's predictor, whose weights only it can read
+            self.device, self.dtype = draw.training[0].fit.y.device, torch.float32
 
     def chunks(self, part: Part, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Inputs [S, G·n, ...] and labels [S, G·n], for a few columns of rows [G, m] at a time."""
@@ -29,108 +66,90 @@ class Models:
             self.network.size.activations + torch.Size(self.network.signature.shape).numel()
         )
         # Each chunk reads all the weights again, so it should hold at least as many activations.
-        fewest = max(16, min(256, self.network.size.weights // self.network.size.activations))
+        fewest = max(16, min(256, self.network.size.weights // max(1, self.network.size.activations)))
         size = max(fewest, CHUNK_ELEMENTS.get(self.device.type, 2**27) // per_row) // len(rows)
         for columns in rows.to(self.device).split(size, 1):
-            x, labels = self.draw.inputs(part, columns.flatten()).to(self.dtype), part.y[columns.flatten()]
+            x, labels = self.draw.inputs(part, columns.flatten()), part.y[columns.flatten()]
+            x = self.network.cast(x, self.dtype)
             yield x.expand(self.count, *x.shape), labels.expand(self.count, -1)
 
-    def score(self, part: Part, limit: int) -> tuple[Tensor, Tensor]:
-        """Accuracy in points, and risk, on the first `limit` rows."""
-        rows = min(len(part), limit)
-        return self._finish(self._totals(part, torch.arange(rows)), rows)
-
-    def score_with_penalties(
-        self, part: Part, limit: int, penalty_limit: int, placements: Sequence[Placement]
-    ) -> tuple[Tensor, Tensor, dict[Placement, Tensor]]:
-        """Also the inner product of the gradients on the even and on the odd rows. One pass serves all."""
-        rows = min(len(part), limit)
-        halved = min(rows, penalty_limit) // 2 * 2
-        totals = self._totals(part, torch.arange(halved, rows))
-        sums: dict[Placement, list[Tensor]] = {}
-        for x, labels in self.chunks(part, torch.arange(halved).view(-1, 2).T) if halved else ():
-            # Gradients are taken in activations; a bias that asks for one has them recorded.
-            weights = {n: w.detach().requires_grad_(n.endswith(".bias")) for n, w in self.weights.items()}
-            with torch.enable_grad():
-                output = self.network.forward(weights, x)
-                found = Rows(self.network, weights, x, labels, 2 / halved, 2, output, False).gradients(
-                    placements
-                )
-            totals = totals + _sums(output.logits.detach(), labels)
-            for placement, gradients in found.items():
-                if placement in sums:
-                    torch._foreach_add_(sums[placement], gradients)
-                else:
-                    sums[placement] = gradients
-        nothing = torch.zeros(self.count, dtype=torch.float64, device=self.device)
-        products = {
-            p: sum(
-                ((g[:, 0] * g[:, 1]).flatten(1).sum(1, dtype=torch.float64) for g in sums.get(p, [])), nothing
+    def outputs(self, part: Part, limit: int) -> Tensor:
+        """[S, n, outputs], on the first `limit` rows."""
+        rows = torch.arange(min(len(part), limit), device=self.device)[None]
+        with torch.no_grad():
+            return torch.cat(
+                [self.network.forward(self.weights, x).logits for x, _ in self.chunks(part, rows)], 1
             )
-            for p in placements
-        }
-        return *self._finish(totals, rows), products
 
-    def _totals(self, part: Part, rows: Tensor) -> Tensor:
+    def score(self, part: Part, limit: int) -> tuple[Tensor, Tensor]:
+        """Accuracy in points, and risk, on the first `limit` rows. Their outputs never leave the device."""
+        rows = min(len(part), limit)
+        return averages(self.totals(part, torch.arange(rows)), rows)
+
+    def totals(self, part: Part, rows: Tensor) -> Tensor:
+        """`sums` over some rows."""
         totals = torch.zeros(2, self.count, dtype=torch.float64, device=self.device)
         with torch.no_grad():
             for x, labels in self.chunks(part, rows[None]) if len(rows) else ():
-                totals += _sums(self.network.forward(self.weights, x).logits, labels)
+                totals += sums(self.network.forward(self.weights, x).logits, labels)
         return totals
 
-    @staticmethod
-    def _finish(totals: Tensor, rows: int) -> tuple[Tensor, Tensor]:
-        return 100 * totals[0] / rows, totals[1] / rows
 
-
-def _sums(logits: Tensor, labels: Tensor) -> Tensor:
+def sums(logits: Tensor, labels: Tensor) -> Tensor:
+    """[2, S]: of the hits and of the losses."""
     return torch.stack(
         [v.sum(1, dtype=torch.float64) for v in (loss.hits(logits, labels), loss.losses(logits, labels))]
     )
 
 
-def scores(models: Models, experiment: Experiment) -> dict[str, Tensor]:
-    """Every run's accuracies, risks and penalties, named as in docs/records.md."""
+def averages(totals: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    return 100 * totals[0] / rows, totals[1] / rows
+
+
+def scores(
+    models: Models, experiment: Experiment, known: dict[str, Tensor] | None = None
+) -> dict[str, Tensor]:
+    """Every metric on every split. Accuracies and risks that are `known` are not measured again."""
     settings, draw = experiment.evaluation, models.draw
-    placed = {name: Adapter(name, models.network).placements for name in experiment.mechanisms}
-    placements = list(dict.fromkeys(p for each in placed.values() for p in each))
-    metrics = {}
+    if known is None:
+        known = STAGES["penalty"](experiment, draw).every_run(models)
+    metrics, limit = dict(known), settings.max_samples
     for environment in draw.environments:
-        for kind, part in environment.parts().items():
-            if kind == "test":
-                accuracy, risk = models.score(part, settings.max_samples)
-            else:
-                limits = settings.max_samples, settings.penalty_samples
-                accuracy, risk, products = models.score_with_penalties(part, *limits, placements)
-                for name, each in placed.items():
-                    metrics[f"penalty/{kind}/{name}/{environment.name}"] = torch.stack(
-                        [products[p] for p in each]
-                    ).sum(0)
-            metrics |= {
-                f"accuracy/{kind}/{environment.name}": accuracy,
-                f"risk/{kind}/{environment.name}": risk,
-            }
+        for split, part in environment.parts().items():
+            where = f"{split}/{environment.name}"
+            if f"accuracy/{where}" not in metrics:
+                metrics[f"accuracy/{where}"], metrics[f"risk/{where}"] = models.score(part, limit)
+            outputs = models.outputs(part, limit) if settings.metrics else ()
+            for name in settings.metrics:
+                values = [of_outputs(name, part.y[:limit], own) for own in outputs]
+                metrics[f"{name}/{where}"] = torch.tensor(values, dtype=torch.float64, device=models.device)
     tests = [metrics[f"accuracy/test/{environment.name}"] for environment in draw.environments]
     metrics["worst_case_error"] = 100 - torch.stack(tests).amin(0)
-    trained = sorted(set(models.weights) - set(models.network.buffers()))
-    squares = [models.weights[name].reshape(models.count, -1).double().square().sum(1) for name in trained]
-    metrics["weight_norm"] = torch.stack(squares).sum(0).sqrt()
-    return metrics | {
-        f"sweep/{name}": models.score(part, settings.max_samples)[0] for name, part in draw.sweep.items()
-    }
+    if models.network.layers:
+        trained = sorted(set(models.weights) - set(models.network.buffers()))
+        squares = [models.weights[n].reshape(models.count, -1).double().square().sum(1) for n in trained]
+        metrics["weight_norm"] = torch.stack(squares).sum(0).sqrt()
+    return metrics | {f"sweep/{name}": models.score(part, limit)[0] for name, part in draw.sweep.items()}
 
 
-def reference_scores(draw: Draw, limit: int) -> dict[str, float]:
-    """What needs no model: each part's size, and the constant predictor's accuracy."""
-    seen = torch.cat([environment.fit.y for environment in draw.training])
-    common = loss.classes_of(seen).bincount().argmax()
+def reference_scores(draw: Draw, limit: int, names: Iterable[str] = ()) -> dict[str, float]:
+    """What needs no model: each split's size, and the constant predictor's accuracy and named metrics."""
+    seen = torch.cat([environment.fit.y for environment in draw.training]).cpu()
+    counts = loss.classes_of(seen).bincount(minlength=draw.classes)
+    # It gives each class its share of the training splits, with one row added to each; a target gets zero.
+    output = (counts + 1).double().log()
+    output = output.diff() if draw.classes == 2 else output
+    output = torch.zeros(1 + seen.is_complex()) if loss.are_targets(seen) else output
     metrics = {}
     for environment in draw.environments:
-        for kind, part in environment.parts().items():
-            labels = loss.classes_of(part.y[:limit])
-            hits = int((labels == common).sum())
-            metrics[f"size/{kind}/{environment.name}"] = float(len(labels))
-            metrics[f"constant/{kind}/{environment.name}"] = 100 * hits / len(labels)
+        for split, part in environment.parts().items():
+            labels = part.y[:limit].cpu()
+            hits = int((loss.classes_of(labels) == counts.argmax()).sum())
+            metrics[f"size/{split}/{environment.name}"] = float(len(labels))
+            metrics[f"constant/{split}/{environment.name}"] = 100 * hits / len(labels)
+            for name in names:
+                value = of_outputs(name, labels, output.expand(len(labels), -1))
+                metrics[f"constant/{split}/{name}/{environment.name}"] = value
     return metrics
 
 
@@ -145,17 +164,20 @@ class Observer:
         rows = [torch.arange(min(samples, len(part)), device=part.y.device) for part in parts]
         x = torch.cat([draw.inputs(part, index) for part, index in zip(parts, rows, strict=True)])
         y = torch.cat([part.y[index] for part, index in zip(parts, rows, strict=True)])
-        self.draw, self.seen = Draw([], [], draw.classes), sum(map(len, rows[: len(draw.training)]))
+        self.draw, self.seen = (
+            Draw(draw.training, [], draw.classes),
+            sum(map(len, rows[: len(draw.training)])),
+        )
         self.sample = Part(x, y, torch.arange(len(y)))
 
     def __call__(self, network: Network, weights: Weights) -> Tensor:
         """[S, FIELDS], then the read-out's first weights."""
         models, labels = Models(network, weights, self.draw), self.sample.y
-        with torch.no_grad():
-            chunks = models.chunks(self.sample, torch.arange(len(labels), device=labels.device)[None])
-            logits = torch.cat([network.forward(weights, x).logits for x, _ in chunks], 1)
+        logits = models.outputs(self.sample, len(labels))
         labels = labels.expand(models.count, -1)
         losses, hits = loss.losses(logits, labels), 100 * loss.hits(logits, labels).to(logits.dtype)
         means = [v.mean(1) for v in (losses[:, : self.seen], hits[:, : self.seen], hits[:, self.seen :])]
-        readout = weights[f"{network.layers[-1].name}.weight"][:, 0, : self.readout_weights]
-        return torch.cat([torch.stack(means, 1), readout], 1)
+        readout = [
+            weights[f"{last.name}.weight"][:, 0, : self.readout_weights] for last in network.layers[-1:]
+        ]
+        return torch.cat([torch.stack(means, 1), *readout], 1)

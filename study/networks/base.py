@@ -66,6 +66,10 @@ class Network:
         """Those that are not trained, such as running statistics, without the axis S."""
         return {}
 
+    def cast(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        """Inputs as `forward` takes them, when the weights are of this type."""
+        return x.to(dtype)
+
     def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
         """`weights` [S, ...] includes the buffers; x is [S, N, ...]. Changes none of its arguments.
 
@@ -115,6 +119,11 @@ class Architecture(Settings):
 
 def stack(models: list[Weights]) -> Weights:
     return {name: torch.stack([model[name] for model in models]) for name in models[0]}
+
+
+def each_repeated(weights: Weights, times: int) -> Weights:
+    """[S, ...] -> [S·times, ...], with each run's copies side by side."""
+    return {name: w.unsqueeze(1).expand(-1, times, *w.shape[1:]).flatten(0, 1) for name, w in weights.items()}
 
 
 def per_channel(value: Tensor, like: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ class Pooled(Network):
         return weights
 
     def buffers(self) -> Weights:
-        """A bias that stays zero, so that A1 has something to adapt."""
+        """A bias that stays zero, so that a mechanism on the read-out has something to adapt."""
         return {"readout.bias": torch.zeros(self.signature.outputs)}
 
     def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:

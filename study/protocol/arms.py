@@ -4,17 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from study.data.base import DataSet
-from study.errors import InputError, expected_one_of
-from study.invariance.mechanisms.adapter import Adapter, spell
+from study.errors import expected_one_of
 from study.methods.base import Method
+from study.networks.adapter import Adapter, spell
 from study.networks.base import Network
-from study.protocol.schema import ERM, Arm, Role, Training
+from study.protocol.schema import ERM, FULL, Arm, Role, Training
 from study.protocol.settings import Range
 from study.protocol.source import Node
 from study.protocol.written import WrittenArm, WrittenExperiment
-from study.registry import MECHANISMS, METHODS, PLUGIN_HINT
+from study.registry import DEFAULT_METHOD, MECHANISMS, METHODS, PLUGIN_HINT, TRAINERS
 from study.streams import digest
-from study.trainers.stacked.batches import FULL
 
 COMMON = ("lr", "weight_decay", "batch_size", "steps")
 SCHEDULE = ("penalty_weight", "warmup_fraction")
@@ -56,27 +55,22 @@ def resolve_arms(node: Node, entry: WrittenExperiment, data: DataSet, networks: 
             arm = _arm(at, written, node, entry, data)
             if any(arm.name == other.name for other in arms):
                 raise at.error(f"there is already an arm named '{arm.name}'; give this one a `name`")
-            if METHODS[arm.method].needs_hidden_layer and any(len(each.layers) < 2 for each in networks):
-                raise at.error(f"the method {arm.method} acts on hidden layers, and this network has none")
-            if METHODS[arm.method].needs_classes and networks[0].signature.targets:
-                raise at.error(f"the method {arm.method} needs classes, and this data set is a regression")
+            if arm.name == ERM != arm.method:
+                raise at.error(f"the name '{ERM}' is kept for that method; give this arm another `name`")
+            for network in networks:
+                if reason := METHODS[arm.method].refusal(network):
+                    raise at.error(f"the method {arm.method} {reason}")
             recipe = digest(
                 {k: v for k, v in arm.identity().items() if k not in ("name", "role", "mechanism")}
             )
             for n, network in enumerate(networks if arm.mechanism else []):
-                try:
+                with at.blamed():
                     identity = (n, recipe, Adapter(arm.mechanism or "", network).identity())
-                except InputError as error:
-                    raise at.error(str(error)) from error
                 if seen.setdefault(identity, arm.name) != arm.name:
                     raise at.error(
                         f"'{arm.name}' coincides with '{seen[identity]}' on this architecture; keep one"
                     )
             arms.append(arm)
-    if not any(arm.name == arm.method == ERM for arm in arms):
-        raise node.get("arms").error(
-            f"expected the arm '{ERM}': SDA starts from it, and the controls refer to it"
-        )
     return arms
 
 
@@ -102,12 +96,9 @@ def _names(at: Node, written: WrittenArm) -> tuple[str, str, str | None]:
                 + PLUGIN_HINT
             )
         name, method, mechanism = (None, name, None) if METHODS.find(name) else (None, None, name)
-    try:
-        METHODS[method or "girm"]
-        method, mechanism = METHODS.find(method or "girm") or "", mechanism and spell(mechanism)
-    except InputError as error:
-        raise at.error(str(error)) from error
-    usual = mechanism if method == "girm" else f"{method} {mechanism or ''}".strip()
+    with at.blamed():
+        method, mechanism = METHODS.spell(method or DEFAULT_METHOD), mechanism and spell(mechanism)
+    usual = mechanism if method == DEFAULT_METHOD else f"{method} {mechanism or ''}".strip()
     return name or usual or method, method, mechanism
 
 
@@ -127,7 +118,7 @@ def _arm(at: Node, written: WrittenArm, node: Node, entry: WrittenExperiment, da
 
     search: dict[str, Range] = {}
     for key, default in (dict.fromkeys(COMMON) | method.search).items():
-        # The experiment's λ and warm-up are G-IRM's, so they yield to a method's own ranges.
+        # The experiment's λ and warm-up are the default method's, so they yield to a method's own ranges.
         shared = None if default is not None and key in COMMON + SCHEDULE else entry.search.get(key)
         space = written.search.get(key) or shared or (None if default is None else Range.of(default))
         if space is None:
@@ -139,6 +130,8 @@ def _arm(at: Node, written: WrittenArm, node: Node, entry: WrittenExperiment, da
     sizes = search["batch_size"].outcomes()
     if training.estimator == "halves" and any(size != FULL and int(size) % 2 for size in sizes):
         raise node.get("search", "batch_size").error("expected even numbers under the estimator `halves`")
+    with at.blamed():
+        trainer = TRAINERS.spell(method.trainer)
     terms = mechanism.split("+") if mechanism else []
     return Arm(
         name=name,
@@ -148,6 +141,7 @@ def _arm(at: Node, written: WrittenArm, node: Node, entry: WrittenExperiment, da
         options=at.get("options").read(method.Options).model_dump(mode="json", exclude_defaults=True),
         search=search,
         training=training,
+        trainer=trainer,
         revision=method.revision + sum(MECHANISMS[term.split("@")[0]].revision - 1 for term in terms),
     )
 
@@ -163,7 +157,7 @@ def _relevant(training: Training, method: type[Method]) -> Training:
 def _role(written: WrittenArm, method: type[Method], mechanism: str | None) -> Role:
     if method.needs_oracle:
         return "oracle"
-    if mechanism in (None, "irmv1"):
+    if mechanism is None or (MECHANISMS.find(mechanism) and MECHANISMS[mechanism].is_baseline):
         return "baseline"
-    plain = method is METHODS["girm"] and not (written.options or written.training.model_fields_set)
+    plain = method is METHODS[DEFAULT_METHOD] and not (written.options or written.training.model_fields_set)
     return "mechanism" if plain else "secondary"

@@ -2,25 +2,46 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
 from study.data.base import DataSet, Signature
-from study.errors import InputError, expected_one_of
-from study.invariance.mechanisms.adapter import spell
 from study.networks.base import Architecture, Network
 from study.plan import count_runs
 from study.protocol import written
 from study.protocol.arms import resolve_arms
-from study.protocol.schema import Analysis, Component, Experiment, Hypothesis, Protocol
+from study.protocol.hypotheses import resolve_hypothesis
+from study.protocol.schema import (
+    ALWAYS_MEASURED,
+    Analysis,
+    Arm,
+    Component,
+    Evaluation,
+    Experiment,
+    Hypothesis,
+    Measure,
+    Protocol,
+    Selection,
+)
 from study.protocol.settings import Range, Value
 from study.protocol.source import Node
-from study.registry import DATA_SETS, METHODS, NETWORKS, Registry
+from study.registry import (
+    DATA_SETS,
+    DEFAULT_STAGES,
+    DEFAULT_STRATEGIES,
+    MECHANISMS,
+    METHODS,
+    METRICS,
+    NETWORKS,
+    STAGES,
+    STRATEGIES,
+    TRAINERS,
+    Registry,
+)
 
 # Raise these when a change to the code can change a record: the first for the trainer and what is measured
-# on every run, the second for adaptation and probing.
+# on every run, the second for what the default stages do after selection.
 REVISION = 1
 FOLLOWUP_REVISION = 1
 
@@ -41,10 +62,8 @@ def load_protocol(path: Path, profile: str, data: Path) -> Protocol:
     if (runs := sum(map(count_runs, experiments))) > written.MAX_RUNS:
         raise node.error(f"expected at most {written.MAX_RUNS:,} runs, not {runs:,}")
     listed = root.get("hypotheses").overlaid(node.get("hypotheses"))
-    hypotheses = [_hypothesis(name, entry, experiments) for name, entry in listed.value.items()]
-    for i, experiment in enumerate(experiments):
-        if any(one.outcome == "risk" and experiment.contenders(one) for one in hypotheses):
-            experiments[i] = experiment.model_copy(update={"zero_risk": _zero_risk(experiment, data)})
+    hypotheses = [resolve_hypothesis(name, entry, experiments) for name, entry in listed.value.items()]
+    experiments = [_serving(hypotheses, experiment, data) for experiment in experiments]
     return Protocol(
         title=document.title,
         profile=profile,
@@ -69,36 +88,73 @@ def architecture(experiment: Experiment, hyperparameters: dict[str, Value]) -> A
     )
 
 
-def _zero_risk(experiment: Experiment, data: Path) -> float:
-    signature = data_set(experiment).signature(data)
-    return 1.0 if signature.targets else round(math.log(signature.classes), 12)
+def components(protocol: Protocol, experiment: Experiment, arm: Arm) -> list[type]:
+    """Everything registered that an arm's records, or the choice among them, depend on."""
+    terms = [term for each in experiment.arms if each.mechanism for term in each.mechanism.split("+")]
+    return [
+        DATA_SETS[experiment.data.name],
+        NETWORKS[experiment.network.name],
+        METHODS[arm.method],
+        *([] if TRAINERS.is_built_in(arm.trainer) else [TRAINERS[arm.trainer]]),
+        *(MECHANISMS[term.partition("@")[0]] for term in terms),
+        *(METRICS[name] for name in experiment.evaluation.metrics),
+        *(STAGES[name] for name in experiment.stages),
+        *(STRATEGIES[selection.strategy] for selection in experiment.selections),
+    ]
 
 
-@contextmanager
-def _blamed_on(node: Node) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise node.error(str(error)) from error
+def _serving(hypotheses: list[Hypothesis], experiment: Experiment, data: Path) -> Experiment:
+    """The experiment, with what the hypotheses about it need to have measured and selected."""
+    own = sorted({(one.strategy, one.outcome) for one in hypotheses if experiment.contenders(one)})
+    outcomes, zero_risk = [outcome for _, outcome in own], None
+    if "risk" in outcomes:
+        signature = data_set(experiment).signature(data)
+        zero_risk = 1.0 if signature.targets else round(math.log(signature.classes), 12)
+    selections = [
+        Selection(strategy=strategy, metric=metric, revision=STRATEGIES[strategy].revision)
+        for strategy, metric in own
+        if strategy not in DEFAULT_STRATEGIES or metric not in ALWAYS_MEASURED
+    ]
+    metrics = experiment.evaluation.metrics | _measures(outcomes)
+    evaluation = experiment.evaluation.model_copy(update={"metrics": metrics})
+    return experiment.model_copy(
+        update={"zero_risk": zero_risk, "selections": selections, "evaluation": evaluation}
+    )
+
+
+def _measures(names: list[str]) -> dict[str, Measure]:
+    kinds = {name: METRICS[name] for name in map(METRICS.spell, names) if name not in ALWAYS_MEASURED}
+    return {
+        name: Measure(name=name, higher_is_better=kind.higher_is_better, revision=kind.revision)
+        for name, kind in kinds.items()
+    }
 
 
 def _component(node: Node, registry: Registry[T]) -> tuple[str, type[T], Node]:
     name = node.get("name")
     if not isinstance(name.value, str):
         raise name.error(f"expected the name of a {registry.kind}: {', '.join(registry.names())}")
-    with _blamed_on(name):
-        return registry.find(name.value) or "", registry[name.value], node.without("name")
+    with name.blamed():
+        return registry.spell(name.value), registry[name.value], node.without("name")
 
 
 def _experiments(name: str, node: Node, root: Path) -> Iterator[Experiment]:
     entry = node.read(written.WrittenExperiment)
     data_name, kind, options = _component(node.get("data"), DATA_SETS)
     whole = options.read(kind)
-    with _blamed_on(options):
+    with options.blamed():
         variants = whole.variants()
+    with node.get("stages").blamed():
+        stages = {s: STAGES[s].revision for s in map(STAGES.spell, entry.stages) if s not in DEFAULT_STAGES}
+    with node.get("evaluation", "metrics").blamed():
+        evaluation = Evaluation(
+            **entry.evaluation.model_dump(exclude={"metrics"}),
+            metrics=_measures(entry.evaluation.metrics),
+            stages={s: revision for s, revision in stages.items() if STAGES[s].measures_every_run()},
+        )
     for suffix, changes in (variants or {"": {}}).items():
         data = options.read(kind, **changes)
-        with _blamed_on(options):
+        with options.blamed():
             training, unseen = data.environments()
             signature = data.signature(root)
         network, examples = _network(node.get("network"), data, signature)
@@ -117,9 +173,10 @@ def _experiments(name: str, node: Node, root: Path) -> Iterator[Experiment]:
             unseen_environments=unseen,
             network=network,
             arms=resolve_arms(node, entry, data, examples),
-            evaluation=entry.evaluation,
+            evaluation=evaluation,
             adaptation=entry.adaptation,
             probes=entry.probes,
+            stages=stages,
             revision=REVISION,
             followup_revision=FOLLOWUP_REVISION,
         )
@@ -142,37 +199,6 @@ def _network(node: Node, data: DataSet, signature: Signature) -> tuple[Component
     for key, value in implied.items():
         if any(each.implied(data)[key] != value for each in architectures):
             raise node.error(f"`{key}` would differ between trials; set it, or write two experiments")
-    with _blamed_on(node):
+    with node.blamed():
         examples = [each.model_copy(update=implied).build(signature) for each in architectures]
     return Component(name=name, options=fixed | implied, search=search, revision=kind.revision), examples
-
-
-def _hypothesis(name: str, node: Node, experiments: list[Experiment]) -> Hypothesis:
-    hypothesis = node.read(Hypothesis, name=name)
-    arms = {arm.name.casefold(): arm for experiment in experiments for arm in experiment.arms}
-
-    def arm_name(given: str, at: Node) -> str:
-        if given.casefold() in arms:
-            return arms[given.casefold()].name
-        try:  # an arm that this profile lacks is no error: the hypothesis then does not apply
-            return METHODS.find(given) or spell(given)
-        except InputError:
-            raise at.error(
-                f"no such arm: {expected_one_of(given, (arm.name for arm in arms.values()))}"
-            ) from None
-
-    if (hypothesis.baseline is None) == (hypothesis.test == "paired"):
-        raise node.get("baseline").error(
-            "a paired test needs a baseline arm, and a concordance test takes none"
-        )
-    if hypothesis.outcome == "risk" and hypothesis.test != "paired":
-        raise node.get("outcome").error("only a paired test can be about risk")
-    baseline = hypothesis.baseline and arm_name(hypothesis.baseline, node.get("baseline"))
-    listed = [arm_name(arm, node.get("arms", i)) for i, arm in enumerate(hypothesis.arms or [])]
-    if baseline in listed or len(set(listed)) < len(listed):
-        raise node.get("arms").error("expected each arm once, and not the baseline")
-    if hypothesis.test == "concordance" and any(
-        arm.name in listed and not arm.mechanism for arm in arms.values()
-    ):
-        raise node.get("arms").error("a concordance test expects arms that have a mechanism")
-    return hypothesis.model_copy(update={"baseline": baseline, "arms": hypothesis.arms and listed})

@@ -8,12 +8,15 @@ from study.protocol.settings import Count, Name, Range, Settings
 from study.streams import digest
 
 PROTOCOL_VERSION = 1
-Strategy = Literal["S1", "S2", "S3a", "S3b"]
+Strategy = str
 Role = Literal["baseline", "mechanism", "secondary", "oracle"]
-Outcome = Literal["accuracy", "risk"]
+Outcome = str
 Positive = Annotated[float, Field(gt=0)]
 
-ERM = "erm"  # the arm that every experiment has: SDA starts from it and the controls refer to it
+ERM = "erm"  # the method, and the name of the arm that others are set against where there is one
+FULL = "full"  # as a batch size: every row
+ADAM_EPSILON = 1e-8
+STACKED = "stacked"  # our own trainer
 IRM = "A1"  # the paper's IRM; its penalty stands in where an arm has no mechanism
 
 
@@ -34,16 +37,16 @@ class Analysis(Settings):
 
 
 class Hypothesis(Settings):
-    """`paired`: the best of `arms` beats `baseline`. `concordance`: SDA ranks `arms` as G-IRM does."""
+    """`paired`: the best of `arms` beats `baseline`. `concordance`: adapting ranks them as training does."""
 
     name: Name
     test: Literal["paired", "concordance"]
-    strategy: Strategy
+    strategy: str
     baseline: str | None = None
     arms: list[str] | None = None  # None: every arm with the role `mechanism`, except the baseline
     question: str = ""
     confirmatory: bool = True
-    outcome: Outcome = "accuracy"  # what selection and the test read
+    outcome: str = "accuracy"  # the metric that selection and the test read
 
 
 class Training(Settings):
@@ -61,8 +64,41 @@ class Training(Settings):
     rescale: bool = True  # divide the objective by max(1, λ)
 
 
-class Evaluation(Settings):
-    """What is measured on every run. Sample counts are per environment and part."""
+class Measure(Settings):
+    """What selection and a report must know of a metric. Runs record it as NAME/SPLIT/ENVIRONMENT."""
+
+    name: str
+    higher_is_better: bool = True
+    revision: int = 1
+
+    @property
+    def points(self) -> float:
+        """Times a recorded value, it gives points, of which more are better. Accuracy is recorded so."""
+        return 1 if self.name == "accuracy" else 100 if self.higher_is_better else -100
+
+    def constant(self, split: str) -> str | None:
+        """Followed by /ENVIRONMENT, the constant predictor's record. Its risk is `Experiment.zero_risk`."""
+        own = f"constant/{split}/{self.name}"
+        return {"accuracy": f"constant/{split}", "risk": None}.get(self.name, own)
+
+
+ALWAYS_MEASURED = {"accuracy": Measure(name="accuracy"), "risk": Measure(name="risk", higher_is_better=False)}
+
+
+class Selection(Settings):
+    """A strategy, and the metric that it reads."""
+
+    strategy: str
+    metric: str = "accuracy"
+    revision: int = 1  # of the strategy
+
+    @property
+    def label(self) -> str:
+        return self.strategy if self.metric == "accuracy" else f"{self.strategy} by {self.metric}"
+
+
+class Samples(Settings):
+    """How many rows a run is measured on, for each environment and split."""
 
     max_samples: Annotated[int, Field(ge=4)] = 10_000
     penalty_samples: Annotated[int, Field(ge=4)] = 10_000
@@ -74,14 +110,21 @@ class Evaluation(Settings):
     )
 
 
+class Evaluation(Samples):
+    """What is measured on every run, and so enters its id."""
+
+    metrics: dict[str, Measure] = Field(default={})  # besides accuracy and risk
+    stages: dict[str, int] = Field(default={})  # those of `Experiment.stages` that measure every run
+
+
 class Adaptation(Settings):
-    """The fixed budget of SDA (equations 2 and 3), per environment."""
+    """The fixed budget for fitting a mechanism's α to one environment."""
 
     samples: Annotated[int, Field(ge=2)] = 128
     steps: Count = 20
     learning_rates: Annotated[list[Positive], Field(min_length=1)] = Field(default=[1e-3, 1e-2, 1e-1])
     validation_samples: Count = 1000
-    joint: bool = True  # also train equation 3, once a mechanism and replicate
+    joint: bool = True  # also train the shared weights together with α, once a mechanism and replicate
 
 
 class Probes(Settings):
@@ -110,6 +153,7 @@ class Arm(Settings):
     options: dict[str, Any] = Field(default={})
     search: dict[str, Range]
     training: Training = Training()
+    trainer: str = STACKED
     revision: int = 1
     source: str = ""  # set by an amendment that changes a plugin's source, so that its runs get new ids
 
@@ -129,8 +173,10 @@ class Experiment(Settings):
     evaluation: Evaluation = Evaluation()
     adaptation: Adaptation = Adaptation()
     probes: Probes = Probes()
+    stages: dict[str, int] = Field(default={})  # name -> revision, besides the default stages
+    selections: list[Selection] = Field(default=[])  # those that hypotheses add to the default strategies
     revision: int = 1  # of the trainer and the per-run measurements
-    followup_revision: int = 1  # of adaptation and probing
+    followup_revision: int = 1  # of the default stages
     zero_risk: float | None = None  # of an output of zero; set only where a hypothesis is about risk
 
     @property
@@ -142,6 +188,13 @@ class Experiment(Settings):
         """Those whose penalty every run records: each arm's, A1's, and the parts of combinations."""
         whole = [arm.mechanism for arm in self.arms if arm.mechanism]
         return list(dict.fromkeys([*whole, IRM, *(part for name in whole for part in name.split("+"))]))
+
+    @property
+    def erm(self) -> Arm | None:
+        return next((arm for arm in self.arms if arm.name == ERM), None)
+
+    def metric(self, name: str) -> Measure:
+        return ALWAYS_MEASURED.get(name) or self.evaluation.metrics[name]
 
     def arm(self, name: str) -> Arm:
         return {arm.name: arm for arm in self.arms}[name]
@@ -172,6 +225,13 @@ class Protocol(Settings):
 
     def experiment(self, name: str) -> Experiment:
         return {experiment.name: experiment for experiment in self.experiments}[name]
+
+    def followup_identity(self, experiment: Experiment) -> list[object]:
+        """What a replicate's selection and later stages depend on, besides its runs."""
+        settings = [experiment.adaptation.identity(), experiment.probes.identity()]
+        rules = [self.analysis.guard_points, self.analysis.quantile, experiment.followup_revision]
+        added = experiment.model_dump(include={"stages", "selections"}, exclude_defaults=True)
+        return [settings, rules, *([added] if added else [])]
 
     def family(self) -> list[tuple[Hypothesis, Experiment]]:
         """The confirmatory family that Holm's correction covers."""

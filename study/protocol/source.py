@@ -1,7 +1,8 @@
 """A protocol's values as nodes that remember their lines, so that an error can say where it is."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from textwrap import shorten
 from types import UnionType
@@ -81,6 +82,14 @@ class Node:
 
     def error(self, message: str) -> InputError:
         return self.place.error(message)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Gives this place to bad input that is found inside."""
+        try:
+            yield
+        except InputError as error:
+            raise self.error(str(error)) from error
 
     def overlaid(self, other: "Node") -> "Node":
         """Mappings merge. Lists, ranges and a data set or network of another name replace."""

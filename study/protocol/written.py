@@ -8,7 +8,16 @@ from pydantic import Field, model_validator
 
 from study.errors import InputError, expected_one_of
 from study.protocol.parse import parse
-from study.protocol.schema import PROTOCOL_VERSION, Adaptation, Analysis, Evaluation, Probes, Role, Training
+from study.protocol.schema import (
+    PROTOCOL_VERSION,
+    Adaptation,
+    Analysis,
+    Hypothesis,
+    Probes,
+    Role,
+    Samples,
+    Training,
+)
 from study.protocol.settings import Name, Range, Settings
 from study.protocol.source import Node
 
@@ -19,7 +28,7 @@ MAX_RUNS = 2_000_000
 
 
 class WrittenArm(Settings):
-    """A bare name stands for a method, or for G-IRM with that mechanism."""
+    """A bare name stands for a method, or for the default method with that mechanism."""
 
     name: Name | None = None
     method: str | None = None
@@ -35,6 +44,14 @@ class WrittenArm(Settings):
         return {"name": data} if isinstance(data, str) else data
 
 
+class WrittenEvaluation(Samples):
+    metrics: list[str] = Field(default=[])  # besides accuracy, risk and the hypotheses' outcomes
+
+
+class WrittenHypothesis(Hypothesis):
+    stand_in: bool = False  # accepts that the strategy ranks a plugin's method by a penalty not its own
+
+
 class WrittenExperiment(Settings):
     extends: str | None = None
     role: Literal["confirmatory", "secondary"] = "confirmatory"
@@ -46,9 +63,10 @@ class WrittenExperiment(Settings):
     search: dict[str, Range]
     arms: Annotated[list[WrittenArm], Field(min_length=1)]
     extra_arms: list[WrittenArm] = Field(default=[])
-    evaluation: Evaluation = Evaluation()
+    evaluation: WrittenEvaluation = WrittenEvaluation()
     adaptation: Adaptation = Adaptation()
     probes: Probes = Probes()
+    stages: list[str] = Field(default=[])  # besides the default ones
 
 
 class WrittenProfile(Settings):

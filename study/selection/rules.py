@@ -1,35 +1,43 @@
-"""The paper's strategies for choosing one trial within an arm and replicate. No torch.
+"""Applies the registered strategies, for the runner and the analysis alike. No torch.
 
-`candidate` is the only code here that sees a run's metrics. It passes on no test part, and unseen
-environments only for S1.
+`candidate` is the only code here that sees a run's metrics. It passes on no test split, and unseen
+environments only to a strategy that declares `sees_unseen`.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import lru_cache
 from statistics import fmean
 
-from study.protocol.schema import IRM, Analysis, Experiment, Outcome
+from study import registry
+from study.errors import InputError
+from study.protocol.schema import Analysis, Arm, Experiment, Protocol, Selection
+from study.selection.base import Candidate, Strategy
 
-STRATEGIES = ("S1", "S2", "S3a", "S3b")
-# Sensitivity analyses: S3 without the guard, on the validation or on the fitting parts.
+STRATEGIES = registry.DEFAULT_STRATEGIES
 VARIANTS = ("S3a_unguarded", "S3b_unguarded", "S3a_fit", "S3b_fit")
-TIE = 1e-9  # in points
-RISK_POINTS = -100  # a risk as a score: higher is better, and a point is 0.01
+RISK_POINTS = -100
+Trials = Mapping[int, Mapping[str, float]]  # the metrics of one arm's finite runs in one replicate
 
 
-@dataclass(frozen=True, slots=True)
-class Candidate:
-    """What a strategy may know of a finite trial. Accuracies, or risks in their place, are in points."""
+def strategy(name: str, analysis: Analysis) -> Strategy:
+    return registry.STRATEGIES[name](analysis)
 
-    trial: int
-    accuracies: Sequence[float]  # one for each environment that the strategy may see
-    penalty: float = math.nan  # S3 only
-    constant: float = math.nan  # S3 only: the constant predictor's mean accuracy
 
-    @property
-    def mean(self) -> float:
-        return fmean(self.accuracies)
+def strategies(experiment: Experiment) -> list[str]:
+    """The default ones, and those that its hypotheses name."""
+    return list(dict.fromkeys([*STRATEGIES, *(each.strategy for each in experiment.selections)]))
+
+
+def require(protocol: Protocol) -> None:
+    """Refuses a frozen protocol whose choices cannot be made again with the strategies that are loaded."""
+    for frozen in (each for experiment in protocol.experiments for each in experiment.selections):
+        known = registry.STRATEGIES.find(frozen.strategy)
+        if not known or registry.STRATEGIES[known].revision != frozen.revision:
+            raise InputError(
+                f"this study selects by revision {frozen.revision} of the strategy '{frozen.strategy}', "
+                "which is not loaded. Give its file with --plugin."
+            )
 
 
 def candidate(
@@ -38,74 +46,69 @@ def candidate(
     experiment: Experiment,
     mechanism: str | None,
     strategy: str,
-    outcome: Outcome = "accuracy",
+    outcome: str = "accuracy",
 ) -> Candidate:
-    """`mechanism` names the penalty that S3 reads: the arm's own, or None for A1's."""
-    part = "fit" if strategy.endswith("_fit") else "validation"
-    visible = experiment.environments if strategy == "S1" else experiment.training_environments
-    scale = RISK_POINTS if outcome == "risk" else 1
-    accuracies = [scale * metrics[f"{outcome}/{part}/{name}"] for name in visible]
-    if strategy in ("S1", "S2"):
-        return Candidate(trial, accuracies)
-    penalty = sum(metrics[f"penalty/{part}/{mechanism or IRM}/{name}"] for name in visible)
-    if outcome == "risk":
-        assert experiment.zero_risk
-        constant = RISK_POINTS * experiment.zero_risk
-    else:
-        constant = fmean(metrics[f"constant/{part}/{name}"] for name in visible)
-    return Candidate(trial, accuracies, max(penalty, 0.0), constant)
+    kind, measure = registry.STRATEGIES[strategy], experiment.metric(outcome)
+    training, unseen = tuple(experiment.training_environments), tuple(experiment.unseen_environments)
+    names = _visible(tuple(metrics), training + unseen, () if kind.sees_unseen else unseen)
+    visible = {name: metrics[name] for name in names}
+
+    def scores(prefix: str, environments: Sequence[str]) -> dict[str, float]:
+        return {name: measure.points * visible[f"{prefix}/{name}"] for name in environments}
+
+    own, recorded = f"{outcome}/{kind.split}", measure.constant(kind.split)
+    constant = (
+        fmean(scores(recorded, training).values())
+        if recorded
+        else measure.points * (experiment.zero_risk or math.nan)
+    )
+    others = scores(own, unseen) if kind.sees_unseen else {}
+    return Candidate(trial, scores(own, training), others, constant, visible, mechanism)
 
 
-def shortlist(candidates: Sequence[Candidate], strategy: str, analysis: Analysis) -> list[Candidate]:
-    """The trials that pass S3's guard and its first criterion; all of them for S1 and S2."""
-    pool = list(candidates)
-    if strategy in ("S1", "S2") or not pool:
-        return pool
-    if strategy in STRATEGIES:
-        # A zero predictor has zero penalty, so it would otherwise win.
-        pool = [c for c in pool if c.mean > c.constant + analysis.guard_points + TIE] or pool
-    k = max(1, math.ceil(len(pool) * analysis.quantile - TIE))
-    if strategy.startswith("S3a"):
-        limit = sorted(c.penalty for c in pool)[k - 1]
-        return [c for c in pool if c.penalty <= limit]
-    limit = sorted((c.mean for c in pool), reverse=True)[k - 1]
-    return [c for c in pool if c.mean >= limit - TIE]
+@lru_cache(maxsize=256)  # an experiment's runs have the same names
+def _visible(names: tuple[str, ...], environments: tuple[str, ...], hidden: tuple[str, ...]) -> list[str]:
+    """Those of the form METRIC/SPLIT/.../ENVIRONMENT, in which an environment's name may hold a slash."""
+
+    def allowed(name: str) -> bool:
+        about = max((each for each in environments if name.endswith(f"/{each}")), key=len, default=None)
+        return about not in (None, *hidden) and name.split("/")[1] in ("fit", "validation")
+
+    return list(filter(allowed, names))
 
 
-def choose(candidates: Sequence[Candidate], strategy: str, analysis: Analysis) -> int | None:
-    """The chosen trial, or None if there is no candidate. Remaining ties go to the lowest trial."""
-    if strategy not in STRATEGIES + VARIANTS:
-        raise ValueError(f"unknown strategy {strategy!r}")
-    pool = shortlist(candidates, strategy, analysis)
-    if not pool:
+def shortlist(candidates: Sequence[Candidate], name: str, analysis: Analysis) -> list[Candidate]:
+    return strategy(name, analysis).shortlist(candidates) if candidates else []
+
+
+def choose(candidates: Sequence[Candidate], name: str, analysis: Analysis) -> int | None:
+    """The chosen trial, or None if there is no candidate."""
+    if not candidates:
         return None
-    if strategy in ("S1", "S2"):
-        pool = _most_accurate(pool, [min(c.accuracies) for c in pool])
-    elif strategy.startswith("S3a"):
-        pool = _least_penalised(_most_accurate(pool, [c.mean for c in pool]))
-    else:
-        pool = _least_penalised(pool)
-        pool = _most_accurate(pool, [c.mean for c in pool])
-    return min(c.trial for c in pool)
+    rule = strategy(name, analysis)
+    kept = rule.shortlist(candidates)
+    if not kept or any(math.isnan(rule.score(each)) for each in kept) or not (best := rule.best(kept)):
+        raise InputError(f"the strategy '{name}' chose no trial: it kept none, or a score is not a number")
+    return min(each.trial for each in best)
 
 
 def select(
-    finite: Mapping[int, Mapping[str, float]],
+    finite: Trials,
     experiment: Experiment,
     mechanism: str | None,
     strategy: str,
     analysis: Analysis,
+    outcome: str = "accuracy",
 ) -> int | None:
-    """Choose among one arm's finite runs, given as trial -> metrics."""
-    candidates = [candidate(t, metrics, experiment, mechanism, strategy) for t, metrics in finite.items()]
-    return choose(candidates, strategy, analysis)
+    pool = [candidate(t, metrics, experiment, mechanism, strategy, outcome) for t, metrics in finite.items()]
+    return choose(pool, strategy, analysis)
 
 
-def _most_accurate(pool: list[Candidate], scores: list[float]) -> list[Candidate]:
-    best = max(scores)
-    return [c for c, score in zip(pool, scores, strict=True) if score >= best - TIE]
-
-
-def _least_penalised(pool: list[Candidate]) -> list[Candidate]:
-    least = min(c.penalty for c in pool)
-    return [c for c in pool if c.penalty == least]
+def chosen(experiment: Experiment, analysis: Analysis, arm: Arm, finite: Trials) -> dict[str, int]:
+    """The trials that later stages work on, by `Selection.label`."""
+    trials = {
+        each.label: select(finite, experiment, arm.mechanism, each.strategy, analysis, each.metric)
+        for each in (*(Selection(strategy=name) for name in STRATEGIES), *experiment.selections)
+        if strategy(each.strategy, analysis).applies(arm)
+    }
+    return {label: trial for label, trial in trials.items() if trial is not None}

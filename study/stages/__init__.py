@@ -1,1 +1,1 @@
-"""What follows a replicate's selection."""
+"""What is done with trained models: to every run, and after selection to the chosen ones."""

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from study.errors import InputError
-from study.invariance.mechanisms.adapter import Adapter
 from study.methods.base import Method, Setup
+from study.networks.adapter import Adapter
 from study.plan import Replicate
 from study.protocol import resolve
 from study.registry import METHODS

@@ -10,9 +10,9 @@ from torch.nn import functional
 from study import loss
 from study.data.base import Signature
 from study.errors import InputError
-from study.invariance.mechanisms.adapter import Adapter, Rows
 from study.methods.base import Setup
 from study.methods.step import Step
+from study.networks.adapter import Adapter, Rows
 from study.networks.base import stack
 from study.networks.module import ModuleArchitecture
 from study.registry import MECHANISMS, METHODS

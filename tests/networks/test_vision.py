@@ -6,7 +6,7 @@ from torchvision.models import get_model, get_model_weights
 
 from study.data.base import Signature
 from study.errors import InputError
-from study.invariance.mechanisms.adapter import Adapter, Rows
+from study.networks.adapter import Adapter, Rows
 from study.networks.base import stack
 from study.registry import MECHANISMS, NETWORKS
 

@@ -57,7 +57,7 @@ MISTAKES = [
     ("A1, A2]", "A1, {mechanizm: A2}]", "defaults.arms[2].mechanizm", "did you mean 'mechanism'?"),
     ("A2]", "{name: A2, training: {warmp: step}}]", "defaults.arms[2].training.warmp", "mean 'warmup'?"),
     ("A2]", "{name: A2, role: secundary}]", "defaults.arms[2].role", "did you mean 'secondary'?"),
-    ("[erm, A1, A2]", "[A1, A2]", "defaults.arms", "expected the arm 'erm'"),
+    ("[erm, A1, A2]", "[{name: erm, method: vrex}]", "defaults.arms[0]", "the name 'erm' is kept"),
     ("[erm, A1, A2]", "erm, A1, A2", "defaults.arms", "expected a list, such as [a, b]"),
     ("folds: 2", "fold: 2", "defaults.probes.fold", "did you mean 'folds'?"),
     ("      teacher:", "      teachr:", "profiles.tiny.experiments.teachr", "did you mean 'teacher'?"),

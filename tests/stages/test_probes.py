@@ -16,8 +16,8 @@ from study.data.sets.teacher import AntiCausalTeacher
 from study.metrics.scores import Models
 from study.networks.base import stack
 from study.networks.chain import Mlp
-from study.stages import cka, decoding
-from study.stages.sample import Sample, depths, features, paired_sample
+from study.stages.probes import cka, decoding
+from study.stages.probes.sample import Sample, depths, features, paired_sample
 
 
 def u_statistic(k, m):

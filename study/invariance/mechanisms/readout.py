@@ -2,15 +2,16 @@
 
 from torch import Tensor
 
-from study.invariance.mechanisms.base import Mechanism, Site, by_channel
 from study.networks import perturbation
 from study.networks.base import Layer, Weights
+from study.networks.mechanism import Mechanism, Site, by_channel
 
 
 class LogitScale(Mechanism):
     """One scale on the logits: Arjovsky's IRMv1."""
 
     on_readout = True
+    is_baseline = True
 
     def shapes(self, layer: Layer) -> dict[str, tuple[int, ...]]:
         return {"scale": (1,)}

@@ -34,11 +34,12 @@ def by_channel(value: Tensor) -> Tensor:
 
 
 class Mechanism:
-    """A subclass needs `shapes` and `adapt`. That one map gives SDA (optimise α) and G-IRM (penalise
-    ∂R/∂α at 0). `gradient` and `apply` are optional shortcuts."""
+    """A subclass needs `shapes` and `adapt`. That one map serves to fit α, and to penalise
+    ∂R/∂α at 0. `gradient` and `apply` are optional shortcuts."""
 
     revision: ClassVar[int] = 1
     on_readout: ClassVar[bool] = False  # else on the hidden layers
+    is_baseline: ClassVar[bool] = False  # an arm with it alone has the role `baseline`
     after_norm: ClassVar[bool] = False  # which output `gradient` wants
 
     def shapes(self, layer: Layer) -> dict[str, tuple[int, ...]]:
@@ -59,7 +60,7 @@ class Mechanism:
     def apply(self, x: Tensor, output: Tensor, alpha: Weights) -> Tensor:
         """A dense layer's adapted output [S, n, out], from its input and its output without α.
 
-        With it, SDA on an MLP neither recomputes the frozen layers nor takes their weights' gradients.
+        With it, fitting α on an MLP neither recomputes the frozen layers nor takes their weights' gradients.
         """
         raise NotImplementedError
 

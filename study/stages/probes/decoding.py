@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from study.stages.sample import Sample
+from study.stages.probes.sample import Sample
 
 RIDGE_FOLDS = 3
 RIDGE = 1.0

@@ -1,0 +1,59 @@
+"""Every mechanism's penalty on every finished run: what S3 selects by, and what the controls compare."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from study.data.base import Part
+from study.invariance.selection import recorded_mechanisms
+from study.metrics.scores import Models, averages, sums
+from study.networks.adapter import Adapter, Placement, Rows
+from study.stages.base import Stage
+
+
+class HeldOutPenalties(Stage):
+    """The inner product of the gradients in α on the even and on the odd rows. The same pass gives the
+    accuracy and the risk."""
+
+    def every_run(self, models: Models) -> dict[str, Tensor]:
+        if not models.network.layers:
+            return {}
+        placed = {n: Adapter(n, models.network).placements for n in recorded_mechanisms(self.experiment)}
+        placements = list(dict.fromkeys(p for each in placed.values() for p in each))
+        metrics = {}
+        for environment in self.draw.environments:
+            for split, part in (("fit", environment.fit), ("validation", environment.validation)):
+                where = f"{split}/{environment.name}"
+                scores, products = self._pass(models, part, placements)
+                metrics[f"accuracy/{where}"], metrics[f"risk/{where}"] = scores
+                for name, each in placed.items():
+                    total = torch.stack([products[p] for p in each]).sum(0)
+                    metrics[f"penalty/{split}/{name}/{environment.name}"] = total
+        return metrics
+
+    def _pass(
+        self, models: Models, part: Part, placements: Sequence[Placement]
+    ) -> tuple[tuple[Tensor, Tensor], dict[Placement, Tensor]]:
+        network, settings = models.network, self.experiment.evaluation
+        rows = min(len(part), settings.max_samples)
+        halved = min(rows, settings.penalty_samples) // 2 * 2
+        totals = models.totals(part, torch.arange(halved, rows))
+        halves: dict[Placement, list[Tensor]] = {}
+        for x, labels in models.chunks(part, torch.arange(halved).view(-1, 2).T) if halved else ():
+            # Gradients are taken in activations; a bias that asks for one has them recorded.
+            weights = {n: w.detach().requires_grad_(n.endswith(".bias")) for n, w in models.weights.items()}
+            with torch.enable_grad():
+                output = network.forward(weights, x)
+                found = Rows(network, weights, x, labels, 2 / halved, 2, output, False).gradients(placements)
+            totals = totals + sums(output.logits.detach(), labels)
+            for placement, gradients in found.items():
+                if placement in halves:
+                    torch._foreach_add_(halves[placement], gradients)
+                else:
+                    halves[placement] = gradients
+        products = {p: totals.new_zeros(models.count) for p in placements}
+        for placement, gradients in halves.items():
+            for g in gradients:
+                products[placement] += (g[:, 0] * g[:, 1]).flatten(1).sum(1, dtype=torch.float64)
+        return averages(totals, rows), products

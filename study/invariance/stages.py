@@ -1,0 +1,156 @@
+"""Supervised domain adaptation of selected models: equations 2 and 3, and adapting a G-IRM model."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+
+import torch
+
+from study.invariance import adaptation
+from study.invariance.joint import Joint
+from study.methods.base import Setup
+from study.networks.adapter import Adapter
+from study.networks.base import Network, Weights
+from study.plan import Replicate, Run
+from study.protocol.schema import ERM, Experiment
+from study.stages.base import Rehearsal, Stage
+from study.stages.followup import Followup
+from study.store.shards import Record
+from study.trainers.stacked.loop import STREAMS, Job, train
+from study.trainers.stacked.stack import Segment
+from study.trainers.stacked.update import OWN
+
+
+class _Adapting(Stage):
+    def adapt(
+        self, network: Network, weights: Weights, mechanism: str, start: Weights | None = None
+    ) -> Weights:
+        given, budget = (network, Adapter(mechanism, network), weights), self.experiment.adaptation
+        alpha = adaptation.fit_all(*given, self.draw, budget, start)
+        return adaptation.score(*given, alpha, self.draw, budget, self.experiment.evaluation.max_samples)
+
+    def record(
+        self,
+        kind: str,
+        followup: Followup,
+        run: Run,
+        mechanism: str,
+        adapt: Callable[[], Weights] | None = None,
+    ) -> Record:
+        """The run's scores before adapting, and after."""
+
+        def as_it_is() -> Weights:
+            return self.adapt(followup.loaded.network(run), followup.weights(run), mechanism)
+
+        before = {
+            f"{metric}/before/{name}": followup.finite[run.id][f"{metric}/test/{name}"]
+            for name in self.experiment.environments
+            for metric in ("accuracy", "risk")
+        }
+        record = followup.record(kind, run, mechanism, adapt or as_it_is)
+        return replace(record, metrics=record.metrics and record.metrics | before)
+
+    def adapting_seconds(self, rehearsal: Rehearsal, mechanisms: list[str]) -> float:
+        """Of adapting once with each, from the times of a few."""
+        adapt = partial(self.adapt, rehearsal.network, rehearsal.weights)
+        return len(mechanisms) * fmean([rehearsal.time(partial(adapt, m)) for m in mechanisms[::4]] or [0])
+
+
+class Readaptation(_Adapting):
+    """Each selected run that has a mechanism, adapted with that mechanism."""
+
+    def records(self, kind: str, followup: Followup) -> list[Record]:
+        return [self.record(kind, followup, run, m) for run in followup.chosen if (m := run.arm.mechanism)]
+
+    def seconds(self, rehearsal: Rehearsal) -> float:
+        mechanisms = [arm.mechanism for arm in self.experiment.arms if arm.mechanism]
+        return self.expected_chosen * self.adapting_seconds(rehearsal, mechanisms)
+
+
+class _FromErm(_Adapting):
+    """A record for each arm's mechanism, about the ERM run that S2 chose. None without an `erm` arm."""
+
+    @classmethod
+    def mechanisms(cls, experiment: Experiment) -> list[str]:
+        return list(dict.fromkeys(a.mechanism for a in experiment.arms if a.mechanism and experiment.erm))
+
+    def records(self, kind: str, followup: Followup) -> list[Record]:
+        mechanisms = self.mechanisms(self.experiment)
+        for run in followup.chosen:
+            if run.arm.name == ERM and "S2" in followup.strategies[run.id]:
+                return self.starting_from(kind, followup, run, mechanisms)
+        blanks = [followup.blank(kind, "", mechanism) for mechanism in mechanisms]
+        return [
+            replace(each, arm=ERM, status="diverged", message="every ERM trial diverged") for each in blanks
+        ]
+
+    def starting_from(
+        self, kind: str, followup: Followup, source: Run, mechanisms: list[str]
+    ) -> list[Record]:
+        return [self.record(kind, followup, source, mechanism) for mechanism in mechanisms]
+
+    def seconds(self, rehearsal: Rehearsal) -> float:
+        return self.adapting_seconds(rehearsal, self.mechanisms(self.experiment))
+
+
+class Sda(_FromErm):
+    """Equation 2."""
+
+    def repeat(self, network: Network, weights: Weights, mechanism: str) -> dict[str, float]:
+        return {name: float(value) for name, value in self.adapt(network, weights, mechanism).items()}
+
+
+class JointSda(_FromErm):
+    """Equation 3, trained anew with that run's hyperparameters and streams, and then adapted."""
+
+    @classmethod
+    def mechanisms(cls, experiment: Experiment) -> list[str]:
+        return super().mechanisms(experiment) if experiment.adaptation.joint else []
+
+    @classmethod
+    def steps(cls, replicate: Replicate) -> float:
+        steps = sum(run.steps for run in replicate.runs if run.arm.name == ERM) / replicate.experiment.trials
+        return steps * len(cls.mechanisms(replicate.experiment))
+
+    def seconds(self, rehearsal: Rehearsal) -> float:
+        methods = [self._method(rehearsal.network, name) for name in self.mechanisms(self.experiment)]
+        return sum(map(rehearsal.train, methods)) + super().seconds(rehearsal)
+
+    def starting_from(
+        self, kind: str, followup: Followup, source: Run, mechanisms: list[str]
+    ) -> list[Record]:
+        # One short run a mechanism does not repay a compilation.
+        strategy = followup.units[source.trial].strategy.model_copy(update={"compile": False})
+        network, pool, checkpoint = followup.loaded.network(source), followup.loaded.pool, followup.checkpoint
+        width, segments, records = STREAMS if strategy.graph else 1, [Segment(source, (source.steps,))], []
+        jobs: dict[str, Job] = {}
+
+        def adapt_trained(name: str) -> Weights:
+            final = jobs[name].model(0, source.steps)
+            trained = {n: final[n].to(followup.site.device).contiguous() for n in sorted(final)}
+            own = {n.removeprefix(OWN): trained.pop(n) for n in list(trained) if n.startswith(OWN)}
+            # A training environment starts from its own α, an unseen one from their mean.
+            unseen = len(self.draw.unseen)
+            start = {n: torch.cat([a, a.mean(0).expand(unseen, *a.shape[1:])]) for n, a in own.items()}
+            metrics = self.adapt(network, trained, name, start)
+            del checkpoint.pieces[jobs[name].name]
+            return metrics
+
+        for first in range(0, len(mechanisms), width):
+            together, started = mechanisms[first : first + width], time.perf_counter()
+            jobs = {
+                name: Job(f"equation 3 {name}", self._method(network, name), pool, segments, strategy, "")
+                for name in together
+                if f"{kind} {name} {source.id}" not in checkpoint.pieces
+            }
+            train(list(jobs.values()), checkpoint)
+            seconds = (time.perf_counter() - started) / len(together)
+            for name in together:
+                record = self.record(kind, followup, source, name, partial(adapt_trained, name))
+                records.append(replace(record, seconds=record.seconds + seconds))
+        return records
+
+    def _method(self, network: Network, mechanism: str) -> Joint:
+        return Joint(Setup(network, len(self.draw.training), Adapter(mechanism, network)))

@@ -1,0 +1,76 @@
+"""What a selection strategy is: a way to choose one of an arm's trials, within a replicate."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import ClassVar, Literal
+
+from study.protocol.schema import Analysis, Arm
+
+TIE = 1e-9  # in points
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """All that a strategy may know of a finite trial. Scores are in points, and higher is better."""
+
+    trial: int
+    training: Mapping[str, float]  # each training environment's score
+    unseen: Mapping[str, float]  # each unseen one's; empty unless the strategy `sees_unseen`
+    constant: float  # the constant predictor's mean score on the training environments
+    metrics: Mapping[str, float]  # as recorded, on those environments' training and validation splits
+    mechanism: str | None  # its arm's
+
+    @property
+    def scores(self) -> list[float]:
+        return [*self.training.values(), *self.unseen.values()]
+
+    @property
+    def accuracies(self) -> list[float]:
+        return self.scores
+
+    @property
+    def penalty(self) -> float:
+        prefix = f"penalty/validation/{self.mechanism or 'A1'}"
+        return max(sum(self.metrics[f"{prefix}/{name}"] for name in self.training), 0.0)
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.scores)
+
+
+class Strategy:
+    """A subclass needs `score`. The highest wins, and of equals the lowest trial."""
+
+    revision: ClassVar[int] = 1
+    description: ClassVar[str] = ""  # a phrase, for the report
+    sees_unseen: ClassVar[bool] = False  # its results are then labelled as oracle selection
+    split: ClassVar[Literal["fit", "validation"]] = "validation"  # on which candidates are scored
+
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis = analysis
+
+    def score(self, candidate: Candidate) -> float:
+        raise NotImplementedError
+
+    def shortlist(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Those from which `best` chooses. It is given at least one, and keeps at least one."""
+        return list(candidates)
+
+    def best(self, shortlist: Sequence[Candidate]) -> list[Candidate]:
+        """The winner, and any that tie with it."""
+        scores = [self.score(candidate) for candidate in shortlist]
+        least = max(scores) - TIE
+        return [candidate for candidate, score in zip(shortlist, scores, strict=True) if score >= least]
+
+    def penalty(self, candidate: Candidate) -> float | None:
+        """A second criterion, if it reads one. The report shows it beside the score."""
+        return None
+
+    def applies(self, arm: Arm) -> bool:
+        """Whether this arm's runs record what it reads."""
+        return True
+
+    def note(self, arm: Arm) -> str | None:
+        """A sentence for the reader, where it judges this arm by a stand-in."""
+        return None

@@ -1,0 +1,124 @@
+"""What a stage is, and what an experiment's stages measure on every run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, ClassVar, SupportsFloat
+
+from torch import Tensor
+
+from study.data.base import Draw
+from study.methods.base import Method
+from study.metrics.scores import Models, reference_scores, scores
+from study.networks.base import Network, Weights, stack
+from study.plan import Replicate, Run
+from study.protocol.schema import Experiment
+from study.registry import DEFAULT_STAGES, STAGES
+from study.selection import rules
+from study.store.shards import Record
+
+if TYPE_CHECKING:
+    from study.stages.followup import Followup
+
+Numbers = Mapping[str, SupportsFloat]
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """An untrained model and two stopwatches, with which a stage predicts its own time."""
+
+    network: Network
+    weights: Weights
+    time: Callable[[Callable[[], object]], float]  # the seconds of one call
+    train: Callable[[Method], float]  # the seconds of one whole run
+
+
+class Stage:
+    """One replicate's further measurements. A subclass needs `measure`, `every_run` or `records`."""
+
+    revision: ClassVar[int] = 1
+
+    def __init__(self, experiment: Experiment, draw: Draw) -> None:
+        self.experiment, self.draw = experiment, draw
+
+    def every_run(self, models: Models) -> dict[str, Tensor]:
+        """Further metrics [S] of a stack of finished runs, for their own records."""
+        return {}
+
+    @classmethod
+    def measures_every_run(cls) -> bool:
+        return cls.every_run is not Stage.every_run
+
+    def measure(self, model: Models) -> Numbers:
+        """Of one selected model, as a stack of one."""
+        return {}
+
+    def records(self, kind: str, followup: "Followup") -> list[Record]:
+        """Made once the replicate has been selected from. `kind` is the stage's name."""
+
+        def measure(run: Run) -> Numbers:
+            return self.measure(followup.model(run))
+
+        return self.each_chosen(kind, followup, measure) if self._measures else []
+
+    @staticmethod
+    def each_chosen(kind: str, followup: "Followup", measure: Callable[[Run], Numbers]) -> list[Record]:
+        return [
+            replace(
+                followup.record(kind, run, run.arm.mechanism or "", partial(measure, run)),
+                details={"strategies": followup.strategies[run.id]},
+            )
+            for run in followup.chosen
+        ]
+
+    def needs(self, followup: "Followup") -> list[Run]:
+        """The runs whose weights `records` reads, besides the chosen ones."""
+        return []
+
+    def repeat(self, network: Network, weights: Weights, mechanism: str) -> dict[str, float]:
+        """For a replay: one of its records' metrics again, from its subject's weights. Or none."""
+        return {}
+
+    @classmethod
+    def steps(cls, replicate: Replicate) -> float:
+        """How many steps of training `records` takes."""
+        return 0
+
+    def seconds(self, rehearsal: Rehearsal) -> float:
+        """What `records` will take, roughly."""
+        if not self._measures:
+            return 0
+        model = Models(rehearsal.network, stack([rehearsal.weights]), self.draw)
+        return len(self.experiment.arms) * self.expected_chosen * rehearsal.time(partial(self.measure, model))
+
+    @property
+    def expected_chosen(self) -> float:
+        """How many distinct runs of an arm the strategies would choose by chance."""
+        trials, choices = self.experiment.trials, len(rules.STRATEGIES) + len(self.experiment.selections)
+        return trials * (1 - (1 - 1 / trials) ** choices)
+
+    @property
+    def _measures(self) -> bool:
+        return type(self).measure is not Stage.measure
+
+
+def stages_of(experiment: Experiment) -> dict[str, type[Stage]]:
+    return {name: STAGES[name] for name in (*DEFAULT_STAGES, *experiment.stages)}
+
+
+class Measurements:
+    """All that one replicate's runs record of their final weights."""
+
+    def __init__(self, experiment: Experiment, draw: Draw) -> None:
+        self.experiment, self.draw = experiment, draw
+        self.stages = {name: kind(experiment, draw) for name, kind in stages_of(experiment).items()}
+
+    @cached_property
+    def reference(self) -> dict[str, float]:
+        """What needs no model, so that a run which diverged has it too."""
+        settings = self.experiment.evaluation
+        return reference_scores(self.draw, settings.max_samples, settings.metrics)
+
+    def __call__(self, models: Models) -> dict[str, Tensor]:
+        found = {name: v for stage in self.stages.values() for name, v in stage.every_run(models).items()}
+        return scores(models, self.experiment, found)
