@@ -84,10 +84,11 @@ def selections(contents: Contents, experiments: Sequence[Experiment]) -> pd.Data
                         strategy,
                         strategy == "S1",
                         outcome,
+                        row == NO_ROW,
                     )
 
     found = [row for experiment in experiments for row in rows(experiment)]
-    table = pd.DataFrame(found, columns=[*PLACE, "strategy", "oracle", "worst_case_accuracy"])
+    table = pd.DataFrame(found, columns=[*PLACE, "strategy", "oracle", "worst_case_accuracy", "stand_in"])
     order = ["experiment", "replicate", "arm", "strategy"]
     return table.astype({"trial": "Int64"}).sort_values(order, ignore_index=True)
 

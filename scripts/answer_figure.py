@@ -13,7 +13,7 @@ from analysis.report.drawing import RULE, style
 
 ROOT = Path(__file__).parent.parent
 TITLES = {"colored-mnist": "Colored MNIST", "rotated-mnist": "Rotated MNIST"}
-NAMES = {"erm": "ERM", "irmv1": "IRMv1", "A1": "A1 (IRM)", "oracle": "Colour-blind oracle"}
+NAMES = {"erm": "ERM", "irmv1": "IRMv1", "A1": "A1 (IRM)", "oracle": "ERM on random colours"}
 # Label, colour, marker, and distance from the arm's row.
 STRATEGIES = {
     "S1": ("Chosen with the unseen environments (S1: H1, H1″)", "#0173b2", "o", -0.15),

@@ -24,6 +24,7 @@ from study.streams import digest, stream
 BASE, CONSTANT = 55.0, 50.0
 MECHANISMS = ("A1", "A2", "A3-in", "A3-out", "A3-all", "A1+A2")
 GAINS = {"oracle": 17, "irmv1": 12, "A1": 3, "A2": 12, "A3-in": 0, "A3-out": 6, "A3-all": -3, "A1+A2": 9}
+PAPER = "Generalized Invariant Risk Minimization"  # the title with which a study gets the paper's readings
 DEPTHS = ("first", "last")
 HYPOTHESES = [
     Hypothesis(name="H1", test="paired", strategy="S1", baseline="A1", question="Does G-IRM beat IRM?"),
@@ -70,7 +71,7 @@ def experiment(name="planted", replicates=12, trials=4, **fields):
 
 
 def protocol(*experiments, **fields):
-    defaults = {"title": "A study with planted effects", "profile": "synthetic", "seed": 0}
+    defaults = {"title": PAPER, "profile": "synthetic", "seed": 0}
     return Protocol(
         experiments=list(experiments or [experiment()]), **defaults | {"hypotheses": HYPOTHESES} | fields
     )

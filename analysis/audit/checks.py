@@ -9,7 +9,7 @@ from pathlib import Path
 from analysis.audit.files import check_files, check_protocol, damaged_shards, file_hashes, fingerprint
 from analysis.audit.outcome import Check
 from analysis.audit.records import check_records
-from analysis.audit.reported import check_figures, check_pages, check_results
+from analysis.audit.reported import Report, check_figures, check_pages, check_results
 from analysis.evidence.plain import Json
 from analysis.evidence.results import combine, examine_all
 from study.errors import InputError, RunError
@@ -68,7 +68,7 @@ def audit(store: Store, reports: Path, *, figures: bool = False) -> Audit:
         _recompute(found, found.contents, reports, reported)
     if figures and found.results:
         with found.blaming("figures", "they cannot be drawn"):
-            found.add(check_figures(store, reports))
+            found.add(check_figures(store, Report(reports, reported or {})))
     elif not figures:
         found.checks["figures"].notes.append("--figures draws them again and compares")
     return found
@@ -80,13 +80,14 @@ def _recompute(found: Audit, contents: Contents, reports: Path, reported: Json |
         found.results = combine(contents, findings)
     if found.results is None or reported is None:
         return
-    compared = check_results(reported, found.results)
+    report = Report(reports, reported)
+    compared = check_results(reported, found.results, earlier=report.may_differ("results.json"))
     found.add(*compared)
     if found.checks["files"].faults:
         found.checks["page"].notes.append("it was made from other files than these")
         return
     # From results.json where it is right, so that another machine's last digits do not show in the text.
-    trusted = not any(check.faults for check in compared)
+    trusted = not any(check.faults or check.notes for check in compared)
     with found.blaming("page", "it cannot be made from the results"):
         clouds = {one.experiment["name"]: one.cloud for one in findings}
-        found.add(check_pages(reports, reported if trusted else found.results, clouds))
+        found.add(check_pages(report, reported if trusted else found.results, clouds))

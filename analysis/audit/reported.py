@@ -13,7 +13,7 @@ from typing import Any
 from analysis.audit.outcome import Check
 from analysis.evidence.plain import Json
 from analysis.evidence.search import Cloud
-from analysis.report import write_report
+from analysis.report import manifest, write_report
 from analysis.report.compose import compose
 from analysis.report.document import Document, Table
 from analysis.report.formats import html, markdown, names, tables
@@ -25,20 +25,59 @@ RELATIVE, ABSOLUTE = 1e-9, 1e-11
 PICTURE = re.compile(r"(?<=src='data:image/svg\+xml,)[^']*")
 LABELS = ("hypothesis", "experiment", "name", "replicate")
 ABSENT = object()
+ESSENTIAL = ("questions", "hypotheses", "experiments", "provenance", "verdict", "labels", "confirmed")
 PAGES: dict[str, Callable[[Document], bytes]] = {
     "index.html": lambda document: html.page(document, defaultdict(bytes)),
     "report.md": markdown.markdown,
 }
 
 
-def check_results(reported: Json, recomputed: Json) -> list[Check]:
+class Report:
+    """A report's folder, and which of its files are as some release of girm wrote them."""
+
+    def __init__(self, folder: Path, results: Json) -> None:
+        self.folder, self.listed = folder, manifest.read(folder)
+        self.predates_manifests = not self.listed and "notes" not in results  # the two came together
+
+    def untouched(self, name: str) -> bool:
+        return self.listed.get(name) == manifest.sha256((self.folder / name).read_bytes())
+
+    def may_differ(self, name: str) -> bool:
+        """Whether a difference from what this release writes can be another release's doing."""
+        return self.predates_manifests or self.untouched(name)
+
+    def missing(self) -> list[str]:
+        """Without a manifest, only the gaps among the numbered tables can be seen."""
+        tables = {
+            (int(path.name[6:9]), path.suffix) for path in self.folder.glob("tables/table-[0-9][0-9][0-9]*")
+        }
+        numbers = range(1, max(tables)[0] + 1) if tables and not self.listed else ()
+        gaps = [
+            f"tables/table-{n:03}-*{end}"
+            for n in numbers
+            for end in (".csv", ".tex")
+            if (n, end) not in tables
+        ]
+        return [name for name in self.listed if not (self.folder / name).is_file()] + gaps
+
+
+def check_results(reported: Json, recomputed: Json, *, earlier: bool = False) -> list[Check]:
+    """`earlier`: an earlier release may have written `reported`, so it may lack keys."""
     selection = Check("selection", "recomputed, it equals the report's")
     statistics = Check("statistics", "recomputed, they equal the report's")
+    added: dict[str, None] = {}
     for path, theirs, ours in _differences(reported, recomputed, ()):
-        if path[:2] not in (("provenance", "locks"), ("provenance", "shards")):  # the files have their check
+        if earlier and theirs is ABSENT and path[-1] not in ESSENTIAL:
+            added[path[-1]] = None
+        elif path[:2] not in (
+            ("provenance", "locks"),
+            ("provenance", "shards"),
+        ):  # the files have their check
             (selection if "selections" in path else statistics).faults.append(
                 f"results.json has {_brief(theirs)} at {' > '.join(path)}; the records give {_brief(ours)}"
             )
+    if added:
+        statistics.notes.append(f"results.json is an earlier release's, without {listed(list(added), 20)}")
     return [selection, statistics]
 
 
@@ -64,16 +103,28 @@ def _brief(value: Any) -> str:
     return "nothing" if value is ABSENT else json.dumps(value, ensure_ascii=False)[:80]
 
 
-def check_pages(reports: Path, results: Json, clouds: dict[str, Cloud]) -> Check:
+def check_pages(report: Report, results: Json, clouds: dict[str, Cloud]) -> Check:
     """Every word and number of the text formats. Pictures are left to `check_figures`."""
+    reports = report.folder
     pages = [name for name in PAGES if (reports / name).is_file()]
     extra = sorted(path.relative_to(reports).as_posix() for path in reports.glob("tables/table-*"))
     shown = [*pages, "the tables"] if extra else pages
     check = Check("page", f"the text of {listed(shown)} is what the results give" if shown else "")
+    check.faults += [f"{name} was deleted" for name in report.missing()]
     made = _texts(compose(results, clouds), pages, bool(extra)) if shown else {}
+    reworded = []
     for name in (*pages, *extra):
         if change := _first_change((reports / name).read_bytes(), made.get(name, b"")):
-            check.faults.append(f"{name} was edited, or is left from another report or version: {change}")
+            if report.may_differ(name):
+                reworded.append(name)
+            else:
+                check.faults.append(f"{name} was edited, or is left from another report: {change}")
+    if reworded:
+        check.claim = ""
+        check.notes.append(
+            f"the text of {listed(reworded, 3)} is not this release's, so only results.json is audited; "
+            "`girm report` writes it anew"
+        )
     if "index.html" not in pages:
         check.notes.append(f"{reports} has no index.html")
     if (reports / "report.pdf").exists():
@@ -99,22 +150,23 @@ def _first_change(found: bytes, expected: bytes) -> str | None:
     return None
 
 
-def check_figures(store: Store, reports: Path) -> Check:
+def check_figures(store: Store, report: Report) -> Check:
     """Draws every figure again. Bytes are equal only with the same matplotlib, so this is on request."""
-    check, cause = (
-        Check("figures", "drawn again, they equal the report's"),
-        "edited, or drawn by other software",
-    )
-    files = sorted(path.relative_to(reports) for path in reports.glob("figures/figure-*.svg"))
+    check, reports = Check("figures", "drawn again, they equal the report's"), report.folder
+    files = sorted(path.relative_to(reports).as_posix() for path in reports.glob("figures/figure-*.svg"))
+    differing: list[tuple[str, str]] = []  # the file, and the picture
     with tempfile.TemporaryDirectory() as scratch:
         write_report(store, Path(scratch), ["html", "markdown"] if files else ["html"])
         if (reports / "index.html").is_file():
             texts = (Path(at, "index.html").read_text("utf-8", "replace") for at in (reports, scratch))
             for number, (theirs, ours) in enumerate(zip_longest(*map(PICTURE.findall, texts)), 1):
                 if theirs != ours:
-                    check.faults.append(f"picture {number} of index.html was {cause}")
+                    differing.append(("index.html", f"picture {number} of index.html"))
         for name in files:
             fresh = Path(scratch, name)
             if not fresh.exists() or fresh.read_bytes() != (reports / name).read_bytes():
-                check.faults.append(f"{name.as_posix()} was {cause}")
+                differing.append((name, name))
+    check.faults += [f"{picture} was edited" for name, picture in differing if not report.may_differ(name)]
+    if differing and not check.faults:
+        return Check("figures", notes=["they are not as this release and this matplotlib draw them"])
     return check

@@ -8,7 +8,16 @@ from analysis.evidence.hypotheses import about_risk
 from analysis.evidence.plain import Json
 from analysis.inference.summaries import aligned
 from analysis.report.document import words
-from analysis.report.wording import NONE, counted, effect, shown, strategy_name, verdict
+from analysis.report.wording import (
+    NONE,
+    STAND_IN,
+    across_mechanisms,
+    counted,
+    effect,
+    shown,
+    strategy_name,
+    verdict,
+)
 
 FAULTS_SHOWN = 8  # for each check
 
@@ -32,6 +41,8 @@ def _chain(entry: Json, results: Json, every_arm: bool) -> Iterator[str]:
     yield f"{entry['symbol']} in {entry['experiment']}"
     yield f"  Verdict: {words(verdict(entry))}"
     yield f"  Effect: {effect(entry, results)}"
+    if across := across_mechanisms(entry):
+        yield f" {words(across)}"
     yield from _indented(_test(entry, results), 1)
     if not entry["chain"]:
         return
@@ -77,9 +88,10 @@ def _test(entry: Json, results: Json) -> Iterator[str]:
 
 
 def _cell(run: Json) -> str:
-    return (
-        f"{run['outcome']:.2f} / {run['sda']['gain']:+.2f}" if "sda" in run else f"{run['difference']:+.2f}"
-    )
+    mark = "" if run["run_id"] else STAND_IN
+    if "sda" in run:
+        return f"{run['outcome']:.2f}{mark} / {run['sda']['gain']:+.2f}"
+    return f"{run['difference']:+.2f}{mark}"
 
 
 def _tested_rows(entry: Json) -> Iterator[list[str]]:
@@ -90,7 +102,7 @@ def _tested_rows(entry: Json) -> Iterator[list[str]]:
 
 def _run(run: Json) -> Iterator[str]:
     place = f"trial {run['trial']}, run {run['run_id']} in shards/{run['shard']}" if run["run_id"] else NONE
-    yield f"{run['arm']}: {run['outcome']:.2f}, {place}"
+    yield f"{run['arm']}: {run['outcome']:.2f}{'' if run['run_id'] else STAND_IN}, {place}"
     yield f"  {run['why']}"
     if sda := run.get("sda"):
         yield f"  SDA {sda['gain']:+.2f} from ERM run {sda['subject']}: {sda['id']} in shards/{sda['shard']}"

@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from analysis.evidence.choices import Choices
+from analysis.evidence.grid import NO_ROW, Rows
 from analysis.evidence.outline import Outline, outline
 from analysis.evidence.plain import Json
 from analysis.evidence.status import NO_BETTER_THAN_CONSTANT, Status, inference
-from analysis.inference.paired import PairedResult, paired_test
+from analysis.inference.paired import PairedResult, p_support, paired_test
 from analysis.inference.results import TIE, Array, zero_if_tied
 from analysis.inference.verdicts import at_most
 from analysis.invariance.controls import caveats, controls, p_over_constant
@@ -42,16 +43,28 @@ class Comparison:
         return self.choices.outcomes(self.baseline, self.baseline_strategy or self.strategy, zero=self.zero)
 
     @cached_property
+    def selected(self) -> dict[str, Rows]:
+        if self.one_search:
+            return {self.arms[0]: self.choices.across_arms(self.arms, self.strategy)}
+        return {arm: self.choices.chosen(arm, self.strategy) for arm in self.arms}
+
+    @cached_property
     def outcomes(self) -> Array:
         """[R, M]. Diverging in every trial never counts as a win."""
-        choices = self.choices
-        if self.one_search:
-            selected = {self.arms[0]: choices.across_arms(self.arms, self.strategy)}
-        else:
-            selected = {arm: choices.chosen(arm, self.strategy) for arm in self.arms}
-        return np.column_stack(
-            [choices.score(arm, rows, cap=self.reference, zero=self.zero) for arm, rows in selected.items()]
-        )
+        score, selected = self.choices.score, self.selected.items()
+        return np.column_stack([score(a, rows, cap=self.reference, zero=self.zero) for a, rows in selected])
+
+    @property
+    def baseline_diverged(self) -> bool:
+        """Whether the verdict rests on replicates in which the baseline never trained.
+
+        Support does unless it holds with no gain counted in them, and any verdict does if they are all.
+        """
+        lost = self.choices.chosen(self.baseline, self.strategy) == NO_ROW
+        if lost.all() or not lost.any() or self.result.verdict != "supported":
+            return bool(lost.all())
+        earned = np.where(lost[:, None], np.minimum(self.differences, 0), self.differences)
+        return not at_most(p_support(earned), self.choices.grid.analysis.alpha / 2)
 
     @cached_property
     def differences(self) -> Array:
@@ -99,6 +112,11 @@ class Comparison:
             "estimate": self.means[self.best],
             "best_arm": best,
             "baseline": self.baseline,
+            "baseline_diverged": self.baseline_diverged,
+            "stand_in": bool(
+                (self.selected[self.arms[self.best]] == NO_ROW).any()
+                or self.choices.all_diverged(self.baseline)
+            ),
         }
 
 

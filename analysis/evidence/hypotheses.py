@@ -75,7 +75,7 @@ def confirm(entries: list[Json], locks: list[Lock]) -> list[Json]:
         entry.update(
             confirmatory=True,
             p_holm=plain(p) if entry["standing"] == "tested" else None,
-            confirmed=survives and not forfeited,
+            confirmed=survives and not forfeited and not entry.get("baseline_diverged"),
             forfeited=forfeited,
         )
     return entries

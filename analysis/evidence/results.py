@@ -6,6 +6,7 @@ from analysis.evidence.choices import Choices
 from analysis.evidence.descriptives import describe_arm
 from analysis.evidence.grid import Grid, load
 from analysis.evidence.hypotheses import confirm, examine_hypothesis, selection_key, tally
+from analysis.evidence.notes import read_notes
 from analysis.evidence.plain import Json, plain
 from analysis.evidence.provenance import provenance
 from analysis.evidence.search import Cloud, cloud, hyperparameter_effects, rank_correlation
@@ -97,6 +98,7 @@ def combine(contents: Contents, findings: list[Findings]) -> Json:
         "results_version": RESULTS_VERSION,
         **protocol.model_dump(mode="json", exclude={"hypotheses", "experiments"}),
         "protocol_hash": contents.locks[-1].protocol_hash,
+        "notes": [note.model_dump() for note in read_notes(contents)],
         "provisional": not contents.finished,
         "family_size": len(protocol.family()),
         "questions": [tally(hypothesis, entries) for hypothesis in protocol.hypotheses],

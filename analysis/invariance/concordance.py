@@ -11,6 +11,7 @@ from analysis.evidence.grid import NO_ROW, Grid, Rows, values
 from analysis.evidence.plain import Json
 from analysis.evidence.status import NEEDS_COLLAPSE, Status, inference
 from analysis.inference.concordance import ConcordanceResult, adjust_for_parameter_count, concordance_test
+from analysis.inference.rank_permutation import rank_permutation_test
 from analysis.inference.results import Array, zero_if_tied
 from analysis.invariance.controls import caveats, controls
 from study.protocol.schema import Hypothesis
@@ -63,6 +64,7 @@ def examine_concordance(choices: Choices, hypothesis: Hypothesis, arms: list[str
     grid, analysis, strategy = choices.grid, choices.grid.analysis, hypothesis.strategy
     sda, joint = Adapted(grid, "sda", arms), Adapted(grid, "joint", arms)
     kept, tested = sda.usable, standing == "tested"
+    lost = any(map(choices.all_diverged, arms))
 
     def outcomes(name: str, zero: bool = False) -> Array:
         return np.column_stack([choices.outcomes(arm, name, zero=zero) for arm in arms])[kept]
@@ -74,7 +76,10 @@ def examine_concordance(choices: Choices, hypothesis: Hypothesis, arms: list[str
 
     def brief(result: ConcordanceResult, name: str = strategy) -> Json:
         enough = result.replicates >= analysis.min_replicates
-        return inference(result if enough else None, standing, name) | {"estimate": result.tau}
+        return inference(result if enough else None, standing, name) | {
+            "estimate": result.tau,
+            "stand_in": lost,
+        }
 
     gain, girm = sda.gain("accuracy")[kept], outcomes(strategy)
     primary = test(gain, girm, spearman=True)
@@ -91,7 +96,7 @@ def examine_concordance(choices: Choices, hypothesis: Hypothesis, arms: list[str
     if (known := (sizes > 0).all(axis=1)).any():
         left, right = (adjust_for_parameter_count(side[known], sizes[known]) for side in (gain, girm))
         variants["parameter_count"] = (left, right)
-    if any(choices.all_diverged(arm) for arm in arms):
+    if lost:
         variants["diverged_as_zero"] = (gain, outcomes(strategy, zero=True))
     sensitivity = {name: brief(test(*pair)) for name, pair in variants.items()}
 
@@ -113,6 +118,9 @@ def examine_concordance(choices: Choices, hypothesis: Hypothesis, arms: list[str
         "labels": [*entry["labels"], *raised],
         "labelled_arms": raised,
         "statistics": statistics if tested else {key: statistics[key] for key in DESCRIPTIVE},
+        "across_mechanisms": (
+            rank_permutation_test(gain, girm, alpha=analysis.alpha).to_json() if tested else None
+        ),
         "matrices": {"replicates": replicates[kept], "sda": gain, "girm": girm},
         "sda_records": {
             column: sda.frame[column].to_numpy(dtype=object)[sda.rows[kept]]

@@ -12,18 +12,21 @@ from analysis.inference.results import Array
 from analysis.inference.verdicts import at_most, holm
 from study.protocol.schema import ERM
 
+TIED_ORACLE = "tied-oracle"  # blind by construction; `oracle` is only trained on a randomised feature
+
 
 def controls(choices: Choices, arms: list[str], strategy: str, *, tested: bool) -> dict[str, Json]:
     """Each arm's controls, as medians over replicates. A control that does not apply is None."""
     grid, analysis = choices.grid, choices.grid.analysis
-    oracle = next((arm for arm in grid.experiment.arms if arm.role == "oracle"), None)
+    oracles = (arm for arm in grid.experiment.arms if arm.role == "oracle")
+    oracle = grid.find(method=TIED_ORACLE) or next(oracles, None)
     margins = np.column_stack([choices.outcomes(arm, strategy) - grid.constant(arm) for arm in arms])
     p_holm = p_over_constant(margins) if tested else [None] * len(arms)
     report = {}
     for arm, margin, p in zip(arms, margins.T, p_holm, strict=True):
         mechanism, rows = grid.experiment.arm(arm).mechanism, choices.chosen(arm, strategy)
         enforced = _penalty_ratio(grid, mechanism, rows) if mechanism else None
-        # The oracle cannot use the spurious feature, so the training environments suffice to select it.
+        # An oracle has no reason to use the spurious feature, so the training environments can select it.
         able = (
             _penalty_ratio(grid, mechanism, choices.chosen(oracle.name, "S2"))
             if mechanism and oracle
@@ -42,6 +45,7 @@ def controls(choices: Choices, arms: list[str], strategy: str, *, tested: bool) 
             "penalty_over_erm": enforced,
             "weight_norm": median_interval(norm, alpha=analysis.alpha).to_json(),
             "erm_weight_norm": median_interval(erm_norm, alpha=analysis.alpha).to_json(),
+            "oracle": oracle and oracle.name,
             "oracle_penalty_over_erm": able,
             "labels": [label for label, applies in raised.items() if applies],
         }

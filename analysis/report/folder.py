@@ -7,6 +7,7 @@ from pathlib import Path
 from analysis.evidence.plain import Json
 from analysis.evidence.results import combine, examine_all
 from analysis.evidence.workers import spread_over_workers
+from analysis.report import manifest
 from analysis.report.compose import compose
 from analysis.report.document import Document, Figure, Table
 from analysis.report.drawing import Kind, draw, style
@@ -49,6 +50,7 @@ def write_report(store: Store, reports: Path, formats: Iterable[str] = ("html",)
     for pattern in {_family(name) for name in files if "/" in name}:
         for path in Path(reports).glob(pattern):
             path.unlink()
+    files[manifest.NAME] = manifest.updated(Path(reports), files)
     for name, content in files.items():
         write_whole(Path(reports) / name, content, replace=True)
     return results

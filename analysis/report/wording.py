@@ -1,23 +1,30 @@
 """Numbers and verdicts in words. Every sentence here is made from results.json."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from analysis.evidence.hypotheses import about_risk
 from analysis.evidence.plain import Json
-from analysis.evidence.status import FRAGILE, NO_BETTER_THAN_CONSTANT, ORACLE
+from analysis.evidence.status import FRAGILE, NO_BETTER_THAN_CONSTANT, ORACLE, PREFERS_SPURIOUS
 from analysis.report.document import Span, words
 from study.protocol.schema import ERM
 
 NONE = "–"
+STAND_IN = "†"
+STAND_IN_NOTE = f"{STAND_IN} rests on a stand-in, the constant predictor's score, where every trial diverged."
+DIVERGED_BASELINE = "the baseline diverged"
+# A stored label that says more than its check shows.
+LABEL_NAMES = {PREFERS_SPURIOUS: "penalty lower for ERM than for the oracle"}
 SYMBOLS = {"H1p": "H1′", "H1pp": "H1″"}
 STRATEGY_NAMES = {
     "S1": "S1 (oracle)",
     "S1 by risk": "S1 (oracle) by risk",
     "S3a_unguarded": "S3a, unguarded",
     "S3b_unguarded": "S3b, unguarded",
-    "S3a_fit": "S3a, unguarded, fit part",
-    "S3b_fit": "S3b, unguarded, fit part",
+    "S3a_fit": "S3a, unguarded, training split",
+    "S3b_fit": "S3b, unguarded, training split",
 }
 
 
@@ -27,6 +34,40 @@ def symbol(hypothesis: str) -> str:
 
 def strategy_name(strategy: str) -> str:
     return STRATEGY_NAMES.get(strategy, strategy)
+
+
+def label_name(label: str) -> str:
+    return LABEL_NAMES.get(label, label)
+
+
+def marked(span: Span, stand_in: object) -> Span:
+    return replace(span, text=span.text + STAND_IN) if stand_in else span
+
+
+def arm_name(arm: Json) -> str:
+    """For a row or a line of means."""
+    return arm["name"] + STAND_IN * bool(arm["all_diverged"])
+
+
+def diverged_in(entry: Json, results: Json) -> dict[str, list[int]]:
+    """arm -> the replicates in which it has a stand-in score."""
+    return {arm["name"]: arm["all_diverged"] for arm in _experiment(entry, results)["arms"]}
+
+
+def count_runs(results: Json, *states: str) -> int:
+    return sum(
+        arm["runs"][state] for one in results["experiments"] for arm in one["arms"] for state in states
+    )
+
+
+def divergence(results: Json) -> str:
+    """How many runs diverged, and which arms have stand-in scores. Empty if none did."""
+    arms = [arm for one in results["experiments"] for arm in one["arms"] if arm["all_diverged"]]
+    if not (count := count_runs(results, "diverged")):
+        return ""
+    text = f"{count:,} of {counted(count_runs(results, 'done', 'diverged'), 'run')} diverged."
+    names = listed(list(dict.fromkeys(arm["name"] for arm in arms)))
+    return f"{text} In some replicates, so did every trial of {names}. {STAND_IN_NOTE}" if arms else text
 
 
 def counted(count: int, noun: str) -> str:
@@ -78,6 +119,10 @@ def effect_form(entry: Json) -> str:
     return "+.1f" if entry["test"] == "paired" else "+.2f"
 
 
+def estimate_of(result: Json, form: str) -> Span:
+    return marked(number(result["estimate"], form), result.get("stand_in"))
+
+
 def confidence(results: Json) -> str:
     return f"{100 * (1 - results['analysis']['alpha']):g}%"
 
@@ -94,15 +139,17 @@ def effect(entry: Json, results: Json) -> str:
     bounds = ""
     if entry["interval"] and entry["verdict"] != "not testable":
         bounds = f" ({confidence(results)} interval {interval(entry['interval'], effect_form(entry)).text})"
+    mark = STAND_IN * entry["stand_in"]
     if entry["test"] != "paired":
-        return f"SDA's and G-IRM's rankings of {count} mechanisms have τ = {shown(estimate, '+.2f')}{bounds}."
+        tau = shown(estimate, "+.2f") + mark
+        return f"With these {count} mechanisms held fixed, SDA's and G-IRM's rankings have τ = {tau}{bounds}."
     arm = f"The best of {count} arms, {entry['best_arm']}," if count > 1 else entry["best_arm"]
     arm = arm if entry["best_arm"] else "One search shared by all arms"
     if about_risk(entry):
         side = "worse" if estimate < 0 else "better"
-        return f"{arm} is {abs(estimate):.1f} points {side} than {entry['baseline']} in risk{bounds}."
+        return f"{arm} is {abs(estimate):.1f}{mark} points {side} than {entry['baseline']} in risk{bounds}."
     side = "below" if estimate < 0 else "above"
-    return f"{arm} scores {abs(estimate):.1f} points {side} {entry['baseline']}{bounds}."
+    return f"{arm} scores {abs(estimate):.1f}{mark} points {side} {entry['baseline']}{bounds}."
 
 
 def _experiment(entry: Json, results: Json) -> Json:
@@ -129,25 +176,44 @@ def levels(entry: Json, results: Json) -> str:
     if entry["estimate"] is None or about_risk(entry):
         return ""
     means, constant = _mean_outcomes(entry, results), _experiment(entry, results)["constant"]
-    erm = f"ERM scores {shown(means[ERM])}% and " if ERM in means and entry["baseline"] != ERM else ""
+    lost = diverged_in(entry, results)
+
+    def level(value: float, *arms: str) -> str:
+        return f"{shown(value)}%" + STAND_IN * any(lost[arm] for arm in arms)
+
+    erm = f"ERM scores {level(means[ERM], ERM)} and " if ERM in means and entry["baseline"] != ERM else ""
     if entry["test"] == "paired":
         baseline = fmean(entry["matrices"]["baseline"])
-        own = f"That is {shown(baseline + entry['estimate'])}% against {shown(baseline)}%"
+        best = level(baseline + entry["estimate"], entry["best_arm"])
+        own = f"That is {best} against {level(baseline, entry['baseline'])}"
     else:
-        arms = [fmean(column) for column in zip(*entry["matrices"]["girm"], strict=True)]
-        own = f"As penalties they score {shown(min(arms))}% to {shown(max(arms))}%"
+        arms = list(zip(map(fmean, zip(*entry["matrices"]["girm"], strict=True)), entry["arms"], strict=True))
+        own = f"As penalties they score {level(*min(arms))} to {level(*max(arms))}"
     return f" {own}; {erm}a constant prediction scores {shown(constant)}%."
 
 
-def scope(entry: Json) -> str:
-    """τ's test holds the mechanisms fixed, so it can be decisive where their means show no rule."""
-    if entry["test"] == "paired" or entry["verdict"] != "supported":
-        return ""
-    rho, p = (entry["statistics"].get(key) for key in ("spearman_of_means", "spearman_p_greater"))
-    means = (
-        "" if p is None else f"; their means have ρ = {shown(rho, '+.2f')} (one-sided p = {p_value(p).text})"
-    )
-    return f" The test covers these mechanisms only{means}."
+def across_mechanisms(entry: Json) -> list[str | Span]:
+    if not (found := entry.get("across_mechanisms")):
+        return []
+    tau, p = shown(found["tau"], "+.2f"), p_value(found["p_two_sided"]).text
+    detail = "" if found["tau"] is None else f": their means have τ = {tau} (two-sided p = {p})"
+    return [" Across mechanisms it is ", Span(found["verdict"], "verdict"), f"{detail}."]
+
+
+def hollow(entry: Json) -> str:
+    """Why a decisive verdict answers nothing; empty if it does."""
+    if entry.get("baseline_diverged"):
+        return f"the baseline {entry['baseline']} diverged in every trial of replicates that the test needs"
+    if (
+        entry["confirmed"]
+        and (across := entry.get("across_mechanisms"))
+        and across["verdict"] != entry["verdict"]
+    ):
+        return "the test passes with the mechanisms held fixed, but not across mechanisms"
+    # Collapsing is enough to beat a baseline that is below chance.
+    if entry["confirmed"] and entry["verdict"] == "supported" and NO_BETTER_THAN_CONSTANT in entry["labels"]:
+        return "the test passes, but with models that are not shown to beat a constant prediction"
+    return ""
 
 
 def companions(entry: Json) -> list[str | Span]:
@@ -162,8 +228,8 @@ def companions(entry: Json) -> list[str | Span]:
     for key, opening in wanted.items():
         if result := analyses.get(key):
             outcome = [", ", *verdict(result, oracle=False)] if result["interval"] else []
-            parts += [f" {opening}: {shown(result['estimate'], '+.1f')} points", *outcome, "."]
-    return [*parts, *filter(None, [scope(entry)])]
+            parts += [f" {opening}: {estimate_of(result, '+.1f').text} points", *outcome, "."]
+    return parts
 
 
 def confirmation(entry: Json) -> str:
@@ -172,6 +238,8 @@ def confirmation(entry: Json) -> str:
         return ""
     if not entry["confirmatory"]:
         return "exploratory"
+    if entry.get("baseline_diverged"):
+        return "not confirmed"
     if entry["forfeited"]:
         return "not confirmed: amended after a verdict"
     return "confirmed" if entry["confirmed"] else "not confirmed after Holm's correction"
@@ -179,18 +247,22 @@ def confirmation(entry: Json) -> str:
 
 def _decision(entry: Json, link: str = "") -> list[str | Span]:
     status = confirmation(entry) if "confirmatory" in entry else ""
-    return [Span(entry["verdict"] or "provisional", "verdict", link), f", {status}" if status else ""]
+    across = entry.get("across_mechanisms")
+    scope = " for these mechanisms" if across else ""
+    return [Span(entry["verdict"] or "provisional", "verdict", link), scope, f", {status}" if status else ""]
 
 
 def _labels(entry: Json, *, oracle: bool = True) -> list[str | Span]:
     """Each label with the arms that it concerns, after a semicolon."""
-    parts: list[str | Span] = []
+    parts: list[str | Span] = ["; ", Span(DIVERGED_BASELINE, "caveat")] * entry.get(
+        "baseline_diverged", False
+    )
     for label in entry["labels"]:
         if oracle or label != ORACLE:
             arms = entry.get("labelled_arms", {}).get(label, [])
             every = len(arms) > 2 and set(arms) >= set(entry["arms"])
             detail = " (every arm)" if every else f" ({listed(arms, 4)})" if arms else ""
-            parts += ["; ", Span(label, "caveat"), detail]
+            parts += ["; ", Span(label_name(label), "caveat"), detail]
     return parts
 
 
@@ -204,9 +276,21 @@ def finding(entry: Json, results: Json, link: str = "") -> list[str | Span]:
     caveats = _labels(entry)[1:]
     return [
         *_decision(entry, link),
-        f". {effect(entry, results)}{levels(entry, results)}",
+        f". {effect(entry, results)}",
+        *across_mechanisms(entry),
+        levels(entry, results),
         *([" Caveats: ", *caveats, "."] if caveats else []),
         *companions(entry),
+        *noted(entry, results),
+    ]
+
+
+def noted(entry: Json, results: Json) -> list[str | Span]:
+    return [
+        part
+        for note in results["notes"]
+        if note["hypothesis"] == entry["hypothesis"] and note["experiment"] in (None, entry["experiment"])
+        for part in (" ", Span("Noted after the fact:", "caveat"), f" {note['text']}")
     ]
 
 
@@ -225,27 +309,31 @@ def lead(question: Json, results: Json) -> str:
         return "No verdict yet: the study is unfinished."
     if not family:
         return "No confirmatory experiment tests this."
+    reasons = Counter(filter(None, map(hollow, family)))
+    why = "".join(f" In {counted(count, 'experiment')} {reason}." for reason, count in reasons.items())
     if all(entry["standing"] == "descriptive" for entry in family):
-        return "No verdict: the study is too small for one."
-    yes, no, total = question["confirmed_supported"], question["confirmed_contradicted"], len(family)
-    of = f"of {counted(total, 'experiment')}"
-    equal = question["equivalent_everywhere"]
-    labels = [set(entry["labels"]) - {ORACLE} for entry in family if entry["confirmed"] or equal]
+        return f"No verdict: the study is too small for one.{why}"
+    standing = [entry for entry in family if entry["confirmed"] and not hollow(entry)]
+    yes, total = sum(entry["verdict"] == "supported" for entry in standing), len(family)
+    no, of = len(standing) - yes, f"of {counted(total, 'experiment')}"
+    equal = question["equivalent_everywhere"] and not reasons
+    labels = [
+        {*entry["labels"], *[STAND_IN] * entry["stand_in"]} - {ORACLE}
+        for entry in (family if equal else standing)
+    ]
     caveats = ", with caveats" if any(labels) else ""
     if yes and no:
-        return f"Mixed{caveats}: support confirmed in {yes} {of}, the opposite in {no}."
+        return f"Mixed{caveats}: support confirmed in {yes} {of}, the opposite in {no}.{why}"
     if yes:
-        word = FRAGILE.capitalize() if all(FRAGILE in own for own in labels) else None
-        # Collapsing is enough to beat an ERM that is below chance, so this must not read as a plain yes.
-        if all(NO_BETTER_THAN_CONSTANT in own for own in labels):
-            caveats = ", but not shown to beat a constant prediction"
-        word = word or f"{'Yes' if yes == total else 'In part'}{caveats}"
-        return f"{word}: confirmed in {yes} {of}."
+        word = f"{'Yes' if yes == total else 'In part'}{caveats}"
+        word = FRAGILE.capitalize() if all(FRAGILE in own for own in labels) else word
+        return f"{word}: confirmed in {yes} {of}.{why}"
     if no:
-        return f"{'No' if no == total else 'Not shown'}{caveats}: the opposite is confirmed in {no} {of}."
+        word = "No" if no == total else "Not shown"
+        return f"{word}{caveats}: the opposite is confirmed in {no} {of}.{why}"
     if equal:
         return f"No effect that matters{caveats}: equivalent within the margin in {total} {of}."
-    return f"Not established: confirmed in 0 {of}."
+    return f"Not established.{why}" if why else f"Not established: confirmed in 0 {of}."
 
 
 def summary(results: Json) -> list[str]:
@@ -261,5 +349,6 @@ def summary(results: Json) -> list[str]:
             tested = entry["p_two_sided"] is not None and entry["verdict"] != "not testable"
             p = f"; p = {p_value(entry['p_two_sided']).text}" if tested else ""
             lines.append(f"  {name}: {words(verdict(entry))}{p}")
-            lines.append(f"    {effect(entry, results)}{levels(entry, results)}{words(companions(entry))}")
-    return lines
+            detail = [*across_mechanisms(entry), levels(entry, results), *companions(entry)]
+            lines.append(f"    {effect(entry, results)}{words([*detail, *noted(entry, results)])}")
+    return [*lines, *filter(None, [divergence(results)])]

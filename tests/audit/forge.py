@@ -62,7 +62,8 @@ class Case:
         """results.json as `girm report` writes it. The page is left out, because it takes seconds to draw."""
         self.reports.mkdir(exist_ok=True)
         (self.reports / "results.json").write_text(json.dumps(gather(Contents(self.store))))
-        (self.reports / "index.html").unlink(missing_ok=True)
+        for name in ("index.html", "manifest.json"):
+            (self.reports / name).unlink(missing_ok=True)
         return self
 
     def results(self):

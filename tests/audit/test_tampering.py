@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from analysis.report import write_report
+from analysis.audit import checks
+from analysis.report import wording, write_report
 from study.protocol.schema import Protocol
 from tests import synthetic_store as synthetic
 from tests.audit.conftest import lenient, small
@@ -255,12 +256,49 @@ def test_an_edited_table(paged):
     assert fault.startswith(f"tables/{table.name} was edited")
 
 
+def test_deleted_tables_are_named_until_the_report_is_written_again(case):
+    write_report(case.store, case.reports, ["tables"])
+    write_report(case.store, case.reports, [])
+    names = [f"tables/{path.name}" for path in sorted(case.reports.glob("tables/*"))]
+    shutil.rmtree(case.reports / "tables")
+    assert case.faults() == {"page": "\n".join(f"{name} was deleted" for name in names)}
+    write_report(case.store, case.reports, [])
+    assert case.faults() == {}
+
+
+def test_a_later_release_may_reword_the_page_and_add_keys_and_still_finds_an_edit(paged, monkeypatch):
+    combine = checks.combine
+    monkeypatch.setattr(wording, "NONE", "n/a")
+    monkeypatch.setattr(checks, "combine", lambda *arguments: combine(*arguments) | {"later": 1})
+    states = {check["name"]: check["state"] for check in paged.audit("--json").json["checks"]}
+    assert (paged.faults(), states["statistics"], states["page"]) == ({}, "ok", "not checked")
+    page = paged.reports / "index.html"
+    page.write_bytes(page.read_bytes().replace(b">supported<", b">contradicted<", 1))
+    assert list(paged.faults()) == ["page"]
+
+
+def test_deleting_the_manifest_hides_no_edit(paged):
+    (paged.reports / "manifest.json").unlink()
+    (paged.reports / "index.html").write_text("Yes.")
+    assert list(paged.faults()) == ["page"]
+
+
+def test_a_report_from_before_manifests_is_audited_on_its_numbers(case):
+    write_report(case.store, case.reports, ["tables"])
+    (case.reports / "manifest.json").unlink()
+    (case.reports / "index.html").write_text("Worded otherwise.")
+    edit_json(case.reports / "results.json", lambda r: (r.pop("notes"), r["hypotheses"][0].pop("stand_in")))
+    assert case.faults() == {}
+    edit_json(case.reports / "results.json", lambda r: r["hypotheses"][0].update(estimate=0.5))
+    min(case.reports.glob("tables/*.csv")).unlink()
+    faults = case.faults()
+    assert "estimate" in faults["statistics"] and faults["page"] == "tables/table-001-*.csv was deleted"
+
+
 def test_an_edited_figure(paged):
     page = paged.reports / "index.html"
     page.write_bytes(page.read_bytes().replace(b"</svg>", b"<text>p = 0</text></svg>", 1))
-    assert paged.faults("--figures") == {
-        "figures": "picture 1 of index.html was edited, or drawn by other software"
-    }
+    assert paged.faults("--figures") == {"figures": "picture 1 of index.html was edited"}
 
 
 def test_the_report_of_another_study(case, hostile):

@@ -16,6 +16,8 @@ from analysis.evidence.outline import outline
 from analysis.evidence.status import NEEDS_COLLAPSE
 from analysis.inference.paired import paired_test
 from analysis.report import summary
+from analysis.report.wording import label_name
+from study.errors import InputError
 from study.protocol.schema import Hypothesis
 from study.store.contents import Contents
 from study.store.shards import read_records
@@ -289,8 +291,54 @@ def test_controls_label_a_verdict_everywhere_and_do_not_change_it(tmp_path, effe
         arms,
     )
     answer, line = summary(results)[:2]
-    leads = {FRAGILE: FRAGILE.capitalize(), "no better than constant": "not shown to beat a constant"}
-    assert label in line and leads.get(label, "with caveats") in answer
+    leads = {FRAGILE: FRAGILE.capitalize(), "no better than constant": "Not established"}
+    assert label_name(label) in line and leads.get(label, "with caveats") in answer
+
+
+@pytest.mark.parametrize(("lost", "confirmed"), [(range(14), False), (range(9), False), (range(1), True)])
+def test_nothing_is_confirmed_by_replicates_in_which_the_baseline_never_trained(tmp_path, lost, confirmed):
+    edit = when(diverged, arm="A1", replicate=set(lost))
+    results = results_of(tmp_path, small(14), hypotheses=synthetic.HYPOTHESES[:1], edit=edit)
+    (found,) = results["hypotheses"]
+    assert (found["verdict"], found["confirmed"], found["stand_in"]) == ("supported", confirmed, True)
+    headline, _, effect, count = summary(results)
+    assert ("Yes" in headline, "A1 diverged" in headline) == (confirmed, not confirmed)
+    assert "†" in effect and count.startswith(f"{len(lost)} of 56 runs diverged")
+
+
+def test_a_chance_agreement_of_fixed_rankings_is_no_yes(tmp_path):
+    sda = dict(zip(sorted(MECHANISMS, key=synthetic.GAINS.get), (10, 0, 20, 5, 15, 25), strict=True))
+    results = results_of(tmp_path, experiment(trials=1), hypotheses=synthetic.HYPOTHESES[2:], sda_gains=sda)
+    (found,) = results["hypotheses"]
+    expected = stats.kendalltau(*(np.mean(found["matrices"][side], axis=0) for side in ("sda", "girm")))
+    across = found["across_mechanisms"]
+    assert (found["verdict"], found["confirmed"], across["verdict"]) == ("supported", True, "inconclusive")
+    assert (across["tau"], across["p_two_sided"]) == pytest.approx(tuple(expected))
+    assert "Yes" not in summary(results)[0] and f"{expected.pvalue:.3f}" in summary(results)[2]
+
+
+def test_the_tied_oracle_is_the_control_where_there_is_one(tmp_path):
+    arms = [*small().arms, arm("blind", "tied-oracle", "oracle")]
+    edit = when(setting("penalty/validation/A2", 1.0), arm="oracle")
+    control = entry(results_of(tmp_path, small(3, arms=arms), edit=edit), "H1")["controls"]["A2"]
+    assert (control["oracle"], control["labels"]) == ("blind", [])
+
+
+def test_notes_stand_beside_their_verdict_and_change_no_hash(tmp_path):
+    store = write_store(tmp_path, protocol(small(2), small(2, name="other")))
+    before = gather(Contents(store))
+    (tmp_path / "notes.yaml").write_text("- {hypothesis: H1, experiment: other, text: Confounded.}")
+    after = gather(Contents(store))
+    assert after | {"notes": []} == before
+    assert [n for n, line in enumerate(summary(after)) if "Confounded." in line] == [4]
+    for bad, cause in (
+        ("- {experiment: othr, text: x}", "did you mean 'other'"),
+        ("[", "list"),
+        ("a", "list"),
+    ):
+        (tmp_path / "notes.yaml").write_text(bad)
+        with pytest.raises(InputError, match=cause):
+            gather(Contents(store))
 
 
 def test_a_penalty_ratio_needs_a_denominator_above_zero(tmp_path):

@@ -208,7 +208,8 @@ def test_support_among_the_penalties_is_qualified_when_none_of_them_is_good(tmp_
     found = re.search(r"As penalties they score (.+?)% to (.+?)%; ERM scores (.+?)%", page.text[""])
     assert [float(level) for level in found.groups()] == pytest.approx([52, 67, erm], abs=1.5)
     # Six mechanisms in the same order: one of 6! orders.
-    assert "these mechanisms only; their means have ρ = +1.00 (one-sided p = 0.0014)" in page.text[""]
+    assert link["across_mechanisms"]["p_greater"] == pytest.approx(1 / 720)
+    assert "τ = +1.00" in page.text[""] and "p = 0.0028" in page.text[""]
 
 
 def test_a_verdict_that_rests_on_another_arm_than_the_best_says_so(tmp_path):

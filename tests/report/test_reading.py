@@ -1,34 +1,56 @@
-"""The paper's reading of the verdicts."""
+"""What the report concludes, read from its document so that nothing is drawn."""
 
-from analysis.evidence.status import NO_BETTER_THAN_CONSTANT
-from analysis.invariance.sections.reading import reading
-from analysis.report.document import words
-from analysis.report.sections.context import Context
+import pytest
+
+from analysis.evidence.results import combine, examine_all
+from analysis.report.compose import compose
+from analysis.report.document import Paragraph, Section, Table, words
+from study.protocol.schema import Hypothesis
+from study.store.contents import Contents
+from tests import synthetic_store as synthetic
+from tests.synthetic_store import arm, experiment, protocol, write_store
+
+ARMS = [arm("erm", "erm", "baseline"), arm("A1"), arm("A2")]
 
 
-def test_experiments_that_read_alike_are_read_once_whichever_side_of_erm_they_end():
-    experiments = [
-        {
-            "name": name,
-            "arms": [
-                {"name": "erm", "outcome": {"S1": {"mean": erm}}},
-                {"name": "A2", "outcome": {"S1": {"mean": 30.0}}},
-            ],
-        }
-        for name, erm in (("above", 20.0), ("below", 40.0))
-    ]
-    entry = {
-        "hypothesis": "H1",
-        "verdict": "supported",
-        "labels": [NO_BETTER_THAN_CONSTANT],
-        "confirmatory": True,
-        "confirmed": True,
-        "standing": "tested",
-        "strategy": "S1",
-        "arms": ["A2"],
-    }
-    hypotheses = [entry | {"experiment": one["name"]} for one in experiments]
-    (section,) = reading(Context({"experiments": experiments, "hypotheses": hypotheses}, {}))
-    _, names, bullets = section.blocks
-    assert words(names.text) == "above and below"
-    assert words(bullets.items[0]).endswith("the models are not shown to beat a constant prediction.")
+def document_of(folder, frozen, **effects):
+    contents = Contents(write_store(folder, frozen, **effects))
+    findings = examine_all(contents)
+    return compose(combine(contents, findings), {one.experiment["name"]: one.cloud for one in findings})
+
+
+def readings(document):
+    return [section for section in document.find(Section) if section.anchor == "reading"]
+
+
+def test_experiments_that_read_alike_are_read_once_and_a_win_below_a_constant_is_no_yes(tmp_path):
+    experiments = [experiment(name, 10, 1, arms=ARMS) for name in ("one", "two")]
+    frozen = protocol(*experiments, hypotheses=synthetic.HYPOTHESES[:1])
+    document = document_of(tmp_path, frozen, gains={"A1": -40, "A2": -25})
+    ((_, names, bullets),) = (section.blocks for section in readings(document))
+    assert words(names.text) == "one and two" and "does not hold" in words(bullets.items[0])
+    assert "Yes" not in document.answers[0].lead and "constant" in document.answers[0].lead
+
+
+@pytest.mark.parametrize(
+    ("title", "baseline", "read"),
+    [(synthetic.PAPER, "A1", True), (synthetic.PAPER, "erm", False), ("Mine", "A1", False)],
+)
+def test_only_the_papers_hypothesis_gets_the_papers_conclusions(tmp_path, title, baseline, read):
+    own = Hypothesis(name="H1", test="paired", strategy="S1", baseline=baseline)
+    frozen = protocol(experiment("x", 10, 1, arms=ARMS), title=title, hypotheses=[own])
+    assert bool(readings(document_of(tmp_path, frozen))) == read
+
+
+def test_an_arm_that_never_trained_is_marked_and_never_the_highest(tmp_path):
+    def edit(record):
+        return synthetic.diverged(record) if (record.kind, record.arm) == ("run", "A2") else record
+
+    frozen = protocol(experiment("x", 2, 1, arms=ARMS), hypotheses=synthetic.HYPOTHESES[1:2])
+    document = document_of(tmp_path, frozen, gains={"erm": -20, "A1": -30}, edit=edit)
+    opening = next(s.blocks[0] for s in document.find(Section) if s.anchor.startswith("experiment-"))
+    assert isinstance(opening, Paragraph) and "(erm)" in opening.text and "(A2)" not in opening.text
+    marked = {t.name for t in document.find(Table) if any("†" in words(c) for row in t.rows for c in row)}
+    assert {"x arms", "H1p verdicts", "H1p x arms", "H1p x replicates", "x selected by S3a"} <= marked
+    assert all("†" in table.caption for table in document.find(Table) if table.name in marked)
+    assert "2 of 6 runs diverged" in words(document.notices[0].text)

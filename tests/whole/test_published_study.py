@@ -11,7 +11,7 @@ import pytest
 
 from analysis.audit import audit
 from analysis.audit.reported import check_results
-from analysis.report import write_report
+from analysis.report import summary, write_report
 from analysis.report.wording import symbol
 from study.protocol.resolve import load_protocol
 from study.store.folder import Store
@@ -69,6 +69,15 @@ def test_the_readme_gives_every_confirmatory_verdict_as_reported(committed):
         for entry in family
     ]
     assert all(entry["confirmed"] for entry in family)
+
+
+def test_no_headline_is_a_yes_and_the_readme_gives_the_test_across_mechanisms(committed):
+    assert not any("Yes" in line for line in summary(committed))
+    for entry in committed["hypotheses"]:
+        if entry["confirmatory"] and (across := entry.get("across_mechanisms")):
+            assert across["verdict"] == "inconclusive"
+            figures = f"τ = {across['tau']:+.2f}, p = {across['p_two_sided']:.2f}"
+            assert figures in (ROOT / "README.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", ["background-mnist", "teacher-anticausal", "teacher-causal"])

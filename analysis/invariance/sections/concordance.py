@@ -7,11 +7,11 @@ from analysis.evidence.plain import Json, plain
 from analysis.report.charts import Chart, LinePlot, Series
 from analysis.report.document import Block, Table, Text
 from analysis.report.sections.context import Context
-from analysis.report.sections.trail import selected_anchor, shard_anchor
+from analysis.report.sections.trail import selected_cell, shard_anchor
 from analysis.report.wording import counted, listed, number, p_value, shown, strategy_name, with_error
 
 CHART = "SDA against G-IRM"
-CAPTION = "The first panel (the paper's figure 3) gives means, with one standard error on both axes."
+CAPTION = "The first panel gives means, with one standard error on both axes."
 
 
 def method(question: Json) -> str:
@@ -19,7 +19,10 @@ def method(question: Json) -> str:
         "Each mechanism has an SDA gain (accuracy after adapting ERM's model minus before, averaged over "
         f"environments) and a G-IRM outcome, selected by {strategy_name(question['strategy'])}. Kendall's τ "
         "compares the two rankings across different replicates, so that shared noise cannot pose as a "
-        "link: +1 is the same order, −1 the reverse. The claim covers these mechanisms only."
+        "link: +1 is the same order, −1 the reverse. That test holds the mechanisms fixed, so enough "
+        "replicates make any chance agreement of two rankings significant. A second, added after the "
+        "protocol's, compares τ of the mechanisms' means with that of shuffled mechanisms. The answer "
+        "follows the weaker."
     )
 
 
@@ -55,20 +58,22 @@ def _means(entry: Json) -> dict[str, tuple[Json, Json]]:
 
 def chart(context: Context, entry: Json, title: str) -> Chart:
     series = [
-        Series(arm, [x["mean"]], [y["mean"]], context.looks[arm], (x["se"], y["se"]))
+        Series(context.arm_name(entry, arm), [x["mean"]], [y["mean"]], context.looks[arm], (x["se"], y["se"]))
         for arm, (x, y) in _means(entry).items()
     ]
     return LinePlot(title, "SDA gain (points)", "G-IRM worst-case accuracy", series)
 
 
-def by_arm(entry: Json, name: str, caption: str) -> Table:
-    rows: list[list[Text]] = [[arm, with_error(x), with_error(y)] for arm, (x, y) in _means(entry).items()]
+def by_arm(context: Context, entry: Json, name: str, caption: str) -> Table:
+    rows: list[list[Text]] = [
+        [context.arm_name(entry, arm), with_error(x), with_error(y)] for arm, (x, y) in _means(entry).items()
+    ]
     return Table(
         name, f"{caption} Mean ± standard error.", ["Arm", "SDA gain", "G-IRM worst-case accuracy"], rows
     )
 
 
-def replicates(entry: Json, name: str, caption: str) -> list[Block]:
+def replicates(context: Context, entry: Json, name: str, caption: str) -> list[Block]:
     matrices, arms, shards = entry["matrices"], entry["arms"], entry["sda_records"]["shard"]
     girm, sda = [], []
     for r, replicate in enumerate(matrices["replicates"]):
@@ -78,7 +83,7 @@ def replicates(entry: Json, name: str, caption: str) -> list[Block]:
             [
                 first,
                 *(
-                    number(outcomes[m], ".2f", selected_anchor(entry, a, replicate))
+                    selected_cell(context, entry, a, replicate, outcomes[m], ".2f")
                     for m, a in enumerate(arms)
                 ),
             ]

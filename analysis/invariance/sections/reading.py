@@ -2,11 +2,11 @@
 
 from analysis.evidence.plain import Json
 from analysis.evidence.status import NO_BETTER_THAN_CONSTANT, ORACLE
+from analysis.invariance.paper import asks_as_the_paper
 from analysis.report.document import Block, Bullets, Paragraph, Section, Span, Text
 from analysis.report.sections.context import Context
-from analysis.report.wording import listed, none_above_erm, symbol
+from analysis.report.wording import label_name, listed, none_above_erm, symbol
 
-PAPERS = ("H1", "H1p", "H1pp")
 READINGS = {
     ("H1", "supported"): "The paper would conclude that the choice of mechanism matters in practice.",
     ("H1", "equivalent"): "The paper would conclude that IRM's last-layer formulation is enough.",
@@ -54,13 +54,13 @@ def reading(context: Context) -> list[Section]:
             entry
             for entry in context.results["hypotheses"]
             if entry["experiment"] == name
-            and entry["hypothesis"] in PAPERS
+            and asks_as_the_paper(entry, context.results)
             and entry["confirmatory"]
             and entry["standing"] == "tested"
         ]
         if entries:
             key = tuple(
-                (e["hypothesis"], e["verdict"], _caveats(e), _limit(e, entries, context.results))
+                (e["hypothesis"], _verdict(e), _caveats(e), _limit(e, entries, context.results))
                 for e in entries
             )
             groups.setdefault(key, []).append(name)
@@ -85,16 +85,29 @@ def reading(context: Context) -> list[Section]:
     return [Section("What the verdicts mean", "reading", blocks)] if groups else []
 
 
+def _verdict(entry: Json) -> str:
+    """H1″ is a claim about mechanisms, so it is read by the weaker of its two tests."""
+    across = entry.get("across_mechanisms")
+    decisive = entry["verdict"] in ("supported", "contradicted")
+    return (
+        "inconclusive" if across and decisive and across["verdict"] != entry["verdict"] else entry["verdict"]
+    )
+
+
 def _caveats(entry: Json) -> str:
     unconfirmed = entry["verdict"] in ("supported", "contradicted") and not entry["confirmed"]
-    return "; ".join(
-        ["not confirmed"] * unconfirmed + sorted(entry["labels"], key=lambda label: label == ORACLE)
+    fixed = [f"{entry['verdict']} only with the mechanisms held fixed"] * (
+        _verdict(entry) != entry["verdict"]
     )
+    labels = map(label_name, sorted(entry["labels"], key=lambda label: label == ORACLE))
+    return "; ".join([*fixed, *["not confirmed"] * unconfirmed, *labels])
 
 
 def _limit(entry: Json, entries: list[Json], results: Json) -> str:
     """The sentence, if any, that keeps the paper's reading from saying more than the accuracies do."""
-    hypothesis, verdict = entry["hypothesis"], entry["verdict"]
+    hypothesis, verdict = entry["hypothesis"], _verdict(entry)
+    if entry.get("baseline_diverged"):
+        return " That reading does not hold here: the baseline diverged."
     if NO_BETTER_THAN_CONSTANT in entry["labels"] and verdict in ("supported", "equivalent"):
         return HOLLOW
     gain = next((other for other in entries if other["hypothesis"] == "H1p"), None)

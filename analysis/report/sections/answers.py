@@ -16,11 +16,15 @@ from analysis.evidence.status import (
 from analysis.report.document import Answer, Block, Bullets, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import UNFOLDED_UP_TO, Context, anchor, entry_anchor
 from analysis.report.wording import (
+    DIVERGED_BASELINE,
     confidence,
+    count_runs,
     counted,
+    divergence,
     effect,
     entries_of,
     finding,
+    label_name,
     lead,
     listed,
     number,
@@ -40,12 +44,6 @@ MECHANISMS = {
     "+": "both mechanisms, with their penalties added.",
     "@": "only in the named hidden layers, such as the last.",
 }
-
-
-def count_runs(results: Json, *states: str) -> int:
-    return sum(
-        arm["runs"][state] for one in results["experiments"] for arm in one["arms"] for state in states
-    )
 
 
 def notices(results: Json) -> list[Paragraph]:
@@ -70,13 +68,18 @@ def notices(results: Json) -> list[Paragraph]:
             f"Dropped from every arm after a failure: {counted(dropped, 'replicate')}.",
             "completeness",
         )
+    if diverged := divergence(results):
+        notice("Diverged.", diverged, "completeness")
     if amendments := provenance["amendments"]:
         late = sum(amendment["after_verdict"] for amendment in amendments)
         text = f"The protocol has {counted(len(amendments), 'amendment')}, {late} made after a verdict."
         notice("Amended.", text, "protocol")
     if count := len(results["deviations"]):
         text = f"The protocol declares {counted(count, 'deviation')}. Results hold for the study as run."
-        notice("Departs from the paper.", text, "deviations")
+        notice("Deviations.", text, "deviations")
+    if count := len(results["notes"]):
+        text = f"The study has {counted(count, 'note')} on limits that its protocol did not declare."
+        notice("Noted after the fact.", text, "notes")
     sources = [*provenance["data"].items(), *provenance["networks"].items()]
     if altered := list(dict.fromkeys(name for name, files in sources if files.get("unofficial"))):
         notice("Unofficial data.", f"Files of {listed(altered)} differ from the official ones.", "provenance")
@@ -126,12 +129,13 @@ def _overview(entries: list[Json], results: Json) -> list[Text]:
             lines.append([f"{word} effect: ", name, f". {effect(entry, results)}"])
     labels = Counter(label for entry in entries for label in entry["labels"])
     return lines + [
-        [Span(label, "caveat"), f" in {n} of {len(entries)}."] for label, n in labels.most_common()
+        [Span(label_name(label), "caveat"), f" in {n} of {len(entries)}."]
+        for label, n in labels.most_common()
     ]
 
 
 def _qualified(result: Json) -> str:
-    labels = [label for label in result["labels"] if label != ORACLE]
+    labels = [label_name(label) for label in result["labels"] if label != ORACLE]
     return result["verdict"] + (f" ({'; '.join(labels)})" if labels else "")
 
 
@@ -179,9 +183,15 @@ def design(context: Context) -> Section:
         "predicting the most common class.",
         NOT_REDUCED: f"the selected model keeps over {analysis['enforced_ratio']:g} of ERM's held-out "
         "penalty, so the optimisation may have failed rather than the method.",
-        PREFERS_SPURIOUS: "the penalty of an oracle, which cannot use the spurious feature, divided by "
-        f"ERM's, exceeds {analysis['spurious_ratio']:g}. Minimising this penalty cannot be expected to find "
-        "the oracle.",
+        label_name(PREFERS_SPURIOUS): f"the oracle's penalty is over {analysis['spurious_ratio']:g} times "
+        "ERM's. The method `oracle` is ERM trained with the spurious feature randomised (random colours, on "
+        "Colored MNIST). It still depends a little on that feature, so this does not show what the penalty "
+        "makes of a model that ignores it. Only `tied-oracle` ignores it by construction, and is used where "
+        f"the study has it. results.json calls this label `{PREFERS_SPURIOUS}`.",
+        DIVERGED_BASELINE: "the result rests on replicates in which the baseline never trained, so it is "
+        "not confirmed.",
+        "across mechanisms": "τ's preregistered test holds the mechanisms fixed. This one shuffles them, and "
+        "asks whether their means agree more than by chance. The answer follows the weaker of the two.",
         NEEDS_COLLAPSE: "the verdict on τ changes once outcomes are raised to the constant predictor's.",
     }
     blocks: list[Block] = [

@@ -6,6 +6,7 @@ from functools import cached_property
 from analysis.evidence.plain import Json
 from analysis.evidence.search import Cloud
 from analysis.report.charts import Look, looks
+from analysis.report.wording import arm_name
 from study.streams import digest
 
 UNFOLDED_UP_TO = 3  # experiments
@@ -36,6 +37,12 @@ class Context:
     @property
     def analysis(self) -> Json:
         return self.results["analysis"]
+
+    def arm(self, entry: Json, name: str) -> Json:
+        return next(arm for arm in self.experiments[entry["experiment"]]["arms"] if arm["name"] == name)
+
+    def arm_name(self, entry: Json, name: str) -> str:
+        return arm_name(self.arm(entry, name))
 
     def folded(self, experiment: str) -> bool:
         """A small study shows its confirmatory experiments at once; a large one lists them."""

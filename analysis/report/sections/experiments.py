@@ -9,7 +9,17 @@ from analysis.evidence.plain import Json
 from analysis.report.charts import Chart, Dot, DotPlot, LinePlot, Look, Numbers, Series
 from analysis.report.document import Block, Figure, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import Context, anchor
-from analysis.report.wording import counted, listed, number, shown, strategy_name, with_error
+from analysis.report.wording import (
+    STAND_IN_NOTE,
+    arm_name,
+    counted,
+    listed,
+    marked,
+    number,
+    shown,
+    strategy_name,
+    with_error,
+)
 from study.protocol.schema import ERM, IRM
 from study.selection.rules import STRATEGIES
 
@@ -69,15 +79,23 @@ class View:
 
 def experiment_blocks(view: View) -> list[Block]:
     one = view.experiment
-    best = max((a for a in view.arms if a["role"] != "oracle"), key=lambda a: _outcome(view, a)["mean"])
     erm = next(arm for arm in view.arms if arm["name"] == ERM)
+    level = marked(number(_outcome(view, erm)["mean"]), erm["all_diverged"]).text
     opening = (
         f"Over {counted(len(one['replicates']), 'replicate')} of {counted(one['trials'], 'trial')}, and "
-        f"selecting by {view.strategy}, ERM's worst-case accuracy averages "
-        f"{shown(_outcome(view, erm)['mean'])} and the constant predictor's {shown(one['constant'])}. The "
-        f"highest mean of an arm that is no oracle is {shown(_outcome(view, best)['mean'])} "
-        f"({best['name']})."
+        f"selecting by {view.strategy}, ERM's worst-case accuracy averages {level} and the constant "
+        f"predictor's {shown(one['constant'])}."
     )
+    if trained := [arm for arm in view.arms if arm["role"] != "oracle" and not arm["all_diverged"]]:
+        best = max(trained, key=lambda arm: _outcome(view, arm)["mean"])
+        opening += (
+            " The highest mean of an arm that is no oracle and trained in every replicate is "
+            f"{shown(_outcome(view, best)['mean'])} ({best['name']})."
+        )
+    if any(arm["method"] == "oracle" for arm in view.arms):
+        opening += " The method `oracle` is ERM trained with the spurious feature randomised."
+    if any(arm["all_diverged"] for arm in view.arms):
+        opening += f" {STAND_IN_NOTE}"
     return [
         Paragraph(opening),
         *_arms(view),
@@ -96,7 +114,9 @@ def _arms(view: View) -> list[Block]:
         dots = []
         for arm in arms:
             mean, error = arm["outcome"][strategy]["mean"], arm["outcome"][strategy]["se"] or 0.0
-            dots.append(Dot(arm["name"], mean, view.context.looks[arm["name"]], (mean - error, mean + error)))
+            dots.append(
+                Dot(arm_name(arm), mean, view.context.looks[arm["name"]], (mean - error, mean + error))
+            )
         return DotPlot(f"{title}, {strategy_name(strategy)}", OUTCOME, dots, view.experiment["constant"])
 
     strategy = view.experiment["described_strategy"]
@@ -112,7 +132,10 @@ def _arms(view: View) -> list[Block]:
         "Secondary arms": [arm for arm in view.arms if arm["role"] == "secondary"],
     }
     panels: list[Chart] = [plot(title, arms, strategy) for title, arms in groups.items() if arms]
-    rows = [[a["name"], a["role"], *(with_error(a["outcome"][s]) for s in STRATEGIES)] for a in view.arms]
+    rows = [
+        [a["name"], a["role"], *(marked(with_error(a["outcome"][s]), a["all_diverged"]) for s in STRATEGIES)]
+        for a in view.arms
+    ]
     caption = (
         f"Worst-case test accuracy in {view.name} under each strategy: mean ± standard error over replicates."
     )
@@ -246,7 +269,7 @@ def _penalties(view: View) -> list[Block]:
                 )
             )
     caption = (
-        "Penalty against test accuracy over all finite trials (the paper's figure 2). An arm without a "
+        "Penalty against test accuracy over all finite trials. An arm without a "
         "mechanism has A1's penalty. The dashed line is the constant predictor."
     )
     if len(panels) > 2:
@@ -305,6 +328,8 @@ def _search(view: View) -> list[Block]:
         "The selected trial's mean outcome had only the first trials been run; then the mean outcome of "
         "all finite trials at each value of a hyperparameter, or in each fifth of its range."
     )
+    if lost := [arm["name"] for arm in view.arms if arm["runs"]["diverged"]]:
+        caption += f" A search of {listed(lost)} with no finite trial scores as the constant predictor."
     return view.figure("search", caption, panels)
 
 

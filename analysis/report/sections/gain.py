@@ -1,11 +1,13 @@
 """What is particular to a paired hypothesis in the report."""
 
+from functools import partial
+
 from analysis.evidence.hypotheses import about_risk
 from analysis.evidence.plain import Json
 from analysis.report.charts import Chart, Dot, DotPlot
 from analysis.report.document import Block, Span, Table, Text
 from analysis.report.sections.context import Context
-from analysis.report.sections.trail import selected_anchor
+from analysis.report.sections.trail import selected_cell
 from analysis.report.wording import (
     counted,
     effect,
@@ -67,23 +69,27 @@ def findings(context: Context, entry: Json) -> Text:
 def chart(context: Context, entry: Json, title: str) -> Chart:
     columns = zip(*entry["matrices"]["differences"], strict=True)
     dots = [
-        Dot(arm, mean, context.looks[arm], sample=column)
+        Dot(context.arm_name(entry, arm), mean, context.looks[arm], sample=column)
         for arm, mean, column in zip(
             entry["arms"], entry["statistics"]["mean_difference"], columns, strict=True
         )
     ]
     return DotPlot(
-        title, f"Gain over {entry['baseline']} (points)", dots, 0.0, context.analysis["margin_points"]
+        title,
+        f"Gain over {context.arm_name(entry, entry['baseline'])} (points)",
+        dots,
+        0.0,
+        context.analysis["margin_points"],
     )
 
 
-def by_arm(entry: Json, name: str, caption: str) -> Table:
+def by_arm(context: Context, entry: Json, name: str, caption: str) -> Table:
     statistics = entry["statistics"]
     tests = {"p_greater": "p⁺", "p_greater_holm": "Holm p⁺", "p_greater_appended": "p⁺ with a bad replicate"}
     tests = {key: title for key, title in tests.items() if statistics.get(key)}
     rows = [
         [
-            arm,
+            context.arm_name(entry, arm),
             number(statistics["mean_difference"][m], "+.1f"),
             number(statistics["median_difference"][m], "+.1f"),
             *(number(count, "d") for count in statistics["wins_ties_losses"][m]),
@@ -91,21 +97,21 @@ def by_arm(entry: Json, name: str, caption: str) -> Table:
         ]
         for m, arm in enumerate(entry["arms"])
     ]
-    note = f" Gains are in points over {entry['baseline']}." + (
+    note = f" Gains are in points over {context.arm_name(entry, entry['baseline'])}." + (
         " p⁺ is one-sided, for a gain." if tests else ""
     )
     header = ["Arm", "Mean gain", "Median gain", "Wins", "Ties", "Losses", *tests.values()]
     return Table(name, caption + note, header, rows)
 
 
-def replicates(entry: Json, name: str, caption: str) -> list[Block]:
-    matrices = entry["matrices"]
+def replicates(context: Context, entry: Json, name: str, caption: str) -> list[Block]:
+    matrices, cell = entry["matrices"], partial(selected_cell, context, entry)
     rows = [
         [
             number(replicate, "d"),
-            number(reference, ".2f", selected_anchor(entry, entry["baseline"], replicate)),
+            cell(entry["baseline"], replicate, reference, ".2f"),
             *(
-                number(difference, "+.2f", selected_anchor(entry, arm, replicate))
+                cell(arm, replicate, difference, "+.2f")
                 for arm, difference in zip(entry["arms"], differences, strict=True)
             ),
         ]

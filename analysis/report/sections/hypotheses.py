@@ -9,17 +9,20 @@ from analysis.report.sections.answers import question_text
 from analysis.report.sections.context import Context, anchor, entry_anchor
 from analysis.report.wording import (
     NONE,
+    STAND_IN,
+    across_mechanisms,
     confidence,
     counted,
     effect_form,
     entries_of,
+    estimate_of,
     finding,
     interval,
+    label_name,
     lead,
     median,
     number,
     p_value,
-    shown,
     strategy_name,
     symbol,
     verdict,
@@ -60,7 +63,7 @@ def _dot_plot(context: Context, entry: Json, title: str, results: dict[str, Json
     paired = entry["test"] == "paired"
     dots = [
         Dot(
-            label,
+            label + STAND_IN * result.get("stand_in", False),
             result["estimate"],
             context.looks.get(result.get("best_arm", ""), Look()),
             None if result["verdict"] == "not testable" else result["interval"],
@@ -77,7 +80,7 @@ def _cells(entry: Json, result: Json) -> list[Text]:
     form, testable = effect_form(entry), result["verdict"] != "not testable"
     best: list[Text] = [result.get("best_arm") or NONE] if entry["test"] == "paired" else []
     bounds, p = (result["interval"], result["p_two_sided"]) if testable else (None, None)
-    return [*best, number(result["estimate"], form), interval(bounds, form), p_value(p)]
+    return [*best, estimate_of(result, form), interval(bounds, form), p_value(p)]
 
 
 def _header(context: Context, entry: Json) -> list[str]:
@@ -98,6 +101,7 @@ def _experiments(context: Context, question: Json, entries: list[Json]) -> list[
             p_value(entry["p_holm"]),
             *([_scalar_irm(entry)] if scalar else []),
             verdict(entry),
+            *([across_mechanisms(entry)[1:] or NONE] if question["test"] != "paired" else []),
         ]
         for entry in entries
     ]
@@ -108,6 +112,7 @@ def _experiments(context: Context, question: Json, entries: list[Json]) -> list[
         "Holm p",
         *["Against IRMv1"] * scalar,
         "Verdict",
+        *["Across mechanisms"] * (question["test"] != "paired"),
     ]
     colour = " A mark has its best arm's colour." if question["test"] == "paired" else ""
     caption = (
@@ -126,7 +131,7 @@ def _scalar_irm(entry: Json) -> Text:
     if not result:
         return NONE
     outcome = [", ", *verdict(result, oracle=False)] if result["interval"] else []
-    return [shown(result["estimate"], "+.1f"), *outcome]
+    return [estimate_of(result, "+.1f").text, *outcome]
 
 
 def _test(context: Context, entry: Json) -> Section:
@@ -155,8 +160,8 @@ def _test(context: Context, entry: Json) -> Section:
         blocks += [
             Paragraph(kind.findings(context, entry)),
             Figure(stem, caption, panels),
-            kind.by_arm(entry, f"{stem} arms", f"{name}, by arm, under {selection}."),
-            _controls(entry, f"{stem} controls", f"Controls for {name}, under {selection}"),
+            kind.by_arm(context, entry, f"{stem} arms", f"{name}, by arm, under {selection}."),
+            _controls(context, entry, f"{stem} controls", f"Controls for {name}, under {selection}"),
             Section(
                 "Strategies and sensitivity analyses",
                 entry_anchor("checks", entry),
@@ -166,7 +171,9 @@ def _test(context: Context, entry: Json) -> Section:
             Section(
                 "Each replicate",
                 entry_anchor("replicates", entry),
-                kind.replicates(entry, f"{stem} replicates", f"{name}, by replicate, under {selection}."),
+                kind.replicates(
+                    context, entry, f"{stem} replicates", f"{name}, by replicate, under {selection}."
+                ),
                 folded=True,
                 trail=True,
             ),
@@ -197,34 +204,35 @@ def _checks(context: Context, entry: Json, stem: str, name: str) -> list[Block]:
     return blocks
 
 
-def _controls(entry: Json, name: str, title: str) -> Table:
+def _controls(context: Context, entry: Json, name: str, title: str) -> Table:
     def ratio(summary: Json | None) -> Span:
         undefined = summary and not summary["erm_penalty_above_zero"]
         return Span("ERM's is about 0") if undefined else median(summary, ".2g")
 
     rows = [
         [
-            arm,
+            context.arm_name(entry, arm),
             median(control["over_constant"], "+.1f"),
             ratio(control["penalty_over_erm"]),
             number(control["weight_norm"]["median"], ".3g"),
             number(control["erm_weight_norm"]["median"], ".3g"),
             ratio(control["oracle_penalty_over_erm"]),
-            Span("; ".join(control["labels"]), "caveat") if control["labels"] else NONE,
+            Span("; ".join(map(label_name, control["labels"])), "caveat") if control["labels"] else NONE,
         ]
         for arm, control in entry["controls"].items()
     ]
+    oracle = next(iter(entry["controls"].values()))["oracle"]
     header = [
         "Arm",
         "Points over constant",
         "Penalty ÷ ERM's",
         "Weight norm",
         "ERM's norm",
-        "Oracle's penalty ÷ ERM's",
+        f"Penalty of {oracle or 'an oracle'} ÷ ERM's",
         "Labels",
     ]
     caption = (
-        f"{title}: is the arm better than nothing, was its penalty enforced, and could that penalty help? "
+        f"{title}: is the arm better than nothing, was its penalty enforced, and is it lower for the oracle? "
         "Medians over replicates, with intervals; the oracle is selected by S2, and ERM is that of the "
         "same trial. Rescaled weights can lower a penalty without changing the model, so compare the norms."
     )

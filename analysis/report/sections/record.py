@@ -5,9 +5,8 @@ from typing import Any
 
 from analysis.evidence.plain import Json
 from analysis.report.document import Block, Bullets, Listing, Paragraph, Section, Span, Table, Text
-from analysis.report.sections.answers import count_runs
 from analysis.report.sections.context import Context, anchor
-from analysis.report.wording import NONE, counted, listed, number
+from analysis.report.wording import NONE, count_runs, counted, listed, number, symbol
 
 COUNTS = {
     "done": "Finite",
@@ -109,11 +108,14 @@ def protocol(context: Context) -> Section:
         )
     ]
     for key, title in (
-        ("interpretations", "Where the paper is open"),
-        ("deviations", "Where this study departs from the paper"),
+        ("interpretations", "Interpretations"),
+        ("deviations", "Declared deviations"),
     ):
         if results[key]:
             blocks.append(Section(title, key, [Bullets(results[key])]))
+    if notes := [_note(note) for note in results["notes"]]:
+        warning = Paragraph("These were written after the protocol was frozen, and are no part of it.")
+        blocks.append(Section("Noted after the fact", "notes", [warning, Bullets(notes)]))
     for place, amendment in enumerate(amendments, 1):
         touched, when = amendment["touches"], "after" if amendment["after_verdict"] else "before"
         reach = (
@@ -127,6 +129,11 @@ def protocol(context: Context) -> Section:
         diff = Section("What changed", anchor("diff", place), [Listing(amendment["diff"])], folded=True)
         blocks.append(Section(f"Amendment {place}", anchor("amendment", place), [Paragraph(text), diff]))
     return Section("Protocol", "protocol", blocks)
+
+
+def _note(note: Json) -> Text:
+    about = " in ".join(filter(None, [symbol(note["hypothesis"] or ""), note["experiment"]]))
+    return [Span(about, "strong"), ": ", note["text"]] if about else note["text"]
 
 
 def provenance(context: Context) -> Section:

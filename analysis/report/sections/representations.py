@@ -3,6 +3,7 @@
 from statistics import fmean
 
 from analysis.evidence.plain import Json
+from analysis.invariance.paper import is_papers
 from analysis.report.charts import Chart, LinePlot
 from analysis.report.document import Block, Table, Text
 from analysis.report.sections.experiments import View
@@ -56,7 +57,7 @@ def representations(view: View) -> list[Block]:
     )
     every = f"Every probe of the models that {view.strategy} selects in {view.name}: means over replicates."
     blocks = [
-        _expectations(view, depths),
+        *([_expectations(view, depths)] if is_papers(view.context.results) else []),
         *view.figure("representations", caption, panels),
         Table(f"{view.name} probes", every, ["Arm", "Layer", *COLUMNS.values()], rows),
     ]

@@ -4,11 +4,17 @@ from analysis.evidence.hypotheses import selection_key
 from analysis.evidence.plain import Json
 from analysis.report.document import Block, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import Context, anchor
-from analysis.report.wording import NONE, listed, number, shown, strategy_name
+from analysis.report.wording import NONE, listed, marked, number, shown, strategy_name
 
 
 def selected_anchor(entry: Json, arm: str, replicate: int) -> str:
     return anchor("run", entry["experiment"], selection_key(entry), arm, replicate)
+
+
+def selected_cell(context: Context, entry: Json, arm: str, replicate: int, value: float, form: str) -> Span:
+    """A number that leads to the selected run."""
+    cell = number(value, form, selected_anchor(entry, arm, replicate))
+    return marked(cell, replicate in context.arm(entry, arm)["all_diverged"])
 
 
 def shard_anchor(name: str) -> str:
@@ -81,7 +87,7 @@ def _experiment(context: Context, experiment: Json) -> Section:
                         number(choice["replicate"], "d"),
                         number(choice["trial"], "d"),
                         Span(choice["run_id"], "code", shard_anchor(shard)) if shard else NONE,
-                        number(choice["outcome"], ".2f"),
+                        marked(number(choice["outcome"], ".2f"), choice["trial"] is None),
                         why(choice, strategy),
                     ]
                 )
