@@ -3,14 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from girm import shadowing  # noqa: F401  # first, so that `study` is ours
 from study.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from girm.api import Study
     from girm.findings import Finding, concordance_test, paired_test
+    from girm.running import Slurm, run
 
-__all__ = ["Finding", "InputError", "RunError", "Study", "concordance_test", "paired_test"]
-_MODULES = {"Study": "api", "Finding": "findings", "concordance_test": "findings", "paired_test": "findings"}
+__all__ = ["Finding", "InputError", "RunError", "Slurm", "Study", "concordance_test", "paired_test", "run"]
+_MODULES = {
+    "Study": "api",
+    **dict.fromkeys(("Finding", "concordance_test", "paired_test"), "findings"),
+    **dict.fromkeys(("Slurm", "run"), "running"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from analysis import tidy
+from study.scheduling.share import EVERYTHING, Share
 from study.store.contents import Contents
 from study.store.folder import Store
 
@@ -15,18 +16,32 @@ class Study:
     """A run store as it was when opened. Each table takes an experiment's name, and defaults to all."""
 
     def __init__(self, runs: str | Path) -> None:
-        self._contents = Contents(Store(Path(runs).expanduser()))
+        self.contents = Contents(Store(Path(runs).expanduser()))
+        self.folder = self.contents.store.root
+        self.results: dict[str, Any] | None = None  # of the report that was last written
 
     def __repr__(self) -> str:
-        return f"Study({str(self._contents.store.root)!r})"
+        return f"Study({str(self.contents.store.root)!r})"
 
     @property
     def experiments(self) -> list[str]:
-        return [experiment.name for experiment in self._contents.protocol.experiments]
+        return [experiment.name for experiment in self.contents.protocol.experiments]
 
     @property
     def finished(self) -> bool:
-        return self._contents.finished
+        return self.contents.finished
+
+    def status(self, shard: str | None = None) -> dict[str, Any]:
+        """The counts of done, diverged, failed and pending runs, as in `girm run --json`."""
+        share = EVERYTHING if shard is None else Share.parse(shard)
+        return self.contents.tally(share.of(self.contents.replicates))
+
+    def summary(self) -> str:
+        """The verdicts, as `girm run` prints them."""
+        from analysis.evidence import gather
+        from analysis.report import summary
+
+        return "\n".join(summary(self.results or gather(self.contents)))
 
     def runs(self, experiment: str | None = None) -> pd.DataFrame:
         """A row a run, with a column for each hyperparameter and metric."""
@@ -61,7 +76,8 @@ class Study:
         from analysis.report import write_report
 
         wanted = [formats] if isinstance(formats, str) else formats
-        return write_report(self._contents.store, Path(reports).expanduser(), wanted)
+        self.results = write_report(self.contents.store, Path(reports).expanduser(), wanted)
+        return self.results
 
     def _table(self, name: str, experiment: str | None) -> pd.DataFrame:
-        return tidy.TABLES[name](self._contents, tidy.named_experiments(self._contents.protocol, experiment))
+        return tidy.TABLES[name](self.contents, tidy.named_experiments(self.contents.protocol, experiment))

@@ -1,5 +1,6 @@
 """The `girm` command: registers the commands and turns errors into exit statuses."""
 
+import io
 import sys
 
 import typer
@@ -23,7 +24,7 @@ from study.errors import InputError, RunError
 from study.store.files import explain
 
 app = typer.Typer(
-    help="Execute the preregistered G-IRM study, report it and audit it.",
+    help="Execute a preregistered machine-learning study, report it and audit it.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -52,6 +53,9 @@ app.add_typer(data.app, name="data")
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a Windows pipe's code page has no prime or τ
     try:
         app()
     except (InputError, RunError, OSError) as error:

@@ -1,5 +1,6 @@
-"""The two ways in which a command fails without a traceback."""
+"""The two ways in which a command fails without a traceback, and its notes on the way."""
 
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -10,6 +11,10 @@ class InputError(Exception):
 
 class RunError(Exception):
     """A run or a check failed. Exit status 1."""
+
+
+def say(note: str) -> None:
+    print(f"girm: {note}", file=sys.stderr, flush=True)
 
 
 def expected_one_of(name: object, known: Iterable[str]) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from study import inputs
 from study.errors import InputError
 from study.machine import hardware, software
 from study.plan import Replicate
@@ -13,49 +14,84 @@ from study.protocol import resolve
 from study.protocol.schema import Protocol
 from study.store.contents import Contents
 from study.store.folder import Store
-from study.store.lock import FORMAT_VERSION, Amendment, Lock, difference, touched_experiments
+from study.store.lock import (
+    FORMAT_VERSION,
+    Amendment,
+    Execution,
+    Lock,
+    conflicts,
+    difference,
+    touched_experiments,
+)
 from study.trainers.stacked import execution
 
 DIFF_LINES = 60  # shown in a refusal
+UNRECORDED = "The store did not record its plugins' source. It does from here on; earlier runs are unchecked."
 
 
 def freeze(
-    store: Store, protocol: Protocol, data: Path, device: torch.device, amend: str | None = None
+    store: Store,
+    protocol: Protocol,
+    data: Path,
+    device: torch.device,
+    amend: str | None = None,
+    same_results: str | None = None,
 ) -> Lock:
     """The lock in force for this protocol: the existing one, a first one, or an amendment."""
-    if amend is not None and not amend.strip():
-        raise InputError("--amend: expected a reason")
+    for flag, reason in (("--amend", amend), ("--same-results", same_results)):
+        if reason is not None and not reason.strip():
+            raise InputError(f"{flag}: expected a reason")
     locks = store.locks() if store.exists() else []
-    frozen = locks[-1] if locks else None
+    frozen, written = locks[-1] if locks else None, protocol
     if not frozen and store.shard_paths() and not store.exists():
         raise InputError(f"{store.root} has shards but no lock.json. Restore it, or give another --runs.")
-    if (
-        frozen
-        and frozen.protocol != protocol
-        and (amend is None or frozen.protocol.profile != protocol.profile)
-    ):
+    if frozen and frozen.protocol.profile != protocol.profile:
+        raise InputError(
+            f"{store.root} holds the profile '{frozen.protocol.profile}', not '{protocol.profile}'. "
+            f"Give --profile {frozen.protocol.profile}, or another --runs."
+        )
+    sources = inputs.sources(protocol, locks, same_results=same_results is not None)
+    protocol = inputs.tagged(inputs.respelled(protocol, locks), sources)
+    edited = inputs.edited(frozen, sources) if frozen else []
+    if edited and amend is None and same_results is None:
+        raise InputError(
+            f"the source differs from the one frozen in {store.root}: {'; '.join(edited)}. Undo the edit, or "
+            'declare it: --amend "reason" retrains what depends on it, and --same-results "reason" keeps '
+            "those runs, on your statement that no result changes."
+        )
+    if frozen and frozen.protocol != protocol and amend is None:
         raise InputError(_refusal(store, frozen.protocol, protocol))
-    provenance = {e.name: resolve.data_set(e).prepare(data) for e in protocol.experiments}
-    networks = _pretrained(protocol)
-    if frozen:
-        _check_files(store, frozen, protocol, provenance, networks)
-        if frozen.protocol == protocol:
-            return frozen
-        device = torch.device(frozen.execution.device)  # an amendment keeps the first run's units of work
     lock = Lock(
         format_version=FORMAT_VERSION,
         frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
         protocol_hash=protocol.hash(),
         protocol=protocol,
-        execution=execution.choose(protocol, data, device, frozen.execution if frozen else None),
-        data=provenance,
-        networks=networks,
+        execution=frozen.execution if frozen else Execution(device="cpu", threads=1, tactics={}),
+        data={e.name: resolve.data_set(e).prepare(data) for e in protocol.experiments},
+        networks=_pretrained(protocol),
+        options={e.name: inputs.options(e) for e in protocol.experiments},
+        plugins=sources,
         software=software(),
-        hardware=hardware(device),
-        amendment=_amendment(store, frozen, protocol, amend or "") if frozen else None,
+        hardware=hardware(device := torch.device(frozen.execution.device) if frozen else device),
     )
+    for name, files in conflicts(locks, lock):
+        raise InputError(
+            f"the experiment '{name}' was frozen in {store.root} with other files: {', '.join(files[:5])}. "
+            "Restore them, or give another --runs. Its records are kept."
+        )
+    amendment = None
+    if frozen:
+        unchanged = frozen.protocol == protocol and not edited
+        if unchanged and (sources.keys() <= frozen.plugins.keys() or Contents(store).finished):
+            return frozen
+        statement = (same_results or "").strip() if edited else ""
+        reason = UNRECORDED if unchanged else (amend or "").strip() or statement
+        amendment = _amendment(store, frozen, protocol, reason, statement)
+    # An amendment keeps the first run's device and units of work.
+    strategies = execution.choose(protocol, data, device, frozen.execution if frozen else None)
+    lock = lock.model_copy(update={"execution": strategies, "amendment": amendment})
     # If another command froze first, its lock holds.
-    return lock if store.freeze(lock, len(locks)) else freeze(store, protocol, data, device)
+    return lock if store.freeze(lock, len(locks)) else freeze(store, written, data, device)
 
 
 def _pretrained(protocol: Protocol) -> dict[str, dict[str, Any]]:
@@ -68,11 +104,6 @@ def _pretrained(protocol: Protocol) -> dict[str, dict[str, Any]]:
 
 
 def _refusal(store: Store, frozen: Protocol, protocol: Protocol) -> str:
-    if frozen.profile != protocol.profile:
-        return (
-            f"{store.root} holds the profile '{frozen.profile}', not '{protocol.profile}'. "
-            f"Give --profile {frozen.profile}, or another --runs."
-        )
     lines = difference(frozen, protocol).splitlines()
     more = [f"... and {len(lines) - DIFF_LINES} more lines"] if len(lines) > DIFF_LINES else []
     advice = 'Undo the change, give another --runs, or declare it with --amend "reason".'
@@ -81,34 +112,16 @@ def _refusal(store: Store, frozen: Protocol, protocol: Protocol) -> str:
     )
 
 
-def _check_files(
-    store: Store,
-    frozen: Lock,
-    protocol: Protocol,
-    data: dict[str, dict[str, Any]],
-    networks: dict[str, dict[str, Any]],
-) -> None:
-    """Run ids do not hash the files, so other files under the same settings must never enter a store."""
-    before = {experiment.name: experiment for experiment in frozen.protocol.experiments}
-    for experiment in (e for e in protocol.experiments if e.name in before):
-        name, changed = experiment.name, []
-        if before[name].data == experiment.data:
-            then, now = frozen.data[name].get("files", {}), data[name].get("files", {})
-            changed = [file for file in sorted({*then, *now}) if then.get(file) != now.get(file)]
-        if before[name].network == experiment.network and frozen.networks.get(name) != networks.get(name):
-            changed.append("the pretrained weights")
-        if changed:
-            raise InputError(
-                f"the experiment '{name}' was frozen in {store.root} with other files: "
-                f"{', '.join(changed[:5])}. Restore them, or give another --runs."
-            )
-
-
-def _amendment(store: Store, frozen: Lock, protocol: Protocol, reason: str) -> Amendment:
+def _amendment(store: Store, frozen: Lock, protocol: Protocol, reason: str, same_results: str) -> Amendment:
+    contents, touches = Contents(store), touched_experiments(frozen.protocol, protocol)
+    undecided = contents.undecided_by_failure
+    concluded = contents.finished and any(e.name not in undecided for e in frozen.protocol.experiments)
     return Amendment(
-        reason=reason.strip(),
+        reason=reason,
         diff=difference(frozen.protocol, protocol),
         previous_hash=frozen.protocol_hash,
-        touches=touched_experiments(frozen.protocol, protocol),
-        after_verdict=bool(frozen.amendment and frozen.amendment.after_verdict) or Contents(store).finished,
+        touches=touches,
+        after_verdict=bool(frozen.amendment and frozen.amendment.after_verdict) or concluded,
+        spares=[name for name in touches if name in undecided],
+        same_results=same_results,
     )

@@ -3,26 +3,33 @@
 Nothing else causes code to be loaded. A protocol or a store only names components.
 """
 
+import ast
 import hashlib
 import sys
+import sysconfig
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from importlib import metadata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import import_module, metadata
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from study.errors import InputError
 from study.registry import REGISTRIES
 
 GROUP = "girm.plugins"
+OWN_PACKAGES = ("study", "analysis", "girm")
+FILE_PREFIX = "girm_plugin_"
 
 _files: list[Path] = []
 _entry_points: set[str] = set()
 
 
-def load(files: Sequence[Path] = ()) -> None:
-    """Run every installed plugin, then these files, each at most once in a process."""
+def load(files: Sequence[Path] = (), modules: Sequence[str] = ()) -> None:
+    """Run every installed plugin, then these files and modules, each at most once in a process."""
     for entry in sorted(metadata.entry_points(group=GROUP), key=lambda entry: entry.value):
         if entry.value not in _entry_points:
             with _explained(
@@ -35,11 +42,72 @@ def load(files: Sequence[Path] = ()) -> None:
         if path not in _files:
             _run(path, str(given))
             _files.append(path)
+    for name in modules:
+        with _explained(f"the module {name}", name.split(".")[0]):
+            import_module(name)
 
 
 def loaded_files() -> list[Path]:
     """Absolute paths, in the order of loading: what a worker process must load in its turn."""
     return list(_files)
+
+
+def is_built_in(component: Any) -> bool:
+    return component.__module__.partition(".")[0] in OWN_PACKAGES
+
+
+def modules_of(components: Iterable[Any]) -> list[str]:
+    """What a worker must import besides the files, where a script imported its components itself."""
+    return sorted({one.__module__ for one in components if not one.__module__.startswith(FILE_PREFIX)})
+
+
+def source_files(component: Any) -> dict[str, str]:
+    """The SHA-256 of the file that defines a component, and of all that it imports except libraries."""
+    module = sys.modules[component.__module__]
+    if module.__name__ == "__main__" or not getattr(module, "__file__", None):
+        raise InputError(
+            f"{component.__name__} is defined in the running script or notebook, where workers cannot load "
+            "it and no lock can hash it. Move it to a file of its own, and name that file in `plugins`."
+        )
+    return _source_files(module)
+
+
+@cache
+def _source_files(module: ModuleType) -> dict[str, str]:
+    """Cached, so that it stays the source that this process has loaded."""
+    libraries = [Path(sysconfig.get_path(kind)) for kind in ("stdlib", "purelib", "platlib")]
+    start, own = Path(module.__file__ or ""), module.__name__.partition(".")[0]
+    found, pending = dict[Path, str](), [(start, module.__package__ or "")]
+    while pending:
+        path, package = pending.pop()
+        if path in found:
+            continue
+        text = path.read_bytes().replace(b"\r\n", b"\n")
+        found[path] = hashlib.sha256(text).hexdigest()
+        for name in _imported(text, package):
+            top = name.partition(".")[0]
+            with suppress(ImportError, ValueError):  # an optional import, or a name that is no module
+                origin = getattr(find_spec(top), "origin", None) or ""
+                installed = "site-packages" in origin or any(map(Path(origin).is_relative_to, libraries))
+                if top in OWN_PACKAGES or (top != own and installed) or top in sys.stdlib_module_names:
+                    continue
+                if (spec := find_spec(name)) and spec.origin and spec.origin.endswith(".py"):
+                    pending.append((Path(spec.origin), spec.parent or ""))
+    names = [path.name for path in found]
+    return {
+        path.name if names.count(path.name) == 1 else f"{path.parent.name}/{path.name}": checksum
+        for path, checksum in sorted(found.items())
+    }
+
+
+def _imported(source: bytes, package: str) -> Iterator[str]:
+    """Every name in an import statement that may be a module."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
 
 
 def _run(path: Path, shown: str) -> None:
@@ -48,7 +116,7 @@ def _run(path: Path, shown: str) -> None:
     except OSError as error:
         raise InputError(f"--plugin {shown}: expected a Python file ({error.strerror})") from error
     # Named by its path, so that a file called torch.py or two called plugin.py shadow nothing.
-    module = ModuleType(f"girm_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
+    module = ModuleType(f"{FILE_PREFIX}{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     with _explained(f"--plugin {shown}", module.__name__):

@@ -3,7 +3,7 @@
 import json
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from pydantic import Field, ValidationError
 
+from study import inputs
 from study.errors import RunError
 from study.invariance import adaptation
 from study.invariance.mechanisms.adapter import Adapter
@@ -25,7 +26,7 @@ from study.store.contents import Contents
 from study.store.files import write_whole
 from study.store.folder import Store
 from study.store.lock import ExecutionStrategy, Lock
-from study.store.shards import Record, read_records
+from study.store.shards import Record
 from study.trainers.checkpoint import Checkpoint
 from study.trainers.stacked.acceleration import NOT_CAPTURED, NOT_COMPILED
 from study.trainers.stacked.search import ONE_BY_ONE, SPLIT, run_unit
@@ -66,11 +67,11 @@ def replay(
     data: Path,
     device: torch.device,
     *,
-    weights: Path | None = None,
+    weights: Callable[[str], Path] | None = None,
 ) -> Iterator[Replay]:
-    """Each run is retrained in the stack that it had. `weights` is a file for one run's final weights."""
+    """Each run is retrained in the stack that it had. `weights` gives a file for a run's final weights."""
     stacks: dict[tuple[str, int, str, str], list[Record]] = {}
-    for record in _stored(contents, contents.index["id"].isin(run_ids)):
+    for record in contents.records(contents.index["id"].isin(run_ids)):
         how = _executed(record).model_dump_json()
         stacks.setdefault((record.experiment, record.replicate, record.unit, how), []).append(record)
     with tempfile.TemporaryDirectory(prefix="girm-replay-") as scratch:
@@ -79,7 +80,8 @@ def replay(
             executed = _executed(records[0])
             locks, unit = _origin(contents, records[0], executed)
             if records[0].experiment not in checked:
-                _check_files(locks[-1], unit.replicate, data)
+                resolve.data_set(unit.replicate.experiment).prepare(data)
+                inputs.check_data(locks[-1], unit.replicate, data)
                 checked.add(records[0].experiment)
             departures = _departures(contents.store, locks, executed, device)
             with _as_a_worker(executed.threads):
@@ -92,16 +94,9 @@ def replay(
                 found = [_compare(site, contents, unit, old, made[old.id], departures) for old in records]
             for run in unit.runs:
                 if weights and run.id in made:
-                    write_whole(weights, site.waiting(run).read_bytes(), replace=True)
+                    write_whole(weights(run.id), site.waiting(run).read_bytes(), replace=True)
                 site.waiting(run).unlink(missing_ok=True)
             yield from found
-
-
-def _stored(contents: Contents, wanted: Any) -> Iterator[Record]:
-    """The current records that a mask over the index selects."""
-    for shard, rows in contents.index[wanted & contents.index["current"]].groupby("shard")["row"]:
-        held = read_records(contents.store.root / "shards" / str(shard))
-        yield from (held[row] for row in rows)
 
 
 def _executed(record: Record) -> _Executed:
@@ -135,21 +130,6 @@ def _origin(contents: Contents, record: Record, executed: _Executed) -> tuple[li
     raise RunError(f"run {record.id} names a unit of work that its protocol does not give")
 
 
-def _check_files(lock: Lock, replicate: Replicate, data: Path) -> None:
-    experiment = replicate.experiment
-    then = lock.data.get(experiment.name, {}).get("files", {})
-    now = resolve.data_set(experiment).prepare(data).get("files", {})
-    changed = [name for name in sorted({*then, *now}) if then.get(name) != now.get(name)]
-    pretrained = resolve.architecture(experiment, replicate.runs[0].hyperparameters).prepare()
-    if (pretrained or {}) != lock.networks.get(experiment.name, {}):
-        changed.append("the pretrained weights")
-    if changed:
-        raise RunError(
-            f"the data of '{experiment.name}' does not match its frozen checksums: {', '.join(changed[:5])}. "
-            "Give --data the files that the study used."
-        )
-
-
 def _departures(store: Store, locks: list[Lock], executed: _Executed, device: torch.device) -> list[str]:
     here = software() | hardware(device) | {"device": device.type}
     machines = [lock.software | lock.hardware for lock in locks]
@@ -181,6 +161,20 @@ def _revised(experiment: Experiment, arm: Arm) -> list[str]:
     return [f"the code of its {part} has another revision" for part, change in revisions.items() if change]
 
 
+def _edited(contents: Contents, replicate: Replicate, arm: Arm) -> list[str]:
+    """A source that was stated to give the same results is held to that."""
+    frozen, protocol = contents.locks[-1].plugins, contents.protocol
+    now, used = (
+        inputs.sources(protocol, contents.locks),
+        inputs.components(protocol, replicate.experiment, arm),
+    )
+    return [
+        f"the {name} has another source"
+        for name in used
+        if name in frozen and now[name].tag != frozen[name].tag
+    ]
+
+
 @contextmanager
 def _as_a_worker(threads: int) -> Iterator[None]:
     before = torch.get_num_threads()
@@ -198,10 +192,10 @@ def _compare(
     then, now = (dict[str, Any](one.metrics, status=one.status, curve=one.curve) for one in (old, new))
     departures = known + [f"in the replay: {text}" for text in new.details["fallbacks"]]
     current = Replicate(contents.protocol, contents.protocol.experiment(old.experiment), old.replicate)
-    followup = list(_stored(contents, contents.index["unit"] == current.followup_id))
+    followup = list(contents.records(contents.index["unit"] == current.followup_id))
     adapted = [r for r in followup if (r.kind, r.subject) == ("sda", old.id)]
     run = next(run for run in unit.runs if run.id == old.id)
-    departures += _revised(unit.replicate.experiment, run.arm)
+    departures += _revised(unit.replicate.experiment, run.arm) + _edited(contents, current, run.arm)
     for record in adapted if new.status == "done" else ():
         scores = _adapt(site, unit.replicate, current.experiment, run, record.mechanism)
         prefix, finite = f"sda/{record.mechanism}", all(map(math.isfinite, scores.values()))

@@ -7,7 +7,7 @@ from analysis.evidence.plain import Json
 from analysis.evidence.provenance import sha256
 from analysis.report.wording import counted
 from study.store.folder import Store
-from study.store.lock import Lock, difference, touched_experiments
+from study.store.lock import Lock, conflicts, difference, touched_experiments
 from study.store.shards import DamagedShard, read_table
 from study.streams import digest
 
@@ -28,6 +28,12 @@ def check_protocol(store: Store, locks: list[Lock]) -> Check:
         if name != f"amendments/{number:04}.json":
             check.faults.append(f"{name} stands where amendments/{number:04}.json should")
         check.faults += [f"{name} {fault}" for fault in _broken_links(before, after)]
+        check.faults += [
+            f"{name} gives '{experiment}' other files under earlier settings: {', '.join(files[:5])}"
+            for experiment, files in conflicts(locks[:number], after)
+        ]
+        if after.amendment and after.amendment.same_results:
+            check.notes.append(f"{name} states that edited plugins change no result; a replay can test that")
         if after.amendment:
             when = "after" if after.amendment.after_verdict else "before"
             check.notes.append(f"{name} was made {when} a verdict: {after.amendment.reason}")
@@ -42,7 +48,7 @@ def _broken_links(before: Lock, after: Lock) -> list[str]:
     holds = {
         "does not follow the protocol before it": amendment.previous_hash == before.protocol_hash,
         "has a diff that is not the change it made": _changed_lines(amendment.diff)
-        == _changed_lines(difference(before.protocol, after.protocol)),
+        == _changed_lines(difference(before.protocol, after.protocol, as_stored=True)),
         "misstates the experiments that it touches": amendment.touches
         == touched_experiments(before.protocol, after.protocol),
         "claims to precede a verdict, but follows an amendment made after one": amendment.after_verdict

@@ -1,6 +1,7 @@
 """The records against the plan. These checks read no report, so a regenerated one cannot hide a fault."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -30,7 +31,7 @@ def check_records(contents: Contents) -> list[Check]:
         own = [one for one in contents.replicates if one.experiment.name == experiment.name]
         frame = contents.frame("run", experiment.name)
         faults = [*_against_plan(own, frame), *_incoherent(experiment, frame), *_unpaired(frame)]
-        runs.faults += faults
+        runs.faults += [*faults, *_other_inputs(contents, experiment.name, frame)]
         if faults:  # selection among faulty runs would only repeat their faults
             followups.claim = ""
         else:
@@ -68,13 +69,34 @@ def _inventory(contents: Contents) -> Iterator[str]:
     names = [experiment.name for experiment in contents.protocol.experiments]
     for record in index.loc[index["current"] & ~index["experiment"].isin(names), "id"]:
         yield f"record {record} names an experiment that the protocol lacks"
-    stored, ids = set(index["id"]), [own | more for own, more in zip(runs, units, strict=True)]
+    stored, ids = set(kept["id"]), [own | more for own, more in zip(runs, units, strict=True)]
     for number, earlier in enumerate(ids[:-1], 1):
         amendment = contents.locks[number].amendment
         # Records that no later protocol plans can only have been made before the amendment.
         finished = earlier <= stored and all(map(earlier.isdisjoint, ids[number:]))
         if finished and amendment and not amendment.after_verdict:
             yield f"amendment {number} claims to precede a verdict, but the study before it was finished"
+        for name in amendment.spares if amendment else ():
+            if not ((index["experiment"] == name) & (index["status"] == "failed")).any():
+                yield f"amendment {number} claims that failures kept {name} from a verdict; it has none"
+
+
+def _other_inputs(contents: Contents, experiment: str, runs: pd.DataFrame) -> Iterator[str]:
+    """Records that name other data, options or plugin source than the locks allow."""
+    last, allowed = contents.locks[-1], defaultdict(set)
+    for lock in contents.locks:
+        allowed["options"].add(lock.inputs(experiment).get("options"))
+        for name, source in lock.plugins.items():
+            if name not in last.plugins or source.tag == last.plugins[name].tag:
+                allowed[name].add(source.checksum)
+    allowed["data"].add(last.inputs(experiment).get("data"))
+    faulty = defaultdict(list)
+    for run, details in zip(runs["id"].tolist(), runs["details"].tolist(), strict=True):
+        for name, checksum in json.loads(details).get("inputs", {}).items():
+            if checksum not in allowed[name]:
+                faulty[name].append(run)
+    for name, ids in faulty.items():
+        yield f"in {experiment}, the {name} had another checksum than the frozen one for {listed(ids, 3)}"
 
 
 def _named(run: Run) -> str:

@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from girm.commands import options
-from girm.commands.status import tally
 from study.errors import InputError
 
 
@@ -33,7 +32,7 @@ def merge(
     for note in merged.notes:
         print(f"girm: {note}", file=sys.stderr)
     contents = Contents(target)
-    found = tally(contents, contents.replicates)
+    found = contents.tally(contents.replicates)
     if as_json:
         print(
             json.dumps(found | {"runs": str(target.root), "copied": merged.copied, "present": merged.present})

@@ -22,7 +22,7 @@ DIFFERENCES_SHOWN = 5
 def replay(
     run_id: Annotated[str, typer.Argument(metavar="RUN_ID", help="A run's id, or its first characters.")],
     runs: options.Runs = None,
-    profile: options.Profile = options.DEFAULT_PROFILE,
+    profile: options.Profile = None,
     out: Annotated[Path | None, typer.Option(help=f"For the weights. Default: ./RUN_ID{SUFFIX}.")] = None,
     data: options.Data = None,
     device: options.Device = "auto",
@@ -83,7 +83,7 @@ def retrain(
     plugins.load(plugin_files or [])
     on_cpu = device.casefold() == "auto" and contents.locks[-1].execution.device == "cpu"
     place = options.data_folder(data), execution.find_device("cpu" if on_cpu else device)
-    found = replay.replay(contents, run_ids, *place, weights=weights)
+    found = replay.replay(contents, run_ids, *place, weights=weights and (lambda _: weights))
     console = Console(stderr=True)
     return list(
         track(

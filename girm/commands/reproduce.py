@@ -1,18 +1,16 @@
 """`girm reproduce`."""
 
 import json
-import sys
-import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from girm import reproductions
+import girm
+from girm import folders, reproductions
 from girm.commands import options
-from girm.commands.run import RESUME, check_folders, choose_device
+from girm.commands.run import RESUME, resumable
 from study.errors import InputError, RunError
-from study.scheduling import signals
 
 
 def reproduce(
@@ -37,38 +35,18 @@ def reproduce(
     recipe = reproductions.find(name)
     if reduced and not recipe.has_reduced_form:
         raise InputError(f"{recipe.name} has no reduced form: it takes under a minute as it is")
-    deadline = None if max_minutes is None else time.monotonic() + 60 * max_minutes
-    label = recipe.name + "-reduced" * reduced
-    try:
-        with signals.immediate():
-            with signals.deferred():  # an exception inside torch's import can abort the process
-                from study.scheduling.forkserver import start_forkserver
+    label, form = (f"{recipe.name}-reduced", "reduced") if reduced else (recipe.name, "published")
+    store, target = folders.runs_folder(runs, label), folders.reports_folder(reports, label)
+    folders.check_folders(reports=target)
+    with resumable():
+        where: dict[str, Any] = {"runs": store, "data": data, "device": device, "workers": workers}
+        study = girm.run(recipe.protocol, form, **where, max_minutes=max_minutes, report=False)
+        from girm.reproductions.compare import compare
 
-                start_forkserver()
-                from girm.reproductions.compare import compare
-                from study.freeze import freeze
-                from study.protocol.resolve import load_protocol
-                from study.scheduling.local import execute
-                from study.store.contents import Contents
-                from study.store.folder import Store
-
-            store, folder = Store(options.runs_folder(runs, label)), options.data_folder(data)
-            target = options.reports_folder(reports, label)
-            check_folders(runs=store.root, reports=target)
-            protocol = load_protocol(recipe.protocol, "reduced" if reduced else "published", folder)
-            if store.exists() and store.lock().protocol != protocol:
-                raise InputError(f"{store.root} holds another study than {label}. Give another --runs.")
-            found = choose_device(store, device, None)
-            freeze(store, protocol, folder, found)
-            execute(store, folder, found, workers=workers, deadline=deadline)
-            contents = Contents(store)
-            outcome, lines = compare(recipe, contents, target)
-    except signals.Interrupted as stop:
-        print(f"girm: stopped. {RESUME}", file=sys.stderr)
-        raise typer.Exit(stop.status) from None
+        outcome, lines = compare(recipe, study.contents, target)
     print(json.dumps(outcome) if as_json else "\n".join(lines))
-    if "failed" in contents.status.values():
-        raise RunError(f"some work failed. `girm status --runs {store.root}` says why. {RESUME}")
+    if "failed" in study.contents.status.values():
+        raise RunError(f"some work failed. `girm status --runs {store}` says why. {RESUME}")
     if not outcome["finished"]:
         raise RunError(f"stopped before the end. {RESUME}")
     if outcome["misses"]:

@@ -2,21 +2,19 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from girm.commands import options
 
 if TYPE_CHECKING:
-    from study.plan import Replicate
     from study.store.contents import Contents
 
-FOLLOWUPS = "adapting and probing, by replicate"
+FOLLOWUPS = "follow-ups, by replicate"
 
 
 def status(
     runs: options.Runs = None,
-    profile: options.Profile = options.DEFAULT_PROFILE,
+    profile: options.Profile = None,
     as_json: options.Json = False,
 ) -> None:
     """Count the done, diverged, failed and pending runs."""
@@ -24,7 +22,7 @@ def status(
     from study.store.folder import Store
 
     contents = Contents(Store(options.runs_folder(runs, profile)))
-    found = tally(contents, contents.replicates) | _remarks(contents)
+    found = contents.tally(contents.replicates) | _remarks(contents)
     if as_json:
         print(json.dumps(found))
         return
@@ -43,35 +41,12 @@ def status(
             print(f"{heading} ({count:,}) in {message}")
 
 
-def tally(contents: "Contents", replicates: Sequence["Replicate"]) -> dict[str, Any]:
-    """These replicates' runs by state: in all, and for each experiment."""
-    from study.store.contents import STATES
-
-    counts = {experiment.name: dict.fromkeys(STATES, 0) for experiment in contents.protocol.experiments}
-    followups = dict.fromkeys(STATES, 0)
-    for replicate in replicates:
-        followups[contents.followup_state(replicate)] += 1
-        for run in replicate.runs:
-            counts[run.experiment][contents.status.get(run.id, "pending")] += 1
-    return {
-        "profile": contents.protocol.profile,
-        "finished": not any(map(contents.is_pending, replicates)),
-        **{state: sum(row[state] for row in counts.values()) for state in STATES},
-        "experiments": counts,
-        "followups": followups,
-    }
-
-
 def _remarks(contents: "Contents") -> dict[str, Any]:
-    from study.store.shards import read_records
-
     index, failures, fallbacks = contents.index, Counter[str](), Counter[str]()
-    for shard, rows in index[index["current"]].groupby("shard")["row"]:
-        records = read_records(contents.store.root / "shards" / str(shard))
-        for record in (records[row] for row in rows):
-            if record.status == "failed":
-                failures[f"{record.experiment}: {record.message}"] += 1
-            fallbacks.update(f"{record.experiment}: {text}" for text in record.details.get("fallbacks", []))
+    for record in contents.records(index["current"]):
+        if record.status == "failed":
+            failures[f"{record.experiment}: {record.message}"] += 1
+        fallbacks.update(f"{record.experiment}: {text}" for text in record.details.get("fallbacks", []))
     replaced = ~index["id"].isin(contents.status) & (index["kind"] == "run")
     return {
         "amendments": len(contents.locks) - 1,

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
-from study.errors import RunError
+from study.errors import RunError, say
 from study.scheduling import capacity, signals
 from study.scheduling.pool import LocalPool, Outcome
-from study.scheduling.progress import ProgressBar, say
+from study.scheduling.progress import ProgressBar
 from study.scheduling.queue import WorkQueue
 from study.scheduling.scratch import sweep
 from study.scheduling.share import EVERYTHING, Share

@@ -3,18 +3,20 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
 
-from study import plugins
+from study import inputs, plugins
 from study.errors import InputError, RunError
 from study.scheduling.forkserver import start_forkserver
 from study.scheduling.signals import STOPS, withheld
@@ -27,6 +29,7 @@ from study.store.shards import Record
 REPORT_SECONDS = 0.2  # between a worker's reports of its progress
 FALSE_STARTS = 3  # workers in a row that die before they are ready
 STOP = "stop"
+SIGKILL = 9  # the module `signal` lacks it on Windows
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ class LocalPool:
     """A worker starts when a task needs it, and another takes its place when it dies."""
 
     def __init__(self, lock: Lock, store: Store, data: Path, devices: Sequence[torch.device]) -> None:
-        self.settings = (lock, store, data, list(plugins.loaded_files()), dict(os.environ))
+        modules = plugins.modules_of(inputs.all_components(lock.protocol).values())
+        self.settings = (lock, store, data, plugins.loaded_files(), modules, dict(os.environ))
         self.slots = [_Slot(device) for device in devices]
         self.work: dict[str, float] = {}  # what each task under way has reported, by `Task.unit`
         self.false_starts = 0
@@ -71,7 +75,7 @@ class LocalPool:
             context = start_forkserver(slot.device.type)
             slot.pipe, theirs = context.Pipe()
             process = context.Process(target=_serve, args=(theirs, slot.device, *self.settings))
-            with withheld(), theirs:
+            with withheld(), _without_main(), theirs:
                 process.start()
             slot.process, slot.ready = process, False
         slot.task, self.work[task.unit] = task, 0.0
@@ -122,11 +126,21 @@ class LocalPool:
         process.kill()
         process.join()
         slot.pipe.close()
-        if process.exitcode == -signal.SIGKILL:
+        if process.exitcode == -SIGKILL:
             return "was killed (SIGKILL), perhaps for lack of memory"
         if process.exitcode < 0:
             return f"died of signal {-process.exitcode} ({signal.strsignal(-process.exitcode)})"
         return f"ended with status {process.exitcode}"
+
+
+@contextmanager
+def _without_main() -> Iterator[None]:
+    """A new process would otherwise run the user's script again, and with it `girm.run`."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 def _serve(
@@ -136,6 +150,7 @@ def _serve(
     store: Store,
     data: Path,
     plugin_files: list[Path],
+    plugin_modules: list[str],
     environment: dict[str, str],
 ) -> None:
     """A worker's whole life."""
@@ -156,7 +171,7 @@ def _serve(
 
     with suppress(EOFError, ConnectionError):
         try:
-            plugins.load(plugin_files)
+            plugins.load(plugin_files, plugin_modules)
             worker = Worker(lock, store, data, device)
             pipe.send(("ready", None))
             while True:

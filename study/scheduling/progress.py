@@ -13,10 +13,6 @@ REDRAW_SECONDS = 0.2
 SETTLING_SECONDS = 2  # of work, before the pace says anything
 
 
-def say(note: str) -> None:
-    print(f"girm: {note}", file=sys.stderr, flush=True)
-
-
 class ProgressBar:
     def __init__(self, label: str, total: float) -> None:
         self.console, self.label, self.total = Console(stderr=True), label, total

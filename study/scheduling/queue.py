@@ -132,11 +132,9 @@ class WorkQueue:
     def _with_results(self, task: Task) -> Task:
         """A follow-up reads its runs from the store, so it selects from the records that are reported."""
         key, index = (task.experiment, task.replicate), self.contents.index
-        stored = index[index["current"] & (index["experiment"] == key[0]) & (index["replicate"] == key[1])]
+        own = (index["kind"] == "run") & (index["experiment"] == key[0]) & (index["replicate"] == key[1])
         records = [record for path in self.new_shards.get(key, []) for record in read_records(path)]
-        for shard, rows in stored[stored["kind"] == "run"].groupby("shard")["row"]:
-            held = read_records(self.store.root / "shards" / str(shard))
-            records += [held[row] for row in rows]
+        records += self.contents.records(own)
         finite = [record for record in records if record.status == "done"]
         return replace(
             task,

@@ -5,27 +5,37 @@ has work of its own to lose, and the store, not Slurm's accounting, says when th
 """
 
 import getpass
+import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from study import plugins
-from study.errors import InputError, RunError
+from study.errors import InputError, RunError, say
 from study.scheduling import signals
+from study.scheduling.base import Scheduler
 from study.scheduling.forkserver import start_forkserver
-from study.scheduling.progress import ProgressBar, say
-from study.scheduling.share import EVERYTHING, Share
+from study.scheduling.progress import ProgressBar
+from study.scheduling.share import Share
 from study.store.files import explain
 from study.store.folder import Store
 from study.streams import digest
 
+if TYPE_CHECKING:
+    import torch
+
 MIN_MINUTES = 3
+CPUS_A_GPU = 4
+USERS_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
 WARNING_SECONDS = 90  # before the time limit, a job saves its checkpoints and requeues itself
 MAX_TIME_OUTS = 1000  # of one job
 IDLE_ARRAYS = 2  # arrays in a row that may end without storing anything
@@ -37,15 +47,45 @@ ENDED = {
 
 
 @dataclass(frozen=True)
-class Request:
+class Slurm(Scheduler):
     """What each job asks Slurm for."""
 
-    jobs: int
-    minutes: int
-    gpus: int = 0
-    cpus: int = 1
     partition: str | None = None
-    options: dict[str, Any] = field(default_factory=dict)  # further options of sbatch
+    time: str = "4:00:00"
+    gpus: int = 0
+    cpus: int | None = None  # None: 1, or `CPUS_A_GPU` for each
+    jobs: int = 8
+    sbatch: Sequence[str] = ()  # further options, as NAME=VALUE
+
+    def on(self, device: str, workers: int | None) -> Self:
+        kind = "cuda" if self.gpus else "cpu"
+        if device.lower() not in ("auto", kind):
+            raise InputError(f"--device {device}: on Slurm, --gpus chooses the device")
+        return replace(self, device=kind, workers=workers or self.workers)
+
+    @property
+    def cores(self) -> int:
+        return self.cpus or max(1, CPUS_A_GPU * self.gpus)
+
+    def start(self) -> None:
+        if self.partition is not None and not self.partition.isprintable():
+            raise InputError(f"--partition: expected a name, not {self.partition!r}")
+        minutes(self.time)
+        sbatch_options(self.sbatch)
+        if not find_spec("submitit"):
+            raise InputError("--executor slurm needs submitit: pip install submitit")
+        if missing := [name for name in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(name)]:
+            raise InputError(f"--executor slurm: {missing[0]} is not on the PATH. Run it on the login node.")
+
+    def find_device(self) -> "torch.device":
+        import torch
+
+        return torch.device(self.device)  # the nodes', which this one need not have
+
+    def execute(
+        self, store: Store, data: Path, device: "torch.device", share: Share, deadline: float | None
+    ) -> None:
+        _execute(store, data, self, share, deadline)
 
 
 def minutes(text: str) -> int:
@@ -62,7 +102,7 @@ def minutes(text: str) -> int:
     )
 
 
-def sbatch_options(written: list[str]) -> dict[str, Any]:
+def sbatch_options(written: Sequence[str]) -> dict[str, Any]:
     """`account=lab` and `exclusive`, with or without their dashes."""
     options: dict[str, Any] = {}
     for text in written:
@@ -75,16 +115,6 @@ def sbatch_options(written: list[str]) -> dict[str, Any]:
     return options
 
 
-def require_slurm() -> None:
-    """Checked before anything is frozen."""
-    try:
-        import submitit  # noqa: F401
-    except ImportError as error:
-        raise InputError("--executor slurm needs submitit: pip install 'girm-study[slurm]'") from error
-    if missing := [name for name in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(name)]:
-        raise InputError(f"--executor slurm: {missing[0]} is not on the PATH. Run it on the login node.")
-
-
 @dataclass(frozen=True)
 class Job:
     """What submitit calls on a node."""
@@ -95,6 +125,7 @@ class Job:
     workers: int
     share: Share
     plugin_files: list[Path]
+    plugin_modules: list[str]
 
     def __call__(self) -> None:
         try:
@@ -103,7 +134,7 @@ class Job:
                 from study.scheduling.local import execute
                 from study.trainers.stacked.execution import find_device
 
-            plugins.load(self.plugin_files)
+            plugins.load(self.plugin_files, self.plugin_modules)
             store, device = Store(self.runs), find_device(self.device)
             execute(store, self.data, device, workers=self.workers, share=self.share, wait_for_others=False)
         except signals.Interrupted as stop:
@@ -120,24 +151,19 @@ class Job:
         return DelayedSubmission(self)
 
 
-def execute_on_slurm(
-    store: Store,
-    data: Path,
-    request: Request,
-    *,
-    workers: int | None = None,
-    deadline: float | None = None,
-    share: Share = EVERYTHING,
-) -> None:
+def _execute(store: Store, data: Path, request: Slurm, share: Share, deadline: float | None) -> None:
     """Submits, and returns when the store is complete, or at the deadline.
 
     The deadline, Ctrl-C and SIGTERM cancel the jobs. After a lost connection they go on, and the next command
     waits for them in place of submitting more.
     """
+    from study import inputs
+
     root = store.root.resolve()
     name, logs = f"girm-{digest([str(root), repr(share)])[:10]}", root.with_name(f"{root.name}-slurm")
-    device, default = ("cuda", request.gpus) if request.gpus else ("cpu", request.cpus)
-    job = Job(root, data.absolute(), device, workers or default, share, plugins.loaded_files())
+    workers = request.workers or request.gpus or request.cores
+    modules = plugins.modules_of(inputs.all_components(store.lock().protocol).values())
+    job = Job(root, data.absolute(), request.device, workers, share, plugins.loaded_files(), modules)
     backlog, idle = _Backlog(store, data, share), 0
     while backlog.tasks:
         with signals.deferred() as interrupts:
@@ -181,25 +207,31 @@ class _Backlog:
         return sum(self.work.get(unit, 0.0) for unit in units)
 
 
-def _submit(job: Job, request: Request, count: int, name: str, logs: Path) -> str:
+def _submit(job: Job, request: Slurm, count: int, name: str, logs: Path) -> str:
     import submitit
 
-    executor = submitit.SlurmExecutor(logs, max_num_timeout=MAX_TIME_OUTS)
+    # A job imports what this process does, and not a `study.py` from the folder that it starts in.
+    path = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)
+    executor = submitit.SlurmExecutor(logs, MAX_TIME_OUTS, python=shlex.join([sys.executable, "-P"]))
     gpus = {"gres": f"gpu:{request.gpus}"} if request.gpus else {}
     executor.update_parameters(
         job_name=name,
         partition=request.partition,
-        time=request.minutes,
-        cpus_per_task=request.cpus,
+        time=minutes(request.time),
+        cpus_per_task=request.cores,
         signal_delay_s=WARNING_SECONDS,
         array_parallelism=count,
         stderr_to_stdout=True,
         wckey=None,
-        srun_args=[f"--cpus-per-task={request.cpus}"],  # since Slurm 22.05, srun does not inherit it
-        additional_parameters={"requeue": True} | gpus | request.options,
+        setup=[f"export PYTHONPATH={shlex.quote(path)}"],
+        srun_args=[f"--cpus-per-task={request.cores}"],  # since Slurm 22.05, srun does not inherit it
+        additional_parameters={"requeue": True} | gpus | sbatch_options(request.sbatch),
     )
+    # Inside an allocation, its variables would pass to the jobs. The user's own settings must.
+    own = {name: value for name, value in os.environ.items() if name.startswith(USERS_VARIABLES)}
     try:
-        with executor.batch():
+        with submitit.helpers.clean_env(), executor.batch():
+            os.environ.update(own)
             submitted = [executor.submit(job) for _ in range(count)]
     except submitit.core.utils.FailedJobError as error:
         raise RunError(f"Slurm refused the jobs: {str(error).strip()}") from error

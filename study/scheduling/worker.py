@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+from study import inputs
+from study.errors import RunError
 from study.machine import departures
 from study.plan import Replicate
 from study.stages.followup import Finite, clear_weights, followup_record, run_followup
@@ -46,6 +48,13 @@ class Worker:
             torch.cuda.set_device(device)  # streams and graphs belong to the current device
         self.lock, self.site = lock, Site(data, device, store)
         self.departures = departures(lock, device)
+        self.sources = inputs.sources(lock.protocol, [lock])
+        if edited := inputs.edited(lock, self.sources):
+            raise RunError(
+                f"the source has changed since the command began: {'; '.join(edited)}. No record was made "
+                "from it. Run the command again."
+            )
+        self.checked: Replicate | None = None
 
     def run(
         self, task: Task, should_stop: Callable[[], bool], advance: Callable[[float], None]
@@ -61,6 +70,7 @@ class Worker:
             store.scratch / name, should_stop, lambda steps: advance(steps * task.step_cost)
         )
         try:
+            self._load(replicate)
             if unit:
                 records = run_unit(self.site, unit, task.wanted, checkpoint)
             else:
@@ -69,7 +79,9 @@ class Worker:
         except Stopped:
             return []
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in REMEDIES:
+            if isinstance(error, inputs.ChangedData) or (
+                isinstance(error, OSError) and error.errno in REMEDIES
+            ):
                 raise
             checkpoint.discard()  # it may be the cause
             return failure(self.lock, task, "".join(traceback.format_exception_only(error)).strip())
@@ -80,11 +92,23 @@ class Worker:
             clear_weights(self.site, replicate)
         return records
 
+    def _load(self, replicate: Replicate) -> None:
+        if replicate != self.checked:
+            self.checked = None
+            self.site.load(replicate)
+            inputs.check_data(self.lock, replicate, self.site.data)
+            self.checked = replicate
+
     def _disclosed(self, record: Record) -> Record:
-        if not self.departures or record.kind not in ("run", "followup"):
-            return record
-        fallbacks = sorted({*record.details.get("fallbacks", []), *self.departures})
-        return replace(record, details=record.details | {"fallbacks": fallbacks})
+        """With all that made it, and how this machine departs from the frozen one."""
+        protocol, details = self.lock.protocol, dict(record.details)
+        experiment = protocol.experiment(record.experiment)
+        arms = [experiment.arm(record.arm)] if record.kind == "run" else experiment.arms
+        used = {name for arm in arms for name in inputs.components(protocol, experiment, arm)}
+        details["inputs"] = self.lock.inputs(experiment.name) | {n: self.sources[n].checksum for n in used}
+        if self.departures and record.kind in ("run", "followup"):
+            details["fallbacks"] = sorted({*details.get("fallbacks", []), *self.departures})
+        return replace(record, details=details)
 
 
 def failure(lock: Lock, task: Task, message: str) -> list[Record]:

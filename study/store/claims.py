@@ -16,7 +16,7 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from study.store.files import write_whole
 from study.store.folder import Store
@@ -106,7 +106,8 @@ class Claims:
             return False
         if not token.startswith(self.host):
             return True
-        with suppress(Timeout, PermissionError), self._lock(token):
+        # Held, or no lock to be had just now: then the lease decides.
+        with suppress(OSError), self._lock(token):
             return False
         return True
 

@@ -1,9 +1,10 @@
 """A store's records set against its plan: which are current, and what is still to do."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,9 @@ import pyarrow as pa
 
 from study.plan import Replicate, replicates
 from study.store.folder import Store
-from study.store.shards import SCHEMA, Kind, read_table
+from study.store.shards import SCHEMA, Kind, Record, read_records, read_table
 
-INDEX_COLUMNS = ["id", "kind", "unit", "experiment", "replicate", "status"]
+INDEX_COLUMNS = ["id", "kind", "unit", "experiment", "replicate", "subject", "status", "seconds"]
 SHARDS_A_BATCH = 64  # enough to spread the cost of a call, and few enough to keep the metrics' names small
 STATES = ("done", "diverged", "failed", "pending")
 
@@ -86,6 +87,40 @@ class Contents:
     @property
     def finished(self) -> bool:
         return all(progress.finished for progress in self.progress.values())
+
+    def tally(self, replicates: Sequence[Replicate]) -> dict[str, Any]:
+        """These replicates' runs by state: in all, and for each experiment."""
+        counts = {experiment.name: dict.fromkeys(STATES, 0) for experiment in self.protocol.experiments}
+        followups = dict.fromkeys(STATES, 0)
+        for replicate in replicates:
+            followups[self.followup_state(replicate)] += 1
+            for run in replicate.runs:
+                counts[run.experiment][self.status.get(run.id, "pending")] += 1
+        return {
+            "profile": self.protocol.profile,
+            "finished": not any(map(self.is_pending, replicates)),
+            **{state: sum(row[state] for row in counts.values()) for state in STATES},
+            "experiments": counts,
+            "followups": followups,
+        }
+
+    @property
+    def undecided_by_failure(self) -> set[str]:
+        """The experiments with failures that under no lock had the whole replicates that a verdict needs."""
+        index = self.index
+        whole = set(index.loc[(index["kind"] == "followup") & (index["status"] != "failed"), "id"])
+        undecided = set(index.loc[index["status"] == "failed", "experiment"])
+        for protocol in (lock.protocol for lock in self.locks) if undecided else ():
+            counts = Counter(one.experiment.name for one in replicates(protocol) if one.followup_id in whole)
+            needed = protocol.analysis.min_replicates
+            undecided -= {e.name for e in protocol.experiments if counts[e.name] >= min(needed, e.replicates)}
+        return undecided
+
+    def records(self, wanted: "pd.Series[bool]") -> Iterator[Record]:
+        """The current records that a mask over `index` selects."""
+        for shard, rows in self.index[wanted & self.index["current"]].groupby("shard")["row"]:
+            held = read_records(self.store.root / "shards" / str(shard))
+            yield from (held[row] for row in rows)
 
     def frame(self, kind: Kind, experiment: str) -> pd.DataFrame:
         """The current records of one kind and experiment, by replicate, trial, arm and mechanism.

@@ -31,6 +31,9 @@ class Store:
     def exists(self) -> bool:
         return (self.root / "lock.json").exists()
 
+    def weights_path(self, run_id: str) -> Path:
+        return self.weights / f"{run_id}.safetensors"
+
     def lock_paths(self) -> list[Path]:
         return [self.root / "lock.json", *sorted(self.root.glob("amendments/[!.]*.json"))]
 

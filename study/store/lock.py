@@ -2,6 +2,7 @@
 
 import difflib
 import io
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from pydantic import Field
@@ -9,8 +10,10 @@ from ruamel.yaml import YAML
 
 from study.protocol.schema import Protocol
 from study.protocol.settings import Count, Settings
+from study.streams import digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has no `options`, `plugins`, `spares` or `same_results`
+DIGEST_LENGTH = 16
 
 
 class ExecutionStrategy(Settings):
@@ -34,7 +37,25 @@ class Amendment(Settings):
     diff: str
     previous_hash: str
     touches: list[str]  # the experiments whose results it can change
-    after_verdict: bool  # the study had been finished before; what it touches forfeits `confirmed`
+    after_verdict: bool  # the study had been finished before
+    spares: list[str] = Field(default=[])  # those of `touches` that failures had kept from a verdict
+    same_results: str = ""  # the author's statement that the edited plugins give the same results
+
+    @property
+    def forfeits(self) -> list[str]:
+        """The experiments that can no longer be `confirmed`."""
+        return [name for name in self.touches if self.after_verdict and name not in self.spares]
+
+
+class Source(Settings):
+    """The code of one component that a plugin registers."""
+
+    files: dict[str, str]  # name -> SHA-256
+    tag: str = ""  # equal for sources whose runs may be pooled; the first has none
+
+    @property
+    def checksum(self) -> str:
+        return digest(sorted(self.files.values()))[:DIGEST_LENGTH]
 
 
 class Lock(Settings):
@@ -45,23 +66,74 @@ class Lock(Settings):
     execution: Execution
     data: dict[str, dict[str, Any]]  # experiment -> its files' checksums and other provenance
     networks: dict[str, dict[str, Any]] = Field(default={})  # experiment -> pretrained weights' provenance
+    options: dict[str, dict[str, Any]] = Field(default={})  # experiment -> every option, written or not
+    plugins: dict[str, Source] = Field(default={})  # by component, such as "method mine"
     software: dict[str, str]
     hardware: dict[str, str]
     amendment: Amendment | None = None  # None in the first lock
 
+    def files(self, experiment: str) -> dict[str, str] | None:
+        """The checksums of an experiment's data, or None if its data set gave none."""
+        return self.data.get(experiment, {}).get("files")
 
-def difference(frozen: Protocol, changed: Protocol) -> str:
-    """A unified diff of two resolved protocols."""
+    def plugin_files(self) -> dict[str, str]:
+        return {name: checksum for source in self.plugins.values() for name, checksum in source.files.items()}
+
+    def inputs(self, experiment: str) -> dict[str, str]:
+        """The checksums by which a record names the data and the options that made it."""
+        named = {"data": self.files(experiment), "options": self.options.get(experiment)}
+        return {name: digest(value)[:DIGEST_LENGTH] for name, value in named.items() if value}
+
+
+def changed_files(then: dict[str, str] | None, now: dict[str, str] | None) -> list[str]:
+    if then is None or now is None:
+        return []
+    return [name for name in sorted({*then, *now}) if then.get(name) != now.get(name)]
+
+
+def conflicts(earlier: Sequence[Lock], lock: Lock) -> Iterator[tuple[str, list[str]]]:
+    """Each experiment whose files differ from an earlier lock's under the same settings, with those files.
+
+    Run ids do not hash the files, so the records of both would be pooled.
+    """
+    for now in lock.protocol.experiments:
+        name, changed = now.name, set()
+        for other, then in ((one, e) for one in earlier for e in one.protocol.experiments if e.name == name):
+            if then.data == now.data:
+                changed.update(changed_files(other.files(name), lock.files(name)))
+            alike = then.network.model_copy(update={"search": now.network.search}) == now.network
+            if alike and other.networks.get(name) != lock.networks.get(name):
+                changed.add("the pretrained weights")
+        if changed:
+            yield name, sorted(changed)
+
+
+def difference(frozen: Protocol, changed: Protocol, *, as_stored: bool = False) -> str:
+    """A unified diff of two resolved protocols. `as_stored` omits the settings added since they were."""
+    protocols = (frozen, changed)
+    known = {path for one in protocols for path in _paths(one.model_dump(exclude_unset=as_stored))}
 
     def lines(protocol: Protocol) -> list[str]:
         yaml, text = YAML(), io.StringIO()
         yaml.width = 1000
-        yaml.dump(protocol.model_dump(mode="json"), text)
+        yaml.dump(_pruned(protocol.model_dump(mode="json"), known), text)
         return text.getvalue().splitlines()
 
-    return "\n".join(
-        difflib.unified_diff(lines(frozen), lines(changed), "frozen", "changed", n=2, lineterm="")
-    )
+    return "\n".join(difflib.unified_diff(*map(lines, protocols), "frozen", "changed", n=2, lineterm=""))
+
+
+def _paths(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    yield path
+    for key, item in value.items() if isinstance(value, dict) else ():
+        yield from _paths(item, (*path, str(key)))
+    for item in value if isinstance(value, list) else ():
+        yield from _paths(item, path)
+
+
+def _pruned(value: Any, known: set[tuple[str, ...]], path: tuple[str, ...] = ()) -> Any:
+    if isinstance(value, dict):
+        return {k: _pruned(item, known, (*path, k)) for k, item in value.items() if (*path, k) in known}
+    return [_pruned(item, known, path) for item in value] if isinstance(value, list) else value
 
 
 def touched_experiments(frozen: Protocol, changed: Protocol) -> list[str]:

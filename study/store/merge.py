@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from study.errors import InputError, RunError
 from study.store.claims import Claims
 from study.store.files import write_whole
 from study.store.folder import Store
-from study.store.lock import Lock, difference
+from study.store.lock import Lock, conflicts, difference
 from study.store.shards import DamagedShard, Record, read_records
 from study.streams import digest
 
@@ -27,7 +28,11 @@ def merge(sources: Sequence[Store], target: Store) -> Merged:
     stores = [target, *sources] if target.exists() else [*sources]
     histories = {store.root: store.locks() for store in stores}
     # A new target inherits the history that admits most: an amendment after a verdict must not be lost.
-    model = stores[0] if target.exists() else max(stores, key=lambda s: _late(histories[s.root]))
+    model = (
+        stores[0]
+        if target.exists()
+        else max(stores, key=lambda s: (_late(histories[s.root]), len(histories[s.root])))
+    )
     for store in stores:
         _check_locks(store.root, histories[store.root], model.root, histories[model.root])
     shards = _checked_shards(stores)
@@ -56,21 +61,28 @@ def _late(locks: list[Lock]) -> int:
     return sum(bool(lock.amendment and lock.amendment.after_verdict) for lock in locks)
 
 
+def _history(locks: list[Lock]) -> list[str]:
+    """The protocols that were in force, in turn."""
+    return [protocol_hash for protocol_hash, _ in groupby(lock.protocol_hash for lock in locks)]
+
+
 def _check_locks(root: Path, locks: list[Lock], model_root: Path, model: list[Lock]) -> None:
     theirs, ours = locks[-1], model[-1]
     if theirs.protocol != ours.protocol:
         lines = difference(ours.protocol, theirs.protocol).splitlines()[2:DIFF_LINES]
         raise InputError("\n".join([f"{root} holds another protocol than {model_root}:", *lines]))
-    if [lock.protocol_hash for lock in locks] != [lock.protocol_hash for lock in model]:
+    if _history(locks) != _history(model):
         raise InputError(f"{root} came to this protocol by other amendments than {model_root}")
     if _late(locks) > _late(model):
         raise InputError(
             f"{root} was amended after a verdict, and {model_root} was not. Merge into a new one."
         )
-    for name, provenance in ours.data.items():
-        files = theirs.data.get(name, {}).get("files"), theirs.networks.get(name)
-        if files != (provenance.get("files"), ours.networks.get(name)):
-            raise InputError(f"{root} read other files than {model_root} for the experiment '{name}'")
+    for name, _ in (conflict for lock in locks for conflict in conflicts(model, lock)):
+        raise InputError(f"{root} read other files than {model_root} for the experiment '{name}'")
+    known = {(name, one.tag, one.checksum) for lock in model for name, one in lock.plugins.items()}
+    for name, one in (item for lock in locks for item in lock.plugins.items()):
+        if ours.plugins and (name, one.tag, one.checksum) not in known:
+            raise InputError(f"{root} ran another source of the {name} than {model_root}")
     if theirs.execution.device != ours.execution.device:
         raise InputError(
             f"{root} was frozen for {theirs.execution.device}, and {model_root} for {ours.execution.device}. "

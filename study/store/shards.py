@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from study.errors import RunError
 
-Kind = Literal["run", "sda", "joint", "readaptation", "probe", "followup"]
+Kind = str  # `run`, `followup`, or the name of a stage
 Status = Literal["done", "diverged", "failed"]
 
 JSON_COLUMNS = ("hyperparameters", "curve", "details")

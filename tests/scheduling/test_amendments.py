@@ -22,7 +22,7 @@ def runs_in(found):
 
 def test_the_lock_holds_the_resolved_protocol_and_the_machine(finished):
     lock = json.loads((finished / "lock.json").read_text())
-    assert lock["format_version"] == 1
+    assert lock["format_version"] == 2
     assert lock["protocol_hash"] == Store(finished).lock().protocol.hash()
     assert lock["protocol"]["analysis"]["alpha"] == 0.05  # a default that the file does not state
     assert {"python", "torch"} <= set(lock["software"])

@@ -9,6 +9,7 @@ import pytest
 
 from study.errors import InputError
 from study.scheduling import slurm
+from study.scheduling.share import EVERYTHING
 from study.store.folder import Store
 from tests.scheduling.harness import FAULTS, command, frozen, launch, records, until
 
@@ -107,20 +108,28 @@ def test_the_request_reaches_the_batch_script(runs, tmp_path, monkeypatch):
         (tmp_path / name).write_text("#!/bin/sh\necho Submitted batch job 41\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    options = slurm.sbatch_options(["account=my lab", "--exclusive"])
-    request = slurm.Request(jobs=3, minutes=240, gpus=2, cpus=8, partition="gpu", options=options)
-    job = slurm.Job(frozen(runs).root, tmp_path, "cuda", 2, slurm.EVERYTHING, [])
+    # As inside an allocation. The job's variables must go, and the user's settings stay.
+    (tmp_path / "sbatch").write_text(f"#!/bin/sh\nenv > {tmp_path}/env\necho Submitted batch job 41\n")
+    inherited = {"SLURM_JOB_ID": "7", "SLURM_CPU_BIND": "mask", "SLURM_CONF": "conf", "SBATCH_QOS": "low"}
+    for name, value in inherited.items():
+        monkeypatch.setenv(name, value)
+    request = slurm.Slurm(jobs=3, gpus=2, partition="gpu", sbatch=["account=my lab", "--exclusive"])
+    job = slurm.Job(frozen(runs).root, tmp_path, "cuda", 2, EVERYTHING, [], [])
     assert slurm._submit(job, request, 3, "girm-x", tmp_path / "logs") == "41"
     script = (tmp_path / "logs/41_submission.sh").read_text().splitlines()
     for flag in ("partition=gpu", "time=240", "gres=gpu:2", "array=0-2%3", "requeue", "account='my lab'"):
         assert f"#SBATCH --{flag}" in script
+    assert "#SBATCH --cpus-per-task=8" in script
+    passed = {line.partition("=")[0] for line in (tmp_path / "env").read_text().splitlines()}
+    assert passed & set(inherited) == {"SLURM_CONF", "SBATCH_QOS"}
+    assert inherited.items() <= os.environ.items()
     assert job.checkpoint().function == job
 
 
 @pytest.mark.usefixtures("no_report")
 def test_a_login_node_freezes_for_gpus_that_it_lacks(girm, runs, monkeypatch):
-    monkeypatch.setattr(slurm, "require_slurm", lambda: None)
-    monkeypatch.setattr(slurm, "execute_on_slurm", lambda *_, **__: None)
+    monkeypatch.setattr(slurm.Slurm, "start", lambda _: None)
+    monkeypatch.setattr(slurm.Slurm, "execute", lambda *_, **__: None)
     assert girm(*command(runs, "--executor", "slurm", "--gpus", "2")).status == 0
     assert Store(runs).lock().execution.device == "cuda"
 

@@ -1,0 +1,62 @@
+"""Where the protocol, the store, the report and the data are, unless the user says."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from study.errors import InputError
+
+DEFAULT_PROFILE = "quick"
+
+
+def packaged_protocol() -> Path:
+    """The wheel holds the protocol in this package; a checkout, beside it."""
+    inside = Path(__file__).with_name("protocol.yaml")
+    return inside if inside.exists() else inside.parents[1] / "protocol.yaml"
+
+
+def protocol_file(given: Path | None) -> Path:
+    here = Path("protocol.yaml")
+    return given or (here if here.exists() else packaged_protocol())
+
+
+def default_profile(protocol: Path) -> str:
+    """A protocol's only profile, else `quick`."""
+    from study.protocol.parse import parse
+
+    with suppress(InputError):  # whoever needs the protocol reports that
+        if len(names := list(parse(protocol).get("profiles").written())) == 1:
+            return str(names[0])
+    return DEFAULT_PROFILE
+
+
+def runs_folder(given: Path | None, profile: str | None) -> Path:
+    if given:
+        return given
+    usual = Path("runs", profile or DEFAULT_PROFILE)
+    return usual if profile or usual.exists() else Path("runs", default_profile(Path("protocol.yaml")))
+
+
+def reports_folder(given: Path | None, profile: str | None) -> Path:
+    """Pass the store's own profile, so that one study's report never replaces another's."""
+    return given or Path("reports", profile or DEFAULT_PROFILE)
+
+
+def data_folder(given: Path | None) -> Path:
+    import pooch
+
+    return (given or Path(os.environ.get("GIRM_DATA") or pooch.os_cache("girm"))).expanduser().absolute()
+
+
+def check_folders(**folders: Path | None) -> None:
+    """Now, and not after a day of training."""
+    for name, folder in folders.items():
+        if folder is not None:
+            nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+            if not nearest.is_dir():
+                raise InputError(f"--{name}: expected a folder, and {nearest} is not one")
+            # A finished store may be read-only; an unfinished one fails at its first write.
+            if (name == "reports" or nearest != folder) and not os.access(nearest, os.W_OK | os.X_OK):
+                raise InputError(
+                    f"--{name}: cannot write in {nearest}. Mend its permissions or give another."
+                )

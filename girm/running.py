@@ -1,0 +1,78 @@
+"""`girm.run`. It imports little, so that the workers start while this process still loads torch."""
+
+import os
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from girm import folders
+from study import run as runner
+from study.errors import InputError
+from study.scheduling import signals
+from study.scheduling.base import Scheduler
+from study.scheduling.share import EVERYTHING, Share
+from study.scheduling.slurm import Slurm
+from study.store.folder import Store
+
+if TYPE_CHECKING:
+    from girm.api import Study
+
+Place = str | os.PathLike[str]
+
+
+def run(
+    protocol: Place | None = None,
+    profile: str | None = None,
+    *,
+    runs: Place | None = None,
+    reports: Place | None = None,
+    data: Place | None = None,
+    plugins: Place | Sequence[Place] = (),
+    device: str = "auto",
+    workers: int | None = None,
+    max_minutes: float | None = None,
+    amend: str | None = None,
+    same_results: str | None = None,
+    repair: bool = False,
+    shard: str | None = None,
+    slurm: Slurm | None = None,
+    report: bool = True,
+) -> "Study":
+    """Run what the store lacks and write its report, as `girm run` does. Calling it again resumes.
+
+    Runs that fail raise nothing: `Study.status` counts them. A shard gets no report.
+    """
+    if workers is not None and workers < 1:
+        raise InputError(f"workers: expected at least 1, not {workers}")
+    share = EVERYTHING if shard is None else Share.parse(shard)
+    path = folders.protocol_file(_path(protocol))
+    profile = profile or folders.default_profile(path)
+    store = Store(folders.runs_folder(_path(runs), profile))
+    target = folders.reports_folder(_path(reports), profile) if report and share.count == 1 else None
+    folders.check_folders(runs=store.root, reports=target)
+    runner.run(
+        path,
+        profile,
+        store,
+        folders.data_folder(_path(data)),
+        slurm.on(device, workers) if slurm else Scheduler(device, workers),
+        plugin_files=[*map(Path, [plugins] if isinstance(plugins, str | os.PathLike) else plugins)],
+        amend=amend,
+        same_results=same_results,
+        repair=repair,
+        share=share,
+        max_minutes=max_minutes,
+        meanwhile=lambda: import_module("analysis.report" if target else "girm.api"),
+    )
+    with signals.immediate():
+        from girm.api import Study
+
+        study = Study(store.root)
+        if target:
+            study.write_report(target)
+    return study
+
+
+def _path(given: Place | None) -> Path | None:
+    return None if given is None else Path(given).expanduser()

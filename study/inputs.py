@@ -1,0 +1,124 @@
+"""What makes a run besides its written settings: options left at their defaults, and plugins' source."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from study import plugins
+from study.errors import RunError
+from study.plan import Replicate
+from study.protocol import resolve
+from study.protocol.schema import Arm, Component, Experiment, Protocol
+from study.registry import DATA_SETS, MECHANISMS, METHODS, NETWORKS, Registry
+from study.store.lock import DIGEST_LENGTH, Lock, Source, changed_files
+from study.streams import digest
+
+
+def options(experiment: Experiment) -> dict[str, Any]:
+    """Every option of the data set, the network and each arm's method, except those that trials draw."""
+    return {
+        "data": _filled(experiment.data, DATA_SETS),
+        "network": _filled(experiment.network, NETWORKS),
+        "arms": {
+            arm.name: METHODS[arm.method].Options.model_validate(arm.options).model_dump(mode="json")
+            for arm in experiment.arms
+        },
+    }
+
+
+def _filled(component: Component, registry: Registry[Any]) -> dict[str, Any]:
+    drawn = {name: space.outcomes()[0] for name, space in component.search.items()}
+    settings = registry[component.name].model_validate(component.options | drawn)
+    return settings.model_dump(mode="json", exclude=set(drawn))
+
+
+def respelled(protocol: Protocol, locks: Sequence[Lock]) -> Protocol:
+    """Ids hash options as they are written. So where they mean what frozen ones mean, those are kept."""
+
+    def kept(experiment: Experiment, part: str, registry: Registry[Any]) -> Component:
+        now: Component = getattr(experiment, part)
+        earlier = (e for lock in locks for e in lock.protocol.experiments if e.name == experiment.name)
+        for then in reversed([getattr(e, part) for e in earlier]):
+            candidate = now.model_copy(update={"options": then.options})
+            comparable = (then.name, then.revision, [*then.search]) == (now.name, now.revision, [*now.search])
+            if comparable and _filled(candidate, registry) == _filled(now, registry):
+                return candidate
+        return now
+
+    experiments = [
+        e.model_copy(update={"data": kept(e, "data", DATA_SETS), "network": kept(e, "network", NETWORKS)})
+        for e in protocol.experiments
+    ]
+    return protocol.model_copy(update={"experiments": experiments})
+
+
+def components(protocol: Protocol, experiment: Experiment, arm: Arm) -> dict[str, Any]:
+    """The plugins' components that an arm's records depend on, under names such as "method mine"."""
+    terms = {term.partition("@")[0] for mechanism in experiment.mechanisms for term in mechanism.split("+")}
+    used: list[tuple[Registry[Any], str]] = [
+        (DATA_SETS, experiment.data.name),
+        (NETWORKS, experiment.network.name),
+        (METHODS, arm.method),
+        *((MECHANISMS, term) for term in sorted(terms)),
+    ]
+    found = {f"{registry.kind} {name}": registry[name] for registry, name in used}
+    return {name: component for name, component in found.items() if not plugins.is_built_in(component)}
+
+
+def all_components(protocol: Protocol) -> dict[str, Any]:
+    used = (components(protocol, e, arm) for e in protocol.experiments for arm in e.arms)
+    return dict(sorted({name: component for each in used for name, component in each.items()}.items()))
+
+
+def sources(protocol: Protocol, locks: Sequence[Lock], *, same_results: bool = False) -> dict[str, Source]:
+    """The plugins' code as loaded. An edit gets a tag of its own, unless it is stated to change no result."""
+    found = {}
+    for name, component in all_components(protocol).items():
+        source = Source(files=plugins.source_files(component))
+        earlier = [lock.plugins[name] for lock in locks if name in lock.plugins]
+        tags = {one.checksum: one.tag for one in earlier}
+        new = "" if not earlier else earlier[-1].tag if same_results else source.checksum
+        found[name] = source.model_copy(update={"tag": tags.get(source.checksum, new)})
+    return found
+
+
+def tagged(protocol: Protocol, found: dict[str, Source]) -> Protocol:
+    """The arms that depend on edited code get a `source`, and with it run ids of their own."""
+
+    def marked(experiment: Experiment, arm: Arm) -> Arm:
+        tags = [found[name].tag for name in components(protocol, experiment, arm) if found[name].tag]
+        return arm.model_copy(update={"source": digest(tags)[:DIGEST_LENGTH] if tags else ""})
+
+    experiments = [
+        e.model_copy(update={"arms": [marked(e, a) for a in e.arms]}) for e in protocol.experiments
+    ]
+    return protocol.model_copy(update={"experiments": experiments})
+
+
+def edited(lock: Lock, found: dict[str, Source]) -> list[str]:
+    """The components whose code is not the lock's, each with the files that differ."""
+    return [
+        f"the {name} ({', '.join(changed_files(lock.plugins[name].files, source.files))})"
+        for name, source in found.items()
+        if name in lock.plugins and lock.plugins[name].checksum != source.checksum
+    ]
+
+
+class ChangedData(RunError):
+    """Every further unit would meet it too."""
+
+
+def check_data(lock: Lock, replicate: Replicate, data: Path) -> None:
+    """Call it after drawing: a file can be replaced at any moment."""
+    experiment = replicate.experiment
+    then = lock.files(experiment.name)
+    changed = [] if then is None else changed_files(then, resolve.data_set(experiment).checksums(data))
+    pretrained = resolve.architecture(experiment, replicate.runs[0].hyperparameters).prepare()
+    if pretrained != lock.networks.get(experiment.name, {}):
+        changed.append("the pretrained weights")
+    if changed:
+        raise ChangedData(
+            f"the data of '{experiment.name}' does not match its frozen checksums: {', '.join(changed[:5])}. "
+            "No record was made from it. Restore the files that the study was frozen with, or give --data "
+            "their folder."
+        )

@@ -1,0 +1,74 @@
+"""`girm.run`, as a user's own program calls it."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import girm
+from study import plugins
+from tests.scheduling.harness import edited, files
+
+ONE = [("replicates: 3", "replicates: 1"), ("trials: 2", "trials: 1")]
+METHOD = """
+from girm.extend import Method, register
+
+@register("first")
+class First(Method):
+    def risk(self, step):
+        return step.risks[:, 0]
+"""
+# No `if __name__ == "__main__"`, and a component that comes by a plain import.
+SCRIPT = """
+import json, sys
+import girm, own_method
+from girm import cli
+
+print("started")
+study = girm.run("protocol.yaml", workers=1)
+print(json.dumps([study.status()["done"], sorted(study.runs()["arm"]), study.results["profile"]]))
+sys.argv = ["girm", "report", "--profile", "tiny", "--format", "tables"]
+cli.main()
+"""
+
+
+def test_a_script_named_study_beside_one_named_analysis_with_a_narrow_code_page(tmp_path):
+    edited(tmp_path / "protocol.yaml", *ONE, ("A1, A2]", "A1, first]"), ("  H1:", "  Hτ:"))
+    (tmp_path / "study.py").write_text(SCRIPT)
+    (tmp_path / "own_method.py").write_text(METHOD)
+    (tmp_path / "analysis.py").write_text("raise SystemExit('the wrong analysis')")
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run([sys.executable, "study.py"], cwd=tmp_path, env=environment, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode("cp1252")
+    lines = done.stdout.decode("cp1252").splitlines()
+    assert lines.count("started") == 1 and b"started" not in done.stderr
+    assert json.loads(lines[1]) == [3, ["A1", "erm", "first"], "tiny"]
+    assert (tmp_path / "reports/tiny/index.html").exists()
+    assert girm.Study(tmp_path / "runs/tiny").contents.locks[0].plugin_files().keys() == {"own_method.py"}
+
+
+def test_lost_weights_come_back_to_the_bit(tmp_path, capsys, monkeypatch):
+    def run(**settings):
+        protocol = edited(tmp_path / "protocol.yaml", *ONE)
+        return girm.run(protocol, runs=tmp_path / "runs", workers=1, report=False, **settings)
+
+    weights = run().contents.store.weights
+    before, lost = files(weights), next(weights.iterdir())
+    lost.unlink()
+    run()
+    assert files(weights) == before and len(before) == 3
+
+    lost.unlink()
+    monkeypatch.setattr("study.restore.UNASKED_SECONDS", 0)
+    capsys.readouterr()
+    run()
+    assert lost.stem in capsys.readouterr().err and not lost.exists()
+    run(repair=True)
+    assert files(weights) == before
+
+
+def test_a_component_from_the_running_script_is_refused_by_name():
+    with pytest.raises(girm.InputError, match=r"Mine.*`plugins`"):
+        plugins.source_files(type("Mine", (), {"__module__": "__main__"}))
