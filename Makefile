@@ -19,6 +19,7 @@ test-slurm: $(READY)  ## Needs root
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 bench: $(READY)  ## The runner against the usual loop

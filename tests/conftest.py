@@ -10,6 +10,7 @@ def offline(tmp_path_factory):
         closed.bind(("127.0.0.1", 0))
         patch.setenv("GIRM_MIRROR", f"http://127.0.0.1:{closed.getsockname()[1]}")
         patch.setenv("GIRM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr("study.data.io.download.PAUSES", (0, 0, 0))
         yield
 
 

@@ -1,6 +1,8 @@
+import errno
 import gzip
 import io
 import tarfile
+import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -102,3 +104,21 @@ def test_a_cache_entry_is_built_once_and_replaces_a_killed_build():
     with ThreadPoolExecutor(4) as threads:
         found = set(threads.map(lambda _: (cache.entry("kind", "key", build) / "file").read_text(), range(8)))
     assert found == {"whole"} and len(built) == 1 and not killed.exists()
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOTSUP])
+def test_without_file_locks_two_builders_each_get_a_whole_entry(tmp_path, monkeypatch, number):
+    def refuse(*_):
+        raise OSError(number, "no locks here")
+
+    def build(folder):
+        (folder / "first").touch()
+        both.wait(10)
+        (folder / "second").touch()
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    both = threading.Barrier(2)
+    with ThreadPoolExecutor(2) as threads:
+        (folder,) = set(threads.map(lambda _: cache.entry("kind", "key", build), range(2)))
+    assert {path.name for path in folder.iterdir()} == {"first", "second"}
+    assert not list(tmp_path.rglob("*.partial"))

@@ -1,11 +1,14 @@
 import gzip
 import hashlib
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
+from study.data.io.sources import Source, fetch
 from study.data.sets import mnist
 from study.data.sets.colored_mnist import ColoredMnist
 from study.data.sets.photos import Pacs
@@ -92,3 +95,76 @@ def test_a_damaged_local_file_is_named(root, damage):
     file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(InputError, match=f"{LABELS} is truncated or corrupt"):
         ColoredMnist().prepare(root)
+
+
+CONTENT = random.Random(0).randbytes(1 << 20)
+SOURCE = Source("set", "file.tar", "unused", f"md5:{hashlib.md5(CONTENT).hexdigest()}")
+PIECE = 1 << 17
+
+
+class Unreliable(BaseHTTPRequestHandler):
+    """Answers as its server's script says: with a status, by breaking off, or from the start whatever is
+    asked. After the script it behaves."""
+
+    def do_GET(self):
+        script, start = self.server.script, int(self.headers.get("Range", "bytes=0-")[6:-1])
+        self.server.requests.append(start)
+        order = script.pop(0) if script else None
+        if "python-requests" in self.headers["User-Agent"]:
+            return self.send_error(403)
+        if isinstance(order, int) or start >= len(CONTENT):
+            return self.send_error(order or 416)
+        start *= order != "no ranges"
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(CONTENT) - start))
+        self.end_headers()
+        return self.wfile.write(CONTENT[start : start + PIECE if order == "break" else None])
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def unreliable(mirror):
+    mirror.RequestHandlerClass = Unreliable
+    return mirror
+
+
+def held(root):
+    return {path.name: path.read_bytes() for path in (root / "set").iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("script", "pieces"),
+    [
+        ([], [0]),
+        ([503, 429, 502], [0, 0, 0, 0]),
+        (["break"] * 6, [0, 1, 2, 3, 4, 5, 6]),  # more breaks than retries
+        (["break", 503, "no ranges"], [0, 1, 1]),
+    ],
+)
+def test_a_download_goes_on_where_it_stopped(unreliable, root, script, pieces):
+    unreliable.script = list(script)
+    fetch([SOURCE], root)
+    assert held(root) == {"file.tar": CONTENT}
+    assert unreliable.requests == [PIECE * count for count in pieces]
+
+
+@pytest.mark.parametrize("refusals", [[503] * 3, [404]])
+def test_a_later_command_resumes_a_download_that_was_given_up(unreliable, root, refusals):
+    unreliable.script = ["break", *refusals]
+    with pytest.raises(InputError, match=str(refusals[0])):
+        fetch([SOURCE], root)
+    assert len(unreliable.requests) == 1 + len(refusals) and SOURCE.find(root) is None
+    fetch([SOURCE], root)
+    assert held(root) == {"file.tar": CONTENT} and unreliable.requests[-1] == PIECE
+
+
+@pytest.mark.parametrize("left", [CONTENT, b"of another file", CONTENT + b"!"], ids=len)
+def test_what_a_killed_download_left_is_checked_like_the_rest(unreliable, root, left):
+    unreliable.script = []
+    (root / "set").mkdir()
+    (root / "set/.file.tar.partial").write_bytes(left)
+    fetch([SOURCE], root)
+    assert held(root) == {"file.tar": CONTENT}
+    assert unreliable.requests == [len(left)] + [0] * (left != CONTENT)

@@ -180,6 +180,17 @@ def test_imagenet_c_splits_by_photo(imagenet):
         ImageNetC(train=["fog"], test=["clean"], severity=5).prepare(imagenet)
 
 
+def test_imagenet_c_unpacks_only_the_severity_in_use(root, tmp_path):
+    write_folders(tmp_path / "noise", ["shot_noise/2", "shot_noise/3", "impulse_noise/2"], ["n01"], each=1)
+    pack(tmp_path / "noise", root / "ImageNet-C/noise", "tar")
+    for severity, files in ((2, 2), (3, 3)):
+        data_set = ImageNetC(train=["shot_noise"], test=["fog"], severity=severity)
+        assert data_set.folder(root, "shot_noise").parts[-2:] == ("shot_noise", str(severity))
+        assert len(list((tmp_path / "cache").rglob("*.png"))) == files
+    with pytest.raises(InputError, match="impulse_noise/3"):
+        data_set.folder(root, "impulse_noise")
+
+
 def test_imagenet_c_refuses_a_copy_that_would_shift_the_class_numbers(root):
     write_folders(root / "ImageNet-C", ["fog/3", "snow/3"], ["n01", "n02"])
     with pytest.raises(InputError, match="2 classes; expected 1,000"):

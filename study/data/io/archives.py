@@ -39,15 +39,24 @@ def content(path: Path) -> bytes:
     return b"".join(chunks)
 
 
-def unpacked(archive: Path) -> Path:
-    """The folder in the cache that holds a zip or tar archive's files."""
+def unpacked(archive: Path, within: str = "") -> Path:
+    """The folder in the cache that holds a zip or tar archive's files: all, or those in folders so named."""
 
     def build(folder: Path) -> None:
         say(f"Unpacking {archive.name}")
+        files = _zip_files if archive.suffix.lower() in (".zip", ".npz") else _tar_files
         with _reading(archive):
-            (_unzip if archive.suffix.lower() in (".zip", ".npz") else _untar)(archive, folder)
+            for name, file in files(archive, _Budget(archive)):
+                inside = PurePosixPath(name.replace("\\", "/")).parts
+                target = folder.joinpath(*inside)
+                if ".." in inside or not inside or not target.is_relative_to(folder):
+                    raise InputError(f"{archive}: {name!r} would lie outside the archive's folder")
+                if not within or within in inside[:-1]:
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    with target.open("wb") as output:
+                        shutil.copyfileobj(file, output)
 
-    return entry("unpacked", stamp(archive), build)
+    return entry("unpacked", (*stamp(archive), within) if within else stamp(archive), build)
 
 
 class _Budget:
@@ -78,29 +87,26 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} cannot be unpacked here ({error}). Unpack it yourself") from None
 
 
-def _unzip(archive: Path, folder: Path) -> None:
-    budget = _Budget(archive)
+def _zip_files(archive: Path, budget: _Budget) -> Iterator[tuple[str, IO[bytes]]]:
     with zipfile.ZipFile(archive) as zipped:
         for member in zipped.infolist():
             budget.spend(member.file_size)  # zipfile reads no more than is declared
         for member in zipped.infolist():
             if not member.is_dir():
                 with zipped.open(member) as file:
-                    _write(file, archive, member.filename, folder)
+                    yield member.filename, file
 
 
-def _untar(archive: Path, folder: Path) -> None:
-    budget = _Budget(archive)
+def _tar_files(archive: Path, budget: _Budget) -> Iterator[tuple[str, IO[bytes]]]:
     with tarfile.open(archive) as tar:
         for member in tar:
             budget.spend(member.size)
-            if member.isdir():
-                continue
-            if not member.isfile() or (file := tar.extractfile(member)) is None:
+            if member.isfile() and (file := tar.extractfile(member)):
+                yield member.name, file
+            elif not member.isdir():
                 raise InputError(
                     f"{archive}: {member.name!r} is a link or a device; expected plain files only"
                 )
-            _write(file, archive, member.name, folder)
         # tarfile takes a cut or a damaged header for the end, and gzip checks its sum only at the very end.
         padding = 0
         while tar.fileobj and (chunk := tar.fileobj.read(1 << 20)):
@@ -110,13 +116,3 @@ def _untar(archive: Path, folder: Path) -> None:
             padding += len(chunk)
         if not padding:
             raise EOFError("no end marker")
-
-
-def _write(file: IO[bytes], archive: Path, name: str, folder: Path) -> None:
-    inside = PurePosixPath(name.replace("\\", "/"))
-    target = folder.joinpath(*inside.parts)
-    if ".." in inside.parts or not inside.parts or not target.is_relative_to(folder):
-        raise InputError(f"{archive}: {name!r} would lie outside the archive's folder")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with target.open("wb") as output:
-        shutil.copyfileobj(file, output)

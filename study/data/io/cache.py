@@ -5,17 +5,18 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import pooch
 from filelock import FileLock
+from platformdirs import user_cache_dir
 
 from study.streams import digest
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("GIRM_CACHE") or pooch.os_cache("girm")).expanduser().absolute()
+    return Path(os.environ.get("GIRM_CACHE") or user_cache_dir("girm")).expanduser().absolute()
 
 
 def say(message: str) -> None:
@@ -28,22 +29,36 @@ def stamp(path: Path) -> tuple[str, int, int]:
     return str(path.absolute()), status.st_size, status.st_mtime_ns
 
 
+@contextmanager
+def locked(path: Path) -> Iterator[bool]:
+    """Whether the lock is held: some cluster file systems have none. It must only save double work."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            held = bool(stack.enter_context(FileLock(path)))
+        except OSError:
+            held = False
+        yield held
+
+
 def entry(kind: str, key: object, build: Callable[[Path], object]) -> Path:
     """The folder for a key. `build` fills it once, however many processes ask, and it appears whole."""
     folder = cache_folder() / kind / digest(key)[:24]
     if folder.exists():
         return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
+    with locked(folder.with_suffix(".lock")) as alone:
         if folder.exists():
             return folder
-        for abandoned in folder.parent.glob(f"{folder.name}.*.partial"):
+        for abandoned in folder.parent.glob(f"{folder.name}.*.partial") if alone else ():
             shutil.rmtree(abandoned, ignore_errors=True)
         partial = folder.with_suffix(f".{uuid.uuid4().hex}.partial")
         partial.mkdir()
         try:
             build(partial)
             partial.rename(folder)
+        except OSError:
+            if not folder.exists():  # else another process was quicker
+                raise
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     return folder

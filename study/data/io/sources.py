@@ -2,16 +2,13 @@
 
 import os
 import tempfile
-import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pooch
-from filelock import FileLock
-
 from study.data.io.archives import unpacked
-from study.data.io.cache import cache_folder, file_checksum, remembered_checksum, say
+from study.data.io.cache import cache_folder, locked, remembered_checksum, say
+from study.data.io.download import download
 from study.errors import InputError
 
 
@@ -50,12 +47,13 @@ class Source:
             raise InputError(f"{self.name} is not in the data folder. {instructions([self], root)}")
         return path
 
-    def open(self, root: Path) -> Path:
-        """The folder that holds the marks."""
+    def open(self, root: Path, within: str = "") -> Path:
+        """The folder that holds the marks. Of an archive, it may hold only the folders named `within`."""
         path = self.locate(root)
-        folder = path if path.is_dir() else holding(unpacked(path), self.marks)
+        folder = path if path.is_dir() else holding(unpacked(path, within), self.marks)
         if folder is None:
-            raise InputError(f"{path} is not laid out as {self.name} is: it lacks {' or '.join(self.marks)}")
+            lacked = " or ".join(f"{mark}/{within}".rstrip("/") for mark in self.marks)
+            raise InputError(f"{path} is not laid out as {self.name} is: it lacks {lacked}")
         return folder
 
     def sum_of(self, path: Path) -> str:
@@ -121,7 +119,7 @@ def fetch(sources: Sequence[Source], root: Path) -> None:
     for source in wanted:
         try:
             _download(source, root)
-        except (OSError, ValueError) as error:
+        except OSError as error:
             todo = instructions(absent(sources, root), root)
             raise InputError(f"could not download {source.name} ({error}). {todo}") from None
 
@@ -130,22 +128,11 @@ def _download(source: Source, root: Path) -> None:
     mirror = os.environ.get("GIRM_MIRROR")
     url = f"{mirror.rstrip('/')}/{source.path}" if mirror else source.url
     downloads = cache_folder() / "downloads"
-    downloads.mkdir(parents=True, exist_ok=True)
-    with FileLock(downloads / f"{source.name}.lock"):
-        if source.find(root):  # another process was quicker
-            return
-        folder = (root if _writable(root / source.folder) else downloads) / source.folder
-        folder.mkdir(parents=True, exist_ok=True)
-        partial = folder / f".{source.name}.{uuid.uuid4().hex}.partial"
-        say(f"Downloading {url} to {folder}")
-        try:
-            pooch.HTTPDownloader(chunk_size=1 << 20, timeout=30)(url, str(partial), None)
-            found = file_checksum(partial, str(source.checksum).partition(":")[0])
-            if found != source.checksum:
-                raise ValueError(f"its checksum is {found}; expected {source.checksum}")
-            partial.replace(folder / source.name)
-        finally:
-            partial.unlink(missing_ok=True)
+    with locked(downloads / f"{source.name}.lock"):
+        if not source.find(root):  # else another process was quicker
+            folder = (root if _writable(root / source.folder) else downloads) / source.folder
+            say(f"Downloading {url} to {folder}")
+            download(url, folder / source.name, str(source.checksum))
 
 
 def _writable(folder: Path) -> bool:

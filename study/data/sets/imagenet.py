@@ -75,7 +75,7 @@ class ImageNetDomains(ImageDomains):
 
     def folder(self, root: Path, domain: str) -> Path:
         """The one that holds the class folders."""
-        top = SOURCES[domain].open(root)
+        top = SOURCES[domain].open(root, str(self.severity) if domain in CORRUPTIONS else "")
         inside = {"rendition": ".", "clean": "val"}.get(domain, f"{domain}/{self.severity}")
         folder = child(top, inside)
         if folder is None or not folder.is_dir():
