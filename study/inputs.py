@@ -9,7 +9,17 @@ from study.errors import RunError
 from study.plan import Replicate
 from study.protocol import resolve
 from study.protocol.schema import Arm, Component, Experiment, Protocol
-from study.registry import DATA_SETS, MECHANISMS, METHODS, NETWORKS, Registry
+from study.registry import (
+    DATA_SETS,
+    MECHANISMS,
+    METHODS,
+    METRICS,
+    NETWORKS,
+    STAGES,
+    STRATEGIES,
+    TRAINERS,
+    Registry,
+)
 from study.store.lock import DIGEST_LENGTH, Lock, Source, changed_files
 from study.streams import digest
 
@@ -53,13 +63,19 @@ def respelled(protocol: Protocol, locks: Sequence[Lock]) -> Protocol:
 
 
 def components(protocol: Protocol, experiment: Experiment, arm: Arm) -> dict[str, Any]:
-    """The plugins' components that an arm's records depend on, under names such as "method mine"."""
-    terms = {term.partition("@")[0] for mechanism in experiment.mechanisms for term in mechanism.split("+")}
+    """The plugins' components behind an arm's records and their selection, by names such as "method mine"."""
+    terms = {
+        term.partition("@")[0] for a in experiment.arms if a.mechanism for term in a.mechanism.split("+")
+    }
     used: list[tuple[Registry[Any], str]] = [
         (DATA_SETS, experiment.data.name),
         (NETWORKS, experiment.network.name),
         (METHODS, arm.method),
         *((MECHANISMS, term) for term in sorted(terms)),
+        *([] if TRAINERS.is_built_in(arm.trainer) else [(TRAINERS, arm.trainer)]),
+        *((METRICS, name) for name in sorted(experiment.evaluation.metrics)),
+        *((STAGES, name) for name in sorted(experiment.stages)),
+        *((STRATEGIES, selection.strategy) for selection in experiment.selections),
     ]
     found = {f"{registry.kind} {name}": registry[name] for registry, name in used}
     return {name: component for name, component in found.items() if not plugins.is_built_in(component)}

@@ -73,11 +73,9 @@ class Replicate:
 
     @cached_property
     def followup_id(self) -> str:
-        """Identifies the selection, adaptation and probing that follow this replicate's runs."""
-        experiment, analysis = self.experiment, self.protocol.analysis
-        settings = [experiment.adaptation.identity(), experiment.probes.identity()]
-        rules = [analysis.guard_points, analysis.quantile, experiment.followup_revision]
-        return digest([sorted(run.id for run in self.runs), settings, rules])[:ID_LENGTH]
+        """Identifies the selection and the stages that follow this replicate's runs."""
+        settings = self.protocol.followup_identity(self.experiment)
+        return digest([sorted(run.id for run in self.runs), *settings])[:ID_LENGTH]
 
 
 def replicates(protocol: Protocol) -> list[Replicate]:

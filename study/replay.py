@@ -14,14 +14,12 @@ from pydantic import Field, ValidationError
 
 from study import inputs
 from study.errors import RunError
-from study.invariance import adaptation
-from study.invariance.mechanisms.adapter import Adapter
 from study.machine import hardware, software
-from study.plan import Replicate, Run
+from study.plan import Replicate
 from study.protocol import resolve
 from study.protocol.schema import Arm, Experiment
 from study.protocol.settings import Settings
-from study.registry import DATA_SETS, MECHANISMS, METHODS, NETWORKS
+from study.registry import DATA_SETS, MECHANISMS, METHODS, NETWORKS, STAGES
 from study.store.contents import Contents
 from study.store.files import write_whole
 from study.store.folder import Store
@@ -193,34 +191,26 @@ def _compare(
     departures = known + [f"in the replay: {text}" for text in new.details["fallbacks"]]
     current = Replicate(contents.protocol, contents.protocol.experiment(old.experiment), old.replicate)
     followup = list(contents.records(contents.index["unit"] == current.followup_id))
-    adapted = [r for r in followup if (r.kind, r.subject) == ("sda", old.id)]
     run = next(run for run in unit.runs if run.id == old.id)
     departures += _revised(unit.replicate.experiment, run.arm) + _edited(contents, current, run.arm)
-    for record in adapted if new.status == "done" else ():
-        scores = _adapt(site, unit.replicate, current.experiment, run, record.mechanism)
-        prefix, finite = f"sda/{record.mechanism}", all(map(math.isfinite, scores.values()))
-        then[f"{prefix}/status"], now[f"{prefix}/status"] = record.status, "done" if finite else "diverged"
-        for name, value in scores.items() if finite else ():
-            then[f"{prefix}/{name}"], now[f"{prefix}/{name}"] = record.metrics.get(name), value
-    if adapted:
+    loaded, weights, repeated = site.load(unit.replicate), site.read_weights(run), set()
+    for record in (r for r in followup if r.subject == old.id and new.status == "done"):
+        assert weights
+        stage = STAGES[record.kind](current.experiment, loaded.draw)  # with the protocol in force
+        if scores := stage.repeat(loaded.network(run), weights, record.mechanism):
+            repeated.add(record.kind)
+            prefix, finite = f"{record.kind}/{record.mechanism}", all(map(math.isfinite, scores.values()))
+            then[f"{prefix}/status"], now[f"{prefix}/status"] = (
+                record.status,
+                "done" if finite else "diverged",
+            )
+            for name, value in scores.items() if finite else ():
+                then[f"{prefix}/{name}"], now[f"{prefix}/{name}"] = record.metrics.get(name), value
+    for kind in sorted(repeated):
         elsewhere = {text for record in followup for text in record.details.get("fallbacks", [])} - REPEATED
         if current.experiment.followup_revision != resolve.FOLLOWUP_REVISION:
             elsewhere.add("the code has another revision")
-        departures += [f"its SDA notes: {text}" for text in sorted(elsewhere)]
+        departures += [f"its {kind.upper()} notes: {text}" for text in sorted(elsewhere)]
     names = sorted({*then, *now})
     differences = {name: (then.get(name), now.get(name)) for name in names if then.get(name) != now.get(name)}
     return Replay(old, len(names), differences, departures, new.metrics.get("worst_case_error"))
-
-
-def _adapt(
-    site: Site, replicate: Replicate, experiment: Experiment, run: Run, mechanism: str
-) -> dict[str, float]:
-    """Equation 2 from the retrained weights, with the budget of the protocol in force."""
-    loaded, model, budget = site.load(replicate), site.read_weights(run), experiment.adaptation
-    assert model
-    network = loaded.network(run)
-    adapter = Adapter(mechanism, network)
-    alpha = adaptation.fit_all(network, adapter, model, loaded.draw, budget)
-    limit = experiment.evaluation.max_samples
-    scores = adaptation.score(network, adapter, model, alpha, loaded.draw, budget, limit)
-    return {name: float(value) for name, value in scores.items()}

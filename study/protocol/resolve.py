@@ -15,7 +15,6 @@ from study.protocol.hypotheses import resolve_hypothesis
 from study.protocol.schema import (
     ALWAYS_MEASURED,
     Analysis,
-    Arm,
     Component,
     Evaluation,
     Experiment,
@@ -30,13 +29,10 @@ from study.registry import (
     DATA_SETS,
     DEFAULT_STAGES,
     DEFAULT_STRATEGIES,
-    MECHANISMS,
-    METHODS,
     METRICS,
     NETWORKS,
     STAGES,
     STRATEGIES,
-    TRAINERS,
     Registry,
 )
 
@@ -86,21 +82,6 @@ def architecture(experiment: Experiment, hyperparameters: dict[str, Value]) -> A
     return NETWORKS[network.name].model_validate(
         network.options | {k: hyperparameters[k] for k in network.search}
     )
-
-
-def components(protocol: Protocol, experiment: Experiment, arm: Arm) -> list[type]:
-    """Everything registered that an arm's records, or the choice among them, depend on."""
-    terms = [term for each in experiment.arms if each.mechanism for term in each.mechanism.split("+")]
-    return [
-        DATA_SETS[experiment.data.name],
-        NETWORKS[experiment.network.name],
-        METHODS[arm.method],
-        *([] if TRAINERS.is_built_in(arm.trainer) else [TRAINERS[arm.trainer]]),
-        *(MECHANISMS[term.partition("@")[0]] for term in terms),
-        *(METRICS[name] for name in experiment.evaluation.metrics),
-        *(STAGES[name] for name in experiment.stages),
-        *(STRATEGIES[selection.strategy] for selection in experiment.selections),
-    ]
 
 
 def _serving(hypotheses: list[Hypothesis], experiment: Experiment, data: Path) -> Experiment:

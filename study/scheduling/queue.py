@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from study.plan import Replicate
-from study.protocol.schema import ERM, Experiment
+from study.protocol.schema import Experiment
 from study.scheduling.worker import Task
-from study.stages.followup import adapted_mechanisms
+from study.stages import followup
 from study.store.claims import Claims
 from study.store.contents import Contents
 from study.store.repair import FINAL
@@ -91,8 +91,7 @@ class WorkQueue:
                 self.ready.append(Task(*key, unit.trials, wanted, step_cost=cost, unit=unit.id, work=work))
                 self.open_units[key] += 1
         if status.get(replicate.followup_id) not in FINAL:
-            steps = sum(run.steps for run in replicate.runs if run.arm.name == ERM) / experiment.trials
-            work = mean_cost * steps * len(adapted_mechanisms(replicate)) * experiment.adaptation.joint
+            work = mean_cost * followup.steps_to_train(replicate)
             self.followups[key] = Task(*key, step_cost=mean_cost, unit=replicate.followup_id, work=work)
             self._release_followup(key)
 
