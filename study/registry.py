@@ -120,6 +120,7 @@ METHODS: "Registry[Method]" = Registry(
         "erm": "methods.erm:Erm",
         "erm-tuned": "methods.erm:TunedErm",
         "oracle": "methods.erm:Oracle",
+        "tied-oracle": "methods.erm:TiedOracle",
         "girm": "invariance.penalty:Girm",
         "vrex": "methods.rex:VRex",
         "mmrex": "methods.rex:MmRex",

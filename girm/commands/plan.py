@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from girm import folders
 from girm.commands import options
 from study.errors import InputError
 
 if TYPE_CHECKING:
-    from study.protocol.schema import Protocol
+    from study.protocol.schema import Experiment, Protocol
 
 START_SECONDS = 15  # imports, the workers' start and the report
 LISTED = 4  # names in a line, before "and so many more"
@@ -20,7 +21,7 @@ LISTED = 4  # names in a line, before "and so many more"
 
 def plan(
     protocol: options.ProtocolFile = None,
-    profile: options.Profile = options.DEFAULT_PROFILE,
+    profile: options.Profile = None,
     data: options.Data = None,
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Time a few steps and predict the cost.")
@@ -46,7 +47,8 @@ def plan(
         raise InputError("--effect goes with --power PILOT_RUNS")
     plugins.load(plugin or [])
     folder = options.data_folder(data)
-    resolved = resolve.load_protocol(options.protocol_file(protocol), profile, folder)
+    path = options.protocol_file(protocol)
+    resolved = resolve.load_protocol(path, profile or folders.default_profile(path), folder)
     experiments: list[dict[str, Any]] = [
         {
             **experiment.model_dump(include={"name", "role", "replicates", "trials"}),
@@ -55,6 +57,7 @@ def plan(
             "arms": [arm.name for arm in experiment.arms],
             "runs": count_runs(experiment),
             "missing_data": resolve.data_set(experiment).missing(folder),
+            **_placed(resolved, experiment, folder),
         }
         for experiment in resolved.experiments
     ]
@@ -67,6 +70,7 @@ def plan(
         "missing_data": list(dict.fromkeys(name for each in experiments for name in each["missing_data"])),
         "family": len(resolved.family()),
         "tests": planning.attainable(resolved),
+        "notes": _notes(resolved),
     }
     if power:
         pilot = Contents(Store(power))
@@ -82,6 +86,40 @@ def plan(
             resolved, folder, device, [e["name"] for e in experiments if e["missing_data"]]
         )
     print(json.dumps(result) if as_json else "\n".join(_lines(result, folder)))
+
+
+def _placed(protocol: "Protocol", experiment: "Experiment", data: Path) -> dict[str, Any]:
+    """In the first trial's network: the layers that carry each mechanism, and those that none can reach."""
+    from study.networks.adapter import Adapter
+    from study.plan import Replicate
+    from study.protocol import resolve
+
+    names = dict.fromkeys(arm.mechanism for arm in experiment.arms if arm.mechanism)
+    if not names:
+        return {"mechanisms": {}, "unreached_layers": []}
+    first = Replicate(protocol, experiment.model_copy(update={"trials": 1}), 0).runs[0]
+    signature = resolve.data_set(experiment).signature(data)
+    network = resolve.architecture(experiment, first.hyperparameters).build(signature)
+    placed = {name: Adapter(name, network).placements for name in names}
+    hidden = any(not p.mechanism.on_readout for each in placed.values() for p in each)
+    return {
+        "mechanisms": {name: list(dict.fromkeys(p.layer.name for p in placed[name])) for name in names},
+        "unreached_layers": list(network.unreached) if hidden else [],
+    }
+
+
+def _notes(protocol: "Protocol") -> list[str]:
+    """Where a hypothesis's strategy judges one of its arms by a stand-in."""
+    from study.selection import rules
+
+    notes = [
+        f"{hypothesis.name}: {note}"
+        for hypothesis in protocol.hypotheses
+        for experiment in protocol.experiments
+        for arm in experiment.tested(hypothesis)
+        if (note := rules.strategy(hypothesis.strategy, protocol.analysis).note(arm))
+    ]
+    return list(dict.fromkeys(notes))
 
 
 def _estimate(protocol: "Protocol", data: Path, asked: str, lacking: list[str]) -> dict[str, Any]:
@@ -116,6 +154,23 @@ def _duration(seconds: float) -> str:
     return f"{seconds / size:,.1f} {unit}"
 
 
+def _layer_lines(experiments: list[dict[str, Any]]) -> Iterator[str]:
+    alike: dict[str, list[dict[str, Any]]] = {}
+    for experiment in (each for each in experiments if each["mechanisms"]):
+        alike.setdefault(repr([experiment["mechanisms"], experiment["unreached_layers"]]), []).append(
+            experiment
+        )
+    for group in alike.values():
+        where, first = _some([experiment["name"] for experiment in group]), group[0]
+        carried: dict[tuple[str, ...], list[str]] = {}
+        for mechanism, layers in first["mechanisms"].items():
+            carried.setdefault(tuple(layers), []).append(mechanism)
+        yield f"Layers that carry each mechanism, in the first trial of {where}:"
+        yield from (f"  {', '.join(names)}: {_some(list(layers))}" for layers, names in carried.items())
+        if unreached := first["unreached_layers"]:
+            yield f"Warning: no mechanism can reach {_some(unreached)} ({where}). --json lists them all."
+
+
 def _lines(result: dict[str, Any], data: Path) -> Iterator[str]:
     experiments, tests = result["experiments"], result["tests"]
     yield f"Profile {result['profile']} is valid. {result['description']}"
@@ -133,6 +188,8 @@ def _lines(result: dict[str, Any], data: Path) -> Iterator[str]:
     for arms in dict.fromkeys(tuple(experiment["arms"]) for experiment in experiments):
         names = [e["name"] for e in experiments if tuple(e["arms"]) == arms]
         yield f"Arms of {_some(names)}: {', '.join(arms)}"
+    yield from _layer_lines(experiments)
+    yield from (f"Note: {note}" for note in result["notes"])
     warned: dict[str, list[str]] = {}
     for test in (test for test in tests if test["warning"]):
         warned.setdefault(f"{test['hypothesis']} {test['warning']}", []).append(test["experiment"])

@@ -1,1 +1,1 @@
-"""Data sets: each draws, for a replicate, environments with disjoint fit, validation and test parts."""
+"""Data sets: each draws, for a replicate, environments with disjoint training, validation and test splits."""

@@ -48,7 +48,9 @@ class Environment:
     fit: Part
     validation: Part
     test: Part
-    oracle_fit: Part | None = None  # the fit part with the spurious feature made independent of the label
+    oracle_fit: Part | None = (
+        None  # the training split with the spurious feature made independent of the label
+    )
 
     def parts(self) -> dict[str, Part]:
         return {"fit": self.fit, "validation": self.validation, "test": self.test}
@@ -59,7 +61,7 @@ class Environment:
 
 
 def to_unit_range(x: Tensor) -> Tensor:
-    """Bytes become floats in [0, 1]; floats pass."""
+    """Bytes become floats in [0, 1]; floats and other integers pass."""
     return x.float().mul_(1 / 255) if x.dtype == torch.uint8 else x
 
 
@@ -70,7 +72,7 @@ class Draw:
     training: list[Environment]
     unseen: list[Environment]
     classes: int
-    # Stored rows [n, ...] -> the network's inputs, in floating point.
+    # Stored rows [n, ...] -> the network's inputs, before `Network.cast`.
     decode: Callable[[Tensor], Tensor] = to_unit_range
     # (stored rows [n, ...], uniform numbers [n, augment_draws]) -> augmented inputs. Replaces `decode` for
     # training batches. It must use no other randomness, and read nothing back from the device.
@@ -107,6 +109,9 @@ class Signature:
     imagenet_classes: tuple[int, ...] | None = None
     # Regression: 1 for real targets, 2 for complex ones, of mean square 1. `classes` is then 2: their signs.
     targets: int = 0
+    # Groups of a row's channels, or features, whose sums hold nothing of the spurious feature. Those in no
+    # group are spurious. Empty where the data set knows no such groups.
+    blind_sums: tuple[tuple[int, ...], ...] = ()
 
     @property
     def outputs(self) -> int:
@@ -161,7 +166,7 @@ class DataSet(Settings):
         raise NotImplementedError
 
     def split(self, rows: int) -> list[slice]:
-        """Where the fit, validation and test parts lie among an environment's shuffled rows."""
+        """Where the training, validation and test splits lie among an environment's shuffled rows."""
         validation, test = round(rows * self.validation_share), round(rows * self.test_share)
         fit = rows - validation - test
         return [slice(0, fit), slice(fit, fit + validation), slice(fit + validation, rows)]

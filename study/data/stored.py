@@ -42,8 +42,8 @@ class StoredDomains(Domains):
         """What is left out beyond the pools, with the reason."""
         return {}
 
-    def scaling(self, fits: list[DiskRows]) -> Callable[[np.ndarray], np.ndarray]:
-        """What is done to rows as they are read, given the training environments' fit parts."""
+    def scaling(self, fits: list[DiskRows], every: list[np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+        """What is done to rows as they are read. Only their type may depend on more than the `fits`."""
         return np.asarray
 
     def missing(self, root: Path) -> list[str]:
@@ -81,7 +81,9 @@ class StoredDomains(Domains):
         # A grey domain among coloured ones is stored with one channel.
         x = {name: np.broadcast_to(pool.x, (len(pool.y), *shape)) for name, pool in pools.items()}
         training, unseen = self.environments()
-        convert = self.scaling([DiskRows(x[name], dealt[name][0], np.asarray) for name in training])
+        convert = self.scaling(
+            [DiskRows(x[name], dealt[name][0], np.asarray) for name in training], list(x.values())
+        )
         size = sum(x[name].itemsize * math.prod(shape) * len(rows) for name in x for rows in dealt[name])
         in_memory = size <= _memory_limit()
 

@@ -32,7 +32,7 @@ def counts(draw: Draw) -> dict[str, dict[str, Any]]:
 
 
 def contact_sheet(draw: Draw) -> Image.Image:
-    """A band for each environment and a block for each class, from the first rows of the fit parts."""
+    """A band for each environment and a block for each class, from the first training rows."""
     names = class_names(draw)[:SHEET_CLASSES]
     across = _COLUMNS // len(names)
     font = ImageFont.load_default(14)

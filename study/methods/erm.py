@@ -1,11 +1,14 @@
-"""Empirical risk minimisation (equation 1)."""
+"""Empirical risk minimisation, and the oracles that are told the spurious feature."""
 
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from study.methods.base import Method
 from study.methods.step import Step
+from study.networks.base import Network, Weights
+from study.streams import Key
 
 
 class Erm(Method):
@@ -24,6 +27,42 @@ class TunedErm(Method):
 
 
 class Oracle(Method):
-    """ERM on data whose spurious feature says nothing of the label. It is evaluated like any other arm."""
+    """ERM on data whose spurious feature is random. It still sees that feature, and keeps some dependence
+    on it."""
 
     needs_oracle = True
+
+
+class TiedOracle(Method):
+    """ERM with a first layer that sees only the data set's `blind_sums`, so the output cannot depend on the
+    spurious feature. The weights of a sum's channels start equal and get equal gradients; those of other
+    channels stay zero. The result is an ordinary model, and is measured on the ordinary data."""
+
+    is_oracle = True
+
+    @classmethod
+    def refusal(cls, network: Network) -> str | None:
+        if not network.signature.blind_sums:
+            return "needs channels whose sums hide the spurious feature, and this data set names none"
+        if not network.sequential:
+            return "needs a network whose first layer alone sees the inputs, such as mlp or convnet"
+        return None
+
+    def initialise(self, key: Key) -> Weights:
+        return self._tied(super().initialise(key))
+
+    def risk(self, step: Step) -> Tensor:
+        step.weights = self._tied(step.weights)
+        return super().risk(step)
+
+    def _tied(self, weights: Weights) -> Weights:
+        """With or without the axis S."""
+        first, signature = self.setup.network.layers[0], self.setup.network.signature
+        weight = weights[f"{first.name}.weight"]
+        channels = weight.flatten(1 - len(first.shape)).unflatten(-1, (signature.shape[0], -1)).unbind(-2)
+        tied = [torch.zeros_like(channels[0])] * len(channels)
+        for group in signature.blind_sums:
+            mean = torch.stack([channels[channel] for channel in group]).mean(0)
+            for channel in group:
+                tied[channel] = mean
+        return weights | {f"{first.name}.weight": torch.stack(tied, -2).view(weight.shape)}

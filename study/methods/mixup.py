@@ -8,6 +8,7 @@ from torch import Tensor
 from study import loss
 from study.methods.base import Method
 from study.methods.step import Step
+from study.networks.base import Network
 
 CANDIDATES = 8  # each is accepted with a probability above 0.95, so all fail less than once in 1e10 draws
 
@@ -45,6 +46,10 @@ class Mixup(Method):
 
     search: ClassVar[dict[str, Any]] = {"mixup_alpha": {"log_uniform": [0.1, 10]}}
     min_environments = 2
+
+    @classmethod
+    def refusal(cls, network: Network) -> str | None:
+        return "blends inputs, and this network reads them as ids" if network.reads_ids else None
 
     def risk(self, step: Step) -> Tensor:
         partner, x = partners(step), step.x.unflatten(1, step.labels.shape[1:])

@@ -3,6 +3,7 @@
 Axes: S runs in a stack, N rows, G equal groups of n consecutive rows (environments, or their halves).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -57,6 +58,9 @@ class Network:
     # False where a step draws from torch's generator or reads the device. Such a network runs eagerly,
     # one run at a time, and the trainer seeds torch before each step.
     capturable: bool = True
+    sequential: bool = False  # only its first layer sees the inputs, and sees them as they are
+    reads_ids: bool = False  # it takes inputs as whole numbers, such as tokens, which must not be rounded
+    unreached: Sequence[str] = ()  # its weight matrices that are not among `layers`, so carry no mechanism
 
     def initialise(self, key: Key) -> Weights:
         """The trained weights of one run, without the axis S."""

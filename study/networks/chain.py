@@ -46,6 +46,7 @@ class Chain(Network):
     signature: Signature
     activation: str
     norm: str = "none"
+    sequential = True
 
     def initialise(self, key: Key) -> Weights:
         """Xavier-uniform dense weights and zero biases, as in IRM's code; He-uniform convolutions."""

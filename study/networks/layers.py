@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -30,6 +31,8 @@ class Structure:
     # They are zero biases, and a scale and a shift where a layer has no normalisation weights to itself.
     stand_ins: dict[str, tuple[int, float]]
     size: Size
+    unreached: list[str]  # as in `Network`
+    id_types: list[torch.dtype]  # if it reads inputs as ids: those of float32 and int64 that it runs on
 
 
 def find_layers(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Structure:
@@ -37,7 +40,7 @@ def find_layers(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Stru
     for name, each in module.named_modules():
         if isinstance(each, BATCH_NORMS) and not each.track_running_stats:
             raise InputError(f"'{name}' keeps no running statistics, so a test row would depend on its batch")
-    watcher, logits = _watch(module, shape)
+    watcher, logits, id_types = _watch_either_type(module, shape)
     parameters = dict(module.named_parameters(remove_duplicate=False))
     uses = Counter(map(id, parameters.values()))
 
@@ -74,24 +77,48 @@ def find_layers(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Stru
     counts = [watcher.outputs[name].numel() // ROWS for name in names]
     work = sum(n * torch.Size(layer.shape[1:]).numel() for n, layer in zip(counts, layers, strict=True))
     weights = sum(tensor.numel() for tensor in (*module.parameters(), *module.buffers()))
-    return Structure(
-        module, layers, channels, watcher.direct, stand_ins, Size(weights, sum(counts), 2 * work)
-    )
+    matrices = [name.removesuffix(".weight") for name, p in module.named_parameters() if p.ndim > 1]
+    unreached = [name for name in matrices if name not in names]
+    total = Size(weights, sum(counts), 2 * work)
+    return Structure(module, layers, channels, watcher.direct, stand_ins, total, unreached, id_types)
 
 
-def _watch(module: nn.Module, shape: tuple[int, ...]) -> tuple["_Watcher", Tensor]:
-    watcher, handles = _Watcher(), []
-    for name, part in module.named_modules():
-        if isinstance(part, NORMS):
-            handles.append(part.register_forward_pre_hook(partial(watcher.before_norm, name)))
-        elif _is_plain(part):
-            handles.append(part.register_forward_hook(partial(watcher.after_layer, name)))
-    x = torch.zeros(ROWS, *shape, device=next(module.parameters(), torch.empty(0)).device)
-    with torch.no_grad(), watcher:
-        logits = module.eval()(x)
-    for handle in handles:
-        handle.remove()
-    return watcher, logits
+def _watch_either_type(
+    module: nn.Module, shape: tuple[int, ...]
+) -> tuple["_Watcher", Tensor, list[torch.dtype]]:
+    """A module reads ids if it makes integers of its inputs, or runs on integers alone."""
+    passes, errors = {}, []
+    for dtype in (torch.float32, torch.int64):
+        try:
+            passes[dtype] = watcher, logits = _watch(module, shape, dtype)
+        except Exception as error:  # it is the user's code
+            errors.append(error)
+        else:
+            if dtype.is_floating_point and not watcher.made_integers:
+                return watcher, logits, []
+    if not passes:
+        raise errors[0]
+    return *next(iter(passes.values())), list(passes)
+
+
+def _watch(module: nn.Module, shape: tuple[int, ...], dtype: torch.dtype) -> tuple["_Watcher", Tensor]:
+    x = torch.zeros(ROWS, *shape, dtype=dtype, device=next(module.parameters(), torch.empty(0)).device)
+    watcher = _Watcher(x)
+    with ExitStack() as hooks, torch.no_grad():
+        for name, part in module.named_modules():
+            if isinstance(part, NORMS):
+                hooks.enter_context(part.register_forward_pre_hook(partial(watcher.before_norm, name)))
+            elif _is_plain(part):
+                hooks.enter_context(part.register_forward_hook(partial(watcher.after_layer, name)))
+        with watcher:
+            return watcher, module.eval()(x)
+
+
+def makes_integers(given: object, result: object) -> bool:
+    """Whether a call turned real numbers into as many integers."""
+    if not (isinstance(given, Tensor) and isinstance(result, Tensor) and given.is_floating_point()):
+        return False
+    return result.dtype in (torch.int64, torch.int32, torch.int16) and result.shape == given.shape
 
 
 def _is_plain(part: nn.Module) -> bool:
@@ -118,8 +145,10 @@ class _Watcher(TorchFunctionMode):
     concatenated first. A scale before that normalisation would be cancelled by it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, x: Tensor) -> None:
         super().__init__()
+        self.inputs = {x}  # and what is made of them without weights
+        self.made_integers = False
         self.calls: Counter[str] = Counter()
         self.outputs: dict[str, Tensor] = {}
         self.reached: dict[str, tuple[str, int]] = {}  # layer -> its normalisation and first channel there
@@ -143,9 +172,13 @@ class _Watcher(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
+        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+        if self.inputs.intersection(tensors) and not any(isinstance(t, nn.Parameter) for t in tensors):
+            pieces = result if isinstance(result, tuple) else [result]
+            self.inputs.update(piece for piece in pieces if isinstance(piece, Tensor))
+            self.made_integers |= makes_integers(tensors[0], result)
         if not isinstance(result, Tensor):
             return result
-        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
         origins: dict[str, int] = {}
         if func is torch.cat and args and result.ndim > 1 and result.shape[1] > args[0][0].shape[1]:
             firsts = accumulate((piece.shape[1] for piece in args[0]), initial=0)

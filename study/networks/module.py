@@ -17,7 +17,7 @@ from study.data.base import Signature
 from study.errors import InputError
 from study.networks.base import Architecture, Network, Pass, Size, Tap, Weights
 from study.networks.convolution import convolve
-from study.networks.layers import BATCH_NORMS, Structure, find_layers
+from study.networks.layers import BATCH_NORMS, Structure, find_layers, makes_integers
 from study.networks.perturbation import COEFFICIENTS, perturbed
 from study.streams import Key, digest
 
@@ -40,6 +40,7 @@ class ModuleArchitecture(Architecture):
     def build(self, signature: Signature) -> Network:
         make = partial(self.module, signature)
         try:
+            # This key seeds the tensors that a module does not register, so results depend on it.
             structure = find_layers(_seeded(make, ("anatomy",)), signature.shape, signature.outputs)
         except Exception as error:  # it is the user's code, and the planner is the first to run it
             file = type(self).module.__code__.co_filename
@@ -72,6 +73,7 @@ class ModuleNetwork(Network):
     def __post_init__(self) -> None:
         self.capturable = False  # a module may draw random numbers or read a tensor's value
         self.layers, module = self.structure.layers, self.structure.module
+        self.reads_ids, self.unreached = bool(self.structure.id_types), self.structure.unreached
         self.batch_norms = {
             name: part for name, part in module.named_modules() if isinstance(part, BATCH_NORMS)
         }
@@ -103,6 +105,13 @@ class ModuleNetwork(Network):
         fixed |= {name: value for name, value in module.named_buffers() if name in self.running | self.others}
         return fixed | {name: torch.full((n,), float(v)) for name, (n, v) in self.structure.stand_ins.items()}
 
+    def cast(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        """Ids are never narrowed: bfloat16 would round those above 256 to others."""
+        types = self.structure.id_types
+        if torch.int64 in types and not (x.is_floating_point() and torch.float32 in types):
+            return _whole(x, x.long())
+        return x.to(torch.promote_types(dtype, torch.float32) if types else dtype)
+
     def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
         if COEFFICIENTS in weights:
             return perturbed(self, weights, x, groups)
@@ -130,7 +139,7 @@ class ModuleNetwork(Network):
 
 
 class _Run(TorchFunctionMode):
-    """One run's pass. Hooks tap the layers, and three of torch's functions are replaced while it lasts."""
+    """One run's pass. Hooks tap the layers, and a few of torch's functions are replaced while it lasts."""
 
     def __init__(self, network: ModuleNetwork, weights: Weights, groups: int | None, tap_all: bool) -> None:
         super().__init__()
@@ -142,9 +151,11 @@ class _Run(TorchFunctionMode):
 
     def __call__(self, x: Tensor) -> Pass:
         network, module = self.network, self.network.structure.module
+        dtype = self.weights[f"{network.layers[-1].name}.weight"].dtype if network.reads_ids else x.dtype
+        self.inputs = _base(x)
         for name, weight in self.weights.items():
             if weight.is_floating_point() and name not in network.running:
-                self.weights[name] = weight.to(x.dtype)
+                self.weights[name] = weight.to(dtype)
         # A module may write to its buffers, so it gets copies.
         copies = {name: self.weights[name].clone() for name in network.others}
         given = {name: w for name, w in self.weights.items() if name not in network.outside} | copies
@@ -210,7 +221,13 @@ class _Run(TorchFunctionMode):
                 return convolve(x[None], weight[None], bias[None], (stride, padding)).squeeze(0)
         if func is Tensor.view and not kwargs and not isinstance(args[1], torch.dtype):
             func = Tensor.reshape  # `convolve` leaves the channels last, which the usual view cannot flatten
-        return func(*args, **kwargs)
+        if not self.network.reads_ids:
+            return func(*args, **kwargs)
+        if func is functional.linear and len(args) > 1:  # real inputs beside the ids were not narrowed either
+            args = (args[0].to(args[1].dtype), *args[1:])
+        result = func(*args, **kwargs)
+        converted = args and makes_integers(args[0], result) and _base(args[0]) is self.inputs
+        return _whole(args[0], result) if converted else result
 
     def _batch_norm(self, name: str, x: Tensor) -> Tensor:
         part, keys = self.network.batch_norms[name], [f"{name}.running_mean", f"{name}.running_var"]
@@ -232,3 +249,16 @@ class _Run(TorchFunctionMode):
 
 def _per_channel(value: Tensor, like: Tensor) -> Tensor:
     return value.view(-1, *[1] * (like.ndim - 2))
+
+
+def _base(x: Tensor) -> Tensor:
+    return x if x._base is None else x._base
+
+
+def _whole(x: Tensor, ids: Tensor) -> Tensor:
+    if x.is_floating_point() and (ids != x).any():
+        raise InputError(
+            "the network reads its inputs as ids, and they are not whole numbers. Set `standardise: false` "
+            "for a table or an .npz file, and give ids as int64: bytes are scaled as pixels"
+        )
+    return ids

@@ -28,6 +28,7 @@ class Pooled(Network):
     signature: Signature
     stages: list[tuple[Activation, Pooling]]  # after each hidden layer
     bound: float | None = None  # of the first weights; None: torch's default, 1/√fan-in
+    sequential = True
 
     def initialise(self, key: Key) -> Weights:
         weights = {}

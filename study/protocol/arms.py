@@ -155,7 +155,7 @@ def _relevant(training: Training, method: type[Method]) -> Training:
 
 
 def _role(written: WrittenArm, method: type[Method], mechanism: str | None) -> Role:
-    if method.needs_oracle:
+    if method.needs_oracle or method.is_oracle:
         return "oracle"
     if mechanism is None or (MECHANISMS.find(mechanism) and MECHANISMS[mechanism].is_baseline):
         return "baseline"

@@ -43,8 +43,8 @@ def resolve_hypothesis(name: str, node: Node, experiments: list[Experiment]) -> 
     for experiment in (each for each in experiments if each.contenders(hypothesis)):
         if hypothesis.test == "concordance" and not experiment.erm:
             raise node.error(f"a concordance test adapts the arm '{ERM}'; add it to '{experiment.name}'")
-        rule, tested = STRATEGIES[strategy](Analysis()), (*experiment.contenders(hypothesis), baseline)
-        for arm in (arm for arm in experiment.arms if arm.name in tested):
+        rule = STRATEGIES[strategy](Analysis())
+        for arm in experiment.tested(hypothesis):
             if not rule.applies(arm):
                 raise node.get("strategy").error(f"the runs of '{arm.name}' lack what {strategy} reads")
             if (note := rule.note(arm)) and not (written.stand_in or METHODS.is_built_in(arm.method)):

@@ -208,6 +208,11 @@ class Experiment(Settings):
             return [name for name in hypothesis.arms if name in present]
         return [a.name for a in self.arms if a.role == "mechanism" and a.name != hypothesis.baseline]
 
+    def tested(self, hypothesis: Hypothesis) -> list[Arm]:
+        """Its contenders and its baseline."""
+        names = self.contenders(hypothesis)
+        return [arm for arm in self.arms if names and arm.name in (*names, hypothesis.baseline)]
+
 
 class Protocol(Settings):
     title: str

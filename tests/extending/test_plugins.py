@@ -12,20 +12,11 @@ from girm.extend import ArrayData, Signature
 from study import plugins
 from study.errors import InputError
 from study.protocol.resolve import load_protocol
-from study.registry import METHODS, REGISTRIES
+from study.registry import METHODS
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text(encoding="utf-8")
 HEAD = "from girm.extend import *\n"
 METHOD = HEAD + '@register("mine")\nclass Mine(Method): pass\n'
-
-
-@pytest.fixture(autouse=True)
-def nothing_stays_registered(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plugins, "_files", [])
-    monkeypatch.setattr(plugins, "_entry_points", set())
-    for registry in REGISTRIES:
-        monkeypatch.setattr(registry, "_entries", dict(registry._entries))
 
 
 def written(text, name="plugin.py"):
@@ -87,6 +78,9 @@ def test_a_broken_package_is_named(tmp_path, monkeypatch):
         ("@register\nclass A(Method): pass\n", r'expected @register\("name"\)'),
         ('@register("a")\nclass A: pass\n', "expected a subclass of"),
         ('@register("a")\nclass A(Mechanism): pass\n', "must define shapes and adapt"),
+        ('@register("a")\nclass A(Metric):\n def score(s, y, o): ...\n', "must define higher_is_better"),
+        ('@register("Size")\nclass A(Metric):\n higher_is_better = score = 1\n', "records use the name"),
+        ('@register("a")\nclass A(Strategy): pass\n', "must define score"),
         ('@register("a")\nclass A(ModuleArchitecture): pass\n', "must define module"),
         ('@register("a")\nclass A(Method):\n def penalty(self, step): ...\n', "needs `penalty_weight`"),
         ('@register("a")\nclass A(Method):\n search = {"rate": (1, 2)}\n', "a range such as .* for `rate`"),
@@ -111,7 +105,7 @@ def test_a_failed_plugin_leaves_nothing_behind_and_can_be_mended():
     assert METHODS.find("mine")
 
 
-@pytest.mark.parametrize("left_out", ["my_mechanism.py", "my_method.py", "my_network.py", "my_data.py"])
+@pytest.mark.parametrize("left_out", re.findall(r"```python\n# (\S+)", PAGE))
 def test_a_protocol_loads_no_code_and_says_how_to(tmp_path, left_out):
     files = [written(text, name) for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", PAGE, re.DOTALL)]
     plugins.load([file for file in files if file.suffix == ".py" and file.name != left_out])
@@ -157,3 +151,9 @@ def test_sorted_rows_are_shuffled_with_their_labels_into_disjoint_parts():
 def test_wrong_rows_are_refused(x, y, message):
     with pytest.raises(InputError, match=f"Mine.rows for 'a': .*{message}"):
         arrays(x, y).draw(Path(), (1,))
+
+
+def test_a_plugins_rows_have_checksums_that_follow_their_values():
+    x, y = np.arange(10.0)[:, None], np.arange(10) % 2
+    first, again, other = (arrays(each, y).prepare(Path())["files"] for each in (x, x.copy(), x + 1))
+    assert first == again and first.keys() == {"a", "b"} and first["a"] != other["a"]

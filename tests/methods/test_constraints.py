@@ -182,7 +182,7 @@ def test_every_other_method_trains_on_a_regression(tmp_path, data):
     arms = [
         {"method": name, "name": name} | ({"mechanism": "A2+basis"} if METHODS[name].needs_mechanism else {})
         for name in METHODS.names()
-        if not METHODS[name].needs_classes
+        if not (METHODS[name].needs_classes or METHODS[name].is_oracle)
     ]
     protocol = tiny_protocol(tmp_path, trials=1, data=DATA[data], arms=arms)
     replicate, data_set = (

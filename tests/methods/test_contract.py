@@ -15,7 +15,7 @@ from study.registry import METHODS
 from study.trainers.stacked.batches import Pool
 from study.trainers.stacked.stack import Segment, Stack
 
-NAMES = METHODS.names()
+NAMES = [name for name in METHODS.names() if not METHODS[name].is_oracle]  # see test_tied_oracle.py
 STEPS = 3
 every_method = pytest.mark.parametrize("name", NAMES)
 

@@ -166,7 +166,7 @@ def test_a2_matches_finite_differences_and_no_normalisation_cancels_it():
             )
 
 
-@pytest.mark.parametrize("name", METHODS.names())
+@pytest.mark.parametrize("name", [name for name in METHODS.names() if not METHODS[name].is_oracle])
 def test_every_method_trains_a_module(name):
     network, (x, y), kind = wrap(Awkward), batch(), METHODS[name]
     method, weights = kind(Setup(network, 2, Adapter("A2", network))), model(network)

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from study import registry
 from study.protocol.schema import Analysis, Experiment
 from study.selection import rules
 
@@ -58,3 +59,18 @@ def test_strategies_equal_sorting_by_their_definition(rows):
 @pytest.mark.parametrize("strategy", rules.STRATEGIES)
 def test_nothing_is_chosen_when_every_trial_diverged(strategy):
     assert rules.select({}, EXPERIMENT, None, strategy, Analysis()) is None
+
+
+@pytest.mark.parametrize("strategy", registry.STRATEGIES.names())
+def test_no_strategy_is_handed_a_test_split_or_an_unseen_environment_that_it_did_not_declare(strategy):
+    # One name ends in another, and each value says where it was measured.
+    experiment = EXPERIMENT.model_copy(update={"unseen_environments": ["c", "far/a"]})
+    recorded = {
+        f"{metric}/{split}/{inner}{name}": 100 * (split == "test") + 10 * (name in ("c", "far/a"))
+        for metric, inner in (("accuracy", ""), ("constant", ""), ("penalty", "A1/"), ("mine", ""))
+        for split in ("fit", "validation", "test")
+        for name in experiment.environments
+    } | dict.fromkeys(["worst_case_error", "cka/linear/last", "sweep/0.5"], 1000)
+    found = rules.candidate(0, recorded, experiment, None, strategy)
+    assert {*found.metrics.values(), *found.scores, found.constant} == ({0, 10} if strategy == "S1" else {0})
+    assert len(found.metrics) == 4 * 2 * (4 if strategy == "S1" else 2)

@@ -16,7 +16,7 @@ class ArrayData(DataSet):
 
     def rows(self, root: Path, environment: str, rng: np.random.Generator) -> tuple[Any, Any]:
         """Inputs [n, *signature.shape] and class numbers [n], in any order. Bytes are read as pixels, and
-        scaled to [0, 1]. `root` is the data folder, and all randomness must come from `rng`."""
+        scaled to [0, 1]; other integers stay so. `root` is the data folder. Draw only from `rng`."""
         raise NotImplementedError
 
     def prepare(self, root: Path) -> dict[str, Any]:
@@ -50,4 +50,5 @@ class ArrayData(DataSet):
             raise InputError(f"{where}: expected class numbers from 0 to {signature.classes - 1}")
         if x.dtype.kind not in "biuf" or not np.isfinite(x).all():
             raise InputError(f"{where}: expected finite numbers as inputs")
-        return x if x.dtype == np.uint8 else x.astype(np.float32), y.astype(np.int64)
+        kind = np.uint8 if x.dtype == np.uint8 else np.int64 if x.dtype.kind in "iu" else np.float32
+        return x.astype(kind, copy=False), y.astype(np.int64)

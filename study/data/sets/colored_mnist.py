@@ -94,7 +94,8 @@ class ColoredMnist(PaintedMnist):
         return numbered(self.train, self.test)
 
     def signature(self, root: Path) -> Signature:
-        return Signature((1 if self.grey else self.classes, self.size, self.size), self.classes)
+        channels = 1 if self.grey else self.classes
+        return Signature((channels, self.size, self.size), self.classes, blind_sums=(tuple(range(channels)),))
 
     def draw(self, root: Path, key: Key) -> Draw:
         plain = super().draw(root, key)

@@ -113,7 +113,7 @@ class TwoBit(TwoFeatures):
     test: Shares = Field(default=[0.1])
 
     def signature(self, root: Path) -> Signature:
-        return Signature((2,), 2)
+        return Signature((2,), 2, blind_sums=((0,),))
 
     def sample(self, spurious: float, rng: np.random.Generator) -> Rows:
         kept = rng.random((self.samples, 3)) < [1, self.invariant, spurious]

@@ -46,12 +46,14 @@ class OwnArrays(Own):
         options = self.model_dump(mode="json", exclude={"domains", "train", "test", "images"})
         return Pool.of([type(self).__name__, stamp(path), options, domain, classes], fill)
 
-    def scaling(self, fits: list[DiskRows]) -> Callable[[np.ndarray], np.ndarray]:
-        """Features get mean 0 and variance 1 on the training environments' fit parts. Images stay."""
+    def scaling(self, fits: list[DiskRows], every: list[np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+        """Features get mean 0 and variance 1 on the training splits. Images stay, and so may integers."""
         if fits[0].x.ndim > 2:
             return np.asarray
         if not self.standardise:
-            return lambda x: x.astype(np.float32)
+            pieces = (x[first : first + 4096] for x in every for first in range(0, len(x), 4096))
+            whole = all(((piece == np.rint(piece)) & (np.abs(piece) <= 2**53)).all() for piece in pieces)
+            return lambda x: x.astype(np.int64 if whole else np.float32)
 
         def blocks() -> Iterator[np.ndarray]:
             return (
