@@ -1,19 +1,26 @@
-"""The study's tests on anyone's scores. See docs/your-results.md."""
+"""The study's tests on anyone's DataFrame of scores. See docs/your-results.md."""
 
 import math
+import re
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from analysis.inference import concordance, paired, summaries
+from analysis.importers import comparisons
+from analysis.importers.doubts import checked
+from analysis.importers.scores import Layout, Scores, pivot
+from analysis.inference.results import Array
 from study.errors import InputError, expected_one_of
 
 # A column of these, taken for an arm, would change a verdict silently.
 LABELS = ("replicate", "seed", "run", "trial", "fold", "split", "index", "id", "unnamed: 0")
+
+Names = Hashable | Sequence[Hashable]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,82 +41,161 @@ class Finding:
 
 
 def paired_test(
-    scores: pd.DataFrame, baseline: Hashable, *, alpha: float = 0.05, margin: float = 2.0
+    scores: pd.DataFrame,
+    baseline: Names,
+    *,
+    arm: Names = None,
+    arm_column: Hashable = None,
+    replicate_column: Names = None,
+    score_column: Hashable = None,
+    lower_is_better: bool = False,
+    average: bool = False,
+    drop_incomplete: bool = False,
+    as_is: bool = False,
+    alpha: float = 0.05,
+    margin: float | None = None,
 ) -> Finding:
-    """Does any other column beat `baseline`? A row is a replicate and a column an arm, in points."""
+    """Does any arm beat `baseline`, or every baseline in a list? The options are those of `girm test`.
+
+    A row is a replicate and a column an arm, unless the three `*_column` options say that a row is a run.
+    """
     _check_levels(alpha, margin)
-    table = _checked(scores, "scores")
-    if baseline not in table.columns:
-        raise InputError(
-            f"scores: no column {baseline!r}: {expected_one_of(baseline, map(str, table.columns))}"
+    _check_frame(scores, "scores")
+    baselines, arms, replicates = (_several(names, scores) for names in (baseline, arm, replicate_column))
+    if not baselines:
+        raise InputError("expected at least one baseline")
+    with _options_as_keywords():
+        layout = Layout(
+            baselines=[*map(str, baselines)],
+            arms=[*map(str, arms)],
+            arm_column=None if arm_column is None else str(arm_column),
+            replicate_columns=[*map(str, replicates)],
+            score_column=None if score_column is None else str(score_column),
+            average=average,
+            drop_incomplete=drop_incomplete,
+            as_is=as_is,
         )
-    gains = table.drop(columns=[baseline]).sub(table[baseline].to_numpy(), axis="index")
-    result = paired.paired_test(gains.to_numpy(), alpha=alpha, margin=margin)
-    fractions = ["every score is within ±1, and the margin is in points"] * bool(
-        table.abs().max(axis=None) <= 1 <= margin
-    )
-    _warn([*fractions, *summaries.size_warnings(result, alpha)])
+        if score_column is not None:
+            _check_columns(scores, [arm_column, score_column, *replicates])
+            labels = {str(name): _texts(scores[name]) for name in replicates}
+            values = _numbers(scores[score_column], "scores")
+            table = pivot("scores", _texts(scores[arm_column]), labels, values, None, layout)
+            index = pd.Index(table.arms[len(baselines) :], name=arm_column)
+        elif arm_column is not None:
+            raise InputError("--arm-column also needs --replicate-column and --score-column")
+        else:
+            _check_columns(scores, [*baselines, *arms, *replicates])
+            wide = scores.set_index(replicates) if replicates else scores
+            wide = wide.iloc[:, layout.choose("scores", [*map(str, wide.columns)])]
+            table = _row_a_replicate(wide, "scores", [*baselines, *arms])
+            index = wide.columns[len(baselines) :]
+        found = comparisons.paired(checked(table, layout), len(baselines), lower_is_better, alpha, margin)
+    result = found.result
     by_arm = ("mean_difference", "median_difference", "p_greater", "p_greater_holm")
-    arms = pd.DataFrame({name: getattr(result, name) for name in by_arm}, index=gains.columns)
-    arms[["wins", "ties", "losses"]] = np.array(result.wins_ties_losses)
-    lines = summaries.describe_paired(result, str(baseline), [*map(str, gains.columns)], alpha, margin)
-    return _finding(result, result.best_mean, bool(result.fragile), arms, lines)
+    frame = pd.DataFrame({name: getattr(result, name) for name in by_arm}, index=index)
+    frame[["wins", "ties", "losses"]] = np.array(result.wins_ties_losses)
+    return _finding(found, result.best_mean, bool(result.fragile), frame)
 
 
 def concordance_test(
     scores: pd.DataFrame, against: pd.DataFrame, *, alpha: float = 0.05, margin: float = 0.1
 ) -> Finding:
-    """Does `against` (SDA's scores) order the arms as `scores` does? Rows and columns match by label."""
+    """Does `against` order the arms as `scores` does? Rows and columns match by label."""
     _check_levels(alpha, margin)
-    own, other = _checked(scores, "scores"), _checked(against, "against")
-    for axis, ours, theirs in (("column", own.columns, other.columns), ("row", own.index, other.index)):
+    _check_frame(scores, "scores")
+    _check_frame(against, "against")
+    own = _row_a_replicate(scores, "scores")
+    _row_a_replicate(against, "against")
+    for axis, ours, theirs in zip(("row", "column"), scores.axes, against.axes, strict=True):
         if unmatched := ours.symmetric_difference(theirs, sort=False).tolist():
             raise InputError(f"the {axis} {unmatched[0]!r} is in only one of `scores` and `against`")
-    other = other.reindex_like(own)
-    result = concordance.concordance_test(other.to_numpy(), own.to_numpy(), alpha=alpha, margin=margin)
-    _warn(summaries.size_warnings(result, alpha))
-    arms = pd.DataFrame({"mean": own.mean(), "mean_against": other.mean()})
-    lines = summaries.describe_concordance(result, [*map(str, own.columns)], alpha, margin)
-    return _finding(result, result.tau, False, arms, lines)
+    other = _row_a_replicate(against.reindex_like(scores), "against")
+    for table in (own, other):
+        for row, arm in np.argwhere(~np.isfinite(table.values))[:1]:
+            raise InputError(
+                f"{table.source}: {table.label(row)} has no finite score for '{table.arms[arm]}'"
+            )
+    found = comparisons.concordance(own, other, alpha, margin)
+    means = {"mean": own.values.mean(axis=0), "mean_against": other.values.mean(axis=0)}
+    return _finding(found, found.result.tau, False, pd.DataFrame(means, index=scores.columns))
 
 
-def _finding(
-    result: paired.PairedResult | concordance.ConcordanceResult,
-    estimate: float,
-    fragile: bool,
-    arms: pd.DataFrame,
-    lines: list[str],
-) -> Finding:
+def _finding(found: comparisons.Comparison, estimate: float, fragile: bool, arms: pd.DataFrame) -> Finding:
+    for message in found.warnings:
+        warnings.warn(_as_keywords(message), stacklevel=3)
+    result = found.result
     inference = (result.verdict, estimate, result.interval, result.p_two_sided, fragile)
-    return Finding(*inference, arms, result.to_json(), "\n".join(lines))
+    return Finding(*inference, arms, found.to_json(), _as_keywords(found.text()))
 
 
-def _check_levels(alpha: float, margin: float) -> None:
-    if not (0 < alpha < 1 and 0 < margin < math.inf):
+def _as_keywords(message: str) -> str:
+    """The command's flags as a function's arguments. pandas does the work of two of them."""
+    message = message.replace("--where COLUMN=VALUE", "DataFrame.query").replace("--ignore", "drop()")
+    return re.sub(r"(?<!\S)--([a-z][a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}=`", message)
+
+
+@contextmanager
+def _options_as_keywords() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(_as_keywords(str(error))) from None
+
+
+def _several(names: Names, table: pd.DataFrame) -> list[Hashable]:
+    """One name or many. A tuple may be one column's."""
+    if isinstance(names, str) or (isinstance(names, tuple) and names in table.columns):
+        return [names]
+    return [] if names is None else list(names) if isinstance(names, Iterable) else [names]
+
+
+def _check_levels(alpha: float, margin: float | None) -> None:
+    if not (0 < alpha < 1 and (margin is None or 0 < margin < math.inf)):
         raise InputError(
             f"expected alpha between 0 and 1 and a positive margin, not {alpha!r} and {margin!r}"
         )
 
 
-def _checked(table: pd.DataFrame, name: str) -> pd.DataFrame:
+def _check_frame(table: pd.DataFrame, name: str) -> None:
     if not isinstance(table, pd.DataFrame) or table.empty or table.shape[1] < 2:
         raise InputError(f"{name}: expected a DataFrame with a row a replicate and at least two columns")
-    for axis, labels in (("column", table.columns), ("row", table.index)):
-        if labels.has_duplicates:
-            raise InputError(f"{name}: the {axis} {labels[labels.duplicated()].tolist()[0]!r} is there twice")
-    for column, values in table.items():
-        if str(column).strip().casefold() in LABELS:
+    _check_unique(table.columns, name, "column")
+
+
+def _check_unique(labels: pd.Index, name: str, axis: str) -> None:
+    if labels.has_duplicates:
+        raise InputError(f"{name}: the {axis} {labels[labels.duplicated()].tolist()[0]!r} is there twice")
+
+
+def _check_columns(table: pd.DataFrame, names: Sequence[Hashable]) -> None:
+    for name in names:
+        if name not in table.columns:
+            hint = ""
+            if holding := [column for column, cells in table.items() if cells.isin([name]).any()]:
+                hint = f". With a row a run, give arm_column={holding[-1]!r}"
+                hint += ", --replicate-column and --score-column"
+            known = expected_one_of(name, map(str, table.columns))
+            raise InputError(f"scores: no column {name!r}: {known}{hint}")
+
+
+def _row_a_replicate(table: pd.DataFrame, name: str, arms: Sequence[Hashable] = ()) -> Scores:
+    """`arms` are known to be arms, whatever their names."""
+    _check_unique(table.index, name, "row")
+    for column in table.columns:
+        if column not in arms and str(column).strip().casefold() in LABELS:
             raise InputError(f"{name}: {column!r} would be taken for an arm. Use set_index({column!r}).")
-        if not pd.api.types.is_any_real_numeric_dtype(values):
-            raise InputError(f"{name}: the column {column!r} holds {values.dtype}, not numbers")
-        if missing := table.index[~np.isfinite(values.to_numpy(float, na_value=np.nan))].tolist():
-            raise InputError(
-                f"{name}: row {missing[0]!r} has no finite score for {column!r}. The tests are paired, "
-                "so fill it in or drop the whole row."
-            )
-    return table.astype("float64")
+    values = np.column_stack([_numbers(column, name) for _, column in table.items()])
+    labels = {str(table.index.name or ""): tuple(map(str, table.index))}
+    return Scores(name, tuple(map(str, table.columns)), values, labels)
 
 
-def _warn(messages: Sequence[str]) -> None:
-    for message in messages:
-        warnings.warn(message, stacklevel=3)
+def _numbers(column: pd.Series, name: str) -> Array:
+    if not pd.api.types.is_any_real_numeric_dtype(column):
+        raise InputError(f"{name}: the column {column.name!r} holds {column.dtype}, not numbers")
+    return column.to_numpy(float, na_value=np.nan)
+
+
+def _texts(column: pd.Series) -> tuple[str, ...]:
+    """With '' for a missing label."""
+    codes, labels = pd.factorize(column)
+    return tuple(np.array([*map(str, labels), ""], dtype=object)[codes])

@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import girm
 from study.store.shards import read_records
@@ -34,13 +33,6 @@ def study(store):
 @pytest.fixture(scope="module")
 def records(store):
     return [record for path in store.shard_paths() for record in read_records(path)]
-
-
-@pytest.fixture
-def scores():
-    return pd.DataFrame(
-        60 + np.random.default_rng(1).normal(size=(10, 6)) + np.arange(6), columns=[*"uvwxyz"]
-    )
 
 
 def test_the_manuals_examples_run(store, monkeypatch, capsys):
@@ -102,49 +94,6 @@ def test_the_paired_test_on_the_selections_gives_the_studys_verdict(study):
     assert (finding.verdict, finding.p_two_sided) == (verdict["verdict"], verdict["p_two_sided"])
     assert finding.interval == pytest.approx((verdict["lower"], verdict["upper"]))
     assert study.verdicts("b")["p_two_sided"].isna().all()
-
-
-def test_the_paired_test_against_scipy(scores):
-    gains = (scores["v"] - scores["u"]).to_numpy()
-    exact = stats.permutation_test([gains], np.sum, permutation_type="samples", n_resamples=np.inf)
-    finding = girm.paired_test(scores[["v", "u"]], baseline="u")
-    assert (finding.p_two_sided, finding.estimate) == pytest.approx((exact.pvalue, gains.mean()))
-
-
-def test_the_concordance_test_matches_rows_and_columns_by_label(scores):
-    other = scores + np.random.default_rng(2).normal(size=scores.shape)
-    taus = [stats.kendalltau(scores.loc[r], other.loc[s])[0] for r in range(10) for s in range(10) if r != s]
-    assert girm.concordance_test(scores, other.iloc[::-1, ::-1]).estimate == pytest.approx(np.mean(taus))
-    with pytest.raises(girm.InputError, match="the row 9 is in only one"):
-        girm.concordance_test(scores, other.iloc[:9])
-
-
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda t: t.assign(Seed=range(10)), "'Seed' would be taken for an arm"),
-        (lambda t: t.assign(note="fine"), "'note' holds"),
-        (
-            lambda t: t.assign(v=t["v"].where(t.index != 3).astype("Float64")),
-            "row 3 has no finite score for 'v'",
-        ),
-        (lambda t: t.rename(columns={"u": "U"}), "did you mean 'U'"),
-        (lambda t: t.rename(columns={"v": "w"}), "the column 'w' is there twice"),
-        (lambda t: t.iloc[[0, 0, 1]], "the row 0 is there twice"),
-        (lambda t: t[["u"]], "at least two columns"),
-        (lambda t: t.to_numpy(), "expected a DataFrame"),
-    ],
-)
-def test_bad_scores_are_refused(scores, spoil, message):
-    with pytest.raises(girm.InputError, match=message):
-        girm.paired_test(spoil(scores), "u")
-
-
-def test_doubtful_scores_warn(scores):
-    with pytest.warns(UserWarning, match="fewer than 10 replicates"):
-        girm.paired_test(scores.iloc[:9], "u")
-    with pytest.warns(UserWarning, match="the margin is in points"):
-        girm.paired_test(scores / 100, "u")
 
 
 def test_a_wrong_folder_or_experiment(study, tmp_path):

@@ -1,10 +1,9 @@
-"""A DomainBed sweep: its records, its three selection rules, and its table with Student's t intervals."""
+"""A DomainBed sweep: its three selection rules, and its table with Student's t intervals."""
 
 import csv
-import json
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +12,10 @@ from urllib.parse import quote
 
 from scipy.special import stdtrit
 
-from analysis.inference.results import Result
+from analysis.importers.sweeps import Steps, Sweep
+from analysis.inference.results import Interval, Result
 from study.errors import InputError
 
-MAX_RESULTS_BYTES = 100_000_000
 AVERAGE = "average"
 ENVIRONMENT_NAMES = {
     "ColoredMNIST": ("+90%", "+80%", "-90%"),
@@ -32,35 +31,6 @@ PAIRING_WARNING = (
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    """Accuracy in [0, 1] on each environment's `in` and `out` split."""
-
-    inside: tuple[float, ...]
-    outside: tuple[float, ...]
-
-
-@dataclass(frozen=True)
-class Job:
-    """What DomainBed's arguments say that a run is."""
-
-    dataset: str
-    algorithm: str
-    trial_seed: int
-    hparams_seed: int
-    test_envs: frozenset[int]
-
-
-Steps = dict[int, Checkpoint]
-
-
-@dataclass(frozen=True)
-class Sweep:
-    runs: dict[Job, Steps]
-    unfinished: tuple[str, ...]
-    """The folders without a `done` marker or without a record, relative to the sweep's."""
-
-
-@dataclass(frozen=True)
 class Cell(Result):
     """One entry of DomainBed's table, in points."""
 
@@ -69,7 +39,7 @@ class Cell(Result):
     algorithm: str
     environment: str
     mean: float
-    interval: tuple[float, float]
+    interval: Interval
     """Student's t at 95% over the trial seeds, within [0, 100]. Infinite with one trial."""
     domainbed_error: float
     """What DomainBed prints after ±: the population standard deviation over √n."""
@@ -77,28 +47,31 @@ class Cell(Result):
     scores: tuple[float, ...]
 
 
-# A rule gets one hyperparameter draw's runs, by held-out environments, and the test environment. It yields
-# the steps that it may choose, earliest first, each with its validation score.
-Rule = Callable[[Mapping[frozenset[int], Steps], int], Iterator[tuple[int, float]]]
+Held = frozenset[int]
+Runs = Mapping[Held, Steps]
+"""One candidate's runs, by their held-out environments."""
+
+# A rule gets a candidate's runs, the held-out environments, and the one of them that is reported. It yields
+# the steps that it may choose, each with its validation score.
+Rule = Callable[[Runs, Held, int], Iterator[tuple[int, float]]]
 
 
-def _training_domain(runs: Mapping[frozenset[int], Steps], test: int) -> Iterator[tuple[int, float]]:
-    for step, checkpoint in sorted(runs[frozenset({test})].items()):
-        yield step, fmean(accuracy for env, accuracy in enumerate(checkpoint.outside) if env != test)
+def _training_domain(runs: Runs, held: Held, test: int) -> Iterator[tuple[int, float]]:
+    for step, checkpoint in runs[held].items():
+        yield step, fmean(accuracy for env, accuracy in checkpoint.outside.items() if env not in held)
 
 
-def _leave_one_out(runs: Mapping[frozenset[int], Steps], test: int) -> Iterator[tuple[int, float]]:
-    for step, checkpoint in sorted(runs[frozenset({test})].items()):
-        pairs = {
-            env: runs.get(frozenset({test, env}), {}) for env in range(len(checkpoint.inside)) if env != test
-        }
-        if all(step in steps for steps in pairs.values()):
-            yield step, fmean(steps[step].inside[env] for env, steps in pairs.items())
+def _leave_one_out(runs: Runs, held: Held, test: int) -> Iterator[tuple[int, float]]:
+    for step, checkpoint in runs[held].items():
+        wider = {env: runs.get(held | {env}, {}) for env in checkpoint.outside if env not in held}
+        if all(step in steps for steps in wider.values()):
+            yield step, fmean(steps[step].inside[env] for env, steps in wider.items())
 
 
-def _oracle(runs: Mapping[frozenset[int], Steps], test: int) -> Iterator[tuple[int, float]]:
-    steps = runs[frozenset({test})]
-    yield max(steps), steps[max(steps)].outside[test]
+def _oracle(runs: Runs, held: Held, test: int) -> Iterator[tuple[int, float]]:
+    last = max(runs[held])
+    if test in runs[held][last].outside:
+        yield last, runs[held][last].outside[test]
 
 
 RULES: dict[str, Rule] = {
@@ -108,94 +81,39 @@ RULES: dict[str, Rule] = {
 }
 
 
-def read_sweep(folder: Path, *, skip_unfinished: bool = False) -> Sweep:
-    """Read every run under a sweep's output folder. As in DomainBed, unfinished runs take part by default."""
-    if not folder.is_dir():
-        raise InputError(f"{folder}: not a folder; expected a DomainBed sweep's output folder, unpacked")
-    runs: dict[Job, Steps] = {}
-    places: dict[Job, Path] = {}
-    environments: dict[str, int] = {}
-    unfinished = []
-    for place in sorted(
-        {path.parent for name in ("results.jsonl", "out.txt") for path in folder.rglob(name)}
-    ):
-        done = (place / "done").exists()
-        records = list(_read_records(place / "results.jsonl", done))
-        if not done or not records:
-            unfinished.append(place.relative_to(folder).as_posix())
-        for job, step, checkpoint in records if done or not skip_unfinished else ():
-            if places.setdefault(job, place) != place:
-                raise InputError(
-                    f"{places[job]} and {place} are the same run of {job.algorithm} on {job.dataset} "
-                    "(seeds and test environments); import one sweep at a time"
-                )
-            if environments.setdefault(job.dataset, len(checkpoint.inside)) != len(checkpoint.inside):
-                raise InputError(
-                    f"{place}: other records of {job.dataset} have another number of environments"
-                )
-            runs.setdefault(job, {})[step] = checkpoint  # a restarted run appends, so the later record counts
-    if not any(len(job.test_envs) == 1 for job in runs):
-        raise InputError(
-            f"{folder}: no run with one test environment ({len(unfinished)} unfinished); "
-            "expected a folder a run, each with a results.jsonl"
-        )
-    return Sweep(runs, tuple(unfinished))
+def _reported(sweep: Sweep, dataset: str) -> list[Held]:
+    """DomainBed holds out one environment at a time, and pairs only to validate. Failing that, any count."""
+    count = sweep.environments[dataset]
+    found = {job.test_envs for job in sweep.runs if job.dataset == dataset and 0 < len(job.test_envs) < count}
+    if any(len(held) == 1 for held in found):
+        return [frozenset({env}) for env in range(count)]
+    return sorted(found, key=sorted)
 
 
-def _read_records(path: Path, done: bool) -> Iterator[tuple[Job, int, Checkpoint]]:
-    if not path.is_file():
-        return
-    if path.stat().st_size > MAX_RESULTS_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_RESULTS_BYTES / 1e6:g} MB")
-    lines = path.read_bytes().rstrip().splitlines()
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            yield _parse_record(json.loads(line))
-        except json.JSONDecodeError as error:
-            if done or number < len(lines):  # a killed run may end in half a line
-                raise InputError(f"{path}, line {number}: not JSON ({error.msg})") from None
-        except KeyError as error:
-            raise InputError(f"{path}, line {number}: not a DomainBed record; it lacks {error}") from None
-        except (TypeError, ValueError, OverflowError, RecursionError) as error:
-            raise InputError(f"{path}, line {number}: not a DomainBed record; {error}") from None
-
-
-def _parse_record(record: dict) -> tuple[Job, int, Checkpoint]:
-    args = record["args"]
-    count = max(2, sum(bool(re.fullmatch(r"env\d+_out_acc", key)) for key in record))
-    inside, outside = (
-        tuple(float(record[f"env{i}_{part}_acc"]) for i in range(count)) for part in ("in", "out")
-    )
-    if any(accuracy < 0 or accuracy > 1 for accuracy in inside + outside):
-        raise ValueError("an accuracy is outside [0, 1]")
-    held_out = frozenset(map(int, args["test_envs"]))
-    if not held_out <= set(range(count)):
-        raise ValueError(f"test_envs {sorted(held_out)} are not among its {count} environments")
-    job = Job(
-        str(args["dataset"]),
-        str(args["algorithm"]),
-        int(args["trial_seed"]),
-        int(args["hparams_seed"]),
-        held_out,
-    )
-    return job, int(record["step"]), Checkpoint(inside, outside)
+def _columns(sweep: Sweep, dataset: str) -> dict[str, tuple[Held, int]]:
+    names = _environment_names(dataset, sweep.environments[dataset])
+    columns = [(held, test) for held in _reported(sweep, dataset) for test in sorted(held)]
+    ambiguous = len({test for _, test in columns}) < len(columns)
+    return {
+        names[test] + f" of {'+'.join(names[env] for env in sorted(held))}" * ambiguous: (held, test)
+        for held, test in columns
+    }
 
 
 def tabulate(sweep: Sweep) -> list[Cell]:
     """Select within each trial seed under each rule, then summarise. Each row ends with its average."""
     searches: dict = defaultdict(lambda: defaultdict(lambda: defaultdict(dict)))
-    names = {}
     for job, steps in sweep.runs.items():
-        searches[job.dataset, job.algorithm][job.trial_seed][job.hparams_seed][job.test_envs] = steps
-        names[job.dataset] = _environment_names(job.dataset, len(next(iter(steps.values())).inside))
+        searches[job.dataset, job.algorithm][job.trial_seed][job.hparams_seed, job.tuned][job.test_envs] = (
+            steps
+        )
     cells = []
     for (dataset, algorithm), trials in sorted(searches.items()):
-        for selection, rule in RULES.items():
+        wanted = _columns(sweep, dataset)
+        for selection, rule in RULES.items() if wanted else ():
             columns = {
-                name: {seed: _select(rule, draws, test) for seed, draws in sorted(trials.items())}
-                for test, name in enumerate(names[dataset])
+                name: {seed: _select(rule, draws, *column) for seed, draws in sorted(trials.items())}
+                for name, column in wanted.items()
             }
             columns[AVERAGE] = {
                 seed: fmean(column[seed] for column in columns.values()) for seed in sorted(trials)
@@ -206,16 +124,18 @@ def tabulate(sweep: Sweep) -> list[Cell]:
                     error = pstdev(scores) / math.sqrt(len(scores))
                     summary = (fmean(scores), _t_interval(scores), error, tuple(found), scores)
                     cells.append(Cell(dataset, selection, algorithm, name, *summary))
+    if not cells:
+        raise InputError("no run gives a result: each needs a test environment and a training environment")
     return cells
 
 
-def _select(rule: Rule, draws: Mapping[int, Mapping[frozenset[int], Steps]], test: int) -> float:
+def _select(rule: Rule, draws: Mapping[tuple, Runs], held: Held, test: int) -> float:
     """The chosen checkpoint's test accuracy in points, or NaN. Ties: highest seed, earliest step."""
     candidates = [
-        (-math.inf if math.isnan(score) else score, seed, -step, runs[frozenset({test})][step].inside[test])
-        for seed, runs in draws.items()
-        if frozenset({test}) in runs
-        for step, score in rule(runs, test)
+        (-math.inf if math.isnan(score) else score, draw, -step, runs[held][step].inside[test])
+        for draw, runs in draws.items()
+        if held in runs
+        for step, score in rule(runs, held, test)
     ]
     return 100 * max(candidates)[-1] if candidates else math.nan
 
@@ -234,10 +154,12 @@ def _t_interval(scores: Sequence[float]) -> tuple[float, float]:
 
 def budget_warnings(sweep: Sweep) -> list[str]:
     """The data sets on which the searches differ in size, which favours the larger ones."""
-    draws: dict[tuple[str, str, int, frozenset[int]], int] = defaultdict(int)
-    for job in sweep.runs:
-        if len(job.test_envs) == 1:
-            draws[job.dataset, job.algorithm, job.trial_seed, job.test_envs] += 1
+    reported = {dataset: _reported(sweep, dataset) for dataset in sweep.environments}
+    draws = Counter(
+        (job.dataset, job.algorithm, job.trial_seed, job.test_envs)
+        for job in sweep.runs
+        if job.test_envs in reported[job.dataset]
+    )
     sizes = defaultdict(set)
     for (dataset, *_), count in draws.items():
         sizes[dataset].add(count)
@@ -246,6 +168,29 @@ def budget_warnings(sweep: Sweep) -> list[str]:
         for dataset, counts in sorted(sizes.items())
         if len(counts) > 1
     ]
+
+
+def reading_warnings(sweep: Sweep) -> list[str]:
+    """Where the sweep is not one of DomainBed's own, and how it was read."""
+    warnings = [
+        f"{dataset}: runs of {algorithm} that differ in {', '.join(names)} are candidates of one search; "
+        "if they are different methods, import them separately"
+        for (dataset, algorithm), names in sorted(sweep.tuned.items())
+    ]
+    for dataset in sorted(sweep.environments):
+        reported = _reported(sweep, dataset)
+        found = {job.test_envs for job in sweep.runs if job.dataset == dataset}
+        if any(len(held) > 1 for held in reported):
+            warnings.append(
+                f"{dataset}: several environments were held out together, so the scores cannot be compared "
+                "with published ones that hold out one at a time"
+            )
+        used = {held | {env} for held in found & {*reported} for env in range(sweep.environments[dataset])}
+        if unused := sorted(map(sorted, found - used)):
+            warnings.append(
+                f"{dataset}: no rule uses the runs that hold out {unused}; import them separately"
+            )
+    return warnings
 
 
 def write_tables(cells: Sequence[Cell], folder: Path) -> tuple[list[Path], list[str]]:

@@ -5,28 +5,49 @@ from collections.abc import Sequence
 
 from analysis.inference.concordance import ConcordanceResult
 from analysis.inference.paired import PairedResult
+from analysis.inference.ranks import RankResult
 from analysis.inference.verdicts import MIN_ARMS, MIN_REPLICATES, fewest_replicates
 
 
 def describe_paired(
-    result: PairedResult, baseline: str, arms: Sequence[str], alpha: float, margin: float
+    result: PairedResult,
+    baselines: Sequence[str],
+    toughest: Sequence[str],
+    arms: Sequence[str],
+    alpha: float,
+    margin: float,
+    unit: str,
 ) -> list[str]:
+    """`toughest` names each arm's baseline. `unit` follows a number, as in ' points'."""
     subject = arms[0] if len(arms) == 1 else f"at least one of the {len(arms)} arms"
+    every = one = best = baselines[0]
+    if len(baselines) > 1:
+        every, one, best = (
+            f"{word} of {', '.join(baselines)}" for word in ("all", "at least one", "the best")
+        )
     meaning = {
-        "supported": f"{subject} beats {baseline}",
-        "contradicted": f"{arms[0] if len(arms) == 1 else 'every arm'} is worse than {baseline}",
-        "equivalent": f"the best arm is within {margin:g} points of {baseline}",
+        "supported": f"{subject} beats {every}",
+        "contradicted": f"{arms[0] if len(arms) == 1 else 'every arm'} is worse than {one}",
+        "equivalent": f"the best arm is within {margin:g}{unit} of {best}",
         "inconclusive": "neither a difference nor its absence is shown",
         "not testable": "every difference is zero",
     }[result.verdict]
     if result.fragile:
-        meaning = f"{subject} is usually better than {baseline}; mean gain not established (fragile)"
+        meaning = f"{subject} is usually better than {every}; mean gain not established (fragile)"
     if result.negligible:
-        meaning += f"; the gain is negligible, under {margin:g} points"
+        meaning += f"; the gain is negligible, under {margin:g}{unit}"
+    form = number_format(result, margin)
     rows = [("arm", "mean gain", "median", "wins/ties/losses", "p (one-sided, Holm)")] + [
-        (arm, f"{mean:+.2f}", f"{median:+.2f}", "/".join(map(str, counts)), f"{p:.3g}")
-        for arm, mean, median, counts, p in zip(
+        (
+            arm + f" (over {baseline})" * (len(baselines) > 1),
+            f"{mean:{form}}",
+            f"{median:{form}}",
+            "/".join(map(str, counts)),
+            f"{p:.3g}",
+        )
+        for arm, baseline, mean, median, counts, p in zip(
             arms,
+            toughest,
             result.mean_difference,
             result.median_difference,
             result.wins_ties_losses,
@@ -36,9 +57,9 @@ def describe_paired(
     ]
     lines = [
         f"{result.verdict}: {meaning}",
-        f"Largest expected gain, in points: {_interval(result.interval, alpha)}",
+        f"Largest expected gain{unit and ', in' + unit}: {_interval(result.interval, alpha, form)}",
         f"Two-sided p = {result.p_two_sided:.3g} "
-        f"({'exact' if result.exact else 'sampled'}, {result.replicates} replicates)",
+        f"({'exact' if result.exact else 'sampled'}, {result.replicates:,} replicates)",
         "",
         *aligned(rows),
         "",
@@ -46,10 +67,17 @@ def describe_paired(
     if len(arms) > 1:
         lines.append(
             f"The best mean ({arms[result.best_mechanism_index]}) is optimistic. Choosing the arm on "
-            f"the other replicates gains {result.leave_one_out_mean:+.2f}. "
-            f"Max-T one-sided p = {result.p_max_t:.3g}."
+            f"the other replicates gains {result.leave_one_out_mean:{form}}."
+            + ("" if result.p_max_t is None else f" Max-T one-sided p = {result.p_max_t:.3g}.")
         )
-    return [*lines, f"Events rarer than {result.unseen_event_rate:.0%} of replicates may have gone unseen."]
+    rate = float(f"{100 * result.unseen_event_rate:.2g}")
+    return [*lines, f"Events rarer than {rate:g}% of replicates may have gone unseen."]
+
+
+def number_format(result: PairedResult, margin: float) -> str:
+    """Two decimals, or as many as show two digits of the margin and of the largest mean."""
+    scale = min(margin, max(map(abs, result.mean_difference)) or margin)
+    return f"+.{max(2, 1 - math.floor(math.log10(scale)))}f"
 
 
 def describe_concordance(
@@ -58,12 +86,12 @@ def describe_concordance(
     meaning = {
         "supported": "the two tables tend to order these arms alike",
         "contradicted": "the two tables tend to order these arms in reverse",
-        "equivalent": f"any link is within ±{margin:g} in τ",
-        "inconclusive": "neither a link nor its absence is shown",
+        "equivalent": f"any concordance is within ±{margin:g} in τ",
+        "inconclusive": "neither concordance nor its absence is shown",
         "not testable": result.not_testable_because,
     }[result.verdict]
     if result.negligible:
-        meaning = f"{meaning}; the link is negligible, under {margin:g} in τ"
+        meaning = f"{meaning}; the concordance is negligible, under {margin:g} in τ"
     lines = [f"{result.verdict}: {meaning}"]
     if result.verdict != "not testable":
         lines += [
@@ -73,7 +101,7 @@ def describe_concordance(
         ]
     if result.replicates > 1:
         lines.append(
-            f"SDA's concordance with itself: {result.sda_self_concordance:+.2f}, "
+            f"The second table's concordance with itself: {result.sda_self_concordance:+.2f}, "
             f"at least {result.sda_self_concordance_lower:+.2f}"
         )
     if result.spearman_of_means is not None:
@@ -82,6 +110,40 @@ def describe_concordance(
             f"one-sided p = {result.spearman_p_greater:.3g} (a sensitivity analysis)"
         )
     return [*lines, f"The result covers these arms only: {', '.join(arms)}"]
+
+
+def describe_ranks(result: RankResult, arms: Sequence[str], alpha: float) -> list[str]:
+    meaning = {
+        "supported": f"the {len(arms)} arms do not all rank alike",
+        "inconclusive": "no difference among the arms' ranks is shown",
+        "not testable": "every arm has the same score in every replicate",
+    }[result.verdict]
+    ranks = [("arm", "mean rank", "")] + [
+        (arms[i], f"{result.mean_ranks[i]:.2f}", " ".join("|" if i in g else " " for g in result.groups))
+        for i in result.order
+    ]
+    pairs = [("pair", "wins/ties/losses", "p (two-sided)", "p (Holm)", "differ")] + [
+        (
+            f"{arms[pair.first]} vs {arms[pair.second]}",
+            "/".join(map(str, pair.wins_ties_losses)),
+            f"{pair.p:.3g}",
+            f"{pair.p_holm:.3g}",
+            "yes" if pair.differ else "",
+        )
+        for pair in result.pairs
+    ]
+    return [
+        f"{result.verdict}: {meaning}",
+        f"Friedman's χ² = {result.friedman:.2f}, p = {result.p_friedman:.3g} "
+        f"({result.replicates:,} replicates)",
+        "",
+        *aligned(ranks),
+        "",
+        f"Rank 1 is best. A bar joins arms that Wilcoxon's tests do not tell apart at {alpha:g}, after Holm.",
+        f"Nemenyi's critical difference, for comparison, is {result.critical_difference:.2f} in mean rank.",
+        "",
+        *aligned(pairs),
+    ]
 
 
 def size_warnings(result: PairedResult | ConcordanceResult, alpha: float) -> list[str]:
@@ -113,6 +175,6 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
-def _interval(interval: tuple[float, float], alpha: float) -> str:
-    lower, upper = (f"{bound:+.2f}" if math.isfinite(bound) else "unbounded" for bound in interval)
+def _interval(interval: tuple[float, float], alpha: float, form: str = "+.2f") -> str:
+    lower, upper = (f"{bound:{form}}" if math.isfinite(bound) else "unbounded" for bound in interval)
     return f"{100 * (1 - alpha):g}% interval [{lower}, {upper}]"

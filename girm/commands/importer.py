@@ -22,6 +22,9 @@ def domainbed(
     skip_unfinished: Annotated[
         bool, typer.Option("--skip-unfinished", help="Leave out unfinished runs, which DomainBed counts.")
     ] = False,
+    trial_key: Annotated[
+        str, typer.Option(metavar="ARGUMENT", help="The argument of a run that numbers its replicate.")
+    ] = "trial_seed",
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Apply DomainBed's three selection rules to a sweep, and print its table with 95% intervals."""
@@ -29,12 +32,13 @@ def domainbed(
         PAIRING_WARNING,
         RULES,
         budget_warnings,
-        read_sweep,
+        reading_warnings,
         tabulate,
         write_tables,
     )
+    from analysis.importers.sweeps import read_sweep
 
-    sweep = read_sweep(folder, skip_unfinished=skip_unfinished)
+    sweep = read_sweep(folder, skip_unfinished=skip_unfinished, trial_key=trial_key)
     cells = tabulate(sweep)
     tables, gaps = write_tables(cells, out)
     fate = (
@@ -47,7 +51,7 @@ def domainbed(
         for selection in RULES
         if not any((cell.dataset, cell.selection) == (dataset, selection) for cell in cells)
     ]
-    warnings += [*budget_warnings(sweep), *gaps, PAIRING_WARNING]
+    warnings += [*reading_warnings(sweep), *budget_warnings(sweep), *gaps, PAIRING_WARNING]
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if as_json:

@@ -3,7 +3,6 @@
 import json
 import math
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,78 +10,111 @@ import typer
 
 from study.errors import InputError
 
-_Outcome = tuple[dict[str, Any], list[str]]
+PICTURES = (".png", ".pdf", ".svg")
+
+
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text)
 
 
 def test(
-    table: Annotated[Path, typer.Argument(help="CSV or TSV: a row a replicate, a column an arm, in points.")],
+    table: Annotated[Path, typer.Argument(help="CSV or TSV: a row a replicate, or see --arm-column.")],
     baseline: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Test whether any other column beats this one.")
+        list[str] | None, _option("NAME", "Test whether any arm beats this one. If repeated, all of them.")
     ] = None,
+    rank: Annotated[bool, typer.Option("--rank", help="Rank the arms, and test every pair.")] = False,
     against: Annotated[
-        Path | None, typer.Option(metavar="SDA_TABLE", help="Test whether this table orders the arms alike.")
+        Path | None, _option("TABLE", "Test whether this table orders the arms alike.")
     ] = None,
+    arm: Annotated[list[str] | None, _option("NAME", "Test only this arm. May be repeated.")] = None,
     ignore: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Leave a column out. May be repeated.")
+        list[str] | None, _option("NAME", "Leave a column or arm out. May be repeated.")
     ] = None,
+    arm_column: Annotated[
+        str | None, _option("COLUMN", "Names the arms, in a table with a row a run or a row an arm.")
+    ] = None,
+    replicate_column: Annotated[
+        list[str] | None, _option("COLUMN", "Pairs the runs: a seed, fold or data set. May be repeated.")
+    ] = None,
+    score_column: Annotated[str | None, _option("COLUMN", "Holds the scores, with a row a run.")] = None,
+    where: Annotated[
+        list[str] | None, _option("COLUMN=VALUE", "Read only such rows. May be repeated.")
+    ] = None,
+    average: Annotated[
+        bool, typer.Option("--average", help="Average an arm's runs within a replicate.")
+    ] = False,
+    drop_incomplete: Annotated[
+        bool, typer.Option("--drop-incomplete", help="Leave out the replicates that some arm lacks.")
+    ] = False,
+    lower_is_better: Annotated[
+        bool, typer.Option("--lower-is-better", help="For errors and losses.")
+    ] = False,
+    as_is: Annotated[
+        bool, typer.Option("--as-is", help="Test scores that look like a mistake, with a caveat.")
+    ] = False,
     alpha: Annotated[float, typer.Option(help="The two-sided level.")] = 0.05,
     margin: Annotated[
-        float | None, typer.Option(help="The smallest effect that matters. [default: 2 points, or 0.1 in τ]")
+        float | None,
+        typer.Option(help="The smallest effect that matters. [default: 2; 0.02 for fractions; 0.1 in τ]"),
     ] = None,
+    plot: Annotated[Path | None, _option("FILE", "Draw the gains or the ranks, as PNG, PDF or SVG.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Run the paired or the concordance test on your own table. Higher scores are better."""
+    """Compare methods on your own table of scores."""
     if not 0 < alpha < 1:
         raise InputError(f"--alpha must be between 0 and 1, not {alpha:g}")
     if margin is not None and not 0 < margin < math.inf:
         raise InputError(f"--margin must be a positive number, not {margin:g}")
-    if baseline is not None and against is None:
-        result, lines = _paired(table, baseline, ignore or [], alpha, margin or 2.0)
-    elif against is not None and baseline is None:
-        result, lines = _concordance(table, against, ignore or [], alpha, margin or 0.1)
-    else:
+    if bool(baseline) + rank + (against is not None) != 1:
         raise InputError(
-            "give either --baseline COLUMN (paired test) or --against SDA_TABLE (concordance test)"
+            "give one of --baseline NAME (paired test), --rank (Friedman's) or --against TABLE (concordance)"
         )
-    for warning in result["warnings"]:
-        print(f"warning: {warning}", file=sys.stderr)
-    print(json.dumps(result, allow_nan=False) if as_json else "\n".join(lines))
+    if against and (plot or lower_is_better):
+        raise InputError("--plot and --lower-is-better go with --baseline or --rank")
+    if rank and margin is not None:
+        raise InputError("--rank has no --margin")
+    if plot and plot.suffix.lower() not in PICTURES:
+        raise InputError(f"--plot: expected a file ending in {', '.join(PICTURES)}, not {plot}")
+    if bad := [condition for condition in where or [] if "=" not in condition]:
+        raise InputError(f"--where: expected COLUMN=VALUE, not '{bad[0]}'")
 
+    from analysis.importers import comparisons
+    from analysis.importers.score_table import check_ignored, read_scores
+    from analysis.importers.scores import Layout, align
 
-def _paired(table: Path, baseline: str, ignore: Sequence[str], alpha: float, margin: float) -> _Outcome:
-    from analysis.importers.score_table import read_scores
-    from analysis.inference.paired import paired_test
-    from analysis.inference.summaries import describe_paired, size_warnings
-
-    scores = read_scores(table, baseline=baseline, ignore=ignore)
-    _check_ignored(ignore, scores.columns)
-    result = paired_test(scores.values[:, 1:] - scores.values[:, :1], alpha=alpha, margin=margin)
-    first, *arms = scores.arms
-    warnings = [*scores.warnings, *size_warnings(result, alpha)]
-    context = {"baseline": first, "arms": arms, "alpha": alpha, "margin": margin, "warnings": warnings}
-    return {"test": "paired", **result.to_json(), **context}, describe_paired(
-        result, first, arms, alpha, margin
+    layout = Layout(
+        baselines=baseline or (),
+        arms=arm or (),
+        ignore=ignore or (),
+        arm_column=arm_column,
+        replicate_columns=replicate_column or (),
+        score_column=score_column,
+        where=[(name.strip(), value.strip()) for name, _, value in (c.partition("=") for c in where or [])],
+        average=average,
+        drop_incomplete=drop_incomplete,
+        as_is=as_is,
+        rank=rank,
     )
+    seen: set[str] = set()
+    scores, *other = [read_scores(path, layout, seen=seen) for path in (table, against) if path]
+    check_ignored(layout, seen)
+    found: Any
+    if baseline:
+        found = comparisons.paired(scores, len(baseline), lower_is_better, alpha, margin)
+    elif rank:
+        found = comparisons.ranks(scores, lower_is_better, alpha)
+    else:
+        found = comparisons.concordance(*align(scores, *other), alpha, margin)
 
+    in_sight = [] if as_json or not sys.stdout.isatty() else found.caveats
+    for warning in found.warnings:
+        if warning not in in_sight:
+            print(f"warning: {warning}", file=sys.stderr)
+    print(json.dumps(found.to_json(), allow_nan=False) if as_json else found.text())
+    if plot:
+        from analysis.importers.plots import draw_paired, draw_ranks
 
-def _concordance(table: Path, against: Path, ignore: Sequence[str], alpha: float, margin: float) -> _Outcome:
-    from analysis.importers.score_table import align, read_scores
-    from analysis.inference.concordance import concordance_test
-    from analysis.inference.summaries import describe_concordance, size_warnings
-
-    girm, sda = align(read_scores(table, ignore=ignore), read_scores(against, ignore=ignore))
-    _check_ignored(ignore, girm.columns + sda.columns)
-    result = concordance_test(sda.values, girm.values, alpha=alpha, margin=margin)
-    warnings = [*girm.warnings, *sda.warnings, *size_warnings(result, alpha)]
-    context = {"arms": girm.arms, "alpha": alpha, "margin": margin, "warnings": warnings}
-    lines = describe_concordance(result, girm.arms, alpha, margin)
-    return {"test": "concordance", **result.to_json(), **context}, lines
-
-
-def _check_ignored(ignore: Sequence[str], columns: Sequence[str]) -> None:
-    from study.data.io.tables import name_key
-    from study.errors import expected_one_of
-
-    for name in ignore:
-        if name_key(name) not in map(name_key, columns):
-            raise InputError(f"--ignore: no column '{name}'; {expected_one_of(name, filter(None, columns))}")
+        if baseline:
+            draw_paired(found, comparisons.gains(scores, len(baseline), lower_is_better), plot)
+        else:
+            draw_ranks(found, plot)

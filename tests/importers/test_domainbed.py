@@ -8,8 +8,10 @@ import pytest
 from scipy import stats
 from typer.testing import CliRunner
 
-from analysis.importers.domainbed import budget_warnings, read_sweep, tabulate, write_tables
+from analysis.importers.domainbed import budget_warnings, reading_warnings, tabulate, write_tables
 from analysis.importers.score_table import read_scores
+from analysis.importers.scores import Layout
+from analysis.importers.sweeps import read_sweep
 from girm.cli import app
 from study.errors import InputError
 
@@ -108,7 +110,7 @@ def test_written_tables_feed_girm_test(tmp_path):
     tables, warnings = write_tables(tabulate(read_sweep(tmp_path)), tmp_path / "tables")
     assert {table.parent for table in tables} == {tmp_path / "tables"}
     assert warnings[0].endswith(": 3")
-    assert read_scores(tables[0]).arms == ("'=1+1", "ERM")
+    assert read_scores(tables[0], Layout()).arms == ("'=1+1", "ERM")
     result = json.loads(girm("test", tables[0], "--baseline", "ERM", "--json").stdout)
     assert (result["replicates"], result["best_mean"]) == (7, pytest.approx(10))
 
@@ -126,6 +128,8 @@ def test_unequal_searches_get_a_warning(tmp_path):
         ('"step": 1', '"epoch": 1', "line 2: not a DomainBed record; it lacks 'step'"),
         ("0.25", "25", r"outside \[0, 1\]"),
         ("0.25", "null", "not a DomainBed record"),
+        ("env0_in_acc", "env0_in_loss", "it lacks 'env0_in_acc'"),
+        ("[0]", "[[0], [1]]", "lists several runs"),
         ("[0]", "[5]", "not among its 2 environments"),
         ('"hparams_seed": 1', '"hparams_seed": 0', "are the same run"),
     ],
@@ -141,3 +145,79 @@ def test_a_damaged_sweep_is_refused(tmp_path, old, new, message):
 def test_a_folder_without_runs_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"results\.jsonl"):
         read_sweep(tmp_path)
+
+
+SWEEPS = Path(__file__).parent / "sweeps"
+
+
+def row(sweep, selection="training-domain", **options):
+    cells = tabulate(read_sweep(sweep, **options))
+    return {cell.environment: round(cell.mean, 6) for cell in cells if cell.selection == selection}
+
+
+def rewrite(source, folder, change=lambda record: None):
+    """Append the source's records to the folder's, after `change` has edited each."""
+    folder.mkdir(exist_ok=True)
+    with (folder / "results.jsonl").open("a") as file:
+        for record in map(json.loads, (SWEEPS / source / "results.jsonl").read_text().splitlines()):
+            change(record)
+            print(json.dumps(record), file=file)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected", "warning"),
+    [
+        ("fork-keys", {"env0": 60, "env1": 65, "env2": 70, "average": 65}, "unfinished"),
+        ("tuned-by-hand", {"env0": 70}, "differ in lr"),
+        ("two-test-environments", {"env2": 64, "env3": 52, "average": 58}, "held out together"),
+    ],
+)
+def test_sweeps_as_forks_and_people_leave_them(tmp_path, name, expected, warning):
+    assert row(SWEEPS / name) == expected
+    result = json.loads(girm("import", "domainbed", SWEEPS / name, "--out", tmp_path, "--json").stdout)
+    assert warning in "".join(result["warnings"])
+
+
+@pytest.mark.parametrize("order", [("lr_small", "lr_large"), ("lr_large", "lr_small")])
+def test_a_second_configuration_in_one_file_is_a_second_run_and_a_restart_is_not(tmp_path, order):
+    for name in (*order, order[0]):
+        rewrite(f"tuned-by-hand/{name}", tmp_path)
+    assert (len(read_sweep(tmp_path).runs), row(tmp_path)) == (2, {"env0": 70})
+
+
+def test_a_setting_that_changes_during_a_run_does_not_split_it(tmp_path):
+    rewrite("tuned-by-hand/lr_small", tmp_path, lambda record: record["hparams"].update(lr=record["step"]))
+    assert len(read_sweep(tmp_path).runs) == 1
+
+
+def test_a_fork_may_tune_an_argument_and_have_no_hyperparameter_seed(tmp_path):
+    for name in ("lr_small", "lr_large"):
+
+        def change(record, name=name):
+            record["args"] |= {**record.pop("hparams"), "output_dir": name, "test_envs": 0}
+            del record["args"]["hparams_seed"], record["env0_out_acc"]
+
+        rewrite(f"tuned-by-hand/{name}", tmp_path / name, change)
+    assert read_sweep(tmp_path).tuned == {("Toy", "ERM"): ["lr"]}
+    assert (row(tmp_path), row(tmp_path, "oracle")) == ({"env0": 70}, {})
+
+
+def test_runs_that_differ_in_their_seed_alone_are_never_a_search(tmp_path):
+    for seed, name in enumerate(("lr_small", "lr_large")):
+
+        def change(record, seed=seed):
+            record["args"]["seed"], record["hparams"] = seed, {}
+
+        rewrite(f"tuned-by-hand/{name}", tmp_path, change)
+    with pytest.raises(InputError, match="--trial-key seed"):
+        read_sweep(tmp_path)
+    assert row(tmp_path, trial_key="seed") == {"env0": 65}
+
+
+def test_overlapping_test_environments_keep_their_own_columns(tmp_path):
+    add_run(tmp_path, [((0.1, 0.2, 0), (0, 0, 0))], test=(0, 1))
+    add_run(tmp_path, [((0.3, 0, 0.4), (0, 0, 0))], test=(0, 2))
+    assert list(row(tmp_path).values()) == [10, 20, 30, 40, 25]
+    add_run(tmp_path, [((0, 0.5, 0), (0, 0, 0))], test=(1,))
+    assert row(tmp_path) == {"env1": 50}
+    assert "[[0, 2]]" in reading_warnings(read_sweep(tmp_path))[0]

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from analysis.importers.score_table import align, read_scores
+from analysis.importers.score_table import read_scores as read
+from analysis.importers.scores import Layout, align
 from girm.cli import app
 from study.errors import InputError
 
@@ -25,6 +26,10 @@ def write(tmp_path):
     return write
 
 
+def read_scores(path, baseline=None):
+    return read(path, Layout(baselines=[baseline] if baseline else []))
+
+
 def girm_test(*arguments):
     return CliRunner().invoke(app, ["test", *map(str, arguments)], catch_exceptions=False)
 
@@ -42,6 +47,8 @@ def girm_test(*arguments):
         ("job,ERM,IRM\n4711,60.5,62\n12,61,63.25\n980,59.5,64\n", "'job' is read as the replicates' labels"),
         ("data,ERM,IRM\nmnist,60.5,62\nmnist,61,63.25\nmnist,59.5,64\n", "'data' holds no scores"),
         ("seed,ERM,IRM\n0,60.5,62\n1,61,63.25\n2,59.5,64\nMean,60.3,63.1\n", "line 5 ('Mean') is a summary"),
+        ("ERM,IRM\n60.5 ± 1,**62** +/- 2\n61 (0.3),$63.25 \\pm 1$\n59.5,**64**\n", "only the first number"),
+        ("run,ERM,IRM\na,60.5,62\nb,61,63.25\nc,59.5,64\nAvg. (n=3),60,63\n", "is a summary"),
         ("seed,ERM,IRM\n-,(%),(%)\n0,60.5,62\n1,61,63.25\n2,59.5,64\n", "line 2 is read as units"),
         ("ERM,IRM\n60.5,62\n61,63.25\n59.5,64\n\nMeasured in May\n", "line 6 has no scores"),
     ],
@@ -55,22 +62,25 @@ def test_forms_of_one_table(write, text, warning):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("ERM,IRM\n60,61\n62,\n63,64\n", "line 3, column 'IRM': the score is missing"),
-        ("ERM,IRM\n60,61\n62\n", "line 3, column 'IRM': the score is missing"),
-        ("ERM,IRM,A2\n60,61,NaN\n62,63,NaN\n", "line 2, column 'A2': the score is missing"),
+        ("ERM,IRM\n60,61\n62,\n63,64\n", r"'IRM' lacks row 2 \(line 3\)"),
+        ("ERM,IRM\n60,61\n62\n", r"'IRM' lacks row 2 \(line 3\)"),
+        ("ERM,IRM,A2\n60,61,NaN\n62,63,NaN\n", "2 of 2 replicates.*'A2' lacks"),
         ("ERM,IRM\n60,61\n62,6O.5\n", "line 3, column 'IRM': expected a number"),
-        ("ERM,IRM,A2\n60,61 ± 1,3\n62,63 ± 2,4\n", "line 2, column 'IRM': expected a number"),
+        ("ERM,IRM,A2\n60,61 pts,3\n62,63 pts,4\n", "line 2, column 'IRM': expected a number"),
         ("EMR,A2\n60,61\n", "did you mean 'EMR'"),
         ("60,61\n62,63\n", "found only numbers"),
         ("ERM IRM\n60 61\n", "one column only"),
-        ("seed,ERM\n0,61\n", "at least two columns of scores"),
+        ("seed,ERM\n0,61\n", "at least two arms"),
         ("ERM,,A2\n60,61,62\n", "column 2: the column has no name"),
-        ("arm,a,b\nERM,60,61\nIRM,62,63\n", "line 2: 'ERM' is in a row"),
+        ("arm,a,b\nERM,60,61\nIRM,62,63\n", "--arm-column arm$"),
         ("seed,ERM,IRM\n0,60,61\n0,60,61\n", "line 3: replicate '0' is also on line 2"),
         ("ERM,IRM\n60%,0.61\n", "0.61 has no percent sign"),
         ("ERM,IRM\n60,1e300\n", "past the limit"),
-        pytest.param("ERM,IRM\n" + "60,61\n" * 5001, "limit of 5,000 rows", id="too long"),
-        pytest.param(",".join(f"a{i}" for i in range(201)) + "\n1,2", "200 columns", id="too wide"),
+        ("ERM,IRM\n60,0.7\n", "0.7 seems to be a fraction"),
+        ("ERM,IRM\n0.6,0.7\n0.62,71\n", "line 3, 'IRM': 71 seems to be in points"),
+        ("seed,ERM,IRM\n0,60,61\n1,61,63\n2,62,64\nMittel,61,62.7\n", "line 5: 'Mittel'"),
+        ("trainer/global_step,ERM,IRM\n0,60,61\n50,61,63\n", "training curves"),
+        pytest.param("ERM" + "".join(f",a{i}" for i in range(200)) + "\n1,2", "201 arms", id="too wide"),
     ],
 )
 def test_a_fault_is_named(write, text, message):
@@ -81,8 +91,8 @@ def test_a_fault_is_named(write, text, message):
 @pytest.mark.parametrize(
     ("text", "warning"),
     [
-        ("ERM,IRM\n0.6,0.7\n", "multiply by 100"),
-        ("ERM,IRM\n60,0.7\n", "'IRM' look like fractions"),
+        ("ERM,IRM\n60.5,62.1\n61,63.2\n59.5,64\n58.2,61.7\n61,63.2\n", "line 6 repeats the scores of line 3"),
+        ("ERM,IRM\n0.605,0.62\n0.61,0.6325\n0.595,0.64\n0.6033,0.6308\n", "line 5 equals the mean"),
         ("ERM,IRM,seconds\n60,70,512\n", "'seconds' exceed 100"),
         ("ERM,IRM\n60.5,62\n61,63.25\n59.5,64\n60.33,63.08\n", "line 5 equals the mean"),
     ],

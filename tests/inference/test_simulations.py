@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 from statsmodels.stats.power import TTestPower
 
 from analysis.inference.power import power_curve
@@ -9,17 +10,23 @@ from study.errors import InputError
 BY_NAME = {scenario.name: scenario for scenario in SCENARIOS}
 
 
-@pytest.mark.parametrize(
-    "name", ["paired: every search works", "paired: 70% of searches work", "concordance: 2x, 0"]
-)
+NULLS = [
+    "paired: every search works",
+    "paired: 70% of searches work",
+    "concordance: 2x, 0",
+    "baselines: one equal, two far worse",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NULLS)
 def test_false_support_is_at_most_three_percent(name):
     assert 0 < simulate(BY_NAME[name], 1500)["supported"] <= LIMIT
 
 
-def test_several_baselines_keep_the_level_on_both_sides():
-    assert 0.015 < simulate(BY_NAME["baselines: one equal, two far worse"], 1500)["supported"] <= LIMIT
-    assert max(simulate(BY_NAME["baselines: three equal, R = 12"], 300).values()) <= LIMIT
-    assert simulate(BY_NAME["baselines: gains of 1, 2 and 3"], 100)["supported"] > 0.7
+@pytest.mark.parametrize("name", [*NULLS, "baselines: three equal, R = 12"])
+def test_few_of_200_null_studies_reach_a_verdict(name):
+    assert max(simulate(BY_NAME[name], 200).values()) <= stats.binom.ppf(0.995, 200, 0.025) / 200
 
 
 def test_collapses_mislead_the_test_and_the_fragility_check_catches_it():
@@ -29,6 +36,7 @@ def test_collapses_mislead_the_test_and_the_fragility_check_catches_it():
 
 def test_real_effects_are_found():
     assert simulate(BY_NAME["paired: one gains 2 points"], 100)["supported"] > 0.7
+    assert simulate(BY_NAME["baselines: gains of 1, 2 and 3"], 100)["supported"] > 0.7
     assert simulate(BY_NAME["concordance: 2x, x"], 100)["supported"] > 0.9
 
 

@@ -8,13 +8,16 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from statistics import mode
+from typing import NamedTuple
 
 from study.errors import InputError, expected_one_of
 
@@ -26,11 +29,10 @@ MAX_ROWS = 5_000_000
 _SAMPLE_ROWS = 200
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_RULE = re.compile(r":?[-=]{3,}:?")
+_RULE = re.compile(r"\s*:?[-=]{3,}:?\s*")
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     line: int
     """Where the row starts in the file, from 1."""
     cells: tuple[str, ...]
@@ -46,9 +48,20 @@ class Table:
     rows: tuple[Row, ...]
 
     def find(self, name: str) -> int | None:
-        """The index of the column with this name, as `name_key` compares them."""
-        names = [name_key(cell) for cell in self.header.cells]
-        return names.index(name_key(name)) if name_key(name) in names else None
+        """The index of the column with this name, or else with one that `name_key` takes for it."""
+        names = self.header.cells
+        found = [index for index, cell in enumerate(names) if cell == name]
+        found = found or [index for index, cell in enumerate(names) if name_key(cell) == name_key(name)]
+        if len(found) > 1:
+            self.check_names()
+        return found[0] if found else None
+
+    def check_names(self) -> None:
+        for name, count in Counter(name_key(cell) for cell in self.header.cells if cell).items():
+            if count > 1:
+                raise InputError(
+                    f"{self.path}, line {self.header.line}: {count} columns are named '{name}'; rename one"
+                )
 
     def column(self, name: str) -> int:
         """As `find`, for a column that must be there."""
@@ -103,7 +116,7 @@ def fold(name: str) -> str:
 
 def name_key(name: str) -> str:
     """For comparing: 'A3 In', 'a3-in' and 'a3_in' are one name, but '1e-3' keeps its sign."""
-    return fold(re.sub(r"_|(?<=\w)-(?=[^\W\d])", " ", name))
+    return fold(re.sub(r"_|(?<=\w)-(?=[^\W\d])", " ", unicodedata.normalize("NFC", name)))
 
 
 def is_number(cell: str) -> bool:
@@ -112,77 +125,95 @@ def is_number(cell: str) -> bool:
 
 
 def read_table(
-    path: Path, *, expect: Sequence[str] = (), max_bytes: int = MAX_BYTES, max_rows: int = MAX_ROWS
+    path: Path,
+    *,
+    expect: Sequence[str] = (),
+    keep: Callable[[Table], Iterable[int]] | None = None,
+    max_bytes: int = MAX_BYTES,
+    max_rows: int = MAX_ROWS,
 ) -> Table:
     """Read a UTF-8 file separated by commas, semicolons, tabs or bars.
 
     `expect` names columns that the header probably has. They tell it from a title that is as wide.
+    `keep` is shown the header and picks the columns to read. The others then take no memory, and a name
+    may be there twice unless it is looked up.
     """
-    text = _read_text(path, max_bytes)
-    declared = re.match(r'"?sep=(.)"?\n', text)  # Excel's own first line
-    separators = declared[1] if declared else SEPARATORS
-    separator = max(separators, key=lambda candidate: _fit(text, candidate, expect))
-    rows = list(islice(_split(text, separator, path), 1 if declared else 0, max_rows + _SAMPLE_ROWS + 2))
-    if not rows:
-        raise InputError(f"{path}: the file is empty; expected a header and a row of values below it")
-    header, *body = rows[_find_header(rows[:_SAMPLE_ROWS], expect) :]
-    if len(body) > max_rows:
-        raise InputError(f"{path}: more than the limit of {max_rows:,} rows")
-    body = [row for row in body if row.cells != header.cells]
-    if not body:
-        raise InputError(f"{path}: no rows below the header on line {header.line}")
-    _check_shape(path, separator, header, body)
-    used = sorted({index for row in (header, *body) for index, cell in enumerate(row.cells) if cell})
-    if len(used) * len(body) > max_bytes:
-        raise InputError(
-            f"{path}: {len(body):,} rows of {len(used):,} columns; the limit is {max_bytes:,} cells"
-        )
-    header, *body = (
-        Row(row.line, tuple(row.cells[index] if index < len(row.cells) else "" for index in used))
-        for row in (header, *body)
-    )
-    return Table(path, separator, header, tuple(body))
-
-
-def _read_text(path: Path, max_bytes: int) -> str:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(max_bytes + 1)
+        with path.open("rb") as file:
+            content = file.read(max_bytes + 1)
+        if len(content) > max_bytes:
+            raise InputError(f"{path}: larger than the limit of {max_bytes / 1e6:g} MB")
+        separator, header = _find_layout(path, content, expect)
+        everything = range(len(header.cells))
+        columns = sorted({*keep(Table(path, separator, header, ()))}) if keep else everything
+        rows = _body(path, content, separator, header, columns)
+        body = list(islice(rows, min(max_rows, max_bytes // len(columns)) + 1))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text; in a spreadsheet, save it as 'CSV UTF-8'") from None
-    if len(text) > max_bytes:
-        raise InputError(f"{path}: larger than the limit of {max_bytes / 1e6:g} MB")
-    return text
+    if len(body) > max_rows or len(body) * len(columns) > max_bytes:
+        raise InputError(f"{path}: more than the limit of {max_rows:,} rows or {max_bytes:,} cells")
+    if not body:
+        raise InputError(f"{path}: no rows below the header on line {header.line}")
+    header = Row(header.line, tuple(header.cells[index] for index in columns))
+    used = [i for i, name in enumerate(header.cells) if name or any(row.cells[i] for row in body)]
+    if len(used) < len(columns):
+        header, *body = (Row(line, tuple(cells[i] for i in used)) for line, cells in (header, *body))
+    table = Table(path, separator, header, tuple(body))
+    if not keep:
+        table.check_names()
+    return table
 
 
-def _split(text: str, separator: str, path: Path | None = None) -> Iterator[Row]:
-    """The rows that hold something, each without its trailing empty cells."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def _split(path: Path, content: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that hold something, each with its line and without its trailing empty cells."""
+    text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig")
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
     line = 1
     try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            while cells and not cells[-1]:
+        for cells in reader:
+            while cells and not cells[-1].strip():
                 cells.pop()
-            if not all(_RULE.fullmatch(cell) for cell in cells if cell):
-                yield Row(line, tuple(cells))
+            if cells and not (_RULE.fullmatch(cells[-1]) and all(map(_RULE.fullmatch, filter(None, cells)))):
+                yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        if path:  # while separators are only being tried, the rows so far will do
-            raise InputError(f"{path}, line {line}: {error}; is a quotation mark left open?") from None
+        raise InputError(f"{path}, line {line}: {error}; is a quotation mark left open?") from None
 
 
-def _fit(text: str, separator: str, expect: Sequence[str]) -> float:
-    """The share of rows that this separator turns into a header and the split rows below it."""
-    rows = list(islice(_split(text, separator), _SAMPLE_ROWS))
-    if not rows:
-        return 0.0
-    header, *body = rows[_find_header(rows, expect) :]
-    if len(header.cells) < 2:
-        return 0.0
-    return (1 + sum(len(row.cells) > 1 for row in body)) / len(rows)
+def _body(path: Path, content: bytes, separator: str, header: Row, columns: Sequence[int]) -> Iterator[Row]:
+    width, names = len(header.cells), tuple(header.cells[index] for index in columns)
+    for line, cells in _split(path, content, separator):
+        if line <= header.line:
+            continue
+        if len(cells) > width:
+            hint = "; if it has decimal commas, separate the columns with semicolons" * (separator == ",")
+            raise InputError(
+                f"{path}, line {line}: {len(cells)} cells, but the header on line {header.line} "
+                f"names {width}{hint}"
+            )
+        cells += [""] * (width - len(cells))
+        if (kept := tuple([cells[index].strip() for index in columns])) != names:
+            yield Row(line, kept)
+
+
+def _find_layout(path: Path, content: bytes, expect: Sequence[str]) -> tuple[str, Row]:
+    """The separator that splits most of the first rows into a header and rows below it, and that header."""
+    declared = re.match(rb'(?:\xef\xbb\xbf)?"?sep=([\t -~])"?[\r\n]', content)  # Excel's own first line
+    layouts = []
+    for separator in declared[1].decode() if declared else SEPARATORS:
+        rows = []
+        with suppress(InputError):  # a wrong separator may leave a quotation open
+            for line, cells in islice(_split(path, content, separator), bool(declared), _SAMPLE_ROWS):
+                rows.append(Row(line, tuple(map(str.strip, cells))))
+        if rows:
+            table = rows[_find_header(rows, expect) :]
+            share = sum(len(row.cells) > 1 for row in table) / len(rows) * (len(table[0].cells) > 1)
+            layouts.append((share, separator, table[0]))
+    if not layouts:
+        raise InputError(f"{path}: the file is empty; expected a header and a row of values below it")
+    return max(layouts, key=lambda layout: layout[0])[1:]
 
 
 def _find_header(rows: Sequence[Row], expect: Sequence[str]) -> int:
@@ -204,19 +235,6 @@ def _find_header(rows: Sequence[Row], expect: Sequence[str]) -> int:
         if rank > best_rank:
             best, best_rank = index, rank
     return best
-
-
-def _check_shape(path: Path, separator: str, header: Row, body: Sequence[Row]) -> None:
-    for name, count in Counter(name_key(cell) for cell in header.cells if cell).items():
-        if count > 1:
-            raise InputError(f"{path}, line {header.line}: {count} columns are named '{name}'; rename one")
-    for row in body:
-        if len(row.cells) > len(header.cells):
-            hint = "; if it has decimal commas, separate the columns with semicolons" * (separator == ",")
-            raise InputError(
-                f"{path}, line {row.line}: {len(row.cells)} cells, but the header on line {header.line} "
-                f"names {len(header.cells)}{hint}"
-            )
 
 
 def _bare(text: str) -> str:
