@@ -16,20 +16,18 @@ from torch.utils.flop_counter import FlopCounterMode
 from girm.commands.options import data_folder, packaged_protocol
 from study import plan
 from study.data.base import Draw, Environment, Part, Signature
-from study.invariance.mechanisms.adapter import Adapter
-from study.methods.base import Setup
+from study.methods.base import method_of
 from study.networks.base import Network, Weights
 from study.plan import Run
 from study.protocol import resolve
-from study.protocol.schema import ERM, Experiment
-from study.registry import METHODS
-from study.trainers.stacked.batches import FULL, Pool
-from study.trainers.stacked.search import shares_warmup
+from study.protocol.schema import FULL, Experiment
+from study.trainers.stacked.batches import Pool
 from study.trainers.stacked.stack import Segment, Stack
+from study.trainers.stacked.warmup import Warmup
 from study.units import shape
 
 ROWS = 4  # of each environment in the counted step
-FULL_BATCH = 28_000  # Colored MNIST's fit parts: the only full batch in the protocol
+FULL_BATCH = 28_000  # Colored MNIST's training splits: the only full batch in the protocol
 
 
 def build(experiment: Experiment, run: Run, signature: Signature) -> Network:
@@ -44,13 +42,11 @@ def forward_passes(experiment: Experiment, run: Run, network: Network, weights: 
     signature, names = network.signature, experiment.training_environments
     part = Part(torch.zeros(ROWS, *signature.shape), torch.zeros(ROWS, dtype=torch.int64), torch.arange(ROWS))
     draw = Draw([Environment(name, part, part, part) for name in names], [], signature.classes)
-    kind, mechanism = METHODS[run.arm.method], run.arm.mechanism
-    setup = Setup(network, len(names), Adapter(mechanism, network) if mechanism else None)
     segment = Segment(
         replace(run, hyperparameters=run.hyperparameters | {"batch_size": ROWS}), (1,), weights=weights
     )
     stack = Stack(
-        kind(setup, kind.Options.model_validate(run.arm.options)),
+        method_of(run.arm, network, len(names)),
         Pool(draw.to(torch.device("meta"))),
         [segment],
     )
@@ -67,9 +63,8 @@ def count(profile: str, data: Path) -> dict[str, Counter[str]]:
     flops: dict[tuple[str, Signature, str], int] = {}
     for replicate in plan.replicates(resolve.load_protocol(packaged_protocol(), profile, data)):
         experiment, name = replicate.experiment, replicate.experiment.network.name
-        signature, erm = resolve.data_set(experiment).signature(data), experiment.arm(ERM)
+        signature, warmup = resolve.data_set(experiment).signature(data), Warmup(replicate)
         family = "dense" if name == "mlp" else "convolutional"
-        shares = {arm.name: shares_warmup(arm, erm) for arm in experiment.arms}
         joint = experiment.adaptation.joint * len({arm.mechanism for arm in experiment.arms} - {None})
         for run in replicate.runs:
             key, size = (
@@ -85,8 +80,8 @@ def count(profile: str, data: Path) -> dict[str, Counter[str]]:
             if (family, run.arm.name) not in passes:
                 passes[family, run.arm.name] = forward_passes(examples[family][0], run, *examples[family][1:])
             rows = FULL_BATCH if size == FULL else int(size) * len(experiment.training_environments)
-            steps = run.steps - run.switch * shares[run.arm.name]
-            steps += round(run.steps * joint / experiment.trials) if run.arm is erm else 0
+            steps = run.steps - warmup.start(run)
+            steps += round(run.steps * joint / experiment.trials) if run.arm is warmup.arm else 0
             totals[name].update(
                 runs=1, steps=steps, flops=round(steps * rows * flops[key] * passes[family, run.arm.name])
             )

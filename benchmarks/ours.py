@@ -13,15 +13,15 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
 from study.invariance import adaptation
-from study.invariance.mechanisms.adapter import Adapter
+from study.invariance.stages import Sda
+from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
 from study.plan import Replicate, Run
 from study.scheduling.forkserver import start_forkserver
 from study.scheduling.worker import Task, Worker
-from study.stages.followup import adapted_mechanisms
 from study.store.folder import Store
-from study.trainers.stacked.search import shares_warmup
 from study.trainers.stacked.stack import Segment, Stack
+from study.trainers.stacked.warmup import Warmup
 from study.units import shape, units
 from study.workspace import Loaded
 
@@ -75,7 +75,7 @@ def _adapt(task: Task) -> tuple[float, int, set[str]]:
     worker = _process["worker"]
     experiment = worker.lock.protocol.experiment(task.experiment)
     replicate = Replicate(worker.lock.protocol, experiment, task.replicate)
-    loaded, device, seconds = worker.site.load(replicate), worker.site.device, 0.0
+    loaded, device, seconds = worker.workspace.load(replicate), worker.workspace.device, 0.0
     for arguments in _adaptations(loaded, device):
         started = time.perf_counter()
         alpha = adaptation.fit_all(*arguments, loaded.draw, experiment.adaptation)
@@ -91,20 +91,23 @@ def _adaptations(loaded: Loaded, device: torch.device) -> list[tuple[Network, Ad
     run = loaded.replicate.runs[0]
     network = loaded.network(run)
     model = {name: weight.to(device) for name, weight in network.initialise(run.key).items()}
-    return [(network, Adapter(name, network), model) for name in adapted_mechanisms(loaded.replicate)]
+    return [(network, Adapter(name, network), model) for name in Sda.mechanisms(loaded.experiment)]
 
 
-def flops(loaded: Loaded, replicates: list[Replicate]) -> float:
-    """The operations of the matrix products and convolutions that the runner's training needs."""
-    experiment = loaded.experiment
+def flops(replicates: list[Replicate], data: Path) -> float:
+    """The operations of the matrix products and convolutions that the runner's training needs.
+
+    They are counted on the CPU: a CUDA graph's would be counted for its warm-up, and never for a replay.
+    """
+    loaded, experiment = Loaded(replicates[0], data, torch.device("cpu")), replicates[0].experiment
     if experiment.name == "sda":
         with FlopCounterMode(display=False) as counter:
-            for arguments in _adaptations(loaded, loaded.pool.y.device):
+            for arguments in _adaptations(loaded, loaded.device):
                 adaptation.fit_all(*arguments, loaded.draw, experiment.adaptation)
         return counter.get_total_flops() * len(replicates)
 
     def one_step(run: Run) -> int:
-        stack = Stack(loaded.method(run.arm, loaded.network(run)), loaded.pool, [Segment(run, (1,))])
+        stack = Stack(loaded.method_of(run), loaded.pool, [Segment(run, (1,))])
         arguments = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), stack.arguments())
         with FlopCounterMode(display=False) as counter:
             stack.update(*arguments)
@@ -112,8 +115,5 @@ def flops(loaded: Loaded, replicates: list[Replicate]) -> float:
 
     runs = [run for replicate in replicates for run in replicate.runs]
     step = {key: one_step(run) for key, run in {(shape(experiment, r), r.arm.name): r for r in runs}.items()}
-    erm = experiment.arm("erm")
-    return sum(
-        step[shape(experiment, run), run.arm.name] * (run.steps - run.switch * shares_warmup(run.arm, erm))
-        for run in runs
-    )
+    warmup = Warmup(loaded.replicate)
+    return sum(step[shape(experiment, run), run.arm.name] * (run.steps - warmup.start(run)) for run in runs)

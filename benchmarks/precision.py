@@ -18,12 +18,12 @@ from benchmarks import ours
 from benchmarks.throughput import workers
 from girm.commands.options import data_folder, packaged_protocol
 from study import plan
+from study.devices import find_device
 from study.freeze import freeze
 from study.protocol.resolve import load_protocol
 from study.protocol.schema import Protocol
 from study.store.contents import Contents
 from study.store.folder import Store
-from study.trainers.stacked.execution import find_device
 
 ARMS = ("erm", "irmv1", "A1", "A2")
 

@@ -15,6 +15,7 @@ from girm.commands.options import data_folder
 from study import plan
 from study.data.sets import mnist
 from study.data.sets.colored_mnist import ColoredMnist
+from study.devices import find_device, use
 from study.errors import InputError
 from study.freeze import freeze
 from study.machine import hardware
@@ -23,7 +24,6 @@ from study.protocol.schema import Protocol
 from study.scheduling.capacity import worker_devices
 from study.store.folder import Store
 from study.timing import seconds_a_call
-from study.trainers.stacked.execution import find_device
 from study.workspace import Loaded
 
 # Steady-state speed-ups that we aim for, on 2 CPU cores and on an H100.
@@ -67,7 +67,7 @@ def compare(
     loaded = Loaded(replicates[0], data, device)
     mine = ours.measure(store, data, device, replicates, workers(device))
     theirs = (usual.sda if experiment.name == "sda" else usual.search)(loaded, replicates)
-    achieved = ours.flops(loaded, replicates) / mine.steady
+    achieved = ours.flops(replicates, data) / mine.steady
     return {
         "speedup": theirs.steady / mine.steady,
         "target": TARGETS[experiment.name][device.type],
@@ -98,7 +98,7 @@ def main() -> None:
         parser.error(str(error))
     # The baseline runs in this process: on all cores, in true float32, and spared denormal numbers too.
     torch.set_flush_denormal(True)
-    torch.backends.cudnn.allow_tf32 = False
+    use(device, "float32")
     lacks_mnist = bool(ColoredMnist().missing(data))
     machine, peak = hardware(device), matrix_product_flops(device)
     results: dict[str, Any] = {

@@ -33,12 +33,12 @@ def _rows(loaded: Loaded, part: Part, limit: int | None = None) -> baseline.Batc
 
 def _model(loaded: Loaded, run: Run, mechanism: str | None) -> baseline.Model:
     network = loaded.network(run)
-    return baseline.Model(network.layers, network.initialise(run.key), mechanism).to(loaded.pool.y.device)
+    return baseline.Model(network.layers, network.initialise(run.key), mechanism).to(loaded.device)
 
 
 def search(loaded: Loaded, replicates: list[Replicate]) -> Timing:
     """Steps are timed on one run of each arm and shape. Before its switch, a run costs what ERM does."""
-    experiment, device = loaded.experiment, loaded.pool.y.device
+    experiment, device = loaded.experiment, loaded.device
     fits = [_rows(loaded, environment.fit) for environment in loaded.draw.training]
     runs = [run for replicate in replicates for run in replicate.runs]
     size = runs[0].hyperparameters["batch_size"]
@@ -81,7 +81,7 @@ def search(loaded: Loaded, replicates: list[Replicate]) -> Timing:
 
 def sda(loaded: Loaded, replicates: list[Replicate]) -> Timing:
     """Every mechanism and environment of one replicate, at one of the learning rates."""
-    settings, device, run = loaded.experiment.adaptation, loaded.pool.y.device, replicates[0].runs[0]
+    settings, device, run = loaded.experiment.adaptation, loaded.device, replicates[0].runs[0]
     steady = scoring = 0.0
     for mechanism in adapted_mechanisms(replicates[0]):
         for environment in loaded.draw.environments:

@@ -23,10 +23,12 @@ if TYPE_CHECKING:
     from study.networks.module import ModuleArchitecture
     from study.selection.base import Candidate, Strategy
     from study.stages.base import Stage
+    from study.trainers.base import Trainer
 
 __all__ = [
     "ArrayData", "Candidate", "InputError", "Layer", "Mechanism", "Method", "Metric", "ModuleArchitecture",
-    "Settings", "Signature", "Site", "Stage", "Step", "Strategy", "distance", "probabilities", "register",
+    "Settings", "Signature", "Site", "Stage", "Step", "Strategy", "Trainer", "distance", "probabilities",
+    "register",
 ]  # fmt: skip
 
 _MODULES = {
@@ -40,6 +42,7 @@ _MODULES = {
     "study.networks.module": ("ModuleArchitecture",),
     "study.selection.base": ("Candidate", "Strategy"),
     "study.stages.base": ("Stage",),
+    "study.trainers.base": ("Trainer",),
 }
 # Each base, with its registry and what a subclass must define.
 _KINDS: dict[str, tuple[registry.Registry[Any], tuple[str, ...]]] = {
@@ -52,6 +55,7 @@ _KINDS: dict[str, tuple[registry.Registry[Any], tuple[str, ...]]] = {
     "Metric": (registry.METRICS, ("higher_is_better", "score")),
     "Strategy": (registry.STRATEGIES, ("score",)),
     "Stage": (registry.STAGES, ()),
+    "Trainer": (registry.TRAINERS, ("fit", "predictor")),
 }
 # Records use these names already.
 _TAKEN: dict[object, tuple[str, ...]] = {

@@ -13,6 +13,7 @@ import torch
 from pydantic import Field, ValidationError
 
 from study import inputs
+from study.devices import tune_process
 from study.errors import RunError
 from study.machine import hardware, software
 from study.plan import Replicate
@@ -20,19 +21,18 @@ from study.protocol import resolve
 from study.protocol.schema import Arm, Experiment
 from study.protocol.settings import Settings
 from study.registry import DATA_SETS, MECHANISMS, METHODS, NETWORKS, STAGES
+from study.search import run_unit
 from study.store.contents import Contents
 from study.store.files import write_whole
 from study.store.folder import Store
 from study.store.lock import ExecutionStrategy, Lock
 from study.store.shards import Record
+from study.trainers.base import FALLBACKS
 from study.trainers.checkpoint import Checkpoint
-from study.trainers.stacked.acceleration import NOT_CAPTURED, NOT_COMPILED
-from study.trainers.stacked.search import ONE_BY_ONE, SPLIT, run_unit
 from study.units import Unit, units
-from study.workspace import Site, tune_process
+from study.workspace import Workspace
 
 WITHOUT_EFFECT = ("cores", "pyarrow")  # recorded in a lock, but part of no computation
-REPEATED = {SPLIT, ONE_BY_ONE, NOT_COMPILED, NOT_CAPTURED}  # the fallbacks that a replay takes too
 
 
 class _Executed(Settings, extra="ignore"):
@@ -73,7 +73,7 @@ def replay(
         how = _executed(record).model_dump_json()
         stacks.setdefault((record.experiment, record.replicate, record.unit, how), []).append(record)
     with tempfile.TemporaryDirectory(prefix="girm-replay-") as scratch:
-        site, checked = Site(data, device, Store(scratch)), set()
+        workspace, checked = Workspace(data, device, Store(scratch)), set()
         for _, records in sorted(stacks.items()):
             executed = _executed(records[0])
             locks, unit = _origin(contents, records[0], executed)
@@ -84,16 +84,17 @@ def replay(
             departures = _departures(contents.store, locks, executed, device)
             with _as_a_worker(executed.threads):
                 try:
-                    made = {
-                        new.id: new for new in run_unit(site, unit, [r.id for r in records], Checkpoint())
-                    }
+                    ids = [record.id for record in records]
+                    made = {r.id: r for r in run_unit(workspace, unit, ids, Checkpoint(), executed.fallbacks)}
                 except (RuntimeError, MemoryError) as error:
                     raise RunError(f"run {records[0].id} could not be retrained: {error}") from error
-                found = [_compare(site, contents, unit, old, made[old.id], departures) for old in records]
+                found = [
+                    _compare(workspace, contents, unit, old, made[old.id], departures) for old in records
+                ]
             for run in unit.runs:
                 if weights and run.id in made:
-                    write_whole(weights(run.id), site.waiting(run).read_bytes(), replace=True)
-                site.waiting(run).unlink(missing_ok=True)
+                    write_whole(weights(run.id), workspace.waiting(run).read_bytes(), replace=True)
+                workspace.waiting(run).unlink(missing_ok=True)
             yield from found
 
 
@@ -117,12 +118,7 @@ def _origin(contents: Contents, record: Record, executed: _Executed) -> tuple[li
         if unit.id == record.unit and executed.trials == [t for t in unit.trials if t in executed.trials]
     ]
     if found:
-        unit, strategy = found[-1][1], executed.strategy
-        taken = {
-            "compile": strategy.compile and NOT_COMPILED not in executed.fallbacks,
-            "graph": strategy.graph and NOT_CAPTURED not in executed.fallbacks,
-        }
-        unit = replace(unit, trials=tuple(executed.trials), strategy=strategy.model_copy(update=taken))
+        unit = replace(found[-1][1], trials=tuple(executed.trials), strategy=executed.strategy)
         if any(run.id == record.id for run in unit.runs):
             return [lock for lock, _ in found], unit
     raise RunError(f"run {record.id} names a unit of work that its protocol does not give")
@@ -144,7 +140,7 @@ def _departures(store: Store, locks: list[Lock], executed: _Executed, device: to
         for name, then in machine.items()
         if name not in WITHOUT_EFFECT and here.get(name) != then
     }
-    return sorted(found | {f"the record notes: {text}" for text in set(executed.fallbacks) - REPEATED})
+    return sorted(found | {f"the record notes: {text}" for text in set(executed.fallbacks) - FALLBACKS})
 
 
 def _revised(experiment: Experiment, arm: Arm) -> list[str]:
@@ -185,7 +181,7 @@ def _as_a_worker(threads: int) -> Iterator[None]:
 
 
 def _compare(
-    site: Site, contents: Contents, unit: Unit, old: Record, new: Record, known: list[str]
+    workspace: Workspace, contents: Contents, unit: Unit, old: Record, new: Record, known: list[str]
 ) -> Replay:
     then, now = (dict[str, Any](one.metrics, status=one.status, curve=one.curve) for one in (old, new))
     departures = known + [f"in the replay: {text}" for text in new.details["fallbacks"]]
@@ -193,7 +189,7 @@ def _compare(
     followup = list(contents.records(contents.index["unit"] == current.followup_id))
     run = next(run for run in unit.runs if run.id == old.id)
     departures += _revised(unit.replicate.experiment, run.arm) + _edited(contents, current, run.arm)
-    loaded, weights, repeated = site.load(unit.replicate), site.read_weights(run), set()
+    loaded, weights, repeated = workspace.load(unit.replicate), workspace.read_weights(run), set()
     for record in (r for r in followup if r.subject == old.id and new.status == "done"):
         assert weights
         stage = STAGES[record.kind](current.experiment, loaded.draw)  # with the protocol in force
@@ -207,7 +203,7 @@ def _compare(
             for name, value in scores.items() if finite else ():
                 then[f"{prefix}/{name}"], now[f"{prefix}/{name}"] = record.metrics.get(name), value
     for kind in sorted(repeated):
-        elsewhere = {text for record in followup for text in record.details.get("fallbacks", [])} - REPEATED
+        elsewhere = {text for record in followup for text in record.details.get("fallbacks", [])} - FALLBACKS
         if current.experiment.followup_revision != resolve.FOLLOWUP_REVISION:
             elsewhere.add("the code has another revision")
         departures += [f"its {kind.upper()} notes: {text}" for text in sorted(elsewhere)]

@@ -8,17 +8,20 @@ import torch
 MAX_CALLS = 2000
 
 
+def now(device: torch.device) -> float:
+    """The time once the current stream has done what it was given."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+    return time.perf_counter()
+
+
 def seconds_a_call(work: Callable[[], object], device: torch.device, seconds: float = 0.0) -> float:
     """The mean over at least one call and about `seconds`, after one call to warm up."""
-
-    def now() -> float:
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter()
-
     work()
-    calls, started = 0, now()
-    while not calls or (time.perf_counter() - started < seconds and calls < MAX_CALLS):
-        work()
-        calls += 1
-    return (now() - started) / calls
+    calls, started, elapsed = 0, now(device), 0.0
+    while not calls or (elapsed < seconds and calls < MAX_CALLS):
+        for _ in range(calls // 4 + 1):  # in bursts, because waiting after each call would time the waits
+            work()
+            calls += 1
+        elapsed = now(device) - started
+    return elapsed / calls

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -10,13 +11,18 @@ from study import plan
 from study.data.base import DataSet, Draw, Signature
 from study.protocol.resolve import load_protocol
 from study.registry import DATA_SETS
+from study.scheduling.queue import WorkQueue
+from study.scheduling.worker import Worker
+from study.search import run_unit
+from study.store.claims import Claims
+from study.store.contents import Contents
 from study.store.folder import Store
 from study.store.lock import ExecutionStrategy
+from study.store.shards import read_records
 from study.streams import stream
 from study.trainers.checkpoint import Checkpoint
-from study.trainers.stacked.search import run_unit
 from study.units import Unit
-from study.workspace import Site
+from study.workspace import Workspace
 
 CPU = torch.device("cpu")
 
@@ -83,8 +89,20 @@ def tiny_protocol(folder, **changes):
 def search(folder, protocol, strategy=None, device=CPU, site=None, checkpoint=None):
     """Train the first replicate as one stack. Returns the site, the replicate and its records by run id."""
     replicate = plan.replicates(protocol)[0]
-    site = site or Site(Path(folder), device, Store(Path(folder) / "runs"))
+    site = site or Workspace(Path(folder), device, Store(Path(folder) / "runs"))
     trials = tuple(range(replicate.experiment.trials))
     unit = Unit(replicate, trials, strategy or ExecutionStrategy(stack_size=len(trials)))
     records = run_unit(site, unit, {run.id for run in unit.runs}, checkpoint or Checkpoint())
     return site, replicate, {record.id: record for record in records}
+
+
+def work_through(store, data, device=CPU):
+    """What a frozen store lacks, as one worker would do it. Returns the store's records by id."""
+    with patch("study.scheduling.worker.tune_process"), Claims(store) as claims:
+        worker, queue = Worker(store.lock(), store, data, device), WorkQueue(Contents(store), data)
+        while task := queue.take(claims):
+            assert not [
+                record.message for record in worker.run(task, bool, bool) if record.status == "failed"
+            ]
+            queue.finish(task)
+    return {record.id: record for path in store.shard_paths() for record in read_records(path)}

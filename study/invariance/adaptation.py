@@ -1,6 +1,7 @@
 """Supervised domain adaptation (equation 2): fit α to each environment, with the shared weights frozen."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 import torch
@@ -9,18 +10,19 @@ from torch.nn import functional
 
 from study import loss
 from study.data.base import Draw
-from study.invariance.mechanisms.adapter import Adapter, each_repeated
 from study.metrics.scores import Models
-from study.networks.base import Network, Weights
+from study.networks.adapter import Adapter
+from study.networks.base import Network, Weights, each_repeated
 from study.networks.chain import Chain
 from study.protocol.schema import Adaptation, Training
-from study.trainers.stacked import acceleration, optimiser, schedule
+from study.trainers.stacked import graphs, optimiser, schedule
 from study.trainers.stacked.flat import Layout
 
 ADAM = Training()
 # Weights and activations of the adaptations that train side by side.
 STACK_ELEMENTS = {"cpu": 2**20, "cuda": 2**28}
 GRAPH_STEPS, GRAPH_ELEMENTS = 100, 2**23  # up to which a whole adaptation is kept as one CUDA graph
+FRUGAL_ROWS = 16  # at a time, once memory has run out
 
 
 def _adapted_forward(
@@ -60,6 +62,7 @@ def fit(
     y: Tensor,
     lr: list[float],
     steps: int,
+    frugal: bool = False,
 ) -> Weights:
     """Full-batch Adam on α [S, ...], each with its own rows x [S, n, ...] and learning rate.
 
@@ -69,21 +72,34 @@ def fit(
 
     def descend(start: Tensor, weights: Weights, x: Tensor, y: Tensor, rates: Tensor) -> Tensor:
         flat = start.clone()
-        moments, forward = optimiser.moments(flat, ADAM), _adapted_forward(network, adapter, weights, x)
+        moments = optimiser.moments(flat, ADAM)
+        # No row affects another, so their gradients can be added up piece by piece.
+        size = FRUGAL_ROWS if frugal else y.shape[1]
+        forwards = [_adapted_forward(network, adapter, weights, rows) for rows in x.split(size, 1)]
         leaves = {name: view.requires_grad_() for name, view in layout.unpack(flat.detach()).items()}
-        for step_size, epsilon in rates.unsqueeze(-1):
+
+        def gradient(forward: Callable[[Weights], Tensor], labels: Tensor) -> Tensor:
             logits = forward(leaves)
-            slopes = loss.slopes(logits.detach(), y).div_(y.shape[1])
-            gradients = torch.autograd.grad(logits, list(leaves.values()), slopes)
-            optimiser.update_(flat, layout.pack(list(gradients)), moments, step_size, epsilon, ADAM)
+            slopes = loss.slopes(logits.detach(), labels).div_(y.shape[1])
+            return layout.pack(list(torch.autograd.grad(logits, list(leaves.values()), slopes)))
+
+        pieces = y.split(size, 1)
+        for step_size, epsilon in rates.unsqueeze(-1):
+            total = reduce(Tensor.add_, map(gradient, forwards, pieces))
+            optimiser.update_(flat, total, moments, step_size, epsilon, ADAM)
         return flat
 
     rates = np.broadcast_arrays(*schedule.adam_rates(np.array(lr), np.arange(1, steps + 1)[:, None], ADAM))
-    arguments = (layout.pack(list(alpha.values())), weights, x, y, torch.from_numpy(np.stack(rates, 1)).to(x))
+    packed = layout.pack(list(alpha.values()))
+    arguments = (packed, weights, x, y, torch.from_numpy(np.stack(rates, 1)).to(packed))
     # Small adaptations are all launches, and the same one recurs for every selected model and replicate.
-    if x.is_cuda and network.capturable and steps <= GRAPH_STEPS and _elements(network, x) <= GRAPH_ELEMENTS:
-        recipe = (repr(network), tuple(adapter.placements), torch.backends.cuda.matmul.allow_tf32)
-        return layout.unpack(acceleration.replayed(recipe, descend, *arguments))
+    small = steps <= GRAPH_STEPS and _elements(network, x) <= GRAPH_ELEMENTS
+    if frugal:
+        graphs.forget()
+    elif x.is_cuda and network.capturable and small:
+        # α's names too, since their order is that of the packed tensor.
+        recipe = (repr(network), *adapter.placements, *alpha, torch.backends.cuda.matmul.allow_tf32)
+        return layout.unpack(graphs.replayed(recipe, descend, *arguments))
     return layout.unpack(descend(*arguments))
 
 
@@ -99,6 +115,7 @@ def fit_all(
     draw: Draw,
     settings: Adaptation,
     start: Weights | None = None,
+    frugal: bool = False,
 ) -> Weights:
     """α [E, learning rates, ...] after the budget. `start` [E, ...] defaults to zero."""
     environments, rates = draw.environments, settings.learning_rates
@@ -107,16 +124,15 @@ def fit_all(
     start = start or {n: z.to(like).expand(len(environments), *z.shape) for n, z in adapter.zeros().items()}
     # Every environment has the same budget, so the smallest sets it.
     rows = torch.arange(min(settings.samples, *(len(e.fit) for e in environments)), device=like.device)
-    x = torch.stack([draw.inputs(e.fit, rows) for e in environments]).to(like.dtype)
+    x = network.cast(torch.stack([draw.inputs(e.fit, rows) for e in environments]), like.dtype)
     y = torch.stack([e.fit.y[rows] for e in environments])
     alpha, lr = each_repeated(start, len(rates)), rates * len(environments)
-    width = max(1, STACK_ELEMENTS[like.device.type] // _elements(network, x[:1])) if network.capturable else 1
+    width = max(1, STACK_ELEMENTS[like.device.type] // _elements(network, x[:1]))
     fitted = []
-    for members in torch.arange(len(lr)).split(width):
+    for members in torch.arange(len(lr)).split(width if network.capturable and not frugal else 1):
         own, which = {name: value[members] for name, value in alpha.items()}, members // len(rates)
-        fitted.append(
-            fit(network, adapter, weights, own, x[which], y[which], [lr[i] for i in members], settings.steps)
-        )
+        given = own, x[which], y[which], [lr[i] for i in members]
+        fitted.append(fit(network, adapter, weights, *given, settings.steps, frugal))
     return {name: torch.cat([each[name] for each in fitted]).unflatten(0, (-1, len(rates))) for name in alpha}
 
 
@@ -129,7 +145,7 @@ def score(
     settings: Adaptation,
     test_limit: int,
 ) -> dict[str, Tensor]:
-    """Each environment's test scores with `fit_all`'s α. Its validation part picks the learning rate: the
+    """Each environment's test scores with `fit_all`'s α. Its validation split picks the learning rate: the
     most accurate, then the lowest risk. Scores are NaN where every rate diverged."""
     rates = settings.learning_rates
     frozen = {name: w.expand(len(rates), *w.shape) for name, w in model.items()}

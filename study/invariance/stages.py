@@ -1,6 +1,5 @@
 """Supervised domain adaptation of selected models: equations 2 and 3, and adapting a G-IRM model."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -15,20 +14,24 @@ from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
 from study.plan import Replicate, Run
 from study.protocol.schema import ERM, Experiment
+from study.search import train
 from study.stages.base import Rehearsal, Stage
 from study.stages.followup import Followup
 from study.store.shards import Record
-from study.trainers.stacked.loop import STREAMS, Job, train
-from study.trainers.stacked.stack import Segment
-from study.trainers.stacked.update import OWN
+from study.trainers.base import Fit, Trained
 
 
 class _Adapting(Stage):
     def adapt(
-        self, network: Network, weights: Weights, mechanism: str, start: Weights | None = None
+        self,
+        network: Network,
+        weights: Weights,
+        mechanism: str,
+        start: Weights | None = None,
+        frugal: bool = False,
     ) -> Weights:
         given, budget = (network, Adapter(mechanism, network), weights), self.experiment.adaptation
-        alpha = adaptation.fit_all(*given, self.draw, budget, start)
+        alpha = adaptation.fit_all(*given, self.draw, budget, start, frugal)
         return adaptation.score(*given, alpha, self.draw, budget, self.experiment.evaluation.max_samples)
 
     def record(
@@ -42,7 +45,9 @@ class _Adapting(Stage):
         """The run's scores before adapting, and after."""
 
         def as_it_is() -> Weights:
-            return self.adapt(followup.loaded.network(run), followup.weights(run), mechanism)
+            return self.adapt(
+                followup.loaded.network(run), followup.weights(run), mechanism, frugal=followup.frugal
+            )
 
         before = {
             f"{metric}/before/{name}": followup.finite[run.id][f"{metric}/test/{name}"]
@@ -123,34 +128,24 @@ class JointSda(_FromErm):
     ) -> list[Record]:
         # One short run a mechanism does not repay a compilation.
         strategy = followup.units[source.trial].strategy.model_copy(update={"compile": False})
-        network, pool, checkpoint = followup.loaded.network(source), followup.loaded.pool, followup.checkpoint
-        width, segments, records = STREAMS if strategy.graph else 1, [Segment(source, (source.steps,))], []
-        jobs: dict[str, Job] = {}
+        loaded, checkpoint, frugal = followup.loaded, followup.checkpoint, followup.frugal
+        network, records = loaded.network(source), {}
 
-        def adapt_trained(name: str) -> Weights:
-            final = jobs[name].model(0, source.steps)
-            trained = {n: final[n].to(followup.site.device).contiguous() for n in sorted(final)}
-            own = {n.removeprefix(OWN): trained.pop(n) for n in list(trained) if n.startswith(OWN)}
+        def adapt(name: str, trained: Trained) -> Weights:
             # A training environment starts from its own α, an unseen one from their mean.
             unseen = len(self.draw.unseen)
-            start = {n: torch.cat([a, a.mean(0).expand(unseen, *a.shape[1:])]) for n, a in own.items()}
-            metrics = self.adapt(network, trained, name, start)
-            del checkpoint.pieces[jobs[name].name]
-            return metrics
-
-        for first in range(0, len(mechanisms), width):
-            together, started = mechanisms[first : first + width], time.perf_counter()
-            jobs = {
-                name: Job(f"equation 3 {name}", self._method(network, name), pool, segments, strategy, "")
-                for name in together
-                if f"{kind} {name} {source.id}" not in checkpoint.pieces
+            start = {
+                n: torch.cat([a, a.mean(0).expand(unseen, *a.shape[1:])]) for n, a in trained.own[0].items()
             }
-            train(list(jobs.values()), checkpoint)
-            seconds = (time.perf_counter() - started) / len(together)
-            for name in together:
-                record = self.record(kind, followup, source, name, partial(adapt_trained, name))
-                records.append(replace(record, seconds=record.seconds + seconds))
-        return records
+            return self.adapt(network, trained.states[0], name, start, frugal)
+
+        todo = [name for name in mechanisms if f"{kind} {name} {source.id}" not in checkpoint.pieces]
+        fits = [Fit(self._method(network, name), [source], f"equation 3 {name}") for name in todo]
+        for name, trained in zip(todo, train(loaded, fits, strategy, checkpoint, frugal), strict=True):
+            record = self.record(kind, followup, source, name, partial(adapt, name, trained))
+            records[name] = replace(record, seconds=record.seconds + trained.preparation + trained.seconds)
+        # The others are in the checkpoint.
+        return [records.get(name) or self.record(kind, followup, source, name) for name in mechanisms]
 
     def _method(self, network: Network, mechanism: str) -> Joint:
         return Joint(Setup(network, len(self.draw.training), Adapter(mechanism, network)))

@@ -24,7 +24,7 @@ class Scheduler:
         start_forkserver(self.device)
 
     def find_device(self) -> "torch.device":
-        from study.trainers.stacked.execution import find_device
+        from study.devices import find_device
 
         return find_device(self.device)
 

@@ -8,18 +8,19 @@ from pathlib import Path
 import torch
 
 from study import inputs
+from study.devices import tune_process
 from study.errors import RunError
 from study.machine import departures
 from study.plan import Replicate
+from study.search import run_record, run_unit
 from study.stages.followup import Finite, clear_weights, followup_record, run_followup
 from study.store.files import REMEDIES
 from study.store.folder import Store
 from study.store.lock import Lock
 from study.store.shards import Record
 from study.trainers.checkpoint import Checkpoint, Stopped
-from study.trainers.stacked.search import run_record, run_unit
 from study.units import Unit, units
-from study.workspace import Site, tune_process
+from study.workspace import Workspace
 
 CHECKPOINT = ".checkpoint"
 
@@ -44,9 +45,7 @@ class Task:
 class Worker:
     def __init__(self, lock: Lock, store: Store, data: Path, device: torch.device) -> None:
         tune_process(lock.execution.threads)
-        if device.type == "cuda" and device.index is not None:
-            torch.cuda.set_device(device)  # streams and graphs belong to the current device
-        self.lock, self.site = lock, Site(data, device, store)
+        self.lock, self.workspace = lock, Workspace(data, device, store)
         self.departures = departures(lock, device)
         self.sources = inputs.sources(lock.protocol, [lock])
         if edited := inputs.edited(lock, self.sources):
@@ -63,19 +62,19 @@ class Worker:
 
         An error in the work gives failed records. They are not stored: the caller may try again.
         """
-        store, (replicate, unit) = self.site.store, _locate(self.lock, task)
+        store, (replicate, unit) = self.workspace.store, _locate(self.lock, task)
         # By device, so that no run is trained partly on one kind and partly on another.
-        name = f"{unit.id if unit else replicate.followup_id}.{self.site.device.type}{CHECKPOINT}"
+        name = f"{unit.id if unit else replicate.followup_id}.{self.workspace.device.type}{CHECKPOINT}"
         checkpoint = Checkpoint(
             store.scratch / name, should_stop, lambda steps: advance(steps * task.step_cost)
         )
         try:
             self._load(replicate)
             if unit:
-                records = run_unit(self.site, unit, task.wanted, checkpoint)
+                records = run_unit(self.workspace, unit, task.wanted, checkpoint)
             else:
                 finite, execution = task.finite or {}, self.lock.execution
-                records = run_followup(self.site, replicate, execution, finite, checkpoint, task.stacks)
+                records = run_followup(self.workspace, replicate, execution, finite, checkpoint, task.stacks)
         except Stopped:
             return []
         except Exception as error:
@@ -89,14 +88,14 @@ class Worker:
         store.append(records)
         checkpoint.discard()
         if not unit:
-            clear_weights(self.site, replicate)
+            clear_weights(self.workspace, replicate)
         return records
 
     def _load(self, replicate: Replicate) -> None:
         if replicate != self.checked:
             self.checked = None
-            self.site.load(replicate)
-            inputs.check_data(self.lock, replicate, self.site.data)
+            self.workspace.load(replicate)
+            inputs.check_data(self.lock, replicate, self.workspace.data)
             self.checked = replicate
 
     def _disclosed(self, record: Record) -> Record:

@@ -10,36 +10,40 @@ import torch
 from study.metrics.scores import Models
 from study.networks.base import Weights, stack
 from study.plan import ID_LENGTH, Replicate, Run
+from study.search import run_unit
 from study.selection import rules
 from study.stages.base import Measurements, Numbers, stages_of
 from study.store.lock import Execution
 from study.store.shards import Record
 from study.streams import digest
 from study.trainers.checkpoint import Checkpoint
-from study.trainers.stacked.search import run_unit
 from study.units import shape, units
-from study.workspace import Site
+from study.workspace import Workspace
 
 Finite = Mapping[str, Mapping[str, float]]  # run id -> metrics, for the runs that did not diverge
 Stacks = Mapping[str, tuple[int, ...]]  # run id -> the trials of the stack that it was trained in
 
 
 def run_followup(
-    site: Site,
+    workspace: Workspace,
     replicate: Replicate,
     execution: Execution,
     finite: Finite,
     checkpoint: Checkpoint,
     stacks: Stacks | None = None,
 ) -> list[Record]:
-    followup = Followup(site, replicate, execution, finite, checkpoint)
-    stages = Measurements(replicate.experiment, followup.loaded.draw).stages
-    needed = [run for stage in stages.values() for run in stage.needs(followup)]
-    followup.retrain_missing([*followup.chosen, *needed], stacks or {})
-    records = [record for kind, stage in stages.items() for record in stage.records(kind, followup)]
-    for run in followup.chosen:
-        site.write_weights(site.kept(run), followup.weights(run))
-    return [followup_record(replicate), *records]
+    def attempt(frugal: bool) -> list[Record]:
+        followup = Followup(workspace, replicate, execution, finite, checkpoint, frugal)
+        stages = Measurements(replicate.experiment, followup.loaded.draw).stages
+        needed = [run for stage in stages.values() for run in stage.needs(followup)]
+        followup.retrain_missing([*followup.chosen, *needed], stacks or {})
+        records = [record for kind, stage in stages.items() for record in stage.records(kind, followup)]
+        for run in followup.chosen:
+            workspace.write_weights(workspace.kept(run), followup.weights(run))
+        return records
+
+    records, notes = checkpoint.within_memory("the follow-up", attempt)
+    return [replace(followup_record(replicate), details={"fallbacks": notes} if notes else {}), *records]
 
 
 def selected(replicate: Replicate, finite: Finite) -> dict[str, list[str]]:
@@ -68,20 +72,32 @@ def followup_record(replicate: Replicate) -> Record:
     )
 
 
-def clear_weights(site: Site, replicate: Replicate) -> None:
+def clear_weights(workspace: Workspace, replicate: Replicate) -> None:
     """Once the follow-up is stored, only the selected weights are still wanted."""
     for run in replicate.runs:
-        site.waiting(run).unlink(missing_ok=True)
+        workspace.waiting(run).unlink(missing_ok=True)
 
 
 class Followup:
     """A replicate after selection, as a stage sees it."""
 
     def __init__(
-        self, site: Site, replicate: Replicate, execution: Execution, finite: Finite, checkpoint: Checkpoint
+        self,
+        workspace: Workspace,
+        replicate: Replicate,
+        execution: Execution,
+        finite: Finite,
+        checkpoint: Checkpoint,
+        frugal: bool = False,
     ) -> None:
-        self.site, self.replicate, self.finite, self.checkpoint = site, replicate, finite, checkpoint
-        self.loaded, self.experiment = site.load(replicate), replicate.experiment
+        self.frugal = frugal  # memory has run out, so spend time to save it
+        self.workspace, self.replicate, self.finite, self.checkpoint = (
+            workspace,
+            replicate,
+            finite,
+            checkpoint,
+        )
+        self.loaded, self.experiment = workspace.load(replicate), replicate.experiment
         self.units = {trial: unit for unit in units(replicate, execution) for trial in unit.trials}
         self.strategies = selected(replicate, finite)
         self.chosen = [run for run in replicate.runs if run.id in self.strategies]
@@ -93,17 +109,17 @@ class Followup:
         """
         shapes = {run.trial: shape(self.experiment, run) for run in self.replicate.runs}
         lost: dict[tuple[int, ...], set[str]] = {}
-        for run in (run for run in runs if self.site.read_weights(run) is None):
+        for run in (run for run in runs if self.workspace.read_weights(run) is None):
             first = stacks.get(run.id, ())
             intact = {shapes.get(trial) for trial in first} == {shapes[run.trial]}
             lost.setdefault(first if intact else self.units[run.trial].trials, set()).add(run.id)
         for trials, wanted in lost.items():
             self.checkpoint.forget(f"{trials} measured")
-            run_unit(self.site, replace(self.units[trials[0]], trials=trials), wanted, self.checkpoint)
+            run_unit(self.workspace, replace(self.units[trials[0]], trials=trials), wanted, self.checkpoint)
             self.checkpoint.forget(f"{trials} ")
 
     def weights(self, run: Run) -> Weights:
-        weights = self.site.read_weights(run)
+        weights = self.workspace.read_weights(run)
         if weights is None:
             raise FileNotFoundError(f"the weights of run {run.id} were removed while they were in use")
         return weights

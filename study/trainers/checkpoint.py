@@ -1,21 +1,28 @@
 """A unit's checkpoint: its finished pieces of work, and the state of those under way."""
 
+import gc
 import time
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from study.devices import out_of_memory
+from study.errors import RunError
 from study.networks.base import Weights
 from study.store.files import write_whole
 
 INTERVAL = 30.0  # seconds between checkpoints
 CHECKSUM_BYTES = 4  # before the safetensors file
 SEPARATOR = "\n"  # between a piece's name and its tensor's; no name holds one
+FRUGAL = "out of memory, so the follow-up worked in smaller pieces"
+
+T = TypeVar("T")
 
 
 class Stopped(Exception):
@@ -48,6 +55,29 @@ class Checkpoint:
     def forget(self, prefix: str) -> None:
         self.pieces = {name: piece for name, piece in self.pieces.items() if not name.startswith(prefix)}
 
+    def unless_out_of_memory(self, name: str, work: Callable[[], T], forget: str | None = None) -> T | None:
+        """None if memory runs out, or did before a stop. The pieces that start with `forget` then go."""
+        if name in self.pieces:
+            return None
+        try:
+            return work()
+        except Exception as error:
+            if not out_of_memory(error):
+                raise
+        if forget is not None:
+            self.forget(forget)
+        self.pieces[name] = {"split": torch.ones(1)}
+        gc.collect()  # the failed attempt's tensors and graphs
+        torch.cuda.empty_cache()
+        return None
+
+    def within_memory(self, what: str, work: Callable[[bool], T]) -> tuple[T, list[str]]:
+        """`work(False)`, or if that runs out of memory `work(True)`; and the fallbacks for its record."""
+        if (done := self.unless_out_of_memory(f"frugal {what}", lambda: work(False))) is not None:
+            return done, []
+        with too_large(lambda: what):
+            return work(True), [FRUGAL]
+
     def tick(self) -> None:
         """Call wherever the state is consistent. Saves when it is time, and raises `Stopped` when asked."""
         stop = self.should_stop()
@@ -60,7 +90,7 @@ class Checkpoint:
         if self.path is None:
             return
         if torch.cuda.is_initialized():
-            torch.cuda.synchronize()  # pieces run on streams of their own
+            torch.cuda.synchronize()  # stacks run on streams of their own
         pieces = self.pieces | {name: state() for name, state in self.live.items()}
         tensors = {piece + SEPARATOR + name: t for piece, held in pieces.items() for name, t in held.items()}
         content = to_bytes(tensors)
@@ -70,6 +100,21 @@ class Checkpoint:
     def discard(self) -> None:
         if self.path:
             self.path.unlink(missing_ok=True)
+
+
+@contextmanager
+def too_large(what: Callable[[], str]) -> Iterator[None]:
+    """Around the last attempt, after which there is no fallback."""
+    try:
+        yield
+    except Exception as error:
+        if not out_of_memory(error):
+            raise
+        raise RunError(
+            f"{what()} runs out of memory, even one run and one environment at a time. Give it fewer "
+            "--workers, a larger device, a smaller batch_size or network, or `training: {precision: bf16}`. "
+            f"Torch says: {str(error).partition('. ')[0] or type(error).__name__}"
+        ) from error
 
 
 def _checksum(content: bytes) -> bytes:

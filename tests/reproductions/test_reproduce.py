@@ -21,12 +21,12 @@ from study.errors import InputError, RunError
 from study.freeze import freeze
 from study.protocol import resolve
 from study.protocol.settings import Range
+from study.search import run_unit
 from study.store.contents import Contents
 from study.store.folder import Store
 from study.trainers.checkpoint import Checkpoint
-from study.trainers.stacked.search import run_unit
 from study.units import units
-from study.workspace import Site
+from study.workspace import Workspace
 from tests.data.made_up import write_mnist
 from tests.tiny_study import CPU
 
@@ -96,7 +96,7 @@ def test_a_recipe_executes_and_misses_after_two_steps(tmp_path, monkeypatch, nam
     outcome, _ = compare(recipe, Contents(store), tmp_path / "report")
     assert not outcome["reproduced"] and {cell["verdict"] for cell in outcome["cells"]} == {"unfinished"}
 
-    site = Site(data, CPU, store)
+    site = Workspace(data, CPU, store)
     for unit in (unit for one in plan.replicates(protocol) for unit in units(one, lock.execution)):
         records = run_unit(site, unit, {run.id for run in unit.runs}, Checkpoint())
         assert {record.status for record in records} == {"done"}

@@ -11,8 +11,9 @@ from benchmarks import baseline
 from study import plan
 from study.metrics.scores import CHUNK_ELEMENTS
 from study.store.lock import ExecutionStrategy
-from study.trainers.stacked import acceleration, batches
-from study.trainers.stacked import search as search_module
+from study.trainers.base import NOT_COMPILED, ONE_BY_ONE, SPLIT
+from study.trainers.checkpoint import Checkpoint, Stopped
+from study.trainers.stacked import batches, compilation, loop
 from study.trainers.stacked.stack import Segment, Stack
 from study.workspace import Loaded
 from tests import plain_loop
@@ -96,7 +97,7 @@ def test_a_stacked_run_equals_the_plain_loop(tmp_path, name):
 
 @pytest.mark.parametrize(
     "strategy",
-    [ExecutionStrategy(graph=True), ExecutionStrategy(compile=True)],
+    [ExecutionStrategy(graph=True), pytest.param(ExecutionStrategy(compile=True), marks=pytest.mark.slow)],
     ids=["interleaved", "compiled"],
 )
 def test_stacks_of_fixed_shape_equal_the_plain_loop(tmp_path, strategy):
@@ -121,12 +122,41 @@ def test_cuda_graphs_equal_the_plain_loop(tmp_path, name, compiled):
     assert_equals_plain_loop(site, replicate)
 
 
+def test_the_traced_step_equals_the_plain_loop(tmp_path, monkeypatch):
+    """All of compiling but Inductor's own part."""
+    monkeypatch.setattr(compilation, "_compiled", {})
+    monkeypatch.setattr("torch._inductor.compile", lambda graph, inputs, options: graph)
+    protocol = in_float64(tmp_path, {"arms": ["erm", "A2"]})
+    site, replicate, records = search(tmp_path, protocol, ExecutionStrategy(compile=True))
+    assert len(compilation._compiled) == 2 and not any(r.details["fallbacks"] for r in records.values())
+    assert_equals_plain_loop(site, replicate)
+
+
+@pytest.mark.slow
 def test_without_a_compiler_it_runs_eagerly_and_records_that(tmp_path, monkeypatch):
     monkeypatch.setattr("torch._inductor.config.cpp.cxx", (str(tmp_path / "no-compiler"),))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
     protocol = in_float64(tmp_path, {"arms": ["erm"], "network": {"width": 7}})
     site, replicate, records = search(tmp_path, protocol, ExecutionStrategy(compile=True))
-    assert all(record.details["fallbacks"] == [acceleration.NOT_COMPILED] for record in records.values())
+    assert all(record.details["fallbacks"] == [NOT_COMPILED] for record in records.values())
+    assert_equals_plain_loop(site, replicate)
+
+
+def test_a_compiled_job_resumes_after_its_last_step_and_keeps_its_fallback(tmp_path, monkeypatch):
+    def unavailable(stack, recipe):
+        stack.arguments()  # as compiling and capturing do; there are none for the step after the last
+        return False
+
+    monkeypatch.setattr(compilation, "compile_", unavailable)
+    protocol, steps = in_float64(tmp_path, {"arms": ["erm"], "trials": 1}), []
+    strategy, path = ExecutionStrategy(compile=True), tmp_path / "checkpoint"
+    with pytest.raises(Stopped):
+        search(
+            tmp_path, protocol, strategy, checkpoint=Checkpoint(path, lambda: sum(steps) == 12, steps.append)
+        )
+    assert Checkpoint(path).pieces["(0,) trained erm/state"]["counter"] == 12
+    site, replicate, records = search(tmp_path, protocol, strategy, checkpoint=Checkpoint(path))
+    assert [record.details["fallbacks"] for record in records.values()] == [[NOT_COMPILED]]
     assert_equals_plain_loop(site, replicate)
 
 
@@ -141,24 +171,24 @@ def test_out_of_memory_splits_the_stack_and_records_that(tmp_path, monkeypatch):
     monkeypatch.setattr(Stack, "step_", short_of_memory)
     site, replicate, records = search(tmp_path, in_float64(tmp_path, {"trials": 5}))
     assert sorted({tuple(r.details["trials"]) for r in records.values()}) == [(0, 1), (2,), (3, 4)]
-    assert all(r.details["fallbacks"] == [search_module.SPLIT] for r in records.values())
+    assert all(r.details["fallbacks"] == [SPLIT] for r in records.values())
     assert len(records) == 15 and len({r.unit for r in records.values()}) == 1
     assert_equals_plain_loop(site, replicate)
 
 
 def test_out_of_memory_with_one_trial_gives_up_overlapping_the_arms(tmp_path, monkeypatch):
-    train = search_module.train
+    train = loop.train
 
     def short_of_memory(jobs, checkpoint):
         if len(jobs) > 1:
             raise torch.OutOfMemoryError
         train(jobs, checkpoint)
 
-    monkeypatch.setattr(search_module, "train", short_of_memory)
+    monkeypatch.setattr(loop, "train", short_of_memory)
     site, replicate, records = search(
         tmp_path, in_float64(tmp_path, {"trials": 1}), ExecutionStrategy(graph=True)
     )
-    assert [r.details["fallbacks"] for r in records.values()] == [[search_module.ONE_BY_ONE]] * 3
+    assert [r.details["fallbacks"] for r in records.values()] == [[ONE_BY_ONE]] * 3
     assert_equals_plain_loop(site, replicate)
 
 
@@ -227,9 +257,7 @@ def test_a_step_reads_nothing_back_and_makes_no_stray_tensor(tmp_path, name):
     replicate = plan.replicates(tiny_protocol(tmp_path, **CASES[name]))[0]
     loaded = Loaded(replicate, tmp_path, torch.device("meta"))
     for run in replicate.runs[: len(replicate.experiment.arms)]:
-        stack = Stack(
-            loaded.method(run.arm, loaded.network(run)), loaded.pool, [Segment(run, (run.steps,))] * 2
-        )
+        stack = Stack(loaded.method_of(run), loaded.pool, [Segment(run, (run.steps,))] * 2)
         stack.step_()
         assert {tensor.device.type for tensor in stack.changing().values()} == {"meta"}
 

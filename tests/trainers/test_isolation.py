@@ -1,4 +1,4 @@
-"""What must not affect what: other runs in the stack, other arms, test parts, unseen environments."""
+"""What must not affect what: other runs in the stack, other arms, test splits, unseen environments."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from study import plan
 from study.stages.followup import selected
 from study.store.folder import Store
 from study.trainers.stacked.stack import Stack
-from study.workspace import Site
+from study.workspace import Workspace
 from tests.tiny_study import CPU, search, tiny_protocol
 
 CONV = {
@@ -55,7 +55,7 @@ def test_another_arm_or_hyperparameter_changes_no_other_run(tmp_path):
 
 def selections(folder, scramble):
     protocol = tiny_protocol(folder, trials=8, search={"steps": 30})
-    site = Site(folder, CPU, Store(folder / "runs"))
+    site = Workspace(folder, CPU, Store(folder / "runs"))
     loaded = site.load(plan.replicates(protocol)[0])
     loaded.draw = scramble(loaded.draw)
     _, replicate, records = search(folder, protocol, site=site)
@@ -64,12 +64,17 @@ def selections(folder, scramble):
     return by_strategy, [record.metrics["worst_case_error"] for record in records.values()]
 
 
+@pytest.fixture(scope="module")
+def unscrambled(tmp_path_factory):
+    return selections(tmp_path_factory.mktemp("unscrambled"), lambda draw: draw)
+
+
 def shuffled(part, inputs=False):
     order = torch.randperm(len(part), generator=torch.Generator().manual_seed(0))
     return replace(part, y=part.y[order], x=torch.randn_like(part.x) if inputs else part.x)
 
 
-def test_scrambling_every_test_part_changes_no_selection(tmp_path):
+def test_scrambling_every_test_split_changes_no_selection(tmp_path, unscrambled):
     def scramble(draw):
         training, unseen = (
             [replace(e, test=shuffled(e.test)) for e in group] for group in (draw.training, draw.unseen)
@@ -77,19 +82,19 @@ def test_scrambling_every_test_part_changes_no_selection(tmp_path):
         return replace(draw, training=training, unseen=unseen)
 
     (before, errors), (after, other_errors) = (
-        selections(tmp_path, lambda d: d),
+        unscrambled,
         selections(tmp_path, scramble),
     )
     assert errors != other_errors
     assert before == after and len(before) == 3 * 4
 
 
-def test_scrambling_unseen_environments_changes_only_s1(tmp_path):
+def test_scrambling_unseen_environments_changes_only_s1(tmp_path, unscrambled):
     def scramble(draw):
         return replace(
             draw,
             unseen=[replace(e, **{k: shuffled(p, True) for k, p in e.parts().items()}) for e in draw.unseen],
         )
 
-    (before, _), (after, _) = selections(tmp_path, lambda d: d), selections(tmp_path, scramble)
+    (before, _), (after, _) = unscrambled, selections(tmp_path, scramble)
     assert {strategy for arm, strategy in before if before[arm, strategy] != after[arm, strategy]} == {"S1"}

@@ -16,7 +16,7 @@ from study.registry import DATA_SETS, METHODS, NETWORKS
 from study.store.folder import Store
 from study.store.lock import ExecutionStrategy
 from study.trainers.stacked import execution
-from study.workspace import Site
+from study.workspace import Workspace
 from tests.tiny_study import CPU, search, tiny_protocol
 
 ROOT = Path(__file__).parent.parent.parent
@@ -127,7 +127,7 @@ def test_on_real_colored_mnist_erm_follows_the_colour_and_irm_and_the_oracle_do_
         },
     }
     _, _, records = search(
-        tmp_path, tiny_protocol(tmp_path, **changes), site=Site(data, CPU, Store(tmp_path / "runs"))
+        tmp_path, tiny_protocol(tmp_path, **changes), site=Workspace(data, CPU, Store(tmp_path / "runs"))
     )
     reversed_colours = {
         record.arm: record.metrics["accuracy/test/test1 (0.1)"] for record in records.values()

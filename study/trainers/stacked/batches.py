@@ -5,7 +5,7 @@ Each position of a trial's batch has a fixed random number a, and each step a mu
 can be drawn alone, so an arm can start at its switch and a checkpoint needs no random state.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +14,13 @@ from torch import Tensor
 
 from study.data.base import Draw
 from study.methods.step import uniform
+from study.plan import Run
+from study.protocol.schema import FULL
 from study.streams import Key, stream
 
 PRIME = 2**31 - 1
-FULL = "full"
+
+Cast = Callable[[Tensor], Tensor]  # decoded inputs -> as the learner takes them
 
 
 def slots(key: Key, environments: Sequence[str], batch_size: int) -> np.ndarray:
@@ -30,6 +33,11 @@ def multipliers(key: Key, steps: int) -> np.ndarray:
     return stream(*key, "steps").integers(1, PRIME, size=steps)
 
 
+def single(x: Tensor) -> Tensor:
+    """Inputs as another's learner gets them: float32, unless they are integers."""
+    return x.float() if x.is_floating_point() else x
+
+
 @dataclass(frozen=True)
 class Batch:
     x: Tensor  # [S, E·n, ...]
@@ -38,7 +46,7 @@ class Batch:
 
 
 class Pool:
-    """The fit parts of a replicate's training environments."""
+    """The training splits of a replicate's training environments."""
 
     def __init__(self, draw: Draw, *, oracle: bool = False) -> None:
         self.draw = draw
@@ -50,19 +58,41 @@ class Pool:
         self.sizes, self.starts = sizes.to(self.y.device), (sizes.cumsum(0) - sizes).to(self.y.device)
         self._full: dict[torch.dtype, tuple[Tensor, Tensor | None, Batch | None]] = {}
 
-    def sample(self, slots: Tensor, seed: Tensor, dtype: torch.dtype) -> Batch:
-        """slots [S, E, n]; seed [S]: the step's multiplier."""
-        return self._gather(
-            (slots * seed.view(-1, 1, 1)).remainder_(PRIME).remainder_(self.sizes), seed, dtype
+    def splits(self) -> list[tuple[Tensor, Tensor]]:
+        """Each environment's inputs and labels, whole."""
+        return [
+            (single(self.draw.inputs(part, torch.arange(len(part)))), part.y.clone()) for part in self.parts
+        ]
+
+    def batches(self, run: Run) -> Callable[[int], list[tuple[Tensor, Tensor]]]:
+        """A step's number -> each environment's inputs and labels, as a stack draws them for this run."""
+        size, names = run.hyperparameters["batch_size"], [e.name for e in self.draw.training]
+        if size == FULL:
+            return lambda step: self.splits()
+        own, seeds = (
+            torch.from_numpy(drawn).to(self.y.device)
+            for drawn in (slots(run.key, names, int(size))[None], multipliers(run.key, run.steps)[:, None])
         )
 
-    def full(self, seed: Tensor, dtype: torch.dtype) -> Batch:
+        def batch(step: int) -> list[tuple[Tensor, Tensor]]:
+            drawn = self.sample(own, seeds[step], single)
+            return list(zip(drawn.x[0].chunk(len(names)), drawn.labels[0], strict=True))
+
+        return batch
+
+    def sample(self, slots: Tensor, seed: Tensor, cast: Cast) -> Batch:
+        """slots [S, E, n]; seed [S]: the step's multiplier."""
+        return self._gather(
+            (slots * seed.view(-1, 1, 1)).remainder_(PRIME).remainder_(self.sizes), seed, cast
+        )
+
+    def full(self, seed: Tensor, dtype: torch.dtype, cast: Cast) -> Batch:
         """Every row. Each half of each environment is padded to the largest half."""
         if dtype not in self._full:
             rows, weights = self._layout(dtype)
-            self._full[dtype] = rows, weights, None if self.draw.augment else self._gather(rows, seed, dtype)
+            self._full[dtype] = rows, weights, None if self.draw.augment else self._gather(rows, seed, cast)
         rows, weights, fixed = self._full[dtype]
-        batch = fixed or self._gather(rows.expand(len(seed), -1, -1), seed, dtype)
+        batch = fixed or self._gather(rows.expand(len(seed), -1, -1), seed, cast)
         x, labels = (value.expand(len(seed), *value.shape[1:]) for value in (batch.x, batch.labels))
         return Batch(x, labels, weights)
 
@@ -76,7 +106,7 @@ class Pool:
         weights = torch.from_numpy(real / real.sum(1, keepdims=True)).to(self.y.device, wide)
         return torch.from_numpy(rows).to(self.y.device), None if real.all() else weights
 
-    def _gather(self, rows: Tensor, seed: Tensor, dtype: torch.dtype) -> Batch:
+    def _gather(self, rows: Tensor, seed: Tensor, cast: Cast) -> Batch:
         """rows [S, E, n], counted within each environment."""
         index = (rows + self.starts).flatten()
         if self.x is not None:
@@ -93,6 +123,4 @@ class Pool:
             x = draw.augment(stored, numbers.flatten(0, 1))
         else:
             x = draw.decode(stored)
-        return Batch(
-            x.to(dtype).unflatten(0, (len(rows), -1)), self.y.index_select(0, index).view(rows.shape)
-        )
+        return Batch(cast(x).unflatten(0, (len(rows), -1)), self.y.index_select(0, index).view(rows.shape))

@@ -9,13 +9,12 @@ from typing import Literal
 
 import torch
 
-from study.errors import InputError
+from study.devices import find_device  # noqa: F401  # until its callers have moved
 from study.networks.base import Network
 from study.plan import Replicate, Run
 from study.protocol import resolve
-from study.protocol.schema import Experiment, Protocol
+from study.protocol.schema import FULL, Experiment, Protocol
 from study.store.lock import Execution, ExecutionStrategy
-from study.trainers.stacked.batches import FULL
 from study.units import shape
 
 # A stack's activations and weights: on a CPU they should stay in a core's share of the cache.
@@ -26,18 +25,6 @@ CONVOLUTION_OVERHEAD_FLOPS = 6e7  # and each convolution's calls, which dominate
 COST_PER_SECOND = {"cpu": 1.2e10, "cuda": 2e12}  # eager; the GPU's is an estimate
 COMPILE_SECONDS = 60  # of one arm's eager training at one shape; less does not repay compiling it
 COMPILE_BELOW = 8
-
-
-def find_device(asked: str) -> torch.device:
-    asked = asked.lower()
-    if asked == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if asked != "cpu" and asked not in ("cuda", *(f"cuda:{i}" for i in range(64))):
-        raise InputError(f"--device: expected auto, cpu, cuda or cuda:N, not '{asked}'")
-    device = torch.device(asked)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"--device {asked}: torch finds {torch.cuda.device_count()} CUDA devices here")
-    return device
 
 
 @dataclass(frozen=True)

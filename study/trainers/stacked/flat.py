@@ -8,6 +8,9 @@ from study.networks.base import Weights
 # The order of the axes in memory, by their number with S. Dense weights are kept transposed and
 # convolutions channels-last, because that is how their gradients arrive.
 _ORDERS = {3: (0, 2, 1), 5: (0, 1, 3, 4, 2)}
+# cuDNN's BatchNorm crashes on a weight that does not start at a multiple of 16 bytes (pytorch issue 195186).
+# So on a GPU each tensor is padded with zeros to so many elements, as if it had been allocated alone.
+ALIGNMENT = 64
 
 
 class Layout:
@@ -17,14 +20,24 @@ class Layout:
         self.orders = [_ORDERS.get(w.ndim, tuple(range(w.ndim))) for w in example.values()]
         self.inverses = [tuple(order.index(axis) for axis in range(len(order))) for order in self.orders]
         self.shapes = [w.permute(o).shape[1:] for w, o in zip(example.values(), self.orders, strict=True)]
-        self.sizes = [shape.numel() for shape in self.shapes]
+        self.padding = [0 if w.is_cpu else -w[0].numel() % ALIGNMENT for w in example.values()]
+        self.sizes = [s.numel() + padding for s, padding in zip(self.shapes, self.padding, strict=True)]
 
     def pack(self, tensors: list[Tensor]) -> Tensor:
-        return torch.cat(
-            [t.permute(o).reshape(len(t), -1) for t, o in zip(tensors, self.orders, strict=True)], 1
-        )
+        pieces, first = [], tensors[0]
+        zeros = first.new_zeros(len(first), ALIGNMENT) if any(self.padding) else first
+        for tensor, order, padding in zip(tensors, self.orders, self.padding, strict=True):
+            pieces.append(tensor.permute(order).reshape(len(tensor), -1))
+            if padding:
+                pieces.append(zeros[:, :padding])
+        return torch.cat(pieces, 1)
 
     def unpack(self, flat: Tensor) -> Weights:
         """Views, not copies."""
-        pieces = zip(self.names, flat.split(self.sizes, 1), self.shapes, self.inverses, strict=True)
-        return {name: piece.view(len(flat), *shape).permute(order) for name, piece, shape, order in pieces}
+        pieces = flat.split(self.sizes, 1)
+        return {
+            name: (piece[:, :-padding] if padding else piece).view(len(flat), *shape).permute(order)
+            for name, piece, padding, shape, order in zip(
+                self.names, pieces, self.padding, self.shapes, self.inverses, strict=True
+            )
+        }

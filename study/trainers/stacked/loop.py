@@ -1,6 +1,5 @@
 """Drives stacks to their ends: optimiser resets, curves, kept weights, checkpoints and streams."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -10,14 +9,18 @@ import torch
 from torch import Tensor
 
 from study.methods.base import Method
+from study.methods.step import Step
 from study.networks.base import Weights
 from study.store.lock import ExecutionStrategy
+from study.timing import now
+from study.trainers.base import NOT_CAPTURED, NOT_COMPILED
 from study.trainers.checkpoint import Checkpoint
-from study.trainers.stacked import acceleration, schedule
+from study.trainers.stacked import compilation, graphs, schedule
 from study.trainers.stacked.batches import Pool
+from study.trainers.stacked.by_environment import StepByEnvironment
+from study.trainers.stacked.graphs import STREAMS
 from study.trainers.stacked.stack import Segment, Stack
 
-STREAMS = 8  # captured stacks that share a GPU at a time
 BURST_SECONDS = 0.05  # a stack runs about this long between looks at the clock
 MAX_BURST = 16
 
@@ -31,12 +34,17 @@ class Job:
     pool: Pool
     segments: Sequence[Segment]
     strategy: ExecutionStrategy
-    recipe: str  # see `acceleration.compile_`
+    recipe: str  # see `compilation.compile_`
     observe: Callable[[Weights], Tensor] | None = None  # weights [S, ...] -> [S, k], for the curve
     curve_points: int = 1
+    until: int | None = None  # the number of steps after which to stop, if before the segments end
+    by_environment: bool = False
     results: Weights = field(default_factory=dict)
-    fallbacks: set[str] = field(default_factory=set)
     preparation: float = 0.0  # seconds spent compiling and capturing
+
+    @property
+    def fallbacks(self) -> frozenset[str]:
+        return frozenset(n.removeprefix("fallback/") for n in self.results if n.startswith("fallback/"))
 
     def model(self, segment: int, step: int) -> Weights:
         prefix = f"model/{segment}/{step}/"
@@ -53,30 +61,26 @@ class Job:
 
 
 def train(jobs: Sequence[Job], checkpoint: Checkpoint) -> None:
-    """Fill each job's `results`. Captured stacks overlap on streams; others run one after another."""
-    width = STREAMS if all(job.strategy.graph for job in jobs) else 1
-    for first in range(0, len(jobs), width):
-        lanes = {_advance(job, checkpoint): _stream(job) for job in jobs[first : first + width]}
-        streams = [stream for stream in lanes.values() if stream is not None]
-        try:
-            while lanes:
-                for lane, stream in list(lanes.items()):
-                    with nullcontext() if stream is None else torch.cuda.stream(stream):
-                        if next(lane, None) is None:
-                            del lanes[lane]
-                checkpoint.tick()
-        finally:
-            checkpoint.live.clear()
-            for stream in streams:
-                stream.synchronize()
+    """Fill the `results` of up to `STREAMS` jobs. They take turns, and captured ones overlap on a GPU."""
+    assert len(jobs) <= STREAMS
+    turns = {_advance(job, checkpoint): _stream(job, number) for number, job in enumerate(jobs)}
+    streams = [stream for stream in turns.values() if stream is not None]
+    try:
+        while turns:
+            for steps, stream in list(turns.items()):
+                with nullcontext() if stream is None else torch.cuda.stream(stream):
+                    if next(steps, None) is None:
+                        del turns[steps]
+            checkpoint.tick()
+    finally:
+        checkpoint.live.clear()
+        for stream in streams:
+            stream.synchronize()
 
 
-def _stream(job: Job) -> torch.cuda.Stream | None:
-    if not job.strategy.graph or job.pool.y.device.type != "cuda":
-        return None
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    return stream
+def _stream(job: Job, number: int) -> torch.cuda.Stream | None:
+    device = job.pool.y.device
+    return graphs.stream(device, number) if job.strategy.graph and device.type == "cuda" else None
 
 
 def _advance(job: Job, checkpoint: Checkpoint) -> Iterator[bool]:
@@ -86,33 +90,34 @@ def _advance(job: Job, checkpoint: Checkpoint) -> Iterator[bool]:
         return
     # Longest first, so that those still running are always the front of the stack.
     order = sorted(range(len(job.segments)), key=lambda i: -job.segments[i].length)
-    stack = Stack(job.method, job.pool, [job.segments[i] for i in order])
+    kind = StepByEnvironment if job.by_environment else Step
+    stack = Stack(job.method, job.pool, [job.segments[i] for i in order], kind)
     events = _events(job, stack, order)
     # A compiled or captured step has one shape, so there finished runs idle on, unread.
     shrinks = not (job.strategy.compile or job.strategy.graph)
     state, under_way = f"{job.name}/state", f"{job.name}/results"
-    if state in checkpoint.pieces:
-        saved, job.results = (
-            checkpoint.pieces.pop(state),
-            _on_device(checkpoint.pieces.pop(under_way, {}), job),
-        )
+    saved, results = checkpoint.pieces.pop(state, None), checkpoint.pieces.pop(under_way, {})
+    if saved and saved["flat"].shape[1] == stack.flat.shape[1]:  # else it has another release's layout
+        job.results = _on_device(results, job)
         stack.shrink_(len(saved["flat"]))
         stack.restore_(saved)
         stack.iteration = int(saved["counter"])
         events = {iteration: due for iteration, due in events.items() if iteration > stack.iteration}
-    started = time.perf_counter()
-    step = _stepper(job, stack) if stack.segments[0].length else stack.step_
-    job.preparation = time.perf_counter() - started
+    started = now(stack.device)
+    step = _stepper(job, stack) if stack.iteration < max(events, default=0) else stack.step_
+    job.preparation = now(stack.device) - started
     checkpoint.live |= {state: stack.changing, under_way: lambda: job.results}
-    burst = 1
+    count = 0
     for iteration in sorted(events):
         running = sum(segment.length > stack.iteration for segment in stack.segments)
         while stack.iteration < iteration:
-            started, count = time.perf_counter(), min(burst, iteration - stack.iteration)
+            # This waits for the last burst, so a GPU's queue never holds more than a stop can wait for.
+            last, started = started, now(stack.device)
+            burst = max(1, min(MAX_BURST, int(BURST_SECONDS * count / (started - last + 1e-9))))
+            count = min(burst, iteration - stack.iteration)
             for _ in range(count):
                 step()
                 stack.iteration += 1
-            burst = max(1, min(MAX_BURST, int(BURST_SECONDS * count / (time.perf_counter() - started))))
             checkpoint.advance(count * running)
             if stack.iteration < iteration:
                 yield True
@@ -132,12 +137,12 @@ def _on_device(results: Weights, job: Job) -> Weights:
 
 
 def _stepper(job: Job, stack: Stack) -> Callable[[], None]:
-    if job.strategy.compile and (fallback := acceleration.compile_(stack, job.recipe)):
-        job.fallbacks.add(fallback)
+    if job.strategy.compile and not compilation.compile_(stack, job.recipe):
+        job.results[f"fallback/{NOT_COMPILED}"] = torch.ones(1)
     if job.strategy.graph and stack.device.type == "cuda":
-        if replay := acceleration.capture(stack):
+        if replay := graphs.capture(stack.step_, stack.changing().values()):
             return replay
-        job.fallbacks.add(acceleration.NOT_CAPTURED)
+        job.results[f"fallback/{NOT_CAPTURED}"] = torch.ones(1)
     return stack.step_
 
 
@@ -174,4 +179,4 @@ def _events(job: Job, stack: Stack, order: list[int]) -> dict[int, list[Callable
         interval = -(-stack.segments[0].run.steps // job.curve_points)
         for iteration in range(interval, stack.segments[0].length + 1, interval):
             events[iteration].append(observe)
-    return events
+    return {at: due for at, due in events.items() if job.until is None or at <= job.until}

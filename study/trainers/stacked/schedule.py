@@ -6,9 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from study.plan import Run
-from study.protocol.schema import Training
-
-ADAM_EPSILON = 1e-8
+from study.protocol.schema import ADAM_EPSILON, Training
 
 
 class Rates(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import torch
 from torch import Tensor
 
 from study.methods.base import Method
+from study.methods.step import Step
 from study.networks.base import Weights, stack
 from study.plan import Run
+from study.protocol.schema import FULL
 from study.trainers.stacked import batches, optimiser, schedule
 from study.trainers.stacked.flat import Layout
 from study.trainers.stacked.update import OWN, Update, compute_type, storage_type
@@ -33,13 +36,15 @@ class Segment:
 class Stack:
     """`step_` has fixed shapes and reads nothing back from the device, so it can be captured."""
 
-    def __init__(self, method: Method, pool: batches.Pool, segments: Sequence[Segment]) -> None:
+    def __init__(
+        self, method: Method, pool: batches.Pool, segments: Sequence[Segment], step: type[Step] = Step
+    ) -> None:
         self.pool, self.segments, self.network = pool, segments, method.setup.network
         self.training = segments[0].run.arm.training
         self.device = pool.y.device
         self.iteration = 0
         starts = [
-            segment.weights or self.network.initialise(segment.run.key) | self.network.buffers()
+            segment.weights or method.initialise(segment.run.key) | self.network.buffers()
             for segment in segments
         ]
         own = [
@@ -50,7 +55,7 @@ class Stack:
         trained = dict(sorted((self._stack(starts) | self._stack(own)).items()))
         self.buffers = {name: trained.pop(name) for name in self.network.buffers()}
         self.layout = Layout(trained)
-        self.update: Callable[..., Any] = Update(method, self.training, self.layout)
+        self.update: Callable[..., Any] = Update(method, self.training, self.layout, step)
         self.flat = self.layout.pack(list(trained.values()))
         self.moments = optimiser.moments(self.flat, self.training)
         self.state = self._stack([method.state() for _ in segments])
@@ -67,7 +72,7 @@ class Stack:
         self.host_seeds, self.seeds = self.seeds[:, 0], self.seeds.to(self.device)
         size = segments[0].run.hyperparameters["batch_size"]
         self.slots = None
-        if size != batches.FULL:
+        if size != FULL:
             slots = [batches.slots(segment.run.key, names, int(size)) for segment in segments]
             self.slots = torch.from_numpy(np.stack(slots)).to(self.device)
 
@@ -79,8 +84,11 @@ class Stack:
         row = self.rates.index_select(0, self.counter)[0]
         seed = self.seeds.index_select(0, self.counter)[0]
         dtype = compute_type(self.training)
+        cast = partial(self.network.cast, dtype=dtype)
         batch = (
-            self.pool.full(seed, dtype) if self.slots is None else self.pool.sample(self.slots, seed, dtype)
+            self.pool.full(seed, dtype, cast)
+            if self.slots is None
+            else self.pool.sample(self.slots, seed, cast)
         )
         changing = (self.flat, self.moments, self.buffers, self.state, self.last_penalty)
         return (*changing, self.hyperparameters, row, seed, batch.x, batch.labels, batch.row_weights)

@@ -29,6 +29,7 @@ class Update:
     method: Method
     training: Training
     layout: Layout
+    step: type[Step] = Step
 
     def __call__(
         self,
@@ -45,10 +46,10 @@ class Update:
         row_weights: Tensor | None,
     ) -> None:
         """Changes its first five arguments in place. `row` [fields, S, 1] holds this step's `Rates`."""
-        rates, training = Rates(*row.unbind()), self.training
+        rates, training, dtype = Rates(*row.unbind()), self.training, compute_type(self.training)
         leaves = {name: view.requires_grad_() for name, view in self.layout.unpack(flat.detach()).items()}
-        shared = {name: leaf.to(x.dtype) for name, leaf in leaves.items() if not name.startswith(OWN)}
-        step = Step(
+        shared = {name: leaf.to(dtype) for name, leaf in leaves.items() if not name.startswith(OWN)}
+        step = self.step(
             network=self.method.setup.network,
             weights=shared | buffers,
             trained=list(shared),

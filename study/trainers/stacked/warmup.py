@@ -1,0 +1,70 @@
+"""The warm-up that arms share: until its penalty is switched on, an arm is ERM, which is trained once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from study.plan import Replicate, Run
+from study.protocol.schema import Arm, Training
+from study.registry import METHODS
+from study.trainers.stacked.stack import Segment
+
+PLAIN = "erm"  # the method
+
+
+class Warmup:
+    def __init__(self, replicate: Replicate) -> None:
+        self.replicate, arms = replicate, replicate.experiment.arms
+        switching = [a for a in arms if METHODS[a.method].starts_as_erm and "warmup_fraction" in a.search]
+        plain = sorted((arm for arm in arms if arm.method == PLAIN), key=lambda arm: arm.name != PLAIN)
+        # Its runs are those of the first of these arms. An experiment with no ERM gets one, unrecorded.
+        self.source = next(iter(plain + switching), None)
+        self.arm = self.source and (self.source if plain else _as_erm(self.source))
+        self.sharing = {arm.name for arm in switching if self.arm and _same_until_switch(arm, self.arm)}
+
+    def serves(self, arm: Arm) -> bool:
+        return arm is self.arm or arm.name in self.sharing
+
+    def start(self, run: Run) -> int:
+        """The step from which a run trains itself."""
+        return run.switch if run.arm.name in self.sharing else 0
+
+    def segments(self, trials: Sequence[int]) -> tuple[list[Segment], int]:
+        """ERM's on each trial, with a stop at each switch, and the last step that is needed.
+
+        Each runs to its end even where that is not needed: otherwise the stack's shape at a step, and so one
+        arm's last bits, would depend on the other arms' switches.
+        """
+        assert self.arm
+        count, found, switches = len(self.replicate.experiment.arms), [], [0]
+        for trial in trials:
+            runs = self.replicate.runs[trial * count : (trial + 1) * count]
+            run = next(run for run in runs if run.arm is self.source)
+            drawn = {
+                n: v
+                for n, v in run.hyperparameters.items()
+                if n in self.arm.search or n not in run.arm.search
+            }
+            stops = [other.switch for other in runs if other.arm.name in self.sharing]
+            found.append(Segment(replace(run, arm=self.arm, hyperparameters=drawn), (run.steps, *stops)))
+            switches += stops
+        return found, max([each.length for each in found] if self.arm is self.source else switches)
+
+
+def _as_erm(arm: Arm) -> Arm:
+    unread = ("estimator", "warmup", "initial_penalty_weight", "reset_optimizer")
+    return arm.model_copy(
+        update={
+            "name": f"\t{PLAIN}",  # which no protocol can give an arm
+            "method": PLAIN,
+            "mechanism": None,
+            "options": {},
+            "search": {name: arm.search[name] for name in ("lr", "weight_decay", "batch_size", "steps")},
+            "training": arm.training.model_copy(update={name: getattr(Training(), name) for name in unread}),
+        }
+    )
+
+
+def _same_until_switch(arm: Arm, erm: Arm) -> bool:
+    """Whether the arm's runs are ERM's own until then, and go on with a fresh optimiser."""
+    as_erm = arm.training.model_copy(update={"estimator": Training().estimator}) == erm.training
+    return as_erm and all(arm.search[name] == space for name, space in erm.search.items())
