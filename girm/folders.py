@@ -4,6 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from platformdirs import user_cache_dir
+
 from study.errors import InputError
 
 DEFAULT_PROFILE = "quick"
@@ -43,9 +45,7 @@ def reports_folder(given: Path | None, profile: str | None) -> Path:
 
 
 def data_folder(given: Path | None) -> Path:
-    import pooch
-
-    return (given or Path(os.environ.get("GIRM_DATA") or pooch.os_cache("girm"))).expanduser().absolute()
+    return (given or Path(os.environ.get("GIRM_DATA") or user_cache_dir("girm"))).expanduser().absolute()
 
 
 def check_folders(**folders: Path | None) -> None:

@@ -29,7 +29,7 @@ from girm import cli
 print("started")
 study = girm.run("protocol.yaml", workers=1)
 print(json.dumps([study.status()["done"], sorted(study.runs()["arm"]), study.results["profile"]]))
-sys.argv = ["girm", "report", "--profile", "tiny", "--format", "tables"]
+sys.argv = ["girm", "report", "--format", "tables"]
 cli.main()
 """
 

@@ -3,20 +3,23 @@
 import errno
 import os
 import shutil
+import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from study.errors import RunError
+from study.scheduling import pool
 from study.scheduling.local import ATTEMPTS
 from study.store.contents import Contents
 from study.store.files import write_whole
 from study.store.folder import Store
 from study.store.shards import DamagedShard, read_records
-from tests.scheduling.harness import RUNS, command, files, frozen, records, run
+from tests.scheduling.harness import CPU, RUNS, command, files, frozen, records, run
 
 
 def begun(orders):
@@ -91,6 +94,17 @@ shutil.copytree(disk, copy)
 """
 
 
+def test_a_read_only_disk_is_named(girm, runs, monkeypatch):
+    def refuse(_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(os, "fsync", refuse)
+    answer = girm(*command(runs))
+    assert answer.status == 1 and str(runs) in answer.err and "Read-only file system" in answer.err
+    assert files(runs) == {}
+
+
+@pytest.mark.slow
 def test_a_full_disk_and_then_a_read_only_one(tmp_path, unbroken):
     private = ["unshare", "--map-root-user", "--mount"]
     probe = [*private, "mount", "-t", "tmpfs", "tmpfs", tmp_path]
@@ -216,3 +230,9 @@ def test_a_store_is_never_frozen_anew_over_a_lost_lock(girm, finished, damage, s
     assert answer.status == status
     assert message in answer.err
     assert files(finished) == before
+
+
+def test_a_death_is_named_on_a_system_without_sigkill(monkeypatch):
+    monkeypatch.delattr(signal, "SIGKILL")
+    slot = pool._Slot(CPU, Mock(exitcode=3), Mock())
+    assert "status 3" in pool.LocalPool._retire(None, slot)

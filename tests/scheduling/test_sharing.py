@@ -1,5 +1,6 @@
 """However the work is divided, the records are the same, and none is made twice."""
 
+import errno
 import os
 import shutil
 import time
@@ -217,3 +218,15 @@ def test_a_job_s_memory_limit_counts(tmp_path, monkeypatch, line, limit):
     (tmp_path / limit).parent.mkdir(parents=True)
     (tmp_path / limit).write_text(f"{5 * 10**9}\n")
     assert capacity.workers_in_memory(10**9) == 2
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOTSUP])
+def test_where_no_lock_is_to_be_had_the_lease_decides(runs, monkeypatch, code):
+    def refuse(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    with Claims(Store(runs)) as first, Claims(Store(runs)) as second:
+        assert first.take("unit")
+        monkeypatch.setattr(claims.FileLock, "acquire", refuse)
+        with Claims(Store(runs)) as third:
+            assert third.take("other") and not (second.take("unit") or third.take("unit"))

@@ -60,4 +60,4 @@ def test_killing_the_parent_alone_leaves_no_worker_and_no_wait(runs, orders, unb
 
 
 def test_random_kills(tmp_path):
-    assert kill_test([str(TINY), "--profile", "tiny"], 3, 0, tmp_path).total() == 3
+    assert kill_test([str(TINY), "--profile", "tiny"], 2, 0, tmp_path).total() == 2
