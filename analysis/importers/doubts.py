@@ -82,8 +82,8 @@ def _two_units(scores: Scores) -> Iterator[str]:
         small, large = (part > 0) & (part <= 1), part > 1
         if not (small.any() and large.any()):
             continue
-        top, low, high = part[small].max(), part[large].min(), part[large].max()
-        if 10 * top < low and low / 2 <= 100 * top <= 2 * high:
+        scaled, low, high = 100 * part[small], part[large].min(), part[large].max()
+        if low / 2 <= scaled.min() and scaled.max() <= min(2 * high, 10 * low):
             odd, kind = (small, "a fraction") if small.sum() <= large.sum() else (large, "in points")
             row, arm = np.argwhere(odd)[0]
             yield (
@@ -149,5 +149,7 @@ def _oddities(scores: Scores, layout: Layout) -> Iterator[str]:
     above = values[:-1]
     if 2 < len(above) < 1000 and not scores.measure:
         unit = 0.01 if scores.fractions else 1
-        if above.std(axis=0).min() > 0.2 * unit and np.allclose(values[-1], above.mean(0), 0, 0.0051 * unit):
+        step = unit * (0.1 if np.allclose(values[-1] / unit, (values[-1] / unit).round(1)) else 0.01)
+        spread = above.std(axis=0).min() > max(0.2 * unit, 5 * step)
+        if spread and np.allclose(values[-1], above.mean(0), 0, 0.51 * step):
             yield f"{scores.place(len(above))} equals the mean of the rows above; delete it if it is one"

@@ -23,15 +23,15 @@ from study.errors import InputError, expected_one_of
 MAX_ROWS = 1_000_000
 MAX_BYTES_OF_RUNS = 2_000_000_000
 
-LABEL = re.compile(
+_LABEL = re.compile(
     r"((random|rng|data|trial) ?)?"
     r"(replicates?|replication|repetition|repeat|rep|seeds?|runs?|trials?|folds?|split|row|index|idx|id|no|nr|#)"
     r"( ?(id|index|idx|number|num|no|nr|#))?"
 )
-INDEX = re.compile(r"(unnamed: \d+)?")  # what pandas writes, and what it makes of that on a second pass
-SUMMARY = re.compile(
-    r"((grand|overall) )?((mean|average|avg|median|std|stdev)s?\b.*"
-    r"|(sd|se|sem|standard (deviation|error)|total|sum|min|max|overall|count)s?)"
+_INDEX = re.compile(r"(unnamed: \d+)?")  # what pandas writes, and what it makes of that on a second pass
+_SUMMARY = re.compile(
+    r"((grand|overall).)?((mean|average|avg|median|std|stdev)\.?[ (±/+].*|(mean|average|avg|median|std|sd"
+    r"|std.?dev|stdev|se|sem|standard.(deviation|error)|total|sum|min|max|overall|count)s?)"
 )
 _UNIT = re.compile(r"[(\[]?(|-|%|pp|pts?|points?|percent|units?)[)\]]?")
 _REMARKS = re.compile(r"notes?|comments?|remarks?")
@@ -192,7 +192,7 @@ def _advice(table: Table, arm: int) -> str:
     numeric = [
         name for name, cells in distinct.items() if any(is_number(c) and not c.isdecimal() for c in cells)
     ]
-    replicates = [name for name in shared if LABEL.fullmatch(words(name))]
+    replicates = [name for name in shared if _LABEL.fullmatch(words(name))]
     replicates += [name for name in shared if name not in numeric and fold(name) not in _STATES]
     numeric = [name for name in numeric if name not in replicates]
     numeric.sort(key=lambda name: (not re.search("test|^value$", fold(name)), -len(distinct[name])))
@@ -208,7 +208,7 @@ def _replicate_rows(table: Table, notes: list[str]) -> tuple[Row, ...]:
     kept = []
     for index, row in enumerate(table.rows):
         first, *rest = filter(None, row.cells)
-        if not first[0].isdigit() and SUMMARY.fullmatch(words(first.strip("*"))):
+        if not first[0].isdigit() and _SUMMARY.fullmatch(fold(first).strip("*_.:- ")):
             notes.append(f"line {row.line} ('{first}') is a summary, not a replicate, and is left out")
         elif index == 0 and all(_UNIT.fullmatch(fold(cell)) for cell in row.cells):
             notes.append(f"line {row.line} is read as units and is left out")
@@ -236,11 +236,11 @@ def _sort_columns(table: Table, layout: Layout, notes: list[str]) -> tuple[Label
             labels[name] = cells
         elif index in skipped:
             continue
-        elif (name or index == 0) and INDEX.fullmatch(fold(name)):
+        elif (name or index == 0) and _INDEX.fullmatch(fold(name)):
             labels[""] = cells
-        elif not given and (LABEL.fullmatch(words(name)) or PROGRESS.fullmatch(words(name))):
+        elif not given and (_LABEL.fullmatch(words(name)) or PROGRESS.fullmatch(words(name))):
             whole = all(label_key(cell).lstrip("-").isdecimal() for cell in distinct if is_number(cell))
-            if len(distinct) > 1 and not whole and LABEL.fullmatch(words(name)):
+            if len(distinct) > 1 and not whole and _LABEL.fullmatch(words(name)):
                 raise InputError(
                     f"{table.path}: '{name}' is named like a label but holds scores. If it is an arm, name "
                     "the arms by --arm or the labels by --replicate-column; if not, --ignore it"

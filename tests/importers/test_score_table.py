@@ -49,6 +49,7 @@ def girm_test(*arguments):
         ("seed,ERM,IRM\n0,60.5,62\n1,61,63.25\n2,59.5,64\nMean,60.3,63.1\n", "line 5 ('Mean') is a summary"),
         ("ERM,IRM\n60.5 ± 1,**62** +/- 2\n61 (0.3),$63.25 \\pm 1$\n59.5,**64**\n", "only the first number"),
         ("run,ERM,IRM\na,60.5,62\nb,61,63.25\nc,59.5,64\nAvg. (n=3),60,63\n", "is a summary"),
+        ("run,ERM,IRM\navg-pool-1,60.5,62\nmean_teacher,61,63.25\nTotal-Text,59.5,64\n", None),
         ("seed,ERM,IRM\n-,(%),(%)\n0,60.5,62\n1,61,63.25\n2,59.5,64\n", "line 2 is read as units"),
         ("ERM,IRM\n60.5,62\n61,63.25\n59.5,64\n\nMeasured in May\n", "line 6 has no scores"),
     ],
@@ -93,6 +94,7 @@ def test_a_fault_is_named(write, text, message):
     [
         ("ERM,IRM\n60.5,62.1\n61,63.2\n59.5,64\n58.2,61.7\n61,63.2\n", "line 6 repeats the scores of line 3"),
         ("ERM,IRM\n0.605,0.62\n0.61,0.6325\n0.595,0.64\n0.6033,0.6308\n", "line 5 equals the mean"),
+        ("ERM,IRM\n60.5,62\n61,63.25\n59.5,64\n60.3,63.1\n", "line 5 equals the mean"),
         ("ERM,IRM,seconds\n60,70,512\n", "'seconds' exceed 100"),
         ("ERM,IRM\n60.5,62\n61,63.25\n59.5,64\n60.33,63.08\n", "line 5 equals the mean"),
     ],

@@ -175,7 +175,7 @@ def _split(path: Path, content: bytes, separator: str) -> Iterator[tuple[int, li
         for cells in reader:
             while cells and not cells[-1].strip():
                 cells.pop()
-            if cells and not (_RULE.fullmatch(cells[-1]) and all(map(_RULE.fullmatch, filter(None, cells)))):
+            if cells and not (cells[-1][-1] in "-=: " and all(map(_RULE.fullmatch, filter(None, cells)))):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
