@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+PIP ?= $(BIN)/pip
 
-.PHONY: study report test test-slurm lint bench gpu-check install
+.PHONY: study report test test-slow test-slurm lint bench gpu-check install
 
 study: $(READY)  ## Run a profile, print its verdicts and write its report
 	$(BIN)/girm run --profile $(or $(PROFILE),quick)
@@ -12,6 +13,9 @@ report: $(READY)  ## Write the published study's report again, from its store al
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+test-slow: $(READY)  ## Long reproductions, calibrations and compilation; not in CI
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow
 
 test-slurm: $(READY)  ## Needs root
 	scripts/loopback_slurm.sh
@@ -36,5 +40,5 @@ install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(PIP) install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -1,6 +1,11 @@
+import json
 import socket
+import sys
+from dataclasses import dataclass
 
 import pytest
+
+from girm import cli
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -12,6 +17,31 @@ def offline(tmp_path_factory):
         patch.setenv("GIRM_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setattr("study.data.io.download.PAUSES", (0, 0, 0))
         yield
+
+
+@dataclass
+class Answer:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def girm(monkeypatch, capsys):
+    """The command line, in this process."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["girm", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return Answer(stop.value.code or 0, *capsys.readouterr())
+
+    return call
 
 
 def pytest_runtest_setup(item):

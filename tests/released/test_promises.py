@@ -23,8 +23,6 @@ with zipfile.ZipFile(HERE / "stores.zip") as _archive:
 # These train nothing, so their numbers are the same on any processor.
 EXACT = ("status", "half status", "merge", "report", "plan", "paired", "concordance", "import", "data check")
 
-pytestmark = pytest.mark.xdist_group("released")
-
 
 def unpack(folder):
     with zipfile.ZipFile(HERE / "stores.zip") as archive:

@@ -1,23 +1,16 @@
-"""`girm reproduce`: the analytic recipe in full, and every other for a few steps."""
+"""`girm reproduce`: every recipe for a few steps, and the analytic one to its optima."""
 
 import json
 import math
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from PIL import Image
 from scipy import stats
-from typer.testing import CliRunner
 
-from girm.cli import app
 from girm.reproductions import RECIPES, analytic
 from girm.reproductions.cells import Cell, mean_with_interval
 from girm.reproductions.compare import compare
 from study import plan
-from study.errors import InputError, RunError
 from study.freeze import freeze
 from study.protocol import resolve
 from study.protocol.settings import Range
@@ -30,15 +23,13 @@ from study.workspace import Workspace
 from tests.data.made_up import write_mnist
 from tests.tiny_study import CPU
 
-ROOT = Path(__file__).parents[2]
 
-
-def test_mri_analytic_is_reproduced(tmp_path):
-    command = [sys.executable, "-m", "girm", "reproduce", "MRI-analytic", "--json", "--device", "cpu"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    outcome = json.loads(done.stdout)
+@pytest.mark.slow
+def test_mri_analytic_is_reproduced(girm, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    answer = girm("reproduce", "MRI-analytic", "--json", "--device", "cpu")
+    assert answer.status == 0, answer.err
+    outcome = answer.json
     cells = {(cell["experiment"], cell["arm"], cell["quantity"]): cell for cell in outcome["cells"]}
     assert outcome["reproduced"] and sum(cell["verdict"] == "ok" for cell in cells.values()) >= 33
     assert cells["regression", "MRI-v1", "every start, w_i"]["values"] == pytest.approx([0.75] * 16, abs=0.02)
@@ -46,6 +37,43 @@ def test_mri_analytic_is_reproduced(tmp_path):
     assert min(cells["three-environments", "MRI-v1 (ALM)", "‖w_s‖"]["values"]) > 0.02
     for number in (2, 6, 8):
         assert Image.open(tmp_path / f"reports/mri-analytic/figure-{number}.png").width > 800
+
+
+def train(store, protocol, data):
+    """The search alone, in this process."""
+    workspace = Workspace(data, CPU, store)
+    for unit in (unit for one in plan.replicates(protocol) for unit in units(one, store.lock().execution)):
+        records = run_unit(workspace, unit, {run.id for run in unit.runs}, Checkpoint())
+        assert {record.status for record in records} == {"done"}
+        store.append(records)
+
+
+def test_erm_and_mri_reach_the_analytic_optima_and_untrained_arms_miss_theirs(tmp_path, monkeypatch):
+    def brief(experiment):
+        whole = ("erm", "MRI-v1 (ALM)") if experiment.name == "regression" else ()
+        arms = [
+            arm
+            if arm.name in whole
+            else arm.model_copy(update={"search": arm.search | {"steps": Range.of(2)}})
+            for arm in experiment.arms
+        ]
+        evaluation = experiment.evaluation.model_copy(update={"curve_points": 2})
+        return experiment.model_copy(update={"trials": 2, "arms": arms, "evaluation": evaluation})
+
+    recipe, store = RECIPES["mri-analytic"], Store(tmp_path / "runs")
+    protocol = resolve.load_protocol(recipe.protocol, "published", tmp_path)
+    protocol = protocol.model_copy(update={"experiments": [brief(e) for e in protocol.experiments]})
+    freeze(store, protocol, tmp_path, CPU)
+    train(store, protocol, tmp_path)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)  # the slow test renders
+    outcome, _ = compare(recipe, Contents(store), tmp_path)
+    cells = {(cell["experiment"], cell["arm"], cell["quantity"]): cell for cell in outcome["cells"]}
+    for arm, optimum in (("erm", (0.261768, 0.723307)), ("MRI-v1 (ALM)", (0.75, 0))):
+        for weight, value in zip(("w_i", "w_s"), optimum, strict=True):
+            cell = cells["regression", arm, f"every start, {weight}"]
+            assert cell["verdict"] == "ok" and cell["values"] == pytest.approx([value] * 2, abs=0.02)
+    assert cells["four-environments", "MRI-v1 (ALM)", "‖w_s‖"]["verdict"] == "MISS"
+    assert not outcome["reproduced"] and outcome["figures"] == [f"figure-{n}.png" for n in (2, 6, 8)]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +111,7 @@ def shrunk(experiment):
     ("name", "judged", "figures"),
     [("irm-cmnist", 4, []), ("mri-shape-texture", 36, [3, 7]), ("mri-cmnist", 48, [4])],
 )
-def test_a_recipe_executes_and_misses_after_two_steps(tmp_path, monkeypatch, name, judged, figures):
+def test_a_recipe_executes_and_misses_after_two_steps(girm, tmp_path, monkeypatch, name, judged, figures):
     recipe, data, store = RECIPES[name], tmp_path / "data", Store(tmp_path / "runs")
     write_mnist(data / "MNIST", 900, 60)
     published, reduced = (
@@ -92,23 +120,17 @@ def test_a_recipe_executes_and_misses_after_two_steps(tmp_path, monkeypatch, nam
     assert published.experiments[0].replicates == 10 and reduced.experiments[0].replicates == 3
     assert reduced.deviations and not published.deviations
     protocol = reduced.model_copy(update={"experiments": [shrunk(e) for e in reduced.experiments]})
-    lock = freeze(store, protocol, data, CPU)
+    freeze(store, protocol, data, CPU)
     outcome, _ = compare(recipe, Contents(store), tmp_path / "report")
     assert not outcome["reproduced"] and {cell["verdict"] for cell in outcome["cells"]} == {"unfinished"}
 
-    site = Workspace(data, CPU, store)
-    for unit in (unit for one in plan.replicates(protocol) for unit in units(one, lock.execution)):
-        records = run_unit(site, unit, {run.id for run in unit.runs}, Checkpoint())
-        assert {record.status for record in records} == {"done"}
-        store.append(records)
-    monkeypatch.setattr(resolve, "load_protocol", lambda *arguments: protocol)
-    monkeypatch.setattr("study.scheduling.forkserver.start_forkserver", lambda: None)
-    monkeypatch.setattr("study.scheduling.local.execute", lambda *arguments, **settings: None)
+    train(store, protocol, data)
+    monkeypatch.setattr("study.run.run", lambda *arguments, **settings: None)
     where = ["--runs", store.root, "--reports", tmp_path / "report", "--data", data, "--device", "cpu"]
-    result = CliRunner().invoke(app, ["reproduce", name, "--reduced", *map(str, where)])
-    assert isinstance(result.exception, RunError) and "misses" in str(result.exception)
-    assert "reduced form" in result.stdout and "MISS" in result.stdout
+    answer = girm("reproduce", name, "--reduced", *where)
     outcome = json.loads((tmp_path / "report/reproduction.json").read_text())
+    assert (answer.status, outcome["form"], outcome["finished"]) == (1, "reduced", True)
+    assert outcome["misses"] > 0 and "MISS" in answer.out and str(outcome["misses"]) in answer.err
     assert sum(cell["verdict"] in ("ok", "MISS") for cell in outcome["cells"]) == judged
     assert outcome["figures"] == [f"figure-{number}.png" for number in figures]
 
@@ -126,8 +148,8 @@ def test_misses_are_followed_up_on_the_reduced_forms_first_seed(tmp_path, name):
         assert one.experiment.data == first[one.experiment.name].experiment.data
 
 
-def test_the_list_and_the_refusals():
-    listed = json.loads(CliRunner().invoke(app, ["reproduce", "--json"]).stdout)["recipes"]
+def test_the_list_and_the_refusals(girm):
+    listed = girm("reproduce", "--json").json["recipes"]
     assert [one["name"] for one in listed] == [
         "mri-analytic",
         "irm-cmnist",
@@ -135,11 +157,11 @@ def test_the_list_and_the_refusals():
         "mri-cmnist",
     ]
     for words, message in (
-        (["irm-cmnst"], "did you mean 'irm-cmnist'"),
-        (["mri-analytic", "--reduced"], "no reduced"),
+        (["irm-cmnst"], "'irm-cmnist'"),
+        (["mri-analytic", "--reduced"], "reduced"),
     ):
-        error = CliRunner().invoke(app, ["reproduce", *words]).exception
-        assert isinstance(error, InputError) and message in str(error)
+        answer = girm("reproduce", *words)
+        assert answer.status == 2 and message in answer.err
 
 
 def test_the_interval_is_students_and_a_diverged_seed_is_a_miss():

@@ -82,13 +82,15 @@ def test_from_a_wheel(repository, tmp_path, unbroken):
     assert not (home / "imported").exists()
 
 
+@pytest.mark.slow  # pip builds the same wheel from it
 def test_from_a_git_url(repository, tmp_path):
     girm = installed(tmp_path, f"git+{repository.as_uri()}")
     # With no protocol.yaml here, the packaged one is run.
     outcome = json.loads(call(girm, "run", "--profile", "smoke", "--shard", "1/99", "--json", cwd=tmp_path))
     assert outcome["finished"]
     assert outcome["done"] > 0
-    assert "Wrote protocol.yaml" in call(girm, "init", cwd=tmp_path)
+    call(girm, "init", cwd=tmp_path)
+    assert (tmp_path / "protocol.yaml").read_bytes() == (repository / "protocol.yaml").read_bytes()
 
 
 def test_init_never_overwrites(girm, tmp_path):

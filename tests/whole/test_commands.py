@@ -1,12 +1,11 @@
-"""The packaged protocol through the real command line."""
+"""The packaged protocol through the command line."""
 
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from benchmarks import throughput
 from girm.reproductions import RECIPES
@@ -22,30 +21,37 @@ from tests.tiny_study import CPU, search, tiny_protocol
 ROOT = Path(__file__).parent.parent.parent
 
 
-def girm(folder, *arguments):
-    command = [sys.executable, "-m", "girm", *map(str, arguments)]
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "GIRM_DATA": str(folder / "no-data")}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+@pytest.fixture
+def ask(girm, tmp_path, monkeypatch):
+    """What a command prints with --json, in an empty folder and without data."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GIRM_DATA", str(tmp_path / "no-data"))
+
+    def call(*arguments):
+        answer = girm(*arguments, "--json")
+        assert answer.status == 0, answer.err
+        return answer.json
+
+    yield call
+    torch.set_flush_denormal(False)  # as it was before --estimate
 
 
-def test_smoke_runs_from_protocol_to_an_audited_report(tmp_path):
-    planned = json.loads(girm(tmp_path, "plan", "--profile", "smoke", "--estimate", "--json"))
+def test_smoke_runs_from_protocol_to_an_audited_report(ask, tmp_path):
+    planned = ask("plan", "--profile", "smoke", "--estimate")
     assert planned["missing_data"] == [] and planned["estimate"]["seconds"] > 0
-    assert "reports/smoke/index.html" in girm(tmp_path, "run", "--profile", "smoke")
-    status = json.loads(girm(tmp_path, "status", "--runs", "runs/smoke", "--json"))
+    assert ask("run", "--profile", "smoke")["report"] == "reports/smoke/index.html"
+    status = ask("status", "--runs", "runs/smoke")
     assert (status["done"], status["pending"], status["finished"]) == (planned["runs"], 0, True)
     results = json.loads((tmp_path / "reports/smoke/results.json").read_text())
     assert [row["hypothesis"] for row in results["hypotheses"]] == ["H1", "H1p", "H1pp"]
-    girm(tmp_path, "audit", "--runs", "runs/smoke", "--reports", "reports/smoke")
-    power = json.loads(girm(tmp_path, "plan", "--power", "runs/smoke", "--effect", 60, "--json"))["power"]
+    assert ask("audit", "--runs", "runs/smoke", "--reports", "reports/smoke")["ok"]
+    power = ask("plan", "--power", "runs/smoke", "--effect", 60)["power"]
     assert [(row["hypothesis"], row["family"]) for row in power] == [("H1", 6), ("H1p", 6)]
     assert all(row["replicates_needed"] >= row["fewest_replicates"] for row in power)
 
 
-def test_the_full_profile_validates_without_data_and_covers_every_component(tmp_path):
-    planned = json.loads(girm(tmp_path, "plan", "--profile", "full", "--json"))
+def test_the_full_profile_validates_without_data_and_covers_every_component(ask, tmp_path):
+    planned = ask("plan", "--profile", "full")
     experiments = planned["experiments"]
     assert planned["runs"] == sum(e["replicates"] * e["trials"] * len(e["arms"]) for e in experiments)
     assert any("MNIST" in name for name in planned["missing_data"])
@@ -81,7 +87,7 @@ def test_mechanisms_that_coincide_are_refused(tmp_path, arms, depth):
         tiny_protocol(tmp_path, arms=["erm", *arms], network={"depth": depth})
 
 
-def test_tactics_follow_the_device_the_shape_and_the_length(tmp_path):
+def test_execution_strategies_follow_the_device_the_shape_and_the_length(tmp_path):
     def chosen(device, **changes):
         protocol = tiny_protocol(tmp_path, **changes)
         (workload,) = execution.workloads(protocol, protocol.experiments[0], tmp_path).values()
@@ -104,7 +110,7 @@ def test_the_benchmark_reports_its_figures(tmp_path):
     )
     row = throughput.compare(protocol, tmp_path, CPU, Store(tmp_path / "runs"), peak=1e11)
     assert row["speedup"] == row["baseline_seconds"]["steady"] / row["seconds"]["steady"]
-    assert row["seconds"]["whole_job"] > row["seconds"]["steady"] and "2 of 6 runs" in row["baseline_sample"]
+    assert row["seconds"]["whole_job"] > row["seconds"]["steady"] and "2 of 6" in row["baseline_sample"]
     assert row["gflops"] > 0 and row["peak_memory_mib"] > 0
 
 
