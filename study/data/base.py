@@ -32,14 +32,17 @@ class Part:
 
     x: Rows  # [n, features] or [n, channels, height, width], as compact as it comes
     y: Tensor  # [n] class numbers, int64; or real or complex targets
-    source: Tensor  # [n] int64: equal where two rows are made from one source image
+    source: Tensor  # [n] int64: equal where two rows are made from one source image, or one subject
+    group: Tensor | None = None  # [n] int64: places in `DataSet.groups`; None where there are no groups
+    origin: np.ndarray | None = None  # [n]: each row's number in the user's table or array, or its file
 
     def __len__(self) -> int:
         return len(self.y)
 
     def to(self, device: torch.device) -> "Part":
         x = self.x.to(device) if isinstance(self.x, Tensor) else self.x
-        return replace(self, x=x, y=self.y.to(device))
+        group = None if self.group is None else self.group.to(device)
+        return replace(self, x=x, y=self.y.to(device), group=group)
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,8 @@ class Draw:
     augment_draws: int = 0
     sweep: dict[str, Part] = field(default_factory=dict)  # further test sets, by spurious correlation
     class_names: tuple[str, ...] = ()  # empty where the classes are known by their numbers
+    encode: Callable[[Any], Tensor] = torch.as_tensor  # new data, in the form of the user's -> stored rows
+    target_scale: tuple[float, float] = (0.0, 1.0)  # (mean, deviation): a label is mean + deviation × target
 
     @property
     def environments(self) -> list[Environment]:
@@ -139,8 +144,12 @@ class DataSet(Settings):
         return {}
 
     def environments(self) -> tuple[list[str], list[str]]:
-        """The names of the training and of the unseen environments. Reads no file."""
+        """The names of the training and of the unseen environments, if any. Reads no file."""
         raise NotImplementedError
+
+    def groups(self, root: Path) -> list[str]:
+        """The names of the groups that `Part.group` numbers, the same in every draw. Empty without groups."""
+        return []
 
     def signature(self, root: Path) -> Signature:
         """May read files only if the options cannot tell."""
