@@ -21,7 +21,7 @@ from study.networks.base import Network, Weights
 from study.plan import Run
 from study.protocol import resolve
 from study.protocol.schema import FULL, Experiment
-from study.trainers.stacked.batches import Pool
+from study.trainers.batches import Pool
 from study.trainers.stacked.stack import Segment, Stack
 from study.trainers.stacked.warmup import Warmup
 from study.units import shape

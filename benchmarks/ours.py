@@ -4,7 +4,7 @@ import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,17 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
+from study import plan
 from study.invariance import adaptation
 from study.invariance.stages import Sda
 from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
 from study.plan import Replicate, Run
+from study.protocol.schema import Protocol
+from study.run import run as run_study
+from study.scheduling.base import Scheduler
 from study.scheduling.forkserver import start_forkserver
+from study.scheduling.share import Share
 from study.scheduling.worker import Task, Worker
 from study.store.folder import Store
 from study.trainers.stacked.stack import Segment, Stack
@@ -36,21 +41,41 @@ class Timing:
     fallbacks: list[str]
 
 
-def measure(
-    store: Store, data: Path, device: torch.device, replicates: list[Replicate], workers: int
-) -> Timing:
-    lock, name = store.lock(), replicates[0].experiment.name
-    if name == "sda":
-        work, tasks = _adapt, [Task(name, replicate.index) for replicate in replicates]
-    else:
-        found = [unit for replicate in replicates for unit in units(replicate, lock.execution)]
-        work = _search
-        tasks = [Task(name, u.replicate.index, u.trials, frozenset(run.id for run in u.runs)) for u in found]
-    started = time.perf_counter()
-    with ProcessPoolExecutor(workers, start_forkserver(), _start, (store, data, device)) as pool:
-        seconds, peaks, fallbacks = zip(*pool.map(work, tasks), strict=True)
-        whole = time.perf_counter() - started
-    return Timing(sum(seconds) / workers, whole, max(peaks) * workers, sorted(set().union(*fallbacks)))
+@dataclass(frozen=True)
+class _Timed(Scheduler):
+    """Runs a workload's timed part alone: the search without its follow-up, or for `sda` the adaptations."""
+
+    timings: list[Timing] = field(default_factory=list)
+
+    def start(self) -> None:
+        """Starting the workers is timed too."""
+
+    def execute(
+        self, store: Store, data: Path, device: torch.device, share: Share, deadline: float | None
+    ) -> None:
+        lock, workers = store.lock(), self.workers or 1
+        replicates, name = plan.replicates(lock.protocol), lock.protocol.experiments[0].name
+        if name == "sda":
+            work, tasks = _adapt, [Task(name, replicate.index) for replicate in replicates]
+        else:
+            found = [unit for replicate in replicates for unit in units(replicate, lock.execution)]
+            work = _search
+            tasks = [Task(name, u.replicate.index, u.trials, frozenset(r.id for r in u.runs)) for u in found]
+        started = time.perf_counter()
+        with ProcessPoolExecutor(
+            workers, start_forkserver(self.device), _start, (store, data, device)
+        ) as pool:
+            seconds, peaks, fallbacks = zip(*pool.map(work, tasks), strict=True)
+            whole = time.perf_counter() - started
+        noted = sorted(set().union(*fallbacks))
+        self.timings.append(Timing(sum(seconds) / workers, whole, max(peaks) * workers, noted))
+
+
+def measure(protocol: Protocol, store: Store, data: Path, device: torch.device, workers: int) -> Timing:
+    """Of a protocol with one experiment."""
+    scheduler = _Timed(str(device), workers)
+    run_study(protocol, protocol.profile, store, data, scheduler)
+    return scheduler.timings[0]
 
 
 def _start(store: Store, data: Path, device: torch.device) -> None:

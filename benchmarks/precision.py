@@ -17,9 +17,7 @@ from analysis.evidence.grid import load
 from benchmarks import ours
 from benchmarks.throughput import workers
 from girm.commands.options import data_folder, packaged_protocol
-from study import plan
 from study.devices import find_device
-from study.freeze import freeze
 from study.protocol.resolve import load_protocol
 from study.protocol.schema import Protocol
 from study.store.contents import Contents
@@ -37,8 +35,7 @@ def with_precision(protocol: Protocol, precision: str) -> Protocol:
 
 def search(protocol: Protocol, data: Path, device: torch.device, store: Store) -> tuple[float, np.ndarray]:
     """The seconds of training, and S1's worst-case accuracies [arms, replicates]."""
-    freeze(store, protocol, data, device)
-    seconds = ours.measure(store, data, device, plan.replicates(protocol), workers(device)).steady
+    seconds = ours.measure(protocol, store, data, device, workers(device)).steady
     choices = Choices(load(Contents(store), protocol.experiments[0]))
     return seconds, np.array([choices.outcomes(arm, "S1") for arm in ARMS])
 

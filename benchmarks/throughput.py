@@ -17,7 +17,6 @@ from study.data.sets import mnist
 from study.data.sets.colored_mnist import ColoredMnist
 from study.devices import find_device, use
 from study.errors import InputError
-from study.freeze import freeze
 from study.machine import hardware
 from study.protocol.resolve import load_protocol
 from study.protocol.schema import Protocol
@@ -63,9 +62,8 @@ def compare(
     protocol: Protocol, data: Path, device: torch.device, store: Store, peak: float
 ) -> dict[str, Any]:
     (experiment,), replicates = protocol.experiments, plan.replicates(protocol)
-    lock = freeze(store, protocol, data, device)
+    mine = ours.measure(protocol, store, data, device, workers(device))
     loaded = Loaded(replicates[0], data, device)
-    mine = ours.measure(store, data, device, replicates, workers(device))
     theirs = (usual.sda if experiment.name == "sda" else usual.search)(loaded, replicates)
     achieved = ours.flops(replicates, data) / mine.steady
     return {
@@ -78,7 +76,7 @@ def compare(
         "peak_memory_mib": mine.peak_bytes / 2**20,
         "gflops": achieved / 1e9,
         "share_of_matrix_product": achieved / peak,
-        "tactics": lock.execution.model_dump()["tactics"][experiment.name],
+        "tactics": store.lock().execution.model_dump()["tactics"][experiment.name],
         "fallbacks": mine.fallbacks,
     }
 

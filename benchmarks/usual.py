@@ -9,10 +9,10 @@ import torch
 
 from benchmarks import baseline
 from study.data.base import Part
+from study.invariance.stages import Sda
 from study.plan import Replicate, Run
-from study.stages.followup import adapted_mechanisms
+from study.protocol.schema import FULL
 from study.timing import seconds_a_call
-from study.trainers.stacked.batches import FULL
 from study.units import shape
 from study.workspace import Loaded
 
@@ -83,7 +83,7 @@ def sda(loaded: Loaded, replicates: list[Replicate]) -> Timing:
     """Every mechanism and environment of one replicate, at one of the learning rates."""
     settings, device, run = loaded.experiment.adaptation, loaded.device, replicates[0].runs[0]
     steady = scoring = 0.0
-    for mechanism in adapted_mechanisms(replicates[0]):
+    for mechanism in Sda.mechanisms(loaded.experiment):
         for environment in loaded.draw.environments:
             model, batch = _model(loaded, run, mechanism), _rows(loaded, environment.fit, settings.samples)
             validation = _rows(loaded, environment.validation, settings.validation_samples)

@@ -11,7 +11,6 @@ import torch
 
 from study import devices
 from study.data.base import Draw
-from study.devices import tune_process  # noqa: F401  # until its callers have moved
 from study.methods.base import Method, method_of
 from study.metrics.scores import Observer
 from study.networks.base import Network, Weights
@@ -22,8 +21,8 @@ from study.stages.base import Measurements
 from study.store.files import TEMPORARY
 from study.store.folder import Store
 from study.trainers.base import Trainer
+from study.trainers.batches import Pool
 from study.trainers.checkpoint import read_tensors, to_bytes
-from study.trainers.stacked.batches import Pool
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from study.trainers.stacked import batches
+from study.trainers import batches
 
 
 class PlainNet(nn.Module):

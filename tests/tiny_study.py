@@ -10,7 +10,7 @@ import torch
 from study import plan
 from study.data.base import DataSet, Draw, Signature
 from study.protocol.resolve import load_protocol
-from study.registry import DATA_SETS
+from study.registry import DATA_SETS, METHODS
 from study.scheduling.queue import WorkQueue
 from study.scheduling.worker import Worker
 from study.search import run_unit
@@ -52,6 +52,11 @@ class Pictures(DataSet):
 
 DATA_SETS.add("test_pictures", Pictures)
 
+EVERY_METHOD = [
+    {"method": name, **({"mechanism": "A1+A2"} if METHODS[name].needs_mechanism else {})}
+    for name in METHODS.names()
+    if METHODS[name].__module__.startswith("study.") and name != "tied-oracle"  # which needs coloured images
+]
 BASE = {
     "replicates": 1,
     "trials": 3,

@@ -123,10 +123,9 @@ def _notes(protocol: "Protocol") -> list[str]:
 
 
 def _estimate(protocol: "Protocol", data: Path, asked: str, lacking: list[str]) -> dict[str, Any]:
+    from study.devices import find_device, tune_process
     from study.scheduling.capacity import worker_devices
     from study.scheduling.estimate import estimate
-    from study.trainers.stacked.execution import find_device
-    from study.workspace import tune_process
 
     device = find_device(asked)
     workers, seconds = len(worker_devices(device, None)), {}

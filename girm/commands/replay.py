@@ -77,12 +77,11 @@ def retrain(
     from rich.console import Console
     from rich.progress import track
 
-    from study import plugins, replay
-    from study.trainers.stacked import execution
+    from study import devices, plugins, replay
 
     plugins.load(plugin_files or [])
     on_cpu = device.casefold() == "auto" and contents.locks[-1].execution.device == "cpu"
-    place = options.data_folder(data), execution.find_device("cpu" if on_cpu else device)
+    place = options.data_folder(data), devices.find_device("cpu" if on_cpu else device)
     found = replay.replay(contents, run_ids, *place, weights=weights and (lambda _: weights))
     console = Console(stderr=True)
     return list(

@@ -12,10 +12,6 @@ GIB = 2**30
 MEMINFO, OWN_CGROUP, CGROUPS = Path("/proc/meminfo"), Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
-def default_workers(device: torch.device) -> int:
-    return len(worker_devices(device, None))
-
-
 def worker_devices(device: torch.device, workers: int | None) -> list[torch.device]:
     """A device for each worker: by default one a core, or one a GPU. `cuda` means every visible GPU."""
     if device.type == "cpu":

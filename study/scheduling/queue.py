@@ -8,13 +8,13 @@ from pathlib import Path
 from study.plan import Replicate
 from study.protocol.schema import Experiment
 from study.scheduling.worker import Task
+from study.search import steps_to_train
 from study.stages import followup
 from study.store.claims import Claims
 from study.store.contents import Contents
 from study.store.repair import FINAL
 from study.store.shards import read_records
 from study.trainers.stacked import execution
-from study.trainers.stacked.search import steps_to_train
 from study.units import shape, units
 
 # Bytes that a step holds for each activation and weight: float32, with its gradients of two orders.

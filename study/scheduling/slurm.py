@@ -131,8 +131,8 @@ class Job:
         try:
             with signals.deferred():
                 start_forkserver(self.device)
+                from study.devices import find_device
                 from study.scheduling.local import execute
-                from study.trainers.stacked.execution import find_device
 
             plugins.load(self.plugin_files, self.plugin_modules)
             store, device = Store(self.runs), find_device(self.device)

@@ -1,1 +1,1 @@
-"""Trainers: training splits, hyperparameters and a seed in; fitted models out."""
+"""Trainers: training splits, hyperparameters and a seed in; a predictor for each checkpoint out."""

@@ -17,8 +17,8 @@ from study.protocol.settings import Value
 from study.store.lock import ExecutionStrategy
 from study.streams import digest
 from study.timing import now
+from study.trainers.batches import single
 from study.trainers.checkpoint import Checkpoint
-from study.trainers.stacked.batches import single
 
 if TYPE_CHECKING:
     from study.workspace import Loaded
@@ -90,7 +90,7 @@ class Trainer:
 
     @classmethod
     def predictor(cls, method: Method, hyperparameters: dict[str, Value], state: Weights) -> Predictor:
-        """From a state that `fit` gave, perhaps in another process."""
+        """From a state that `fit` gave, perhaps in another process. It is on the run's device."""
         raise NotImplementedError
 
     def network(self, run: Run) -> Network:
@@ -108,7 +108,7 @@ class Trainer:
         total = 0.0
         for fit in fits:
             problem, started = self._problem(fit.method, fit.runs[0]), now(self.loaded.device)
-            step, _ = next(self.fit(problem))
+            step, _ = next(self.fit(problem), (0, {}))
             total += (now(self.loaded.device) - started) * fit.runs[0].steps / max(1, step)
         return total, 0.0
 
@@ -129,7 +129,10 @@ class Trainer:
         started, network, curve, done = now(self.loaded.device), self.network(run), [], 0
         problem = self._problem(method, run)
         torch.manual_seed(problem.seed)
-        for step, state in self.fit(problem):
+        for step, given in self.fit(problem):
+            state = {name: tensor.detach().to(problem.device, copy=True) for name, tensor in given.items()}
+            if not state:
+                raise RunError(f"{type(self).__name__}.fit gave an empty state; expected at least one tensor")
             with torch.random.fork_rng(devices=[]):  # building a predictor must not change the training
                 curve.append([step, *self.loaded.observer(network, stack([state]))[0].tolist(), torch.nan])
             self.checkpoint.advance(step - done)
@@ -138,7 +141,7 @@ class Trainer:
         if done != run.steps:
             raise RunError(f"{type(self).__name__}.fit ended at step {done}, not at the last, {run.steps}")
         found = {"curve": torch.tensor(curve), "seconds": torch.tensor(now(self.loaded.device) - started)}
-        return found | {f"/{name}": tensor.detach().clone() for name, tensor in state.items()}
+        return found | {f"/{name}": tensor for name, tensor in state.items()}
 
     def _problem(self, method: Method, run: Run) -> Problem:
         loaded, pool = self.loaded, self.loaded.pool_of(method)
@@ -171,7 +174,9 @@ class _Opaque(Network):
     def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
         if self.built[0] is not weights:
             self.built = weights, [self.build({n: w[i] for n, w in weights.items()}) for i in range(len(x))]
-        logits = torch.stack([predict(rows) for predict, rows in zip(self.built[1], x, strict=True)])
+        logits = torch.stack(
+            [torch.as_tensor(predict(rows)) for predict, rows in zip(self.built[1], x, strict=True)]
+        )
         if logits.shape[1:] != (expected := (x.shape[1], self.signature.outputs)):
             raise RunError(
                 f"the predictor of '{self.name}' gave the shape {tuple(logits.shape[1:])}. Expected "

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from study import search
+from study.devices import find_device
 from study.freeze import freeze
 from study.protocol.resolve import load_protocol
 from study.registry import METHODS
 from study.replay import replay
 from study.store.contents import Contents
-from study.trainers.stacked import search
-from study.trainers.stacked.execution import find_device
 from tests.audit.forge import Case, edit_json, girm, with_metrics
 
 PROTOCOL = """

@@ -17,7 +17,7 @@ from study.networks.small import Linear
 from study.plan import Replicate
 from study.protocol import resolve
 from study.registry import METHODS
-from study.trainers.stacked.batches import Pool
+from study.trainers.batches import Pool
 from study.trainers.stacked.stack import Segment, Stack
 from tests.tiny_study import tiny_protocol
 

@@ -12,7 +12,7 @@ from study.networks.adapter import Adapter
 from study.plan import Replicate
 from study.protocol import resolve
 from study.registry import METHODS
-from study.trainers.stacked.batches import Pool
+from study.trainers.batches import Pool
 from study.trainers.stacked.stack import Segment, Stack
 
 NAMES = [name for name in METHODS.names() if not METHODS[name].is_oracle]  # see test_tied_oracle.py

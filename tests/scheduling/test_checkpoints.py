@@ -62,7 +62,7 @@ def work_through(store, after_stop=None):
         before, looks = len(steps), count(1)
 
         def should_stop():
-            return bool(after_stop) and (len(steps) >= before + 2 or next(looks) >= 5)
+            return bool(after_stop) and (len(steps) >= before + 2 or next(looks) >= 4)
 
         return Worker(store.lock(), store, store.root, CPU).run(task, should_stop, steps.append)
 
@@ -160,6 +160,6 @@ def test_resuming_on_another_kind_of_device_is_disclosed(girm, runs):
 @pytest.mark.usefixtures("no_report")
 def test_auto_keeps_a_store_on_the_cpu_that_it_was_frozen_for(girm, runs, unbroken, monkeypatch):
     frozen(runs)
-    monkeypatch.setattr("study.trainers.stacked.execution.find_device", lambda asked: torch.device("cuda"))
+    monkeypatch.setattr("study.devices.find_device", lambda asked: torch.device("cuda"))
     assert "stays on it" in girm(*command(runs)).err
     assert records(runs) == unbroken

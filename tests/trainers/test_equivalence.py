@@ -11,9 +11,10 @@ from benchmarks import baseline
 from study import plan
 from study.metrics.scores import CHUNK_ELEMENTS
 from study.store.lock import ExecutionStrategy
+from study.trainers import batches
 from study.trainers.base import NOT_COMPILED, ONE_BY_ONE, SPLIT
 from study.trainers.checkpoint import Checkpoint, Stopped
-from study.trainers.stacked import batches, compilation, loop
+from study.trainers.stacked import compilation, loop
 from study.trainers.stacked.stack import Segment, Stack
 from study.workspace import Loaded
 from tests import plain_loop

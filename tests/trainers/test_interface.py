@@ -1,6 +1,7 @@
 """Another learner behind the trainers' interface, and the warm-up in experiments without an `erm` arm."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,24 +25,10 @@ from study.workspace import Loaded
 from tests import plain_loop
 from tests.tiny_study import BASE, CPU, search, tiny_protocol, work_through
 
-PLUGIN = '''
-import torch
-
-from girm.extend import Method, Trainer, register
-
-
-@register("centroid-trainer")
-class CentroidTrainer(Trainer):
-    """It has no steps."""
-
-    def fit(self, problem):
-        x, y = map(torch.cat, zip(*problem.splits()))
-        yield problem.checkpoints[-1], {"means": torch.stack([x[y == c].mean(0) for c in (0, 1)])}
-
-    @classmethod
-    def predictor(cls, method, hyperparameters, state):
-        return lambda x: -torch.cdist(x, state["means"]).diff()
-
+PAGE = (Path(__file__).parents[2] / "docs/trainers.md").read_text()
+PLUGIN = (
+    PAGE.split("```")[1].removeprefix("python")
+    + """
 
 @register("torch-loop")
 class Loop(Trainer):
@@ -64,15 +51,11 @@ class Loop(Trainer):
         return model
 
 
-@register("centroids")
-class Centroids(Method):
-    trainer = "centroid-trainer"
-
-
 @register("logistic")
 class Logistic(Method):
     trainer = "torch-loop"
-'''
+"""
+)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -142,6 +125,7 @@ def test_a_stop_loses_only_the_run_under_way(tmp_path):
     [
         ("predictor", lambda *given: lambda x: x[:, :2], r"'centroids'.*, 2\).*, 1\)"),
         ("fit", lambda *given: iter(()), "step 0.*12"),
+        ("fit", lambda *given: iter([(12, {})]), "NearestCentroid.*empty"),
     ],
 )
 def test_a_trainer_that_breaks_the_contract_is_named(tmp_path, monkeypatch, name, wrong, cause):

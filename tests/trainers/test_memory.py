@@ -14,7 +14,7 @@ from study.methods.base import Setup
 from study.methods.step import Step
 from study.networks.adapter import Adapter
 from study.networks.module import ModuleArchitecture
-from study.registry import METHODS, NETWORKS
+from study.registry import NETWORKS
 from study.search import run_unit
 from study.stages.followup import run_followup
 from study.store.lock import Execution, ExecutionStrategy
@@ -24,17 +24,12 @@ from study.trainers.stacked.by_environment import StepByEnvironment
 from study.trainers.stacked.stack import Segment, Stack
 from study.units import Unit
 from study.workspace import Loaded
-from tests.tiny_study import CPU, search, tiny_protocol
+from tests.tiny_study import CPU, EVERY_METHOD, search, tiny_protocol
 from tests.trainers.pretend_gpu import pretend_gpu
 
 GPU = torch.device("cuda", 0)
 CONV = {"name": "convnet", "channels": 2, "width": 4, "norm": "batch", "activation": "elu"}
 SGD = {"precision": "float64", "optimizer": "sgd"}
-EVERY_METHOD = [
-    {"method": name, **({"mechanism": "A1+A2"} if METHODS[name].needs_mechanism else {})}
-    for name in METHODS.names()
-    if METHODS[name].__module__.startswith("study.")
-]
 BALANCED = {"name": "balanced", "mechanism": "A1+A3-all", "options": {"balanced": True}}
 
 

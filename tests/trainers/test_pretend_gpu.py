@@ -23,7 +23,7 @@ from study.trainers.checkpoint import Checkpoint, Stopped
 from study.trainers.stacked import compilation, flat, graphs, loop
 from study.trainers.stacked.stack import Segment, Stack
 from study.workspace import Loaded
-from tests.tiny_study import BASE, CPU, search, tiny_protocol, work_through
+from tests.tiny_study import BASE, CPU, EVERY_METHOD, search, tiny_protocol, work_through
 from tests.trainers.pretend_gpu import pretend_gpu
 
 FIRST, SECOND = torch.device("cuda", 0), torch.device("cuda", 1)
@@ -137,6 +137,31 @@ def test_a_whole_study_on_the_second_gpu_equals_the_cpus_and_replays(tmp_path):
         assert record.status == "done" and not record.details.get("fallbacks")
         assert record.metrics == pytest.approx(expected[key].metrics, rel=1e-6, abs=1e-9)
         assert record.metrics or record.kind == "followup"
+
+
+@pytest.mark.gpu
+def test_a_whole_study_on_a_real_gpu_equals_the_cpus(tmp_path):
+    (_, expected), (_, records) = (whole_study(tmp_path / device.type, device) for device in (CPU, FIRST))
+    for key, record in expected.items():
+        assert not records[key].details.get("fallbacks")
+        assert records[key].metrics == pytest.approx(record.metrics, rel=1e-6, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"arms": EVERY_METHOD},
+        {"search": {"batch_size": "full"}, "training": {"precision": "bf16", "estimator": "halves"}},
+    ],
+    ids=["every method", "full batch in bf16"],
+)
+def test_a_step_can_be_captured(tmp_path, changes):
+    replicate = plan.replicates(tiny_protocol(tmp_path, trials=1, **changes))[0]
+    with pretend_gpu() as gpu, graphs.on_stream(FIRST):
+        loaded = Loaded(replicate, tmp_path, FIRST)
+        for run in replicate.runs:
+            stack = Stack(method := loaded.method_of(run), loaded.pool_of(method), [Segment(run, (1,))])
+            assert graphs.capture(stack.step_, stack.changing().values()), (run.arm.name, gpu.faults)
 
 
 def test_without_padding_batch_norm_would_be_misaligned(tmp_path, monkeypatch):

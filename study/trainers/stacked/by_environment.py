@@ -48,7 +48,7 @@ class _Piecewise:
 
         if groups is None:
             return self.network.forward(weights, x)
-        pieces = [
+        pieces: list[Any] = [
             checkpoint(piece, run, rows, use_reentrant=False)
             for run, own in enumerate(x.split(1))
             for rows in own.chunk(groups, 1)

@@ -9,7 +9,6 @@ from typing import Literal
 
 import torch
 
-from study.devices import find_device  # noqa: F401  # until its callers have moved
 from study.networks.base import Network
 from study.plan import Replicate, Run
 from study.protocol import resolve
@@ -86,7 +85,7 @@ def strategy_for(workload: Workload, device: str) -> ExecutionStrategy:
 def choose(
     protocol: Protocol, data: Path, device: torch.device, frozen: Execution | None = None
 ) -> Execution:
-    """After an amendment, `frozen` keeps the tactics of the shapes that it already knew."""
+    """After an amendment, `frozen` keeps the strategies of the shapes that it already knew."""
     kind: Literal["cpu", "cuda"] = "cuda" if device.type == "cuda" else "cpu"
     known = frozen.tactics if frozen and frozen.device == kind else {}
     tactics = {

@@ -14,9 +14,9 @@ from study.networks.base import Weights
 from study.store.lock import ExecutionStrategy
 from study.timing import now
 from study.trainers.base import NOT_CAPTURED, NOT_COMPILED
+from study.trainers.batches import Pool
 from study.trainers.checkpoint import Checkpoint
 from study.trainers.stacked import compilation, graphs, schedule
-from study.trainers.stacked.batches import Pool
 from study.trainers.stacked.by_environment import StepByEnvironment
 from study.trainers.stacked.graphs import STREAMS
 from study.trainers.stacked.stack import Segment, Stack

@@ -14,7 +14,8 @@ from study.methods.step import Step
 from study.networks.base import Weights, stack
 from study.plan import Run
 from study.protocol.schema import FULL
-from study.trainers.stacked import batches, optimiser, schedule
+from study.trainers import batches
+from study.trainers.stacked import optimiser, schedule
 from study.trainers.stacked.flat import Layout
 from study.trainers.stacked.update import OWN, Update, compute_type, storage_type
 

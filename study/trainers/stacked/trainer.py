@@ -33,6 +33,8 @@ class Stacked(Trainer):
         return total
 
     def train(self, fits: Sequence[Fit]) -> Iterator[Trained]:
+        if self.frugal:
+            graphs.forget()
         warmup, trials = Warmup(self.loaded.replicate), [run.trial for run in fits[0].runs]
         erm = [fit for fit in fits if not fit.name and fit.runs[0].arm is warmup.arm]
         shared = None
