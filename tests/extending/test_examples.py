@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from girm import cli
 from study.store.contents import Contents
 from study.store.folder import Store
 
@@ -29,33 +30,48 @@ def study(tmp_path_factory):
     assert len(files) == len(re.findall("```(?:python|yaml)", PAGE))
     for name, text in files:
         (folder / name).write_text(text, encoding="utf-8")
-    (command,) = re.findall(r"```sh\ngirm (.*)\n", PAGE)
-    done = girm(folder, *shlex.split(command), "--workers", "2")
+    (command,) = re.findall(r"```sh\ngirm (.*?)\n```", PAGE, re.DOTALL)
+    done = girm(folder, *shlex.split(command.replace("\\\n", "")), "--workers", "1")
     assert done.returncode == 0, done.stderr
     return folder
 
 
-def test_the_users_hypothesis_is_reported_arm_against_arm(study):
-    (hypothesis,) = json.loads((study / "reports/trial/results.json").read_text())["hypotheses"]
-    assert (hypothesis["hypothesis"], hypothesis["experiment"]) == ("Matching", "cues")
-    assert (hypothesis["arms"], hypothesis["baseline"]) == (["mean-match"], "vrex")
-    runs = Contents(Store(study / "runs/trial")).frame("run", "cues")
-    errors = runs.groupby("arm")["worst_case_error"].mean()  # with one trial there is nothing to select
-    assert hypothesis["estimate"] == pytest.approx(errors["vrex"] - errors["mean-match"])
+@pytest.fixture(scope="module")
+def runs(study):
+    return Contents(Store(study / "runs/trial")).frame("run", "cues")
+
+
+def test_the_users_hypotheses_are_reported_by_their_own_strategy_and_metric(study, runs):
+    first, second = json.loads((study / "reports/trial/results.json").read_text())["hypotheses"]
+    assert (first["hypothesis"], first["arms"], first["baseline"]) == ("Matching", ["mean-match"], "vrex")
+
+    def mean_of_best(criterion, outcome):
+        return (
+            outcome[criterion.groupby([runs["arm"], runs["replicate"]]).idxmax()].groupby(runs["arm"]).mean()
+        )
+
+    errors = mean_of_best(runs.filter(regex="^accuracy/validation/").min(axis=1), runs["worst_case_error"])
+    assert first["estimate"] == pytest.approx(errors["vrex"] - errors["mean-match"])
+    seen = runs[["brier/validation/clinic", "brier/validation/ward"]]
+    steadiness = -seen.mean(axis=1) - (seen.max(axis=1) - seen.min(axis=1))
+    worst = mean_of_best(steadiness, runs.filter(regex="^brier/test/").max(axis=1))
+    assert second["estimate"] == pytest.approx(100 * (worst["erm"] - worst["mean-match"]))
     assert "Does matching the mean features beat V-REx?" in (study / "reports/trial/index.html").read_text()
 
 
-def test_every_component_took_effect(study):
+def test_every_component_took_effect(study, runs):
     contents = Contents(Store(study / "runs/trial"))
     assert set(contents.status.values()) == {"done"}
-    runs = contents.frame("run", "cues")
     assert runs.query("arm == 'erm'")["accuracy/fit/clinic"].min() > 75
     assert (runs["penalty/fit/shift/home"] != 0).all()
-    assert runs.groupby("replicate")["weight_norm"].nunique().tolist() == [4, 4, 4]
+    assert runs.groupby("replicate")["weight_norm"].nunique().tolist() == [8, 8, 8]
     assert contents.frame("sda", "cues")["parameters"].tolist() == [8, 8, 8]  # a shift for each unit
+    margins = contents.frame("margin", "cues")
+    assert set(margins["subject"]) == set(contents.frame("probe", "cues")["subject"])
+    assert (margins["margin/home"] > 0).all()
 
 
-def test_a_store_is_reported_without_its_plugins(study):
-    done = girm(study, "report", "--runs", "runs/trial", "--reports", "again")
-    assert done.returncode == 0, done.stderr
-    assert (study / "again/results.json").read_text() == (study / "reports/trial/results.json").read_text()
+def test_the_audit_needs_the_strategys_file_and_no_other(study, capsys):
+    arguments = ["audit", "--runs", str(study / "runs/trial"), "--reports", str(study / "reports/trial")]
+    assert cli.main(arguments) != 0 and "--plugin" in "".join(capsys.readouterr())
+    assert cli.main([*arguments, "--plugin", str(study / "my_strategy.py")]) == 0
