@@ -54,8 +54,8 @@ _KINDS: dict[str, tuple[registry.Registry[Any], tuple[str, ...]]] = {
     "DataSet": (registry.DATA_SETS, ("environments", "signature", "draw")),
     "Metric": (registry.METRICS, ("higher_is_better", "score")),
     "Strategy": (registry.STRATEGIES, ("score",)),
-    "Stage": (registry.STAGES, ()),
     "Trainer": (registry.TRAINERS, ("fit", "predictor")),
+    "Stage": (registry.STAGES, ("measure or every_run or records",)),
 }
 # Records use these names already.
 _TAKEN: dict[object, tuple[str, ...]] = {
@@ -87,9 +87,7 @@ def register(name: str) -> Callable[[Component], Component]:
             *others, last = (kind for kind in _KINDS if kind in __all__)
             raise InputError(f"'{name}': expected a subclass of {', '.join(others)} or {last}")
         known, required = _KINDS[base.__name__]
-        if missing := [
-            each for each in required if getattr(component, each, None) is getattr(base, each, None)
-        ]:
+        if missing := [each for each in required if not _defines(component, base, each)]:
             raise InputError(f"the {known.kind} '{name}' must define {' and '.join(missing)}")
         if name.casefold() in _TAKEN.get(known, ()):
             raise InputError(f"records use the name '{name}' already; give the {known.kind} another")
@@ -103,6 +101,10 @@ def register(name: str) -> Callable[[Component], Component]:
         return component
 
     return add
+
+
+def _defines(component: type, base: type, either: str) -> bool:
+    return any(getattr(component, n, None) is not getattr(base, n, None) for n in either.split(" or "))
 
 
 def _is_base(kind: type) -> bool:

@@ -133,7 +133,7 @@ def _option(text: str, known: list[str]) -> tuple[str, Any]:
 
 
 def _table(counts: dict[str, dict[str, Any]]) -> list[str]:
-    """A column for each environment: its classes, then its parts."""
+    """A column for each environment: its classes, then its splits."""
     first = next(iter(counts.values()))
 
     def row(kind: str, name: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -144,8 +144,8 @@ def _estimate(protocol: "Protocol", data: Path, asked: str, lacking: list[str]) 
     }
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:LISTED]) + (f" and {len(names) - LISTED} more" if len(names) > LISTED else "")
+def _some(names: Sequence[str], most: int = LISTED) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _duration(seconds: float) -> str:
@@ -165,7 +165,7 @@ def _layer_lines(experiments: list[dict[str, Any]]) -> Iterator[str]:
         for mechanism, layers in first["mechanisms"].items():
             carried.setdefault(tuple(layers), []).append(mechanism)
         yield f"Layers that carry each mechanism, in the first trial of {where}:"
-        yield from (f"  {', '.join(names)}: {_some(list(layers))}" for layers, names in carried.items())
+        yield from (f"  {', '.join(names)}: {_some(layers, 2 * LISTED)}" for layers, names in carried.items())
         if unreached := first["unreached_layers"]:
             yield f"Warning: no mechanism can reach {_some(unreached)} ({where}). --json lists them all."
 

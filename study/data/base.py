@@ -28,7 +28,7 @@ class Rows(Protocol):
 
 @dataclass(frozen=True)
 class Part:
-    """Rows in random order, so that the first n are a fair sample."""
+    """A split: rows in random order, so that the first n are a fair sample."""
 
     x: Rows  # [n, features] or [n, channels, height, width], as compact as it comes
     y: Tensor  # [n] class numbers, int64; or real or complex targets
@@ -100,7 +100,7 @@ class Draw:
         )
 
     def inputs(self, part: Part, index: Tensor) -> Tensor:
-        """The network's inputs for some rows of a part, on the device of its labels."""
+        """The network's inputs for some rows of a split, on the device of its labels."""
         return self.decode(part.x[index].to(part.y.device))
 
 
@@ -188,7 +188,7 @@ class DataSet(Settings):
         source: np.ndarray,
         oracle: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> Environment:
-        """Cut shuffled rows into parts. `oracle` has the same rows' inputs and labels for the oracle."""
+        """Cut shuffled rows into splits. `oracle` has the same rows' inputs and labels for the oracle."""
 
         def part(inputs: np.ndarray, labels: np.ndarray, rows: slice) -> Part:
             y, origin = (torch.from_numpy(column[rows]).long() for column in (labels, source))
@@ -196,7 +196,7 @@ class DataSet(Settings):
 
         fit, validation, test = self.split(len(y))
         if any(rows.start >= rows.stop for rows in (fit, validation, test)):
-            raise InputError(f"environment '{name}' has too few rows ({len(y)}) to give each part some")
+            raise InputError(f"environment '{name}' has too few rows ({len(y)}) to give each split some")
         oracle_fit = part(*oracle, fit) if oracle else None
         return Environment(name, part(x, y, fit), part(x, y, validation), part(x, y, test), oracle_fit)
 

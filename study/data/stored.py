@@ -1,4 +1,4 @@
-"""Domains that are read from files: preparing and checking their pools, and dealing rows to parts."""
+"""Domains that are read from files: preparing and checking their pools, and dealing rows to splits."""
 
 import json
 import math
@@ -158,7 +158,7 @@ def deal(
     cap: int | None,
     rng: np.random.Generator,
 ) -> dict[str, list[np.ndarray]]:
-    """Each domain's rows for each part. A source goes to one kind of part, in all domains that have it.
+    """Each domain's rows for each split. A source goes to one kind of split, in all domains that have it.
 
     All domains follow one random order of the sources, so those that share them are paired row by row.
     """
@@ -177,8 +177,8 @@ def deal(
         for part, chosen in zip(PARTS, dealt[name], strict=True):
             if not len(chosen):
                 raise InputError(
-                    f"domain '{name}' has too few distinct rows ({len(np.unique(ranks))}) to give its {part} "
-                    "part any; add rows or change the shares"
+                    f"domain '{name}' has too few distinct rows ({len(np.unique(ranks))}) to give its "
+                    f"{'training' if part == 'fit' else part} split any; add rows or change the shares"
                 )
     return dealt
 

@@ -19,7 +19,7 @@ def class_names(draw: Draw) -> list[str]:
 
 
 def counts(draw: Draw) -> dict[str, dict[str, Any]]:
-    """For each environment, its rows by class and by part."""
+    """For each environment, its rows by class and by split."""
     found = {}
     for environment in draw.environments:
         parts = environment.parts()

@@ -34,7 +34,7 @@ class Method:
     search: ClassVar[dict[str, Any]] = {}
     per_environment: ClassVar[tuple[str, ...]] = ()  # those drawn once for each training environment
     needs_mechanism: ClassVar[bool] = False
-    needs_oracle: ClassVar[bool] = False  # trains on the environments' `oracle_fit` parts
+    needs_oracle: ClassVar[bool] = False  # trains on the environments' `oracle_fit`
     is_oracle: ClassVar[bool] = False  # it is told the spurious feature, as one that `needs_oracle` is
     needs_hidden_layer: ClassVar[bool] = False  # it acts on features, which a linear model cannot change
     needs_classes: ClassVar[bool] = False  # it cannot do regression

@@ -106,7 +106,7 @@ def _serving(hypotheses: list[Hypothesis], experiment: Experiment, data: Path) -
 def _measures(names: list[str]) -> dict[str, Measure]:
     kinds = {name: METRICS[name] for name in map(METRICS.spell, names) if name not in ALWAYS_MEASURED}
     return {
-        name: Measure(name=name, higher_is_better=kind.higher_is_better, revision=kind.revision)
+        name: Measure(name=name, higher_is_better=bool(kind.higher_is_better), revision=kind.revision)
         for name, kind in kinds.items()
     }
 

@@ -85,7 +85,7 @@ def test_only_the_linear_models_spurious_features_change_with_the_environment(ro
     [
         (ShapeTexture, {"population": True}, "only with `task: regression`"),
         (TwoBit, {"population": True, "invariant": 0.123457}, "rounder probabilities"),
-        (TwoBit, {"samples": 50, "test_share": 0.001}, "each part some"),
+        (TwoBit, {"samples": 50, "test_share": 0.001}, "each split some"),
         (Vlcs, {"classes": ["bird", "persn"]}, "did you mean 'person'"),
         (Vlcs, {"classes": ["bird", "Bird"]}, "two classes, each once"),
     ],

@@ -80,6 +80,7 @@ def test_a_broken_package_is_named(tmp_path, monkeypatch):
         ('@register("a")\nclass A(Mechanism): pass\n', "must define shapes and adapt"),
         ('@register("a")\nclass A(Metric):\n def score(s, y, o): ...\n', "must define higher_is_better"),
         ('@register("Size")\nclass A(Metric):\n higher_is_better = score = 1\n', "records use the name"),
+        ('@register("a")\nclass A(Stage): pass\n', "must define measure or"),
         ('@register("a")\nclass A(Strategy): pass\n', "must define score"),
         ('@register("a")\nclass A(ModuleArchitecture): pass\n', "must define module"),
         ('@register("a")\nclass A(Method):\n def penalty(self, step): ...\n', "needs `penalty_weight`"),

@@ -49,6 +49,12 @@ def test_on_two_bits_it_reaches_the_invariant_bits_accuracy_everywhere(tmp_path)
     assert tiny_protocol(tmp_path, data=data, arms=["tied-oracle"]).experiments[0].arms[0].role == "oracle"
 
 
+def test_on_causal_teacher_data_it_reads_the_invariant_block_alone(tmp_path):
+    models, _, x = trained(tmp_path, data={"name": "teacher_causal", "samples": 100, "features": 5})
+    logits = models["tied-oracle"](x)
+    assert [torch.equal(models["tied-oracle"](x + step), logits) for step in torch.eye(5)] == [0, 0, 1, 1, 1]
+
+
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [

@@ -42,7 +42,7 @@ class Generated(DataSet):
     @model_validator(mode="after")
     def _fill_every_part(self) -> Self:
         if any(cut.start >= cut.stop for cut in self.split(self.samples)):
-            raise ValueError("expected enough samples to give each part some")
+            raise ValueError("expected enough samples to give each split some")
         return self
 
 
@@ -54,7 +54,7 @@ class TwoFeatures(Generated):
     train: Shares
     test: Shares
     invariant: Share = 0.75  # the same number for the invariant feature
-    # Every part is the whole distribution, in exact proportions, so that a full batch has no sampling noise.
+    # Every split is the whole distribution, in exact proportions, so a full batch has no sampling noise.
     population: bool = False
 
     @model_validator(mode="after")

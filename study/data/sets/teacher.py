@@ -103,6 +103,10 @@ class CausalTeacher(TeacherData):
     test: Annotated[list[float], Field(min_length=1)] = Field(default=[-1.0])
     logit_scale: Annotated[float, Field(gt=0)] = 3.0
 
+    def signature(self, root: Path) -> Signature:
+        invariant = tuple((feature,) for feature in range(self.features // 2))
+        return Signature((self.features,), self.classes, blind_sums=invariant)
+
     def neutral(self) -> float:
         return 0.0
 
