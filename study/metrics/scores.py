@@ -13,7 +13,7 @@ from study.errors import InputError
 from study.metrics.base import Metric
 from study.networks.base import Network, Weights
 from study.protocol.schema import Experiment
-from study.registry import METRICS, STAGES
+from study.registry import METRICS
 
 # Activations held at a time: about a core's cache on a CPU, enough to keep a GPU busy.
 CHUNK_ELEMENTS = {"cpu": 2**20, "cuda": 2**27}
@@ -106,13 +106,9 @@ def averages(totals: Tensor, rows: int) -> tuple[Tensor, Tensor]:
     return 100 * totals[0] / rows, totals[1] / rows
 
 
-def scores(
-    models: Models, experiment: Experiment, known: dict[str, Tensor] | None = None
-) -> dict[str, Tensor]:
+def scores(models: Models, experiment: Experiment, known: dict[str, Tensor]) -> dict[str, Tensor]:
     """Every metric on every split. Accuracies and risks that are `known` are not measured again."""
     settings, draw = experiment.evaluation, models.draw
-    if known is None:
-        known = STAGES["penalty"](experiment, draw).every_run(models)
     metrics, limit = dict(known), settings.max_samples
     for environment in draw.environments:
         for split, part in environment.parts().items():

@@ -61,10 +61,6 @@ def steps_to_train(replicate: Replicate) -> float:
     return sum(stage.steps(replicate) for stage in stages_of(replicate.experiment).values())
 
 
-def adapted_mechanisms(replicate: Replicate) -> list[str]:
-    return list(dict.fromkeys(arm.mechanism for arm in replicate.experiment.arms if arm.mechanism))
-
-
 def followup_record(replicate: Replicate) -> Record:
     """The record that marks a follow-up as finished, or as failed."""
     return Record(
@@ -91,12 +87,8 @@ class Followup:
         frugal: bool = False,
     ) -> None:
         self.frugal = frugal  # memory has run out, so spend time to save it
-        self.workspace, self.replicate, self.finite, self.checkpoint = (
-            workspace,
-            replicate,
-            finite,
-            checkpoint,
-        )
+        self.workspace, self.replicate = workspace, replicate
+        self.finite, self.checkpoint = finite, checkpoint
         self.loaded, self.experiment = workspace.load(replicate), replicate.experiment
         self.units = {trial: unit for unit in units(replicate, execution) for trial in unit.trials}
         self.strategies = selected(replicate, finite)

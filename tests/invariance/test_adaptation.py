@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from study.invariance import adaptation
-from study.invariance.mechanisms.adapter import Adapter
+from study.networks.adapter import Adapter
 from study.stages.followup import run_followup
 from study.store.lock import Execution, ExecutionStrategy
 from study.trainers.checkpoint import Checkpoint
