@@ -1,35 +1,75 @@
-"""`girm init`."""
+"""`girm new` and `girm init`: a folder to start from."""
 
 import json
 import shlex
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from girm import folders
 from girm.commands import options
 from study.errors import InputError
 from study.store.files import write_whole
 
+Folder = Annotated[Path, typer.Argument(help="Where to write it. Default: here.", show_default=False)]
+SITES = {"north": 0.9, "south": 0.7, "west": 0.3}  # how often the shortcut agrees with the label
+ROWS = 400
 
-def init(
-    folder: Annotated[
-        Path, typer.Argument(help="Where to write it. Default: here.", show_default=False)
-    ] = Path(),
-    as_json: options.Json = False,
-) -> None:
-    """Write the study's protocol.yaml, to run as it is or to edit."""
-    path, content = folder / "protocol.yaml", options.packaged_protocol().read_bytes()
+
+def new(folder: Folder = Path(), as_json: options.Json = False) -> None:
+    """Write a short study of your own to edit: a protocol, made-up data and a method."""
+    starter = files("girm") / "starter"
+    contents = {name: (starter / name).read_bytes() for name in ("protocol.yaml", "method.py")}
+    steps = {
+        "girm plan": "check it, and see the grid",
+        "girm try erm": "train one run, and watch its loss",
+        "girm run": "freeze it, run it and write the report",
+        "girm audit": "trace the verdict to its runs",
+    }
+    _write(folder, contents | {"data.csv": _made_up_table()}, steps, as_json)
+
+
+def init(folder: Folder = Path(), as_json: options.Json = False) -> None:
+    """Write the G-IRM paper's whole protocol.yaml, to run as it is or to edit."""
+    steps = {
+        "girm plan --profile quick": "check it, and see the grid",
+        "girm run --profile smoke": "every stage, on generated data",
+        "girm run --profile quick": "enough replicates for verdicts",
+    }
+    _write(folder, {"protocol.yaml": folders.packaged_protocol().read_bytes()}, steps, as_json)
+
+
+def _made_up_table() -> bytes:
+    """`signal` tells of the label alike at every site. `shortcut` does not."""
+    from study.streams import stream
+
+    lines = ["site,signal,shortcut,label"]
+    for site, agreement in SITES.items():
+        rng = stream("starter", site)
+        sign = rng.choice([-1, 1], ROWS)
+        signal = rng.normal(0.7 * sign)
+        shortcut = rng.normal(sign * rng.choice([1, -1], ROWS, p=[agreement, 1 - agreement]), 0.3)
+        lines += [
+            f"{site},{a:.3f},{b:.3f},{int(y > 0)}" for a, b, y in zip(signal, shortcut, sign, strict=True)
+        ]
+    return "\n".join([*lines, ""]).encode()
+
+
+def _write(folder: Path, contents: dict[str, bytes], steps: dict[str, str], as_json: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"expected a folder, and {folder} is a file")
-    if not write_whole(path, content) and path.read_bytes() != content:
+    paths = {folder / name: content for name, content in contents.items()}
+    for path in (path for path in paths if path.exists() and path.read_bytes() != paths[path]):
         raise InputError(f"{path} exists, and is left as it is. Move it away, or give another folder.")
+    for path, content in paths.items():
+        write_whole(path, content)
     if as_json:
-        print(json.dumps({"protocol": str(path)}))
+        print(json.dumps({"protocol": str(folder / "protocol.yaml")}))
         return
-    print(f"Wrote {path}. Next:")
+    print(f"Wrote {', '.join(map(str, paths))}. Next:")
     if folder.resolve() != Path.cwd():
         print(f"  cd {shlex.quote(str(folder))}")
-    print("  girm plan --profile quick    # check it, and see the grid")
-    print("  girm run --profile smoke     # every stage, on generated data")
-    print("  girm run --profile quick     # enough replicates for verdicts")
+    for command, purpose in steps.items():
+        print(f"  {command:{max(map(len, steps)) + 4}}# {purpose}")
