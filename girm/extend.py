@@ -59,7 +59,7 @@ _KINDS: dict[str, tuple[registry.Registry[Any], tuple[str, ...]]] = {
 }
 # Records use these names already.
 _TAKEN: dict[object, tuple[str, ...]] = {
-    registry.METRICS: ("constant", "size", "penalty", "cka", "decode", "sweep"),
+    registry.METRICS: ("constant", "size", "penalty", "cka", "decode", "sweep", "checkpoint", "left_out"),
     registry.STAGES: ("run", "followup"),
 }
 

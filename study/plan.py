@@ -1,6 +1,6 @@
 """The runs that a protocol calls for, with their hyperparameters and identifiers. No torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from study.protocol.schema import Arm, Experiment, Protocol
@@ -21,6 +21,15 @@ class Run:
     trial: int
     arm: Arm
     hyperparameters: dict[str, Value]
+    checkpoint: int | None = None  # which of its weights are meant; None: the final ones
+
+    def at(self, checkpoint: int | None) -> "Run":
+        return replace(self, checkpoint=checkpoint)
+
+    @property
+    def model_id(self) -> str:
+        """Names its weights."""
+        return f"{self.id}.{self.checkpoint}" if self.checkpoint else self.id
 
     @property
     def steps(self) -> int:

@@ -119,6 +119,7 @@ METHODS: "Registry[Method]" = Registry(
     {
         "erm": "methods.erm:Erm",
         "erm-tuned": "methods.erm:TunedErm",
+        "erm-pooled": "methods.erm:PooledErm",
         "oracle": "methods.erm:Oracle",
         "tied-oracle": "methods.erm:TiedOracle",
         "girm": "invariance.penalty:Girm",
@@ -146,7 +147,15 @@ METHODS: "Registry[Method]" = Registry(
 )
 TRAINERS: Registry[Any] = Registry("trainer", "study.trainers", {"stacked": "stacked.trainer:Stacked"})
 METRICS: "Registry[Metric]" = Registry(
-    "metric", "study.metrics", {"accuracy": "scores:Accuracy", "risk": "scores:Risk"}
+    "metric",
+    "study.metrics",
+    {
+        "accuracy": "scores:Accuracy",
+        "risk": "scores:Risk",
+        "balanced_accuracy": "classes:BalancedAccuracy",
+        "macro_f1": "classes:MacroF1",
+        "auroc": "classes:Auroc",
+    },
 )
 STRATEGIES: "Registry[Strategy]" = Registry(
     "selection strategy",
@@ -160,6 +169,10 @@ STRATEGIES: "Registry[Strategy]" = Registry(
         "S3b_unguarded": "invariance.selection:UnguardedScoreFirst",
         "S3a_fit": "invariance.selection:TrainingPenaltyFirst",
         "S3b_fit": "invariance.selection:TrainingScoreFirst",
+        "training-domain": "selection.domainbed:TrainingDomain",
+        "leave-one-out": "selection.domainbed:LeaveOneOut",
+        "test-domain": "selection.domainbed:TestDomain",
+        "worst-group": "selection.worst_case:WorstGroup",
     },
 )
 STAGES: "Registry[Stage]" = Registry(

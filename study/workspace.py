@@ -81,7 +81,7 @@ class Loaded:
         return self._networks[key]
 
     def method_of(self, run: Run) -> Method:
-        return method_of(run.arm, self.architecture(run), len(self.draw.training))
+        return method_of(run.arm, self.architecture(run), [len(e.fit) for e in self.draw.training])
 
 
 @dataclass

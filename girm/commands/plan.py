@@ -109,7 +109,7 @@ def _placed(protocol: "Protocol", experiment: "Experiment", data: Path) -> dict[
 
 
 def _notes(protocol: "Protocol") -> list[str]:
-    """Where a hypothesis's strategy judges one of its arms by a stand-in."""
+    """Where a hypothesis tests nothing, or its strategy judges one of its arms by a stand-in."""
     from study.selection import rules
 
     notes = [
@@ -119,7 +119,11 @@ def _notes(protocol: "Protocol") -> list[str]:
         for arm in experiment.tested(hypothesis)
         if (note := rules.strategy(hypothesis.strategy, protocol.analysis).note(arm))
     ]
-    return list(dict.fromkeys(notes))
+    idle = "applies to no experiment: none has its baselines and a contender. List those under `arms`."
+    return [
+        *dict.fromkeys(notes),
+        *(f"{h.name} {idle}" for h in protocol.hypotheses if not protocol.pools(h)),
+    ]
 
 
 def _estimate(protocol: "Protocol", data: Path, asked: str, lacking: list[str]) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """Every mechanism's penalty on every finished run: what S3 selects by, and what the controls compare."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 from study.data.base import Part
+from study.errors import InputError
 from study.invariance.selection import recorded_mechanisms
 from study.metrics.scores import Models, averages, sums
 from study.networks.adapter import Adapter, Placement, Rows
@@ -19,7 +21,10 @@ class HeldOutPenalties(Stage):
     def every_run(self, models: Models) -> dict[str, Tensor]:
         if not models.network.layers:
             return {}
-        placed = {n: Adapter(n, models.network).placements for n in recorded_mechanisms(self.experiment)}
+        placed = {}
+        for name in recorded_mechanisms(self.experiment):
+            with suppress(InputError):  # an arm's own network may lack the layers of another's mechanism
+                placed[name] = Adapter(name, models.network).placements
         placements = list(dict.fromkeys(p for each in placed.values() for p in each))
         metrics = {}
         for environment in self.draw.environments:

@@ -13,7 +13,7 @@ from study.methods.base import Setup
 from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
 from study.plan import Replicate, Run
-from study.protocol.schema import ERM, Experiment
+from study.protocol.schema import ERM, Experiment, prefix
 from study.search import train
 from study.stages.base import Rehearsal, Stage
 from study.stages.followup import Followup
@@ -50,7 +50,9 @@ class _Adapting(Stage):
             )
 
         before = {
-            f"{metric}/before/{name}": followup.finite[run.id][f"{metric}/test/{name}"]
+            f"{metric}/before/{name}": followup.finite[run.id][
+                f"{prefix(run.checkpoint)}{metric}/test/{name}"
+            ]
             for name in self.experiment.environments
             for metric in ("accuracy", "risk")
         }
@@ -84,7 +86,7 @@ class _FromErm(_Adapting):
     def records(self, kind: str, followup: Followup) -> list[Record]:
         mechanisms = self.mechanisms(self.experiment)
         for run in followup.chosen:
-            if run.arm.name == ERM and "S2" in followup.strategies[run.id]:
+            if run.arm.name == ERM and "S2" in followup.strategies[run.model_id]:
                 return self.starting_from(kind, followup, run, mechanisms)
         blanks = [followup.blank(kind, "", mechanism) for mechanism in mechanisms]
         return [
@@ -139,7 +141,7 @@ class JointSda(_FromErm):
             }
             return self.adapt(network, trained.states[0], name, start, frugal)
 
-        todo = [name for name in mechanisms if f"{kind} {name} {source.id}" not in checkpoint.pieces]
+        todo = [name for name in mechanisms if f"{kind} {name} {source.model_id}" not in checkpoint.pieces]
         fits = [Fit(self._method(network, name), [source], f"equation 3 {name}") for name in todo]
         for name, trained in zip(todo, train(loaded, fits, strategy, checkpoint, frugal), strict=True):
             record = self.record(kind, followup, source, name, partial(adapt, name, trained))

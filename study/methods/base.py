@@ -1,5 +1,6 @@
 """What a method is. The objective is (risk + λ·penalty + weight decay) / max(1, λ)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -22,6 +23,7 @@ class Setup:
     network: Network
     environments: int  # training environments
     adapter: Adapter | None = None
+    sizes: Sequence[int] = ()  # of their training splits
 
 
 class Method:
@@ -38,6 +40,7 @@ class Method:
     is_oracle: ClassVar[bool] = False  # it is told the spurious feature, as one that `needs_oracle` is
     needs_hidden_layer: ClassVar[bool] = False  # it acts on features, which a linear model cannot change
     needs_classes: ClassVar[bool] = False  # it cannot do regression
+    prefers_groups: ClassVar[bool] = False  # where the data has groups, they are its environments
     min_environments: ClassVar[int] = 1
     uses_estimator: ClassVar[bool] = False  # its penalty follows `training.estimator`; see `distance`
     # Until λ is switched on it is exactly ERM, so that stretch can be computed once for all such arms.
@@ -81,9 +84,9 @@ class Method:
         return None
 
 
-def method_of(arm: Arm, network: Network, environments: int) -> Method:
+def method_of(arm: Arm, network: Network, sizes: Sequence[int]) -> Method:
     kind, adapter = METHODS[arm.method], Adapter(arm.mechanism, network) if arm.mechanism else None
-    return kind(Setup(network, environments, adapter), kind.Options.model_validate(arm.options))
+    return kind(Setup(network, len(sizes), adapter, sizes), kind.Options.model_validate(arm.options))
 
 
 def distance(statistics: list[Tensor], *, centred: bool) -> Tensor:

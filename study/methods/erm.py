@@ -26,6 +26,17 @@ class TunedErm(Method):
         return (weights * step.risks).sum(1) / weights.sum(1)
 
 
+class PooledErm(Method):
+    """Every training row has the same weight. The batches are those of the other arms."""
+
+    def state(self) -> Weights:
+        sizes = torch.tensor(self.setup.sizes or [1] * self.setup.environments, dtype=torch.float64)
+        return {"shares": sizes / sizes.sum()}
+
+    def risk(self, step: Step) -> Tensor:
+        return (step.state["shares"] * step.risks).sum(1)
+
+
 class Oracle(Method):
     """ERM on data whose spurious feature is random. It still sees that feature, and keeps some dependence
     on it."""

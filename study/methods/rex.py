@@ -38,6 +38,7 @@ class GroupDro(Method):
     """A weighted risk, whose weights q take an exponentiated-gradient step first."""
 
     search: ClassVar[dict[str, Any]] = {"groupdro_eta": {"log_uniform": [1e-3, 1e-1]}}
+    prefers_groups = True
     min_environments = 2
 
     def state(self) -> Weights:

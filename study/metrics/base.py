@@ -10,6 +10,7 @@ class Metric:
 
     revision: ClassVar[int] = 1
     higher_is_better: ClassVar[bool]
+    needs_classes: ClassVar[bool] = False  # it is refused for a regression
 
     def score(self, labels: np.ndarray, outputs: np.ndarray) -> float:
         """One model's value on one split; tests read it in points, times 100. `labels` [n] are class numbers

@@ -1,7 +1,7 @@
 """Metrics of a whole stack of models at once. Results are [S], named as in docs/records.md."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -10,9 +10,10 @@ from torch import Tensor
 from study import loss
 from study.data.base import Draw, Part
 from study.errors import InputError
+from study.metrics import units
 from study.metrics.base import Metric
 from study.networks.base import Network, Weights
-from study.protocol.schema import Experiment
+from study.protocol.schema import Evaluation, Experiment
 from study.registry import METRICS
 
 # Activations held at a time: about a core's cache on a CPU, enough to keep a GPU busy.
@@ -20,7 +21,7 @@ CHUNK_ELEMENTS = {"cpu": 2**20, "cuda": 2**27}
 
 
 class Accuracy(Metric):
-    higher_is_better = True
+    higher_is_better = needs_classes = True
 
     def score(self, labels: np.ndarray, outputs: np.ndarray) -> float:
         return float(loss.hits(torch.from_numpy(outputs), torch.from_numpy(labels)).double().mean())
@@ -33,19 +34,24 @@ class Risk(Metric):
         return float(loss.losses(torch.from_numpy(outputs), torch.from_numpy(labels)).double().mean())
 
 
-def of_outputs(name: str, labels: Tensor, outputs: Tensor) -> float:
+def of_outputs(name: str, labels: Tensor, outputs: Tensor, where: str = "") -> float:
     """A registered metric of labels [n] and outputs [n, outputs], as it is recorded. NaN if they diverged."""
     if not outputs.isfinite().all():
         return math.nan
     try:
-        value = float(
-            METRICS[name]().score(labels.cpu().numpy().copy(), outputs.cpu().double().numpy().copy())
-        )
+        value = float(METRICS[name]().score(*(t.cpu().numpy().copy() for t in (labels, outputs.double()))))
+        if not math.isfinite(value):  # which must not pass for a run that diverged
+            raise InputError(f"it is {value}, though the outputs are finite")
     except Exception as error:  # it may be the user's code
-        raise InputError(f"the metric '{name}' failed: {type(error).__name__}: {error}") from error
-    if not math.isfinite(value):  # which must not pass for a run that diverged
-        raise InputError(f"the metric '{name}' is {value} on {len(labels):,} rows whose outputs are finite")
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        raise InputError(f"the metric '{name}' failed{where}: {kind}{error}") from error
     return 100 * value if name == "accuracy" else value
+
+
+def of_stack(name: str, labels: Tensor, outputs: Tensor, split: str, unit: str) -> Tensor:
+    """[S], from outputs [S, n, outputs]."""
+    where = f" on the {units.SPLITS[split]} split of '{unit}'"
+    return torch.tensor([of_outputs(name, labels, own, where) for own in outputs], dtype=torch.float64)
 
 
 class Models:
@@ -115,10 +121,13 @@ def scores(models: Models, experiment: Experiment, known: dict[str, Tensor]) -> 
             where = f"{split}/{environment.name}"
             if f"accuracy/{where}" not in metrics:
                 metrics[f"accuracy/{where}"], metrics[f"risk/{where}"] = models.score(part, limit)
-            outputs = models.outputs(part, limit) if settings.metrics else ()
-            for name in settings.metrics:
-                values = [of_outputs(name, part.y[:limit], own) for own in outputs]
-                metrics[f"{name}/{where}"] = torch.tensor(values, dtype=torch.float64, device=models.device)
+    for split in units.SPLITS if settings.metrics or settings.groups or settings.pooled else ():
+        outputs = torch.cat([models.outputs(getattr(e, split), limit).cpu() for e in draw.environments], 1)
+        labels = units.labels(draw, settings, split)
+        for unit, rows, names in units.units(draw, settings, split):
+            for name in names:
+                values = of_stack(name, labels[rows], outputs[:, rows], split, unit)
+                metrics[f"{name}/{split}/{unit}"] = values.to(models.device)
     tests = [metrics[f"accuracy/test/{environment.name}"] for environment in draw.environments]
     metrics["worst_case_error"] = 100 - torch.stack(tests).amin(0)
     if models.network.layers:
@@ -128,24 +137,25 @@ def scores(models: Models, experiment: Experiment, known: dict[str, Tensor]) -> 
     return metrics | {f"sweep/{name}": models.score(part, limit)[0] for name, part in draw.sweep.items()}
 
 
-def reference_scores(draw: Draw, limit: int, names: Iterable[str] = ()) -> dict[str, float]:
-    """What needs no model: each split's size, and the constant predictor's accuracy and named metrics."""
+def reference_scores(draw: Draw, settings: Evaluation) -> dict[str, float]:
+    """What needs no model: each split's size, and the constant predictor's metrics."""
     seen = torch.cat([environment.fit.y for environment in draw.training]).cpu()
     counts = loss.classes_of(seen).bincount(minlength=draw.classes)
-    # It gives each class its share of the training splits, with one row added to each; a target gets zero.
-    output = (counts + 1).double().log()
-    output = output.diff() if draw.classes == 2 else output
-    output = torch.zeros(1 + seen.is_complex()) if loss.are_targets(seen) else output
+    if loss.are_targets(seen):
+        output = (torch.view_as_real(seen) if seen.is_complex() else seen[:, None]).double().mean(0)
+    else:  # each class's share of the training splits, with one row added to each
+        output = (counts + 1).double().log()
+        output = output.diff() if draw.classes == 2 else output
     metrics = {}
-    for environment in draw.environments:
-        for split, part in environment.parts().items():
-            labels = part.y[:limit].cpu()
-            hits = int((loss.classes_of(labels) == counts.argmax()).sum())
-            metrics[f"size/{split}/{environment.name}"] = float(len(labels))
-            metrics[f"constant/{split}/{environment.name}"] = 100 * hits / len(labels)
-            for name in names:
-                value = of_outputs(name, labels, output.expand(len(labels), -1))
-                metrics[f"constant/{split}/{name}/{environment.name}"] = value
+    for split in units.SPLITS:
+        labels = units.labels(draw, settings, split)
+        for unit, rows, names in units.units(draw, settings, split):
+            hits = int((loss.classes_of(labels[rows]) == counts.argmax()).sum())
+            metrics[f"size/{split}/{unit}"] = float(len(rows))
+            metrics[f"constant/{split}/{unit}"] = 100 * hits / len(rows)
+            for name in (name for name in settings.metrics if name in ("risk", *names)):
+                value = of_stack(name, labels[rows], output.expand(1, len(rows), -1), split, unit)
+                metrics[f"constant/{split}/{name}/{unit}"] = float(value)
     return metrics
 
 

@@ -15,7 +15,8 @@ from study.protocol.written import WrittenArm, WrittenExperiment
 from study.registry import DEFAULT_METHOD, MECHANISMS, METHODS, PLUGIN_HINT, TRAINERS
 from study.streams import digest
 
-COMMON = ("lr", "weight_decay", "batch_size", "steps")
+# What every arm draws, and its range where the protocol gives none.
+COMMON = {"lr": {"log_uniform": [1e-4, 1e-2]}, "weight_decay": 0, "batch_size": 64, "steps": 1000}
 SCHEDULE = ("penalty_weight", "warmup_fraction")
 MAX_STEPS = 10_000_000
 MAX_ARMS = 500
@@ -42,7 +43,9 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-def resolve_arms(node: Node, entry: WrittenExperiment, data: DataSet, networks: list[Network]) -> list[Arm]:
+def resolve_arms(
+    node: Node, entry: WrittenExperiment, data: DataSet, networks: list[Network], groups: list[str]
+) -> list[Arm]:
     known = {*COMMON, *(name for method in METHODS.names() for name in METHODS[method].search)}
     _check_search(node.get("search"), entry.search, known)
     if len(entry.arms + entry.extra_arms) > MAX_ARMS:
@@ -52,7 +55,7 @@ def resolve_arms(node: Node, entry: WrittenExperiment, data: DataSet, networks: 
     for field, listed in (("arms", entry.arms), ("extra_arms", entry.extra_arms)):
         for i, written in enumerate(listed):
             at = node.get(field, i)
-            arm = _arm(at, written, node, entry, data)
+            arm = _arm(at, written, node, entry, data, groups)
             if any(arm.name == other.name for other in arms):
                 raise at.error(f"there is already an arm named '{arm.name}'; give this one a `name`")
             if arm.name == ERM != arm.method:
@@ -102,14 +105,21 @@ def _names(at: Node, written: WrittenArm) -> tuple[str, str, str | None]:
     return name or usual or method, method, mechanism
 
 
-def _arm(at: Node, written: WrittenArm, node: Node, entry: WrittenExperiment, data: DataSet) -> Arm:
+def _arm(
+    at: Node, written: WrittenArm, node: Node, entry: WrittenExperiment, data: DataSet, groups: list[str]
+) -> Arm:
     name, method_name, mechanism = _names(at, written)
     method, (environments, _) = METHODS[method_name], data.environments()
     if method.needs_mechanism != bool(mechanism):
         raise at.error(f"the method {method_name} {'takes no' if mechanism else 'needs a'} `mechanism`")
     if method.needs_oracle and not data.has_oracle:
         raise at.error("this data set has no oracle, because its spurious feature is not known")
-    if len(environments) < method.min_environments:
+    by_groups = bool(groups and method.prefers_groups) if written.by_groups is None else written.by_groups
+    if by_groups and not groups:
+        raise at.get("by_groups").error("this data set has no groups; give it `group_columns`")
+    if by_groups and (method.per_environment or method.needs_oracle):
+        raise at.get("by_groups").error(f"the method {method_name} cannot train on groups")
+    if len(groups if by_groups else environments) < method.min_environments:
         raise at.error(f"the method {method_name} needs {method.min_environments} training environments")
     for section, field in (("search", "batch_size"), ("training", "precision")):
         if field in at.get(section).value:
@@ -119,13 +129,16 @@ def _arm(at: Node, written: WrittenArm, node: Node, entry: WrittenExperiment, da
     search: dict[str, Range] = {}
     for key, default in (dict.fromkeys(COMMON) | method.search).items():
         # The experiment's λ and warm-up are the default method's, so they yield to a method's own ranges.
-        shared = None if default is not None and key in COMMON + SCHEDULE else entry.search.get(key)
-        space = written.search.get(key) or shared or (None if default is None else Range.of(default))
+        shared = None if default is not None and key in (*COMMON, *SCHEDULE) else entry.search.get(key)
+        usual = COMMON.get(key) if default is None else default
+        space = written.search.get(key) or shared or (None if usual is None else Range.of(usual))
         if space is None:
             raise node.get("search", key).error(f"the arm '{name}' needs this value or range")
         search |= (
             {f"{key}/{e}": space for e in environments} if key in method.per_environment else {key: space}
         )
+    if min(map(int, search["steps"].outcomes())) < entry.evaluation.checkpoints:
+        raise node.get("evaluation", "checkpoints").error(f"expected at most the steps of the arm '{name}'")
     training = _relevant(node.get("training").overlaid(at.get("training")).read(Training), method)
     sizes = search["batch_size"].outcomes()
     if training.estimator == "halves" and any(size != FULL and int(size) % 2 for size in sizes):
@@ -142,6 +155,7 @@ def _arm(at: Node, written: WrittenArm, node: Node, entry: WrittenExperiment, da
         search=search,
         training=training,
         trainer=trainer,
+        by_groups=by_groups,
         revision=method.revision + sum(MECHANISMS[term.split("@")[0]].revision - 1 for term in terms),
     )
 

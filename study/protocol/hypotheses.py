@@ -1,54 +1,165 @@
-"""A written hypothesis, checked against the arms, strategies and metrics that it names."""
+"""Written hypotheses: checked against what they name, and turned into what the experiments must record."""
 
+import math
+from collections.abc import Callable, Iterable
+
+from study.data.base import Signature
 from study.errors import InputError, expected_one_of
 from study.networks.adapter import spell
-from study.protocol.schema import ERM, Analysis, Experiment, Hypothesis
+from study.protocol.schema import (
+    ALWAYS_MEASURED,
+    CONSTANT,
+    ERM,
+    Analysis,
+    Arm,
+    Experiment,
+    Hypothesis,
+    Measure,
+    Outcome,
+    Selection,
+)
 from study.protocol.source import Node
 from study.protocol.written import WrittenHypothesis
-from study.registry import METHODS, METRICS, STRATEGIES
+from study.registry import DEFAULT_STRATEGIES, METHODS, METRICS, STRATEGIES
 
 
-def resolve_hypothesis(name: str, node: Node, experiments: list[Experiment]) -> Hypothesis:
-    written = node.read(WrittenHypothesis, name=name)
+def resolve_hypotheses(
+    nodes: dict[str, Node], experiments: list[Experiment], signature: Callable[[str], Signature]
+) -> tuple[list[Hypothesis], list[Experiment]]:
+    """Also the experiments, with what the hypotheses about them need. `signature` takes one's name."""
     arms = {arm.name.casefold(): arm for experiment in experiments for arm in experiment.arms}
+    hypotheses = [_hypothesis(name, node, arms) for name, node in nodes.items()]
+    served = []
+    for experiment in experiments:
+        own = [hypothesis for hypothesis in hypotheses if experiment.contenders(hypothesis)]
+        pool = experiment.pool if any(hypothesis.pool for hypothesis in own) else ""
+        for hypothesis in own:
+            experiment = _serving(hypothesis, nodes[hypothesis.name], experiment, signature)
+        served.append(experiment.model_copy(update={"pool": pool}))
+    return hypotheses, served
 
-    def arm_name(given: str, at: Node) -> str:
-        if given.casefold() in arms:
-            return arms[given.casefold()].name
-        try:  # an arm that this profile lacks is no error: the hypothesis then does not apply
-            return METHODS.find(given) or spell(given)
-        except InputError:
-            raise at.error(
-                f"no such arm: {expected_one_of(given, (arm.name for arm in arms.values()))}"
-            ) from None
+
+def measures(names: Iterable[str], signature: Signature) -> dict[str, Measure]:
+    """Of those that a run does not record anyway."""
+    return {n: _measure(n, signature) for n in map(METRICS.spell, names) if n not in ALWAYS_MEASURED}
+
+
+def _measure(name: str, signature: Signature) -> Measure:
+    kind = METRICS[name]
+    if kind.needs_classes and signature.targets:
+        raise InputError(f"the metric {name} needs classes, and this data set is a regression; use risk")
+    return Measure(name=name, higher_is_better=bool(kind.higher_is_better), revision=kind.revision)
+
+
+def _is_basic(hypothesis: Hypothesis) -> bool:
+    """Whether girm 0.1 could read it. It then changes no id, and no default applies that came later."""
+    return (
+        hypothesis.strategy in DEFAULT_STRATEGIES
+        and hypothesis.target in [Outcome(metric=name) for name in ALWAYS_MEASURED]
+        and not (hypothesis.pool or hypothesis.baselines[1:] or hypothesis.baseline == CONSTANT)
+    )
+
+
+def _hypothesis(name: str, node: Node, arms: dict[str, Arm]) -> Hypothesis:
+    written = node.read(WrittenHypothesis)
+
+    def names(field: str, *others: str) -> list[str]:
+        known, found = {other: other for other in others} | {key: arm.name for key, arm in arms.items()}, []
+        for i, given in enumerate(getattr(written, field) or []):
+            try:  # an arm that this profile lacks is no error: the hypothesis then does not apply
+                found.append(known.get(given.casefold()) or METHODS.find(given) or spell(given))
+            except InputError:
+                at = node.get(field, i) if i in node.get(field).written() else node.get(field)
+                raise at.error(f"no such arm: {expected_one_of(given, known.values())}") from None
+        return found
 
     with node.get("strategy").blamed():
         strategy = STRATEGIES.spell(written.strategy)
     with node.get("outcome").blamed():
-        outcome = METRICS.spell(written.outcome)
-    if (written.baseline is None) == (written.test == "paired"):
-        raise node.get("baseline").error(
-            "a paired test needs a baseline arm, and a concordance test takes none"
-        )
-    if outcome != "accuracy" and written.test != "paired":
-        raise node.get("outcome").error(f"only a paired test can be about {outcome}")
-    baseline = written.baseline and arm_name(written.baseline, node.get("baseline"))
-    listed = [arm_name(arm, node.get("arms", i)) for i, arm in enumerate(written.arms or [])]
-    if baseline in listed or len(set(listed)) < len(listed):
+        metric = METRICS.spell(written.outcome.metric)
+    baselines, listed = names("baseline", CONSTANT), names("arms")
+    if bool(baselines) != (written.test == "paired"):
+        raise node.get("baseline").error("a paired test needs a baseline, and a concordance test takes none")
+    if len(set(baselines)) < len(baselines):
+        raise node.get("baseline").error("expected each baseline once")
+    if len({*listed, *baselines}) < len(listed + baselines):
         raise node.get("arms").error("expected each arm once, and not the baseline")
-    if written.test == "concordance" and any(a.name in listed and not a.mechanism for a in arms.values()):
-        raise node.get("arms").error("a concordance test expects arms that have a mechanism")
-    spelt = {"strategy": strategy, "outcome": outcome, "baseline": baseline, "arms": written.arms and listed}
-    hypothesis = Hypothesis.model_validate(written.model_dump(exclude={"stand_in"}) | spelt)
-    for experiment in (each for each in experiments if each.contenders(hypothesis)):
-        if hypothesis.test == "concordance" and not experiment.erm:
-            raise node.error(f"a concordance test adapts the arm '{ERM}'; add it to '{experiment.name}'")
-        rule = STRATEGIES[strategy](Analysis())
-        for arm in experiment.tested(hypothesis):
-            if not rule.applies(arm):
-                raise node.get("strategy").error(f"the runs of '{arm.name}' lack what {strategy} reads")
-            if (note := rule.note(arm)) and not (written.stand_in or METHODS.is_built_in(arm.method)):
-                raise node.get("strategy").error(
-                    f"{note} Choose another strategy, such as S2, or accept that with `stand_in: true`."
-                )
+    hypothesis = Hypothesis(
+        **written.model_dump(include={"test", "question", "confirmatory", "pool"}),
+        **written.outcome.model_dump(exclude={"metric"}),
+        name=name,
+        strategy=strategy,
+        baseline=baselines if baselines[1:] else next(iter(baselines), None),
+        arms=written.arms and listed,
+        outcome=metric,
+    )
+    if hypothesis.test == "concordance":
+        if hypothesis.target != Outcome() or hypothesis.pool:
+            raise node.get("pool" if hypothesis.pool else "outcome").error("only a paired test takes this")
+        if any(arm.name in listed and not arm.mechanism for arm in arms.values()):
+            raise node.get("arms").error("a concordance test expects arms that have a mechanism")
+    elif written.arms is None and not (
+        _is_basic(hypothesis) or any(a.role == "mechanism" for a in arms.values())
+    ):
+        others = [arm for arm in arms.values() if arm.name not in baselines and arm.role != "oracle"]
+        own = [arm for arm in others if not METHODS.is_built_in(arm.method)]
+        return hypothesis.model_copy(update={"arms": [arm.name for arm in own or others]})
     return hypothesis
+
+
+def _serving(
+    hypothesis: Hypothesis, node: Node, experiment: Experiment, signature: Callable[[str], Signature]
+) -> Experiment:
+    """The experiment, with what this hypothesis needs to have trained, measured and selected."""
+    rule, metric, basic = (
+        STRATEGIES[hypothesis.strategy](Analysis()),
+        hypothesis.outcome,
+        _is_basic(hypothesis),
+    )
+    evaluation, where = experiment.evaluation, f"the experiment '{experiment.name}'"
+    changes: dict[str, object] = {}
+    if reason := rule.refusal(experiment):
+        raise node.get("strategy").error(f"{hypothesis.strategy} {reason}, and {where} has not")
+    if hypothesis.test == "concordance" and not experiment.erm:
+        raise node.error(f"a concordance test adapts the arm '{ERM}'; add it to {where}")
+    if not {"unseen": experiment.unseen_environments, "groups": evaluation.groups}.get(hypothesis.over, True):
+        lacking = (
+            "groups; give its data `group_columns`" if hypothesis.over == "groups" else "unseen environment"
+        )
+        raise node.get("outcome", "over").error(f"{where} has no {lacking}")
+    if metric == "risk":
+        own = signature(experiment.name)
+        changes["zero_risk"] = 1.0 if own.targets else round(math.log(own.classes), 12)
+    if not basic:
+        with node.get("outcome").blamed():
+            measure = evaluation.metrics.get(metric) or _measure(metric, signature(experiment.name))
+        if rule.reads_groups or (hypothesis.over == "groups" and hypothesis.aggregate != "pooled"):
+            measure = measure.model_copy(update={"by_group": True})
+        metrics = evaluation.metrics | ({} if metric == "accuracy" else {metric: measure})
+        pooled = evaluation.pooled or hypothesis.aggregate == "pooled"
+        changes["evaluation"] = evaluation.model_copy(update={"metrics": metrics, "pooled": pooled})
+        if hypothesis.strategy not in DEFAULT_STRATEGIES or metric != "accuracy":
+            added = Selection(strategy=hypothesis.strategy, metric=metric, revision=rule.revision)
+            changes["selections"] = sorted({*experiment.selections, added}, key=lambda each: each.label)
+    if rule.leaves_out:
+        left = len(experiment.training_environments) - 1
+        changes["arms"] = [
+            a.model_copy(update={"leave_one_out": a.by_groups or METHODS[a.method].min_environments <= left})
+            for a in experiment.arms
+        ]
+    experiment = experiment.model_copy(update=changes)
+    for arm in experiment.tested(hypothesis):
+        if not rule.applies(arm):
+            why = (
+                "too few training environments would be left for it"
+                if rule.leaves_out
+                else "it records no penalty"
+            )
+            raise node.get("strategy").error(
+                f"{hypothesis.strategy} cannot rank '{arm.name}' in {where}: {why}"
+            )
+        if (note := rule.note(arm)) and not (node.get("stand_in").value or METHODS.is_built_in(arm.method)):
+            raise node.get("strategy").error(
+                f"{note} Choose another strategy, such as S2, or accept that with `stand_in: true`."
+            )
+    return experiment

@@ -1,38 +1,34 @@
 """From a written protocol to a resolved one, checked against the registered components."""
 
-import math
 from collections.abc import Iterator
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
 from study.data.base import DataSet, Signature
+from study.errors import InputError
 from study.networks.base import Architecture, Network
 from study.plan import count_runs
 from study.protocol import written
 from study.protocol.arms import resolve_arms
-from study.protocol.hypotheses import resolve_hypothesis
+from study.protocol.hypotheses import measures, resolve_hypotheses
 from study.protocol.schema import (
-    ALWAYS_MEASURED,
+    GROUP,
+    POOLED,
     Analysis,
     Component,
     Evaluation,
     Experiment,
-    Hypothesis,
-    Measure,
     Protocol,
-    Selection,
 )
 from study.protocol.settings import Range, Value
 from study.protocol.source import Node
 from study.registry import (
     DATA_SETS,
     DEFAULT_STAGES,
-    DEFAULT_STRATEGIES,
-    METRICS,
     NETWORKS,
     STAGES,
-    STRATEGIES,
     Registry,
 )
 
@@ -58,8 +54,8 @@ def load_protocol(path: Path, profile: str, data: Path) -> Protocol:
     if (runs := sum(map(count_runs, experiments))) > written.MAX_RUNS:
         raise node.error(f"expected at most {written.MAX_RUNS:,} runs, not {runs:,}")
     listed = root.get("hypotheses").overlaid(node.get("hypotheses"))
-    hypotheses = [resolve_hypothesis(name, entry, experiments) for name, entry in listed.value.items()]
-    experiments = [_serving(hypotheses, experiment, data) for experiment in experiments]
+    signatures = cache(lambda name: next(data_set(e).signature(data) for e in experiments if e.name == name))
+    hypotheses, served = resolve_hypotheses(listed.value, experiments, signatures)
     return Protocol(
         title=document.title,
         profile=profile,
@@ -69,7 +65,7 @@ def load_protocol(path: Path, profile: str, data: Path) -> Protocol:
         deviations=chosen.deviations,
         analysis=root.get("analysis").overlaid(node.get("analysis")).read(Analysis),
         hypotheses=hypotheses,
-        experiments=experiments,
+        experiments=served,
     )
 
 
@@ -84,35 +80,8 @@ def architecture(experiment: Experiment, hyperparameters: dict[str, Value]) -> A
     )
 
 
-def _serving(hypotheses: list[Hypothesis], experiment: Experiment, data: Path) -> Experiment:
-    """The experiment, with what the hypotheses about it need to have measured and selected."""
-    own = sorted({(one.strategy, one.outcome) for one in hypotheses if experiment.contenders(one)})
-    outcomes, zero_risk = [outcome for _, outcome in own], None
-    if "risk" in outcomes:
-        signature = data_set(experiment).signature(data)
-        zero_risk = 1.0 if signature.targets else round(math.log(signature.classes), 12)
-    selections = [
-        Selection(strategy=strategy, metric=metric, revision=STRATEGIES[strategy].revision)
-        for strategy, metric in own
-        if strategy not in DEFAULT_STRATEGIES or metric not in ALWAYS_MEASURED
-    ]
-    metrics = experiment.evaluation.metrics | _measures(outcomes)
-    evaluation = experiment.evaluation.model_copy(update={"metrics": metrics})
-    return experiment.model_copy(
-        update={"zero_risk": zero_risk, "selections": selections, "evaluation": evaluation}
-    )
-
-
-def _measures(names: list[str]) -> dict[str, Measure]:
-    kinds = {name: METRICS[name] for name in map(METRICS.spell, names) if name not in ALWAYS_MEASURED}
-    return {
-        name: Measure(name=name, higher_is_better=bool(kind.higher_is_better), revision=kind.revision)
-        for name, kind in kinds.items()
-    }
-
-
-def _component(node: Node, registry: Registry[T]) -> tuple[str, type[T], Node]:
-    name = node.get("name")
+def _component(node: Node, registry: Registry[T], usual: str | None = None) -> tuple[str, type[T], Node]:
+    name = node.get("name") if "name" in node.written() else Node(usual, node.get("name").place)
     if not isinstance(name.value, str):
         raise name.error(f"expected the name of a {registry.kind}: {', '.join(registry.names())}")
     with name.blamed():
@@ -127,17 +96,19 @@ def _experiments(name: str, node: Node, root: Path) -> Iterator[Experiment]:
         variants = whole.variants()
     with node.get("stages").blamed():
         stages = {s: STAGES[s].revision for s in map(STAGES.spell, entry.stages) if s not in DEFAULT_STAGES}
-    with node.get("evaluation", "metrics").blamed():
-        evaluation = Evaluation(
-            **entry.evaluation.model_dump(exclude={"metrics"}),
-            metrics=_measures(entry.evaluation.metrics),
-            stages={s: revision for s, revision in stages.items() if STAGES[s].measures_every_run()},
-        )
+    every_run = {s: revision for s, revision in stages.items() if STAGES[s].measures_every_run()}
+    samples = entry.evaluation.model_dump(exclude={"metrics"})
     for suffix, changes in (variants or {"": {}}).items():
         data = options.read(kind, **changes)
         with options.blamed():
             training, unseen = data.environments()
-            signature = data.signature(root)
+            signature, groups = data.signature(root), data.groups(root)
+            if groups and any(n.startswith((GROUP, POOLED)) for n in training + unseen):
+                raise InputError(
+                    f"records keep the names that begin with {GROUP} or {POOLED}; rename that domain"
+                )
+        with node.get("evaluation", "metrics").blamed():
+            metrics = measures(entry.evaluation.metrics, signature)
         network, examples = _network(node.get("network"), data, signature)
         yield Experiment(
             name=f"{name}-{suffix}" if suffix else name,
@@ -153,11 +124,12 @@ def _experiments(name: str, node: Node, root: Path) -> Iterator[Experiment]:
             training_environments=training,
             unseen_environments=unseen,
             network=network,
-            arms=resolve_arms(node, entry, data, examples),
-            evaluation=evaluation,
+            arms=resolve_arms(node, entry, data, examples, groups),
+            evaluation=Evaluation(**samples, metrics=metrics, stages=every_run, groups=groups),
             adaptation=entry.adaptation,
             probes=entry.probes,
             stages=stages,
+            pool=name if suffix else "",
             revision=REVISION,
             followup_revision=FOLLOWUP_REVISION,
         )
@@ -165,7 +137,7 @@ def _experiments(name: str, node: Node, root: Path) -> Iterator[Experiment]:
 
 def _network(node: Node, data: DataSet, signature: Signature) -> tuple[Component, list[Network]]:
     """The component, and a network for each corner of its search space."""
-    name, kind, options = _component(node, NETWORKS)
+    name, kind, options = _component(node, NETWORKS, "mlp")
     search = {key: item.read(Range) for key, item in options.value.items() if Range.is_written(item.value)}
     first = {key: space.outcomes()[0] for key, space in search.items()}
     fixed = options.read(kind, **first).model_dump(mode="json", exclude_unset=True, exclude=set(search))

@@ -8,12 +8,14 @@ from study.protocol.settings import Count, Name, Range, Settings
 from study.streams import digest
 
 PROTOCOL_VERSION = 1
-Strategy = str
 Role = Literal["baseline", "mechanism", "secondary", "oracle"]
-Outcome = str
+Over = Literal["all", "unseen", "training", "groups"]
+Aggregate = Literal["worst", "mean", "pooled"]
 Positive = Annotated[float, Field(gt=0)]
 
 ERM = "erm"  # the method, and the name of the arm that others are set against where there is one
+CONSTANT = "constant"  # as a baseline: the constant predictor
+GROUP, POOLED = "group:", "pooled:"  # with a name behind them, they stand for an environment in a record
 FULL = "full"  # as a batch size: every row
 ADAM_EPSILON = 1e-8
 STACKED = "stacked"  # our own trainer
@@ -36,17 +38,36 @@ class Analysis(Settings):
     spurious_ratio: Positive = 1.0  # oracle over ERM; above it, `prefers the spurious solution`
 
 
+class Outcome(Settings):
+    """A run's score: a metric, over some rows."""
+
+    metric: str = "accuracy"
+    over: Over = "all"
+    aggregate: Aggregate = "worst"
+
+
 class Hypothesis(Settings):
     """`paired`: the best of `arms` beats `baseline`. `concordance`: adapting ranks them as training does."""
 
     name: Name
     test: Literal["paired", "concordance"]
     strategy: str
-    baseline: str | None = None
+    baseline: str | list[str] | None = None  # several must all be beaten
     arms: list[str] | None = None  # None: every arm with the role `mechanism`, except the baseline
     question: str = ""
     confirmatory: bool = True
     outcome: str = "accuracy"  # the metric that selection and the test read
+    over: Over = "all"
+    aggregate: Aggregate = "worst"
+    pool: Literal["splits"] | None = None  # one test for the experiments that hold out each domain in turn
+
+    @property
+    def baselines(self) -> list[str]:
+        return [self.baseline] if isinstance(self.baseline, str) else self.baseline or []
+
+    @property
+    def target(self) -> Outcome:
+        return Outcome(metric=self.outcome, over=self.over, aggregate=self.aggregate)
 
 
 class Training(Settings):
@@ -69,6 +90,8 @@ class Measure(Settings):
 
     name: str
     higher_is_better: bool = True
+    by_group: bool = False  # accuracy and risk always are
+    has_constant: bool = True  # the constant predictor's value is recorded
     revision: int = 1
 
     @property
@@ -77,12 +100,21 @@ class Measure(Settings):
         return 1 if self.name == "accuracy" else 100 if self.higher_is_better else -100
 
     def constant(self, split: str) -> str | None:
-        """Followed by /ENVIRONMENT, the constant predictor's record. Its risk is `Experiment.zero_risk`."""
-        own = f"constant/{split}/{self.name}"
-        return {"accuracy": f"constant/{split}", "risk": None}.get(self.name, own)
+        """Followed by /ENVIRONMENT, the constant predictor's record. Without one, see `zero_risk`."""
+        if not self.has_constant:
+            return None
+        return f"constant/{split}" if self.name == "accuracy" else f"constant/{split}/{self.name}"
 
 
-ALWAYS_MEASURED = {"accuracy": Measure(name="accuracy"), "risk": Measure(name="risk", higher_is_better=False)}
+ALWAYS_MEASURED = {
+    "accuracy": Measure(name="accuracy"),
+    "risk": Measure(name="risk", higher_is_better=False, has_constant=False),
+}
+
+
+def prefix(checkpoint: int | None) -> str:
+    """Of the names of a checkpoint's metrics. Checkpoints count from 1, and None is the final one."""
+    return f"checkpoint/{checkpoint}/" if checkpoint else ""
 
 
 class Selection(Settings):
@@ -98,8 +130,9 @@ class Selection(Settings):
 
 
 class Samples(Settings):
-    """How many rows a run is measured on, for each environment and split."""
+    """When a run is measured, and on how many rows of each environment and split."""
 
+    checkpoints: Annotated[int, Field(ge=1, le=1000)] = 1  # evenly spaced; each is a candidate for selection
     max_samples: Annotated[int, Field(ge=4)] = 10_000
     penalty_samples: Annotated[int, Field(ge=4)] = 10_000
     probe_samples: Annotated[int, Field(ge=12)] = 128
@@ -115,6 +148,17 @@ class Evaluation(Samples):
 
     metrics: dict[str, Measure] = Field(default={})  # besides accuracy and risk
     stages: dict[str, int] = Field(default={})  # those of `Experiment.stages` that measure every run
+    groups: list[str] = Field(default=[])  # the data set's
+    pooled: bool = False  # also over the rows of all, of the training and of the unseen environments
+
+    @property
+    def earlier(self) -> range:
+        """The checkpoints before the final one."""
+        return range(1, self.checkpoints)
+
+    def step(self, steps: int, checkpoint: int | None) -> int:
+        """After which a checkpoint is taken, in a run of so many steps."""
+        return -(-steps * checkpoint // self.checkpoints) if checkpoint else steps
 
 
 class Adaptation(Settings):
@@ -154,6 +198,8 @@ class Arm(Settings):
     search: dict[str, Range]
     training: Training = Training()
     trainer: str = STACKED
+    by_groups: bool = False  # it trains on the data's groups, in place of its environments
+    leave_one_out: bool = False  # each run is also trained without each training environment
     revision: int = 1
     source: str = ""  # set by an amendment that changes a plugin's source, so that its runs get new ids
 
@@ -175,6 +221,7 @@ class Experiment(Settings):
     probes: Probes = Probes()
     stages: dict[str, int] = Field(default={})  # name -> revision, besides the default stages
     selections: list[Selection] = Field(default=[])  # those that hypotheses add to the default strategies
+    pool: str = ""  # the name that it shares with other held-out domains, where a hypothesis pools them
     revision: int = 1  # of the trainer and the per-run measurements
     followup_revision: int = 1  # of the default stages
     zero_risk: float | None = None  # of an output of zero; set only where a hypothesis is about risk
@@ -194,24 +241,27 @@ class Experiment(Settings):
         return next((arm for arm in self.arms if arm.name == ERM), None)
 
     def metric(self, name: str) -> Measure:
-        return ALWAYS_MEASURED.get(name) or self.evaluation.metrics[name]
+        return self.evaluation.metrics.get(name) or ALWAYS_MEASURED[name]
 
     def arm(self, name: str) -> Arm:
         return {arm.name: arm for arm in self.arms}[name]
 
+    def is_constant(self, baseline: str) -> bool:
+        return baseline == CONSTANT and all(arm.name != CONSTANT for arm in self.arms)
+
     def contenders(self, hypothesis: Hypothesis) -> list[str]:
         """The arms that a hypothesis is about. Empty if it does not apply to this experiment."""
         present = [arm.name for arm in self.arms]
-        if hypothesis.baseline is not None and hypothesis.baseline not in present:
+        if any(name not in (*present, CONSTANT) for name in hypothesis.baselines):
             return []
         if hypothesis.arms is not None:
             return [name for name in hypothesis.arms if name in present]
-        return [a.name for a in self.arms if a.role == "mechanism" and a.name != hypothesis.baseline]
+        return [a.name for a in self.arms if a.role == "mechanism" and a.name not in hypothesis.baselines]
 
     def tested(self, hypothesis: Hypothesis) -> list[Arm]:
-        """Its contenders and its baseline."""
+        """Its contenders and its baselines."""
         names = self.contenders(hypothesis)
-        return [arm for arm in self.arms if names and arm.name in (*names, hypothesis.baseline)]
+        return [arm for arm in self.arms if names and arm.name in (*names, *hypothesis.baselines)]
 
 
 class Protocol(Settings):
@@ -238,13 +288,18 @@ class Protocol(Settings):
         added = experiment.model_dump(include={"stages", "selections"}, exclude_defaults=True)
         return [settings, rules, *([added] if added else [])]
 
+    def pools(self, hypothesis: Hypothesis) -> dict[str, list[Experiment]]:
+        """A hypothesis's tests by name, each with the experiments over which a replicate is averaged."""
+        found: dict[str, list[Experiment]] = {}
+        for each in (each for each in self.experiments if each.contenders(hypothesis)):
+            found.setdefault((hypothesis.pool and each.pool) or each.name, []).append(each)
+        return found
+
     def family(self) -> list[tuple[Hypothesis, Experiment]]:
-        """The confirmatory family that Holm's correction covers."""
+        """The confirmatory tests that Holm's correction covers. A pool's first experiment stands for it."""
         return [
-            (hypothesis, experiment)
+            (hypothesis, first)
             for hypothesis in self.hypotheses
-            for experiment in self.experiments
-            if hypothesis.confirmatory
-            and experiment.role == "confirmatory"
-            and experiment.contenders(hypothesis)
+            for first, *_ in self.pools(hypothesis).values()
+            if hypothesis.confirmatory and first.role == "confirmatory"
         ]

@@ -12,7 +12,7 @@ from study.protocol.schema import (
     PROTOCOL_VERSION,
     Adaptation,
     Analysis,
-    Hypothesis,
+    Outcome,
     Probes,
     Role,
     Samples,
@@ -34,6 +34,7 @@ class WrittenArm(Settings):
     method: str | None = None
     mechanism: str | None = None
     role: Role | None = None
+    by_groups: bool | None = None  # None: as the method prefers, if the data has groups
     options: dict[str, Any] = Field(default={})
     search: dict[str, Range] = Field(default={})
     training: Training = Training()
@@ -48,8 +49,25 @@ class WrittenEvaluation(Samples):
     metrics: list[str] = Field(default=[])  # besides accuracy, risk and the hypotheses' outcomes
 
 
-class WrittenHypothesis(Hypothesis):
+class WrittenHypothesis(Settings):
+    test: Literal["paired", "concordance"] = "paired"
+    strategy: str = "training-domain"
+    baseline: list[str] | None = None
+    arms: list[str] | None = None
+    question: str = ""
+    confirmatory: bool = True
+    outcome: Outcome = Outcome()
+    pool: Literal["splits"] | None = None
     stand_in: bool = False  # accepts that the strategy ranks a plugin's method by a penalty not its own
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_names(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(data.get("baseline"), str):
+            data = data | {"baseline": [data["baseline"]]}
+        if isinstance(data, dict) and isinstance(data.get("outcome"), str):
+            data = data | {"outcome": {"metric": data["outcome"]}}
+        return data
 
 
 class WrittenExperiment(Settings):
@@ -58,9 +76,9 @@ class WrittenExperiment(Settings):
     replicates: Annotated[int, Field(ge=1, le=MAX_REPLICATES)]
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)]
     data: dict[str, Any]
-    network: dict[str, Any]
+    network: dict[str, Any] = Field(default={})
     training: Training = Training()
-    search: dict[str, Range]
+    search: dict[str, Range] = Field(default={})
     arms: Annotated[list[WrittenArm], Field(min_length=1)]
     extra_arms: list[WrittenArm] = Field(default=[])
     evaluation: WrittenEvaluation = WrittenEvaluation()

@@ -7,16 +7,27 @@ environments only to a strategy that declares `sees_unseen`.
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from statistics import fmean
 
 from study import registry
 from study.errors import InputError
-from study.protocol.schema import Analysis, Arm, Experiment, Protocol, Selection
+from study.protocol.schema import (
+    GROUP,
+    POOLED,
+    Analysis,
+    Arm,
+    Experiment,
+    Outcome,
+    Protocol,
+    Selection,
+    prefix,
+)
+from study.selection import outcome
 from study.selection.base import Candidate, Strategy
 
 STRATEGIES = registry.DEFAULT_STRATEGIES
 VARIANTS = ("S3a_unguarded", "S3b_unguarded", "S3a_fit", "S3b_fit")
 RISK_POINTS = -100
+Choice = tuple[int, int | None]  # a trial and its checkpoint
 Trials = Mapping[int, Mapping[str, float]]  # the metrics of one arm's finite runs in one replicate
 
 
@@ -40,56 +51,100 @@ def require(protocol: Protocol) -> None:
             )
 
 
+def candidates(
+    finite: Trials, experiment: Experiment, mechanism: str | None, strategy: str, metric: str = "accuracy"
+) -> list[Candidate]:
+    """Every checkpoint of every trial."""
+    return [
+        candidate(trial, metrics, experiment, mechanism, strategy, metric, checkpoint)
+        for trial, metrics in finite.items()
+        for checkpoint in (*experiment.evaluation.earlier, None)
+    ]
+
+
 def candidate(
     trial: int,
     metrics: Mapping[str, float],
     experiment: Experiment,
     mechanism: str | None,
     strategy: str,
-    outcome: str = "accuracy",
+    metric: str = "accuracy",
+    checkpoint: int | None = None,
 ) -> Candidate:
-    kind, measure = registry.STRATEGIES[strategy], experiment.metric(outcome)
-    training, unseen = tuple(experiment.training_environments), tuple(experiment.unseen_environments)
-    names = _visible(tuple(metrics), training + unseen, () if kind.sees_unseen else unseen)
-    visible = {name: metrics[name] for name in names}
+    kind, training = registry.STRATEGIES[strategy], experiment.training_environments
+    unseen, groups = experiment.unseen_environments, [GROUP + g for g in experiment.evaluation.groups]
+    own, others = (*training, *groups, f"{POOLED}training"), (*unseen, f"{POOLED}unseen", f"{POOLED}all")
+    names = _visible(tuple(metrics), own + others, () if kind.sees_unseen else others, prefix(checkpoint))
+    visible = {name: metrics[recorded] for name, recorded in names.items()}
 
-    def scores(prefix: str, environments: Sequence[str]) -> dict[str, float]:
-        return {name: measure.points * visible[f"{prefix}/{name}"] for name in environments}
+    def scores(start: str, units: Sequence[str]) -> dict[str, float]:
+        return dict(zip(units, outcome.points(visible, experiment, metric, start, units), strict=True))
 
-    own, recorded = f"{outcome}/{kind.split}", measure.constant(kind.split)
-    constant = (
-        fmean(scores(recorded, training).values())
-        if recorded
-        else measure.points * (experiment.zero_risk or math.nan)
+    def those_recorded(start: str, units: Sequence[str]) -> dict[str, float]:
+        return scores(
+            start, [unit for unit in units if not math.isnan(visible.get(f"{start}/{unit}", math.nan))]
+        )
+
+    start, mean = f"{metric}/{kind.split}", Outcome(metric=metric, over="training", aggregate="mean")
+    return Candidate(
+        trial=trial,
+        training=scores(start, training),
+        unseen=scores(start, unseen if kind.sees_unseen else ()),
+        constant=float(outcome.constant(visible, experiment, mean, kind.split)),
+        metrics=visible,
+        mechanism=mechanism,
+        checkpoint=checkpoint,
+        groups={unit.removeprefix(GROUP): value for unit, value in those_recorded(start, groups).items()},
+        left_out=those_recorded(f"left_out/fit/{metric}", training),
     )
-    others = scores(own, unseen) if kind.sees_unseen else {}
-    return Candidate(trial, scores(own, training), others, constant, visible, mechanism)
 
 
-@lru_cache(maxsize=256)  # an experiment's runs have the same names
-def _visible(names: tuple[str, ...], environments: tuple[str, ...], hidden: tuple[str, ...]) -> list[str]:
-    """Those of the form METRIC/SPLIT/.../ENVIRONMENT, in which an environment's name may hold a slash."""
+@lru_cache(maxsize=4096)  # an experiment's runs have the same names
+def _visible(
+    names: tuple[str, ...], units: tuple[str, ...], hidden: tuple[str, ...], start: str
+) -> dict[str, str]:
+    """A checkpoint's names of the form METRIC/SPLIT/.../UNIT, each with the name that it is recorded under.
+
+    A unit's own name may hold a slash.
+    """
 
     def allowed(name: str) -> bool:
-        about = max((each for each in environments if name.endswith(f"/{each}")), key=len, default=None)
+        about = max((unit for unit in units if name.endswith(f"/{unit}")), key=len, default=None)
         return about not in (None, *hidden) and name.split("/")[1] in ("fit", "validation")
 
-    return list(filter(allowed, names))
+    own = {name.removeprefix(start): name for name in names if name.startswith((start, "constant/", "size/"))}
+    return {name: recorded for name, recorded in own.items() if allowed(name)}
 
 
 def shortlist(candidates: Sequence[Candidate], name: str, analysis: Analysis) -> list[Candidate]:
     return strategy(name, analysis).shortlist(candidates) if candidates else []
 
 
-def choose(candidates: Sequence[Candidate], name: str, analysis: Analysis) -> int | None:
-    """The chosen trial, or None if there is no candidate."""
+def pick(candidates: Sequence[Candidate], name: str, analysis: Analysis) -> Candidate | None:
+    """None if there is no candidate."""
     if not candidates:
         return None
     rule = strategy(name, analysis)
     kept = rule.shortlist(candidates)
     if not kept or any(math.isnan(rule.score(each)) for each in kept) or not (best := rule.best(kept)):
         raise InputError(f"the strategy '{name}' chose no trial: it kept none, or a score is not a number")
-    return min(each.trial for each in best)
+    return min(best, key=rule.precedence)
+
+
+def choices(experiment: Experiment, analysis: Analysis, arm: Arm, finite: Trials) -> dict[str, Choice]:
+    """What later stages work on, by `Selection.label`."""
+    found = {}
+    for each in (*(Selection(strategy=name) for name in STRATEGIES), *experiment.selections):
+        if strategy(each.strategy, analysis).applies(arm):
+            pool = candidates(finite, experiment, arm.mechanism, each.strategy, each.metric)
+            if best := pick(pool, each.strategy, analysis):
+                found[each.label] = best.trial, best.checkpoint
+    return found
+
+
+def choose(candidates: Sequence[Candidate], name: str, analysis: Analysis) -> int | None:
+    best = pick(candidates, name, analysis)
+    return best.trial if best else None
 
 
 def select(
@@ -98,17 +153,10 @@ def select(
     mechanism: str | None,
     strategy: str,
     analysis: Analysis,
-    outcome: str = "accuracy",
+    metric: str = "accuracy",
 ) -> int | None:
-    pool = [candidate(t, metrics, experiment, mechanism, strategy, outcome) for t, metrics in finite.items()]
-    return choose(pool, strategy, analysis)
+    return choose(candidates(finite, experiment, mechanism, strategy, metric), strategy, analysis)
 
 
 def chosen(experiment: Experiment, analysis: Analysis, arm: Arm, finite: Trials) -> dict[str, int]:
-    """The trials that later stages work on, by `Selection.label`."""
-    trials = {
-        each.label: select(finite, experiment, arm.mechanism, each.strategy, analysis, each.metric)
-        for each in (*(Selection(strategy=name) for name in STRATEGIES), *experiment.selections)
-        if strategy(each.strategy, analysis).applies(arm)
-    }
-    return {label: trial for label, trial in trials.items() if trial is not None}
+    return {label: trial for label, (trial, _) in choices(experiment, analysis, arm, finite).items()}

@@ -1,4 +1,4 @@
-"""Selection by the worst environment."""
+"""Selection by the worst environment or group."""
 
 from study.selection.base import Candidate, Strategy
 
@@ -13,3 +13,11 @@ class TrainingEnvironments(Strategy):
 class AllEnvironments(TrainingEnvironments):
     description = "the best worst-case validation score over all environments, unseen ones too"
     sees_unseen = True
+
+
+class WorstGroup(Strategy):
+    description = "the best validation score in the worst group"
+    reads_groups = True
+
+    def score(self, candidate: Candidate) -> float:
+        return min(candidate.groups.values())

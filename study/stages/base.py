@@ -9,10 +9,10 @@ from torch import Tensor
 
 from study.data.base import Draw
 from study.methods.base import Method
-from study.metrics.scores import Models, reference_scores, scores
+from study.metrics.scores import Models, of_stack, reference_scores, scores
 from study.networks.base import Network, Weights, stack
 from study.plan import Replicate, Run
-from study.protocol.schema import Experiment
+from study.protocol.schema import ALWAYS_MEASURED, Experiment
 from study.registry import DEFAULT_STAGES, STAGES
 from study.selection import rules
 from study.store.shards import Record
@@ -63,12 +63,12 @@ class Stage:
 
     @staticmethod
     def each_chosen(kind: str, followup: "Followup", measure: Callable[[Run], Numbers]) -> list[Record]:
+        records = [
+            followup.record(kind, r, r.arm.mechanism or "", partial(measure, r)) for r in followup.chosen
+        ]
         return [
-            replace(
-                followup.record(kind, run, run.arm.mechanism or "", partial(measure, run)),
-                details={"strategies": followup.strategies[run.id]},
-            )
-            for run in followup.chosen
+            replace(record, details=record.details | {"strategies": followup.strategies[run.model_id]})
+            for run, record in zip(followup.chosen, records, strict=True)
         ]
 
     def needs(self, followup: "Followup") -> list[Run]:
@@ -116,9 +116,17 @@ class Measurements:
     @cached_property
     def reference(self) -> dict[str, float]:
         """What needs no model, so that a run which diverged has it too."""
-        settings = self.experiment.evaluation
-        return reference_scores(self.draw, settings.max_samples, settings.metrics)
+        return reference_scores(self.draw, self.experiment.evaluation)
 
     def __call__(self, models: Models) -> dict[str, Tensor]:
         found = {name: v for stage in self.stages.values() for name, v in stage.every_run(models).items()}
         return scores(models, self.experiment, found)
+
+    def left_out(self, models: Models, name: str) -> dict[str, Tensor]:
+        """Of models that were trained without this training environment, on its training split."""
+        settings, part = self.experiment.evaluation, next(e.fit for e in self.draw.training if e.name == name)
+        labels, outputs = part.y[: settings.max_samples], models.outputs(part, settings.max_samples)
+        return {
+            f"left_out/fit/{metric}/{name}": of_stack(metric, labels, outputs, "fit", name).to(models.device)
+            for metric in ALWAYS_MEASURED | settings.metrics
+        }

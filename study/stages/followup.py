@@ -47,13 +47,14 @@ def run_followup(
 
 
 def selected(replicate: Replicate, finite: Finite) -> dict[str, list[str]]:
-    """Run id -> the strategies that chose it."""
+    """`Run.model_id` -> the strategies that chose it."""
     experiment, analysis = replicate.experiment, replicate.protocol.analysis
     chosen: dict[str, list[str]] = {}
     for arm in experiment.arms:
-        ids = {run.trial: run.id for run in replicate.runs if run.arm is arm and run.id in finite}
-        for label, trial in rules.chosen(experiment, analysis, arm, {t: finite[ids[t]] for t in ids}).items():
-            chosen.setdefault(ids[trial], []).append(label)
+        runs = {run.trial: run for run in replicate.runs if run.arm is arm and run.id in finite}
+        metrics = {trial: finite[run.id] for trial, run in runs.items()}
+        for label, (trial, checkpoint) in rules.choices(experiment, analysis, arm, metrics).items():
+            chosen.setdefault(runs[trial].at(checkpoint).model_id, []).append(label)
     return chosen
 
 
@@ -70,8 +71,13 @@ def followup_record(replicate: Replicate) -> Record:
 
 def clear_weights(workspace: Workspace, replicate: Replicate) -> None:
     """Once the follow-up is stored, only the selected weights are still wanted."""
-    for run in replicate.runs:
+    for run in _models(replicate):
         workspace.waiting(run).unlink(missing_ok=True)
+
+
+def _models(replicate: Replicate) -> list[Run]:
+    """Each run at each of its checkpoints."""
+    return [run.at(k) for run in replicate.runs for k in (*replicate.experiment.evaluation.earlier, None)]
 
 
 class Followup:
@@ -92,7 +98,7 @@ class Followup:
         self.loaded, self.experiment = workspace.load(replicate), replicate.experiment
         self.units = {trial: unit for unit in units(replicate, execution) for trial in unit.trials}
         self.strategies = selected(replicate, finite)
-        self.chosen = [run for run in replicate.runs if run.id in self.strategies]
+        self.chosen = [model for model in _models(replicate) if model.model_id in self.strategies]
 
     def retrain_missing(self, runs: list[Run], stacks: Stacks) -> None:
         """Weights are only a cache. After an amendment, a merge or a clean-up they may be gone.
@@ -120,7 +126,7 @@ class Followup:
         return Models(self.loaded.network(run), stack([self.weights(run)]), self.loaded.draw)
 
     def blank(self, kind: str, subject: str, mechanism: str) -> Record:
-        """A record before anything is measured. `subject` is a run's id."""
+        """A record before anything is measured. `subject` is a `Run.model_id`."""
         marker = followup_record(self.replicate)
         record_id = digest([marker.unit, kind, mechanism, subject])[:ID_LENGTH]
         return replace(marker, id=record_id, kind=kind, mechanism=mechanism, subject=subject)
@@ -132,14 +138,16 @@ class Followup:
             return {name: torch.tensor(float(v), dtype=torch.float64) for name, v in measure().items()}
 
         started = time.perf_counter()
-        found = self.checkpoint.once(f"{kind} {mechanism} {run.id}", as_tensors)
+        found = self.checkpoint.once(f"{kind} {mechanism} {run.model_id}", as_tensors)
         metrics = {name: float(found[name]) for name in sorted(found)}
         finite = all(map(math.isfinite, metrics.values()))
         return replace(
-            self.blank(kind, run.id, mechanism),
+            self.blank(kind, run.model_id, mechanism),
+            subject=run.id,
             trial=run.trial,
             arm=run.arm.name,
             seconds=time.perf_counter() - started,
             status="done" if finite else "diverged",
             metrics=metrics if finite else {},
+            details={"checkpoint": run.checkpoint} if run.checkpoint else {},
         )

@@ -30,7 +30,9 @@ class Sample:
 
 
 def paired_sample(draw: Draw, size: int) -> Sample | None:
-    """None unless two classes have three validation rows in every environment."""
+    """None unless there are two environments, and two classes have three validation rows in each."""
+    if len(draw.environments) < 2:
+        return None
     labels = [classes_of(environment.validation.y).cpu().numpy() for environment in draw.environments]
     sources = [environment.validation.source.numpy() for environment in draw.environments]
     shared = sources[0][np.all([np.isin(sources[0], other) for other in sources], 0)]

@@ -45,8 +45,8 @@ class Probes(Stage):
         references = {run.trial: run for run in self.needs(followup)}
 
         def measure(run: Run) -> Numbers:
-            erm = references.get(run.trial, run)
-            return self.measure(followup.model(run), None if erm is run else followup.model(erm))
+            erm = references.get(run.trial, run)  # at its final checkpoint
+            return self.measure(followup.model(run), None if erm.id == run.id else followup.model(erm))
 
         return self.each_chosen(kind, followup, measure)
 
@@ -69,7 +69,7 @@ def full_probes(model: Models, erm: Models | None, sample: Sample, folds: int) -
     for depth, found in features(model, sample).items():
         for kernel in ("linear", "rbf"):
             metrics[f"cka/{kernel}/{depth}"] = float(cka.across_environments(found, kernel))
-            if reference:
+            if depth in reference:
                 metrics[f"cka_erm/{kernel}/{depth}"] = float(
                     cka.between_models(found, reference[depth], kernel)
                 )

@@ -1,0 +1,22 @@
+"""Finds, before any training, the splits on which a protocol's metrics cannot be taken."""
+
+from pathlib import Path
+
+from study.errors import InputError
+from study.metrics.scores import reference_scores
+from study.plan import replicates
+from study.protocol.resolve import data_set
+from study.protocol.schema import Protocol
+
+
+def check_draws(protocol: Protocol, data: Path) -> None:
+    """Scores the constant predictor on every replicate that has groups or further metrics."""
+    for replicate in replicates(protocol):
+        experiment, settings = replicate.experiment, replicate.experiment.evaluation
+        if settings.metrics or settings.groups:
+            try:
+                reference_scores(data_set(experiment).draw(data, replicate.key), settings)
+            except InputError as error:
+                raise InputError(
+                    f"the experiment '{experiment.name}', replicate {replicate.index}: {error}"
+                ) from error
