@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from study import registry
-from study.protocol.schema import Analysis, Experiment
+from study.protocol.schema import Analysis, Evaluation, Experiment
 from study.selection import rules
 
 CASES = json.loads((Path(__file__).parents[1] / "inference" / "analysis_cases.json").read_text())
@@ -64,13 +64,25 @@ def test_nothing_is_chosen_when_every_trial_diverged(strategy):
 @pytest.mark.parametrize("strategy", registry.STRATEGIES.names())
 def test_no_strategy_is_handed_a_test_split_or_an_unseen_environment_that_it_did_not_declare(strategy):
     # One name ends in another, and each value says where it was measured.
-    experiment = EXPERIMENT.model_copy(update={"unseen_environments": ["c", "far/a"]})
+    evaluation = Evaluation(checkpoints=2, groups=["g"], pooled=True)
+    experiment = EXPERIMENT.model_copy(
+        update={"unseen_environments": ["c", "far/a"], "evaluation": evaluation}
+    )
+    unseen = ["c", "far/a", "pooled:all", "pooled:unseen"]
     recorded = {
-        f"{metric}/{split}/{inner}{name}": 100 * (split == "test") + 10 * (name in ("c", "far/a"))
-        for metric, inner in (("accuracy", ""), ("constant", ""), ("penalty", "A1/"), ("mine", ""))
+        f"{start}{metric}/{split}/{inner}{name}": 100 * (split == "test") + 10 * (name in unseen)
+        for start in ("", "checkpoint/1/")
+        for metric, inner in (
+            ("accuracy", ""),
+            ("constant", ""),
+            ("penalty", "A1/"),
+            ("left_out", "accuracy/"),
+        )
         for split in ("fit", "validation", "test")
-        for name in experiment.environments
-    } | dict.fromkeys(["worst_case_error", "cka/linear/last", "sweep/0.5"], 1000)
-    found = rules.candidate(0, recorded, experiment, None, strategy)
-    assert {*found.metrics.values(), *found.scores, found.constant} == ({0, 10} if strategy == "S1" else {0})
-    assert len(found.metrics) == 4 * 2 * (4 if strategy == "S1" else 2)
+        for name in ("a", "b", "group:g", "pooled:training", *unseen)
+    } | dict.fromkeys(["worst_case_error", "cka/linear/last", "sweep/0.5", "checkpoint/1/sweep/a"], 1000)
+    declared = strategy in ("S1", "test-domain")
+    for found in rules.candidates({0: recorded}, experiment, None, strategy):
+        seen = {*found.metrics.values(), *found.scores, *found.groups.values(), *found.left_out.values()}
+        assert seen | {found.constant} == ({0, 10} if declared else {0})
+        assert len(found.metrics) == 4 * 2 * (8 if declared else 4)
