@@ -1,8 +1,10 @@
 """The three rules of DomainBed (Gulrajani and Lopez-Paz 2021), with its order among equals."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
+
+import numpy as np
 
 from study.protocol.schema import Experiment
 from study.selection.base import Candidate, Strategy
@@ -11,8 +13,17 @@ from study.selection.base import Candidate, Strategy
 class TrainingDomain(Strategy):
     description = "the best mean validation score over the training environments"
 
+    def read(self, candidate: Candidate) -> Mapping[str, float]:
+        return candidate.training
+
     def score(self, candidate: Candidate) -> float:
-        return fmean(candidate.training.values())
+        return fmean(self.read(candidate).values())
+
+    def best(self, shortlist: Sequence[Candidate]) -> list[Candidate]:
+        """In DomainBed's own arithmetic, on fractions, because its rounding decides between equal means."""
+        means = [np.mean([points / 100 for points in self.read(each).values()]) for each in shortlist]
+        highest = max(means)
+        return [each for each, mean in zip(shortlist, means, strict=True) if mean == highest]
 
     def precedence(self, candidate: Candidate) -> tuple[float, float]:
         """The highest trial, at its earliest checkpoint."""
@@ -23,8 +34,8 @@ class LeaveOneOut(TrainingDomain):
     description = "the best mean score on each training environment, when trained without it"
     leaves_out = True
 
-    def score(self, candidate: Candidate) -> float:
-        return fmean(candidate.left_out.values())
+    def read(self, candidate: Candidate) -> Mapping[str, float]:
+        return candidate.left_out
 
 
 class TestDomain(TrainingDomain):
@@ -34,8 +45,8 @@ class TestDomain(TrainingDomain):
     def shortlist(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         return [candidate for candidate in candidates if candidate.checkpoint is None]
 
-    def score(self, candidate: Candidate) -> float:
-        return fmean(candidate.unseen.values())
+    def read(self, candidate: Candidate) -> Mapping[str, float]:
+        return candidate.unseen
 
     def refusal(self, experiment: Experiment) -> str | None:
         return None if experiment.unseen_environments else "needs an unseen environment"

@@ -11,7 +11,7 @@ TRIALS, CHECKPOINTS = 4, (1, 2, None)
 EXPERIMENT = Experiment.model_construct(
     training_environments=["0", "1"], unseen_environments=["2"], evaluation=Evaluation(checkpoints=3)
 )
-# For the seeds 0 to 19, the trial and the checkpoint (3 is the last) that model_selection.py picks at b93c22a.
+# For the seeds 0 to 19, the trial and checkpoint (3 is the last) that model_selection.py picks at b93c22a.
 PICKS = {
     "training-domain": "01 31 33 32 11 21 12 31 32 22 31 31 13 12 31 23 22 31 23 32",
     "leave-one-out": "22 31 21 32 22 22 22 33 11 11 12 31 13 22 21 02 23 31 32 31",
