@@ -9,7 +9,8 @@ from typing import IO, Any
 
 import pandas as pd
 
-from analysis.tidy import CURVE, metric_names
+from analysis.evidence.grid import metric_names
+from analysis.tidy import CURVE
 from study.errors import InputError
 from study.protocol.schema import Experiment
 from study.store.contents import Contents

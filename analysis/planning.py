@@ -61,11 +61,13 @@ def power(protocol: Protocol, pilot: Contents, effect: float) -> list[dict[str, 
     rows = []
     for experiment in pilot.protocol.experiments:
         grid = load(pilot, experiment)
-        choices = Choices(grid)
         for hypothesis in protocol.hypotheses:
             arms = experiment.contenders(hypothesis)
             if not (arms and hypothesis.baseline):
                 continue
+            if hypothesis.outcome not in ("accuracy", "risk", *experiment.evaluation.metrics):
+                raise InputError(f"the pilot's {experiment.name} has no {hypothesis.outcome}")
+            choices = Choices(grid, hypothesis.outcome)
             base = choices.outcomes(hypothesis.baseline, hypothesis.strategy)
             gains = np.stack([choices.outcomes(arm, hypothesis.strategy, cap=base) - base for arm in arms], 1)
             found = power_curve(

@@ -1,25 +1,28 @@
 """A store's current records as tidy tables. docs/python.md lists their columns."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from analysis.evidence import gather
-from analysis.evidence.choices import Choices
-from analysis.evidence.grid import NO_ROW, load
+from analysis.evidence.choices import Choices, require_strategies
+from analysis.evidence.grid import NO_ROW, load, metric_names
+from analysis.evidence.results import analyse
+from analysis.hooks import extensions
 from study.errors import InputError, expected_one_of
 from study.protocol.schema import Experiment, Protocol
-from study.selection.rules import STRATEGIES
 from study.store.contents import Contents
-from study.store.shards import SCHEMA, Kind
 
+TableMaker = Callable[[Contents, Sequence[Experiment]], pd.DataFrame]
 PLACE = ["run_id", "experiment", "replicate", "trial", "arm"]
 HEAD = [*PLACE, "status", "worst_case_error", "mechanism"]
 TAIL = ["seconds", "shard", "message"]
-ADAPTED = ("accuracy/before", "accuracy/after", "risk/before", "risk/after", "lr")
+NUMBERS = ["estimate", "lower", "upper", "p_two_sided", "p_holm"]
+DESIGN = ["confirmatory", "confirmed", "standing", "test", "strategy", "baseline", "best_arm", "replicates"]
+DESIGN += ["outcome", "stand_in", "baseline_diverged"]
 CURVE = ("step", "risk", "accuracy", "unseen_accuracy", "penalty")
 
 
@@ -34,13 +37,8 @@ def named_experiments(protocol: Protocol, name: str | None) -> list[Experiment]:
     return found
 
 
-def metric_names(frame: pd.DataFrame) -> list[str]:
-    """The metrics among the columns of `Contents.frame`."""
-    return [name for name in frame.columns if name not in (*SCHEMA.names, "shard")]
-
-
 def runs(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
-    frame = _stacked([contents.frame("run", experiment.name) for experiment in experiments])
+    frame = stacked([contents.frame("run", experiment.name) for experiment in experiments])
     measured = sorted(set(metric_names(frame)) - set(HEAD))
     drawn = [json.loads(text) for text in frame["hyperparameters"]]
     taken = {*HEAD, *TAIL, *measured}
@@ -53,73 +51,54 @@ def runs(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
 
 
 def metrics(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
+    further = {name for experiment in experiments for name in experiment.evaluation.metrics}
+
     def fields(name: str) -> tuple[str | None, ...]:
         metric, _, rest = name.partition("/")
-        if metric not in ("accuracy", "risk", "constant", "size", "penalty"):
+        if metric not in ("accuracy", "risk", "constant", "size", "penalty", *further):
             return name, None, None, None
         part, _, rest = rest.partition("/")
+        if metric == "constant" and rest.partition("/")[0] in further:
+            return "constant/" + rest.partition("/")[0], part, rest.partition("/")[2], None
         penalty_of, _, environment = rest.partition("/") if metric == "penalty" else (None, "", rest)
         return metric, part, environment, penalty_of
 
     frames = (contents.frame("run", e.name).rename(columns={"id": "run_id"}) for e in experiments)
     titles = ["metric", "part", "environment", "penalty_of"]
-    return _stacked([_long(frame, frame[PLACE], titles, fields) for frame in frames])
+    return stacked([_long(frame, frame[PLACE], titles, fields) for frame in frames])
 
 
 def selections(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
-    def rows(experiment: Experiment) -> Iterator[tuple[Any, ...]]:
+    require_strategies(contents.protocol)
+    found = []
+    for experiment in experiments:
         choices = Choices(grid := load(contents, experiment))
-        ids, trials = grid.runs["id"].tolist(), grid.runs["trial"].tolist()
-        for arm in experiment.arms if grid.replicates else ():
-            for strategy in STRATEGIES:
-                chosen, outcomes = choices.chosen(arm.name, strategy), choices.outcomes(arm.name, strategy)
-                for replicate, row, outcome in zip(grid.replicates, chosen, outcomes, strict=True):
-                    run, trial = (None, None) if row == NO_ROW else (ids[row], trials[row])
-                    yield (
-                        run,
-                        experiment.name,
-                        replicate,
-                        trial,
-                        arm.name,
-                        strategy,
-                        strategy == "S1",
-                        outcome,
-                        row == NO_ROW,
-                    )
-
-    found = [row for experiment in experiments for row in rows(experiment)]
+        runs = list(zip(grid.runs["id"].tolist(), grid.runs["trial"].tolist(), strict=True))
+        for arm, strategy in ((a.name, s) for a in experiment.arms for s in choices.strategies([a.name])):
+            chosen, outcomes = choices.chosen(arm, strategy), choices.outcomes(arm, strategy)
+            for replicate, row, outcome in zip(grid.replicates, chosen, outcomes, strict=True):
+                run, trial = (None, None) if row == NO_ROW else runs[row]
+                place = (run, experiment.name, replicate, trial, arm)
+                found.append((*place, strategy, choices.rule(strategy).sees_unseen, outcome, row == NO_ROW))
     table = pd.DataFrame(found, columns=[*PLACE, "strategy", "oracle", "worst_case_accuracy", "stand_in"])
     order = ["experiment", "replicate", "arm", "strategy"]
     return table.astype({"trial": "Int64"}).sort_values(order, ignore_index=True)
 
 
-def adaptations(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
-    kinds: tuple[Kind, ...] = ("sda", "joint", "readaptation")
-    parts = []
-    for experiment in experiments:
-        frame = _stacked([contents.frame(kind, experiment.name) for kind in kinds])
-        head = frame.rename(columns={"subject": "run_id"})[[*PLACE, "kind", "mechanism", "status"]]
-        for name in experiment.environments:
-            columns = {f"{metric}/{name}": metric.replace("/", "_") for metric in ADAPTED}
-            values = frame.reindex(columns=[*columns, "parameters"]).rename(columns=columns)
-            unseen = name in experiment.unseen_environments
-            parts.append(pd.concat([head.assign(environment=name, unseen=unseen), values], axis=1))
-    order = ["experiment", "replicate", "kind", "arm", "trial", "mechanism", "environment"]
-    return _stacked(parts).sort_values(order, ignore_index=True)
-
-
 def probes(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
-    def fields(name: str) -> tuple[str | None, ...]:
+    def fields(kind: str, name: str) -> tuple[str | None, ...]:
+        if kind != "probe":
+            return kind, name, None, None
         measure, method, *target, depth = name.split("/")
         return measure, method, "/".join(target) or None, depth
 
     parts = []
-    for experiment in experiments:
-        frame = contents.frame("probe", experiment.name)
-        strategies = [" ".join(json.loads(text)["strategies"]) for text in frame["details"]]
+    for name, kind in ((one.name, kind) for one in experiments for kind in ("probe", *one.stages)):
+        frame = contents.frame(kind, name)
+        strategies = [" ".join(json.loads(text).get("strategies", ())) for text in frame["details"]]
         head = frame.rename(columns={"subject": "run_id"})[PLACE].assign(strategies=strategies)
-        parts.append(_long(frame, head, ["measure", "method", "target", "depth"], fields))
-    return _stacked(parts)
+        parts.append(_long(frame, head, ["measure", "method", "target", "depth"], partial(fields, kind)))
+    return stacked(parts)
 
 
 def curves(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
@@ -133,41 +112,26 @@ def curves(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFram
             for name in CURVE
         }
         parts.append(frame.loc[owners, PLACE].assign(**points).astype({"step": "int64"}))
-    return _stacked(parts)
+    return stacked(parts)
 
 
 def verdicts(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
     # Holm's correction covers the whole family, so every experiment is analysed.
     names, rows = {experiment.name for experiment in experiments}, []
-    for entry in gather(contents)["hypotheses"]:
-        if entry["experiment"] in names:
-            lower, upper = entry["interval"] or (np.nan, np.nan)
-            bounds = {
-                "lower": -np.inf if lower is None else lower,
-                "upper": np.inf if upper is None else upper,
-            }
-            rows.append(entry | bounds | {"labels": "; ".join(entry["labels"])})
-    numbers = ["estimate", "lower", "upper", "p_two_sided", "p_holm"]
-    design = [
-        "confirmatory",
-        "confirmed",
-        "standing",
-        "test",
-        "strategy",
-        "baseline",
-        "best_arm",
-        "replicates",
-    ]
-    table = pd.DataFrame(rows, columns=["hypothesis", "experiment", "verdict", "labels", *numbers, *design])
-    return table.astype(dict.fromkeys(numbers, "float64"))
+    for entry in analyse(contents).results.hypotheses:
+        if entry.experiment in names:
+            lower, upper = entry.interval or (np.nan, np.nan)
+            rows.append(dict(entry) | {"lower": lower, "upper": upper, "labels": "; ".join(entry.labels)})
+    table = pd.DataFrame(rows, columns=["hypothesis", "experiment", "verdict", "labels", *NUMBERS, *DESIGN])
+    return table.astype(dict.fromkeys(NUMBERS, "float64"))
 
 
-TABLES = {
-    table.__name__: table for table in (runs, metrics, selections, adaptations, probes, curves, verdicts)
-}
+def tables() -> dict[str, TableMaker]:
+    own = {table.__name__: table for table in (runs, metrics, selections, probes, curves, verdicts)}
+    return own | {name: table for extension in extensions() for name, table in extension.tables.items()}
 
 
-def _stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
+def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
     # An empty frame has no say in the columns' types.
     return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from analysis import tidy
+from study.plugins import load as load_plugins
 from study.scheduling.share import EVERYTHING, Share
 from study.store.contents import Contents
 from study.store.folder import Store
@@ -15,7 +16,10 @@ from study.store.folder import Store
 class Study:
     """A run store as it was when opened. Each table takes an experiment's name, and defaults to all."""
 
-    def __init__(self, runs: str | Path) -> None:
+    def __init__(self, runs: str | Path, plugins: Iterable[str | Path] = ()) -> None:
+        """`plugins` are needed only for a selection strategy of your own."""
+        if files := [Path(file) for file in plugins]:
+            load_plugins(files)
         self.contents = Contents(Store(Path(runs).expanduser()))
         self.folder = self.contents.store.root
         self.results: dict[str, Any] | None = None  # of the report that was last written
@@ -80,4 +84,4 @@ class Study:
         return self.results
 
     def _table(self, name: str, experiment: str | None) -> pd.DataFrame:
-        return tidy.TABLES[name](self.contents, tidy.named_experiments(self.contents.protocol, experiment))
+        return tidy.tables()[name](self.contents, tidy.named_experiments(self.contents.protocol, experiment))

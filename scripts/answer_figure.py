@@ -8,7 +8,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis.evidence.plain import Json
+from analysis.evidence.models import ExperimentSummary, Results
 from analysis.report.drawing import RULE, style
 
 ROOT = Path(__file__).parent.parent
@@ -21,23 +21,23 @@ STRATEGIES = {
 }
 
 
-def panel(axes: Axes, experiment: Json) -> None:
-    arms = [arm for arm in experiment["arms"] if arm["name"] in NAMES or arm["role"] == "mechanism"]
+def panel(axes: Axes, experiment: ExperimentSummary) -> None:
+    arms = [arm for arm in experiment.arms if arm.name in NAMES or arm.role == "mechanism"]
     for strategy, (label, colour, marker, shift) in STRATEGIES.items():
-        outcomes = [arm["outcome"][strategy] for arm in arms]
+        outcomes = [arm.outcome[strategy] for arm in arms]
         axes.errorbar(
-            [outcome["mean"] for outcome in outcomes],
+            [outcome.mean for outcome in outcomes],
             [row + shift for row in range(len(arms))],
-            xerr=[outcome["se"] for outcome in outcomes],
+            xerr=[outcome.se for outcome in outcomes],
             fmt=marker,
             color=colour,
             markersize=4,
             label=label,
         )
-    axes.axvline(experiment["constant"], color=RULE, linestyle="--", linewidth=1, label="Constant prediction")
-    axes.set_yticks(range(len(arms)), [NAMES.get(arm["name"], arm["name"]) for arm in arms])
+    axes.axvline(experiment.constant, color=RULE, linestyle="--", linewidth=1, label="Constant prediction")
+    axes.set_yticks(range(len(arms)), [NAMES.get(arm.name, arm.name) for arm in arms])
     axes.set(xlim=(0, 100), ylim=(len(arms) - 0.4, -0.6), xlabel="Worst-case test accuracy (%)")
-    title = f"{TITLES[experiment['name']]}, {len(experiment['replicates'])} replicates"
+    title = f"{TITLES[experiment.name]}, {len(experiment.replicates)} replicates"
     axes.set_title(title, loc="left", weight="bold")
 
 
@@ -46,12 +46,12 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=ROOT / "reports/core/results.json")
     parser.add_argument("--out", type=Path, default=ROOT / "docs/answer.svg")
     arguments = parser.parse_args()
-    experiments = {one["name"]: one for one in json.loads(arguments.results.read_bytes())["experiments"]}
+    results = Results.model_validate(json.loads(arguments.results.read_bytes()))
     matplotlib.rcdefaults()
     matplotlib.rcParams.update(style())
     figure = Figure(figsize=(8, 3.5), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(TITLES)), TITLES, strict=True):
-        panel(axes, experiments[name])
+        panel(axes, results.experiment(name))
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
     )

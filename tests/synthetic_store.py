@@ -12,10 +12,11 @@ Follow-ups are made from the edited runs, as the runner would make them.
 
 import math
 
+from study.invariance.selection import recorded_mechanisms
 from study.plan import replicates as planned_replicates
 from study.protocol.schema import Arm, Component, Experiment, Hypothesis, Protocol
 from study.protocol.settings import Range
-from study.selection.rules import STRATEGIES, select
+from study.selection import rules
 from study.store.folder import Store
 from study.store.lock import FORMAT_VERSION, Amendment, Execution, Lock, difference, touched_experiments
 from study.store.shards import Record
@@ -149,7 +150,7 @@ def _run(setting, run, shared, gains, noise):
     # Penalised arms and the oracle have a tenth of ERM's penalty.
     scale = 0.01 * run.hyperparameters.get("width", 32) / 32
     scale *= 0.1 if run.arm.mechanism or run.arm.role == "oracle" else 1.0
-    penalties = {name: scale * math.exp(0.3 * next(normal)) for name in setting.mechanisms}
+    penalties = {name: scale * math.exp(0.3 * next(normal)) for name in recorded_mechanisms(setting)}
     metrics = {"weight_norm": 10 + next(normal)}
     for name in setting.environments:
         level = unseen if name in setting.unseen_environments else 85.0
@@ -225,17 +226,20 @@ def _followup(replicate, runs, sda_gains, noise):
     for one in setting.arms:
         finite = {run.trial: run for run in runs if run.arm == one.name and run.status == "done"}
         seen = {trial: run.metrics for trial, run in finite.items()}
-        chosen = {s: select(seen, setting, one.mechanism, s, replicate.protocol.analysis) for s in STRATEGIES}
+        chosen = rules.chosen(setting, replicate.protocol.analysis, one, seen)
         if one.name == "erm":
-            start = finite.get(chosen["S2"])
-        for trial in sorted(set(chosen.values()) - {None}):
-            subject, details = finite[trial], {"strategies": [s for s in STRATEGIES if chosen[s] == trial]}
+            start = finite.get(chosen.get("S2"))
+        for trial in sorted(set(chosen.values())):
+            subject, details = finite[trial], {"strategies": [s for s in chosen if chosen[s] == trial]}
             records.append(record("probe", subject, metrics=probed(subject), details=details))
+            records += [
+                record(kind, subject, metrics={"size": 3.5}, details=details) for kind in setting.stages
+            ]
             if one.mechanism:
                 metrics = adapted(subject, 1.0, 10)
                 records.append(record("readaptation", subject, mechanism=one.mechanism, metrics=metrics))
     for place, mechanism in enumerate(dict.fromkeys(a.mechanism for a in setting.arms if a.mechanism)):
-        for kind in ("sda", "joint"):
+        for kind in ("sda", "joint") if setting.erm else ():
             metrics = adapted(start, 0.5 * sda_gains.get(mechanism, 0), 10 * 2**place) if start else {}
             status = "done" if start else "diverged"
             records.append(record(kind, start, mechanism=mechanism, status=status, metrics=metrics))

@@ -7,10 +7,12 @@ from importlib.resources import files
 from textwrap import fill
 
 from analysis import tidy
+from analysis.audit.chain import Chain
 from analysis.audit.files import file_hashes
 from analysis.audit.outcome import LIMITS
-from analysis.evidence.plain import Json
+from analysis.evidence.models import Results
 from analysis.export import as_csv
+from analysis.hooks import kind_of
 from study.protocol.schema import ERM
 from study.store.contents import Contents
 
@@ -20,7 +22,7 @@ To recompute its p-values, with Python, numpy and scipy alone:  python recompute
 
 evidence.json    For each experiment: the verdict, its test, and each replicate's selected runs
 runs.csv         Every trial of the compared arms, with the metrics that selection reads
-adaptations.csv  For a concordance test: each SDA record, by environment
+*.csv            Any other records that the test reads
 store/           The frozen protocol, and its amendments
 SHA256SUMS       Every lock and shard. In the whole store's folder, run: sha256sum -c SHA256SUMS
 
@@ -28,23 +30,25 @@ Limits
 """
 
 
-def pack(contents: Contents, results: Json, traced: list[Json]) -> bytes:
+def pack(contents: Contents, results: Results, traced: list[Chain]) -> bytes:
     """`traced` holds one hypothesis's chains. The same store gives the same bytes."""
-    evidence = {key: results[key] for key in ("title", "profile", "protocol_hash", "analysis")}
-    family = [
-        {"hypothesis": entry["hypothesis"], "experiment": entry["experiment"], "p": _entered(entry)}
-        for entry in results["hypotheses"]
-        if entry["confirmatory"]
+    entries = [chain.entry for chain in traced]
+    evidence = results.model_dump(include={"title", "profile", "protocol_hash", "analysis"})
+    evidence["family"] = [
+        {"hypothesis": entry.hypothesis, "experiment": entry.experiment, "p": entry.p_entered}
+        for entry in results.hypotheses
+        if entry.confirmatory
     ]
-    experiments = [contents.protocol.experiment(entry["experiment"]) for entry in traced]
+    evidence["experiments"] = [chain.to_json() for chain in traced]
+    experiments = [contents.protocol.experiment(entry.experiment) for entry in entries]
     runs = tidy.runs(contents, experiments)
-    compared = {(e["experiment"], arm) for e in traced for arm in (*e["arms"], e["baseline"] or ERM)}
+    compared = {(e.experiment, arm) for e in entries for arm in (*e.arms, e.baseline or ERM)}
     wanted = [place in compared for place in zip(runs["experiment"], runs["arm"], strict=True)]
     store = contents.store
     texts = {
         "README.txt": GUIDE
         + "".join(fill(f"- {limit}", 100, subsequent_indent="  ") + "\n" for limit in LIMITS),
-        "evidence.json": json.dumps(evidence | {"family": family, "experiments": traced}, indent=1),
+        "evidence.json": json.dumps(evidence, indent=1),
         "SHA256SUMS": "".join(f"{own}  {name}\n" for name, own in file_hashes(store).items()),
     }
     members = {name: text.encode() for name, text in texts.items()} | {
@@ -55,17 +59,11 @@ def pack(contents: Contents, results: Json, traced: list[Json]) -> bytes:
             for path in store.lock_paths()
         },
     }
-    if traced[0]["test"] == "concordance":
-        adapted = tidy.adaptations(contents, experiments)
-        members["adaptations.csv"] = as_csv(adapted[adapted["kind"] == "sda"])
+    for name in kind_of(entries[0]).bundled:
+        members[f"{name}.csv"] = as_csv(tidy.tables()[name](contents, experiments))
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         for name in sorted(members):
             member = zipfile.ZipInfo(name)  # dated 1980, whenever it is made
             member.create_system, member.external_attr = 3, 0o100644 << 16
             archive.writestr(member, members[name], zipfile.ZIP_DEFLATED)
     return packed.getvalue()
-
-
-def _entered(entry: Json) -> float:
-    """The p-value with which a member enters Holm's correction."""
-    return 1.0 if entry["p_two_sided"] is None or entry["verdict"] == "not testable" else entry["p_two_sided"]

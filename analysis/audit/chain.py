@@ -1,19 +1,32 @@
 """The chain from a verdict to its test, to each replicate, to the selected runs, to their shards."""
 
-from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 
-from analysis.evidence.hypotheses import selection_key
-from analysis.evidence.plain import Json
-from analysis.report.sections.trail import why
-from analysis.report.wording import symbol
+from analysis.evidence.models import Entry, Json, Results
+from analysis.hooks import kind_of
+from analysis.report.sections.trail import Row, Step, why
+from analysis.report.wording import display
 from study.errors import InputError, expected_one_of
 from study.protocol.schema import Protocol
 from study.store.contents import Contents
 from study.streams import digest
 
 PRIMES = str.maketrans(dict.fromkeys("'′’‘´`ʹ", "p") | dict.fromkeys('"″”“ʺ', "pp"))
-# What belongs to the report's discussion of a verdict, and not to its derivation.
-ASIDE = ("matrices", "sda_records", "strategies", "sensitivity", "secondary_arms", "controls")
+# What belongs to the report's discussion of a verdict, or is in the chain's rows.
+ASIDE = {"matrices", "sda_records", "strategies", "sensitivity", "secondary_arms", "controls"}
+
+
+@dataclass(frozen=True)
+class Chain:
+    entry: Entry
+    rows: list[Row]
+
+    def decides(self, step: Step) -> bool:
+        return step.arm in (self.entry.baseline, self.entry.winner)
+
+    def to_json(self) -> Json:
+        rows = [asdict(row) for row in self.rows]
+        return self.entry.to_json(exclude=ASIDE) | {"symbol": display(self.entry.hypothesis), "chain": rows}
 
 
 def named_hypothesis(protocol: Protocol, given: str) -> str:
@@ -27,63 +40,33 @@ def named_hypothesis(protocol: Protocol, given: str) -> str:
     return found[0]
 
 
-def chains(results: Json, hypothesis: str | None, experiments: list[str]) -> list[Json]:
-    """The entries of results.json, each with its `chain`: a list of its replicates."""
-    selections = {experiment["name"]: experiment["selections"] for experiment in results["experiments"]}
-    return [
-        {key: value for key, value in entry.items() if key not in ASIDE}
-        | {"symbol": symbol(entry["hypothesis"])}
-        | {"chain": list(_replicates(entry, selections[entry["experiment"]][selection_key(entry)]))}
-        for entry in results["hypotheses"]
-        if hypothesis in (None, entry["hypothesis"]) and entry["experiment"] in experiments
+def chains(results: Results, hypothesis: str | None, experiments: list[str]) -> list[Chain]:
+    entries = [
+        e for e in results.hypotheses if hypothesis in (None, e.hypothesis) and e.experiment in experiments
     ]
+    return [_chain(entry, results) for entry in entries]
 
 
-def _replicates(entry: Json, selections: dict[str, list[Json]]) -> Iterator[Json]:
-    if "matrices" not in entry:
-        return
-    matrices, paired = entry["matrices"], entry["test"] == "paired"
-    chosen = {(arm, one["replicate"]): one for arm, choices in selections.items() for one in choices}
+def _chain(entry: Entry, results: Results) -> Chain:
+    selected = results.experiment(entry.experiment).selections[entry.selection]
+    chosen = {(arm, choice.replicate): choice for arm, choices in selected.items() for choice in choices}
 
-    def run(arm: str, replicate: int, outcome: float) -> Json:
+    def step(arm: str, replicate: int, outcome: float) -> Step:
         choice = chosen[arm, replicate]
-        where = {key: choice[key] for key in ("trial", "run_id", "shard")}
-        return {"arm": arm, "outcome": outcome, **where, "why": why(choice, selection_key(entry))}
+        return Step(arm, outcome, choice.trial, choice.run_id, choice.shard, why(choice))
 
-    for r, replicate in enumerate(matrices["replicates"]):
-        outcomes = matrices["outcomes" if paired else "girm"][r]
-        arms = [run(arm, replicate, outcome) for arm, outcome in zip(entry["arms"], outcomes, strict=True)]
-        for m, arm in enumerate(arms):
-            if paired:
-                arm["difference"] = matrices["differences"][r][m]
-            else:
-                arm["sda"] = {"gain": matrices["sda"][r][m]} | {
-                    key: column[r][m] for key, column in entry["sda_records"].items()
-                }
-        baseline = run(entry["baseline"], replicate, matrices["baseline"][r]) if paired else None
-        yield {"replicate": replicate, "baseline": baseline, "arms": arms}
-
-
-def _runs_behind(traced: list[Json]) -> list[set[str]]:
-    """The runs that the chains cite: first those on which a verdict turns, then all of them."""
-    deciding, cited = set(), set()
-    for entry in traced:
-        for replicate in entry["chain"]:
-            for run in filter(None, [replicate["baseline"], *replicate["arms"]]):
-                cited.add(run["run_id"])
-                if run["arm"] in (entry["baseline"], entry.get("winner")):
-                    deciding.add(run["run_id"])
-                if "sda" in run:
-                    deciding.add(run["sda"]["subject"])
-    return [deciding - {None}, (deciding | cited) - {None}]
+    return Chain(entry, list(kind_of(entry).chain(entry, step)))
 
 
 def runs_to_replay(
-    contents: Contents, traced: list[Json], experiments: list[str], count: int, seed: int
+    contents: Contents, traced: list[Chain], experiments: list[str], count: int, seed: int
 ) -> list[str]:
     """A seeded choice: runs on which a verdict turns, then the other selected ones, then the rest."""
-    deciding, cited = _runs_behind(traced)
-    index = contents.index
+    steps = [(chain, step) for chain in traced for row in chain.rows for step in row.steps]
+    deciding = {
+        run for chain, step in steps for run in [step.run_id] * chain.decides(step) + [*step.sources()]
+    }
+    cited, index = deciding | {step.run_id for _, step in steps}, contents.index
     stored = index["current"] & (index["kind"] == "run") & (index["status"] != "failed")
     ids = index.loc[stored & index["experiment"].isin(experiments), "id"].tolist()
     return sorted(ids, key=lambda run: (run not in deciding, run not in cited, digest([seed, run])))[:count]

@@ -3,15 +3,16 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from analysis.audit.files import check_files, check_protocol, damaged_shards, file_hashes, fingerprint
 from analysis.audit.outcome import Check
 from analysis.audit.records import check_records
 from analysis.audit.reported import Report, check_figures, check_pages, check_results
-from analysis.evidence.plain import Json
-from analysis.evidence.results import combine, examine_all
+from analysis.evidence.choices import require_strategies
+from analysis.evidence.models import Json, Results
+from analysis.evidence.results import analyse
 from study.errors import InputError, RunError
 from study.store.contents import Contents
 from study.store.folder import Store
@@ -24,7 +25,7 @@ class Audit:
     checks: dict[str, Check]
     fingerprint: str
     contents: Contents | None = None  # None if a lock cannot be read
-    results: Json | None = None  # recomputed from the records; None if they are too damaged
+    results: Results | None = None  # recomputed from the records; None if they are too damaged
 
     @property
     def faults(self) -> list[str]:
@@ -38,9 +39,10 @@ class Audit:
         """Forged files can break the analysis anywhere. That is a finding, and the other checks go on."""
         try:
             yield
-        except (RunError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            cause = str(error) if isinstance(error, RunError) else f"{what} ({type(error).__name__}: {error})"
-            self.checks[name].faults.append(cause)
+        except (RunError, InputError) as error:
+            self.checks[name].faults.append(str(error))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            self.checks[name].faults.append(f"{what} ({type(error).__name__}: {error})")
 
 
 def audit(store: Store, reports: Path, *, figures: bool = False) -> Audit:
@@ -63,6 +65,7 @@ def audit(store: Store, reports: Path, *, figures: bool = False) -> Audit:
     damaged = damaged_shards(store)
     found.checks["files"].faults += damaged
     if found.contents and not damaged:
+        require_strategies(found.contents.protocol)
         with found.blaming("runs", "the records are malformed"):
             found.add(*check_records(found.contents))
         _recompute(found, found.contents, reports, reported)
@@ -76,12 +79,12 @@ def audit(store: Store, reports: Path, *, figures: bool = False) -> Audit:
 
 def _recompute(found: Audit, contents: Contents, reports: Path, reported: Json | None) -> None:
     with found.blaming("statistics", "they cannot be recomputed from these records"):
-        findings = examine_all(contents)
-        found.results = combine(contents, findings)
+        evidence = analyse(contents)
+        found.results = evidence.results
     if found.results is None or reported is None:
         return
     report = Report(reports, reported)
-    compared = check_results(reported, found.results, earlier=report.may_differ("results.json"))
+    compared = check_results(reported, evidence.json, earlier=report.may_differ("results.json"))
     found.add(*compared)
     if found.checks["files"].faults:
         found.checks["page"].notes.append("it was made from other files than these")
@@ -89,5 +92,5 @@ def _recompute(found: Audit, contents: Contents, reports: Path, reported: Json |
     # From results.json where it is right, so that another machine's last digits do not show in the text.
     trusted = not any(check.faults or check.notes for check in compared)
     with found.blaming("page", "it cannot be made from the results"):
-        clouds = {one.experiment["name"]: one.cloud for one in findings}
-        found.add(check_pages(report, reported if trusted else found.results, clouds))
+        shown = replace(evidence, results=Results.model_validate(reported)) if trusted else evidence
+        found.add(check_pages(report, shown))

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from analysis.audit.outcome import Check
-from analysis.evidence.plain import Json
+from analysis.evidence.models import Json
 from analysis.evidence.provenance import sha256
 from analysis.report.wording import counted
 from study.store.folder import Store

@@ -1,50 +1,66 @@
-"""Adaptations and probes against selection. Made at training time, they witness what it chose."""
+"""The later stages' records against selection. Made at training time, they witness what it chose."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
-from analysis.evidence.grid import FOLLOWUP_KINDS
+from analysis.evidence.grid import stages
+from analysis.hooks import StoredRecord, Subject, extensions
 from analysis.report.wording import listed
 from study.plan import Replicate
-from study.protocol.schema import ERM
-from study.selection.rules import STRATEGIES, select
+from study.registry import DEFAULT_STAGES
+from study.selection import rules
 from study.store.contents import Contents
-
-Row = dict[Any, Any]
-Subject = tuple[str, str, str]  # kind, mechanism, and the run that it is about
 
 
 def followup_faults(contents: Contents, own: list[Replicate], runs: pd.DataFrame) -> Iterator[str]:
     """`own` are one experiment's replicates, and `runs` its records of kind `run`."""
-    name = own[0].experiment.name
-    made: dict[str, list[Row]] = {}
-    for kind in FOLLOWUP_KINDS:
-        for record in contents.frame(kind, name).to_dict("records"):
-            made.setdefault(record["unit"], []).append(record)
+    experiment, made, of_each_chosen = own[0].experiment, dict[str, list[StoredRecord]](), {"probe"}
+    for kind in stages(experiment):
+        for record in contents.frame(kind, experiment.name).to_dict("records"):
+            record["strategies"] = json.loads(record["details"]).get("strategies")
+            if record["strategies"] is not None:
+                of_each_chosen.add(kind)
+            # What a plugin's stage records in a way of its own cannot be known without the plugin.
+            if kind in DEFAULT_STAGES or record["strategies"] is not None:
+                made.setdefault(record["unit"], []).append(record)
     for replicate in own:
-        where, records = f"{name}, replicate {replicate.index}", made.get(replicate.followup_id, [])
+        where, records = (
+            f"{experiment.name}, replicate {replicate.index}",
+            made.get(replicate.followup_id, []),
+        )
         state = contents.followup_state(replicate)
         if state == "pending":
-            yield f"{where}: its adaptations and probes are missing"
+            yield f"{where}: the records of its later stages are missing"
         elif state != "failed":
             finite = runs[(runs["replicate"] == replicate.index) & (runs["status"] == "done")]
             by_id = {run["id"]: run for run in finite.to_dict("records")}
-            yield from (f"{where}: {fault}" for fault in _compare(replicate, by_id, records))
+            yield from (f"{where}: {fault}" for fault in _compare(replicate, by_id, records, of_each_chosen))
         elif records:
-            yield f"{where}: it is dropped for a failure, yet it was whole when adapted and probed"
+            yield f"{where}: it is dropped for a failure, yet it was whole when its later stages ran"
 
 
-def _compare(replicate: Replicate, finite: dict[str, Row], records: list[Row]) -> Iterator[str]:
-    chosen = _chosen(replicate, finite)
+def _compare(
+    replicate: Replicate,
+    finite: dict[str, StoredRecord],
+    records: list[StoredRecord],
+    of_each_chosen: set[str],
+) -> Iterator[str]:
+    experiment, chosen = (
+        replicate.experiment,
+        dict[str, list[str]](),
+    )  # run id -> the strategies that choose it
+    for arm in experiment.arms:
+        trials = {run["trial"]: run for run in finite.values() if run["arm"] == arm.name}
+        for label, trial in rules.chosen(experiment, replicate.protocol.analysis, arm, trials).items():
+            chosen.setdefault(trials[trial]["id"], []).append(label)
     found = Counter(
-        (r["kind"], "" if r["kind"] == "probe" else r["mechanism"], r["subject"]) for r in records
+        (r["kind"], "" if r["kind"] in of_each_chosen else r["mechanism"], r["subject"]) for r in records
     )
-    expected = Counter(_expected(replicate, chosen, finite))
+    expected = Counter((kind, "", run) for kind in of_each_chosen for run in chosen)
+    expected.update(subject for each in extensions() for subject in each.expected(experiment, chosen, finite))
     for subject in sorted(found - expected):
         yield f"there is {_described(subject)}, which selection does not give"
     for subject in sorted(expected - found):
@@ -57,47 +73,10 @@ def _compare(replicate: Replicate, finite: dict[str, Row], records: list[Row]) -
             continue
         if (record["trial"], record["arm"]) != (finite[run]["trial"], finite[run]["arm"]):
             yield f"{title} is filed under another trial or arm than its run {run}"
-        if record["kind"] == "probe":
-            if (then := json.loads(record["details"])["strategies"]) != chosen[run]:
-                yield f"run {run} was selected by {listed(then)}; the metrics give {listed(chosen[run])}"
-        elif record["status"] != "done":
-            if any(name.startswith("accuracy/") and pd.notna(value) for name, value in record.items()):
-                yield f"{title} is not done, yet has accuracies"
-        else:
-            for name in replicate.experiment.environments:
-                then, now = (
-                    record.get(f"accuracy/before/{name}", math.nan),
-                    finite[run][f"accuracy/test/{name}"],
-                )
-                if then != now:
-                    yield f"{title} saw a test accuracy of {then:g} on {name}; its run {run} has {now:g}"
-
-
-def _chosen(replicate: Replicate, finite: dict[str, Row]) -> dict[str, list[str]]:
-    """Run id -> the strategies that choose it."""
-    experiment, chosen = replicate.experiment, dict[str, list[str]]()
-    for arm in experiment.arms:
-        trials = {run["trial"]: run for run in finite.values() if run["arm"] == arm.name}
-        for strategy in STRATEGIES:
-            trial = select(trials, experiment, arm.mechanism, strategy, replicate.protocol.analysis)
-            if trial is not None:
-                chosen.setdefault(trials[trial]["id"], []).append(strategy)
-    return chosen
-
-
-def _expected(
-    replicate: Replicate, chosen: dict[str, list[str]], finite: dict[str, Row]
-) -> Iterator[Subject]:
-    experiment = replicate.experiment
-    source = next((run for run, by in chosen.items() if "S2" in by and finite[run]["arm"] == ERM), "")
-    for mechanism in {arm.mechanism for arm in experiment.arms if arm.mechanism}:
-        yield "sda", mechanism, source
-        if experiment.adaptation.joint:
-            yield "joint", mechanism, source
-    for run in chosen:
-        yield "probe", "", run
-        if finite[run]["mechanism"]:
-            yield "readaptation", finite[run]["mechanism"], run
+        if record["kind"] in of_each_chosen and (then := record["strategies"] or []) != chosen[run]:
+            yield f"run {run} was selected by {listed(then)}; the metrics give {listed(chosen[run])}"
+        for extension in extensions():
+            yield from (f"{title} {fault}" for fault in extension.faults(experiment, record, finite[run]))
 
 
 def _described(subject: Subject) -> str:

@@ -39,10 +39,10 @@ def paired(differences: np.ndarray) -> float:
     return min(1.0, 2 * min(support, contradiction))
 
 
-def concordance(sda: np.ndarray, girm: np.ndarray) -> float:
-    """Kendall's tau-a of SDA in one replicate with G-IRM in another, and its jackknife over replicates."""
-    count, pairs = len(sda), list(combinations(range(sda.shape[1]), 2))
-    gaps = (np.array([side[:, a] - side[:, b] for a, b in pairs]).T for side in (sda, girm))
+def concordance(gains: np.ndarray, outcomes: np.ndarray) -> float:
+    """Kendall's tau-a of the gains in one replicate with the outcomes in another, and its jackknife."""
+    count, pairs = len(gains), list(combinations(range(gains.shape[1]), 2))
+    gaps = (np.array([side[:, a] - side[:, b] for a, b in pairs]).T for side in (gains, outcomes))
     left, right = (np.sign(gap) * (np.abs(gap) >= TIE) for gap in gaps)
     taus = left @ right.T / len(pairs)
 

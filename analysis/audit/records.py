@@ -10,8 +10,8 @@ import pandas as pd
 
 from analysis.audit.followups import followup_faults
 from analysis.audit.outcome import Check
+from analysis.evidence.grid import metric_names
 from analysis.report.wording import counted, listed
-from analysis.tidy import metric_names
 from study.plan import Replicate, Run, replicates
 from study.protocol.schema import Experiment
 from study.store.contents import Contents
@@ -25,7 +25,7 @@ REFERENCE = ("constant/", "size/")  # what depends on a replicate's data alone
 def check_records(contents: Contents) -> list[Check]:
     planned = sum(len(replicate.runs) for replicate in contents.replicates)
     runs = Check("runs", f"{planned:,} planned, each there once with its seed's hyperparameters; arms paired")
-    followups = Check("follow-ups", "adaptations and probes are of the runs that selection gives")
+    followups = Check("follow-ups", "the later stages' records are of the runs that selection gives")
     runs.faults += _inventory(contents)
     for experiment in contents.protocol.experiments:
         own = [one for one in contents.replicates if one.experiment.name == experiment.name]

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from analysis.audit.outcome import Check
-from analysis.evidence.plain import Json
-from analysis.evidence.search import Cloud
+from analysis.evidence.models import Json
+from analysis.evidence.results import Evidence
 from analysis.report import manifest, write_report
 from analysis.report.compose import compose
 from analysis.report.document import Document, Table
@@ -62,11 +62,13 @@ class Report:
 
 
 def check_results(reported: Json, recomputed: Json, *, earlier: bool = False) -> list[Check]:
-    """`earlier`: an earlier release may have written `reported`, so it may lack keys."""
+    """`earlier`: `reported` may be an earlier release's, which lacks keys and words reasons otherwise."""
     selection = Check("selection", "recomputed, it equals the report's")
     statistics = Check("statistics", "recomputed, they equal the report's")
     added: dict[str, None] = {}
     for path, theirs, ours in _differences(reported, recomputed, ()):
+        if earlier and path[-1].endswith("_because") and isinstance(theirs, str) and isinstance(ours, str):
+            continue
         if earlier and theirs is ABSENT and path[-1] not in ESSENTIAL:
             added[path[-1]] = None
         elif path[:2] not in (
@@ -103,7 +105,7 @@ def _brief(value: Any) -> str:
     return "nothing" if value is ABSENT else json.dumps(value, ensure_ascii=False)[:80]
 
 
-def check_pages(report: Report, results: Json, clouds: dict[str, Cloud]) -> Check:
+def check_pages(report: Report, evidence: Evidence) -> Check:
     """Every word and number of the text formats. Pictures are left to `check_figures`."""
     reports = report.folder
     pages = [name for name in PAGES if (reports / name).is_file()]
@@ -111,7 +113,7 @@ def check_pages(report: Report, results: Json, clouds: dict[str, Cloud]) -> Chec
     shown = [*pages, "the tables"] if extra else pages
     check = Check("page", f"the text of {listed(shown)} is what the results give" if shown else "")
     check.faults += [f"{name} was deleted" for name in report.missing()]
-    made = _texts(compose(results, clouds), pages, bool(extra)) if shown else {}
+    made = _texts(compose(evidence), pages, bool(extra)) if shown else {}
     reworded = []
     for name in (*pages, *extra):
         if change := _first_change((reports / name).read_bytes(), made.get(name, b"")):

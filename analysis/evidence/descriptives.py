@@ -1,4 +1,4 @@
-"""What an experiment shows beside its tests: means over replicates of the selected runs' metrics.
+"""What an experiment shows beside its tests: means over replicates, and over all trials.
 
 Axes: R replicates, T trials, E environments.
 """
@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from analysis.evidence.choices import Choices
-from analysis.evidence.grid import NO_ROW, Grid, Rows, values
-from analysis.evidence.plain import Json
+from analysis.evidence.grid import NO_ROW, Grid, Rows, metric_names, values
+from analysis.evidence.models import ArmSummary, Budget, Curve, Effect, EffectLine, RunCounts, Spread, Sweep
 from analysis.inference.medians import median_interval
 from analysis.inference.results import Array
 from study.protocol.schema import Arm
-from study.selection.rules import STRATEGIES
+from study.protocol.settings import Range, Value
+
+BINS = 5
 
 
 def mean(table: Array) -> Array:
@@ -25,77 +27,89 @@ def mean(table: Array) -> Array:
     return np.where(defined, table, 0.0).sum(axis=0) / np.where(counts > 0, counts, np.nan)
 
 
-def spread(sample: Array) -> Json:
-    """The mean of [R] values, with its standard error."""
-    error = sample.std(ddof=1) / np.sqrt(len(sample)) if len(sample) > 1 else None
-    return {"mean": sample.mean(), "se": error}
+def spread(sample: Array) -> Spread:
+    return Spread(
+        mean=sample.mean(), se=sample.std(ddof=1) / np.sqrt(len(sample)) if len(sample) > 1 else np.nan
+    )
 
 
-def describe_arm(choices: Choices, arm: Arm, strategy: str) -> Json:
-    """The runs that `strategy` selected, apart from `outcome`, which has every strategy."""
-    grid = choices.grid
-    rows, trials = choices.chosen(arm.name, strategy), grid.experiment.trials
+def describe_arm(choices: Choices, arm: Arm, strategy: str) -> ArmSummary:
+    grid, name = choices.grid, arm.name
+    summary = ArmSummary(
+        **arm.model_dump(include={"name", "method", "mechanism", "role"}),
+        runs=RunCounts(**grid.states[name], collapsed=int(grid.collapsed(grid.rows[name]).sum())),
+        all_diverged=grid.all_diverged(name),
+    )
+    if not grid.replicates:
+        return summary
+    rows, trials = choices.chosen(name, strategy), grid.experiment.trials
     budgets = sorted({*(2**k for k in range(trials.bit_length())), trials})
-    searches = [choices.score(arm.name, choices.within_budget(arm.name, strategy, n)).mean() for n in budgets]
-    after = _adaptation(grid, grid.followups["readaptation"], grid.about("readaptation", rows))
-    probes = grid.followups["probe"]
-    return {
-        "outcome": {name: spread(choices.outcomes(arm.name, name)) for name in STRATEGIES},
-        "selected_collapsed": int(grid.collapsed(rows).sum()),
-        "accuracy": mean(grid.by_environment("accuracy/test", rows)),
-        "risk": mean(grid.by_environment("risk/test", rows)),
-        "readapted": after if arm.mechanism else None,
-        "sda": _adaptation(grid, grid.followups["sda"], grid.adapted("sda", arm.mechanism)),
-        "joint": _adaptation(grid, grid.followups["joint"], grid.adapted("joint", arm.mechanism)),
-        "penalties": {
-            name: median_interval(np.maximum(grid.penalty(name, rows), 0)).median
-            for name in grid.experiment.mechanisms
-        },
-        "budget": {"trials": budgets, "outcome": searches},
-        "curve": _curve(grid.runs["curve"].iloc[rows[rows != NO_ROW]]),
-        "sweep": _sweep(grid, rows),
-        "probes": _means(probes, ("cka/", "cka_erm/", "decode/"), grid.about("probe", rows)),
-    }
+    searches = [choices.score(choices.within_budget(name, strategy, n)).mean() for n in budgets]
+    summary.outcome = {each: spread(choices.outcomes(name, each)) for each in choices.strategies([name])}
+    summary.selected_collapsed = int(grid.collapsed(rows).sum())
+    summary.accuracy = mean(grid.by_environment("accuracy/test", rows)).tolist()
+    summary.risk = mean(grid.by_environment("risk/test", rows)).tolist()
+    summary.budget = Budget(trials=budgets, outcome=searches)
+    summary.curve = _curve(grid.runs["curve"].iloc[rows[rows != NO_ROW]])
+    summary.sweep = _sweep(grid, rows)
+    summary.probes = _means(grid.followups["probe"], grid.about("probe", rows))
+    for kind in grid.experiment.stages:
+        means = _means(grid.followups[kind], grid.about(kind, rows))
+        summary.stages = summary.stages | {f"{kind}/{key}": value for key, value in means.items()}
+    return summary
 
 
-def _means(frame: pd.DataFrame, prefixes: tuple[str, ...], rows: Rows) -> dict[str, float]:
-    names = [name for name in frame.columns if name.startswith(prefixes)]
+def _means(frame: pd.DataFrame, rows: Rows, prefix: str = "") -> dict[str, float]:
+    names = [name for name in metric_names(frame) if name.startswith(prefix)]
     means = mean(values(frame, names, rows)).tolist()
     return {name: value for name, value in zip(names, means, strict=True) if np.isfinite(value)}
 
 
-def _adaptation(grid: Grid, frame: pd.DataFrame, rows: Rows) -> Json | None:
-    """[E] means of accuracy and risk, before and after."""
-    if (rows == NO_ROW).all():
-        return None
-    environments = grid.experiment.environments
-    return {
-        f"{metric}_{when}": mean(values(frame, [f"{metric}/{when}/{name}" for name in environments], rows))
-        for metric in ("accuracy", "risk")
-        for when in ("before", "after")
-    }
+def _sweep(grid: Grid, rows: Rows) -> Sweep | None:
+    points = sorted((float(name.split("/")[1]), v) for name, v in _means(grid.runs, rows, "sweep/").items())
+    return Sweep(correlation=[c for c, _ in points], accuracy=[v for _, v in points]) if points else None
 
 
-def _sweep(grid: Grid, rows: Rows) -> Json | None:
-    points = sorted(
-        (float(name.split("/")[1]), v) for name, v in _means(grid.runs, ("sweep/",), rows).items()
-    )
-    return {"correlation": [c for c, _ in points], "accuracy": [v for _, v in points]} if points else None
-
-
-def _curve(texts: Iterable[str]) -> Json | None:
-    """Medians at shares of training, because trials may differ in their number of steps."""
+def _curve(texts: Iterable[str]) -> Curve | None:
     curves = [curve for curve in map(json.loads, texts) if curve.get("step")]
     if not curves:
         return None
     shares = [np.array(curve["step"]) / max(curve["step"][-1], 1) for curve in curves]
     axis = max(shares, key=len)
-    summary: Json = {"share": axis}
-    for name in ("risk", "accuracy", "unseen_accuracy", "penalty"):
+
+    def medians(name: str) -> list[float]:
         lines = [
             np.interp(axis, share, np.array(curve[name], dtype=float), left=np.nan)
             for share, curve in zip(shares, curves, strict=True)
             if name in curve
         ]
-        summary[name] = [median_interval(point).median for point in np.array(lines).T] or [None] * len(axis)
-    return summary
+        return [median_interval(point).median for point in np.array(lines).T] or [np.nan] * len(axis)
+
+    return Curve(
+        share=axis.tolist(), **{name: medians(name) for name in Curve.model_fields if name != "share"}
+    )
+
+
+def hyperparameter_effects(choices: Choices) -> dict[str, Effect]:
+    grid, effects = choices.grid, dict[str, Effect]()
+    for arm in grid.experiment.arms if grid.replicates else ():
+        rows = grid.rows[arm.name].ravel()
+        outcomes = choices.outcome(rows)
+        for name, space in (grid.experiment.network.search | arm.search).items():
+            if len(set(space.outcomes())) > 1:
+                centres, places = bins(space, [grid.drawn[row][name] for row in rows])
+                effect = effects.setdefault(name, Effect(discrete=True, logarithmic=True, arms={}))
+                effect.discrete &= space.discrete
+                effect.logarithmic &= space.kind in ("log_uniform", "powers_of_two")
+                means = [float(mean(outcomes[places == b])) for b in range(len(centres))]
+                effect.arms[arm.name] = EffectLine(values=centres, outcome=means)
+    return effects
+
+
+def bins(space: Range, drawn: list) -> tuple[list[Value], np.ndarray]:
+    """The values that stand for the bins, and each trial's bin."""
+    if space.discrete:
+        outcomes = list(dict.fromkeys(space.outcomes()))
+        return outcomes, np.array([outcomes.index(value) for value in drawn])
+    edges = [space.draw(b / BINS) for b in range(1, BINS)]
+    return [space.draw((b + 0.5) / BINS) for b in range(BINS)], np.searchsorted(edges, drawn)

@@ -1,26 +1,48 @@
-"""A paired hypothesis (H1, H1′ or a user's own) in one experiment, with its sensitivity analyses."""
+"""A paired hypothesis in one experiment, with its sensitivity analyses. Axes: R replicates, M arms."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
 from analysis.evidence.choices import Choices
+from analysis.evidence.controls import controls, label_verdict, p_over_constant, result_of
 from analysis.evidence.grid import NO_ROW, Rows
+from analysis.evidence.models import FRAGILE, NO_BETTER_THAN_CONSTANT, Entry, Model, Result, Status
 from analysis.evidence.outline import Outline, outline
-from analysis.evidence.plain import Json
-from analysis.evidence.status import NO_BETTER_THAN_CONSTANT, Status, inference
+from analysis.hooks import extensions
 from analysis.inference.paired import PairedResult, p_support, paired_test
 from analysis.inference.results import TIE, Array, zero_if_tied
 from analysis.inference.verdicts import at_most
-from analysis.invariance.controls import caveats, controls, p_over_constant
-from study.protocol.schema import ERM, IRM, Hypothesis
-from study.selection.rules import STRATEGIES, VARIANTS
 
-# What a result may show without a verdict.
-DESCRIPTIVE = ("replicates", "best_mechanism_index", "best_mean", "leave_one_out_mean")
-DESCRIPTIVE_BY_ARM = ("mean_difference", "median_difference", "wins_ties_losses")
+
+class Differences(Model):
+    """The fields of the test that may be shown without a verdict."""
+
+    replicates: int
+    best_mechanism_index: int
+    best_mean: float
+    leave_one_out_mean: float
+    mean_difference: tuple[float, ...]
+    median_difference: tuple[float, ...]
+    wins_ties_losses: tuple[tuple[int, int, int], ...]
+
+
+class GainMatrices(Model):
+    replicates: list[int]
+    baseline: list[float]  # [R]
+    outcomes: list[list[float]]  # [R, M]
+    differences: list[list[float]]
+
+
+class Gain(Entry):
+    test: Literal["paired"]
+    baseline: str
+    statistics: Annotated[PairedResult | Differences | None, Field(union_mode="left_to_right")]
+    matrices: GainMatrices = GainMatrices(replicates=[], baseline=[], outcomes=[], differences=[])
 
 
 @dataclass(frozen=True)
@@ -51,8 +73,10 @@ class Comparison:
     @cached_property
     def outcomes(self) -> Array:
         """[R, M]. Diverging in every trial never counts as a win."""
-        score, selected = self.choices.score, self.selected.items()
-        return np.column_stack([score(a, rows, cap=self.reference, zero=self.zero) for a, rows in selected])
+        scores = (
+            self.choices.score(rows, cap=self.reference, zero=self.zero) for rows in self.selected.values()
+        )
+        return np.column_stack(list(scores))
 
     @property
     def baseline_diverged(self) -> bool:
@@ -100,80 +124,65 @@ class Comparison:
             return self.best
         return max(significant, key=lambda m: self.means[m])
 
-    def brief(self) -> Json:
-        best = None if self.one_search else self.arms[self.best]
-        entry, grid = inference(self.result, self.standing, self.strategy), self.choices.grid
-        # Above all without its guard, S3 can win by selecting a model that predicts nothing.
-        if entry["verdict"] == "supported":
-            p = p_over_constant(self.outcomes - grid.constant(self.arms[0])[:, None])[self.winner]
-            entry["labels"] += [] if at_most(p, grid.analysis.alpha / 2) else [NO_BETTER_THAN_CONSTANT]
-        return {
-            **entry,
-            "estimate": self.means[self.best],
-            "best_arm": best,
-            "baseline": self.baseline,
-            "baseline_diverged": self.baseline_diverged,
-            "stand_in": bool(
-                (self.selected[self.arms[self.best]] == NO_ROW).any()
-                or self.choices.all_diverged(self.baseline)
-            ),
-        }
+    def brief(self) -> Result:
+        choices, best = self.choices, self.arms[self.best]
+        found = result_of(choices, self.strategy, self.standing, self.result, self.means[self.best])
+        found.best_arm, found.baseline = None if self.one_search else best, self.baseline
+        found.baseline_diverged = self.baseline_diverged
+        found.stand_in = bool(
+            (self.selected[best] == NO_ROW).any() or choices.grid.all_diverged(self.baseline)
+        )
+        # A strategy can win by selecting a model that predicts nothing.
+        if found.verdict == "supported":
+            useful = at_most(
+                p_over_constant(choices, self.outcomes)[self.winner], choices.grid.analysis.alpha / 2
+            )
+            found.labels = [FRAGILE] * bool(self.result.fragile) + found.labels
+            found.labels += [] if useful else [NO_BETTER_THAN_CONSTANT]
+        return found
 
 
-def examine_gain(choices: Choices, hypothesis: Hypothesis, arms: list[str], standing: Status) -> Json:
-    assert hypothesis.baseline is not None
-    grid, tested = choices.grid, standing == "tested"
-    general = Comparison(choices, standing, arms, hypothesis.baseline, hypothesis.strategy)
-    primary = replace(general, primary=True)
-    entry, statistics = primary.brief(), primary.full.to_json()
-    winner = arms[primary.winner if tested else primary.best]
-    report = controls(choices, arms, hypothesis.strategy, tested=tested)
-    if grid.experiment.arm(hypothesis.baseline).mechanism:
-        report = controls(choices, [hypothesis.baseline], hypothesis.strategy, tested=tested) | report
+def examine_gain(choices: Choices, entry: Gain) -> None:
+    experiment, arms, baseline = choices.grid.experiment, entry.arms, entry.baseline
+    general = Comparison(choices, entry.standing, arms, baseline, entry.strategy)
+    primary, tested = replace(general, primary=True), entry.standing == "tested"
+    entry.take(primary.brief())
+    entry.winner = arms[primary.winner if tested else primary.best]
+    entry.statistics = primary.full if tested else Differences(**vars(primary.full))
+    entry.matrices = GainMatrices(
+        replicates=choices.grid.replicates,
+        baseline=primary.reference.tolist(),
+        outcomes=primary.outcomes.tolist(),
+        differences=primary.differences.tolist(),
+    )
+    entry.strategies = {
+        name: (primary if name == entry.strategy else replace(general, strategy=name)).brief()
+        for name in choices.strategies([*arms, baseline], variants=True)
+    }
+    secondary = [a.name for a in experiment.arms if a.role == "secondary" and a.name not in (*arms, baseline)]
+    entry.sensitivity = _briefs(_sensitivities(general))
+    entry.secondary_arms = _briefs((name, replace(general, arms=[name])) for name in secondary)
+    penalised = controls(choices, entry, [baseline]) if experiment.arm(baseline).mechanism else {}
+    entry.controls = penalised | controls(choices, entry, arms)
     # Support rests on the winner and the baseline. Any other verdict is a claim about every arm.
-    bearing = [winner, hypothesis.baseline] if entry["verdict"] == "supported" else report
-    raised = caveats(report, [arm for arm in report if arm in bearing], winner)
-    secondary = [a.name for a in grid.experiment.arms if a.role == "secondary"]
-    return entry | {
-        "labels": list(dict.fromkeys([*entry["labels"], *raised])),
-        "labelled_arms": raised,
-        "winner": winner,
-        "statistics": statistics if tested else {k: statistics[k] for k in DESCRIPTIVE + DESCRIPTIVE_BY_ARM},
-        "matrices": {
-            "replicates": grid.replicates,
-            "baseline": primary.reference,
-            "outcomes": primary.outcomes,
-            "differences": primary.differences,
-        },
-        "strategies": {
-            name: (primary if name == hypothesis.strategy else replace(general, strategy=name)).brief()
-            for name in STRATEGIES + VARIANTS
-        },
-        "sensitivity": {name: comparison.brief() for name, comparison in _sensitivities(general)},
-        "secondary_arms": {
-            name: replace(general, arms=[name]).brief()
-            for name in secondary
-            if name not in (*arms, hypothesis.baseline)
-        },
-        "controls": report,
+    label_verdict(entry, [entry.winner, baseline] if entry.verdict == "supported" else list(entry.controls))
+
+
+def _briefs(comparisons: Iterator[tuple[str, Comparison]]) -> dict[str, Result]:
+    """Without those whose strategy cannot choose for an arm."""
+    return {
+        name: one.brief()
+        for name, one in comparisons
+        if one.strategy in one.choices.strategies([*one.arms, one.baseline], variants=True)
     }
 
 
 def _sensitivities(general: Comparison) -> Iterator[tuple[str, Comparison]]:
-    choices, grid = general.choices, general.choices.grid
-    irm = grid.find(method="girm", mechanism=IRM)
-    scalar, tuned = grid.find(method="girm", mechanism="irmv1"), grid.find(method="erm-tuned")
-    if irm and general.baseline == irm.name and scalar and scalar.name not in general.arms:
-        yield "against_irmv1", replace(general, baseline=scalar.name)
+    for extension in extensions():
+        yield from extension.comparisons(general)
     if len(general.arms) > 1:
         yield "equal_budget", replace(general, one_search=True)
-    if general.baseline == ERM:
-        if general.strategy != "S2":
-            yield "against_erm_by_S2", replace(general, baseline_strategy="S2")
-        if tuned and tuned.name not in general.arms:
-            yield "against_tuned_erm", replace(general, baseline=tuned.name)
-        if irm and irm.name in general.arms and len(general.arms) > 1:
-            yield "without_A1", replace(general, arms=[arm for arm in general.arms if arm != irm.name])
-    # A risk has no worst value for a diverged arm to take.
-    if grid.measure == "accuracy" and any(map(choices.all_diverged, (*general.arms, general.baseline))):
+    # Only accuracy is known to have zero as its worst value.
+    lost = any(map(general.choices.grid.all_diverged, (*general.arms, general.baseline)))
+    if lost and general.choices.measure.name == "accuracy":
         yield "diverged_as_zero", replace(general, zero=True)

@@ -12,15 +12,27 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from analysis.evidence.models import Failure
 from analysis.inference.results import Array
-from study.protocol.schema import IRM, Analysis, Arm, Experiment, Outcome
-from study.selection.rules import RISK_POINTS
+from study.protocol.schema import Analysis, Arm, Experiment
+from study.protocol.settings import Value
+from study.registry import DEFAULT_STAGES
 from study.store.contents import STATES, Contents
-from study.store.shards import Kind
+from study.store.shards import SCHEMA
 
-FOLLOWUP_KINDS: tuple[Kind, ...] = ("sda", "joint", "readaptation", "probe")
 Rows = NDArray[np.intp]
 NO_ROW = -1
+
+
+def stages(experiment: Experiment) -> tuple[str, ...]:
+    """The kinds of record that may follow selection."""
+    return *DEFAULT_STAGES, *experiment.stages
+
+
+def metric_names(frame: pd.DataFrame) -> list[str]:
+    """The metrics among the columns of `Contents.frame`."""
+    others = {*SCHEMA.names, "shard"}
+    return [name for name in frame.columns.tolist() if name not in others]
 
 
 def values(frame: pd.DataFrame, names: list[str], rows: Rows) -> Array:
@@ -39,12 +51,11 @@ class Grid:
     experiment: Experiment
     analysis: Analysis
     replicates: list[int]
-    dropped: list[dict[str, object]]  # replicates with a failure, and its message
+    dropped: list[Failure]  # the first of each replicate that has one
     states: dict[str, dict[str, int]]  # arm -> state -> planned runs, in all replicates
     seconds: float
     runs: pd.DataFrame
-    followups: dict[Kind, pd.DataFrame]
-    measure: Outcome = "accuracy"  # what outcomes and selection read
+    followups: dict[str, pd.DataFrame]  # by stage
 
     @cached_property
     def rows(self) -> dict[str, Rows]:
@@ -57,6 +68,11 @@ class Grid:
     def finite(self) -> NDArray[np.bool_]:
         """[runs]: whether each run did not diverge."""
         return (self.runs["status"] == "done").to_numpy()
+
+    @cached_property
+    def drawn(self) -> list[dict[str, Value]]:
+        """[runs]: their hyperparameters."""
+        return [json.loads(text) for text in self.runs["hyperparameters"]]
 
     @cached_property
     def _tables(self) -> dict[tuple[str, bool], Array]:
@@ -78,22 +94,10 @@ class Grid:
             self._tables[prefix, training] = values(self.runs, [f"{prefix}/{name}" for name in names], every)
         return self._tables[prefix, training][rows]
 
-    def outcome(self, rows: Rows) -> Array:
-        """The lowest test accuracy over environments, or the highest risk, in points."""
-        if self.measure == "risk":
-            return RISK_POINTS * self.by_environment("risk/test", rows).max(axis=-1)
-        return self.by_environment("accuracy/test", rows).min(axis=-1)
-
-    def constant(self, arm: str) -> Array:
-        """[R]: the constant predictor's outcome. Diverged runs record it too."""
-        if self.measure == "risk":
-            assert self.experiment.zero_risk
-            return np.full(len(self.replicates), RISK_POINTS * self.experiment.zero_risk)
-        return self.by_environment("constant/test", self.rows[arm][:, 0]).min(axis=-1)
-
-    def penalty(self, mechanism: str | None, rows: Rows) -> Array:
-        """The held-out penalty, summed over training environments. An estimate, so it may be negative."""
-        return self.by_environment(f"penalty/validation/{mechanism or IRM}", rows, training=True).sum(axis=-1)
+    def all_diverged(self, arm: str) -> list[int]:
+        """The replicates in which an arm has no finite trial."""
+        finite = self.finite[self.rows[arm]]
+        return [r for r, trials in zip(self.replicates, finite, strict=True) if not trials.any()]
 
     def collapsed(self, rows: Rows) -> NDArray[np.bool_]:
         """Whether a finite run is within the guard of the constant predictor on the training environments."""
@@ -107,27 +111,22 @@ class Grid:
         """The first arm with this method and mechanism, whatever its name."""
         return next((a for a in self.experiment.arms if (a.method, a.mechanism) == (method, mechanism)), None)
 
-    def adapted(self, kind: Kind, mechanism: str | None) -> Rows:
-        """[R]: positions in `followups[kind]` of each replicate's `sda` or `joint` record for a mechanism."""
-        frame = self.followups[kind]
-        keys = zip(frame["replicate"].tolist(), frame["mechanism"].tolist(), strict=True)
-        place = {key: row for row, key in enumerate(keys)}
-        return np.array([place.get((r, mechanism), NO_ROW) for r in self.replicates], dtype=np.intp)
-
-    def about(self, kind: Kind, rows: Rows) -> Rows:
-        """[R]: positions in `followups[kind]` of the `readaptation` or `probe` records of the given runs."""
+    def about(self, kind: str, rows: Rows) -> Rows:
+        """[R]: positions in `followups[kind]` of the records about the given runs."""
         place = {subject: row for row, subject in enumerate(self.followups[kind]["subject"].tolist())}
         ids = [*self.runs["id"].tolist(), None]
         return np.array([place.get(ids[row], NO_ROW) for row in rows], dtype=np.intp)
 
 
 def load(contents: Contents, experiment: Experiment) -> Grid:
-    frames = {kind: contents.frame(kind, experiment.name) for kind in ("run", "followup", *FOLLOWUP_KINDS)}
-    failures: dict[int, dict[str, object]] = {}
+    frames = {
+        kind: contents.frame(kind, experiment.name) for kind in ("run", "followup", *stages(experiment))
+    }
+    failures: dict[int, Failure] = {}
     for frame in frames.values():
         failed = frame.loc[frame["status"] == "failed", ["replicate", "kind", "id", "arm", "message"]]
         for failure in failed.to_dict("records"):
-            failures.setdefault(failure["replicate"], failure)
+            failures.setdefault(failure["replicate"], Failure.model_validate(failure))
     states: dict[str, Counter[str]] = {arm.name: Counter() for arm in experiment.arms}
     complete = []
     for replicate in contents.replicates:
@@ -146,5 +145,5 @@ def load(contents: Contents, experiment: Experiment) -> Grid:
         states={arm: {state: counts[state] for state in STATES} for arm, counts in states.items()},
         seconds=float(sum(frame["seconds"].sum() for frame in frames.values())),
         runs=kept["run"],
-        followups={kind: kept[kind] for kind in FOLLOWUP_KINDS},
+        followups={kind: kept[kind] for kind in stages(experiment)},
     )

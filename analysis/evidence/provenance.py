@@ -1,9 +1,13 @@
-"""Where the evidence comes from: the locks, their amendments, and a hash of every file."""
+"""Where the evidence comes from: the locks, a hash of every file, and what was noted after the fact."""
 
 import hashlib
 from pathlib import Path
 
-from analysis.evidence.plain import Json
+from pydantic import TypeAdapter, ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from analysis.evidence.models import DatedAmendment, Note, Provenance
+from study.errors import InputError, expected_one_of
 from study.store.contents import Contents
 
 
@@ -12,22 +16,43 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def provenance(contents: Contents) -> Json:
+def provenance(contents: Contents) -> Provenance:
     root, first, last = contents.store.root, contents.locks[0], contents.locks[-1]
-    return {
-        "frozen_at": first.frozen_at,
-        "first_protocol_hash": first.protocol_hash,
-        "amendments": [
-            {"frozen_at": lock.frozen_at, "protocol_hash": lock.protocol_hash, **lock.amendment.model_dump()}
+    return Provenance(
+        frozen_at=first.frozen_at,
+        first_protocol_hash=first.protocol_hash,
+        amendments=[
+            DatedAmendment(frozen_at=lock.frozen_at, protocol_hash=lock.protocol_hash, **dict(lock.amendment))
             for lock in contents.locks
             if lock.amendment
         ],
-        "data": last.data,
-        "networks": last.networks,
-        "software": last.software,
-        "hardware": last.hardware,
-        "execution": last.execution.model_dump(mode="json"),
-        "superseded_records": int((~contents.index["current"]).sum()),
-        "locks": {path.relative_to(root).as_posix(): sha256(path) for path in contents.store.lock_paths()},
-        "shards": {path.name: sha256(path) for path in contents.shards},
-    }
+        data=last.data,
+        networks=last.networks,
+        options=last.options,
+        plugins=last.plugin_files(),
+        software=last.software,
+        hardware=last.hardware,
+        execution=last.execution,
+        superseded_records=int((~contents.index["current"]).sum()),
+        locks={path.relative_to(root).as_posix(): sha256(path) for path in contents.store.lock_paths()},
+        shards={path.name: sha256(path) for path in contents.shards},
+    )
+
+
+def notes(contents: Contents) -> list[Note]:
+    """The store's notes.yaml, which is no part of the protocol or its hash."""
+    path, protocol = contents.store.root / "notes.yaml", contents.protocol
+    if not path.is_file():
+        return []
+    try:
+        found = TypeAdapter(list[Note]).validate_python(YAML(typ="safe").load(path.read_bytes()) or [])
+    except (YAMLError, ValidationError) as error:
+        raise InputError(
+            f"{path}: expected a list of notes, each with a `text` and perhaps a `hypothesis` and an "
+            f"`experiment`. {' '.join(str(error).splitlines()[:3])}"
+        ) from error
+    for note in found:
+        for given, known in ((note.hypothesis, protocol.hypotheses), (note.experiment, protocol.experiments)):
+            if given is not None and given not in (names := [one.name for one in known]):
+                raise InputError(f"{path}: the protocol has no '{given}': {expected_one_of(given, names)}")
+    return [Note(**dict(note)) for note in found]

@@ -1,7 +1,7 @@
-"""Do two measures rank the mechanisms alike, with the mechanisms as the sample?
+"""Do two measures rank the arms alike, with the arms as the sample?
 
-The cross-replicate test holds the mechanisms fixed, so enough replicates make any chance agreement of two
-fixed rankings significant. This test asks whether the agreement exceeds that of shuffled mechanisms.
+The cross-replicate test holds the arms fixed, so enough replicates make any chance agreement of two
+fixed rankings significant. This test asks whether the agreement exceeds that of shuffled arms.
 """
 
 import math
@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from analysis.inference.concordance import _orders
-from analysis.inference.results import Result, as_scores, zero_if_tied
+from analysis.inference.results import Result, Statistic, as_scores, zero_if_tied
 from analysis.inference.verdicts import Verdict, at_most
 
 
 @dataclass(frozen=True)
 class RankResult(Result):
     verdict: Verdict
-    tau: float
+    tau: Statistic
     """Kendall's tau-b of the means. NaN when either side's means are all equal."""
     p_greater: float
     p_two_sided: float

@@ -3,38 +3,74 @@
 Axes: R replicates that have SDA records, M arms, E environments.
 """
 
+from typing import Annotated, Literal
+
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from analysis.evidence.choices import Choices
+from analysis.evidence.controls import controls, label_verdict, result_of
 from analysis.evidence.grid import NO_ROW, Grid, Rows, values
-from analysis.evidence.plain import Json
-from analysis.evidence.status import NEEDS_COLLAPSE, Status, inference
+from analysis.evidence.models import Entry, Model, Result
 from analysis.inference.concordance import ConcordanceResult, adjust_for_parameter_count, concordance_test
-from analysis.inference.rank_permutation import rank_permutation_test
-from analysis.inference.results import Array, zero_if_tied
-from analysis.invariance.controls import caveats, controls
-from study.protocol.schema import Hypothesis
-from study.selection.rules import STRATEGIES, VARIANTS
-from study.store.shards import Kind
+from analysis.inference.rank_permutation import RankResult, rank_permutation_test
+from analysis.inference.results import Array, Statistic, zero_if_tied
+from analysis.invariance.descriptives import adapted
 
-DESCRIPTIVE = (
-    "tau",
-    "replicates",
-    "mechanisms",
-    "sda_self_concordance",
-    "same_replicate_tau",
-    "spearman_of_means",
-)
+NEEDS_COLLAPSE = "depends on models below the constant predictor"
+NAMES = ("SDA", "G-IRM", "mechanism")
+
+
+class Correlations(Model):
+    """The fields of the test that may be shown without a verdict."""
+
+    tau: Statistic
+    replicates: int
+    mechanisms: int
+    sda_self_concordance: Statistic
+    same_replicate_tau: float
+    spearman_of_means: float | None
+
+
+class AgreementMatrices(Model):
+    replicates: list[int]
+    sda: list[list[float]]  # [R, M]
+    girm: list[list[float]]
+
+
+class SdaRecords(Model):
+    """[R, M]: the record behind each cell of `sda`."""
+
+    id: list[list[str]]
+    subject: list[list[str]]
+    shard: list[list[str]]
+
+
+class Agreement(Entry):
+    test: Literal["concordance"]
+    statistics: Annotated[ConcordanceResult | Correlations | None, Field(union_mode="left_to_right")]
+    across_mechanisms: RankResult | None = None
+    matrices: AgreementMatrices = AgreementMatrices(replicates=[], sda=[], girm=[])
+    sda_records: SdaRecords = SdaRecords(id=[], subject=[], shard=[])
+    replicates_without_sda: list[int] = Field(default=[])
+    diverged_adaptations: int = 0
+
+    @property
+    def only_if_fixed(self) -> bool:
+        """Whether its verdict is decisive only with the mechanisms held fixed."""
+        return self.decisive and (
+            not self.across_mechanisms or self.across_mechanisms.verdict != self.verdict
+        )
 
 
 class Adapted:
     """The `sda` or `joint` records of some arms' mechanisms. One that diverged gains nothing."""
 
-    def __init__(self, grid: Grid, kind: Kind, arms: list[str]) -> None:
+    def __init__(self, grid: Grid, kind: str, arms: list[str]) -> None:
         self.frame, self.environments = grid.followups[kind], grid.experiment.environments
         self.rows: Rows = np.column_stack(
-            [grid.adapted(kind, grid.experiment.arm(a).mechanism) for a in arms]
+            [adapted(grid, kind, grid.experiment.arm(a).mechanism) for a in arms]
         )
 
     def metric(self, prefix: str) -> Array:
@@ -60,31 +96,32 @@ class Adapted:
         return np.where(self.finite, self.metric("accuracy/after").min(axis=-1), before)
 
 
-def examine_concordance(choices: Choices, hypothesis: Hypothesis, arms: list[str], standing: Status) -> Json:
-    grid, analysis, strategy = choices.grid, choices.grid.analysis, hypothesis.strategy
+def examine_concordance(choices: Choices, entry: Agreement) -> None:
+    grid, analysis, arms = choices.grid, choices.grid.analysis, entry.arms
     sda, joint = Adapted(grid, "sda", arms), Adapted(grid, "joint", arms)
-    kept, tested = sda.usable, standing == "tested"
-    lost = any(map(choices.all_diverged, arms))
+    kept, tested, lost = sda.usable, entry.standing == "tested", any(map(grid.all_diverged, arms))
 
     def outcomes(name: str, zero: bool = False) -> Array:
         return np.column_stack([choices.outcomes(arm, name, zero=zero) for arm in arms])[kept]
 
     def test(left: Array, right: Array, spearman: bool = False) -> ConcordanceResult:
-        return concordance_test(
-            left, right, alpha=analysis.alpha, margin=analysis.margin_tau, spearman=spearman
-        )
+        alpha, margin = analysis.alpha, analysis.margin_tau
+        return concordance_test(left, right, alpha=alpha, margin=margin, spearman=spearman, names=NAMES)
 
-    def brief(result: ConcordanceResult, name: str = strategy) -> Json:
+    def brief(result: ConcordanceResult, name: str = entry.strategy) -> Result:
         enough = result.replicates >= analysis.min_replicates
-        return inference(result if enough else None, standing, name) | {
-            "estimate": result.tau,
-            "stand_in": lost,
-        }
+        found = result_of(choices, name, entry.standing, result if enough else None, result.tau)
+        found.stand_in = lost
+        return found
 
-    gain, girm = sda.gain("accuracy")[kept], outcomes(strategy)
-    primary = test(gain, girm, spearman=True)
-    entry, statistics = brief(primary), primary.to_json()
-    constant = np.column_stack([grid.constant(arm) for arm in arms])[kept]
+    def under(name: str) -> Result:
+        """A strategy's selected models can all be worse than a constant, and still be ranked."""
+        found = brief(test(gain, outcomes(name)), name)
+        if found.decisive and test(gain, np.maximum(outcomes(name), constant)).verdict != found.verdict:
+            found.labels.append(NEEDS_COLLAPSE)
+        return found
+
+    gain, girm, constant = sda.gain("accuracy")[kept], outcomes(entry.strategy), choices.constant[kept, None]
     variants = {
         "floor_at_constant": (gain, np.maximum(girm, constant)),
         "sda_worst_case": (sda.worst_case()[kept], girm),
@@ -97,38 +134,25 @@ def examine_concordance(choices: Choices, hypothesis: Hypothesis, arms: list[str
         left, right = (adjust_for_parameter_count(side[known], sizes[known]) for side in (gain, girm))
         variants["parameter_count"] = (left, right)
     if lost:
-        variants["diverged_as_zero"] = (gain, outcomes(strategy, zero=True))
-    sensitivity = {name: brief(test(*pair)) for name, pair in variants.items()}
+        variants["diverged_as_zero"] = (gain, outcomes(entry.strategy, zero=True))
 
-    def under(name: str) -> Json:
-        """A strategy's selected models can all be worse than a constant, and still be ranked."""
-        found = brief(test(gain, outcomes(name)), name)
-        if found["verdict"] in ("supported", "contradicted"):
-            floored = test(gain, np.maximum(outcomes(name), constant))
-            found["labels"] += [NEEDS_COLLAPSE] * (floored.verdict != found["verdict"])
-        return found
-
-    report = controls(choices, arms, strategy, tested=tested)
-    raised = caveats(report, arms, None)
-    strategies = {name: under(name) for name in STRATEGIES + VARIANTS}
-    if NEEDS_COLLAPSE in strategies[strategy]["labels"]:
-        raised[NEEDS_COLLAPSE] = []
-    replicates = np.array(grid.replicates)
-    return entry | {
-        "labels": [*entry["labels"], *raised],
-        "labelled_arms": raised,
-        "statistics": statistics if tested else {key: statistics[key] for key in DESCRIPTIVE},
-        "across_mechanisms": (
-            rank_permutation_test(gain, girm, alpha=analysis.alpha).to_json() if tested else None
-        ),
-        "matrices": {"replicates": replicates[kept], "sda": gain, "girm": girm},
-        "sda_records": {
-            column: sda.frame[column].to_numpy(dtype=object)[sda.rows[kept]]
-            for column in ("id", "subject", "shard")
-        },
-        "replicates_without_sda": replicates[~kept],
-        "diverged_adaptations": int((~sda.finite[kept]).sum()),
-        "strategies": strategies,
-        "sensitivity": sensitivity,
-        "controls": report,
+    primary, replicates = test(gain, girm, spearman=True), np.array(grid.replicates)
+    entry.take(brief(primary))
+    entry.statistics = primary if tested else Correlations(**vars(primary))
+    entry.across_mechanisms = rank_permutation_test(gain, girm, alpha=analysis.alpha) if tested else None
+    entry.matrices = AgreementMatrices(
+        replicates=replicates[kept].tolist(), sda=gain.tolist(), girm=girm.tolist()
+    )
+    cited = {
+        name: sda.frame[name].to_numpy(object)[sda.rows[kept]].tolist() for name in SdaRecords.model_fields
     }
+    entry.sda_records = SdaRecords(**cited)
+    entry.replicates_without_sda = replicates[~kept].tolist()
+    entry.diverged_adaptations = int((~sda.finite[kept]).sum())
+    entry.strategies = {name: under(name) for name in choices.strategies(arms, variants=True)}
+    entry.sensitivity = {name: brief(test(*pair)) for name, pair in variants.items()}
+    entry.controls = controls(choices, entry, arms)
+    label_verdict(entry, arms)
+    if NEEDS_COLLAPSE in entry.strategies[entry.strategy].labels:
+        entry.labels.append(NEEDS_COLLAPSE)
+        entry.labelled_arms[NEEDS_COLLAPSE] = []

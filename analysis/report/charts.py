@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
+from typing import Literal
 
-from analysis.evidence.plain import Json
+from analysis.evidence.models import ArmSummary
 
+# `page`: SVG without a legend, because the page gives a figure's panels one key.
+Kind = Literal["page", "svg", "pdf"]
 Numbers = Sequence[float | None]
 
 # matplotlib's marker, and the character that shows it in the page's keys.
@@ -38,9 +41,9 @@ class Dot:
     """A row of a dot plot: an estimate, with its interval or its replicates' values."""
 
     label: str
-    value: float | None
+    value: float
     look: Look = Look()
-    interval: Numbers | None = None  # None at either end: unbounded
+    interval: tuple[float, float] | None = None  # infinite at an end that is unbounded
     sample: Numbers = ()
     hollow: bool = False
 
@@ -51,7 +54,7 @@ class Series:
     x: Numbers
     y: Numbers
     look: Look
-    errors: tuple[float | None, float | None] | None = None  # of a single point, along x and y
+    errors: tuple[float, float] | None = None  # of a single point, along x and y
 
 
 @dataclass
@@ -79,7 +82,7 @@ class LinePlot(Chart):
     scatter: bool = False  # many points, not joined
 
 
-def looks(experiments: list[Json]) -> dict[str, Look]:
+def looks(arms: list[ArmSummary]) -> dict[str, Look]:
     """Each arm's look, by name. ERM and the oracle are neutral; mechanisms get the clearest colours."""
     import seaborn
 
@@ -87,12 +90,10 @@ def looks(experiments: list[Json]) -> dict[str, Look]:
     # Without its grey, which is ERM's, and its yellow, which is faint on white.
     colours = cycle([*palette[:5], palette[9], *FURTHER_COLOURS, *palette[5:7]])
     markers, references = cycle("os^Dv"), dict(REFERENCE_LOOKS)
-    arms = [arm for experiment in experiments for arm in experiment["arms"]]
     chosen: dict[str, Look] = {}
-    for arm in sorted(arms, key=lambda arm: arm["role"] != "mechanism"):
-        if arm["name"] not in chosen:
-            method = arm["method"]
-            chosen[arm["name"]] = (
-                references.pop(method) if method in references else Look(next(colours), next(markers))
+    for arm in sorted(arms, key=lambda arm: arm.role != "mechanism"):
+        if arm.name not in chosen:
+            chosen[arm.name] = (
+                references.pop(arm.method) if arm.method in references else Look(next(colours), next(markers))
             )
     return chosen

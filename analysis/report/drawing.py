@@ -6,7 +6,7 @@ import math
 import re
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -14,10 +14,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from analysis.report.canvas import LETTER, Canvas, Scale, shortened
-from analysis.report.charts import Chart, DotPlot, LinePlot, Numbers
-
-# `page`: SVG without a legend, because the page gives a figure's panels one key.
-Kind = Literal["page", "svg", "pdf"]
+from analysis.report.charts import Chart, DotPlot, Kind, LinePlot, Numbers
 
 MOST_NAMES = 24  # along a horizontal axis
 LINE_PLOT_HEIGHT = 1.8  # inches
@@ -118,10 +115,9 @@ def _dot_plot(chart: DotPlot) -> Figure:
                 _array(dot.sample), places, colour, linestyle="", marker="o", markersize=2.8, alpha=0.6
             )
         if dot.interval:
-            lower, upper = dot.interval
-            ends = [x.low if lower is None else lower, x.high if upper is None else upper]
-            canvas.line(ends, [row, row], colour, linestyle=":" if None in dot.interval else "-")
-        if dot.value is not None:
+            dashes = "-" if np.isfinite(dot.interval).all() else ":"
+            canvas.line(np.clip(dot.interval, x.low, x.high), [row, row], colour, linestyle=dashes)
+        if not math.isnan(dot.value):
             face, edge, width = ("white", colour, 0.9) if dot.hollow else (colour, INK, 0.4)
             look = {"marker": dot.look.marker, "markersize": 9 if dot.look.marker == "*" else 5.5}
             canvas.line([dot.value], [row], colour, mfc=face, mec=edge, markeredgewidth=width, **look)
@@ -171,5 +167,5 @@ def _line_plot(chart: LinePlot, legend: bool) -> Figure:
 
 def _error_bars(x: np.ndarray, y: np.ndarray, errors: Numbers) -> tuple[np.ndarray, np.ndarray]:
     """A cross through one point, as a line with a gap."""
-    across, up = (error or 0.0 for error in errors)
+    across, up = np.nan_to_num(_array(errors))
     return x + np.array([-across, across, np.nan, 0, 0]), y + np.array([0, 0, np.nan, -up, up])

@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from analysis.evidence.plain import Json
-from analysis.evidence.results import combine, examine_all
+from analysis.evidence.models import Json
+from analysis.evidence.results import analyse
 from analysis.evidence.workers import spread_over_workers
 from analysis.report import manifest
+from analysis.report.charts import Kind
 from analysis.report.compose import compose
 from analysis.report.document import Document, Figure, Table
-from analysis.report.drawing import Kind, draw, style
 from analysis.report.formats import html, markdown, names, pdf, tables
 from study.errors import InputError, expected_one_of
 from study.store.contents import Contents
@@ -38,11 +38,8 @@ def write_report(store: Store, reports: Path, formats: Iterable[str] = ("html",)
     wanted = chosen_formats(formats)
     if Path(reports).is_file():
         raise InputError(f"{reports} is a file; expected a folder for the report")
-    contents = Contents(store)
-    findings = examine_all(contents)
-    results = combine(contents, findings)
-    document = compose(results, {found.experiment["name"]: found.cloud for found in findings})
-    files = _render(document, wanted)
+    evidence = analyse(Contents(store))
+    results, files = evidence.json, _render(compose(evidence), wanted)
     files["results.json"] = (
         json.dumps(results, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
     ).encode()
@@ -94,7 +91,11 @@ def _render(document: Document, wanted: set[str]) -> dict[str, bytes]:
 
 def _drawings(document: Document, kinds: list[Kind]) -> dict[Kind, dict[str, bytes]]:
     """kind -> file stem -> content."""
-    figures = list(document.find(Figure)) if kinds else []
+    if not kinds:
+        return {}
+    from analysis.report.drawing import draw, style  # matplotlib takes a second to import
+
+    figures = list(document.find(Figure))
     stems = [stem for figure in figures for stem in names.panel_stems(figure)]
     panels, settings = [panel for figure in figures for panel in figure.panels], style()
     batches = [

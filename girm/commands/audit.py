@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 
 def audit(
     hypothesis: Annotated[
-        str | None, typer.Argument(metavar="HYPOTHESIS", help="H1, H1p, H1pp or your own. Default: all.")
+        str | None, typer.Argument(metavar="HYPOTHESIS", help="As the protocol names it. Default: all.")
     ] = None,
     runs: options.Runs = None,
     reports: options.Reports = None,
-    profile: options.Profile = options.DEFAULT_PROFILE,
+    profile: options.Profile = None,
     experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Trace only this one.")] = None,
     figures: Annotated[bool, typer.Option("--figures", help="Also draw the figures again.")] = False,
     replay: Annotated[int, typer.Option(metavar="N", min=0, help="Retrain N runs and compare.")] = 0,
@@ -46,9 +46,12 @@ def audit(
     from analysis.audit import chain, terminal
     from analysis.audit.bundle import pack
     from analysis.tidy import named_experiments
+    from study.plugins import load as load_plugins
     from study.store.files import write_whole
     from study.store.folder import Store
 
+    if plugins:
+        load_plugins(plugins)
     store = Store(options.runs_folder(runs, profile))
     if bundle:
         check_target("--bundle", bundle, store.root)
@@ -56,9 +59,11 @@ def audit(
     if protocol := _readable_protocol(store):
         hypothesis = None if hypothesis is None else chain.named_hypothesis(protocol, hypothesis)
         names, profile = [one.name for one in named_experiments(protocol, experiment)], protocol.profile
-    found = auditing.audit(store, options.reports_folder(reports, profile), figures=figures)
+    found = auditing.audit(
+        store, options.reports_folder(reports, profile or store.root.name), figures=figures
+    )
     contents, results = found.contents, found.results
-    traced: list[dict[str, Any]] = []
+    traced: list[chain.Chain] = []
     with found.blaming("selection", "the chain cannot be followed"):
         traced = chain.chains(results, hypothesis, names) if results else []
     if results and hypothesis and not traced and not found.faults:
@@ -79,7 +84,7 @@ def audit(
         write_whole(packed := bundle, pack(contents, results, traced), replace=True)
     if as_json:
         extra = {
-            "hypotheses": traced,
+            "hypotheses": [one.to_json() for one in traced],
             "replays": [*map(replay_json, replays)],
             "bundle": packed and str(packed),
         }

@@ -16,7 +16,7 @@ FORMATS = ("csv", "parquet", "tensorboard")
 
 def export(
     runs: options.Runs = None,
-    profile: options.Profile = options.DEFAULT_PROFILE,
+    profile: options.Profile = None,
     table: Annotated[
         str, typer.Option(help="runs, metrics, selections, adaptations, probes, curves or verdicts.")
     ] = "runs",
@@ -28,15 +28,19 @@ def export(
     out: Annotated[
         Path | None, typer.Option(help="A file; for TensorBoard, a folder. Default: standard output.")
     ] = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Print a row a run as CSV, or write other tables and formats."""
     from analysis.export import as_csv, write_csv, write_tensorboard
-    from analysis.tidy import TABLES, named_experiments
+    from analysis.tidy import named_experiments, tables
+    from study.plugins import load as load_plugins
     from study.store.contents import Contents
     from study.store.files import write_whole
     from study.store.folder import Store
 
-    table = _one_of("--table", table, TABLES)
+    if plugins:
+        load_plugins(plugins)
+    table = _one_of("--table", table, tables())
     implied = "parquet" if out and out.suffix.casefold() == ".parquet" else "csv"
     form = _one_of("--format", form or implied, FORMATS)
     if form != "csv" and out is None:
@@ -52,7 +56,7 @@ def export(
     if out and form == "tensorboard":
         print(f"Wrote {write_tensorboard(contents, experiments, out):,} runs to {out}", file=sys.stderr)
         return
-    rows = TABLES[table](contents, experiments)
+    rows = tables()[table](contents, experiments)
     if out:
         write_whole(out, as_csv(rows) if form == "csv" else rows.to_parquet(index=False), replace=True)
         print(f"Wrote {len(rows):,} rows to {out}", file=sys.stderr)

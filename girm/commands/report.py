@@ -23,17 +23,28 @@ ENTRY_POINTS = {
 
 
 def report(
-    profile: options.Profile = options.DEFAULT_PROFILE,
+    profile: options.Profile = None,
     runs: options.Runs = None,
     reports: options.Reports = None,
     formats: Formats = None,
+    plugins: options.Plugins = None,
+    schema: Annotated[
+        bool, typer.Option("--schema", help="Only print the JSON schema of results.json.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Write the report and results.json from a run store. Trains nothing."""
+    from analysis.evidence import models
     from analysis.report import summary, write_report
     from analysis.report.folder import chosen_formats
+    from study.plugins import load as load_plugins
     from study.store.folder import Store
 
+    if plugins:
+        load_plugins(plugins)
+    if schema:
+        print(json.dumps(models.schema(), indent=1))
+        return
     wanted = chosen_formats(formats or ["html"])
     store = Store(options.runs_folder(runs, profile))
     frozen = store.lock().protocol.profile

@@ -15,6 +15,7 @@ import pytest
 
 from analysis.audit import recompute
 from analysis.audit.chain import chains, named_hypothesis, runs_to_replay
+from analysis.evidence.models import Results
 from analysis.inference.concordance import concordance_test
 from analysis.inference.paired import paired_test
 from study.protocol.schema import Hypothesis
@@ -99,7 +100,10 @@ def test_bad_input(honest, arguments, message):
 
 
 def test_replays_prefer_the_runs_that_a_verdict_turns_on(honest):
-    contents, traced = Contents(honest.store), chains(honest.results(), "H1", ["planted"])
+    contents, traced = (
+        Contents(honest.store),
+        chains(Results.model_validate(honest.results()), "H1", ["planted"]),
+    )
     chosen = honest.results()["experiments"][0]["selections"]["S1"]
     first, every = ({one["run_id"] for arm in arms for one in chosen[arm]} for arms in (["A1", "A2"], chosen))
     order = runs_to_replay(contents, traced, ["planted"], 1000, seed=0)

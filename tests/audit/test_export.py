@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from analysis.export import as_csv
-from analysis.tidy import TABLES
+from analysis.tidy import tables
 from study.protocol.settings import Range
 from tests import synthetic_store as synthetic
 from tests.audit.conftest import HOSTILE, small
@@ -73,7 +73,7 @@ def test_diverged_failed_and_pending_runs_and_mixed_hyperparameters(tmp_path):
     assert len(pd.read_parquet(tmp_path / "a.parquet")) == len(rows) == 18
 
 
-@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize("table", tables())
 def test_a_store_without_records_gives_each_table_its_header(tmp_path, table):
     case = Case(tmp_path)
     case.store.freeze(synthetic.lock(synthetic.protocol(small("a", replicates=1))), 0)

@@ -6,7 +6,9 @@ from dataclasses import replace
 import pytest
 
 from analysis.audit import checks
-from analysis.report import wording, write_report
+from analysis.evidence.results import analyse
+from analysis.report import write_report
+from analysis.report.sections import experiments
 from study.protocol.schema import Protocol
 from tests import synthetic_store as synthetic
 from tests.audit.conftest import lenient, small
@@ -113,7 +115,7 @@ FORGERIES = {
         "runs",
         "worst_case_error",
     ),
-    "no accuracy": (winner, lambda run: [with_metrics(run, accuracy_fit="nan")], "runs", "lacks an accuracy"),
+    "no accuracy": (winner, lambda run: [with_metrics(run, accuracy_fit=150)], "runs", "lacks an accuracy"),
     "a status": (loser, lambda run: [replace(run, status="diverged")], "runs", "finished run's metrics"),
     "a better test score": (
         winner,
@@ -160,6 +162,12 @@ def test_records_that_break_the_analysis_are_a_fault_and_no_traceback(case):
     faults = case.faults()
     assert "is recorded with arm 'A1'" in faults["runs"]
     assert "cannot be recomputed" in faults["statistics"]
+
+
+def test_a_score_that_is_no_number_is_a_fault(case):
+    run = winner(case)
+    case.rewrite(run, with_metrics(run, accuracy_fit="nan"))
+    assert "lacks an accuracy" in case.faults()["runs"]
 
 
 def test_a_forged_message_cannot_write_to_the_terminal(case):
@@ -267,9 +275,12 @@ def test_deleted_tables_are_named_until_the_report_is_written_again(case):
 
 
 def test_a_later_release_may_reword_the_page_and_add_keys_and_still_finds_an_edit(paged, monkeypatch):
-    combine = checks.combine
-    monkeypatch.setattr(wording, "NONE", "n/a")
-    monkeypatch.setattr(checks, "combine", lambda *arguments: combine(*arguments) | {"later": 1})
+    def later(contents):
+        found = analyse(contents)
+        return replace(found, json=found.json | {"later": 1})
+
+    monkeypatch.setattr(experiments, "ENVIRONMENTS_A_TABLE", 2)
+    monkeypatch.setattr(checks, "analyse", later)
     states = {check["name"]: check["state"] for check in paged.audit("--json").json["checks"]}
     assert (paged.faults(), states["statistics"], states["page"]) == ({}, "ok", "not checked")
     page = paged.reports / "index.html"
@@ -288,6 +299,7 @@ def test_a_report_from_before_manifests_is_audited_on_its_numbers(case):
     (case.reports / "manifest.json").unlink()
     (case.reports / "index.html").write_text("Worded otherwise.")
     edit_json(case.reports / "results.json", lambda r: (r.pop("notes"), r["hypotheses"][0].pop("stand_in")))
+    edit_json(case.reports / "results.json", lambda r: r["hypotheses"][0].update(descriptive_because="Few."))
     assert case.faults() == {}
     edit_json(case.reports / "results.json", lambda r: r["hypotheses"][0].update(estimate=0.5))
     min(case.reports.glob("tables/*.csv")).unlink()

@@ -1,8 +1,7 @@
 """Risk as the outcome of selection, of a test, of the report and of the audit."""
 
 import json
-import subprocess
-import sys
+import runpy
 import zipfile
 from dataclasses import replace
 from io import BytesIO
@@ -33,6 +32,7 @@ def overconfident(record):
     return replace(record, metrics=record.metrics | risks)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_risk_contradicts_what_accuracy_supports(tmp_path):
     asked = {"test": "paired", "strategy": "S2", "baseline": "A1", "arms": ["A2"]}
     hypotheses = [Hypothesis(name="accurate", **asked), Hypothesis(name="safe", outcome="risk", **asked)]
@@ -57,12 +57,15 @@ def test_risk_contradicts_what_accuracy_supports(tmp_path):
     assert (
         f"{-expected.mean():.1f} points worse than A1 in risk" in page and "a point is 0.01 of risk" in page
     )
-    found, traced = audit(store, tmp_path / "report"), chain.chains(results, "safe", ["planted"])
+    found = audit(store, tmp_path / "report")
+    traced = chain.chains(found.results, "safe", ["planted"])
     assert found.faults == []
     text = "\n".join(terminal.lines(found, traced, every_arm=True))
     assert "worst-case test risk" in text and selected[0]["run_id"] in text and "accuracy" not in text
-    zipfile.ZipFile(BytesIO(bundle.pack(Contents(store), results, traced))).extractall(tmp_path / "bundle")
-    assert subprocess.run([sys.executable, tmp_path / "bundle/recompute.py"], check=False).returncode == 0
+    zipfile.ZipFile(BytesIO(bundle.pack(Contents(store), found.results, traced))).extractall(
+        tmp_path / "bundle"
+    )
+    assert runpy.run_path(str(tmp_path / "bundle/recompute.py"))["main"]() == 0
 
 
 def test_the_guard_sets_aside_a_model_with_the_risk_of_a_zero_output():

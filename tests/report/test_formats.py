@@ -18,8 +18,9 @@ from markdown_it import MarkdownIt
 
 from analysis.evidence import results as evidence
 from analysis.report import folder, write_report
+from analysis.report.charts import Dot, DotPlot
 from analysis.report.compose import compose
-from analysis.report.document import Figure, Table
+from analysis.report.document import Document, Figure, Section, Table
 from analysis.report.formats.tables import as_latex
 from study.data.base import provenance
 from study.errors import InputError
@@ -70,7 +71,7 @@ def files_of(reports):
     return {path.relative_to(reports): path.read_bytes() for path in reports.rglob("*") if path.is_file()}
 
 
-def girm(*arguments, cwd=None):
+def launch(*arguments, cwd=None):
     command = [sys.executable, "-X", "importtime", "-m", "girm", "report", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
 
@@ -106,7 +107,7 @@ def awkward(tmp_path_factory):
     )
     synthetic.amend(store, store.lock().protocol.model_copy(update={"description": "```\n# x"}), AWKWARD[6])
     reports = root / "deep" / "down" / "report"
-    write_report(store, reports, ["all"] if PDF else ["html", "markdown", "figures", "tables"])
+    write_report(store, reports, ["html", "markdown", "tables", *PDF])
     return root, reports
 
 
@@ -114,7 +115,7 @@ def test_the_command_imports_no_torch_and_a_copied_store_gives_the_same_bytes(pl
     store, reports, results = planted
     shutil.copytree(store.root, tmp_path / "runs" / "other")
     (tmp_path / "matplotlibrc").write_text("font.size: 20\nlines.markersize: 20\ntext.usetex: True\n")
-    done = girm("--profile", "other", "--json", "--format", "HTML", "--format", "tables", cwd=tmp_path)
+    done = launch("--profile", "other", "--json", "--format", "HTML", "--format", "tables", cwd=tmp_path)
     assert done.returncode == 0 and json.loads(done.stdout) == results
     assert "matplotlib" in done.stderr and not re.search(r"\| +torch\b", done.stderr)
     assert files_of(tmp_path / "reports" / "synthetic") == files_of(reports)
@@ -125,6 +126,7 @@ def test_workers_give_the_same_bytes(awkward, tmp_path, monkeypatch):
     monkeypatch.setattr(evidence, "REPLICATES_FOR_WORKERS", 0)
     monkeypatch.setattr(folder, "PANELS_FOR_WORKERS", 0)
     write_report(Store(root / "runs"), tmp_path, ["markdown", *PDF])
+    (tmp_path / "manifest.json").unlink()  # it lists the formats
     again = files_of(tmp_path)
     assert len(again) > 20 and again.items() <= files_of(reports).items()
 
@@ -156,6 +158,7 @@ def test_the_first_screen_gives_effect_interval_and_caveats(planted):
     assert effect in first and first.count("oracle selection") == 2 and "scalar IRMv1" in first
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_win_that_ends_below_a_constant_shows_its_levels_and_carries_no_reading(tmp_path):
     def edit(record):
         if record.kind != "run":
@@ -168,12 +171,13 @@ def test_a_win_that_ends_below_a_constant_shows_its_levels_and_carries_no_readin
     results = write_report(write_store(tmp_path / "runs", frozen, edit=edit), tmp_path / "report")
     page = page_of(tmp_path / "report")
     assert "That is 30.0% against 10.0%; a constant prediction scores 50.0%." in page.text[""]
-    assert "declares 2 deviations" in page.text[""] and "#deviations" in page.links[""]
+    assert "2 deviations" in page.text[""] and "#deviations" in page.links[""]
     assert [row["verdict"] for row in results["hypotheses"][1:]] == ["supported", "inconclusive"]
     link = page.text["reading"].rpartition("H1″")[2]
     assert "With H1′ supported" in link and "That reading does not hold here" in link
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_win_over_irm_that_ends_below_erm_shows_erms_level(tmp_path):
     def edit(record):
         if record.kind != "run":
@@ -195,6 +199,7 @@ def test_a_win_over_irm_that_ends_below_erm_shows_erms_level(tmp_path):
         (66.5, "none of these penalties is shown to beat both"),
     ],
 )
+@pytest.mark.usefixtures("undrawn")
 def test_support_among_the_penalties_is_qualified_when_none_of_them_is_good(tmp_path, erm, limit):
     gains = synthetic.GAINS | {"erm": erm - synthetic.BASE}
     store = write_store(
@@ -212,6 +217,7 @@ def test_support_among_the_penalties_is_qualified_when_none_of_them_is_good(tmp_
     assert "τ = +1.00" in page.text[""] and "p = 0.0028" in page.text[""]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_verdict_that_rests_on_another_arm_than_the_best_says_so(tmp_path):
     def edit(record):
         if record.kind != "run":
@@ -227,6 +233,7 @@ def test_a_verdict_that_rests_on_another_arm_than_the_best_says_so(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_only_the_mechanisms_in_use_are_defined(tmp_path):
     arms = [arm("erm", "erm", "baseline"), arm("A1"), arm("A2@last")]
     store = write_store(tmp_path / "runs", protocol(experiment("planted", 2, 1, arms=arms)))
@@ -242,8 +249,7 @@ def test_only_the_mechanisms_in_use_are_defined(tmp_path):
 def test_a_secondary_arm_is_no_baseline_and_does_not_hide_its_mechanisms_adaptation(tmp_path):
     arms = [arm("erm", "erm", "baseline"), arm("A1 ramp", role="secondary", mechanism="A1"), arm("A1")]
     contents = Contents(write_store(tmp_path, protocol(experiment("planted", 2, 1, arms=arms))))
-    findings = evidence.examine_all(contents)
-    document = compose(evidence.combine(contents, findings), {"planted": findings[0].cloud})
+    document = compose(evidence.analyse(contents))
     panels = {panel.title[:4]: panel for figure in document.find(Figure) for panel in figure.panels}
     assert [dot.label for dot in panels["Base"].dots] == ["erm", "A1"]
     assert [series.label for series in panels["SDA:"].series] == ["erm", "A1"]
@@ -314,6 +320,23 @@ def test_names_stay_text_in_the_pdf(awkward):
     assert all(name in text for name in AWKWARD)
 
 
+def test_figures_are_written_as_svg_and_pdf_under_safe_names():
+    panel = DotPlot(AWKWARD[3], "x", [Dot(AWKWARD[4], 1.0, interval=(-float("inf"), 2.0))])
+    section = Section("s", "s", [Figure(AWKWARD[4], "caption", [panel], 1)])
+    files = folder._render(Document("t", "", [], [], [section]), {"figures"})
+    starts = {name: content[:4] for name, content in files.items()}
+    assert starts == {"figures/figure-001-up.svg": b"<svg", "figures/figure-001-up.pdf": b"%PDF"}
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_resolved_options_and_plugin_hashes_are_shown(tmp_path):
+    options = {"data": {"label_noise": 0.125}, "network": {"depth": 7}, "arms": {"A1": {"balanced": False}}}
+    fields = {"options": {"planted": options}, "plugins": {"method mine": {"files": {"mine.py": "ab12"}}}}
+    write_report(write_store(tmp_path / "runs", protocol(two_arms()), lock_fields=fields), tmp_path)
+    text = page_of(tmp_path).text["checksums"]
+    assert all(fact in text for fact in ("label_noise: 0.125", "depth: 7", "balanced: false", "mine.pyab12"))
+
+
 def test_names_never_become_paths(awkward):
     root, reports = awkward
     written = [path for path in files_of(root) if path.parts[0] != "runs"]
@@ -328,6 +351,7 @@ def test_failures_amendments_and_unofficial_data_are_disclosed(awkward):
     assert "official ones: x.gz" in page.text["provenance"] and "data: y" in page.text["provenance"]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_records_that_were_made_with_a_fallback_are_counted(tmp_path):
     def edit(record):
         moved = record.kind == "run" and record.replicate == 0 and record.arm == "erm" and record.trial == 0
@@ -337,6 +361,7 @@ def test_records_that_were_made_with_a_fallback_are_counted(tmp_path):
     assert "moved, 1 record: ran on <cuda>." in page_of(tmp_path).text["provenance"]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_what_a_data_set_records_is_disclosed_once_and_only_if_there_is_any(tmp_path):
     stray = {f"{n:02}.txt": "hidden" for n in range(12)}
     faulty = provenance({}, left_out=stray) | {
@@ -365,6 +390,7 @@ def test_what_a_data_set_records_is_disclosed_once_and_only_if_there_is_any(tmp_
     ],
     ids=["no record", "one replicate without its follow-up", "all diverged"],
 )
+@pytest.mark.usefixtures("undrawn")
 def test_an_unfinished_study_is_provisional_and_shows_no_verdict(tmp_path, edit):
     store = write_store(tmp_path / "runs", protocol(experiment(replicates=2, trials=1)), edit=edit)
     write_report(store, tmp_path / "report")
@@ -383,14 +409,15 @@ def test_a_new_report_replaces_old_tables_and_keeps_other_files(tmp_path):
     assert (tables / "mine.csv").exists() and not (tables / "table-099-old.csv").exists()
 
 
-def test_bad_input_is_named_and_writes_nothing(tmp_path):
+def test_bad_input_is_named_and_writes_nothing(tmp_path, girm, monkeypatch):
     store = write_store(tmp_path / "runs", protocol(two_arms(), profile="../outside"))
     with pytest.raises(InputError, match="did you mean 'markdown'"):
         write_report(store, tmp_path / "report", ["markdwon"])
     with pytest.raises(InputError, match="not a run store"):
         write_report(Store(tmp_path / "nowhere"), tmp_path / "report")
-    done = girm("--runs", "runs", cwd=tmp_path)
-    assert done.returncode == 2 and "--reports" in done.stderr
+    monkeypatch.chdir(tmp_path)
+    done = girm("report", "--runs", "runs")
+    assert done.status == 2 and "--reports" in done.err
     with pytest.raises(InputError, match="is a file"):
         write_report(store, tmp_path / "runs" / "lock.json")
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from analysis.evidence.results import combine, examine_all
+from analysis.evidence.results import analyse
 from analysis.report.compose import compose
 from analysis.report.document import Paragraph, Section, Table, words
 from study.protocol.schema import Hypothesis
@@ -14,9 +14,7 @@ ARMS = [arm("erm", "erm", "baseline"), arm("A1"), arm("A2")]
 
 
 def document_of(folder, frozen, **effects):
-    contents = Contents(write_store(folder, frozen, **effects))
-    findings = examine_all(contents)
-    return compose(combine(contents, findings), {one.experiment["name"]: one.cloud for one in findings})
+    return compose(analyse(Contents(write_store(folder, frozen, **effects))))
 
 
 def readings(document):

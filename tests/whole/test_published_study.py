@@ -2,17 +2,18 @@
 
 import json
 import re
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import matplotlib
 import pytest
 
 from analysis.audit import audit
 from analysis.audit.reported import check_results
 from analysis.report import summary, write_report
-from analysis.report.wording import symbol
+from analysis.report.wording import display
 from study.protocol.resolve import load_protocol
 from study.store.folder import Store
 
@@ -65,7 +66,7 @@ def test_the_readme_gives_every_confirmatory_verdict_as_reported(committed):
         re.MULTILINE,
     )
     assert rows == [
-        (symbol(entry["hypothesis"]), TITLES[entry["experiment"]], entry["verdict"], effect(entry))
+        (display(entry["hypothesis"]), TITLES[entry["experiment"]], entry["verdict"], effect(entry))
         for entry in family
     ]
     assert all(entry["confirmed"] for entry in family)
@@ -86,9 +87,10 @@ def test_the_docs_give_the_secondary_verdicts_as_reported(committed, name):
     assert f"| {TITLES[name]} | {' | '.join(cells)} |" in (ROOT / "docs/study.md").read_text("utf-8")
 
 
-def test_the_readmes_figure_is_that_of_the_results(tmp_path):
-    script = ROOT / "scripts/answer_figure.py"
-    subprocess.run([sys.executable, script, "--out", tmp_path / "answer.svg"], check=True)
+def test_the_readmes_figure_is_that_of_the_results(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["answer_figure.py", "--out", str(tmp_path / "answer.svg")])
+    with matplotlib.rc_context():
+        runpy.run_path(str(ROOT / "scripts/answer_figure.py"), run_name="__main__")
     drawn, kept = (
         [
             float(mark.attrib["x"])
@@ -100,6 +102,7 @@ def test_the_readmes_figure_is_that_of_the_results(tmp_path):
     assert len(kept) > 48 and drawn == pytest.approx(kept, abs=0.05)
 
 
+@pytest.mark.slow  # the audit recomputes them too
 def test_the_regenerated_results_equal_the_committed_ones(committed, tmp_path):
     write_report(STORE, tmp_path)
     regenerated = json.loads((tmp_path / "results.json").read_bytes())

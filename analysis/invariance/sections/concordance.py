@@ -1,100 +1,206 @@
-"""What is particular to a concordance hypothesis in the report."""
+"""The concordance test: does SDA rank the mechanisms as G-IRM does?"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
+from analysis.evidence.choices import Choices
 from analysis.evidence.descriptives import spread
-from analysis.evidence.plain import Json, plain
+from analysis.evidence.models import Question, Spread
+from analysis.hooks import Test
+from analysis.inference.concordance import ConcordanceResult
+from analysis.invariance.concordance import Adapted, Agreement, examine_concordance
 from analysis.report.charts import Chart, LinePlot, Series
-from analysis.report.document import Block, Table, Text
+from analysis.report.document import Block, Span, Table, Text
 from analysis.report.sections.context import Context
-from analysis.report.sections.trail import selected_cell, shard_anchor
+from analysis.report.sections.trail import Row, Step, selected_cell, shard_anchor
 from analysis.report.wording import counted, listed, number, p_value, shown, strategy_name, with_error
-
-CHART = "SDA against G-IRM"
-CAPTION = "The first panel gives means, with one standard error on both axes."
+from study.protocol.schema import Analysis
 
 
-def method(question: Json) -> str:
-    return (
-        "Each mechanism has an SDA gain (accuracy after adapting ERM's model minus before, averaged over "
-        f"environments) and a G-IRM outcome, selected by {strategy_name(question['strategy'])}. Kendall's τ "
-        "compares the two rankings across different replicates, so that shared noise cannot pose as a "
-        "link: +1 is the same order, −1 the reverse. That test holds the mechanisms fixed, so enough "
-        "replicates make any chance agreement of two rankings significant. A second, added after the "
-        "protocol's, compares τ of the mechanisms' means with that of shuffled mechanisms. The answer "
-        "follows the weaker."
-    )
+@dataclass
+class SdaRecord:
+    gain: float
+    id: str
+    subject: str
+    shard: str
 
 
-def findings(context: Context, entry: Json) -> Text:
-    statistics, text = entry["statistics"], []
-    if statistics["sda_self_concordance"] is not None:
-        lower = statistics.get("sda_self_concordance_lower")
-        bound = "" if lower is None else f" (at least {shown(lower, '+.2f')})"
-        text.append(
-            "SDA agrees with itself across replicates at τ = "
-            f"{shown(statistics['sda_self_concordance'], '+.2f')}{bound}."
+@dataclass
+class WithSda(Step):
+    sda: SdaRecord
+
+    def cell(self) -> str:
+        return f"{super().cell()} / {self.sda.gain:+.2f}"
+
+    def lines(self) -> list[str]:
+        sda = self.sda
+        return [
+            *super().lines(),
+            f"  SDA {sda.gain:+.2f} from ERM run {sda.subject}: {sda.id} in shards/{sda.shard}",
+        ]
+
+    def sources(self) -> list[str]:
+        return [self.sda.subject]
+
+
+def _means(entry: Agreement) -> dict[str, tuple[Spread, Spread]]:
+    """arm -> SDA's gain and G-IRM's outcome."""
+    sda, girm = np.array(entry.matrices.sda).T, np.array(entry.matrices.girm).T
+    return {arm: (spread(sda[m]), spread(girm[m])) for m, arm in enumerate(entry.arms)}
+
+
+class Concordance(Test[Agreement]):
+    entry = Agreement
+    form = "+.2f"
+    quantity = "Cross-replicate τ"
+    scope = " for these mechanisms"
+    caption = "The first panel gives means, with one standard error on both axes."
+    bundled = ("adaptations",)
+    analyses: ClassVar = {
+        "floor_at_constant": "G-IRM raised to the constant",
+        "sda_worst_case": "SDA by worst-case accuracy",
+        "sda_log_loss": "SDA by log-loss",
+        "joint": "SDA trained jointly",
+        "parameter_count": "Adjusted for parameter count",
+        "diverged_as_zero": "Diverged arms score 0",
+    }
+
+    def margin(self, analysis: Analysis) -> float:
+        return analysis.margin_tau
+
+    def sample(self, choices: Choices, arms: list[str]) -> tuple[int, str | None]:
+        least = choices.grid.analysis.min_mechanisms
+        shortfall = (
+            f"a verdict needs {least} mechanisms, and this has {len(arms)}" if len(arms) < least else None
         )
-    text.append(
-        "Within replicates, where shared noise counts too, SDA and G-IRM agree at τ = "
-        f"{shown(statistics['same_replicate_tau'], '+.2f')}."
-    )
-    if statistics["spearman_of_means"] is not None:
-        p = statistics.get("spearman_p_greater")
-        test = "" if p is None else f" (one-sided p = {p_value(p).text}, as if mechanisms were exchangeable)"
-        text.append(f"Spearman's ρ of the means is {shown(statistics['spearman_of_means'], '+.2f')}{test}.")
-    if missing := entry["replicates_without_sda"]:
-        text.append(f"Replicates left out for want of SDA records: {listed(missing)}.")
-    if lost := entry["diverged_adaptations"]:
-        text.append(f"{counted(lost, 'adaptation')} diverged, and scored no gain.")
-    return " ".join(text)
+        return int(Adapted(choices.grid, "sda", arms).usable.sum()), shortfall
 
+    def examine(self, choices: Choices, entry: Agreement) -> None:
+        if len(entry.arms) > 1:
+            examine_concordance(choices, entry)
 
-def _means(entry: Json) -> dict[str, tuple[Json, Json]]:
-    """arm -> mean and standard error of SDA and of G-IRM."""
-    sda, girm = (np.array(entry["matrices"][side]).T for side in ("sda", "girm"))
-    return {arm: (plain(spread(sda[m])), plain(spread(girm[m]))) for m, arm in enumerate(entry["arms"])}
+    def question(self, question: Question) -> str:
+        return "Do mechanisms that adapt better also generalise better as a penalty?"
 
-
-def chart(context: Context, entry: Json, title: str) -> Chart:
-    series = [
-        Series(context.arm_name(entry, arm), [x["mean"]], [y["mean"]], context.looks[arm], (x["se"], y["se"]))
-        for arm, (x, y) in _means(entry).items()
-    ]
-    return LinePlot(title, "SDA gain (points)", "G-IRM worst-case accuracy", series)
-
-
-def by_arm(context: Context, entry: Json, name: str, caption: str) -> Table:
-    rows: list[list[Text]] = [
-        [context.arm_name(entry, arm), with_error(x), with_error(y)] for arm, (x, y) in _means(entry).items()
-    ]
-    return Table(
-        name, f"{caption} Mean ± standard error.", ["Arm", "SDA gain", "G-IRM worst-case accuracy"], rows
-    )
-
-
-def replicates(context: Context, entry: Json, name: str, caption: str) -> list[Block]:
-    matrices, arms, shards = entry["matrices"], entry["arms"], entry["sda_records"]["shard"]
-    girm, sda = [], []
-    for r, replicate in enumerate(matrices["replicates"]):
-        outcomes, gains = matrices["girm"][r], matrices["sda"][r]
-        first = number(replicate, "d")
-        girm.append(
-            [
-                first,
-                *(
-                    selected_cell(context, entry, a, replicate, outcomes[m], ".2f")
-                    for m, a in enumerate(arms)
-                ),
-            ]
+    def method(self, question: Question) -> str:
+        return (
+            "Each mechanism has an SDA gain (accuracy after adapting ERM's model minus before, averaged over "
+            f"environments) and a G-IRM outcome, selected by {strategy_name(question.strategy)}. Kendall's τ "
+            "compares the two rankings across different replicates, so that shared noise cannot pose as "
+            "agreement: +1 is the same order, −1 the reverse. That test holds the mechanisms fixed, so "
+            "enough replicates make any chance agreement of two rankings significant. A second, which the "
+            "protocol does not declare, compares τ of the mechanisms' means with that of shuffled "
+            "mechanisms. The answer follows the weaker."
         )
-        sda.append([first, *(number(gains[m], "+.2f", shard_anchor(shards[r][m])) for m in range(len(arms)))])
-    header = ["Replicate", *arms]
-    return [
-        Table(
-            f"{name} girm", f"{caption} G-IRM's outcomes. A number leads to the selected run.", header, girm
-        ),
-        Table(
-            f"{name} sda", f"{caption} SDA's gains. A number leads to the shard that holds it.", header, sda
-        ),
-    ]
+
+    def effect(self, entry: Agreement, estimate: str, bounds: str) -> str:
+        fixed = f"With these {len(entry.arms)} mechanisms held fixed"
+        return f"{fixed}, SDA's and G-IRM's rankings have τ = {estimate}{bounds}."
+
+    def levels(self, entry: Agreement, level: Callable[[float, str], str]) -> str:
+        means = [(outcome.mean, arm) for arm, (_, outcome) in _means(entry).items()]
+        return f"As penalties they score {level(*min(means))} to {level(*max(means))}"
+
+    def remarks(self, entry: Agreement) -> list[str | Span]:
+        if not (found := entry.across_mechanisms):
+            return []
+        tau, p = shown(found.tau, "+.2f"), p_value(found.p_two_sided).text
+        detail = f": their means have τ = {tau} (two-sided p = {p})"
+        return [
+            " Across mechanisms it is ",
+            Span(found.verdict, "verdict"),
+            detail * math.isfinite(found.tau),
+            ".",
+        ]
+
+    def doubt(self, entry: Agreement) -> str:
+        return (
+            "the test passes with the mechanisms held fixed, but not across mechanisms" * entry.only_if_fixed
+        )
+
+    def findings(self, context: Context, entry: Agreement) -> Text:
+        found, bound, test = entry.statistics, "", ""
+        assert found
+        if isinstance(found, ConcordanceResult):
+            bound = f" (at least {shown(found.sda_self_concordance_lower, '+.2f')})"
+            test = f" (one-sided p = {p_value(found.spearman_p_greater).text})"
+        own, same, rho = found.sda_self_concordance, found.same_replicate_tau, found.spearman_of_means
+        sentences = (
+            f"SDA agrees with itself across replicates at τ = {shown(own, '+.2f')}{bound}. "
+            * math.isfinite(own),
+            f"Within replicates, where shared noise counts too, τ = {shown(same, '+.2f')}. ",
+            f"Spearman's ρ of the means is {shown(rho, '+.2f')}{test}. " * (rho is not None),
+            f"Replicates left out for want of SDA records: {listed(entry.replicates_without_sda)}. "
+            * bool(entry.replicates_without_sda),
+            f"{counted(entry.diverged_adaptations, 'adaptation')} diverged, and scored no gain."
+            * bool(entry.diverged_adaptations),
+        )
+        return "".join(sentences)
+
+    def chart(self, context: Context, entry: Agreement, selection: str) -> Chart:
+        series = [
+            Series(context.arm_name(entry, arm), [x.mean], [y.mean], context.looks[arm], (x.se, y.se))
+            for arm, (x, y) in _means(entry).items()
+        ]
+        return LinePlot(
+            f"SDA against G-IRM, {selection}", "SDA gain (points)", "G-IRM worst-case accuracy", series
+        )
+
+    def by_arm(self, context: Context, entry: Agreement, name: str, caption: str) -> Table:
+        rows: list[list[Text]] = [
+            [context.arm_name(entry, arm), *map(with_error, pair)] for arm, pair in _means(entry).items()
+        ]
+        header = ["Arm", "SDA gain", "G-IRM worst-case accuracy"]
+        return Table(name, f"{caption} Mean ± standard error.", header, rows)
+
+    def replicates(self, context: Context, entry: Agreement, name: str, caption: str) -> list[Block]:
+        matrices, girm, sda = entry.matrices, [], []
+        for r, replicate in enumerate(matrices.replicates):
+            outcomes = zip(entry.arms, matrices.girm[r], strict=True)
+            gains = zip(matrices.sda[r], entry.sda_records.shard[r], strict=True)
+            first = number(replicate, "d")
+            girm.append(
+                [first, *(selected_cell(context, entry, arm, replicate, v, ".2f") for arm, v in outcomes)]
+            )
+            sda.append([first, *(number(gain, "+.2f", shard_anchor(shard)) for gain, shard in gains)])
+        header = ["Replicate", *entry.arms]
+        return [
+            Table(
+                f"{name} girm",
+                f"{caption} G-IRM's outcomes. A number leads to the selected run.",
+                header,
+                girm,
+            ),
+            Table(
+                f"{name} sda",
+                f"{caption} SDA's gains. A number leads to the shard that holds it.",
+                header,
+                sda,
+            ),
+        ]
+
+    def chain(self, entry: Agreement, step: Callable[[str, int, float], Step]) -> Iterator[Row]:
+        matrices, cited = entry.matrices, entry.sda_records
+        for r, replicate in enumerate(matrices.replicates):
+            records = map(SdaRecord, matrices.sda[r], cited.id[r], cited.subject[r], cited.shard[r])
+            cells = zip(entry.arms, matrices.girm[r], records, strict=True)
+            yield Row(
+                replicate, None, [WithSda(**vars(step(a, replicate, own)), sda=sda) for a, own, sda in cells]
+            )
+
+    def derivation(self, entry: Agreement) -> tuple[list[str], str, list[list[str]]]:
+        lines = []
+        if isinstance(found := entry.statistics, ConcordanceResult):
+            count = counted(entry.replicates, "replicate")
+            lines.append(
+                f"Test: cross-replicate Kendall τ over {count}, jackknife standard error {found.se:.4g}"
+            )
+            lines += [f"Not testable: {found.not_testable_because}"] * bool(found.not_testable_because)
+        return lines, "/ SDA's gain", []
+
+    def shards(self, entry: Agreement) -> list[str]:
+        return [shard for row in entry.sda_records.shard for shard in row]

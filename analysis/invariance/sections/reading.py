@@ -1,41 +1,35 @@
 """What the paper said in advance that each combination of verdicts would mean (its section 3)."""
 
-from analysis.evidence.plain import Json
-from analysis.evidence.status import NO_BETTER_THAN_CONSTANT, ORACLE
-from analysis.invariance.paper import asks_as_the_paper
-from analysis.report.document import Block, Bullets, Paragraph, Section, Span, Text
-from analysis.report.sections.context import Context
-from analysis.report.wording import label_name, listed, none_above_erm, symbol
+import re
+from statistics import fmean
 
+from analysis.evidence.models import NO_BETTER_THAN_CONSTANT, ORACLE, ArmSummary, Entry, Results
+from analysis.invariance.concordance import Agreement
+from analysis.report.document import Block, Bullets, Paragraph, Section, Span, Table, Text
+from analysis.report.sections.context import Context, View
+from analysis.report.sections.representations import probe_form, probed_depths
+from analysis.report.wording import NONE, display, listed, shown
+from study.invariance.selection import IRM
+from study.protocol.schema import ERM
+
+TITLE = "Generalized Invariant Risk Minimization"
+HYPOTHESES = {"H1": ("paired", IRM), "H1p": ("paired", ERM), "H1pp": ("concordance", None)}
+HIGH_CKA = 0.5  # the paper says only "low" and "high"
+WOULD = "The paper would conclude that"
 READINGS = {
-    ("H1", "supported"): "The paper would conclude that the choice of mechanism matters in practice.",
-    ("H1", "equivalent"): "The paper would conclude that IRM's last-layer formulation is enough.",
+    ("H1", "supported"): f"{WOULD} the choice of mechanism matters in practice.",
+    ("H1", "equivalent"): f"{WOULD} IRM's last-layer formulation is enough.",
     (
         "H1",
         "inconclusive",
-    ): "The paper would conclude that IRM's formulation is enough, but an inconclusive test "
-    "does not show that.",
-    (
-        "H1",
-        "contradicted",
-    ): "Every other mechanism tested does worse than IRM, which the paper did not foresee.",
-    (
-        "H1p",
-        "supported",
-    ): "The paper would conclude that the penalty yields an invariance of practical use, unlike what "
-    "Gulrajani and Lopez-Paz "
-    "found for IRM.",
-    (
-        "H1p",
-        "equivalent",
-    ): "G-IRM does no better than ERM in practice, as Gulrajani and Lopez-Paz found for IRM.",
+    ): f"{WOULD} IRM's formulation is enough, but an inconclusive test does not show that.",
+    ("H1", "contradicted"): "Every other mechanism does worse than IRM, which the paper did not foresee.",
+    ("H1p", "supported"): f"{WOULD} the penalty yields an invariance of practical use, unlike what "
+    "Gulrajani and Lopez-Paz found for IRM.",
+    ("H1p", "equivalent"): "G-IRM does no better than ERM, as Gulrajani and Lopez-Paz found for IRM.",
     ("H1p", "inconclusive"): "A practical gain over ERM is neither shown nor ruled out.",
     ("H1p", "contradicted"): "Every mechanism tested does worse than ERM, which the paper did not foresee.",
-    (
-        "H1pp",
-        "supported",
-    ): "The paper would conclude that good adaptation techniques can serve as penalties for "
-    "learning invariant representations.",
+    ("H1pp", "supported"): f"{WOULD} good adapters can serve as penalties for invariant representations.",
     ("H1pp", "contradicted"): "Better adapters make worse penalties, the reverse of the paper's idea.",
 }
 NO_SPECIAL_CHOICE = "invariant representations need no special choice of mechanism"
@@ -46,24 +40,28 @@ LEAST_HARM = " But no mechanism scores above ERM, so this may only show which pe
 NO_USE = " But none of these penalties is shown to beat both ERM and a constant prediction in H1′."
 
 
+def _is_papers(entry: Entry, results: Results) -> bool:
+    """A name is not enough: it is the paper's test against the paper's baseline, of G-IRM arms alone."""
+    return (
+        results.title == TITLE
+        and HYPOTHESES.get(entry.hypothesis) == (entry.test, entry.baseline)
+        and entry.outcome == "accuracy"
+        and all(results.experiment(entry.experiment).arm(arm).method == "girm" for arm in entry.arms)
+    )
+
+
 def reading(context: Context) -> list[Section]:
     """Experiments with the same verdicts and caveats are read together."""
-    groups: dict[tuple[tuple[str, str, str, str], ...], list[str]] = {}
-    for name in context.experiments:
-        entries = [
-            entry
-            for entry in context.results["hypotheses"]
-            if entry["experiment"] == name
-            and asks_as_the_paper(entry, context.results)
-            and entry["confirmatory"]
-            and entry["standing"] == "tested"
-        ]
-        if entries:
+    results, groups = context.results, dict[tuple[tuple[str, str, str, str], ...], list[str]]()
+    tested = [
+        e for e in results.hypotheses if e.confirmatory and e.standing == "tested" and _is_papers(e, results)
+    ]
+    for experiment in results.experiments:
+        if entries := [entry for entry in tested if entry.experiment == experiment.name]:
             key = tuple(
-                (e["hypothesis"], _verdict(e), _caveats(e), _limit(e, entries, context.results))
-                for e in entries
+                (e.hypothesis, _verdict(e), _caveats(e), _limit(e, entries, results)) for e in entries
             )
-            groups.setdefault(key, []).append(name)
+            groups.setdefault(key, []).append(experiment.name)
     blocks: list[Block] = [
         Paragraph(
             "The paper said in advance how it would read each outcome. A caveat limits the reading beside it."
@@ -73,7 +71,7 @@ def reading(context: Context) -> list[Section]:
         verdicts = {hypothesis: verdict for hypothesis, verdict, *_ in findings}
         items: list[Text] = [
             [
-                f"{symbol(hypothesis)} ",
+                f"{display(hypothesis)} ",
                 Span(verdict, "verdict"),
                 *((Span("; "), Span(caveats, "caveat")) if caveats else ()),
                 f". {_meaning(hypothesis, verdicts)}",
@@ -85,41 +83,36 @@ def reading(context: Context) -> list[Section]:
     return [Section("What the verdicts mean", "reading", blocks)] if groups else []
 
 
-def _verdict(entry: Json) -> str:
+def _verdict(entry: Entry) -> str:
     """H1″ is a claim about mechanisms, so it is read by the weaker of its two tests."""
-    across = entry.get("across_mechanisms")
-    decisive = entry["verdict"] in ("supported", "contradicted")
-    return (
-        "inconclusive" if across and decisive and across["verdict"] != entry["verdict"] else entry["verdict"]
-    )
+    return "inconclusive" if isinstance(entry, Agreement) and entry.only_if_fixed else str(entry.verdict)
 
 
-def _caveats(entry: Json) -> str:
-    unconfirmed = entry["verdict"] in ("supported", "contradicted") and not entry["confirmed"]
-    fixed = [f"{entry['verdict']} only with the mechanisms held fixed"] * (
-        _verdict(entry) != entry["verdict"]
-    )
-    labels = map(label_name, sorted(entry["labels"], key=lambda label: label == ORACLE))
-    return "; ".join([*fixed, *["not confirmed"] * unconfirmed, *labels])
+def _caveats(entry: Entry) -> str:
+    fixed = [f"{entry.verdict} only with the mechanisms held fixed"] * (_verdict(entry) != entry.verdict)
+    labels = map(display, sorted(entry.labels, key=lambda label: label == ORACLE))
+    return "; ".join([*fixed, *["not confirmed"] * (entry.decisive and not entry.confirmed), *labels])
 
 
-def _limit(entry: Json, entries: list[Json], results: Json) -> str:
+def _limit(entry: Entry, entries: list[Entry], results: Results) -> str:
     """The sentence, if any, that keeps the paper's reading from saying more than the accuracies do."""
-    hypothesis, verdict = entry["hypothesis"], _verdict(entry)
-    if entry.get("baseline_diverged"):
+    verdict = _verdict(entry)
+    if entry.baseline_diverged:
         return " That reading does not hold here: the baseline diverged."
-    if NO_BETTER_THAN_CONSTANT in entry["labels"] and verdict in ("supported", "equivalent"):
+    if NO_BETTER_THAN_CONSTANT in entry.labels and verdict in ("supported", "equivalent"):
         return HOLLOW
-    gain = next((other for other in entries if other["hypothesis"] == "H1p"), None)
-    no_gain = gain is not None and gain["verdict"] != "supported"
-    hollow_gain = gain is not None and not no_gain and NO_BETTER_THAN_CONSTANT in gain["labels"]
+    gain = next((other for other in entries if other.hypothesis == "H1p"), None)
+    no_gain = gain is not None and gain.verdict != "supported"
+    hollow_gain = gain is not None and not no_gain and NO_BETTER_THAN_CONSTANT in gain.labels
     # Unless H1″ is decisive, the paper reads it through the support for H1′.
-    if hypothesis == "H1pp" and verdict in ("inconclusive", "equivalent") and hollow_gain:
+    if entry.hypothesis == "H1pp" and verdict in ("inconclusive", "equivalent") and hollow_gain:
         return HOLLOW
     # H1 and H1″ compare penalties with each other, so support for them does not make any penalty good.
-    if hypothesis == "H1p" or verdict != "supported":
+    if entry.hypothesis == "H1p" or verdict != "supported":
         return ""
-    if none_above_erm(entry, results):
+    arms = results.experiment(entry.experiment).arms
+    means = {arm.name: arm.outcome[entry.strategy].mean for arm in arms if entry.strategy in arm.outcome}
+    if ERM in means and all(means[arm] <= means[ERM] for arm in entry.arms):
         return LEAST_HARM
     return NO_USE if no_gain or hollow_gain else ""
 
@@ -142,3 +135,51 @@ def _meaning(hypothesis: str, verdicts: dict[str, str]) -> str:
         if verdict == "inconclusive"
         else "."
     )
+
+
+def expectations(view: View) -> list[Block]:
+    """CKA and decoding against what the paper expects in its sections 2.2 and 3."""
+    if view.context.results.title != TITLE or not (depths := probed_depths(view)):
+        return []
+    erm = [arm for arm in view.arms if arm.name == ERM]
+    girm = [arm for arm in view.arms if arm.role == "mechanism" and arm.mechanism]
+    oracle = [arm for arm in view.arms if arm.role == "oracle"]
+    irm = [arm for arm in girm if arm.mechanism == IRM]
+    distributed = [arm for arm in girm if re.search("A2|A3", arm.mechanism or "")]
+    inner, last = depths[max(0, len(depths) - 2)], depths[-1]
+
+    def sample(arms: list[ArmSummary], key: str) -> list[float]:
+        return [arm.probes[key] for arm in arms if key in arm.probes]
+
+    def observed(values: list[float], key: str) -> str:
+        return " to ".join(
+            dict.fromkeys(shown(value, probe_form(key)) for value in (min(values), max(values)))
+        )
+
+    def agreement(holds: list[bool]) -> str:
+        return f"{sum(holds)} of {len(holds)} arms" if len(holds) > 1 else "yes" if holds[0] else "no"
+
+    rows: list[list[Text]] = []
+    for expectation, arms, key, high in (
+        ("ERM: low CKA between environments", erm, f"cka/linear/{last}", False),
+        ("For scale, the oracle: CKA between environments", oracle, f"cka/linear/{last}", None),
+        ("G-IRM: low or high CKA between environments", girm, f"cka/linear/{last}", None),
+        ("G-IRM against ERM: low CKA", girm, f"cka_erm/linear/{last}", False),
+        ("If H1″ holds, A2 and A3: high CKA within the network", distributed, f"cka/linear/{inner}", True),
+        ("If H1″ holds, A2 and A3: high CKA at its end", distributed, f"cka/linear/{last}", True),
+    ):
+        if values := sample(arms, key):
+            met = NONE if high is None else agreement([(value >= HIGH_CKA) == high for value in values])
+            rows.append([expectation, key.rsplit("/", 1)[1], observed(values, key), met])
+    key = f"decode/logistic/domain_within_class/{inner}"
+    if (values := sample(distributed, key)) and (reference := sample(irm, key)):
+        text = f"{observed(values, key)}; IRM {observed(reference, key)}"
+        met = agreement([value < fmean(reference) for value in values])
+        rows.append(["A2 and A3 may hide the domain better than IRM", inner, text, met])
+    caption = (
+        f"The paper's expectations against the means in {view.name}, under {view.strategy}. The paper gives "
+        f"no threshold; here a linear CKA from {HIGH_CKA} counts as high. No test is made. Where "
+        "environments share no source images, rows are paired by label alone, and CKA between them can be "
+        "low even for an invariant model."
+    )
+    return [Table(f"{view.name} expectations", caption, ["Expectation", "Layer", "Observed", "Met"], rows)]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import matplotlib
 
-from analysis.evidence.plain import Json
+from analysis.evidence.models import Json
 from analysis.report.document import (
     Block,
     Bullets,

@@ -1,123 +1,176 @@
-"""What is particular to a paired hypothesis in the report."""
+"""The paired test: does the best of some arms beat a baseline?"""
 
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
+from typing import ClassVar
 
-from analysis.evidence.hypotheses import about_risk
-from analysis.evidence.plain import Json
+from analysis.evidence.choices import Choices
+from analysis.evidence.gains import Gain, examine_gain
+from analysis.evidence.models import Question
+from analysis.hooks import Test
+from analysis.inference.paired import PairedResult
 from analysis.report.charts import Chart, Dot, DotPlot
-from analysis.report.document import Block, Span, Table, Text
+from analysis.report.document import Block, Table, Text
 from analysis.report.sections.context import Context
-from analysis.report.sections.trail import selected_cell
-from analysis.report.wording import (
-    counted,
-    effect,
-    number,
-    p_value,
-    shown,
-    strategy_name,
-    verdict,
-)
-
-CHART = "Paired differences"
-CAPTION = "In the first panel a small dot is one replicate's difference, and the large mark is their mean."
-RISK = (
-    " Here selection and the outcome read risk in place of accuracy. The outcome is −100 × the highest test "
-    "risk over the environments, so a point is 0.01 of risk and a gain is a fall in risk. The constant "
-    "predictor outputs zero."
-)
+from analysis.report.sections.trail import Row, Step, selected_cell
+from analysis.report.verdicts import Parts, effect, verdict
+from analysis.report.wording import counted, number, p_value, shown, strategy_name
+from study.protocol.schema import Analysis
 
 
-def method(question: Json) -> str:
-    return (
-        f"Each arm is compared with {question['baseline']} within each replicate, after selection by "
-        f"{strategy_name(question['strategy'])}. The effect is the largest expected gain among the arms. "
-        "Paired sign-flip tests give its p-value and interval, corrected for the choice of the best arm."
-    ) + RISK * about_risk(question)
+@dataclass
+class Difference(Step):
+    difference: float
+
+    def cell(self) -> str:
+        return f"{self.difference:+.2f}{self.mark}"
 
 
-def findings(context: Context, entry: Json) -> Text:
-    statistics, sensitivity = entry["statistics"], entry["sensitivity"]
-    text: list[str | Span] = []
-    if len(entry["arms"]) > 1 and entry["replicates"] > 1:
-        text.append(
-            "The best mean is optimistic: when each replicate uses the arm that is best in the others, the "
-            f"gain is {shown(statistics['leave_one_out_mean'], '+.1f')} points. "
-        )
-    if (winner := entry["winner"]) != entry["best_arm"]:
-        gain = statistics["mean_difference"][entry["arms"].index(winner)]
-        text.append(
-            f"The gain of {entry['best_arm']} is not significant by itself. The verdict and its labels rest "
-            f"on {winner}, which gains {shown(gain, '+.1f')} points. "
-        )
-    if entry["standing"] == "tested" and entry["verdict"] != "not testable":
-        kind = "exact" if statistics["exact"] else "from sampled sign flips"
-        text.append(
-            f"The two-sided p is {p_value(entry['p_two_sided']).text} ({kind}); Westfall and Young's max-T "
-            f"test for a gain gives a one-sided p of {p_value(statistics['p_max_t']).text}. With "
-            f"{counted(entry['replicates'], 'replicate')}, events rarer than "
-            f"{statistics['unseen_event_rate']:.0%}, such as a collapse, may have gone unseen. "
-        )
-    if shared := sensitivity.get("equal_budget"):
-        text.append(
-            f"Searching every arm costs more than searching one. {effect(entry | shared, context.results)} "
-        )
-        if shared["interval"]:
-            text += ["So at equal tuning cost the result is ", *verdict(shared, oracle=False), ". "]
-    return text
-
-
-def chart(context: Context, entry: Json, title: str) -> Chart:
-    columns = zip(*entry["matrices"]["differences"], strict=True)
-    dots = [
-        Dot(context.arm_name(entry, arm), mean, context.looks[arm], sample=column)
-        for arm, mean, column in zip(
-            entry["arms"], entry["statistics"]["mean_difference"], columns, strict=True
-        )
-    ]
-    return DotPlot(
-        title,
-        f"Gain over {context.arm_name(entry, entry['baseline'])} (points)",
-        dots,
-        0.0,
-        context.analysis["margin_points"],
+class Paired(Test[Gain]):
+    entry = Gain
+    form = "+.1f"
+    quantity = "Best mean gain (points)"
+    caption = (
+        "In the first panel a small dot is one replicate's difference, and the large mark is their mean."
     )
+    analyses: ClassVar = {"equal_budget": "Equal tuning cost", "diverged_as_zero": "Diverged arms score 0"}
 
+    def margin(self, analysis: Analysis) -> float:
+        return analysis.margin_points
 
-def by_arm(context: Context, entry: Json, name: str, caption: str) -> Table:
-    statistics = entry["statistics"]
-    tests = {"p_greater": "p⁺", "p_greater_holm": "Holm p⁺", "p_greater_appended": "p⁺ with a bad replicate"}
-    tests = {key: title for key, title in tests.items() if statistics.get(key)}
-    rows = [
-        [
-            context.arm_name(entry, arm),
-            number(statistics["mean_difference"][m], "+.1f"),
-            number(statistics["median_difference"][m], "+.1f"),
-            *(number(count, "d") for count in statistics["wins_ties_losses"][m]),
-            *(p_value(statistics[key][m]) for key in tests),
-        ]
-        for m, arm in enumerate(entry["arms"])
-    ]
-    note = f" Gains are in points over {context.arm_name(entry, entry['baseline'])}." + (
-        " p⁺ is one-sided, for a gain." if tests else ""
-    )
-    header = ["Arm", "Mean gain", "Median gain", "Wins", "Ties", "Losses", *tests.values()]
-    return Table(name, caption + note, header, rows)
+    def examine(self, choices: Choices, entry: Gain) -> None:
+        examine_gain(choices, entry)
 
+    def question(self, question: Question) -> str:
+        return f"Does the best of the declared arms beat {question.baseline}?"
 
-def replicates(context: Context, entry: Json, name: str, caption: str) -> list[Block]:
-    matrices, cell = entry["matrices"], partial(selected_cell, context, entry)
-    rows = [
-        [
-            number(replicate, "d"),
-            cell(entry["baseline"], replicate, reference, ".2f"),
-            *(
-                cell(arm, replicate, difference, "+.2f")
-                for arm, difference in zip(entry["arms"], differences, strict=True)
-            ),
-        ]
-        for replicate, reference, differences in zip(
-            matrices["replicates"], matrices["baseline"], matrices["differences"], strict=True
+    def method(self, question: Question) -> str:
+        other = (
+            f" Here selection and the outcome read {question.outcome} in place of accuracy, in the worst "
+            f"environment. So a point is 0.01 of {question.outcome}, and a gain is a change for the better."
         )
-    ]
-    note = " The baseline's outcome, then each arm's difference from it. A number leads to the selected run."
-    return [Table(name, caption + note, ["Replicate", entry["baseline"], *entry["arms"]], rows)]
+        return (
+            f"Each arm is compared with {question.baseline} within each replicate, after selection by "
+            f"{strategy_name(question.strategy)}. The effect is the largest expected gain among the arms. "
+            "Paired sign-flip tests give its p-value and interval, corrected for the choice of the best arm."
+        ) + other * (question.outcome != "accuracy")
+
+    def effect(self, entry: Gain, estimate: str, bounds: str) -> str:
+        arm = f"The best of {len(entry.arms)} arms, {entry.best_arm}," if entry.arms[1:] else entry.best_arm
+        arm, size = arm if entry.best_arm else "One search shared by all arms", estimate[1:]
+        if entry.outcome == "accuracy":
+            side = "below" if entry.estimate < 0 else "above"
+            return f"{arm} scores {size} points {side} {entry.baseline}{bounds}."
+        side = "worse" if entry.estimate < 0 else "better"
+        return f"{arm} is {size} points {side} than {entry.baseline} in {entry.outcome}{bounds}."
+
+    def levels(self, entry: Gain, level: Callable[[float, str], str]) -> str:
+        assert entry.best_arm
+        baseline = fmean(entry.matrices.baseline)
+        best = level(baseline + entry.estimate, entry.best_arm)
+        return f"That is {best} against {level(baseline, entry.baseline)}"
+
+    def findings(self, context: Context, entry: Gain) -> Text:
+        statistics, text = entry.statistics, Parts()
+        assert statistics and entry.winner
+        if len(entry.arms) > 1 and entry.replicates > 1:
+            text.append(
+                "The best mean is optimistic: when each replicate uses the arm that is best in the others, "
+                f"the gain is {shown(statistics.leave_one_out_mean, '+.1f')} points. "
+            )
+        if entry.winner != entry.best_arm:
+            gain = statistics.mean_difference[entry.arms.index(entry.winner)]
+            text.append(
+                f"The gain of {entry.best_arm} is not significant by itself. The verdict and its labels rest "
+                f"on {entry.winner}, which gains {shown(gain, '+.1f')} points. "
+            )
+        if entry.tested and isinstance(statistics, PairedResult):
+            kind = "exact" if statistics.exact else "from sampled sign flips"
+            text.append(
+                f"The two-sided p is {p_value(entry.p_two_sided).text} ({kind}); Westfall and Young's max-T "
+                f"test for a gain gives a one-sided p of {p_value(statistics.p_max_t).text}. With "
+                f"{counted(entry.replicates, 'replicate')}, events rarer than "
+                f"{statistics.unseen_event_rate:.0%}, such as a collapse, may have gone unseen. "
+            )
+        if shared := entry.sensitivity.get("equal_budget"):
+            sentence = effect(entry.model_copy(update=dict(shared)), context.results)
+            text.append(f"Searching every arm costs more than searching one. {sentence} ")
+            if shared.interval:
+                text += ["So at equal tuning cost the result is ", *verdict(shared, oracle=False), ". "]
+        return text
+
+    def chart(self, context: Context, entry: Gain, selection: str) -> Chart:
+        assert entry.statistics
+        columns = zip(*entry.matrices.differences, strict=True)
+        dots = [
+            Dot(context.arm_name(entry, arm), mean, context.looks[arm], sample=column)
+            for arm, mean, column in zip(entry.arms, entry.statistics.mean_difference, columns, strict=True)
+        ]
+        axis = f"Gain over {context.arm_name(entry, entry.baseline)} (points)"
+        return DotPlot(
+            f"Paired differences, {selection}", axis, dots, 0.0, self.margin(context.results.analysis)
+        )
+
+    def by_arm(self, context: Context, entry: Gain, name: str, caption: str) -> Table:
+        statistics, tests = entry.statistics, {}
+        assert statistics
+        caption += f" Gains are in points over {context.arm_name(entry, entry.baseline)}."
+        if isinstance(statistics, PairedResult):
+            caption += " p⁺ is one-sided, for a gain."
+            tests = {"p⁺": statistics.p_greater, "Holm p⁺": statistics.p_greater_holm}
+            if statistics.p_greater_appended:
+                tests["p⁺ with a bad replicate"] = statistics.p_greater_appended
+        rows: list[list[Text]] = [
+            [
+                context.arm_name(entry, arm),
+                number(statistics.mean_difference[m], "+.1f"),
+                number(statistics.median_difference[m], "+.1f"),
+                *(number(count, "d") for count in statistics.wins_ties_losses[m]),
+                *(p_value(column[m]) for column in tests.values()),
+            ]
+            for m, arm in enumerate(entry.arms)
+        ]
+        return Table(
+            name, caption, ["Arm", "Mean gain", "Median gain", "Wins", "Ties", "Losses", *tests], rows
+        )
+
+    def replicates(self, context: Context, entry: Gain, name: str, caption: str) -> list[Block]:
+        matrices, cell = entry.matrices, partial(selected_cell, context, entry)
+        rows: list[list[Text]] = [
+            [
+                number(replicate, "d"),
+                cell(entry.baseline, replicate, matrices.baseline[r], ".2f"),
+                *(
+                    cell(arm, replicate, matrices.differences[r][m], "+.2f")
+                    for m, arm in enumerate(entry.arms)
+                ),
+            ]
+            for r, replicate in enumerate(matrices.replicates)
+        ]
+        note = (
+            " The baseline's outcome, then each arm's difference from it. A number leads to the selected run."
+        )
+        return [Table(name, caption + note, ["Replicate", entry.baseline, *entry.arms], rows)]
+
+    def chain(self, entry: Gain, step: Callable[[str, int, float], Step]) -> Iterator[Row]:
+        matrices = entry.matrices
+        for r, replicate in enumerate(matrices.replicates):
+            cells = zip(entry.arms, matrices.outcomes[r], matrices.differences[r], strict=True)
+            arms = [
+                Difference(**vars(step(arm, replicate, own)), difference=gain) for arm, own, gain in cells
+            ]
+            yield Row(replicate, step(entry.baseline, replicate, matrices.baseline[r]), arms)
+
+    def derivation(self, entry: Gain) -> tuple[list[str], str, list[list[str]]]:
+        found, lines = entry.statistics, []
+        rows = [["mean", *(f"{mean:+.2f}" for mean in found.mean_difference)]] if found else []
+        if isinstance(found, PairedResult):
+            rows.append(["p⁺", *(f"{p:.3g}" for p in found.p_greater)])
+            lines.append(
+                f"Test: {'exact' if found.exact else 'sampled'} paired sign flips over "
+                f"{counted(entry.replicates, 'replicate')}. p for a gain = {len(entry.arms)} × the least p⁺, "
+                f"at most 1 = {found.p_support:.4g}; for a loss, {found.p_contradict:.4g}"
+            )
+        return lines, f"minus {entry.baseline}'s", rows

@@ -1,239 +1,186 @@
 """A section for each hypothesis: the experiments side by side, then each one's test and its checks."""
 
-from analysis.evidence.plain import Json
-from analysis.invariance.sections import concordance
-from analysis.report.charts import Chart, Dot, DotPlot, Look
+from collections.abc import Mapping
+
+from analysis.evidence.models import Entry, Question, Result
+from analysis.hooks import extensions, kind_of
+from analysis.report.charts import Dot, DotPlot, Look
 from analysis.report.document import Block, Figure, Paragraph, Section, Span, Table, Text
-from analysis.report.sections import gain
 from analysis.report.sections.answers import question_text
 from analysis.report.sections.context import Context, anchor, entry_anchor
+from analysis.report.verdicts import companions, confidence, finding, lead, verdict
 from analysis.report.wording import (
     NONE,
     STAND_IN,
-    across_mechanisms,
-    confidence,
     counted,
-    effect_form,
-    entries_of,
-    estimate_of,
-    finding,
+    display,
+    estimate,
     interval,
-    label_name,
-    lead,
     median,
     number,
     p_value,
     strategy_name,
-    symbol,
-    verdict,
 )
 
-# Each sensitivity analysis: its label in a figure, and in a table.
-SENSITIVITY = {
-    "against_irmv1": ("against IRMv1", "Against the scalar IRMv1"),
-    "equal_budget": ("equal total budget", "One search shared by all mechanisms (equal tuning cost)"),
-    "against_erm_by_S2": ("against ERM by S2", "Against ERM selected by S2"),
-    "against_tuned_erm": ("against tuned ERM", "Against ERM with tuned environment weights"),
-    "without_A1": ("without A1", "Without A1, so that IRM alone cannot carry it"),
-    "diverged_as_zero": ("diverged scores 0", "Zero for an arm whose trials all diverged"),
-    "floor_at_constant": ("floor at constant", "G-IRM's outcomes raised to the constant predictor's"),
-    "sda_worst_case": ("SDA worst case", "SDA measured by worst-case accuracy"),
-    "sda_log_loss": ("SDA log-loss", "SDA measured by its fall in log-loss"),
-    "joint": ("joint SDA", "SDA trained jointly (equation 3)"),
-    "parameter_count": ("without size", "Both sides regressed on log parameter count"),
-}
 
-
-def hypothesis(context: Context, question: Json) -> Section:
-    results = context.results
-    method = (gain if question["test"] == "paired" else concordance).method(question)
+def hypothesis(context: Context, question: Question) -> Section:
+    results, method = context.results, kind_of(question).method(question)
     blocks: list[Block] = [Paragraph([Span(lead(question, results), "strong"), " ", method])]
-    if family := entries_of(question, results, confirmatory=True):
-        blocks += _experiments(context, question, family)
-    if others := entries_of(question, results, confirmatory=False):
+    if family := results.entries(question, confirmatory=True):
+        blocks += _experiments(context, family)
+    if others := results.entries(question, confirmatory=False):
         note = Paragraph("These are outside the confirmatory family, so their verdicts are exploratory.")
-        inner = [note, *_experiments(context, question, others)]
-        blocks.append(Section("Secondary experiments", anchor("secondary", question["name"]), inner))
-    title = f"{symbol(question['name'])}: {question_text(question)}"
-    return Section(title, anchor("hypothesis", question["name"]), blocks)
+        inner = [note, *_experiments(context, others)]
+        blocks.append(Section("Secondary experiments", anchor("secondary", question.name), inner))
+    title = f"{display(question.name)}: {question_text(question)}"
+    return Section(title, anchor("hypothesis", question.name), blocks)
 
 
-def _dot_plot(context: Context, entry: Json, title: str, results: dict[str, Json]) -> DotPlot:
+def _dot_plot(context: Context, entry: Entry, title: str, results: Mapping[str, Result]) -> DotPlot:
     """Comparisons of one kind, by their labels."""
-    paired = entry["test"] == "paired"
     dots = [
         Dot(
-            label + STAND_IN * result.get("stand_in", False),
-            result["estimate"],
-            context.looks.get(result.get("best_arm", ""), Look()),
-            None if result["verdict"] == "not testable" else result["interval"],
-            hollow=result["verdict"] not in ("supported", "contradicted", "equivalent"),
+            label + STAND_IN * result.stand_in,
+            result.estimate,
+            context.looks.get(result.best_arm or "", Look()),
+            result.interval if result.tested else None,
+            hollow=not result.decisive and result.verdict != "equivalent",
         )
         for label, result in results.items()
     ]
-    margin = context.analysis["margin_points" if paired else "margin_tau"]
-    return DotPlot(title, "Best mean gain (points)" if paired else "Cross-replicate τ", dots, 0.0, margin)
+    test = kind_of(entry)
+    return DotPlot(title, test.quantity, dots, 0.0, test.margin(context.results.analysis))
 
 
-def _cells(entry: Json, result: Json) -> list[Text]:
-    """Best arm, estimate, interval and p of one comparison."""
-    form, testable = effect_form(entry), result["verdict"] != "not testable"
-    best: list[Text] = [result.get("best_arm") or NONE] if entry["test"] == "paired" else []
-    bounds, p = (result["interval"], result["p_two_sided"]) if testable else (None, None)
-    return [*best, estimate_of(result, form), interval(bounds, form), p_value(p)]
+def _columns(context: Context, entry: Entry, result: Result) -> dict[str, Text]:
+    form, (bounds, p) = (
+        kind_of(entry).form,
+        (result.interval, result.p_two_sided) if result.tested else (None, None),
+    )
+    return {
+        **({"Best arm": result.best_arm or NONE} if entry.baseline else {}),
+        "Gain" if entry.baseline else "τ": estimate(result, form),
+        f"{confidence(context.results)} interval": interval(bounds, form),
+        "p": p_value(p),
+    }
 
 
-def _header(context: Context, entry: Json) -> list[str]:
-    estimate = ["Best arm", "Gain"] if entry["test"] == "paired" else ["τ"]
-    return [*estimate, f"{confidence(context.results)} interval", "p"]
+def _table(name: str, caption: str, rows: list[dict[str, Text]]) -> Table:
+    return Table(name, caption, list(rows[0]), [list(row.values()) for row in rows])
 
 
-def _experiments(context: Context, question: Json, entries: list[Json]) -> list[Block]:
-    name, first = symbol(question["name"]), entries[0]
-    selection = f"selection by {strategy_name(question['strategy'])}"
-    forest = _dot_plot(context, first, f"{name}, {selection}", {e["experiment"]: e for e in entries})
-    scalar = any("against_irmv1" in entry.get("sensitivity", {}) for entry in entries)
-    rows = [
-        [
-            Span(entry["experiment"], link=entry_anchor("test", entry)),
-            number(entry["replicates"], "d"),
-            *_cells(entry, entry),
-            p_value(entry["p_holm"]),
-            *([_scalar_irm(entry)] if scalar else []),
-            verdict(entry),
-            *([across_mechanisms(entry)[1:] or NONE] if question["test"] != "paired" else []),
-        ]
+def _experiments(context: Context, entries: list[Entry]) -> list[Block]:
+    first, further = entries[0], any(map(companions, entries))
+    name, selection = display(first.hypothesis), f"selection by {strategy_name(first.strategy)}"
+    forest = _dot_plot(context, first, f"{name}, {selection}", {entry.experiment: entry for entry in entries})
+    rows: list[dict[str, Text]] = [
+        {
+            "Experiment": Span(entry.experiment, link=entry_anchor("test", entry)),
+            "Replicates": number(entry.replicates, "d"),
+            **_columns(context, entry, entry),
+            "Holm p": p_value(entry.p_holm),
+            "Verdict": verdict(entry),
+            **({"Beside it": companions(entry) or NONE} if further else {}),
+        }
         for entry in entries
     ]
-    header = [
-        "Experiment",
-        "Replicates",
-        *_header(context, first),
-        "Holm p",
-        *["Against IRMv1"] * scalar,
-        "Verdict",
-        *["Across mechanisms"] * (question["test"] != "paired"),
-    ]
-    colour = " A mark has its best arm's colour." if question["test"] == "paired" else ""
     caption = (
         f"{name} in each experiment: estimate and interval. The grey band is the margin of equivalence; an "
-        f"open mark has no decisive verdict.{colour}"
+        "open mark has no decisive verdict." + " A mark has its best arm's colour." * bool(first.baseline)
     )
     return [
-        Figure(f"{question['name']} forest", caption, [forest]),
-        Table(f"{question['name']} verdicts", f"{name}, {selection}. p is two-sided.", header, rows),
+        Figure(f"{first.hypothesis} forest", caption, [forest]),
+        _table(f"{first.hypothesis} verdicts", f"{name}, {selection}. p is two-sided.", rows),
         *(_test(context, entry) for entry in entries),
     ]
 
 
-def _scalar_irm(entry: Json) -> Text:
-    result = entry.get("sensitivity", {}).get("against_irmv1")
-    if not result:
-        return NONE
-    outcome = [", ", *verdict(result, oracle=False)] if result["interval"] else []
-    return [estimate_of(result, "+.1f").text, *outcome]
-
-
-def _test(context: Context, entry: Json) -> Section:
-    kind = gain if entry["test"] == "paired" else concordance
-    name = f"{symbol(entry['hypothesis'])} in {entry['experiment']}"
-    stem = f"{entry['hypothesis']} {entry['experiment']}"
-    reason = entry["descriptive_because"] or (entry["statistics"] or {}).get("not_testable_because")
-    data = entry_anchor("replicates", entry) if entry["statistics"] else ""
-    opening: list[str | Span] = [
+def _test(context: Context, entry: Entry) -> Section:
+    name, data = f"{display(entry.hypothesis)} in {entry.experiment}", entry_anchor("replicates", entry)
+    reason = entry.descriptive_because or getattr(entry.statistics, "not_testable_because", None)
+    opening = [
         "The result, from ",
-        Span(counted(entry["replicates"], "replicate"), link=data),
+        Span(counted(entry.replicates, "replicate"), link=data if entry.statistics else ""),
         ", is ",
+        *finding(entry, context.results),
+        f" There is no test, because {reason}." if reason else "",
+        context.strategy_notes(
+            entry.experiment, filter(None, [entry.baseline, *entry.arms]), [entry.strategy]
+        ),
     ]
-    opening += finding(entry, context.results)
-    blocks: list[Block] = [Paragraph([*opening, f" There is no test, because {reason}." if reason else ""])]
-    if entry["statistics"]:
-        strategies = {strategy_name(key): result for key, result in entry["strategies"].items()}
-        variants = {SENSITIVITY[key][0]: result for key, result in entry["sensitivity"].items()}
-        selection = strategy_name(entry["strategy"])
-        panels: list[Chart] = [
-            kind.chart(context, entry, f"{kind.CHART}, {selection}"),
-            _dot_plot(context, entry, "Every selection strategy", strategies),
-            _dot_plot(context, entry, f"Sensitivity, {selection}", {"primary": entry} | variants),
-        ]
-        caption = f"{name}. {kind.CAPTION} The other panels give the estimate and interval of each analysis."
-        blocks += [
-            Paragraph(kind.findings(context, entry)),
-            Figure(stem, caption, panels),
-            kind.by_arm(context, entry, f"{stem} arms", f"{name}, by arm, under {selection}."),
-            _controls(context, entry, f"{stem} controls", f"Controls for {name}, under {selection}"),
-            Section(
-                "Strategies and sensitivity analyses",
-                entry_anchor("checks", entry),
-                _checks(context, entry, stem, name),
-                folded=True,
-            ),
-            Section(
-                "Each replicate",
-                entry_anchor("replicates", entry),
-                kind.replicates(
-                    context, entry, f"{stem} replicates", f"{name}, by replicate, under {selection}."
-                ),
-                folded=True,
-                trail=True,
-            ),
-        ]
-    return Section(name, entry_anchor("test", entry), blocks, folded=context.folded(entry["experiment"]))
+    blocks = [Paragraph(opening), *(_analyses(context, entry, name) if entry.statistics else [])]
+    return Section(name, entry_anchor("test", entry), blocks, folded=context.folded(entry.experiment))
 
 
-def _checks(context: Context, entry: Json, stem: str, name: str) -> list[Block]:
-    def table(first: str, caption: str, results: dict[str, Json]) -> Table:
-        rows = [[label, *_cells(entry, result), verdict(result)] for label, result in results.items()]
-        return Table(f"{stem} {first}", caption, [first, *_header(context, entry), "Verdict"], rows)
-
-    strategies = {
-        strategy_name(key) + (", primary" if key == entry["strategy"] else ""): (
-            entry if key == entry["strategy"] else result
-        )
-        for key, result in entry["strategies"].items()
-    }
-    blocks: list[Block] = [
-        table("Strategy", f"{name} under every strategy. Only the primary one is confirmatory.", strategies)
-    ]
-    if entry["sensitivity"]:
-        analyses = {SENSITIVITY[key][1]: result for key, result in entry["sensitivity"].items()}
-        blocks.append(table("Analysis", f"Sensitivity analyses of {name}. All are exploratory.", analyses))
-    if entry.get("secondary_arms"):
-        caption = f"Secondary arms in {entry['experiment']}, each alone against {entry['baseline']}."
-        blocks.append(table("Secondary arm", caption, entry["secondary_arms"]))
-    return blocks
-
-
-def _controls(context: Context, entry: Json, name: str, title: str) -> Table:
-    def ratio(summary: Json | None) -> Span:
-        undefined = summary and not summary["erm_penalty_above_zero"]
-        return Span("ERM's is about 0") if undefined else median(summary, ".2g")
-
-    rows = [
-        [
-            context.arm_name(entry, arm),
-            median(control["over_constant"], "+.1f"),
-            ratio(control["penalty_over_erm"]),
-            number(control["weight_norm"]["median"], ".3g"),
-            number(control["erm_weight_norm"]["median"], ".3g"),
-            ratio(control["oracle_penalty_over_erm"]),
-            Span("; ".join(map(label_name, control["labels"])), "caveat") if control["labels"] else NONE,
-        ]
-        for arm, control in entry["controls"].items()
-    ]
-    oracle = next(iter(entry["controls"].values()))["oracle"]
-    header = [
-        "Arm",
-        "Points over constant",
-        "Penalty ÷ ERM's",
-        "Weight norm",
-        "ERM's norm",
-        f"Penalty of {oracle or 'an oracle'} ÷ ERM's",
-        "Labels",
-    ]
-    caption = (
-        f"{title}: is the arm better than nothing, was its penalty enforced, and is it lower for the oracle? "
-        "Medians over replicates, with intervals; the oracle is selected by S2, and ERM is that of the "
-        "same trial. Rescaled weights can lower a penalty without changing the model, so compare the norms."
+def _analyses(context: Context, entry: Entry, name: str) -> list[Block]:
+    test, stem, selection = (
+        kind_of(entry),
+        f"{entry.hypothesis} {entry.experiment}",
+        strategy_name(entry.strategy),
     )
-    return Table(name, caption, header, rows)
+    titles = {
+        **test.analyses,
+        **{key: title for each in extensions() for key, title in each.analyses.items()},
+    }
+    variants = {titles.get(key, key): result for key, result in entry.sensitivity.items()}
+    strategies = {strategy_name(key): entry.strategies[key] for key in context.strategies(entry.strategies)}
+    panels = [
+        test.chart(context, entry, selection),
+        _dot_plot(context, entry, "Every selection strategy", strategies),
+        _dot_plot(context, entry, f"Sensitivity, {selection}", {"Primary": entry} | variants),
+    ]
+    checks: list[Block] = [
+        _table(
+            f"{stem} {first}",
+            caption,
+            [
+                {first: key, **_columns(context, entry, one), "Verdict": verdict(one)}
+                for key, one in results.items()
+            ],
+        )
+        for first, caption, results in (
+            (
+                "Strategy",
+                f"{name} under every strategy. Only {selection} is primary.",
+                strategies | {selection: entry},
+            ),
+            ("Analysis", f"Sensitivity analyses of {name}. All are exploratory.", variants),
+            (
+                "Secondary arm",
+                f"{name}: each secondary arm alone against {entry.baseline}.",
+                entry.secondary_arms,
+            ),
+        )
+        if results
+    ]
+    replicates = test.replicates(
+        context, entry, f"{stem} replicates", f"{name}, by replicate, under {selection}."
+    )
+    return [
+        Paragraph(test.findings(context, entry)),
+        Figure(
+            stem,
+            f"{name}. {test.caption} The other panels give each analysis's estimate and interval.",
+            panels,
+        ),
+        test.by_arm(context, entry, f"{stem} arms", f"{name}, by arm, under {selection}."),
+        _controls(context, entry, f"{stem} controls", f"Controls for {name}, under {selection}"),
+        Section("Strategies and sensitivity analyses", entry_anchor("checks", entry), checks, folded=True),
+        Section("Each replicate", entry_anchor("replicates", entry), replicates, folded=True, trail=True),
+    ]
+
+
+def _controls(context: Context, entry: Entry, name: str, title: str) -> Table:
+    caption, controls = f"{title}: medians over replicates, with intervals.", entry.controls.values()
+    columns: dict[str, list[Text]] = {
+        "Arm": [context.arm_name(entry, arm) for arm in entry.controls],
+        "Points over constant": [
+            median(c.over_constant.median, c.over_constant.interval, "+.1f") for c in controls
+        ],
+    }
+    for sentence, own in (extension.control_columns(entry) for extension in context.extensions):
+        caption, columns = f"{caption} {sentence}".strip(), columns | own
+    columns["Labels"] = [
+        Span("; ".join(map(display, c.labels)), "caveat") if c.labels else NONE for c in controls
+    ]
+    return Table(name, caption, list(columns), list(zip(*columns.values(), strict=True)))

@@ -3,18 +3,13 @@
 import json
 from typing import Any
 
-from analysis.evidence.plain import Json
+from analysis.evidence.models import DatedAmendment, Json, Note, Provenance, RunCounts, total
 from analysis.report.document import Block, Bullets, Listing, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import Context, anchor
-from analysis.report.wording import NONE, count_runs, counted, listed, number, symbol
+from analysis.report.wording import NONE, counted, display, listed, number
+from study.protocol.schema import Component
 
-COUNTS = {
-    "done": "Finite",
-    "collapsed": "Collapsed",
-    "diverged": "Diverged",
-    "failed": "Failed",
-    "pending": "Missing",
-}
+COUNTS = ["Finite", "Collapsed", "Diverged", "Failed", "Missing"]  # the fields of `RunCounts`
 DISCLOSED = {
     "unofficial": "these files differ from the official ones",
     "left_out": "left out of the data",
@@ -24,191 +19,177 @@ DISCLOSED = {
 
 
 def completeness(context: Context) -> Section:
-    results = context.results
-    totals = {state: count_runs(results, state) for state in COUNTS}
-    planned = sum(totals.values()) - totals["collapsed"]
+    results, runs = context.results, total(context.results.arms)
+
+    def counts(own: RunCounts) -> list[Span]:
+        return [number(count, ",") for _, count in own]
+
+    opening = (
+        f"Of {counted(runs.done + runs.diverged + runs.failed + runs.pending, 'planned run')}, "
+        f"{runs.done:,} ended finite, {runs.diverged:,} diverged, {runs.failed:,} failed with an error "
+        f"and {runs.pending:,} are missing. "
+        f"{runs.collapsed:,} of the finite runs in complete replicates collapsed: on the training "
+        f"environments they are at most {results.analysis.guard_points:g} points above the constant "
+        "predictor. A diverged trial spends its budget and is not redrawn. An arm whose trials all "
+        "diverged scores the constant predictor, but no higher than its baseline. A replicate with a "
+        "failure is dropped from every arm."
+    )
+    by_experiment: list[list[Text]] = [
+        [
+            one.name,
+            *counts(total(one.arms)),
+            number(sum(len(arm.all_diverged) for arm in one.arms), ","),
+            *(number(count, "d") for count in (len(one.replicates), one.planned_replicates)),
+            number(one.seconds / 60, ",.1f"),
+        ]
+        for one in results.experiments
+    ]
+    by_arm: list[list[Text]] = [
+        [
+            one.name,
+            arm.name,
+            *counts(arm.runs),
+            number(arm.selected_collapsed, "d"),
+            listed(arm.all_diverged) or NONE,
+        ]
+        for one in results.experiments
+        for arm in one.arms
+    ]
+    failures: list[list[Text]] = [
+        [one.name, number(lost.replicate, "d"), lost.kind, Span(lost.id, "code"), lost.message]
+        for one in results.experiments
+        for lost in one.dropped_replicates
+    ]
+    header = ["Experiment", *COUNTS, "Searches all diverged", "Replicates used", "Planned", "Compute (min)"]
     blocks: list[Block] = [
-        Paragraph(
-            f"Of {counted(planned, 'planned run')}, {totals['done']:,} ended finite, {totals['diverged']:,} "
-            f"diverged, {totals['failed']:,} failed with an error and {totals['pending']:,} are missing. "
-            f"{totals['collapsed']:,} of the finite runs in complete replicates collapsed: on the training "
-            f"environments they are at most {context.analysis['guard_points']:g} points above the constant "
-            "predictor. A diverged trial spends its budget and is not redrawn. An arm whose trials all "
-            "diverged scores the constant predictor, but no higher than its baseline. A replicate with a "
-            "failure is dropped from every arm."
-        )
+        Paragraph(opening),
+        Table("run counts", "Runs and compute by experiment.", header, by_experiment),
     ]
-    by_experiment, by_arm, failures = list[list[Text]](), list[list[Text]](), list[list[Text]]()
-    for one in results["experiments"]:
-        name, arms = one["name"], one["arms"]
-        by_experiment.append(
-            [
-                name,
-                *(number(sum(arm["runs"][state] for arm in arms), ",") for state in COUNTS),
-                number(sum(len(arm["all_diverged"]) for arm in arms), ","),
-                *(number(count, "d") for count in (len(one["replicates"]), one["planned_replicates"])),
-                number(one["seconds"] / 60, ",.1f"),
-            ]
-        )
-        by_arm += [
-            [
-                name,
-                arm["name"],
-                *(number(arm["runs"][state], ",") for state in COUNTS),
-                number(arm.get("selected_collapsed"), "d"),
-                listed(arm["all_diverged"]) or NONE,
-            ]
-            for arm in arms
-        ]
-        failures += [
-            [name, number(lost["replicate"], "d"), lost["kind"], Span(lost["id"], "code"), lost["message"]]
-            for lost in one["dropped_replicates"]
-        ]
-    header = [
-        "Experiment",
-        *COUNTS.values(),
-        "Searches all diverged",
-        "Replicates used",
-        "Planned",
-        "Compute (min)",
-    ]
-    blocks.append(Table("run counts", "Runs and compute by experiment.", header, by_experiment))
     if failures:
         header = ["Experiment", "Replicate", "Kind", "Record", "Error"]
         blocks.append(
-            Table(
-                "dropped replicates", "Dropped replicates, with the first failure in each.", header, failures
-            )
+            Table("dropped replicates", "Dropped replicates, and their first failure.", header, failures)
         )
-    header = ["Experiment", "Arm", *COUNTS.values(), "Selected and collapsed", "All diverged in replicates"]
-    table = Table("run counts by arm", "Runs by arm.", header, by_arm)
-    return Section(
-        "Diverged, collapsed and missing runs",
-        "completeness",
-        [*blocks, Section("By arm", "counts", [table], folded=True)],
+    header = ["Experiment", "Arm", *COUNTS, "Selected and collapsed", "All diverged in replicates"]
+    blocks.append(
+        Section("By arm", "counts", [Table("run counts by arm", "Runs by arm.", header, by_arm)], True)
     )
+    return Section("Diverged, collapsed and missing runs", "completeness", blocks)
 
 
 def protocol(context: Context) -> Section:
-    results, provenance = context.results, context.results["provenance"]
-    amendments = provenance["amendments"]
-    history = f"It has {counted(len(amendments), 'amendment')}, and is now " if amendments else ""
-    blocks: list[Block] = [
-        Paragraph(
-            [
-                f"The profile {results['profile']}, with seed {results['seed']}, was frozen at "
-                f"{provenance['frozen_at']} with the hash ",
-                Span(provenance["first_protocol_hash"], "code"),
-                *(
-                    [f". {history}", Span(results["protocol_hash"], "code"), "."]
-                    if amendments
-                    else [". It has not been amended."]
-                ),
-            ]
-        )
+    results, source = context.results, context.results.provenance
+    now = f". It has {counted(len(source.amendments), 'amendment')}, and is now "
+    opening: Text = [
+        f"The profile {results.profile}, with seed {results.seed}, was frozen at {source.frozen_at} "
+        "with the hash ",
+        Span(source.first_protocol_hash, "code"),
+        *(
+            [now, Span(results.protocol_hash, "code"), "."]
+            if source.amendments
+            else [". It has not been amended."]
+        ),
     ]
-    for key, title in (
-        ("interpretations", "Interpretations"),
-        ("deviations", "Declared deviations"),
-    ):
-        if results[key]:
-            blocks.append(Section(title, key, [Bullets(results[key])]))
-    if notes := [_note(note) for note in results["notes"]]:
-        warning = Paragraph("These were written after the protocol was frozen, and are no part of it.")
-        blocks.append(Section("Noted after the fact", "notes", [warning, Bullets(notes)]))
-    for place, amendment in enumerate(amendments, 1):
-        touched, when = amendment["touches"], "after" if amendment["after_verdict"] else "before"
-        reach = (
-            f"It can change the results of {listed(touched, len(touched))}"
-            if touched
-            else "It can change no result"
-        )
-        cost = ", which can no longer be confirmed" if touched and amendment["after_verdict"] else ""
-        text = f"Made at {amendment['frozen_at']}, {when} a verdict. {reach}{cost}."
-        text += f" The reason given: {amendment['reason']}"
-        diff = Section("What changed", anchor("diff", place), [Listing(amendment["diff"])], folded=True)
-        blocks.append(Section(f"Amendment {place}", anchor("amendment", place), [Paragraph(text), diff]))
+    lists = (
+        ("Interpretations", "interpretations", results.interpretations),
+        ("Declared deviations", "deviations", results.deviations),
+        ("Noted after the fact, and no part of the protocol", "notes", [*map(_note, results.notes)]),
+    )
+    blocks: list[Block] = [
+        Paragraph(opening),
+        *(Section(title, key, [Bullets(items)]) for title, key, items in lists if items),
+        *(_amendment(place, amendment) for place, amendment in enumerate(source.amendments, 1)),
+    ]
     return Section("Protocol", "protocol", blocks)
 
 
-def _note(note: Json) -> Text:
-    about = " in ".join(filter(None, [symbol(note["hypothesis"] or ""), note["experiment"]]))
-    return [Span(about, "strong"), ": ", note["text"]] if about else note["text"]
+def _note(note: Note) -> Text:
+    about = " in ".join(filter(None, [display(note.hypothesis or ""), note.experiment]))
+    return [Span(about, "strong"), ": ", note.text] if about else note.text
+
+
+def _amendment(place: int, amendment: DatedAmendment) -> Section:
+    touched, lost = (listed(names, len(names)) for names in (amendment.touches, amendment.forfeits))
+    text = f"Made at {amendment.frozen_at}, {'after' if amendment.after_verdict else 'before'} a verdict."
+    text += f" It can change the results of {touched}." if touched else " It can change no result."
+    text += f" {lost} can no longer be confirmed." * bool(lost) + f" The reason given: {amendment.reason}"
+    blocks: list[Block] = [Paragraph(text)]
+    if amendment.same_results:
+        statement = (
+            f"A plugin was edited, and its author states that no result changes: {amendment.same_results}"
+        )
+        blocks.append(Paragraph(statement, warning=True))
+    if amendment.diff:
+        blocks.append(Section("What changed", anchor("diff", place), [Listing(amendment.diff)], folded=True))
+    return Section(f"Amendment {place}", anchor("amendment", place), blocks)
 
 
 def provenance(context: Context) -> Section:
-    source = context.results["provenance"]
-    hours = sum(one["seconds"] for one in context.results["experiments"]) / 3600
+    source, experiments = context.results.provenance, context.results.experiments
+    hours = sum(one.seconds for one in experiments) / 3600
     spent = f"{hours:,.1f} hours" if hours >= 2 else f"{60 * hours:.1f} minutes"
-    execution = source["execution"]
+    opening = (
+        f"The records took {spent} of worker time, on the device {source.execution.device} with "
+        f"{counted(source.execution.threads, 'thread')} a worker. The store has "
+        f"{counted(len(source.shards), 'shard')}, in which "
+        f"{counted(source.superseded_records, 'superseded record')} count for nothing here."
+    )
+    fallbacks = [
+        Paragraph([Span(one.name, "strong"), f", {counted(count, 'record')}: {note}."], warning=True)
+        for one in experiments
+        for note, count in one.fallbacks.items()
+    ]
+    machine = [*source.software.items(), *source.hardware.items()]
     blocks: list[Block] = [
-        Paragraph(
-            f"The records took {spent} of worker time, on the device {execution['device']} with "
-            f"{counted(execution['threads'], 'thread')} a worker. The store has "
-            f"{counted(len(source['shards']), 'shard')}, in which "
-            f"{counted(source['superseded_records'], 'superseded record')} count for nothing here."
-        )
-    ]
-    blocks += _disclosures(source)
-    blocks += [
-        Paragraph([Span(one["name"], "strong"), f", {counted(count, 'record')}: {note}."], warning=True)
-        for one in context.results["experiments"]
-        for note, count in one["fallbacks"].items()
-    ]
-    machine = [[key, value] for part in ("software", "hardware") for key, value in source[part].items()]
-    blocks.append(
+        Paragraph(opening),
+        *_disclosures(source),
+        *fallbacks,
         Table(
             "software and hardware",
-            "Software and hardware, as the lock in force records them.",
+            "Software and hardware, as the lock records them.",
             ["Item", "Value"],
             machine,
-        )
-    )
-    settings, files = list[list[Text]](), dict[tuple[str, str], list[str]]()
-    for name, one in context.experiments.items():
-        data = source["data"].get(name, {})
-        for file, checksum in data.get("files", {}).items():
-            files.setdefault((file, checksum), []).append(name)
-        facts = {key: value for key, value in data.items() if key != "files"}
-        settings.append(
-            [
-                name,
-                _component(one["data"], facts),
-                _component(one["network"], source["networks"].get(name, {})),
-            ]
-        )
-    details: list[Block] = [
-        Table(
-            "data and networks",
-            "Data and networks, with any pretrained weights.",
-            ["Experiment", "Data", "Network"],
-            settings,
-        )
+        ),
+        Section("Settings and checksums", "checksums", _settings(context), folded=True),
     ]
-    if files:
-        rows: list[list[Text]] = [
-            [file, Span(str(checksum), "code"), listed(names)] for (file, checksum), names in files.items()
-        ]
-        details.append(
-            Table("data files", "The data files that were read.", ["File", "Checksum", "Experiments"], rows)
-        )
-    locks: list[list[Text]] = [[file, Span(checksum, "code")] for file, checksum in source["locks"].items()]
-    details.append(Table("locks", "The store's lock files.", ["File", "SHA-256"], locks))
-    return Section(
-        "Data, software and compute",
-        "provenance",
-        [*blocks, Section("Settings and checksums", "checksums", details, folded=True)],
+    return Section("Data, software and compute", "provenance", blocks)
+
+
+def _settings(context: Context) -> list[Block]:
+    source, settings, readers = (
+        context.results.provenance,
+        list[list[Text]](),
+        dict[tuple[str, str], list[str]](),
     )
+    for one in context.results.experiments:
+        options, facts = source.options.get(one.name, {}), dict(source.data.get(one.name, {}))
+        for file, checksum in facts.pop("files", {}).items():
+            readers.setdefault((file, str(checksum)), []).append(one.name)
+        methods = {arm: f"({_text(own)})" for arm, own in options.get("arms", {}).items() if own}
+        data = _component(one.data, options.get("data", {}), facts)
+        network = _component(one.network, options.get("network", {}), source.networks.get(one.name, {}))
+        settings.append([one.name, data, network, _text(methods) or NONE])
+    kinds = {key: f"Data of {listed(names)}" for key, names in readers.items()}
+    kinds |= dict.fromkeys(source.plugins.items(), "Plugin") | dict.fromkeys(source.locks.items(), "Lock")
+    files: list[list[Text]] = [
+        [file, Span(checksum, "code"), kind] for (file, checksum), kind in kinds.items()
+    ]
+    caption = "Every option of the data, network and methods" if source.options else "The written options"
+    header = ["Experiment", "Data", "Network", "Methods"]
+    return [
+        Table("data and networks", f"{caption}, with any pretrained weights.", header, settings),
+        Table("files", "The files that made the records.", ["File", "Checksum", "Kind"], files),
+    ]
 
 
-def _disclosures(source: Json) -> list[Paragraph]:
+def _disclosures(source: Provenance) -> list[Paragraph]:
     """Each remark once, because the experiments that hold out one domain each read the same files."""
     concerned: dict[str, list[str]] = {}
-    for name, data in source["data"].items():
+    for name, data in source.data.items():
         for key, opening in DISCLOSED.items():
             if text := _text(data.get(key) or ""):
                 concerned.setdefault(f"{opening}: {text}", []).append(name)
-        if source["networks"].get(name, {}).get("unofficial"):
+        if source.networks.get(name, {}).get("unofficial"):
             concerned.setdefault("the pretrained weights differ from the official ones", []).append(name)
     return [
         Paragraph([Span(listed(names), "strong"), f": {text}."], warning=True)
@@ -216,9 +197,12 @@ def _disclosures(source: Json) -> list[Paragraph]:
     ]
 
 
-def _component(component: Json, facts: Json) -> str:
-    details = component["options"] | component["search"] | {k: v for k, v in facts.items() if _text(v)}
-    return component["name"] + (f" ({_text(details)})" if details else "")
+def _component(component: Component, resolved: Json, facts: Json) -> str:
+    search = {name: space.model_dump() for name, space in component.search.items()}
+    details = (
+        component.options | resolved | search | {key: fact for key, fact in facts.items() if _text(fact)}
+    )
+    return component.name + (f" ({_text(details)})" if details else "")
 
 
 def _text(value: Any) -> str:

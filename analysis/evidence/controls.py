@@ -1,0 +1,74 @@
+"""What every test shares: its verdict's labels, and the controls that label a verdict but never change it."""
+
+import numpy as np
+
+from analysis.evidence.choices import Choices
+from analysis.evidence.models import (
+    NEGLIGIBLE,
+    NO_BETTER_THAN_CONSTANT,
+    ORACLE,
+    Control,
+    Entry,
+    OverConstant,
+    Result,
+    Status,
+)
+from analysis.evidence.outline import Outline
+from analysis.hooks import extensions
+from analysis.inference.concordance import ConcordanceResult
+from analysis.inference.medians import median_interval
+from analysis.inference.paired import PairedResult, p_greater
+from analysis.inference.results import Array
+from analysis.inference.verdicts import at_most, holm
+
+
+def result_of(
+    choices: Choices,
+    strategy: str,
+    standing: Status,
+    test: PairedResult | Outline | ConcordanceResult | None = None,
+    estimate: float = np.nan,
+) -> Result:
+    labels = [ORACLE] * choices.rule(strategy).sees_unseen
+    found = Result(verdict=None, p_two_sided=None, interval=None, labels=labels, estimate=estimate)
+    if test and standing == "tested":
+        found.verdict, found.p_two_sided, found.interval = test.verdict, test.p_two_sided, test.interval
+        found.labels = [NEGLIGIBLE] * test.negligible + labels
+    elif standing != "provisional":
+        found.verdict = "descriptive"
+    return found
+
+
+def p_over_constant(choices: Choices, outcomes: Array) -> tuple[float, ...]:
+    """[R, M] -> each arm's p for a gain over the constant predictor, corrected for M."""
+    return holm(p_greater(outcomes - choices.constant[:, None]))
+
+
+def controls(choices: Choices, entry: Entry, arms: list[str]) -> dict[str, Control]:
+    """Medians over replicates."""
+    outcomes = np.column_stack([choices.outcomes(arm, entry.strategy) for arm in arms])
+    p_holm = p_over_constant(choices, outcomes) if entry.standing == "tested" else [None] * len(arms)
+    alpha, found = choices.grid.analysis.alpha, {}
+    for arm, own, p in zip(arms, outcomes.T, p_holm, strict=True):
+        margin = median_interval(own - choices.constant, alpha=alpha)
+        found[arm] = Control(
+            over_constant=OverConstant(**vars(margin), p_greater_holm=p),
+            labels=[NO_BETTER_THAN_CONSTANT] * (p is not None and not at_most(p, alpha / 2)),
+        )
+        for extension in extensions():
+            extension.control(choices, arm, choices.chosen(arm, entry.strategy), found[arm])
+    return found
+
+
+def label_verdict(entry: Entry, bearing: list[str]) -> None:
+    """Gives the verdict the labels of the arms that it rests on.
+
+    `no better than constant` concerns the winning arm; without one, it needs every arm to fail.
+    """
+    judged = [entry.winner] if entry.winner else bearing
+    if all(NO_BETTER_THAN_CONSTANT in entry.controls[arm].labels for arm in judged):
+        entry.labelled_arms[NO_BETTER_THAN_CONSTANT] = judged
+    for label in (label for extension in extensions() for label in extension.labels):
+        if carriers := [arm for arm, own in entry.controls.items() if arm in bearing and label in own.labels]:
+            entry.labelled_arms[label] = carriers
+    entry.labels = list(dict.fromkeys([*entry.labels, *entry.labelled_arms]))

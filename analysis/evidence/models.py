@@ -1,0 +1,342 @@
+"""The content of results.json. A field that was never set is absent from the file.
+
+Axes: R replicates, M arms, E environments.
+"""
+
+import math
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, SerializeAsAny, field_validator
+from pydantic.json_schema import models_json_schema
+
+from analysis.hooks import TESTS, extensions
+from analysis.inference.results import Interval, Statistic
+from analysis.inference.verdicts import Verdict
+from study.protocol.schema import Analysis, Component, Hypothesis, Role, Selection
+from study.protocol.settings import Settings, Value
+from study.store.lock import Amendment, Execution
+
+DIGITS = 12
+Json = dict[str, Any]
+Status = Literal["tested", "descriptive", "provisional"]  # too small for a test; unfinished
+P = TypeVar("P", bound="Model")
+
+FRAGILE = "usually better; mean gain not established"
+NEGLIGIBLE = "negligible"
+ORACLE = "oracle selection"
+NO_BETTER_THAN_CONSTANT = "no better than constant"
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    def to_json(self, exclude: set[str] | None = None) -> Json:
+        """Strict JSON, whose numbers do not depend on a machine's last bits."""
+        return _rounded(self.model_dump(exclude_unset=True, exclude=exclude))
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(f"{value:.{DIGITS}g}") + 0.0 if math.isfinite(value) else None  # + 0.0 turns -0.0 to 0.0
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    return [_rounded(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+class Extensible(Model):
+    """An extension's fields stand beside its own."""
+
+    model_config = ConfigDict(extra="allow")
+
+    def add(self, part: Model) -> None:
+        for name, value in part.model_dump(exclude_unset=True).items():
+            setattr(self, name, value)
+
+    def part(self, kind: type[P]) -> P:
+        return kind.model_validate(self.model_extra)
+
+
+class OverConstant(Model):
+    """The median gain over the constant predictor, and its p-value corrected for the number of arms."""
+
+    median: Statistic
+    interval: Interval
+    count: int
+    p_greater_holm: float | None
+
+
+class Control(Extensible):
+    over_constant: OverConstant
+    labels: list[str]
+
+
+class Result(Model):
+    """One comparison. Only a tested one has a p-value and an interval, and a provisional one no verdict."""
+
+    verdict: Verdict | Literal["descriptive"] | None
+    p_two_sided: float | None
+    interval: Interval | None
+    labels: list[str]
+    estimate: Statistic
+    stand_in: bool = False  # it rests on the score of an arm whose trials all diverged
+    best_arm: str | None = None
+    baseline: str | None = None
+    baseline_diverged: bool = False  # the verdict rests on a baseline that never trained
+
+    @property
+    def decisive(self) -> bool:
+        return self.verdict in ("supported", "contradicted")
+
+    @property
+    def tested(self) -> bool:
+        return self.interval is not None and self.verdict != "not testable"
+
+
+class Entry(Result):
+    """A hypothesis in one experiment. Each test adds its `statistics` and `matrices`."""
+
+    hypothesis: str
+    experiment: str
+    standing: Status
+    descriptive_because: str | None
+    test: str
+    strategy: str
+    arms: list[str]
+    replicates: int
+    labelled_arms: dict[str, list[str]]
+    statistics: Any
+    outcome: str = "accuracy"
+    points: float = 1  # for one unit of that metric
+    winner: str | None = None
+    strategies: dict[str, Result] = {}
+    sensitivity: dict[str, Result] = {}
+    secondary_arms: dict[str, Result] = {}
+    controls: dict[str, Control] = {}
+    confirmatory: bool
+    p_holm: float | None
+    confirmed: bool
+    forfeited: bool
+
+    @property
+    def selection(self) -> str:
+        """Its key in the experiment's `selections`."""
+        return Selection(strategy=self.strategy, metric=self.outcome).label
+
+    @property
+    def p_entered(self) -> float:
+        """The p-value with which it enters Holm's correction."""
+        return self.p_two_sided if self.tested and self.p_two_sided is not None else 1.0
+
+    def take(self, result: Result) -> None:
+        for name in result.model_fields_set:
+            setattr(self, name, getattr(result, name))
+
+
+class Question(Hypothesis):
+    """A hypothesis over the study: counts of experiments, as points are never pooled across data sets."""
+
+    experiments: int
+    confirmed_supported: int
+    confirmed_contradicted: int
+    equivalent_everywhere: bool
+
+
+class Spread(Model):
+    mean: Statistic
+    se: Statistic
+
+
+class RunCounts(Model):
+    done: int
+    collapsed: int  # of those done, in complete replicates
+    diverged: int
+    failed: int
+    pending: int
+
+
+class Budget(Model):
+    trials: list[int]
+    outcome: list[Statistic]
+
+
+class Curve(Model):
+    """Medians at shares of training, because trials may differ in their number of steps."""
+
+    share: list[float]
+    accuracy: list[Statistic]
+    unseen_accuracy: list[Statistic]
+    risk: list[Statistic]
+    penalty: list[Statistic]
+
+
+class Sweep(Model):
+    correlation: list[float]
+    accuracy: list[float]
+
+
+class ArmSummary(Extensible):
+    """Means over replicates. `outcome` has every strategy; the rest is of the described strategy's runs."""
+
+    name: str
+    method: str
+    mechanism: str | None
+    role: Role
+    runs: RunCounts
+    all_diverged: list[int]  # replicates
+    outcome: dict[str, Spread] = {}
+    selected_collapsed: int | None = None
+    accuracy: list[Statistic] = []  # [E]
+    risk: list[Statistic] = []
+    budget: Budget = Budget(trials=[], outcome=[])
+    curve: Curve | None = None
+    sweep: Sweep | None = None
+    probes: dict[str, float] = {}
+    stages: dict[str, float] = {}  # of a plugin's stages, as STAGE/NAME
+
+
+class EffectLine(Model):
+    values: list[Value]
+    outcome: list[Statistic]
+
+
+class Effect(Extensible):
+    """Of a hyperparameter: each arm's mean over finite trials, at each value or in each fifth."""
+
+    discrete: bool
+    logarithmic: bool
+    arms: dict[str, EffectLine]
+
+
+class Shortlist(Model):
+    trials: list[int]
+    accuracy: list[Statistic]  # the strategy's score, whatever the metric
+    penalty: list[Statistic] | None
+
+
+class Choice(Model):
+    """A replicate's selected run, where it is stored, and its rivals. It has none if every trial diverged."""
+
+    replicate: int
+    trial: int | None
+    run_id: str | None
+    shard: str | None
+    outcome: Statistic
+    finite_trials: int
+    shortlist: Shortlist
+
+
+class Failure(Model):
+    replicate: int
+    kind: str
+    id: str
+    arm: str
+    message: str
+
+
+class ExperimentSummary(Model):
+    name: str
+    role: str
+    trials: int
+    data: Component
+    network: Component
+    training_environments: list[str]
+    unseen_environments: list[str]
+    planned_replicates: int
+    replicates: list[int]
+    dropped_replicates: list[Failure]
+    seconds: float
+    fallbacks: dict[str, int]
+    constant: Statistic
+    described_strategy: str
+    arms: list[ArmSummary]
+    hyperparameters: dict[str, Effect]
+    selections: dict[str, dict[str, list[Choice]]]  # selection -> arm -> [R]
+
+    def arm(self, name: str | None) -> ArmSummary:
+        return next(arm for arm in self.arms if arm.name == name)
+
+
+class DatedAmendment(Amendment):
+    frozen_at: str
+    protocol_hash: str
+
+
+class Provenance(Model):
+    """`data`, `networks` and `options` are by experiment; `plugins`, `locks` and `shards` give SHA-256."""
+
+    frozen_at: str
+    first_protocol_hash: str
+    amendments: list[DatedAmendment]
+    data: dict[str, Json]
+    networks: dict[str, Json]
+    options: dict[str, Json]
+    plugins: dict[str, str]
+    software: dict[str, str]
+    hardware: dict[str, str]
+    execution: Execution
+    superseded_records: int
+    locks: dict[str, str]
+    shards: dict[str, str]
+
+
+class Note(Settings):
+    """Made after the fact. With a hypothesis, it stands beside its verdicts: in one experiment, or in all."""
+
+    text: str
+    hypothesis: str | None = None
+    experiment: str | None = None
+
+
+class Results(Model):
+    """A study's results.json. An infinite or undefined number is null."""
+
+    results_version: int
+    title: str
+    profile: str
+    description: str
+    seed: int
+    interpretations: list[str]
+    deviations: list[str]
+    analysis: Analysis
+    protocol_hash: str
+    notes: list[Note]
+    provisional: bool
+    family_size: int
+    questions: list[Question]
+    hypotheses: list[SerializeAsAny[Entry]]
+    experiments: list[ExperimentSummary]
+    provenance: Provenance
+
+    @field_validator("hypotheses", mode="before")
+    @classmethod
+    def _as_their_tests(cls, entries: list[Any]) -> list[Entry]:
+        return [TESTS[e["test"]].entry.model_validate(e) if isinstance(e, dict) else e for e in entries]
+
+    @property
+    def arms(self) -> list[ArmSummary]:
+        return [arm for experiment in self.experiments for arm in experiment.arms]
+
+    def experiment(self, name: str) -> ExperimentSummary:
+        return next(one for one in self.experiments if one.name == name)
+
+    def entries(self, question: Question, *, confirmatory: bool | None = None) -> list[Entry]:
+        own = (entry for entry in self.hypotheses if entry.hypothesis == question.name)
+        return [entry for entry in own if confirmatory in (None, entry.confirmatory)]
+
+
+def total(arms: list[ArmSummary]) -> RunCounts:
+    return RunCounts(**{state: sum(getattr(a.runs, state) for a in arms) for state in RunCounts.model_fields})
+
+
+def schema() -> Json:
+    """The JSON schema of results.json, with every registered test and extension."""
+    entries = [TESTS[name].entry for name in TESTS.names()]
+    parts = [pair for extension in extensions() for pair in extension.parts.items()]
+    models: list[type[BaseModel]] = [Results, *entries, *(part for _, part in parts)]
+    references, found = models_json_schema([(model, "serialization") for model in models])
+    definitions = found["$defs"]
+    kinds = [references[entry, "serialization"] for entry in entries]
+    definitions["Results"]["properties"]["hypotheses"]["items"] = {"anyOf": kinds}
+    for model, part in parts:
+        definitions[model.__name__].setdefault("allOf", []).append(references[part, "serialization"])
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "$ref": "#/$defs/Results", **found}

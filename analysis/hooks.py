@@ -1,0 +1,183 @@
+"""Where a kind of test, or a paper's own analyses, enter the evidence, the report and the audit.
+
+Built-in ones are named by strings and imported when asked for, so nothing general depends on them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from study.registry import Registry
+
+if TYPE_CHECKING:
+    from analysis.evidence.choices import Choices
+    from analysis.evidence.gains import Comparison
+    from analysis.evidence.grid import Rows
+    from analysis.evidence.models import (
+        ArmSummary,
+        Control,
+        Entry,
+        ExperimentSummary,
+        Model,
+        Question,
+        Result,
+        Results,
+    )
+    from analysis.report.charts import Chart
+    from analysis.report.document import Block, Section, Span, Table, Text
+    from analysis.report.sections.context import Context, View
+    from analysis.report.sections.trail import Row, Step
+    from analysis.tidy import TableMaker
+    from study.protocol.schema import Analysis, Experiment
+
+E = TypeVar("E", bound="Entry")
+StoredRecord = dict[Any, Any]  # a row of `Contents.frame`
+Subject = tuple[str, str, str]  # a stage's record: its kind, its mechanism, and the run that it is about
+
+
+class Test(Generic[E]):
+    """A kind of hypothesis, from its records to its words."""
+
+    entry: type[E]
+    form: ClassVar[str]  # the format of its estimate
+    quantity: ClassVar[str]  # the estimate's name on an axis
+    scope: ClassVar[str] = ""  # follows a tested verdict
+    caption: ClassVar[str]  # of `chart`
+    analyses: ClassVar[Mapping[str, str]] = {}  # the names of its sensitivity analyses
+    bundled: ClassVar[tuple[str, ...]] = ()  # the tables that a bundle needs besides `runs`
+
+    def margin(self, analysis: Analysis) -> float:
+        raise NotImplementedError
+
+    def sample(self, choices: Choices, arms: list[str]) -> tuple[int, str | None]:
+        """How many replicates it can use, and what else it lacks for a verdict."""
+        return len(choices.grid.replicates), None
+
+    def examine(self, choices: Choices, entry: E) -> None:
+        """Fills in an entry that has at least one replicate."""
+        raise NotImplementedError
+
+    def question(self, question: Question) -> str:
+        """Where the protocol words none."""
+        raise NotImplementedError
+
+    def method(self, question: Question) -> str:
+        raise NotImplementedError
+
+    def effect(self, entry: E, estimate: str, bounds: str) -> str:
+        """A sentence around the worded estimate and interval."""
+        raise NotImplementedError
+
+    def levels(self, entry: E, level: Callable[[float, str], str]) -> str:
+        """The outcomes behind the effect. `level` words an arm's mean."""
+        raise NotImplementedError
+
+    def remarks(self, entry: E) -> list[str | Span]:
+        """Further results, which stand wherever the verdict does."""
+        return []
+
+    def doubt(self, entry: E) -> str:
+        """Why a confirmed verdict must not count in the headline."""
+        return ""
+
+    def findings(self, context: Context, entry: E) -> Text:
+        raise NotImplementedError
+
+    def chart(self, context: Context, entry: E, selection: str) -> Chart:
+        raise NotImplementedError
+
+    def by_arm(self, context: Context, entry: E, name: str, caption: str) -> Table:
+        raise NotImplementedError
+
+    def replicates(self, context: Context, entry: E, name: str, caption: str) -> list[Block]:
+        raise NotImplementedError
+
+    def chain(self, entry: E, step: Callable[[str, int, float], Step]) -> Iterable[Row]:
+        """For the audit. `step` gives an arm's selected run in a replicate, with this outcome."""
+        raise NotImplementedError
+
+    def derivation(self, entry: E) -> tuple[list[str], str, list[list[str]]]:
+        """For the audit: lines on the test, what a cell adds to the outcome, and closing rows."""
+        raise NotImplementedError
+
+    def shards(self, entry: E) -> Iterable[str]:
+        """Those that it cites besides the selected runs'."""
+        return ()
+
+
+class Extension:
+    """One paper's own analyses. Its evidence is always gathered, and shown where it `concerns` the study."""
+
+    parts: ClassVar[Mapping[type[Model], type[Model]]] = {}  # the fields that it adds to each model
+    strategies: ClassVar[tuple[str, ...]] = ()  # its own; every test is repeated under them
+    labels: ClassVar[tuple[str, ...]] = ()  # those that `control` may give
+    names: ClassVar[Mapping[str, str]] = {}  # how its hypotheses, strategies and labels are shown
+    analyses: ClassVar[Mapping[str, str]] = {}  # the names of its `comparisons`
+    tables: ClassVar[Mapping[str, TableMaker]] = {}  # for `girm export`
+
+    def describe(self, choices: Choices, summary: ExperimentSummary) -> Any:
+        """Adds its parts. Returns what its figures need that is too long for results.json."""
+
+    def control(self, choices: Choices, arm: str, rows: Rows, control: Control) -> None:
+        """Adds its part and its labels."""
+
+    def comparisons(self, general: Comparison) -> Iterable[tuple[str, Comparison]]:
+        """Sensitivity analyses of a paired test."""
+        return ()
+
+    def concerns(self, results: Results) -> bool:
+        return True
+
+    def beside(self, entry: Entry) -> dict[str, Result]:
+        """By their opening words, the analyses without which a verdict could mislead."""
+        return {}
+
+    def design(self, context: Context) -> list[Block]:
+        return []
+
+    def terms(self, analysis: Analysis) -> dict[str, str]:
+        return {}
+
+    def panels(self, arms: list[ArmSummary]) -> dict[str, tuple[str, list[ArmSummary]]]:
+        """role -> the title and the arms of its panel of means."""
+        return {}
+
+    def control_columns(self, entry: Entry) -> tuple[str, dict[str, list[Text]]]:
+        """A sentence for the caption, and columns with a cell for each of `entry.controls`."""
+        return "", {}
+
+    def experiment(self, view: View, kept: Any) -> list[Block]:
+        """`kept` is what `describe` returned."""
+        return []
+
+    def sections(self, context: Context) -> list[Section]:
+        return []
+
+    def expected(
+        self, experiment: Experiment, chosen: dict[str, list[str]], finite: dict[str, StoredRecord]
+    ) -> Iterable[Subject]:
+        """For the audit: the records of its stages, given run id -> the strategies that choose it."""
+        return ()
+
+    def faults(self, experiment: Experiment, record: StoredRecord, run: StoredRecord) -> Iterable[str]:
+        """For the audit: where a stage's record contradicts the run that it is about."""
+        return ()
+
+
+TESTS: Registry[Test[Any]] = Registry(
+    "test",
+    "analysis",
+    {"paired": "report.sections.gain:Paired", "concordance": "invariance.sections.concordance:Concordance"},
+)
+EXTENSIONS: Registry[Extension] = Registry(
+    "analysis", "analysis", {"invariance": "invariance.extension:Invariance"}
+)
+
+
+def kind_of(asked: Entry | Question) -> Test[Any]:
+    return TESTS[asked.test]()
+
+
+def extensions() -> list[Extension]:
+    return [EXTENSIONS[name]() for name in EXTENSIONS.names()]
