@@ -37,6 +37,7 @@ def _group() -> None:
     pass
 
 
+app.command()(init.new)
 app.command()(init.init)
 app.command()(plan.plan)
 app.command()(run.run)
