@@ -75,7 +75,7 @@ DATA_SETS: "Registry[DataSet]" = Registry(
         "folders": "own_images:Folders",
         "manifest": "own_images:Manifest",
         "npz": "own_arrays:Npz",
-        "table": "own_arrays:TableData",
+        "table": "own_table:TableData",
         "teacher_anticausal": "teacher:AntiCausalTeacher",
         "teacher_causal": "teacher:CausalTeacher",
         "shape_texture": "latent:ShapeTexture",

@@ -20,6 +20,7 @@ SetOptions = Annotated[
     typer.Argument(metavar="[OPTION=VALUE]...", help="As in the protocol: size=64 domains=mnist,usps"),
 ]
 _CLASSES_SHOWN = 30
+SPLITS = {"fit": "training", "validation": "validation", "test": "test"}
 
 
 @app.command("list")
@@ -79,18 +80,32 @@ def check(
     if missing := data_set.missing(root):
         fewer = ", or check only some domains with domains=A,B" * hasattr(data_set, "domains")
         raise InputError(f"not in {root}: {', '.join(missing)}. Run `girm data fetch {name}`{fewer}")
+    data_set.signature(root)  # refuses labels that are no classes at all
     # A missing class is shown in the counts first, and fails the check afterwards.
     strict = getattr(data_set, "missing_classes", None) == "refuse"
     data_set = data_set.model_copy(update={"missing_classes": "allow"} if strict else {})
     record = data_set.prepare(root)
     draw = data_set.draw(root, ("check",))
-    counts = survey.counts(draw)
+    counts, groups = survey.counts(draw), survey.group_counts(draw, data_set.groups(root))
     sheet.parent.mkdir(parents=True, exist_ok=True)
     survey.contact_sheet(draw).save(sheet)
     if as_json:
-        print(json.dumps({"environments": counts, **record, "sheet": str(sheet)}))
+        print(
+            json.dumps(
+                {
+                    "environments": counts,
+                    **({"groups": groups} if groups else {}),
+                    **record,
+                    "sheet": str(sheet),
+                }
+            )
+        )
     else:
-        print("\n".join([*_table(counts), "", *_remarks(record), f"Contact sheet: {sheet}"]))
+        print(
+            "\n".join(
+                [*_table(counts), *_group_table(groups), "", *_remarks(record), f"Contact sheet: {sheet}"]
+            )
+        )
     if strict and record.get("missing_classes"):
         raise RunError("a domain lacks a class. If that is meant, set `missing_classes: allow`")
 
@@ -102,10 +117,10 @@ def _data_set(name: str, written: list[str], root: Path) -> "DataSet":
     from study.registry import DATA_SETS
 
     kind = DATA_SETS[name]
-    options = dict(_option(text, list(kind.model_fields)) for text in written)
+    options = dict(_option(text, kind) for text in written)
     try:
         data_set = kind.model_validate(options)
-        if isinstance(data_set, Own) and not data_set.domains and not (data_set.train and data_set.test):
+        if isinstance(data_set, Own) and not data_set.names_domains():
             options["domains"] = data_set.found_domains(root)
         # Every variant reads the same files. The last one keeps the domains in their order.
         changes = [{}, *kind.model_validate(options).variants().values()][-1]
@@ -116,9 +131,12 @@ def _data_set(name: str, written: list[str], root: Path) -> "DataSet":
         raise InputError(f"{name}{where}: {first['msg'].removeprefix('Value error, ')}") from None
 
 
-def _option(text: str, known: list[str]) -> tuple[str, Any]:
+def _option(text: str, kind: "type[DataSet]") -> tuple[str, Any]:
+    """A value is read as YAML. Where the option needs it, one value is a list, and a number is a name."""
+    from pydantic import ValidationError
     from ruamel.yaml import YAML, YAMLError
 
+    known = list(kind.model_fields)
     option, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"expected OPTION=VALUE, found '{text}'")
@@ -126,10 +144,19 @@ def _option(text: str, known: list[str]) -> tuple[str, Any]:
         raise InputError(f"unknown option '{option}': {expected_one_of(option, known)}")
     if option == "path":
         return option, value
+    written = f"[{value}]" if "," in value and value[0] not in "[{" else value
     try:
-        return option, YAML(typ="safe").load(f"[{value}]" if "," in value and value[0] != "[" else value)
+        typed, words = (YAML(typ=way).load(written) for way in ("safe", "base"))
     except YAMLError:
         raise InputError(f"{option}: cannot read '{value}'; expected a value or a list like a,b") from None
+    for reading in (typed, [typed], words, [words]):
+        try:
+            kind.model_validate({option: reading})
+        except ValidationError as error:
+            if any(fault["loc"][:1] == (option,) for fault in error.errors()):
+                continue
+        return option, reading
+    return option, typed
 
 
 def _table(counts: dict[str, dict[str, Any]]) -> list[str]:
@@ -143,7 +170,16 @@ def _table(counts: dict[str, dict[str, Any]]) -> list[str]:
     if (more := len(first["classes"]) - _CLASSES_SHOWN) > 0:
         rows.append([f"({more:,} more: --json)", *[""] * len(counts)])
     rows.append(["all", *(f"{sum(each['parts'].values()):,}" for each in counts.values())])
-    rows += [[f"  {name}", *row("parts", name)[1:]] for name in first["parts"]]
+    rows += [[f"  {SPLITS[name]}", *row("parts", name)[1:]] for name in first["parts"]]
+    return _aligned(rows)
+
+
+def _group_table(groups: dict[str, dict[str, int]]) -> list[str]:
+    rows = [[name, *(f"{count:,}" for count in own.values())] for name, own in groups.items()]
+    return ["", *_aligned([["group", *SPLITS.values()], *rows])] if rows else []
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
 

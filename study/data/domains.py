@@ -61,9 +61,15 @@ class Domains(DataSet):
         for name in train + test:
             if self.domains and not _among(name, self.domains):
                 raise ValueError(f"'{name}' is not in domains: {expected_one_of(name, self.domains)}")
-        if (self.domains or self.known or self.usual) and not all(self.environments()):
-            raise ValueError("expected at least one domain to train on and one to test on")
+        if self.domains or self.known or self.usual:
+            training, unseen = self.environments()
+            if not training or (self.holds_out() and not unseen):
+                raise ValueError("expected at least one domain to train on and one to test on")
         return self
+
+    def holds_out(self) -> bool:
+        """Whether some domain must be unseen."""
+        return True
 
     def variants(self) -> dict[str, dict[str, Any]]:
         if self.test == "each" or not (self.test or self._training()):

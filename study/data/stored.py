@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,11 +12,13 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from study.data.base import PARTS, Draw, Environment, Part, provenance
+from study.data.base import Draw, Environment, Part, provenance
+from study.data.dealing import deal
 from study.data.domains import Domains
 from study.data.io.cache import cache_folder, say
 from study.data.io.pools import REVISION, DiskRows, Pool
 from study.data.io.sources import Source, absent, fetch
+from study.data.io.tables import is_number
 from study.errors import InputError
 from study.store.files import write_whole
 from study.streams import Key, digest, stream
@@ -38,9 +41,24 @@ class StoredDomains(Domains):
     def pool(self, root: Path, domain: str, classes: list[str]) -> Pool:
         raise NotImplementedError
 
+    def pools(self, root: Path, classes: list[str]) -> dict[str, Pool]:
+        return {domain: self.pool(root, domain, classes) for domain in self.in_use()}
+
+    def warnings(self, root: Path) -> list[str]:
+        """What may spoil a result, beyond the pools' own warnings. They are said, and recorded."""
+        return []
+
     def unused(self, root: Path) -> dict[str, str]:
         """What is left out beyond the pools, with the reason."""
         return {}
+
+    def inputs(self, pool: Pool, splits: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+        """An array that holds the inputs of these rows, and where they lie in it."""
+        return pool.x, splits
+
+    def new_inputs(self, root: Path, data: Any) -> np.ndarray:
+        """New data, as a pool would hold it."""
+        return np.asarray(data)
 
     def scaling(self, fits: list[DiskRows], every: list[np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
         """What is done to rows as they are read. Only their type may depend on more than the `fits`."""
@@ -52,7 +70,7 @@ class StoredDomains(Domains):
     def prepare(self, root: Path) -> dict[str, Any]:
         fetch(self._sources(root), root)
         classes = self.class_names(root)
-        pools = {domain: self.pool(root, domain, classes) for domain in self.in_use()}
+        pools = self.pools(root, classes)
         notes = [pool.notes for pool in pools.values()]
         record = provenance(
             {name: checksum for note in notes for name, checksum in note.files.items()},
@@ -63,6 +81,11 @@ class StoredDomains(Domains):
             record["truncated"] = {"count": len(truncated), "first": truncated[:10]}
         if lacking := self._check(pools, classes):
             record["missing_classes"] = lacking
+        warnings = [*self.warnings(root), *(line for note in notes for line in note.warnings)]
+        if warnings := list(dict.fromkeys([*warnings, *_dropped(pools), *_crossing(pools)])):
+            record["warnings"] = warnings
+        for line in warnings:
+            _warn(root, line)
         index = {
             "classes": classes,
             "shape": self.signature(root).shape,
@@ -78,26 +101,45 @@ class StoredDomains(Domains):
     def draw(self, root: Path, key: Key) -> Draw:
         classes, shape, pools = self.prepared(root)
         dealt = self._deal(pools, stream(*key, "deal"))
-        # A grey domain among coloured ones is stored with one channel.
-        x = {name: np.broadcast_to(pool.x, (len(pool.y), *shape)) for name, pool in pools.items()}
+        x, places = {}, {}
+        for name, pool in pools.items():
+            stored, places[name] = self.inputs(pool, dealt[name])
+            # A grey domain among coloured ones is stored with one channel.
+            x[name] = np.broadcast_to(stored, (len(stored), *shape))
         training, unseen = self.environments()
         convert = self.scaling(
-            [DiskRows(x[name], dealt[name][0], np.asarray) for name in training], list(x.values())
+            [DiskRows(x[name], places[name][0], np.asarray) for name in training], list(x.values())
         )
         size = sum(x[name].itemsize * math.prod(shape) * len(rows) for name in x for rows in dealt[name])
         in_memory = size <= _memory_limit()
+        mean, deviation = _target_scale([pools[name].column("target", dealt[name][0]) for name in training])
 
-        def part(name: str, rows: np.ndarray) -> Part:
-            disk = DiskRows(x[name], rows, convert)
-            y, source = (torch.from_numpy(column[rows]) for column in (pools[name].y, pools[name].source))
-            return Part(disk[torch.arange(len(rows))] if in_memory else disk, y, source)
+        def part(name: str, rows: np.ndarray, at: np.ndarray) -> Part:
+            pool, disk = pools[name], DiskRows(x[name], at, convert)
+            target, group = pool.column("target", rows), pool.column("group", rows)
+            y = pool.y[rows] if target is None else ((target - mean) / deviation).astype(np.float32)
+            return Part(
+                disk[torch.arange(len(rows))] if in_memory else disk,
+                torch.from_numpy(y),
+                torch.from_numpy(pool.source[rows]),
+                None if group is None else torch.from_numpy(group),
+                pool.column("origin", rows),
+            )
 
         def environment(name: str) -> Environment:
-            fit, validation, test = (part(name, rows) for rows in dealt[name])
+            fit, validation, test = (
+                part(name, *each) for each in zip(dealt[name], places[name], strict=True)
+            )
             return Environment(name, fit, validation, test)
 
-        made = [[environment(name) for name in names] for names in (training, unseen)]
-        return Draw(made[0], made[1], len(classes), class_names=tuple(classes))
+        return Draw(
+            [environment(name) for name in training],
+            [environment(name) for name in unseen],
+            len(classes),
+            class_names=tuple(classes),
+            encode=lambda data: torch.from_numpy(np.ascontiguousarray(convert(self.new_inputs(root, data)))),
+            target_scale=(mean, deviation),
+        )
 
     def _deal(self, pools: dict[str, Pool], rng: np.random.Generator) -> dict[str, list[np.ndarray]]:
         return deal({name: pool.source for name, pool in pools.items()}, self.split, self.images, rng)
@@ -113,12 +155,17 @@ class StoredDomains(Domains):
             )
             if not len(pool.y):
                 raise InputError(f"domain '{name}' has no usable rows{unused}")
+            if "target" in pool.further:
+                continue
             if gaps := [classes[k] for k in np.setdiff1d(np.arange(len(classes)), pool.y)]:
                 lacking[name] = gaps
                 more = f" and {len(gaps) - 8:,} more" if len(gaps) > 8 else ""
                 lines.append(f"domain '{name}' has no class {', '.join(map(repr, gaps[:8]))}{more}{unused}")
         if lines and self.missing_classes == "refuse":
-            raise InputError("\n".join([*lines, "If that is meant, set `missing_classes: allow`"]))
+            advice = "If that is meant, set `missing_classes: allow`"
+            if hasattr(self, "task") and all(map(is_number, classes)):
+                advice += "; if the label is a quantity, `task: regression`"
+            raise InputError("\n".join([*lines, advice]))
         for line in lines:
             say(f"Warning: {line}")
         self._deal(pools, stream("check"))
@@ -152,35 +199,39 @@ class StoredDomains(Domains):
         return [source for domain in self.in_use() for source in self.sources(root, domain)]
 
 
-def deal(
-    sources: dict[str, np.ndarray],
-    split: Callable[[int], list[slice]],
-    cap: int | None,
-    rng: np.random.Generator,
-) -> dict[str, list[np.ndarray]]:
-    """Each domain's rows for each split. A source goes to one kind of split, in all domains that have it.
+def _target_scale(targets: list[np.ndarray | None]) -> tuple[float, float]:
+    """The mean and deviation of the training splits' targets, if there are any."""
+    if targets[0] is None:
+        return 0.0, 1.0
+    values = np.concatenate([np.asarray(each) for each in targets])
+    if not np.ptp(values):
+        raise InputError(f"every label in the training splits is {values[0]:g}, so there is nothing to learn")
+    return float(values.mean()), float(values.std())
 
-    All domains follow one random order of the sources, so those that share them are paired row by row.
-    """
-    everything = np.unique(np.concatenate(list(sources.values())))
-    rank = rng.permutation(len(everything))
-    kind = np.full(len(everything), -1)  # by rank
-    dealt = {}
-    for name in sorted(sources):
-        ranks = rank[np.searchsorted(everything, sources[name])]
-        rows = np.argsort(ranks, kind="stable")[:cap]
-        ranks = ranks[rows]
-        new = rng.permutation(np.unique(ranks[kind[ranks] < 0]))
-        for number, share in enumerate(split(len(new))):
-            kind[new[share]] = number
-        dealt[name] = [rows[kind[ranks] == number] for number in range(len(PARTS))]
-        for part, chosen in zip(PARTS, dealt[name], strict=True):
-            if not len(chosen):
-                raise InputError(
-                    f"domain '{name}' has too few distinct rows ({len(np.unique(ranks))}) to give its "
-                    f"{'training' if part == 'fit' else part} split any; add rows or change the shares"
-                )
-    return dealt
+
+def _dropped(pools: dict[str, Pool]) -> list[str]:
+    return [
+        f"domain '{name}': {len(lost):,} of {len(lost) + len(pool.y):,} files cannot be read and are left "
+        f"out, such as {lost[0]}"
+        for name, pool in pools.items()
+        if (lost := pool.notes.lost)
+    ]
+
+
+def _crossing(pools: dict[str, Pool]) -> list[str]:
+    """A fixed split is kept even where it leaks."""
+    if not all("split" in pool.further for pool in pools.values()):
+        return []
+    source = np.concatenate([pool.source for pool in pools.values()])
+    split = np.concatenate([pool.further["split"] for pool in pools.values()])
+    copies = np.isin(source[split > 0], source[split == 0]).sum()
+    return [f"the fixed split has {copies:,} copies of training rows among its other rows"] if copies else []
+
+
+@cache
+def _warn(root: Path, line: str) -> None:
+    """Once, however many experiments read these files."""
+    say(f"Warning: {line}")
 
 
 def _memory_limit() -> float:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from study.data.base import Draw, Part
+from study.data.base import PARTS, Draw, Part
 from study.loss import classes_of
 
 SHEET_CLASSES = 12
@@ -28,6 +28,15 @@ def counts(draw: Draw) -> dict[str, dict[str, Any]]:
             "classes": dict(zip(class_names(draw), rows.tolist(), strict=True)),
             "parts": {name: len(part) for name, part in parts.items()},
         }
+    return found
+
+
+def group_counts(draw: Draw, names: list[str]) -> dict[str, dict[str, int]]:
+    """For each group, its rows by split, over all environments."""
+    found = {name: dict.fromkeys(PARTS, 0) for name in names}
+    for split, part in (each for environment in draw.environments for each in environment.parts().items()):
+        for name, count in zip(names, [] if part.group is None else part.group.bincount(), strict=False):
+            found[name][split] += int(count)
     return found
 
 

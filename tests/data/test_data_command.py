@@ -34,6 +34,16 @@ def test_check_finds_the_domains_counts_them_and_draws_each_class_in_its_block(g
     assert shown == pytest.approx(level([0, 1]).tolist(), abs=6)
 
 
+def test_check_reads_one_name_as_a_list_and_counts_the_groups_of_a_fixed_split(girm_data, root):
+    rows = [f"{i},{i * 7 % 11},{i % 2},{i // 2 % 2},{max(0, i // 4 - 2)}" for i in range(20)]
+    (root / "t.csv").write_text("\n".join(["id,a,y,2020,split", *rows]))
+    words = ["check", "table", "path=t.csv", "ignore=id", "split_column=split", "group_columns=y,2020"]
+    found = json.loads(girm_data(*words, "--json").stdout)
+    assert list(found["environments"]) == ["all"] and "'id'" not in str(found)
+    assert list(found["groups"].values()) == [{"fit": 3, "validation": 1, "test": 1}] * 4
+    assert ["y=1,", "2020=0", "3", "1", "1"] in map(str.split, girm_data(*words).stdout.splitlines())
+
+
 def test_check_shows_a_missing_class_and_fails(girm_data, root):
     write_folders(root / "pets", ["home"], ["cat", "dog"], 5)
     write_folders(root / "pets", ["zoo"], ["cat"], 5)

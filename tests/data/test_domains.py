@@ -9,11 +9,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from study.data.dealing import deal
 from study.data.sets.imagenet import ImageNetC, ImageNetR
 from study.data.sets.own_images import Folders
 from study.data.sets.photos import Pacs
 from study.data.sets.rotated_mnist import RotatedMnist
-from study.data.stored import deal
 from study.errors import InputError
 from study.registry import DATA_SETS
 

@@ -3,7 +3,8 @@ import pytest
 import torch
 from sklearn.preprocessing import StandardScaler
 
-from study.data.sets.own_arrays import Npz, TableData
+from study.data.sets.own_arrays import Npz
+from study.data.sets.own_table import TableData
 from study.errors import InputError
 from tests.data.made_up import KEY, assert_no_leak, assert_sound, everything, flat, parts
 
@@ -25,7 +26,7 @@ def table(**options):
 
 
 @pytest.mark.parametrize("memory", ["0", "100"])
-def test_features_are_standardised_on_the_training_fit_parts_alone(root, monkeypatch, memory):
+def test_features_are_standardised_on_the_training_splits_alone(root, monkeypatch, memory):
     monkeypatch.setenv("GIRM_MEMORY_MB", memory)
     write_table(root)
     draw = table().draw(root, KEY)
@@ -49,9 +50,9 @@ def test_features_are_standardised_on_the_training_fit_parts_alone(root, monkeyp
 )
 def test_a_table_as_people_save_it_has_the_same_checksums(root, change):
     write_table(root)
-    clean = table().prepare(root)
+    clean = table().prepare(root)["files"]
     write_table(root, change)
-    assert table().prepare(root) == clean
+    assert table().prepare(root)["files"] == clean
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_a_table_as_people_save_it_has_the_same_checksums(root, change):
         ({"features": ["aeg"]}, "", "", "did you mean 'age'"),
         ({"features": ["age", "label"]}, "", "", "cannot be among the features"),
         ({"test": [4]}, "", "", "no domain '4'"),
-        ({}, ",7,a,0,1", ",,a,0,1", "line 2, column 'constant': the cell is empty"),
+        ({}, ",7,a,0,1", ",,a,0,1", "line 2, column 'constant': the value is missing"),
         ({}, ",7,a,0,1", ",7,a,,1", "line 2, column 'label': the cell is empty"),
         ({}, ",10,", ",NA,", "the label 'NA' looks like a missing value"),
         ({}, "label", "outcome", "set `label_column:`"),
@@ -84,9 +85,8 @@ def test_a_feature_that_may_give_the_label_away_is_named_unless_chosen(root, cap
     write_table(root, lambda text: name + text)
     table().prepare(root)
     assert f"the column '{name}' is used as a feature" in capsys.readouterr().err
-    table(ignore=[name]).prepare(root)
-    table(features=[name]).prepare(root)
-    assert not capsys.readouterr().err
+    for chosen in (table(ignore=[name]), table(features=[name])):
+        assert name not in str(chosen.prepare(root).get("warnings"))
 
 
 def test_features_can_be_chosen_and_left_as_they_are(root):
@@ -100,7 +100,7 @@ def test_features_can_be_chosen_and_left_as_they_are(root):
 )
 def test_npz_images_get_their_channels_first(root, shape, expected):
     np.savez_compressed(root / "a.npz", X=flat(Y, *shape), y=Y.astype(float), env=SITE)
-    data_set = Npz(path="a.npz", **SPLIT)
+    data_set = Npz(path="a.npz", repeated_rows="independent", **SPLIT)
     _, draw = assert_sound(data_set, root)
     assert data_set.signature(root).shape == expected
     assert draw.inputs(draw.unseen[0].fit, torch.arange(18)).max().item() == pytest.approx(60 / 255)
@@ -120,9 +120,9 @@ def test_npz_features_give_the_draw_of_the_same_table(root):
 @pytest.mark.parametrize(
     "change, message",
     [
-        ({"y": Y[:-1]}, "one label for each of 90 rows"),
+        ({"y": Y[:-1]}, "one 'y' for each of 90 rows"),
         ({"y": Y.astype(object)}, "cannot read 'y'"),
-        ({"y": np.where(ROWS == 4, np.nan, Y)}, "label of row 4 is not finite"),
+        ({"y": np.where(ROWS == 4, np.nan, Y)}, "row 4 of 'y': it is not finite"),
         ({"x": np.where(ROWS[:, None] == 40, np.inf, X)}, "row 40 of the inputs is not finite"),
         ({"x": X[:, 0]}, "2 to 4 axes"),
     ],

@@ -164,3 +164,62 @@ def test_a_manifest_gives_the_draw_of_its_folders(pets, root, header, separator,
     (pets / "home/cat/pic_1.png").unlink()
     with pytest.raises(InputError, match=r"line 5, column '\w+': there is no file"):
         manifest.prepare(root)
+
+
+@pytest.mark.parametrize(
+    "name, text",
+    [
+        ("home_train.txt", "home/cat/pic_0.png 0\nhome/dog/pic_0.png 1\n"),
+        ("files.json", '{\n "home": {\n  "cat": [\n   "home/cat/pic_0.png",\n   "home/cat/pic_1.png"\n]}}'),
+        ("patches.csv", ",patient,node,tumor,center,split\n0,001,1,1,0,0\n1,020,2,0,1,1\n"),
+        ("bare.csv", "home/cat/pic_0.png,cat,home\nhome/dog/pic_0.png,dog,home\n"),
+    ],
+)
+def test_another_kind_of_file_list_is_told_what_a_manifest_is(root, name, text):
+    (root / name).write_text(text)
+    with pytest.raises(InputError, match="`path,label,environment`") as error:
+        Manifest(path=name, train=["home"], test=["zoo"]).prepare(root)
+    assert "{" not in str(error.value)
+
+
+def test_lost_images_are_said_and_many_are_refused_but_companion_files_are_not(pets, root, capsys):
+    for number in range(40):
+        (pets / f"zoo/cat/{number}.json").write_text("{}")
+    assert "warnings" not in OWN.prepare(root)
+    (pets / "zoo/cat/0.HEIC").write_bytes(b"ftypheic")
+    (said,) = OWN.prepare(root)["warnings"]
+    assert "1 of 11 files" in said and said in capsys.readouterr().err
+    for number in range(1, 40):
+        (pets / f"zoo/cat/{number}.HEIC").write_bytes(b"ftypheic")
+    with pytest.raises(InputError, match=r"40 of 50 files.*HEIC.*`unreadable_files: allow`"):
+        OWN.prepare(root)
+    assert "40 of 50" in OWN.model_copy(update={"unreadable_files": "allow"}).prepare(root)["warnings"][0]
+    for path in (pets / "zoo").rglob("*.png"):
+        path.unlink()
+    with pytest.raises(InputError, match="40 of 40 files"):
+        OWN.prepare(root)
+
+
+def test_a_small_draw_decodes_its_own_images_only_and_gets_the_same_ones(root, monkeypatch, capsys):
+    write_folders(root / "pets", ["home", "street", "zoo"], ["cat", "dog"], 12)
+    (root / "pets/zoo/cat/cut.png").write_bytes((root / "pets/zoo/cat/pic_0.png").read_bytes()[:100])
+    whole = io.BytesIO()
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)).save(whole, "JPEG")
+    (root / "pets/zoo/dog/cut.jpg").write_bytes(whole.getvalue()[: whole.tell() * 2 // 3])
+    few = OWN.model_copy(update={"images": 10})
+    monkeypatch.setattr(images, "_PROGRESS_SECONDS", 0)
+    record, expected = few.prepare(root), few.draw(root, KEY)
+    size, progress = capsys.readouterr().err.splitlines()[:2]
+    assert "MB" in size and "0 of 24" in progress
+    calls, rgb = [], images._rgb
+    monkeypatch.setattr(images, "_rgb", lambda image: calls.append(1) or rgb(image))
+    monkeypatch.setattr(images, "_SPARSE", 2)
+    checked = few.prepare(root)
+    assert all(checked[key] == record[key] for key in ("files", "truncated", "warnings")) and not calls
+    draw = few.draw(root, KEY)
+    assert same(draw, expected) and same(few.draw(root, KEY), expected)
+    assert len(calls) == 30
+    for path in (root / "pets/home").rglob("*.png"):
+        shutil.copy(root / "pets" / draw.unseen[0].test.origin[0], path)
+    with pytest.raises(InputError, match="has changed"):
+        few.draw(root, ("other",))

@@ -3,8 +3,9 @@
 import hashlib
 import io
 import os
+import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +24,11 @@ MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 500_000_000
 ENDINGS = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # not those that Pillow hands to a program
+# What lies beside images. Any other file in a class folder was meant as one.
+_COMPANIONS = (".txt", ".json", ".xml", ".csv", ".md", ".yaml", ".html", ".db", ".ini", ".xmp", ".aae", "")
 _CHUNK = 256
+_SPARSE = 20  # a domain with so many times the images that a replicate takes is decoded as they are drawn
+_PROGRESS_SECONDS = 10
 
 
 class ImageFile(NamedTuple):
@@ -40,6 +45,9 @@ class Listing:
     name: str
     files: list[ImageFile] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
+    lost: list[str] = field(default_factory=list)  # those of `left_out` that were meant as images
+    origins: list[int] = field(default_factory=list)  # each file's row, where a table lists them
+    columns: dict[str, list[int]] = field(default_factory=dict)  # each file's group, split or subject
     crop: float | None = None  # keep the central square with this share of the shorter side; else squeeze
     differs: bool = False  # already known not to be the official copy
     official_counts: Sequence[int] = ()
@@ -72,8 +80,10 @@ def list_classes(
                 listing.left_out[f"{name}/{inside}"] = "hidden"
             elif path.suffix.lower() not in ENDINGS:
                 listing.left_out[f"{name}/{inside}"] = "not an image by its ending"
+                listing.lost += [] if path.suffix.lower() in _COMPANIONS else [f"{name}/{inside}"]
             elif not path.is_file():
                 listing.left_out[f"{name}/{inside}"] = "a broken link, or not a plain file"
+                listing.lost.append(f"{name}/{inside}")
             else:
                 number = numbers[fold(below.name)]
                 listing.files.append(ImageFile(path, f"{name}/{inside}", number, source and source(path)))
@@ -81,30 +91,47 @@ def list_classes(
     return listing
 
 
-def image_pool(listing: Listing, size: int) -> Pool:
-    """RGB bytes [n, 3, size, size]. The checksum covers each used file's bytes and label, in order."""
+def image_pool(listing: Listing, size: int, taken: int | None = None) -> Pool:
+    """RGB bytes [n, 3, size, size]. The checksum covers each used file's bytes and label, in order.
+
+    If a replicate has `taken` only a few of them, the files are checked but left for `drawn_images`.
+    """
+    later = taken is not None and len(listing.files) > _SPARSE * taken
 
     def fill(writer: PoolWriter) -> None:
-        say(f"Decoding {len(listing.files):,} images of {listing.name} at {size} pixels")
+        paths, what = (
+            [file.path for file in listing.files],
+            f"{len(listing.files):,} images of {listing.name}",
+        )
+        if later:
+            say(f"Checking {what}. Only the {taken:,} that a replicate draws are decoded")
+        else:
+            say(f"Decoding {what} at {size} pixels: {len(paths) * 3 * size**2 / 1e6:,.1f} MB in the cache")
         writer.notes.left_out |= listing.left_out
-        checksum, sides, count = hashlib.sha256(), set[int](), 0
-        with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as threads, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Pillow's, about odd metadata and sizes that we refuse anyway
-            for start in range(0, len(listing.files), _CHUNK):
-                files = listing.files[start : start + _CHUNK]
-                images = threads.map(lambda file: _decode(file.path, size, listing.crop), files)
-                for file, image in zip(files, images, strict=True):
-                    if isinstance(image, str):
-                        writer.notes.left_out[file.name] = image
-                        continue
-                    source = image.identity if file.source is None else file.source
-                    writer.add(image.pixels[None], np.array([file.label]), np.array([source]))
-                    checksum.update(f"{file.label}:{image.identity};".encode())
-                    sides.update(image.original_size)
-                    count += 1
-                    if image.truncated:
-                        writer.notes.truncated.append(file.name)
+        writer.notes.lost, writer.notes.crop = [*listing.lost], listing.crop
+        checksum, sides, kept, identities = hashlib.sha256(), set[int](), [], []
+        for number, image in enumerate(_decoded(paths, None if later else size, listing.crop)):
+            file = listing.files[number]
+            if isinstance(image, str):
+                writer.notes.left_out[file.name] = image
+                writer.notes.lost.append(file.name)
+                continue
+            source = image.identity if file.source is None else file.source
+            writer.add(image.pixels[None], np.array([file.label]), np.array([source]))
+            checksum.update(f"{file.label}:{image.identity};".encode())
+            sides.update(image.original_size)
+            kept.append(number)
+            identities.append(image.identity)
+            if image.truncated:
+                writer.notes.truncated.append(file.name)
+        count = len(kept)
         writer.notes.files[listing.name] = f"sha256:{checksum.hexdigest()}"
+        writer.annotate(listing.name, {name: np.array(each)[kept] for name, each in listing.columns.items()})
+        origins = np.array(listing.origins) if listing.origins else _stored(f.name for f in listing.files)
+        writer.further["origin"] = origins[kept]
+        if later:
+            writer.further["path"] = _stored(str(paths[number].absolute()) for number in kept)
+            writer.further["identity"] = np.array(identities, np.int64)
         if (
             listing.differs
             or (listing.official_counts and count not in listing.official_counts)
@@ -113,7 +140,31 @@ def image_pool(listing: Listing, size: int) -> Pool:
             writer.notes.unofficial.append(listing.name)
 
     files = [(stamp(file.path), *file[1:]) for file in listing.files]
-    return Pool.of([size, vars(listing) | {"files": files}], fill)
+    return Pool.of([size, later, vars(listing) | {"files": files}], fill)
+
+
+def drawn_images(pool: Pool, rows: np.ndarray, size: int) -> np.ndarray:
+    """[n, 3, size, size]: some rows of a pool whose files were only checked. They too are decoded once."""
+    paths = [Path(path) for path in np.asarray(pool.column("path", rows))]
+
+    def fill(writer: PoolWriter) -> None:
+        for row, path, image in zip(rows, paths, _whole(paths, size, pool.notes.crop), strict=True):
+            if image.identity != pool.further["identity"][row]:
+                raise InputError(f"{path} has changed since the data was checked; restore it")
+            writer.add(image.pixels[None], pool.y[[row]], pool.source[[row]])
+
+    return Pool.of([pool.folder.name, rows.tolist()], fill).x
+
+
+def read_images(paths: Sequence[Path], size: int, crop: float | None) -> np.ndarray:
+    """[n, 3, size, size], as a pool holds them."""
+    return np.array([image.pixels for image in _whole(paths, size, crop)], np.uint8).reshape(
+        -1, 3, size, size
+    )
+
+
+def _stored(names: Iterable[str]) -> np.ndarray:
+    return np.array([name.encode(errors="surrogateescape") for name in names], "S")
 
 
 class _Decoded(NamedTuple):
@@ -123,19 +174,49 @@ class _Decoded(NamedTuple):
     truncated: bool
 
 
-def _decode(path: Path, size: int, crop: float | None) -> _Decoded | str:
-    """The image, or why it is left out."""
+def _whole(paths: Sequence[Path], size: int, crop: float | None) -> Iterator[_Decoded]:
+    if absent := [path for path in paths if not path.is_file()]:
+        raise InputError(f"there is no file {absent[0]}")
+    for path, image in zip(paths, _decoded(paths, size, crop), strict=True):
+        if isinstance(image, str):
+            raise InputError(f"{path}: {image}")
+        yield image
+
+
+def _decoded(paths: Sequence[Path], size: int | None, crop: float | None) -> Iterator[_Decoded | str]:
+    shown = time.monotonic()
+    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as threads:
+        for start in range(0, len(paths), _CHUNK):
+            if time.monotonic() - shown >= _PROGRESS_SECONDS:
+                say(f"  {start:,} of {len(paths):,}")
+                shown = time.monotonic()
+            with warnings.catch_warnings():
+                warnings.simplefilter(
+                    "ignore"
+                )  # Pillow's, about odd metadata and sizes that we refuse anyway
+                images = [*threads.map(lambda path: _decode(path, size, crop), paths[start : start + _CHUNK])]
+            yield from images
+
+
+def _decode(path: Path, size: int | None, crop: float | None) -> _Decoded | str:
+    """The image, or why it is left out. With no size it has no pixels, and only its structure is checked."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES / 1e6:g} MB for an image")
     raw, truncated = path.read_bytes(), False
     try:
+        image = _open(raw, path)
+        if size is None:
+            image.verify()
+            cut = image.format == "JPEG" and raw.rfind(b"\xff\xd9") < raw.rfind(b"\xff\xda")
+            return _Decoded(np.zeros(0, np.uint8), source_number(raw), image.size, cut)
         try:
-            image = _open(raw, path)
+            image.load()
         except OSError:
             if not raw.startswith(b"\xff\xd8"):
                 raise
             # DomainBed keeps JPEGs that stop early, so published counts do. An end mark lets them load.
             image, truncated = _open(raw + b"\xff\xd9", path), True
+            image.load()
         rgb = _rgb(ImageOps.exif_transpose(image))
     except UnidentifiedImageError:
         return "not an image by its content" if raw else "an empty file"
@@ -159,7 +240,6 @@ def _open(raw: bytes, path: Path) -> Image.Image:
         raise too_large from None
     if image.width * image.height > MAX_PIXELS:
         raise too_large
-    image.load()
     return image
 
 

@@ -5,10 +5,12 @@ columns mean is the caller's business.
 """
 
 import csv
+import gzip
 import io
 import math
 import re
 import unicodedata
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -132,14 +134,14 @@ def read_table(
     max_bytes: int = MAX_BYTES,
     max_rows: int = MAX_ROWS,
 ) -> Table:
-    """Read a UTF-8 file separated by commas, semicolons, tabs or bars.
+    """Read a UTF-8 file separated by commas, semicolons, tabs or bars. One named .gz is unpacked.
 
     `expect` names columns that the header probably has. They tell it from a title that is as wide.
     `keep` is shown the header and picks the columns to read. The others then take no memory, and a name
     may be there twice unless it is looked up.
     """
     try:
-        with path.open("rb") as file:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             content = file.read(max_bytes + 1)
         if len(content) > max_bytes:
             raise InputError(f"{path}: larger than the limit of {max_bytes / 1e6:g} MB")
@@ -148,6 +150,8 @@ def read_table(
         columns = sorted({*keep(Table(path, separator, header, ()))}) if keep else everything
         rows = _body(path, content, separator, header, columns)
         body = list(islice(rows, min(max_rows, max_bytes // len(columns)) + 1))
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: cannot be unpacked: {error}") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -1,52 +1,92 @@
-"""The user's own numbers: a table with label and environment columns, or an .npz file of arrays."""
+"""The user's own numbers: what a table and an .npz file share, and the .npz file."""
 
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field
 
+from study.data import doubts
 from study.data.base import Signature
-from study.data.domains import identity
-from study.data.io.archives import unpacked
-from study.data.io.cache import say, stamp
+from study.data.io.cache import stamp
 from study.data.io.pools import DiskRows, Pool, PoolWriter
-from study.data.io.tables import fold, is_number
-from study.data.sets.own import ENVIRONMENT_NAMES, LABEL_NAMES, Own, Sheet, distinct, only, read_sheet
-from study.errors import InputError, expected_one_of
+from study.data.io.tables import fold
+from study.data.sets.own import DASHES, NO_VALUE
+from study.data.sets.own_rows import OwnRows, Used
+from study.data.sheets import Arrays, Sheet, channels_first
+from study.errors import InputError
 
-MAX_CATEGORIES = 1000
-# A row's number gives the label away in a sorted table. `y` is more often a coordinate than a second label.
-UNLIKELY_FEATURES = {"id", "index", "unnamed: 0", *LABEL_NAMES, *ENVIRONMENT_NAMES} - {"y"}
-Chunk = tuple[np.ndarray, np.ndarray, np.ndarray]  # x [n, ...], y [n], source [n]
+SIDES = ["at most the mean", "above the mean"]  # a target's classes, for accuracy
+Scaling = Callable[[np.ndarray], np.ndarray]
 
 
-class OwnArrays(Own):
+class Inputs(NamedTuple):
+    x: np.ndarray  # [rows of the sheet, ...], with a number for each category
+    chunks: Callable[[np.ndarray], Iterable[np.ndarray]]  # some rows' numbers -> their inputs, in order
+    place: Callable[[int, int], str]  # of a cell of x [n, features], within the file
+    warnings: list[str]
+
+
+class OwnArrays(OwnRows):
+    task: Literal["classification", "regression"] = "classification"
     standardise: bool = True
-    label_column: str | None = None
-    environment_column: str | None = None
+    # `auto` keeps copies in one split, but not rows whose values are common enough to recur by chance.
+    repeated_rows: Literal["auto", "together", "independent"] = "auto"
 
-    def chunks(self, root: Path, domain: str, classes: list[str]) -> Iterator[Chunk]:
+    def shape(self, root: Path) -> tuple[int, ...]:
         raise NotImplementedError
 
-    def pool(self, root: Path, domain: str, classes: list[str]) -> Pool:
-        path = self.location(root)
+    def read(self, root: Path, used: Used) -> Inputs:
+        raise NotImplementedError
 
-        def fill(writer: PoolWriter) -> None:
-            checksum = hashlib.sha256()  # of the values, so that saving the file again changes nothing
-            for x, y, source in self.chunks(root, domain, classes):
-                writer.add(x, y, source)
-                checksum.update(x.tobytes() + np.array([y, source], np.int64).tobytes())
-            writer.notes.files[f"{path.name}/{domain}"] = f"sha256:{checksum.hexdigest()}"
+    def is_gap(self, cell: str) -> bool:
+        return fold(cell) in NO_VALUE or cell in DASHES
+
+    def contents(self, root: Path) -> Iterable[tuple[str, str]]:
+        pairs = super().contents(root)
+        return ((domain, SIDES[0]) for domain, _ in pairs) if self.task == "regression" else pairs
+
+    def class_names(self, root: Path) -> list[str]:
+        classes = super().class_names(root)
+        return SIDES if self.task == "regression" else classes
+
+    def signature(self, root: Path) -> Signature:
+        return Signature(
+            self.shape(root), len(self.class_names(root)), targets=int(self.task == "regression")
+        )
+
+    def pools(self, root: Path, classes: list[str]) -> dict[str, Pool]:
+        path, examined = self.location(root), cache(partial(self._examined, root, classes))
+
+        def fill(place: int, domain: str, writer: PoolWriter) -> None:
+            used, inputs, labels, sources = examined()
+            ours, name = used.domains == place, f"{path.name}/{domain}"
+            rows, y, source = used.rows[ours], labels[ours], sources[ours]
+            columns = {column: values[ours] for column, values in used.columns.items()}
+            if self.task == "regression":
+                columns["target"], y = y, np.zeros(len(y), np.int64)
+            # Of the values, so that saving the file again changes nothing.
+            checksum, done = hashlib.sha256(), 0
+            for x in inputs.chunks(rows):
+                at, done = slice(done, done + len(x)), done + len(x)
+                writer.add(x, y[at], source[at])
+                checksum.update(np.ascontiguousarray(x).data)
+                checksum.update(np.array([y[at], rows[at]], np.int64).data)
+            writer.notes.files[name] = f"sha256:{checksum.hexdigest()}"
+            # A store that split the copies apart lacks this checksum, so it is neither resumed nor merged.
+            writer.annotate(name, columns | ({"repeated rows": source} if (source != rows).any() else {}))
+            writer.further["origin"] = rows
+            writer.notes.warnings = [f"{path.name}: {line}" for line in inputs.warnings]
 
         options = self.model_dump(mode="json", exclude={"domains", "train", "test", "images"})
-        return Pool.of([type(self).__name__, stamp(path), options, domain, classes], fill)
+        key = [type(self).__name__, stamp(path), options, sorted(self.in_use()), classes]
+        return {d: Pool.of([key, d], partial(fill, place, d)) for place, d in enumerate(self.in_use())}
 
-    def scaling(self, fits: list[DiskRows], every: list[np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    def scaling(self, fits: list[DiskRows], every: list[np.ndarray]) -> Scaling:
         """Features get mean 0 and variance 1 on the training splits. Images stay, and so may integers."""
         if fits[0].x.ndim > 2:
             return np.asarray
@@ -66,74 +106,56 @@ class OwnArrays(Own):
         deviation[deviation <= 1e-12 * np.abs(mean)] = 1  # constant, but for rounding
         return lambda x: ((x - mean) / deviation).astype(np.float32)
 
-
-class TableData(OwnArrays):
-    """Your own CSV file, with features, a label and an environment in each row."""
-
-    features: list[str] | None = None  # None: every other column that has a name
-    ignore: list[str] = Field(default=[])
-    categorical: list[str] = Field(default=[])  # these become one input for each value
-
-    def contents(self, root: Path) -> Iterable[tuple[str, str]]:
-        return self._sheet(root).pairs
-
-    def signature(self, root: Path) -> Signature:
-        width = sum(len(values) or 1 for values in self._columns(self._sheet(root)).values())
-        return Signature((width,), len(self.class_names(root)))
-
-    def prepare(self, root: Path) -> dict[str, Any]:
-        sheet = self._sheet(root)
-        names = [sheet.table.header.cells[index] for index in self._columns(sheet)]
-        for name in (name for name in names if self.features is None and fold(name) in UNLIKELY_FEATURES):
-            say(
-                f"Warning: {self.path}: the column '{name}' is used as a feature, and may give the label "
-                "away. List it under `ignore`, or name the `features`"
+    def _examined(self, root: Path, classes: list[str]) -> tuple[Used, Inputs, np.ndarray, np.ndarray]:
+        """The rows in use, their inputs, and a label and a source for each."""
+        sheet = self.sheet(root)
+        used, column = self.used(sheet), self.label(sheet)
+        inputs = self.read(root, used)
+        if inputs.x.ndim == 2:
+            inputs.warnings.extend(_outlying(sheet, inputs.x, used.rows, inputs.place))
+        if self.task == "classification":
+            labels = self.numbered(sheet.cells(column, used.rows), classes)
+        else:
+            labels = sheet.numbers(column, used.rows, self.is_gap, "`task: regression` predicts a number")
+            for row in used.rows[np.isnan(labels)][:1]:
+                raise InputError(f"{sheet.where(row, column)}: the label is missing; remove the row")
+            every = np.arange(len(labels))
+            inputs.warnings.extend(
+                _outlying(sheet, labels[:, None], every, lambda at, _: sheet.place(used.rows[at], column))
             )
-        return super().prepare(root)
+        return used, inputs, labels, self._copied(inputs, used.rows, labels)
 
-    def chunks(self, root: Path, domain: str, classes: list[str]) -> Iterator[Chunk]:
-        sheet = self._sheet(root)
-        rows, labels = zip(*sheet.rows(domain, classes), strict=True)
-        blocks = []
-        for index, values in self._columns(sheet).items():
-            if values:
-                blocks.append(np.eye(len(values))[[values[identity(row.cells[index])] for row in rows]])
-                continue
-            if text := next(
-                (row for row in rows if row.cells[index] and not is_number(row.cells[index])), None
-            ):
-                raise InputError(
-                    f"{sheet.table.where(text, index)}: expected a number, found {text.cells[index][:40]!r}. "
-                    "If the column is not a number, list it under `categorical` or `ignore`"
-                )
-            blocks.append(np.array([[sheet.table.number(row, index)] for row in rows]))
-        # Rows are counted, not lines, so that a title or an empty row changes no split.
-        sources = np.searchsorted([row.line for row in sheet.table.rows], [row.line for row in rows])
-        yield np.hstack(blocks), np.array(labels), sources
+    def _copied(self, inputs: Inputs, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each row's own number, or that of the row which it copies."""
+        if self.repeated_rows == "independent":
+            return rows
+        sources = doubts.first_copies(inputs.x, rows, labels)
+        repeats = np.flatnonzero(sources != rows)
+        if self.repeated_rows == "together" or not len(repeats):
+            return sources
+        common = repeats[
+            doubts.likely_by_chance(inputs.x, rows, labels, repeats) if inputs.x.ndim == 2 else []
+        ]
+        sources[common] = rows[common]
+        if not self.split_column and len(repeats) > len(common):
+            inputs.warnings.append(
+                f"{len(repeats) - len(common):,} of {len(rows):,} rows are copies of others, and stay in one "
+                "split with them. If they are separate cases, set `repeated_rows: independent`"
+            )
+        if not self.split_column and len(common):
+            inputs.warnings.append(
+                f"{len(common):,} of {len(rows):,} rows equal others, as common values do by chance, and are "
+                "split as separate cases. If they are copies, set `repeated_rows: together`"
+            )
+        return sources
 
-    def _columns(self, sheet: Sheet) -> dict[int, dict[tuple[float, str], int]]:
-        """Each feature's column, with the number of each of its values if it is categorical."""
-        table, answers = sheet.table, {sheet.label, sheet.environment}
-        named = [index for index, name in enumerate(table.header.cells) if name and index not in answers]
-        chosen = named if self.features is None else [table.column(name) for name in self.features]
-        ignored, categorical = (
-            {table.column(name) for name in names} for names in (self.ignore, self.categorical)
-        )
-        if answers.intersection(chosen):
-            raise InputError(f"{table.path}: the label and the environment cannot be among the features")
-        columns = {}
-        for index in (index for index in chosen if index not in ignored):
-            values = distinct(row.cells[index] for row in table.rows) if index in categorical else []
-            if len(values) > MAX_CATEGORIES:
-                where = table.where(table.header, index)
-                raise InputError(f"{where}: {len(values):,} categories; the limit is {MAX_CATEGORIES:,}")
-            columns[index] = {identity(value): number for number, value in enumerate(values)}
-        if not columns:
-            raise InputError(f"{table.path}: expected at least one column of features")
-        return columns
 
-    def _sheet(self, root: Path) -> Sheet:
-        return read_sheet(stamp(self.location(root)), self.label_column, self.environment_column)
+def _outlying(sheet: Sheet, x: np.ndarray, rows: np.ndarray, place: Callable[[int, int], str]) -> list[str]:
+    row, column, times = doubts.furthest(x, rows)
+    what = f"{place(row, column)}: {x[row, column]:g}"
+    if times > doubts.ABSURD:
+        raise InputError(f"{sheet.path}, {what} is too large to train on. Correct it, or mark it as missing")
+    return [f"{what} is far from all other values, and may be a slip"] if times > doubts.FAR else []
 
 
 class Npz(OwnArrays):
@@ -141,64 +163,39 @@ class Npz(OwnArrays):
 
     input_column: str | None = None
 
-    def contents(self, root: Path) -> Iterable[tuple[str, str]]:
-        _, labels, environments = self._arrays(root)
-        return zip(environments.tolist(), labels.tolist(), strict=True)
+    def sheet(self, root: Path) -> Arrays:
+        return Arrays(self.location(root), self.input_column)
 
-    def signature(self, root: Path) -> Signature:
-        return Signature(self._arrays(root)[0].shape[1:], len(self.class_names(root)))
+    def shape(self, root: Path) -> tuple[int, ...]:
+        return self.sheet(root).inputs.shape[1:]
 
-    def chunks(self, root: Path, domain: str, classes: list[str]) -> Iterator[Chunk]:
-        x, labels, environments = self._arrays(root)
-        spellings = [name for name in np.unique(environments) if identity(name) == identity(domain)]
-        rows = np.flatnonzero(np.isin(environments, spellings))
-        numbers = {identity(name): number for number, name in enumerate(classes)}
-        kind = np.float64 if x.ndim == 2 else np.uint8 if x.dtype == np.uint8 else np.float32
+    def read(self, root: Path, used: Used) -> Inputs:
+        x = self.sheet(root).inputs
         step = max(1, 10_000_000 // math.prod(x.shape[1:]))
-        for chunk in (rows[start : start + step] for start in range(0, len(rows), step)):
-            values = x[chunk].astype(kind)
-            finite = np.isfinite(values).reshape(len(chunk), -1).all(1)
-            if not finite.all():
-                raise InputError(
-                    f"{self.location(root)}: row {chunk[~finite][0]} of the inputs is not finite"
-                )
-            yield values, np.array([numbers[identity(label)] for label in labels[chunk]]), chunk
 
-    def _arrays(self, root: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Inputs [n, features] or [n, channels, height, width], from the disk; the others as text [n]."""
-        path = self.location(root)
-        if path.suffix.lower() != ".npz" or not path.is_file():
-            raise InputError(f"{path}: expected an .npz file, as numpy.savez writes it")
-        files = {file.stem: file for file in sorted(unpacked(path).glob("*.npy"))}
+        def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
+            for chunk in (rows[start : start + step] for start in range(0, len(rows), step)):
+                values = x[chunk].astype(_kind(x))
+                for row in chunk[~np.isfinite(values).reshape(len(chunk), -1).all(1)][:1]:
+                    raise InputError(f"{self.location(root)}: row {row} of the inputs is not finite")
+                yield values
 
-        def array(option: str, given: str | None, usual: tuple[str, ...]) -> np.ndarray:
-            name = given or only(str(path), option, files, usual)
-            file = files.get(name) or {fold(stem): file for stem, file in files.items()}.get(fold(name))
-            if file is None:
-                raise InputError(f"{path}: no array '{name}'; {expected_one_of(name, files)}")
-            try:
-                return np.load(file, mmap_mode="r")
-            except (ValueError, EOFError) as error:
-                raise InputError(f"{path}: cannot read '{name}' ({error}); expected numbers or str") from None
+        for _ in chunks(used.rows) if x.ndim == 2 else ():  # before their sizes are judged
+            pass
+        return Inputs(x, chunks, lambda row, column: f"row {row}, feature {column} of the inputs", [])
 
-        x = array("input_column", self.input_column, ("x", "inputs", "images", "features"))
-        if x.ndim not in (2, 3, 4) or x.dtype.kind not in "buif" or not x.size:
+    def new_inputs(self, root: Path, data: Any) -> np.ndarray:
+        """From an array that is laid out as the file's."""
+        x, known = channels_first(np.asarray(data)), self.sheet(root).inputs
+        if x.shape[1:] != known.shape[1:] or x.dtype.kind not in "buif" or not np.isfinite(x).all():
             raise InputError(
-                f"{path}: expected inputs of numbers with 2 to 4 axes; found {x.dtype} {x.shape}"
+                f"expected finite numbers, laid out as the inputs in {self.path}: {known.shape[1:]} for each "
+                f"row; found {x.dtype} {x.shape}"
             )
-        columns = [
-            array("label_column", self.label_column, LABEL_NAMES),
-            array("environment_column", self.environment_column, ENVIRONMENT_NAMES),
-        ]
-        for what, column in zip(("label", "environment"), columns, strict=True):
-            if column.shape not in ((len(x),), (len(x), 1)):
-                raise InputError(
-                    f"{path}: expected one {what} for each of {len(x):,} rows; found {column.shape}"
-                )
-            if column.dtype.kind == "f" and not np.isfinite(column).all():
-                raise InputError(f"{path}: the {what} of row {np.isfinite(column).argmin()} is not finite")
-        if x.ndim == 3:
-            x = x[:, None]
-        elif x.ndim == 4 and x.shape[3] <= 4 < x.shape[1]:  # channels last
-            x = x.transpose(0, 3, 1, 2)
-        return x, columns[0].ravel().astype(str), columns[1].ravel().astype(str)
+        if _kind(known) is np.uint8 and (x.dtype.kind == "f" or not np.array_equal(x, x.astype(np.uint8))):
+            raise InputError(f"expected bytes from 0 to 255, as in {self.path}; found {x.dtype}")
+        return x.astype(_kind(known))
+
+
+def _kind(x: np.ndarray) -> type:
+    return np.float64 if x.ndim == 2 else np.uint8 if x.dtype == np.uint8 else np.float32

@@ -5,15 +5,21 @@ from pathlib import Path
 
 from study.data.domains import identity
 from study.data.io.archives import unpacked
-from study.data.io.cache import stamp
 from study.data.io.images import ImageFile, Listing, list_classes
 from study.data.io.sources import child, subfolders
 from study.data.io.tables import fold
-from study.data.sets.own import Own, Sheet, column, read_sheet
+from study.data.sets.own import Own
+from study.data.sets.own_rows import OwnRows
 from study.data.sets.photos import ImageDomains
+from study.data.sheets import Sheet
 from study.errors import InputError
 
 SPLITS = ("train", "training", "val", "valid", "validation", "crossval", "test", "testing", "full")
+MANIFEST = (
+    "A manifest is a CSV file with a header, such as `path,label,environment`, and a row for each image, "
+    "such as `street/cat/1.jpg,cat,street`. Paths are relative to the file. Images in folders of "
+    "domain/class/image need no list: use `folders`"
+)
 
 
 class Folders(Own, ImageDomains):
@@ -28,7 +34,7 @@ class Folders(Own, ImageDomains):
         if all(fold(label) in SPLITS for _, label in pairs):
             raise InputError(
                 f"{self.location(root)}: expected folders of domain/class/image, but {'/'.join(pairs[0])} is "
-                "a split, not a class. Each replicate splits afresh, so merge them or write a manifest"
+                "a split, not a class. Merge them, or keep the split in a manifest's `split_column`"
             )
         return pairs
 
@@ -49,30 +55,37 @@ class Folders(Own, ImageDomains):
         return found
 
 
-class Manifest(Own, ImageDomains):
+class Manifest(OwnRows, ImageDomains):
     """Your own images, listed in a CSV file with a path, a label and an environment in each row."""
 
     augment: bool = False
-    # Column names, where they are not the usual ones.
     image_column: str | None = None
-    label_column: str | None = None
-    environment_column: str | None = None
 
-    def contents(self, root: Path) -> Iterable[tuple[str, str]]:
-        return self._sheet(root).pairs
+    def sheet(self, root: Path) -> Sheet:
+        path = self.location(root)
+        try:
+            if path.suffix.lower() in (".json", ".jsonl") or len((sheet := super().sheet(root)).names) < 2:
+                raise InputError(f"{path}: this is not a manifest")
+            self._image(sheet)
+        except InputError as error:
+            raise InputError(f"{error}. {MANIFEST}") from None
+        return sheet
 
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
-        sheet, listing = self._sheet(root), Listing(domain)
-        index = column(sheet.table, "image_column", self.image_column, ("path", "image", "file", "filename"))
-        folder = sheet.table.path.parent
-        for row, label in sheet.rows(domain, classes):
-            written = Path(sheet.cell(row, index).replace("\\", "/"))
+        sheet = self.sheet(root)
+        used, column, folder = self.used(sheet), self._image(sheet), sheet.path.parent
+        ours = used.domains == self.in_use().index(domain)
+        rows, columns = used.rows[ours], {name: each[ours].tolist() for name, each in used.columns.items()}
+        listing = Listing(domain, origins=rows.tolist(), columns=columns)
+        labels = self.numbered(sheet.cells(self.label(sheet), rows), classes).tolist()
+        for row, cell, label in zip(rows, sheet.filled(column, rows), labels, strict=True):
+            written = Path(cell.replace("\\", "/"))
             path = folder / written if (folder / written).exists() else child(folder, written.as_posix())
             if path is None or not path.is_file():
-                raise InputError(f"{sheet.table.where(row, index)}: there is no file {folder / written}")
+                raise InputError(f"{sheet.where(row, column)}: there is no file {folder / written}")
             name = f"{domain}/{written.name}" if written.is_absolute() else written.as_posix()
             listing.files.append(ImageFile(path, name, label))
         return listing
 
-    def _sheet(self, root: Path) -> Sheet:
-        return read_sheet(stamp(self.location(root)), self.label_column, self.environment_column)
+    def _image(self, sheet: Sheet) -> int:
+        return sheet.chosen("image_column", self.image_column, ("path", "image", "file", "filename"))

@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field, field_validator
 
 from study.data import augment
 from study.data.base import Draw, Signature
 from study.data.io.archives import damaged
-from study.data.io.images import ImageFile, Listing, image_pool, list_classes
+from study.data.io.images import ImageFile, Listing, drawn_images, image_pool, list_classes, read_images
 from study.data.io.pools import Pool
 from study.data.io.sources import Source, child
 from study.data.stored import StoredDomains
@@ -23,6 +24,7 @@ class ImageDomains(StoredDomains):
 
     size: Annotated[int, Field(ge=8, le=1024)] = 224
     augment: bool = True
+    unreadable_files: Literal["refuse", "allow"] = "refuse"  # when a domain loses over a quarter of its files
 
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
         raise NotImplementedError
@@ -31,7 +33,25 @@ class ImageDomains(StoredDomains):
         return Signature((3, self.size, self.size), len(self.class_names(root)))
 
     def pool(self, root: Path, domain: str, classes: list[str]) -> Pool:
-        return image_pool(self.listing(root, domain, classes), self.size)
+        pool = image_pool(self.listing(root, domain, classes), self.size, self.images)
+        if 3 * len(lost := pool.notes.lost) > len(pool.y) and self.unreadable_files == "refuse":
+            raise InputError(
+                f"domain '{domain}': {len(lost):,} of {len(lost) + len(pool.y):,} files cannot be read, such "
+                f"as {lost[0]}: {pool.notes.left_out[lost[0]]}. Convert them to JPEG or PNG, or set "
+                "`unreadable_files: allow` to go on without them"
+            )
+        return pool
+
+    def inputs(self, pool: Pool, splits: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+        if "path" not in pool.further:
+            return super().inputs(pool, splits)
+        x = drawn_images(pool, np.concatenate(splits), self.size)
+        return x, np.split(np.arange(len(x)), np.cumsum([len(rows) for rows in splits[:-1]]))
+
+    def new_inputs(self, root: Path, data: Any) -> np.ndarray:
+        """From the paths of image files."""
+        paths = [Path(path) for path in ([data] if isinstance(data, str | Path) else data)]
+        return read_images(paths, self.size, self.prepared(root)[2][self.in_use()[0]].notes.crop)
 
     def draw(self, root: Path, key: Key) -> Draw:
         plain = replace(super().draw(root, key), decode=augment.normalised)

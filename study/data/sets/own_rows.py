@@ -1,0 +1,254 @@
+"""The user's data sets that have a row for each example, with its label, domain, split, group and subject."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from study.data.dealing import SPLITS, Dealt, deal, deal_fixed, joined
+from study.data.domains import identity
+from study.data.io.cache import stamp
+from study.data.io.pools import Pool
+from study.data.io.tables import fold
+from study.data.sets.own import DASHES, NO_VALUE, Own, distinct
+from study.data.sheets import Sheet, delimited
+from study.errors import InputError
+from study.protocol.settings import Settings
+
+ALL = "all"  # the one environment of a fixed split that names no domains
+MAX_GROUPS = 1000
+LABEL_NAMES = ("label", "labels", "class", "y", "target")
+ENVIRONMENT_NAMES = ("environment", "environments", "domain", "domains", "env")
+SPLIT_NAMES = ("split", "splits", "partition", "subset")
+Values = list[str | int | float]
+
+
+class SplitValues(Settings):
+    """What a split column calls each split."""
+
+    train: Annotated[Values, Field(min_length=1)]
+    validation: Values = Field(default=[])
+    test: Annotated[Values, Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _each_once(self) -> Self:
+        if len(self.numbers()) < len(self.train + self.validation + self.test):
+            raise ValueError("expected each value once")
+        return self
+
+    def numbers(self) -> dict[tuple[float, str], int]:
+        splits = (self.train, self.validation, self.test)
+        return {identity(str(value)): number for number, values in enumerate(splits) for value in values}
+
+
+# The numbers are those of Waterbirds and CelebA.
+USUAL_SPLITS = SplitValues(
+    train=["train", "training", 0],
+    validation=["val", "valid", "validation", "dev", 1],
+    test=["test", "testing", 2],
+)
+
+
+class Used(NamedTuple):
+    """The rows that an experiment uses, in the file's order."""
+
+    rows: np.ndarray  # [n], their numbers in the sheet
+    domains: np.ndarray  # [n], places in `in_use`
+    columns: dict[str, np.ndarray]  # any of split, group and subject, each [n]
+    groups: list[str]
+
+
+class OwnRows(Own):
+    # Column names, where they are not the usual ones.
+    label_column: str | None = None
+    environment_column: str | None = None
+    split_column: str | None = None
+    split_values: SplitValues | None = None  # rows with other values are left out
+    group_columns: list[str] = Field(default=[])  # a group is a combination of their values
+    subject_column: str | None = None  # one subject's rows stay in one split
+    match_case: bool = False  # of labels, categories, groups and subjects
+
+    @model_validator(mode="after")
+    def _values_of_a_column(self) -> Self:
+        if self.split_values and not self.split_column:
+            raise ValueError("expected `split_column` beside `split_values`")
+        return self
+
+    def sheet(self, root: Path) -> Sheet:
+        given = (self.label_column or "", self.environment_column or "")
+        return delimited(stamp(self.location(root)), (*given, *LABEL_NAMES, *ENVIRONMENT_NAMES))
+
+    def holds_out(self) -> bool:
+        return not self.split_column or self.test is not None
+
+    def is_one_environment(self) -> bool:
+        return not (self.holds_out() or self.domains or self.train or self.environment_column)
+
+    def names_domains(self) -> bool:
+        return (
+            super().names_domains() or self.is_one_environment() or bool(self.train and not self.holds_out())
+        )
+
+    def variants(self) -> dict[str, dict[str, Any]]:
+        return super().variants() if self.holds_out() else {}
+
+    def environments(self) -> tuple[list[str], list[str]]:
+        if self.holds_out():
+            return super().environments()
+        if self.is_one_environment():
+            return [ALL], []
+        training = self.train or self._rest([])
+        return training, self._rest(training) if self.domains else []
+
+    def label(self, sheet: Sheet) -> int:
+        return sheet.chosen("label_column", self.label_column, LABEL_NAMES)
+
+    def environment_of(self, sheet: Sheet) -> int | None:
+        if self.is_one_environment():
+            return None
+        advice = ". A table with no environments needs `split_column`, and names no domains"
+        return sheet.chosen("environment_column", self.environment_column, ENVIRONMENT_NAMES, advice)
+
+    def label_key(self, label: str) -> tuple[Any, ...]:
+        cased = self.match_case and math.isinf(identity(label)[0])
+        return *identity(label), tuple(map(str.isupper, filter(str.isalpha, label))) if cased else ()
+
+    def contents(self, root: Path) -> Iterable[tuple[str, str]]:
+        sheet = self.sheet(root)
+        label, rows = self.label(sheet), np.flatnonzero(self._splits(sheet) >= 0)
+        return zip(self._domains(sheet, rows), sheet.filled(label, rows), strict=True)
+
+    def check_classes(self, root: Path, rows: Counter[str]) -> None:
+        counts = Counter[float]()
+        for label, count in rows.items():
+            counts[identity(label)[0]] += count
+        low, high = min(counts), max(counts)
+        numbered = len(counts) == high - low + 1 and all(value.is_integer() for value in counts)
+        rare = len(counts) > 10 and min(counts.values()) < max(2, len(self.in_use()))
+        unsaid = self.missing_classes == "refuse" and "task" not in self.model_fields_set
+        if math.isfinite(high) and rare and unsaid and not numbered:
+            raise InputError(
+                f"{self.location(root)}: the labels look like a quantity, with {len(counts):,} values from "
+                f"{low:g} to {high:g}. In a `table` or `npz`, set `task: regression` to predict it. If they "
+                "are classes, set `missing_classes: allow`"
+            )
+        super().check_classes(root, rows)
+
+    def groups(self, root: Path) -> list[str]:
+        return self.used(self.sheet(root)).groups if self.group_columns else []
+
+    def unused(self, root: Path) -> dict[str, str]:
+        sheet, others = self.sheet(root), []
+        if self.split_column:
+            others = distinct(
+                sheet.cells(sheet.column(self.split_column), np.flatnonzero(self._splits(sheet) < 0))
+            )
+        splits = {
+            f"{self.split_column}={name}": "a split that `split_values` does not name" for name in others
+        }
+        return super().unused(root) | splits
+
+    def warnings(self, root: Path) -> list[str]:
+        sheet = self.sheet(root)
+        taken = {self.label(sheet), self.environment_of(sheet)}
+        named = [n for column, n in enumerate(sheet.names) if fold(n) in SPLIT_NAMES and column not in taken]
+        return super().warnings(root) + [
+            f"{sheet.path.name}: each replicate splits the rows afresh. To keep the split in the column "
+            f"'{name}', set `split_column: {name}`"
+            for name in ([] if self.split_column else named)
+        ]
+
+    def used(self, sheet: Sheet) -> Used:
+        splits = self._splits(sheet)
+        rows = np.flatnonzero(splits >= 0)
+        places = {identity(name): place for place, name in enumerate(self.in_use())}
+        domains = mapped(self._domains(sheet, rows), lambda name: places.get(identity(name), -1))
+        rows, domains = rows[domains >= 0], domains[domains >= 0]
+        columns, groups = {"split": splits[rows]} if self.split_column else {}, list[str]()
+        if self.subject_column:
+            columns["subject"] = self._subjects(sheet, sheet.column(self.subject_column), rows, splits[rows])
+        if self.group_columns:
+            columns["group"], groups = self._groups(sheet, rows)
+        return Used(rows, domains, columns, groups)
+
+    def numbered(self, cells: Sequence[str], names: Sequence[str]) -> np.ndarray:
+        """[n]: each cell's place among the names, however it is spelt."""
+        places = {self.label_key(name): place for place, name in enumerate(names)}
+        return mapped(cells, lambda cell: places[self.label_key(cell)])
+
+    def _deal(self, pools: dict[str, Pool], rng: np.random.Generator) -> Dealt:
+        def column(name: str) -> dict[str, np.ndarray]:
+            return {domain: pool.further[name] for domain, pool in pools.items()}
+
+        sources = {domain: pool.source for domain, pool in pools.items()}
+        sources = joined(sources, column("subject")) if self.subject_column else sources
+        if self.split_column:
+            return deal_fixed(sources, column("split"), self.validation_share, self.images, rng)
+        if not self.subject_column:
+            return super()._deal(pools, rng)
+        dealt = deal(sources, self.split, self.images, rng, "subjects")
+        # Otherwise the first rows of a split would be those of a few subjects.
+        return {domain: [rng.permutation(rows) for rows in splits] for domain, splits in dealt.items()}
+
+    def _domains(self, sheet: Sheet, rows: np.ndarray) -> list[str]:
+        column = self.environment_of(sheet)
+        return [ALL] * len(rows) if column is None else sheet.filled(column, rows)
+
+    def _splits(self, sheet: Sheet) -> np.ndarray:
+        """For every row, its split's place in SPLITS, or -1 if it is left out. All 0 with no fixed split."""
+        if not self.split_column:
+            return np.zeros(sheet.length, np.int64)
+        column, numbers = sheet.column(self.split_column), (self.split_values or USUAL_SPLITS).numbers()
+        cells = sheet.cells(column)
+        splits = mapped(cells, lambda cell: numbers.get(identity(cell), -1))
+        way = "Say which is which, as `split_values: {train: [...], validation: [...], test: [...]}`"
+        holds = f"The column holds {', '.join(map(repr, distinct(cells)[:10]))}"
+        if not self.split_values and splits.min() < 0:
+            row = int(splits.argmin())
+            raise InputError(f"{sheet.where(row, column)}: '{cells[row]}' is no usual split. {holds}. {way}")
+        for number in (0, 2, *([1] if self.split_values and self.split_values.validation else [])):
+            if number not in splits:
+                raise InputError(
+                    f"{sheet.path}: `split_column` gives no {SPLITS[number]} rows. {holds}. {way}"
+                )
+        return splits
+
+    def _subjects(self, sheet: Sheet, column: int, rows: np.ndarray, splits: np.ndarray) -> np.ndarray:
+        cells = sheet.cells(column, rows)
+        if (gaps := mapped(cells, lambda cell: fold(cell) in NO_VALUE or cell in DASHES)).any():
+            raise InputError(f"{sheet.where(rows[gaps.argmax()], column)}: the subject is missing")
+        subjects = self.numbered(cells, distinct(cells, self.label_key))
+        first = splits[np.unique(subjects, return_index=True)[1]][subjects]
+        for at in np.flatnonzero(splits != first)[:1]:
+            raise InputError(
+                f"{sheet.where(rows[at], column)}: `split_column` puts the subject '{cells[at]}' in both the "
+                f"{SPLITS[first[at]]} and the {SPLITS[splits[at]]} split. Leave out one of the two options"
+            )
+        return subjects
+
+    def _groups(self, sheet: Sheet, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        numbers, values = [], []
+        for column in dict.fromkeys(map(sheet.column, self.group_columns)):
+            cells = sheet.filled(column, rows)
+            names = distinct(cells, self.label_key)
+            numbers.append(self.numbered(cells, names))
+            values.append([f"{sheet.names[column]}={name}" for name in names])
+        found, groups = np.unique(np.column_stack(numbers), axis=0, return_inverse=True)
+        if len(found) > MAX_GROUPS:
+            raise InputError(
+                f"{sheet.path}: `group_columns` make {len(found):,} groups; the limit is {MAX_GROUPS:,}"
+            )
+        if len(found) < 2:
+            raise InputError(f"{sheet.path}: `group_columns` make one group only; expected two or more")
+        names = [", ".join(own[number] for own, number in zip(values, each, strict=True)) for each in found]
+        return groups.ravel().astype(np.int64), names
+
+
+def mapped(cells: Sequence[str], read: Callable[[str], int]) -> np.ndarray:
+    """[n]. Each spelling is read once."""
+    known = {cell: read(cell) for cell in dict.fromkeys(cells)}
+    return np.array([known[cell] for cell in cells], np.int64)
