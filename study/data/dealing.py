@@ -17,10 +17,12 @@ def deal(
     cap: int | None,
     rng: np.random.Generator,
     what: str = "distinct rows",
+    strata: ByDomain | None = None,
 ) -> Dealt:
     """Each domain's rows for each split. A source goes to one kind of split, in all domains that have it.
 
     All domains follow one random order of the sources, so those that share them are paired row by row.
+    Each of the `strata` is shared out by itself, and a source counts for that of its first row.
     """
     everything = np.unique(np.concatenate(list(sources.values())))
     rank = rng.permutation(len(everything))
@@ -31,10 +33,11 @@ def deal(
         rows = np.argsort(ranks, kind="stable")[:cap]
         ranks = ranks[rows]
         new = rng.permutation(np.unique(ranks[kind[ranks] < 0]))
-        shares = split(len(new))
-        for number, share in enumerate(shares):
-            kind[new[share]] = number
-        dealt[name] = [rows[kind[ranks] == number] for number in range(len(shares))]
+        stratum = strata[name][rows[ranks.searchsorted(new)]] if strata else np.zeros(len(new))
+        for own in (new[stratum == each] for each in np.unique(stratum)):
+            for number, share in enumerate(split(len(own))):
+                kind[own[share]] = number
+        dealt[name] = [rows[kind[ranks] == number] for number in range(len(split(0)))]
         for part, chosen in zip(SPLITS, dealt[name], strict=False):
             if not len(chosen):
                 raise InputError(
@@ -45,7 +48,12 @@ def deal(
 
 
 def deal_fixed(
-    sources: ByDomain, splits: ByDomain, validation_share: float, cap: int | None, rng: np.random.Generator
+    sources: ByDomain,
+    splits: ByDomain,
+    validation_share: float,
+    cap: int | None,
+    rng: np.random.Generator,
+    strata: ByDomain | None,
 ) -> Dealt:
     """The splits as given, numbered as in SPLITS. If no row is for validation, some training rows are."""
     carve = not any((split == 1).any() for split in splits.values())
@@ -70,7 +78,8 @@ def deal_fixed(
             return [slice(0, first), slice(first, count)]
 
         training = {name: sources[name][rows[0]] for name, rows in dealt.items()}
-        for name, halves in deal(training, two, None, rng, "training rows or subjects").items():
+        strata = strata and {name: strata[name][rows[0]] for name, rows in dealt.items()}
+        for name, halves in deal(training, two, None, rng, "training rows or subjects", strata).items():
             dealt[name][:2] = [dealt[name][0][np.sort(half)] for half in halves]
     return dealt
 

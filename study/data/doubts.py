@@ -24,6 +24,9 @@ def likely_by_chance(x: np.ndarray, rows: np.ndarray, labels: np.ndarray, asked:
     """For the `asked` places among `rows`: whether their values are so common that whole rows must recur."""
     sample, chance = _sample(len(rows)), np.full(len(asked), float(len(rows)))
     known, values = (np.column_stack([x[rows[at]], labels[at]]) for at in (sample, asked))
+    different = np.unique(np.nan_to_num(known), axis=0)
+    if any(len(np.unique(column)) >= max(10, 0.9 * len(different)) for column in different.T[:-1]):
+        return np.zeros(len(asked), bool)  # a measurement so fine that it tells different rows apart
     for column, own in zip(np.sort(known, 0).T, values.T, strict=True):
         count = column.searchsorted(own, "right") - column.searchsorted(own, "left")
         chance *= count.clip(min=1) / len(column)

@@ -198,6 +198,25 @@ def test_rows_that_recur_by_chance_are_separate_cases_unless_told(root):
     assert len(torch.cat([part.source for part in parts(together)]).unique()) == 18
 
 
+def test_a_few_measured_rows_with_many_copies_are_not_put_down_to_chance(root):
+    rows = pd.concat([frame(30).drop(columns="v")] * 15, ignore_index=True)
+    assert_whole(table(root, rows).draw(root, KEY), rows.u)
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_stratified_splits_have_their_share_of_a_rare_class_and_group(root, fixed):
+    order = np.arange(150) // 3
+    rows = frame(150, label=order < 5, g=order >= 40, split=["train"])
+    if fixed:
+        rows = pd.concat([rows, frame(30, 1, label=[False], g=[False], split=["test"])])
+    options = {"ignore": ["g", "split"], "split_column": "split" if fixed else None}
+    data_set = table(root, rows, stratify=True, group_columns=["g"], **options)
+    for seed in range(5):
+        for each in data_set.draw(root, (seed,)).environments:
+            assert [each.validation.y.sum(), each.validation.group.sum(), len(each.validation)] == [1, 2, 10]
+            assert fixed or [each.test.y.sum(), each.test.group.sum(), len(each.test)] == [1, 2, 10]
+
+
 def test_copies_across_a_fixed_split_are_counted(root):
     rows = frame(split=SPLITS)
     rows.loc[[8, 9], ["u", "v", "label"]] = rows.loc[[0, 1], ["u", "v", "label"]].to_numpy()

@@ -70,6 +70,7 @@ class OwnRows(Own):
     split_values: SplitValues | None = None  # rows with other values are left out
     group_columns: list[str] = Field(default=[])  # a group is a combination of their values
     subject_column: str | None = None  # one subject's rows stay in one split
+    stratify: bool = False  # each split gets its share of every class and group
     match_case: bool = False  # of labels, categories, groups and subjects
 
     @model_validator(mode="after")
@@ -186,11 +187,17 @@ class OwnRows(Own):
 
         sources = {domain: pool.source for domain, pool in pools.items()}
         sources = joined(sources, column("subject")) if self.subject_column else sources
+        strata = None
+        if self.stratify:
+            strata = {
+                domain: MAX_GROUPS * pool.y + pool.further.get("group", 0) for domain, pool in pools.items()
+            }
         if self.split_column:
-            return deal_fixed(sources, column("split"), self.validation_share, self.images, rng)
+            return deal_fixed(sources, column("split"), self.validation_share, self.images, rng, strata)
+        what = "subjects" if self.subject_column else "distinct rows"
+        dealt = deal(sources, self.split, self.images, rng, what, strata)
         if not self.subject_column:
-            return super()._deal(pools, rng)
-        dealt = deal(sources, self.split, self.images, rng, "subjects")
+            return dealt
         # Otherwise the first rows of a split would be those of a few subjects.
         return {domain: [rng.permutation(rows) for rows in splits] for domain, splits in dealt.items()}
 
