@@ -32,7 +32,7 @@ FULL_BATCH = 28_000  # Colored MNIST's training splits: the only full batch in t
 
 def build(experiment: Experiment, run: Run, signature: Signature) -> Network:
     """Pretrained weights would cost the same, so none are fetched."""
-    architecture = resolve.architecture(experiment, run.hyperparameters)
+    architecture = resolve.architecture(experiment, run.hyperparameters, run.arm)
     scratch = {"pretrained": False} if hasattr(architecture, "pretrained") else {}
     return architecture.model_copy(update=scratch).build(signature)
 
@@ -46,7 +46,7 @@ def forward_passes(experiment: Experiment, run: Run, network: Network, weights: 
         replace(run, hyperparameters=run.hyperparameters | {"batch_size": ROWS}), (1,), weights=weights
     )
     stack = Stack(
-        method_of(run.arm, network, len(names)),
+        method_of(run.arm, network, [ROWS] * len(names)),
         Pool(draw.to(torch.device("meta"))),
         [segment],
     )

@@ -132,7 +132,7 @@ def flops(replicates: list[Replicate], data: Path) -> float:
         return counter.get_total_flops() * len(replicates)
 
     def one_step(run: Run) -> int:
-        stack = Stack(loaded.method_of(run), loaded.pool, [Segment(run, (1,))])
+        stack = Stack(method := loaded.method_of(run), loaded.pool_of(method), [Segment(run, (1,))])
         arguments = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), stack.arguments())
         with FlopCounterMode(display=False) as counter:
             stack.update(*arguments)

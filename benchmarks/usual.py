@@ -9,6 +9,7 @@ import torch
 
 from benchmarks import baseline
 from study.data.base import Part
+from study.invariance.selection import recorded_mechanisms
 from study.invariance.stages import Sda
 from study.plan import Replicate, Run
 from study.protocol.schema import FULL
@@ -58,7 +59,7 @@ def search(loaded: Loaded, replicates: list[Replicate]) -> Timing:
         limit, environments = experiment.evaluation.max_samples, loaded.draw.environments
         parts = [_rows(loaded, part, limit) for e in environments for part in e.parts().values()]
         penalised = [rows for i, rows in enumerate(parts) if i % 3 < 2]
-        models = [_model(loaded, run, name) for name in experiment.mechanisms if "+" not in name]
+        models = [_model(loaded, run, name) for name in recorded_mechanisms(experiment) if "+" not in name]
 
         def record() -> None:
             baseline.evaluate(models, parts, penalised)

@@ -4,6 +4,7 @@ A base is imported when it is asked for, so a file that defines only metrics and
 """
 
 import re
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -24,11 +25,13 @@ if TYPE_CHECKING:
     from study.selection.base import Candidate, Strategy
     from study.stages.base import Stage
     from study.trainers.base import Trainer
+    from study.trainers.domainbed import domainbed
+    from study.trainers.estimator import estimator
 
 __all__ = [
     "ArrayData", "Candidate", "InputError", "Layer", "Mechanism", "Method", "Metric", "ModuleArchitecture",
-    "Settings", "Signature", "Site", "Stage", "Step", "Strategy", "Trainer", "distance", "probabilities",
-    "register",
+    "Settings", "Signature", "Site", "Stage", "Step", "Strategy", "Trainer", "distance", "domainbed",
+    "estimator", "probabilities", "register",
 ]  # fmt: skip
 
 _MODULES = {
@@ -43,6 +46,8 @@ _MODULES = {
     "study.selection.base": ("Candidate", "Strategy"),
     "study.stages.base": ("Stage",),
     "study.trainers.base": ("Trainer",),
+    "study.trainers.domainbed": ("domainbed",),
+    "study.trainers.estimator": ("estimator",),
 }
 # Each base, with its registry and what a subclass must define.
 _KINDS: dict[str, tuple[registry.Registry[Any], tuple[str, ...]]] = {
@@ -97,6 +102,9 @@ def register(name: str) -> Callable[[Component], Component]:
                 raise InputError(f"there is already a {other.kind} named '{name}'")
         if known is registry.METHODS:
             _check_method(name, component, base)
+        if component.__module__ in ("study.trainers.domainbed", "study.trainers.estimator"):
+            # It was made for the caller, whose source the lock must hash and whose module workers must load.
+            component.__module__ = sys._getframe(1).f_globals["__name__"]
         known.add(name, component)
         return component
 

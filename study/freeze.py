@@ -9,6 +9,7 @@ import torch
 from study import inputs
 from study.errors import InputError
 from study.machine import hardware, software
+from study.metrics.checks import check_draws
 from study.plan import Replicate
 from study.protocol import resolve
 from study.protocol.schema import Protocol
@@ -87,6 +88,7 @@ def freeze(
         statement = (same_results or "").strip() if edited else ""
         reason = UNRECORDED if unchanged else (amend or "").strip() or statement
         amendment = _amendment(store, frozen, protocol, reason, statement)
+    check_draws(protocol, data)
     # An amendment keeps the first run's device and units of work.
     strategies = execution.choose(protocol, data, device, frozen.execution if frozen else None)
     lock = lock.model_copy(update={"execution": strategies, "amendment": amendment})
@@ -95,12 +97,8 @@ def freeze(
 
 
 def _pretrained(protocol: Protocol) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
-    for experiment in protocol.experiments:
-        first = Replicate(protocol, experiment, 0).runs[0]
-        if provenance := resolve.architecture(experiment, first.hyperparameters).prepare():
-            found[experiment.name] = provenance
-    return found
+    found = {e.name: inputs.pretrained(Replicate(protocol, e, 0)) for e in protocol.experiments}
+    return {name: provenance for name, provenance in found.items() if provenance}
 
 
 def _refusal(store: Store, frozen: Protocol, protocol: Protocol) -> str:

@@ -8,7 +8,8 @@ from study import plugins
 from study.errors import RunError
 from study.plan import Replicate
 from study.protocol import resolve
-from study.protocol.schema import Arm, Component, Experiment, Protocol
+from study.protocol.schema import NETWORK, Arm, Component, Experiment, Protocol
+from study.protocol.settings import Range
 from study.registry import (
     DATA_SETS,
     MECHANISMS,
@@ -26,6 +27,11 @@ from study.streams import digest
 
 def options(experiment: Experiment) -> dict[str, Any]:
     """Every option of the data set, the network and each arm's method, except those that trials draw."""
+    own = {
+        arm.name: _filled(arm.network.model_copy(update={"search": _network_ranges(arm)}), NETWORKS)
+        for arm in experiment.arms
+        if arm.network
+    }
     return {
         "data": _filled(experiment.data, DATA_SETS),
         "network": _filled(experiment.network, NETWORKS),
@@ -33,7 +39,26 @@ def options(experiment: Experiment) -> dict[str, Any]:
             arm.name: METHODS[arm.method].Options.model_validate(arm.options).model_dump(mode="json")
             for arm in experiment.arms
         },
+    } | ({"networks": own} if own else {})
+
+
+def _network_ranges(arm: Arm) -> dict[str, Range]:
+    return {
+        name.removeprefix(NETWORK): space for name, space in arm.search.items() if name.startswith(NETWORK)
     }
+
+
+def pretrained(replicate: Replicate) -> dict[str, Any]:
+    """Fetches pretrained weights, and gives their provenance; that of arms' own networks under `arms`."""
+    experiment = replicate.experiment
+    runs = replicate.runs[: len(experiment.arms)]
+    found = resolve.architecture(experiment, runs[0].hyperparameters).prepare()
+    own = {
+        r.arm.name: resolve.architecture(experiment, r.hyperparameters, r.arm).prepare()
+        for r in runs
+        if r.arm.network
+    }
+    return found | ({"arms": {name: each for name, each in own.items() if each}} if any(own.values()) else {})
 
 
 def _filled(component: Component, registry: Registry[Any]) -> dict[str, Any]:
@@ -69,7 +94,7 @@ def components(protocol: Protocol, experiment: Experiment, arm: Arm) -> dict[str
     }
     used: list[tuple[Registry[Any], str]] = [
         (DATA_SETS, experiment.data.name),
-        (NETWORKS, experiment.network.name),
+        (NETWORKS, (arm.network or experiment.network).name),
         (METHODS, arm.method),
         *((MECHANISMS, term) for term in sorted(terms)),
         *([] if TRAINERS.is_built_in(arm.trainer) else [(TRAINERS, arm.trainer)]),
@@ -129,8 +154,7 @@ def check_data(lock: Lock, replicate: Replicate, data: Path) -> None:
     experiment = replicate.experiment
     then = lock.files(experiment.name)
     changed = [] if then is None else changed_files(then, resolve.data_set(experiment).checksums(data))
-    pretrained = resolve.architecture(experiment, replicate.runs[0].hyperparameters).prepare()
-    if pretrained != lock.networks.get(experiment.name, {}):
+    if pretrained(replicate) != lock.networks.get(experiment.name, {}):
         changed.append("the pretrained weights")
     if changed:
         raise ChangedData(

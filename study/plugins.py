@@ -17,7 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from study.errors import InputError
+from study.errors import InputError, RunError
 from study.registry import REGISTRIES
 
 GROUP = "girm.plugins"
@@ -56,6 +56,25 @@ def is_built_in(component: Any) -> bool:
     return component.__module__.partition(".")[0] in OWN_PACKAGES
 
 
+def explain(error: BaseException) -> str:
+    """One line on an error, which starts with the last place in a user's own code that it passed."""
+    added = (r[name] for r in REGISTRIES for name in r.names() if not r.is_built_in(name))
+    packages = {component.__module__.partition(".")[0] for component in added}
+    where = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        package, path = frame.f_globals.get("__name__", "").partition(".")[0], frame.f_code.co_filename
+        if package not in OWN_PACKAGES and (package in packages or not _is_library(path)):
+            where = f"{Path(path).name}, line {line}: "
+    kind = "" if isinstance(error, InputError | RunError) else f"{type(error).__name__}: "
+    return f"{where}{kind}{error}".strip()
+
+
+def _is_library(path: str) -> bool:
+    """Or code without a file."""
+    folders = (sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+    return "site-packages" in path or path.startswith("<") or any(map(Path(path).is_relative_to, folders))
+
+
 def modules_of(components: Iterable[Any]) -> list[str]:
     """What a worker must import besides the files, where a script imported its components itself."""
     return sorted({one.__module__ for one in components if not one.__module__.startswith(FILE_PREFIX)})
@@ -75,7 +94,6 @@ def source_files(component: Any) -> dict[str, str]:
 @cache
 def _source_files(module: ModuleType) -> dict[str, str]:
     """Cached, so that it stays the source that this process has loaded."""
-    libraries = [Path(sysconfig.get_path(kind)) for kind in ("stdlib", "purelib", "platlib")]
     start, own = Path(module.__file__ or ""), module.__name__.partition(".")[0]
     found, pending = dict[Path, str](), [(start, module.__package__ or "")]
     while pending:
@@ -88,8 +106,11 @@ def _source_files(module: ModuleType) -> dict[str, str]:
             top = name.partition(".")[0]
             with suppress(ImportError, ValueError):  # an optional import, or a name that is no module
                 origin = getattr(find_spec(top), "origin", None) or ""
-                installed = "site-packages" in origin or any(map(Path(origin).is_relative_to, libraries))
-                if top in OWN_PACKAGES or (top != own and installed) or top in sys.stdlib_module_names:
+                if (
+                    top in OWN_PACKAGES
+                    or (top != own and _is_library(origin))
+                    or top in sys.stdlib_module_names
+                ):
                     continue
                 if (spec := find_spec(name)) and spec.origin and spec.origin.endswith(".py"):
                     pending.append((Path(spec.origin), spec.parent or ""))

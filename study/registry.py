@@ -145,7 +145,15 @@ METHODS: "Registry[Method]" = Registry(
         "girm-centred-alm": "invariance.penalty:CentredLagrangianGirm",
     },
 )
-TRAINERS: Registry[Any] = Registry("trainer", "study.trainers", {"stacked": "stacked.trainer:Stacked"})
+TRAINERS: Registry[Any] = Registry(
+    "trainer",
+    "study.trainers",
+    {
+        "stacked": "stacked.trainer:Stacked",
+        "domainbed": "domainbed:DomainBed",
+        "estimator": "estimator:Estimator",
+    },
+)
 METRICS: "Registry[Metric]" = Registry(
     "metric",
     "study.metrics",

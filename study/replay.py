@@ -65,9 +65,9 @@ def replay(
     data: Path,
     device: torch.device,
     *,
-    weights: Callable[[str], Path] | None = None,
+    weights: Callable[[str], Path | None] | None = None,
 ) -> Iterator[Replay]:
-    """Each run is retrained in the stack that it had. `weights` gives a file for a run's final weights."""
+    """Each run is retrained in the stack that it had. `weights` gives a model's id a file, or none."""
     stacks: dict[tuple[str, int, str, str], list[Record]] = {}
     for record in contents.records(contents.index["id"].isin(run_ids)):
         how = _executed(record).model_dump_json()
@@ -91,10 +91,11 @@ def replay(
                 found = [
                     _compare(workspace, contents, unit, old, made[old.id], departures) for old in records
                 ]
-            for run in unit.runs:
-                if weights and run.id in made:
-                    write_whole(weights(run.id), workspace.waiting(run).read_bytes(), replace=True)
-                workspace.waiting(run).unlink(missing_ok=True)
+            earlier = unit.replicate.experiment.evaluation.earlier
+            for model in (run.at(k) for run in unit.runs for k in (*earlier, None)):
+                if weights and model.id in made and (path := weights(model.model_id)):
+                    write_whole(path, workspace.waiting(model).read_bytes(), replace=True)
+                workspace.waiting(model).unlink(missing_ok=True)
             yield from found
 
 
@@ -146,10 +147,11 @@ def _departures(store: Store, locks: list[Lock], executed: _Executed, device: to
 def _revised(experiment: Experiment, arm: Arm) -> list[str]:
     """The code behind a run that has been changed since, under any version number."""
     terms = [term.partition("@")[0] for term in arm.mechanism.split("+")] if arm.mechanism else []
+    network = arm.network or experiment.network
     revisions = {
         "trainer": resolve.REVISION - experiment.revision,
         "data set": DATA_SETS[experiment.data.name].revision - experiment.data.revision,
-        "network": NETWORKS[experiment.network.name].revision - experiment.network.revision,
+        "network": NETWORKS[network.name].revision - network.revision,
         "arm": METHODS[arm.method].revision + sum(MECHANISMS[t].revision - 1 for t in terms) - arm.revision,
     }
     return [f"the code of its {part} has another revision" for part, change in revisions.items() if change]
@@ -189,8 +191,10 @@ def _compare(
     followup = list(contents.records(contents.index["unit"] == current.followup_id))
     run = next(run for run in unit.runs if run.id == old.id)
     departures += _revised(unit.replicate.experiment, run.arm) + _edited(contents, current, run.arm)
-    loaded, weights, repeated = workspace.load(unit.replicate), workspace.read_weights(run), set()
+    loaded, repeated = workspace.load(unit.replicate), set()
     for record in (r for r in followup if r.subject == old.id and new.status == "done"):
+        checkpoint = record.details.get("checkpoint")
+        weights = workspace.read_weights(run.at(checkpoint))
         assert weights
         stage = STAGES[record.kind](current.experiment, loaded.draw)  # with the protocol in force
         if scores := stage.repeat(loaded.network(run), weights, record.mechanism):

@@ -11,11 +11,12 @@ from study.metrics.scores import Models, Observer
 from study.networks.base import Weights, stack
 from study.plan import Run
 from study.protocol import resolve
+from study.protocol.schema import STACKED, Arm, prefix
 from study.store.lock import ExecutionStrategy
 from study.store.shards import Record
 from study.timing import now
 from study.trainers.base import BY_ENVIRONMENT, NOT_CAPTURED, NOT_COMPILED, ONE_BY_ONE, SPLIT, Fit, Trained
-from study.trainers.checkpoint import Checkpoint, too_large
+from study.trainers.checkpoint import Checkpoint, too_large, under
 from study.units import Unit
 from study.workspace import Loaded, Workspace, by_trainer
 
@@ -29,16 +30,20 @@ def train(
     checkpoint: Checkpoint,
     frugal: bool = False,
 ) -> Iterator[Trained]:
-    """Each fit by its method's trainer. They must all be on the same trials."""
+    """Each fit by its method's trainer. Those that share a warm-up must be on the same trials."""
     for kind, own in by_trainer(fits, lambda fit: fit.method.trainer).items():
         yield from kind(loaded, strategy, checkpoint, frugal).train(own)
 
 
 def steps_to_train(unit: Unit, wanted: Collection[str]) -> int:
     """What `run_unit` will report to its checkpoint's `advance`."""
-    runs = [run for arm in _wanted_arms(unit, wanted) for run in arm]
-    groups = by_trainer(runs, lambda run: run.arm.trainer)
-    return sum(kind.steps(unit.replicate, own) for kind, own in groups.items())
+    runs = [run for together in _together(unit, wanted) for run in together]
+    again = len(unit.replicate.experiment.training_environments)
+    return sum(
+        times * kind.steps(unit.replicate, own)
+        for times, some in ((1, runs), (again, [run for run in runs if run.arm.leave_one_out]))
+        for kind, own in by_trainer(some, lambda run: run.arm.trainer).items()
+    )
 
 
 def run_unit(
@@ -55,24 +60,32 @@ def run_unit(
     """
     kept = {"compile": NOT_COMPILED not in taken, "graph": NOT_CAPTURED not in taken}
     strategy = unit.strategy.model_copy(update={name: False for name in kept if not kept[name]})
-    arms, frugal = _wanted_arms(unit, wanted), BY_ENVIRONMENT in taken
+    arms, frugal = _together(unit, wanted), BY_ENVIRONMENT in taken
+    environments = unit.replicate.experiment.training_environments
 
-    def piece(runs: Sequence[Run]) -> str:
-        return f"{unit.trials} measured {runs[0].arm.name}"
+    def pieces(runs: Sequence[Run]) -> dict[str | None, str]:
+        """The names of its measurements in the checkpoint, by the environment that is left out."""
+        arm = runs[0].arm
+        name = f"{unit.trials} measured {arm.name}" + f"\t{runs[0].trial}" * _alone(arm)
+        return {None: name, **{e: f"{name}\twithout {e}" for e in environments if arm.leave_one_out}}
 
-    def pending() -> list[list[Run]]:
-        return [runs for runs in arms if piece(runs) not in checkpoint.pieces]
+    def pending(left_out: str | None) -> list[list[Run]]:
+        return [r for r in arms if (name := pieces(r).get(left_out)) and name not in checkpoint.pieces]
 
     def attempt() -> list[Record]:
-        loaded = workspace.load(unit.replicate)
-        fits = [Fit(loaded.method_of(runs[0]), runs) for runs in pending()]
-        for trained in train(loaded, fits, strategy, checkpoint, frugal):
-            checkpoint.once(piece(trained.fit.runs), partial(_measure, workspace, loaded, trained))
-        made = (_records(loaded, unit, runs, checkpoint.pieces[piece(runs)]) for runs in arms)
+        whole = workspace.load(unit.replicate)
+        for left_out in filter(pending, (None, *environments)):
+            loaded = whole if left_out is None else whole.without(left_out)
+            fits = [Fit(loaded.method_of(runs[0]), runs) for runs in pending(left_out)]
+            for trained in train(loaded, fits, strategy, checkpoint, frugal):
+                measure = partial(_measure, workspace, loaded, trained)
+                checkpoint.once(pieces(trained.fit.runs)[left_out], measure)
+            checkpoint.forget(f"{unit.trials} without ")
+        made = (_records(whole, unit, r, [checkpoint.pieces[n] for n in pieces(r).values()]) for r in arms)
         return [record for records in made for record in records if record.id in wanted]
 
     if frugal:
-        with too_large(lambda: f"the arm '{(pending() or arms)[0][0].arm.name}'"):
+        with too_large(lambda: f"the arm '{(pending(None) or arms)[0][0].arm.name}'"):
             return attempt()
     marker = f"split {unit.trials} {strategy.graph}"
     records = checkpoint.unless_out_of_memory(marker, attempt, forget=f"{unit.trials} ")
@@ -97,46 +110,55 @@ def run_record(run: Run, unit: str) -> Record:
     return Record(run.id, "run", unit, *place, hyperparameters=run.hyperparameters)
 
 
-def _wanted_arms(unit: Unit, wanted: Collection[str]) -> list[list[Run]]:
-    runs, count = unit.runs, len(unit.replicate.experiment.arms)
-    return [runs[i::count] for i in range(count) if any(run.id in wanted for run in runs[i::count])]
+def _alone(arm: Arm) -> bool:
+    """Whether its runs go one at a time: a unit's trials have one shape only in the experiment's network."""
+    return bool(arm.network) or arm.trainer != STACKED
+
+
+def _together(unit: Unit, wanted: Collection[str]) -> list[list[Run]]:
+    """The groups of runs that are trained as one, and that hold a wanted run."""
+    runs, arms = unit.runs, unit.replicate.experiment.arms
+    groups: list[list[Run]] = []
+    for i, arm in enumerate(arms):
+        groups += [[run] for run in runs[i :: len(arms)]] if _alone(arm) else [runs[i :: len(arms)]]
+    return [group for group in groups if any(run.id in wanted for run in group)]
 
 
 def _measure(workspace: Workspace, loaded: Loaded, trained: Trained) -> Weights:
     """Stores the weights. Returns all that the records need, as tensors, which a checkpoint can hold."""
-    started, runs = now(loaded.device), trained.fit.runs
-    for run, state in zip(runs, trained.states, strict=True):
-        workspace.write_weights(workspace.waiting(run), state)
-    networks = [loaded.network(run) for run in runs]
-    stacks = [(networks[0], trained.states)]
-    if networks[0] is not networks[-1]:  # the states of another's learner need not have one shape
-        stacks = [(network, [state]) for network, state in zip(networks, trained.states, strict=True)]
-    measured = [loaded.measure(Models(network, stack(states), loaded.draw)) for network, states in stacks]
-    values = torch.cat(
-        [torch.stack([value.double() for value in each.values()]) for each in measured], 1
-    ).cpu()
-    found = {f"metric/{name}": row for name, row in zip(measured[0], values, strict=True)}
+    started, runs, metrics = now(loaded.device), trained.fit.runs, dict[str, torch.Tensor]()
+    network = loaded.network(runs[0])
+    for k, states in (*enumerate(trained.earlier, 1), (None, trained.states)):
+        models = Models(network, stack(states), loaded.draw)
+        if loaded.left_out is None:
+            for run, state in zip(runs, states, strict=True):
+                workspace.write_weights(workspace.waiting(run.at(k)), state)
+            measured = loaded.measure(models)
+        else:
+            measured = loaded.measure.left_out(models, loaded.left_out)
+        metrics |= {f"metric/{prefix(k)}{name}": value.double() for name, value in measured.items()}
+    found = dict(zip(metrics, torch.stack(list(metrics.values())).cpu(), strict=True))
     found |= {f"curve/{i}": torch.tensor(curve) for i, curve in enumerate(trained.curves)}
     seconds = [trained.preparation, trained.seconds, now(loaded.device) - started]
     found["seconds"] = torch.tensor(seconds) / len(runs)
     return found | {f"fallback/{text}": torch.ones(1) for text in trained.fallbacks}
 
 
-def _records(loaded: Loaded, unit: Unit, runs: list[Run], found: Weights) -> Iterator[Record]:
-    def under(prefix: str) -> Weights:
-        return {name.removeprefix(prefix): found[name] for name in sorted(found) if name.startswith(prefix)}
-
-    columns, unit_id = {name: row.tolist() for name, row in under("metric/").items()}, unit.id
-    seconds = dict(zip(("prepare", "train", "evaluate"), found["seconds"].tolist(), strict=True))
+def _records(loaded: Loaded, unit: Unit, runs: list[Run], pieces: list[Weights]) -> Iterator[Record]:
+    """The first piece is of the runs themselves, and any others of their trainings without an environment."""
+    found = {name: tensor for piece in reversed(pieces) for name, tensor in piece.items()}
+    columns, unit_id = {name: row.tolist() for name, row in under("metric/", found).items()}, unit.id
+    spent = torch.stack([piece["seconds"] for piece in pieces]).sum(0).tolist()
+    seconds = dict(zip(("prepare", "train", "evaluate"), spent, strict=True))
     details = {
         "device": loaded.device.type,
         "threads": torch.get_num_threads(),
         "tactic": unit.strategy.model_dump(),
         "trials": list(unit.trials),
-        "fallbacks": list(under("fallback/")),
+        "fallbacks": list(under("fallback/", found)),
         "seconds": {stage: round(value, 5) for stage, value in seconds.items()},
     }
-    if pretrained := resolve.architecture(loaded.experiment, runs[0].hyperparameters).prepare():
+    if pretrained := resolve.architecture(loaded.experiment, runs[0].hyperparameters, runs[0].arm).prepare():
         details["pretrained"] = pretrained
     for i, run in enumerate(runs):
         metrics = {name: values[i] for name, values in columns.items()}

@@ -2,7 +2,8 @@
 
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +13,7 @@ import torch
 from study import devices
 from study.data.base import Draw
 from study.methods.base import Method, method_of
+from study.methods.groups import regrouped
 from study.metrics.scores import Observer
 from study.networks.base import Network, Weights
 from study.plan import Replicate, Run
@@ -43,21 +45,31 @@ class Loaded:
         data_set = resolve.data_set(self.experiment)
         self.signature = data_set.signature(data)
         self.draw: Draw = data_set.draw(data, replicate.key).to(device)
+        self.left_out: str | None = None
         self._networks: dict[str, Network] = {}
+        self._training: dict[bool, Draw] = {}
+        self._pools: dict[tuple[bool, bool], Pool] = {}
 
     def activate(self) -> None:
         devices.use(self.device, self.experiment.arms[0].training.precision)
 
-    def pool_of(self, method: Method) -> Pool:
-        return self.oracle_pool if method.needs_oracle else self.pool
+    def without(self, environment: str) -> "Loaded":
+        """The same, except that nothing trains on this training environment."""
+        other = copy(self)
+        other.left_out, other._training, other._pools = environment, {}, {}
+        return other
 
-    @cached_property
-    def pool(self) -> Pool:
-        return Pool(self.draw)
+    def training(self, by_groups: bool = False) -> Draw:
+        """Its training environments are those that batches are drawn from."""
+        if by_groups not in self._training:
+            draw = replace(self.draw, training=[e for e in self.draw.training if e.name != self.left_out])
+            self._training[by_groups] = regrouped(draw) if by_groups else draw
+        return self._training[by_groups]
 
-    @cached_property
-    def oracle_pool(self) -> Pool:
-        return Pool(self.draw, oracle=True)
+    def pool_of(self, method: Method, by_groups: bool = False) -> Pool:
+        if (key := (method.needs_oracle, by_groups)) not in self._pools:
+            self._pools[key] = Pool(self.training(by_groups), oracle=method.needs_oracle)
+        return self._pools[key]
 
     @cached_property
     def observer(self) -> Observer:
@@ -73,15 +85,16 @@ class Loaded:
         return TRAINERS[run.arm.trainer](self).network(run)
 
     def architecture(self, run: Run) -> Network:
-        """The protocol's network, with the options that this run drew."""
-        architecture = resolve.architecture(self.experiment, run.hyperparameters)
-        key = architecture.model_dump_json()
+        """The arm's or the experiment's network, with the options that this run drew."""
+        architecture = resolve.architecture(self.experiment, run.hyperparameters, run.arm)
+        key = repr(architecture)
         if key not in self._networks:
             self._networks[key] = architecture.build(self.signature)
         return self._networks[key]
 
     def method_of(self, run: Run) -> Method:
-        return method_of(run.arm, self.architecture(run), [len(e.fit) for e in self.draw.training])
+        sizes = [len(environment.fit) for environment in self.training(run.arm.by_groups).training]
+        return method_of(run.arm, self.architecture(run), sizes)
 
 
 @dataclass
@@ -103,10 +116,10 @@ class Workspace:
 
     def waiting(self, run: Run) -> Path:
         """Where a run's weights lie until its replicate has been selected from."""
-        return self.store.scratch / "weights" / f"{run.id}.safetensors"
+        return self.store.scratch / "weights" / f"{run.model_id}.safetensors"
 
     def kept(self, run: Run) -> Path:
-        return self.store.weights_path(run.id)
+        return self.store.weights_path(run.model_id)
 
     def read_weights(self, run: Run) -> Weights | None:
         found = read_tensors(self.waiting(run)) or read_tensors(self.kept(run))

@@ -117,13 +117,34 @@ def batch(run, draw, step, oracle=False):
     return [(draw.inputs(part, index), part.y[index]) for part, index in zip(parts, rows, strict=True)]
 
 
-def train(run, network, draw):
+def learning_rates(run):
+    """Each step's, from torch's own schedulers."""
+    training, schedulers = run.arm.training, torch.optim.lr_scheduler
+    optimizer = torch.optim.SGD([torch.zeros(1)], run.hyperparameters["lr"])
+    rise = round(training.lr_warmup * run.steps)
+    scheduler = {
+        "constant": lambda steps: schedulers.ConstantLR(optimizer, 1),
+        "linear": lambda steps: schedulers.LinearLR(optimizer, 1, 0, steps),
+        "cosine": lambda steps: schedulers.CosineAnnealingLR(optimizer, steps),
+    }[training.lr_schedule](run.steps - rise)
+    if rise:
+        rising = schedulers.LinearLR(optimizer, 1 / rise, 1, rise - 1)
+        scheduler = schedulers.SequentialLR(optimizer, [rising, scheduler], [rise])
+    for _ in range(run.steps):
+        yield optimizer.param_groups[0]["lr"]
+        optimizer.step()
+        scheduler.step()
+
+
+def train(run, network, draw, until=None):
     drawn, training = run.hyperparameters, run.arm.training
     net = PlainNet(network, network.initialise(run.key), run.arm.mechanism)
 
     def fresh():
         if training.optimizer == "adam":
             return torch.optim.Adam(net.parameters(), drawn["lr"], tuple(training.betas))
+        if training.optimizer == "adamw":
+            return torch.optim.AdamW(net.parameters(), drawn["lr"], tuple(training.betas))
         return torch.optim.SGD(net.parameters(), drawn["lr"], training.momentum)
 
     optimizer, final = fresh(), drawn.get("penalty_weight", 0)
@@ -131,14 +152,15 @@ def train(run, network, draw):
     shares = torch.tensor(
         [drawn.get(f"environment_weight/{e.name}", 1) for e in draw.training], dtype=torch.float64
     )
-    for step in range(run.steps):
+    for step, lr in enumerate(list(learning_rates(run))[:until]):
         if training.warmup == "linear":
             weight = final * min(1, step / switch) if switch else final
         else:
             weight = final if step >= switch else training.initial_penalty_weight
             optimizer = fresh() if step == switch and training.reset_optimizer else optimizer
         scale = max(1, weight)
-        optimizer.param_groups[0].update(weight_decay=drawn["weight_decay"] / scale, eps=1e-8 / scale)
+        decay = drawn["weight_decay"] / (1 if training.optimizer == "adamw" else scale)
+        optimizer.param_groups[0].update(lr=lr, weight_decay=decay, eps=1e-8 / scale)
         rows = batch(run, draw, step, run.arm.method == "oracle")
         halves = training.estimator == "halves" and weight > 0
         risks, penalties = map(torch.stack, zip(*(net.terms(x, y, halves) for x, y in rows), strict=True))

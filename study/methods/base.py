@@ -41,6 +41,7 @@ class Method:
     needs_hidden_layer: ClassVar[bool] = False  # it acts on features, which a linear model cannot change
     needs_classes: ClassVar[bool] = False  # it cannot do regression
     prefers_groups: ClassVar[bool] = False  # where the data has groups, they are its environments
+    has_steps: ClassVar[bool] = True  # if not, it draws no `lr` or `weight_decay`, and its `steps` are 1
     min_environments: ClassVar[int] = 1
     uses_estimator: ClassVar[bool] = False  # its penalty follows `training.estimator`; see `distance`
     # Until λ is switched on it is exactly ERM, so that stretch can be computed once for all such arms.

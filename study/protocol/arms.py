@@ -1,14 +1,16 @@
 """An experiment's arms: their methods, mechanisms and search spaces, and what may not go together."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
+from study import plugins
 from study.data.base import DataSet
 from study.errors import expected_one_of
-from study.methods.base import Method
+from study.methods.base import Method, method_of
 from study.networks.adapter import Adapter, spell
 from study.networks.base import Network
-from study.protocol.schema import ERM, FULL, Arm, Role, Training
+from study.protocol.schema import ERM, FULL, NETWORK, STACKED, Arm, Component, Role, Training
 from study.protocol.settings import Range
 from study.protocol.source import Node
 from study.protocol.written import WrittenArm, WrittenExperiment
@@ -44,7 +46,12 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def resolve_arms(
-    node: Node, entry: WrittenExperiment, data: DataSet, networks: list[Network], groups: list[str]
+    node: Node,
+    entry: WrittenExperiment,
+    data: DataSet,
+    networks: list[Network],
+    groups: list[str],
+    resolve_network: Callable[[Node], tuple[Component, list[Network]]],
 ) -> list[Arm]:
     known = {*COMMON, *(name for method in METHODS.names() for name in METHODS[method].search)}
     _check_search(node.get("search"), entry.search, known)
@@ -55,18 +62,28 @@ def resolve_arms(
     for field, listed in (("arms", entry.arms), ("extra_arms", entry.extra_arms)):
         for i, written in enumerate(listed):
             at = node.get(field, i)
-            arm = _arm(at, written, node, entry, data, groups)
+            arm, own = _arm(at, written, node, entry, data, groups), networks
+            if written.network is not None:
+                component, own = resolve_network(at.get("network"))
+                ranges = {NETWORK + name: space for name, space in component.search.items()}
+                changes = {
+                    "network": component.model_copy(update={"search": {}}),
+                    "search": arm.search | ranges,
+                }
+                arm = arm.model_copy(update=changes)
             if any(arm.name == other.name for other in arms):
                 raise at.error(f"there is already an arm named '{arm.name}'; give this one a `name`")
             if arm.name == ERM != arm.method:
                 raise at.error(f"the name '{ERM}' is kept for that method; give this arm another `name`")
-            for network in networks:
+            for network in own:
                 if reason := METHODS[arm.method].refusal(network):
                     raise at.error(f"the method {arm.method} {reason}")
+            if arm.trainer != STACKED:
+                _rehearse(at, arm, own[0], len(groups if arm.by_groups else data.environments()[0]))
             recipe = digest(
                 {k: v for k, v in arm.identity().items() if k not in ("name", "role", "mechanism")}
             )
-            for n, network in enumerate(networks if arm.mechanism else []):
+            for n, network in enumerate(own if arm.mechanism else []):
                 with at.blamed():
                     identity = (n, recipe, Adapter(arm.mechanism or "", network).identity())
                 if seen.setdefault(identity, arm.name) != arm.name:
@@ -81,9 +98,22 @@ def _check_search(node: Node, search: dict[str, Range], known: set[str]) -> None
     for name, space in search.items():
         if name not in known:
             raise node.get(name).error(f"unknown hyperparameter: {expected_one_of(name, sorted(known))}")
+        takers = [METHODS[method] for method in METHODS.names() if name in METHODS[method].search]
+        if name not in COMMON and takers and all(method.trainer != STACKED for method in takers):
+            continue  # another's learner may take text
         rule, expected = _RULES.get(name, (_number, "numbers"))
         if not all(map(rule, space.outcomes())):
             raise node.get(name).error(f"expected {expected}")
+
+
+def _rehearse(at: Node, arm: Arm, network: Network, environments: int) -> None:
+    """What another's learner can be seen to get wrong without any data."""
+    drawn = {name: space.draw(0.5) for name, space in arm.search.items()}
+    try:
+        TRAINERS[arm.trainer].check(method_of(arm, network, [1] * environments), drawn)
+    except Exception as error:  # it is the user's code
+        if not re.search("CUDA|NVIDIA", str(error)):  # a cluster's login node has no GPU
+            raise at.error(f"the arm '{arm.name}': {plugins.explain(error)}") from error
 
 
 def _names(at: Node, written: WrittenArm) -> tuple[str, str, str | None]:
@@ -126,8 +156,16 @@ def _arm(
             raise at.get(section, field).error("all arms share this; set it for the experiment")
     _check_search(at.get("search"), written.search, {*COMMON, *method.search})
 
+    if method.trainer != STACKED and at.get("training").value:
+        raise at.get("training").error(
+            f"the method {method_name} has its own trainer, which reads none of this"
+        )
+    for key in (key for key in written.search if key in COMMON and not method.has_steps):
+        raise at.get("search", key).error(f"the method {method_name} takes no steps, so it has no `{key}`")
+
     search: dict[str, Range] = {}
-    for key, default in (dict.fromkeys(COMMON) | method.search).items():
+    common: dict[str, Any] = dict.fromkeys(COMMON) if method.has_steps else {"batch_size": None, "steps": 1}
+    for key, default in (common | method.search).items():
         # The experiment's λ and warm-up are the default method's, so they yield to a method's own ranges.
         shared = None if default is not None and key in (*COMMON, *SCHEDULE) else entry.search.get(key)
         usual = COMMON.get(key) if default is None else default
@@ -137,7 +175,7 @@ def _arm(
         search |= (
             {f"{key}/{e}": space for e in environments} if key in method.per_environment else {key: space}
         )
-    if min(map(int, search["steps"].outcomes())) < entry.evaluation.checkpoints:
+    if method.has_steps and min(map(int, search["steps"].outcomes())) < entry.evaluation.checkpoints:
         raise node.get("evaluation", "checkpoints").error(f"expected at most the steps of the arm '{name}'")
     training = _relevant(node.get("training").overlaid(at.get("training")).read(Training), method)
     sizes = search["batch_size"].outcomes()
@@ -165,6 +203,8 @@ def _relevant(training: Training, method: type[Method]) -> Training:
     unread = [] if method.uses_estimator else ["estimator"]
     if "warmup_fraction" not in method.search:
         unread += ["warmup", "initial_penalty_weight", "reset_optimizer"]
+    if method.trainer != STACKED:
+        unread = [field for field in Training.model_fields if field != "precision"]
     return training.model_copy(update={field: Training.model_fields[field].default for field in unread})
 
 

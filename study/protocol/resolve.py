@@ -1,7 +1,7 @@
 """From a written protocol to a resolved one, checked against the registered components."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,8 +15,10 @@ from study.protocol.arms import resolve_arms
 from study.protocol.hypotheses import measures, resolve_hypotheses
 from study.protocol.schema import (
     GROUP,
+    NETWORK,
     POOLED,
     Analysis,
+    Arm,
     Component,
     Evaluation,
     Experiment,
@@ -73,11 +75,17 @@ def data_set(experiment: Experiment) -> DataSet:
     return DATA_SETS[experiment.data.name].model_validate(experiment.data.options)
 
 
-def architecture(experiment: Experiment, hyperparameters: dict[str, Value]) -> Architecture:
-    network = experiment.network
-    return NETWORKS[network.name].model_validate(
-        network.options | {k: hyperparameters[k] for k in network.search}
-    )
+def architecture(
+    experiment: Experiment, hyperparameters: dict[str, Value], arm: Arm | None = None
+) -> Architecture:
+    """The arm's own, if it has one."""
+    if arm and arm.network:
+        network = arm.network
+        drawn = {k.removeprefix(NETWORK): v for k, v in hyperparameters.items() if k.startswith(NETWORK)}
+    else:
+        network = experiment.network
+        drawn = {k: hyperparameters[k] for k in network.search}
+    return NETWORKS[network.name].model_validate(network.options | drawn)
 
 
 def _component(node: Node, registry: Registry[T], usual: str | None = None) -> tuple[str, type[T], Node]:
@@ -124,7 +132,9 @@ def _experiments(name: str, node: Node, root: Path) -> Iterator[Experiment]:
             training_environments=training,
             unseen_environments=unseen,
             network=network,
-            arms=resolve_arms(node, entry, data, examples, groups),
+            arms=resolve_arms(
+                node, entry, data, examples, groups, partial(_network, data=data, signature=signature)
+            ),
             evaluation=Evaluation(**samples, metrics=metrics, stages=every_run, groups=groups),
             adaptation=entry.adaptation,
             probes=entry.probes,

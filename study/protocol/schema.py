@@ -18,6 +18,7 @@ CONSTANT = "constant"  # as a baseline: the constant predictor
 GROUP, POOLED = "group:", "pooled:"  # with a name behind them, they stand for an environment in a record
 FULL = "full"  # as a batch size: every row
 ADAM_EPSILON = 1e-8
+NETWORK = "network/"  # before an option of an arm's own network, among its hyperparameters
 STACKED = "stacked"  # our own trainer
 IRM = "A1"  # the paper's IRM; its penalty stands in where an arm has no mechanism
 
@@ -71,11 +72,13 @@ class Hypothesis(Settings):
 
 
 class Training(Settings):
-    optimizer: Literal["adam", "sgd"] = "adam"
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     betas: Annotated[list[Annotated[float, Field(ge=0, lt=1)]], Field(min_length=2, max_length=2)] = Field(
         default=[0.9, 0.999]
     )
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.0  # SGD only
+    lr_schedule: Literal["constant", "linear", "cosine"] = "constant"  # the two others fall towards zero
+    lr_warmup: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the share of the steps over which the rate rises
     clip_norm: Positive | None = None
     precision: Literal["float32", "tf32", "bf16", "float64"] = "float32"
     estimator: Literal["squared", "halves"] = "squared"
@@ -197,6 +200,9 @@ class Arm(Settings):
     options: dict[str, Any] = Field(default={})
     search: dict[str, Range]
     training: Training = Training()
+    network: Component | None = (
+        None  # in place of the experiment's. Its ranges are in `search`, behind NETWORK
+    )
     trainer: str = STACKED
     by_groups: bool = False  # it trains on the data's groups, in place of its environments
     leave_one_out: bool = False  # each run is also trained without each training environment

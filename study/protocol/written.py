@@ -34,6 +34,7 @@ class WrittenArm(Settings):
     method: str | None = None
     mechanism: str | None = None
     role: Role | None = None
+    network: dict[str, Any] | None = None  # in place of the experiment's
     by_groups: bool | None = None  # None: as the method prefers, if the data has groups
     options: dict[str, Any] = Field(default={})
     search: dict[str, Range] = Field(default={})

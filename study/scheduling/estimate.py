@@ -69,6 +69,8 @@ class _Trial:
     def estimate(self) -> Estimate:
         loaded, experiment, network = self.loaded, self.experiment, self.network
         fits = [Fit(loaded.method_of(run), [run]) for run in self.runs]
+        again = len(experiment.training_environments)
+        fits += [fit for fit in fits if fit.runs[0].arm.leave_one_out for _ in range(again)]
         groups = by_trainer(fits, lambda fit: fit.method.trainer).items()
         seconds = [kind(loaded, self.strategy).seconds(own) for kind, own in groups]
         training, compiling = map(sum, zip(*seconds, strict=True))
@@ -77,7 +79,8 @@ class _Trial:
         many = Models(network, stack([model] * self.size), loaded.draw)
 
         def evaluate() -> None:
-            loaded.measure(many)
+            for _ in range(experiment.evaluation.checkpoints):
+                loaded.measure(many)
             for _ in range(experiment.evaluation.curve_points):
                 loaded.observer(network, many.weights)
 

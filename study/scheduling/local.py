@@ -133,8 +133,10 @@ class _Dispatcher:
         self.fault = self.fault or outcome.fault
         for note in sorted({text for record in records for text in record.details.get("fallbacks", [])}):
             self._say_once(note)
-        errors = [record.message for record in records if record.status == "failed"]
-        trouble = f"its worker {outcome.death}" if outcome.death else "".join(errors[:1])
+        failed = [record for record in records if record.status == "failed"]
+        trouble = f"its worker {outcome.death}" if outcome.death else failed[0].message if failed else ""
+        if 0 < len(failed) < len(records):
+            task = self.queue.narrowed(task, frozenset(record.id for record in failed))
         self.attempts[task.unit] += bool(trouble)
         if not (records or trouble) or (trouble and self.attempts[task.unit] < ATTEMPTS):
             if trouble:
@@ -144,7 +146,7 @@ class _Dispatcher:
             return
         if trouble:
             self._say_once(f"a unit of {task.experiment} failed {ATTEMPTS} times; the rest go on: {trouble}")
-            self.queue.store.append(failure(self.queue.contents.locks[-1], task, trouble))
+            self.queue.store.append(failed or failure(self.queue.contents.locks[-1], task, trouble))
         else:
             self.queue.finish(task)
         self.bar.total -= task.work - reported  # a checkpoint held part of it, or it failed

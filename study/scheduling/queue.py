@@ -74,6 +74,12 @@ class WorkQueue:
     def retry(self, task: Task) -> None:
         self.ready.appendleft(task)
 
+    def narrowed(self, task: Task, failed: frozenset[str]) -> Task:
+        """What is left of a task whose other runs have been stored."""
+        stored = self.store.shard_path(task.unit, task.wanted - failed)
+        self.new_shards.setdefault((task.experiment, task.replicate), []).append(stored)
+        return replace(task, wanted=failed)
+
     def finish(self, task: Task) -> None:
         key = (task.experiment, task.replicate)
         if task.trials:

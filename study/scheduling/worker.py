@@ -1,13 +1,12 @@
 """A worker: takes a task, runs it, and writes its shard."""
 
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 
-from study import inputs
+from study import inputs, plugins
 from study.devices import tune_process
 from study.errors import RunError
 from study.machine import departures
@@ -60,7 +59,7 @@ class Worker:
     ) -> list[Record]:
         """The records that it stored; none if it was stopped.
 
-        An error in the work gives failed records. They are not stored: the caller may try again.
+        An error in the work gives failed records too. Those are not stored: the caller may try again.
         """
         store, (replicate, unit) = self.workspace.store, _locate(self.lock, task)
         # By device, so that no run is trained partly on one kind and partly on another.
@@ -71,25 +70,49 @@ class Worker:
         try:
             self._load(replicate)
             if unit:
-                records = run_unit(self.workspace, unit, task.wanted, checkpoint)
+                records = self._search(unit, task, checkpoint)
             else:
                 finite, execution = task.finite or {}, self.lock.execution
                 records = run_followup(self.workspace, replicate, execution, finite, checkpoint, task.stacks)
         except Stopped:
             return []
         except Exception as error:
-            if isinstance(error, inputs.ChangedData) or (
-                isinstance(error, OSError) and error.errno in REMEDIES
-            ):
-                raise
-            checkpoint.discard()  # it may be the cause
-            return failure(self.lock, task, "".join(traceback.format_exception_only(error)).strip())
-        records = [self._disclosed(record) for record in records]
-        store.append(records)
-        checkpoint.discard()
-        if not unit:
+            records = self._failure(task, error)
+        failed = [record for record in records if record.status == "failed"]
+        made = [self._disclosed(record) for record in records if record.status != "failed"]
+        if made:
+            store.append(made)
+        checkpoint.discard()  # after a failure too: it may be the cause
+        if made and not unit:
             clear_weights(self.workspace, replicate)
+        return made + failed
+
+    def _search(self, unit: Unit, task: Task, checkpoint: Checkpoint) -> list[Record]:
+        """An error that may be one arm's own fails no other: the arms are then tried one by one."""
+        experiment, protocol = unit.replicate.experiment, self.lock.protocol
+        try:
+            return run_unit(self.workspace, unit, task.wanted, checkpoint)
+        except Stopped:
+            raise
+        except Exception as error:
+            plugged = any(inputs.components(protocol, experiment, arm) for arm in experiment.arms)
+            if not (plugged or isinstance(error, RunError)):
+                raise
+        records: list[Record] = []
+        for arm in experiment.arms:
+            wanted = frozenset(run.id for run in unit.runs if run.arm is arm) & task.wanted
+            try:
+                records += run_unit(self.workspace, unit, wanted, checkpoint)
+            except Stopped:
+                raise
+            except Exception as error:
+                records += self._failure(replace(task, wanted=wanted), error, f"the arm '{arm.name}': ")
         return records
+
+    def _failure(self, task: Task, error: Exception, who: str = "") -> list[Record]:
+        if isinstance(error, inputs.ChangedData) or (isinstance(error, OSError) and error.errno in REMEDIES):
+            raise error  # every further unit would meet it too
+        return failure(self.lock, task, who + plugins.explain(error))
 
     def _load(self, replicate: Replicate) -> None:
         if replicate != self.checked:

@@ -1,10 +1,13 @@
 """What a trainer is: training splits, hyperparameters and a seed in; a predictor for each checkpoint out."""
 
+import random
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,12 +16,13 @@ from study.errors import RunError
 from study.methods.base import Method
 from study.networks.base import Network, Pass, Size, Weights, stack
 from study.plan import Replicate, Run
+from study.protocol.schema import Arm
 from study.protocol.settings import Value
 from study.store.lock import ExecutionStrategy
 from study.streams import digest
 from study.timing import now
 from study.trainers.batches import single
-from study.trainers.checkpoint import Checkpoint
+from study.trainers.checkpoint import Checkpoint, under
 
 if TYPE_CHECKING:
     from study.workspace import Loaded
@@ -39,10 +43,11 @@ Split = tuple[Tensor, Tensor]  # inputs [n, ...] and labels [n]
 class Problem:
     """All that one run may learn from: no validation or test row, and no unseen environment."""
 
+    run: str  # its id
     method: Method
     signature: Signature
     hyperparameters: dict[str, Value]
-    seed: int  # of the trial, so the same for every arm. Torch's generator starts from it
+    seed: int  # of the trial, so the same for every arm. The global generators start from it
     device: torch.device
     checkpoints: list[int]  # the steps after which a state is wanted; the last ends the run
     splits: Callable[[], list[Split]]  # each training environment's whole training split
@@ -55,13 +60,18 @@ class Fit:
 
     method: Method
     runs: Sequence[Run]
-    name: str = ""  # if the method is not that of the runs' arm. It then gets no curve
+    name: str = ""  # if the method is not that of the runs' arm. It then gets no curve and no earlier states
+
+    @property
+    def arm(self) -> Arm | None:
+        return None if self.name else self.runs[0].arm
 
 
 @dataclass(frozen=True)
 class Trained:
     fit: Fit
     states: list[Weights]  # each run's, at its end
+    earlier: list[list[Weights]]  # the same for each of `Evaluation.earlier`
     curves: list[list[list[float]]]  # each run's rows of the step, what `Observer` gives, and the penalty
     seconds: float
     preparation: float = 0.0  # further seconds, spent compiling and capturing
@@ -93,10 +103,16 @@ class Trainer:
         """From a state that `fit` gave, perhaps in another process. It is on the run's device."""
         raise NotImplementedError
 
+    @classmethod
+    def check(cls, method: Method, hyperparameters: dict[str, Value]) -> None:
+        """Raise if such a run is sure to fail. It is called when the protocol is read, and has no data."""
+
+    def restore(self, run: Run, state: Weights) -> Predictor:
+        return self.predictor(self.loaded.method_of(run), run.hyperparameters, state)
+
     def network(self, run: Run) -> Network:
         """What turns this run's state into logits."""
-        build = partial(self.predictor, self.loaded.method_of(run), run.hyperparameters)
-        return _Opaque(run.arm.name, self.loaded.signature, build)
+        return _Opaque(run.arm.name, self.loaded.signature, partial(self.restore, run))
 
     @classmethod
     def steps(cls, replicate: Replicate, runs: Sequence[Run]) -> int:
@@ -107,7 +123,7 @@ class Trainer:
         """An estimate of training one run of each, and of what every worker must first compile."""
         total = 0.0
         for fit in fits:
-            problem, started = self._problem(fit.method, fit.runs[0]), now(self.loaded.device)
+            problem, started = self.problem(fit.runs[0], fit.method), now(self.loaded.device)
             step, _ = next(self.fit(problem), (0, {}))
             total += (now(self.loaded.device) - started) * fit.runs[0].steps / max(1, step)
         return total, 0.0
@@ -118,44 +134,79 @@ class Trainer:
         A stop here loses the run that is under way, and no other.
         """
         for fit in fits:
-            prefix = f"{tuple(run.trial for run in fit.runs)} trained {fit.name or fit.runs[0].arm.name}/"
+            prefix, device = f"{self._piece(fit)}\t", self.loaded.device
             done = [self.checkpoint.once(prefix + r.id, partial(self._run, fit.method, r)) for r in fit.runs]
-            states = [{n[1:]: t.to(self.loaded.device) for n, t in d.items() if n[0] == "/"} for d in done]
+            *earlier, final = (
+                [{n: t.to(device) for n, t in under(f"state {k}/", each).items()} for each in done]
+                for k in range(self.loaded.experiment.evaluation.checkpoints)
+            )
             seconds = sum(float(each["seconds"]) for each in done)
-            yield Trained(fit, states, [each["curve"].tolist() for each in done], seconds)
+            yield Trained(fit, final, earlier, [each["curve"].tolist() for each in done], seconds)
             self.checkpoint.forget(prefix)
 
     def _run(self, method: Method, run: Run) -> Weights:
-        started, network, curve, done = now(self.loaded.device), self.network(run), [], 0
-        problem = self._problem(method, run)
-        torch.manual_seed(problem.seed)
+        started, network, problem = now(self.loaded.device), self.network(run), self.problem(run, method)
+        found, curve, done = dict[str, Tensor](), [], 0
+        seed_generators(problem.seed)
         for step, given in self.fit(problem):
             state = {name: tensor.detach().to(problem.device, copy=True) for name, tensor in given.items()}
             if not state:
                 raise RunError(f"{type(self).__name__}.fit gave an empty state; expected at least one tensor")
-            with torch.random.fork_rng(devices=[]):  # building a predictor must not change the training
+            for k, due in enumerate([*self._earlier(run), run.steps]):
+                if done < due <= step:
+                    found |= {f"state {k}/{name}": tensor for name, tensor in state.items()}
+            with generators_kept():  # building a predictor must not change the training
                 curve.append([step, *self.loaded.observer(network, stack([state]))[0].tolist(), torch.nan])
+            if self.checkpoint.watch:
+                self.checkpoint.watch(curve[-1])
             self.checkpoint.advance(step - done)
             if (done := step) < run.steps:
                 self.checkpoint.tick()
         if done != run.steps:
             raise RunError(f"{type(self).__name__}.fit ended at step {done}, not at the last, {run.steps}")
-        found = {"curve": torch.tensor(curve), "seconds": torch.tensor(now(self.loaded.device) - started)}
-        return found | {f"/{name}": tensor for name, tensor in state.items()}
+        return found | {"curve": torch.tensor(curve), "seconds": torch.tensor(now(problem.device) - started)}
 
-    def _problem(self, method: Method, run: Run) -> Problem:
-        loaded, pool = self.loaded, self.loaded.pool_of(method)
+    def _earlier(self, run: Run) -> list[int]:
+        """The steps of the checkpoints that selection may choose, besides the last."""
+        evaluation = self.loaded.experiment.evaluation
+        return [evaluation.step(run.steps, checkpoint) for checkpoint in evaluation.earlier]
+
+    def _piece(self, fit: Fit) -> str:
+        """Its name in the checkpoint."""
+        without = "" if self.loaded.left_out is None else f"without {self.loaded.left_out}\t"
+        return fit.name or f"{tuple(run.trial for run in fit.runs)} {without}trained {fit.runs[0].arm.name}"
+
+    def problem(self, run: Run, method: Method | None = None) -> Problem:
+        method = method or self.loaded.method_of(run)
+        loaded, pool = self.loaded, self.loaded.pool_of(method, run.arm.by_groups)
         interval = -(-run.steps // loaded.experiment.evaluation.curve_points)
         return Problem(
+            run=run.id,
             method=method,
             signature=loaded.signature,
             hyperparameters=dict(run.hyperparameters),
             seed=int(digest([*run.key, "seed"])[:7], 16),
             device=loaded.device,
-            checkpoints=[*range(interval, run.steps, interval), run.steps],
+            checkpoints=sorted({*range(interval, run.steps, interval), *self._earlier(run), run.steps}),
             splits=pool.splits,
             batch=pool.batches(run),
         )
+
+
+def seed_generators(seed: int) -> None:
+    """The global ones, which other people's code draws from."""
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+@contextmanager
+def generators_kept() -> Iterator[None]:
+    python, numpy = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+        yield
+    random.setstate(python)
+    np.random.set_state(numpy)
 
 
 class _Opaque(Network):

@@ -39,6 +39,9 @@ class Checkpoint:
         advance: Callable[[float], None] = lambda work: None,
     ) -> None:
         self.path, self.should_stop, self.advance = path, should_stop, advance
+        self.watch: Callable[[list[float]], None] | None = (
+            None  # is given each point of a curve as it is made
+        )
         self.pieces: dict[str, Weights] = {}
         self.live: dict[str, Callable[[], Weights]] = {}  # how to get the state of each piece under way
         self.saved_at = time.monotonic()
@@ -115,6 +118,11 @@ def too_large(what: Callable[[], str]) -> Iterator[None]:
             "--workers, a larger device, a smaller batch_size or network, or `training: {precision: bf16}`. "
             f"Torch says: {str(error).partition('. ')[0] or type(error).__name__}"
         ) from error
+
+
+def under(prefix: str, tensors: Weights) -> Weights:
+    """Those whose names start so, without that start, in the order in which a file gives them back."""
+    return {name.removeprefix(prefix): tensors[name] for name in sorted(tensors) if name.startswith(prefix)}
 
 
 def _checksum(content: bytes) -> bytes:

@@ -40,6 +40,15 @@ class OnGpu(torch.Tensor):
     is_cuda, is_meta = True, False
     device = property(lambda self: torch.device("cuda", self.number))
 
+    @property
+    def data(self):
+        return super().data
+
+    @data.setter
+    def data(self, other):
+        torch.Tensor.data.__set__(self, other)
+        self.held = other.held
+
     def __repr__(self):
         return f"{self.held} on {self.device}"
 
@@ -270,6 +279,9 @@ def pretend_gpu(capacity=None):
     }
     with ExitStack() as stack:
         stack.enter_context(patch.multiple(torch.cuda, **cuda))
+        stack.enter_context(
+            patch("torch.accelerator.current_accelerator", return_value=None)
+        )  # for torch.optim
         stack.callback(graphs._reserved.cache_clear)
         stack.callback(graphs.forget)
         stack.callback(torch._C._set_only_lift_cpu_tensors, False)

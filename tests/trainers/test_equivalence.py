@@ -9,6 +9,7 @@ from scipy import stats
 
 from benchmarks import baseline
 from study import plan
+from study.invariance.selection import recorded_mechanisms
 from study.metrics.scores import CHUNK_ELEMENTS
 from study.store.lock import ExecutionStrategy
 from study.trainers import batches
@@ -45,6 +46,26 @@ CASES = {
     "IRM's schedule": {"training": {"initial_penalty_weight": 1, "reset_optimizer": False}},
     "DomainBed's schedule": {"training": {"initial_penalty_weight": 1, "betas": [0.8, 0.99]}},
     "SGD, clipped": {"training": {"optimizer": "sgd", "momentum": 0.9, "clip_norm": 0.05}},
+    "AdamW, cosine after a rise": {
+        "training": {"optimizer": "adamw", "lr_schedule": "cosine", "lr_warmup": 0.25},
+        "search": {"weight_decay": 0.5},
+    },
+    "SGD, falling": {"training": {"optimizer": "sgd", "momentum": 0.5, "lr_schedule": "linear"}},
+    "arms with their own networks": {
+        "data": PICTURES,
+        "arms": [
+            {
+                "name": "deep",
+                "mechanism": "A2",
+                "network": {"name": "mlp", "depth": 3, "width": {"choice": [3, 5, 7]}},
+            },
+            "erm",
+            "A2",
+            {"name": "linear", "method": "erm", "network": {"name": "mlp", "depth": 0}},
+            {"name": "conv", "method": "erm", "network": CONV | {"channels": 2}},
+        ],
+        "search": {"steps": 4},
+    },
     "plain SGD": {"training": {"optimizer": "sgd"}},
     "λ = 1e10": {"search": {"penalty_weight": 1e10}},
     "no warm-up": {"search": {"warmup_fraction": 0}},
@@ -207,7 +228,7 @@ def test_recorded_scores_equal_the_plain_networks(tmp_path, name, monkeypatch):
             plain = evaluating(loaded.network(run), weights)
             assert metrics[f"accuracy/{kind}/{at}"] == pytest.approx(plain.accuracy(x, y))
             assert metrics[f"risk/{kind}/{at}"] == pytest.approx(plain.risk(x, y).item())
-            for mechanism in replicate.experiment.mechanisms if kind != "test" else []:
+            for mechanism in recorded_mechanisms(replicate.experiment) if kind != "test" else []:
                 plain, even = evaluating(loaded.network(run), weights, mechanism), min(36, len(y) // 2 * 2)
                 first, second = (plain.gradient(plain.risk(x[i:even:2], y[i:even:2])) for i in (0, 1))
                 assert metrics[f"penalty/{kind}/{mechanism}/{at}"] == pytest.approx((first @ second).item())
@@ -258,7 +279,9 @@ def test_a_step_reads_nothing_back_and_makes_no_stray_tensor(tmp_path, name):
     replicate = plan.replicates(tiny_protocol(tmp_path, **CASES[name]))[0]
     loaded = Loaded(replicate, tmp_path, torch.device("meta"))
     for run in replicate.runs[: len(replicate.experiment.arms)]:
-        stack = Stack(loaded.method_of(run), loaded.pool, [Segment(run, (run.steps,))] * 2)
+        stack = Stack(
+            method := loaded.method_of(run), loaded.pool_of(method), [Segment(run, (run.steps,))] * 2
+        )
         stack.step_()
         assert {tensor.device.type for tensor in stack.changing().values()} == {"meta"}
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from sklearn.neighbors import NearestCentroid
 
-from study import plan, plugins
+from study import plan
 from study.errors import RunError
 from study.freeze import freeze
 from study.protocol.resolve import load_protocol
@@ -27,7 +27,7 @@ from tests.tiny_study import BASE, CPU, search, tiny_protocol, work_through
 
 PAGE = (Path(__file__).parents[2] / "docs/trainers.md").read_text()
 PLUGIN = (
-    PAGE.split("```")[1].removeprefix("python")
+    PAGE.split("```python")[1].split("```")[0]
     + """
 
 @register("torch-loop")
@@ -59,15 +59,10 @@ class Logistic(Method):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def plugin(tmp_path_factory):
+def plugin(tmp_path_factory, load_plugin):
     path = tmp_path_factory.mktemp("plugin") / "learners.py"
     path.write_text(PLUGIN)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plugins, "_files", [])
-        for registry in (METHODS, TRAINERS):
-            patch.setattr(registry, "_entries", dict(registry._entries))
-        plugins.load([path])
-        yield
+    load_plugin(path)
 
 
 def test_a_plugins_trainers_run_beside_ours_through_to_records_and_replay(tmp_path):

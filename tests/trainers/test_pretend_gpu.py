@@ -214,7 +214,7 @@ def test_a_step_that_reads_the_device_runs_without_a_graph_and_says_so(tmp_path,
 def stack_on(device, folder, **changes):
     replicate = plan.replicates(tiny_protocol(folder, **changes))[0]
     loaded, run = Loaded(replicate, folder, device), replicate.runs[0]
-    return loaded.method_of(run), loaded.pool, [Segment(run, (run.steps,))]
+    return (method := loaded.method_of(run)), loaded.pool_of(method), [Segment(run, (run.steps,))]
 
 
 def test_the_loop_waits_for_each_burst(tmp_path):

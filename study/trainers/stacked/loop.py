@@ -15,7 +15,7 @@ from study.store.lock import ExecutionStrategy
 from study.timing import now
 from study.trainers.base import NOT_CAPTURED, NOT_COMPILED
 from study.trainers.batches import Pool
-from study.trainers.checkpoint import Checkpoint
+from study.trainers.checkpoint import Checkpoint, under
 from study.trainers.stacked import compilation, graphs, schedule
 from study.trainers.stacked.by_environment import StepByEnvironment
 from study.trainers.stacked.graphs import STREAMS
@@ -44,11 +44,10 @@ class Job:
 
     @property
     def fallbacks(self) -> frozenset[str]:
-        return frozenset(n.removeprefix("fallback/") for n in self.results if n.startswith("fallback/"))
+        return frozenset(under("fallback/", self.results))
 
     def model(self, segment: int, step: int) -> Weights:
-        prefix = f"model/{segment}/{step}/"
-        return {name.removeprefix(prefix): t for name, t in self.results.items() if name.startswith(prefix)}
+        return under(f"model/{segment}/{step}/", self.results)
 
     def last_penalty(self, segment: int) -> float:
         return float(self.results[f"penalty/{segment}"])
@@ -92,7 +91,7 @@ def _advance(job: Job, checkpoint: Checkpoint) -> Iterator[bool]:
     order = sorted(range(len(job.segments)), key=lambda i: -job.segments[i].length)
     kind = StepByEnvironment if job.by_environment else Step
     stack = Stack(job.method, job.pool, [job.segments[i] for i in order], kind)
-    events = _events(job, stack, order)
+    events = _events(job, stack, order, checkpoint)
     # A compiled or captured step has one shape, so there finished runs idle on, unread.
     shrinks = not (job.strategy.compile or job.strategy.graph)
     state, under_way = f"{job.name}/state", f"{job.name}/results"
@@ -146,7 +145,9 @@ def _stepper(job: Job, stack: Stack) -> Callable[[], None]:
     return stack.step_
 
 
-def _events(job: Job, stack: Stack, order: list[int]) -> dict[int, list[Callable[[], None]]]:
+def _events(
+    job: Job, stack: Stack, order: list[int], checkpoint: Checkpoint
+) -> dict[int, list[Callable[[], None]]]:
     """What to do after so many iterations. The host knows all of it in advance."""
     events: dict[int, list[Callable[[], None]]] = defaultdict(list)
 
@@ -166,9 +167,10 @@ def _events(job: Job, stack: Stack, order: list[int]) -> dict[int, list[Callable
         points = torch.cat([job.observe(stack.weights()), stack.last_penalty.unsqueeze(1)], 1)
         for position, segment in enumerate(stack.segments):
             if stack.iteration <= segment.length:
-                job.results[f"curve/{order[position]}/{segment.start + stack.iteration}"] = points[
-                    position
-                ].clone()
+                step = segment.start + stack.iteration
+                job.results[f"curve/{order[position]}/{step}"] = points[position].clone()
+                if checkpoint.watch:
+                    checkpoint.watch([step, *points[position].tolist()])
 
     for position, segment in enumerate(stack.segments):
         for step in set(segment.stops):

@@ -7,7 +7,7 @@ from study.protocol.schema import Training
 
 
 def moments(flat: Tensor, training: Training) -> list[Tensor]:
-    count = 2 if training.optimizer == "adam" else int(training.momentum > 0)
+    count = 2 if training.optimizer != "sgd" else int(training.momentum > 0)
     return [torch.zeros_like(flat) for _ in range(count)]
 
 
@@ -24,7 +24,7 @@ def update_(
     training: Training,
 ) -> None:
     """`step_size` and `epsilon` are [S, 1]. Uses `gradient` as scratch space."""
-    if training.optimizer == "adam":
+    if training.optimizer != "sgd":
         mean, square = state
         mean.lerp_(gradient, 1 - training.betas[0])
         square.lerp_(gradient.mul_(gradient), 1 - training.betas[1])

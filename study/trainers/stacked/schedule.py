@@ -15,7 +15,7 @@ class Rates(NamedTuple):
     risk: Tensor  # 1 / max(1, λ)
     penalty: Tensor  # λ / max(1, λ)
     penalised: Tensor
-    decay: Tensor
+    decay: Tensor  # of the weights, added to the gradient; under AdamW, taken from the weights
     step_size: Tensor
     epsilon: Tensor
 
@@ -41,14 +41,23 @@ def adam_rates(lr: float | np.ndarray, age: np.ndarray, training: Training) -> t
     return lr * root / (1 - training.betas[0] ** age), ADAM_EPSILON * root
 
 
+def lr_factors(steps: int, training: Training) -> np.ndarray:
+    """The learning rate at each step, as a share of the drawn one."""
+    step, rise = np.arange(steps), min(round(training.lr_warmup * steps), steps - 1)
+    progress = (step - rise) / (steps - rise)
+    after = {"constant": np.ones(steps), "linear": 1 - progress, "cosine": (1 + np.cos(np.pi * progress)) / 2}
+    return np.where(step < rise, (step + 1) / max(1, rise), after[training.lr_schedule])
+
+
 def rates(run: Run) -> np.ndarray:
     """[steps, fields of Rates]."""
     weight, steps, reset = penalty_weights(run), np.arange(run.steps), reset_step(run)
     scale = np.maximum(1, weight) if run.arm.training.rescale else np.ones(run.steps)
-    lr = float(run.hyperparameters["lr"])
+    lr = float(run.hyperparameters["lr"]) * lr_factors(run.steps, run.arm.training)
     step_size, epsilon = adam_rates(lr, 1 + np.where(steps < reset, steps, steps - reset), run.arm.training)
     if run.arm.training.optimizer == "sgd":
-        step_size = np.full(run.steps, lr)
-    decay = float(run.hyperparameters["weight_decay"]) / scale
+        step_size = lr
+    decay = float(run.hyperparameters["weight_decay"])
+    decays = decay * lr if run.arm.training.optimizer == "adamw" else decay / scale
     # ε is divided too. Otherwise it would swallow the risk's gradient at λ = 1e10.
-    return np.stack([1 / scale, weight / scale, weight > 0, decay, step_size, epsilon / scale], 1)
+    return np.stack([1 / scale, weight / scale, weight > 0, decays, step_size, epsilon / scale], 1)

@@ -1,15 +1,20 @@
 """Our trainer: the runs of an arm as one stack, after a warm-up that the arms share."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from statistics import fmean
 
-from study.networks.base import Network, stack
+from study.networks.base import Network, Weights, stack
 from study.plan import Replicate, Run
+from study.store.lock import ExecutionStrategy
 from study.streams import digest
 from study.timing import MAX_CALLS, now, seconds_a_call
 from study.trainers.base import Fit, Trained, Trainer
+from study.trainers.batches import Pool
+from study.trainers.checkpoint import under
 from study.trainers.stacked import compilation, graphs, loop
 from study.trainers.stacked.loop import Job
 from study.trainers.stacked.stack import Segment, Stack
@@ -35,59 +40,70 @@ class Stacked(Trainer):
     def train(self, fits: Sequence[Fit]) -> Iterator[Trained]:
         if self.frugal:
             graphs.forget()
-        warmup, trials = Warmup(self.loaded.replicate), [run.trial for run in fits[0].runs]
-        erm = [fit for fit in fits if not fit.name and fit.runs[0].arm is warmup.arm]
-        shared = None
-        if any(not fit.name and warmup.serves(fit.runs[0].arm) for fit in fits):
-            segments, until = warmup.segments(trials)
+        warmup, shared = Warmup(self.loaded.replicate), None
+        served = [fit for fit in fits if fit.arm and warmup.serves(fit.arm)]
+        erm = [fit for fit in served if fit.arm is warmup.arm]
+        if served:
+            segments, until = warmup.segments([run.trial for run in served[0].runs])
+            segments = [replace(each, stops=(*each.stops, *self._earlier(each.run))) for each in segments]
             runs = [segment.run for segment in segments]
             shared = self._job(Fit(self.loaded.method_of(runs[0]), runs), segments, until)
             seconds = self._timed([shared])
             yield from (self._trained(fit, shared, seconds, None) for fit in erm)
 
-        def segments_of(fit: Fit) -> list[Segment]:
-            if shared and not fit.name and warmup.serves(fit.runs[0].arm):
-                starts = [shared.model(i, run.switch) for i, run in enumerate(fit.runs)]
-                return [Segment(r, (r.steps,), r.switch, w) for r, w in zip(fit.runs, starts, strict=True)]
-            return [Segment(run, (run.steps,)) for run in fit.runs]
+        def segments_of(fit: Fit) -> Iterator[Segment]:
+            for i, run in enumerate(fit.runs):
+                stops = (*(self._earlier(run) if fit.arm else ()), run.steps)
+                if shared and fit in served:
+                    later = tuple(step for step in stops if step > run.switch)
+                    yield Segment(run, later, run.switch, shared.model(i, run.switch))
+                else:
+                    yield Segment(run, stops)
 
         others = [fit for fit in fits if fit not in erm]
-        width = graphs.STREAMS if self.strategy.graph and not self.frugal else 1
-        for first in range(0, len(others), width):
-            group = others[first : first + width]
-            jobs = [self._job(fit, segments_of(fit)) for fit in group]
-            seconds = self._timed(jobs)
+        while others:
+            group = (
+                list(takewhile(lambda fit: self._strategy(fit).graph, others[: graphs.STREAMS])) or others[:1]
+            )
+            jobs = [self._job(fit, list(segments_of(fit))) for fit in group]
+            seconds, others = self._timed(jobs), others[len(group) :]
             for fit, job in zip(group, jobs, strict=True):
                 yield self._trained(fit, job, seconds, shared)
                 del self.checkpoint.pieces[job.name]
 
     def seconds(self, fits: Sequence[Fit]) -> tuple[float, float]:
         """From a few timed steps of each. On a GPU it is an upper bound, because they do not overlap here."""
-        replicate, size, total = self.loaded.replicate, self.strategy.stack_size, 0.0
+        replicate, total = self.loaded.replicate, 0.0
         warmup, experiment = Warmup(replicate), replicate.experiment
         runs = [run for i in range(experiment.replicates) for run in replace(replicate, index=i).runs]
-        compiling, gain = self._compilation(fits) if self.strategy.compile else (0.0, 1.0)
+        compiled = [fit for fit in fits if self._strategy(fit).compile]
+        compiling, gain = self._compilation(compiled) if compiled else (0.0, 1.0)
         for fit in fits:
-            arm = fit.runs[0].arm
-            shared = not fit.name and arm.name in warmup.sharing
+            arm, strategy = fit.runs[0].arm, self._strategy(fit)
+            shared, size = not fit.name and arm.name in warmup.sharing, strategy.stack_size
             # The warm-up of an arm that stands in for ERM is counted as its own.
             skips = shared and arm is not warmup.source
             steps = fmean(run.steps - run.switch * skips for run in runs if run.arm is arm)
             # A stack of runs that start at different switches is on average about half full.
-            stacked = self._rehearsal(fit, (size + 2) // 2 if shared and not self.strategy.graph else size)
-            total += steps * gain * self._step_seconds(stacked) / len(stacked)
+            stacked = self._rehearsal(fit, (size + 2) // 2 if shared and not strategy.graph else size)
+            with graphs.on_stream(stacked.device) if strategy.graph else nullcontext():
+                replay = (
+                    graphs.capture(stacked.step_, stacked.changing().values()) if strategy.graph else None
+                )
+                each = seconds_a_call(replay or stacked.step_, stacked.device, TIMED_SECONDS) / len(stacked)
+                del replay  # before the next graph takes its stream
+            total += steps * each * (gain if strategy.compile else 1)
         return total, compiling
 
-    def _rehearsal(self, fit: Fit, size: int) -> Stack:
-        segments = [Segment(fit.runs[0], (3 * MAX_CALLS,))] * size
-        return Stack(fit.method, self.loaded.pool_of(fit.method), segments)
+    def _strategy(self, fit: Fit) -> ExecutionStrategy:
+        """The frozen one was chosen for the experiment's network, and says nothing of an arm's own."""
+        return ExecutionStrategy() if self.frugal or fit.runs[0].arm.network else self.strategy
 
-    def _step_seconds(self, stacked: Stack) -> float:
-        if not self.strategy.graph:
-            return seconds_a_call(stacked.step_, stacked.device, TIMED_SECONDS)
-        with graphs.on_stream(stacked.device):
-            step = graphs.capture(stacked.step_, stacked.changing().values()) or stacked.step_
-            return seconds_a_call(step, stacked.device, TIMED_SECONDS)
+    def _pool(self, fit: Fit) -> Pool:
+        return self.loaded.pool_of(fit.method, bool(fit.arm and fit.arm.by_groups))
+
+    def _rehearsal(self, fit: Fit, size: int) -> Stack:
+        return Stack(fit.method, self._pool(fit), [Segment(fit.runs[0], (3 * MAX_CALLS,))] * size)
 
     def _compilation(self, fits: Sequence[Fit]) -> tuple[float, float]:
         """Seconds to compile every arm, and the share of an eager step's time that is then left."""
@@ -102,18 +118,16 @@ class Stacked(Trainer):
         return fmean(seconds[1:]) * len(fits), compiled / eager  # the first also starts the compiler
 
     def _job(self, fit: Fit, segments: list[Segment], until: int | None = None) -> Job:
-        arm, network = fit.runs[0].arm, fit.method.setup.network
-        eager = self.strategy.model_copy(update={"compile": False, "graph": False})
         return Job(
-            name=fit.name or f"{tuple(run.trial for run in fit.runs)} trained {arm.name}",
+            name=self._piece(fit),
             method=fit.method,
-            pool=self.loaded.pool_of(fit.method),
+            pool=self._pool(fit),
             segments=segments,
             until=until,
-            strategy=eager if self.frugal else self.strategy,
+            strategy=self._strategy(fit),
             by_environment=self.frugal,
             recipe=_recipe(fit),
-            observe=None if fit.name else partial(self.loaded.observer, network),
+            observe=None if fit.name else partial(self.loaded.observer, fit.method.setup.network),
             curve_points=self.loaded.experiment.evaluation.curve_points,
         )
 
@@ -124,16 +138,22 @@ class Stacked(Trainer):
         return (now(self.loaded.device) - started - sum(job.preparation for job in jobs)) / len(jobs)
 
     def _trained(self, fit: Fit, job: Job, seconds: float, shared: Job | None) -> Trained:
-        finals = [sorted(job.model(i, run.steps).items()) for i, run in enumerate(fit.runs)]
-        states = [{n: w.contiguous() for n, w in final if not n.startswith(OWN)} for final in finals]
-        own = [{n.removeprefix(OWN): w.contiguous() for n, w in f if n.startswith(OWN)} for f in finals]
+        def state(i: int, step: int) -> Weights:
+            kept = (shared if shared and step <= job.segments[i].start else job).model(i, step)
+            return {name: weight.contiguous() for name, weight in kept.items() if not name.startswith(OWN)}
+
+        states = [state(i, run.steps) for i, run in enumerate(fit.runs)]
+        due = zip(*map(self._earlier, fit.runs), strict=True) if fit.arm else ()
+        earlier = [[state(i, step) for i, step in enumerate(steps)] for steps in due]
+        finals = [under(OWN, job.model(i, run.steps)) for i, run in enumerate(fit.runs)]
+        own = [{name: weight.contiguous() for name, weight in final.items()} for final in finals]
         curves = []
         for i, end in enumerate(job.observe(stack(states)).tolist() if job.observe else ()):
             start, steps = job.segments[i].start, fit.runs[i].steps
             before = [point for point in shared.curve(i) if point[0] <= start] if shared and start else []
             since = [point for point in job.curve(i) if point[0] < steps]
             curves.append([*before, *since, [steps, *end, job.last_penalty(i)]])
-        return Trained(fit, states, curves, seconds, job.preparation, own, job.fallbacks)
+        return Trained(fit, states, earlier, curves, seconds, job.preparation, own, job.fallbacks)
 
 
 def _recipe(fit: Fit) -> str:

@@ -73,7 +73,10 @@ class Update:
             gradient = self.layout.pack(list(gradients))
             if training.clip_norm:
                 optimiser.clip_(gradient, training.clip_norm)
-            gradient.addcmul_(flat, rates.decay)
+            if training.optimizer == "adamw":
+                flat.mul_(1 - rates.decay)
+            else:
+                gradient.addcmul_(flat, rates.decay)
             optimiser.update_(flat, gradient, moments, rates.step_size, rates.epsilon, training)
             for kept, changed in ((buffers, step.buffers), (state, step.state)):
                 for name, value in changed.items():

@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from study.plan import Replicate, Run
-from study.protocol.schema import Arm, Training
+from study.protocol.schema import ERM, Arm, Training
 from study.registry import METHODS
 from study.trainers.stacked.stack import Segment
-
-PLAIN = "erm"  # the method
 
 
 class Warmup:
     def __init__(self, replicate: Replicate) -> None:
-        self.replicate, arms = replicate, replicate.experiment.arms
+        self.replicate = replicate
+        arms = [arm for arm in replicate.experiment.arms if not (arm.network or arm.by_groups)]
         switching = [a for a in arms if METHODS[a.method].starts_as_erm and "warmup_fraction" in a.search]
-        plain = sorted((arm for arm in arms if arm.method == PLAIN), key=lambda arm: arm.name != PLAIN)
+        plain = sorted((arm for arm in arms if arm.method == ERM), key=lambda arm: arm.name != ERM)
         # Its runs are those of the first of these arms. An experiment with no ERM gets one, unrecorded.
         self.source = next(iter(plain + switching), None)
         self.arm = self.source and (self.source if plain else _as_erm(self.source))
@@ -54,8 +53,8 @@ def _as_erm(arm: Arm) -> Arm:
     unread = ("estimator", "warmup", "initial_penalty_weight", "reset_optimizer")
     return arm.model_copy(
         update={
-            "name": f"\t{PLAIN}",  # which no protocol can give an arm
-            "method": PLAIN,
+            "name": f"\t{ERM}",  # which no protocol can give an arm
+            "method": ERM,
             "mechanism": None,
             "options": {},
             "search": {name: arm.search[name] for name in ("lr", "weight_decay", "batch_size", "steps")},

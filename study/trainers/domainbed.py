@@ -1,0 +1,123 @@
+"""Runs an unedited DomainBed `Algorithm`. DomainBed is not imported: any class of that shape will do."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field, create_model
+from torch import Tensor, nn
+
+from study.errors import InputError, RunError
+from study.methods.base import Method
+from study.networks.base import Weights
+from study.protocol.settings import Settings, Value
+from study.trainers.base import Predictor, Problem, Trainer, generators_kept
+
+FROM_THE_TRIAL = ("lr", "weight_decay", "batch_size", "steps")
+
+
+class Wrapped(Method):
+    trainer = "domainbed"
+    needs_classes = True
+    algorithm: ClassVar[Any]
+    fixed: ClassVar[dict[str, Any]]
+
+
+def domainbed(
+    algorithm: type, *, search: Mapping[str, Any] | None = None, hparams: Mapping[str, Any] | None = None
+) -> type[Method]:
+    """A method, for `register`, from a class with `update(minibatches)` and `predict(x)`.
+
+    It is built as `algorithm(input_shape, num_classes, num_domains, hparams)`. The trial's values replace
+    those in `hparams`, so DomainBed's `default_hparams` can be given whole.
+    """
+    module = isinstance(algorithm, type) and issubclass(algorithm, nn.Module)
+    if not (module and hasattr(algorithm, "update") and hasattr(algorithm, "predict")):
+        raise InputError(f"domainbed: expected an nn.Module class with update and predict, not {algorithm!r}")
+    fixed = {
+        name: value.item() if isinstance(value, np.generic) else value
+        for name, value in (hparams or {}).items()
+        if name not in (*FROM_THE_TRIAL, *(search or ()))
+    }
+    # As options, they are frozen and reported, and an arm can change them.
+    fields: Any = {n: (Value, Field(default=v)) for n, v in fixed.items() if isinstance(v, Value)}
+    options = create_model("Options", __base__=Settings, **fields)
+    members = {"algorithm": algorithm, "fixed": fixed, "search": dict(search or {}), "Options": options}
+    return type(algorithm.__name__, (Wrapped,), members | {"__module__": __name__})
+
+
+class _Hparams(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise _Missing(f"it reads hparams['{name}']. Give that to domainbed(...) in `hparams` or `search`")
+
+
+class _Missing(KeyError):
+    __str__ = Exception.__str__  # a KeyError's own would put it in quotes
+
+
+class DomainBed(Trainer):
+    def fit(self, problem: Problem) -> Iterator[tuple[int, Weights]]:
+        algorithm, last = (
+            _build(problem.method, problem.hyperparameters).to(problem.device),
+            problem.checkpoints[-1],
+        )
+        for step in range(1, last + 1):
+            batch = problem.batch(step - 1)
+            algorithm.update(batch)
+            if step == last:
+                self._check_state(problem, algorithm, batch[0][0][:16])
+            if step in problem.checkpoints:
+                yield step, algorithm.state_dict()
+
+    @classmethod
+    def predictor(cls, method: Method, hyperparameters: dict[str, Value], state: Weights) -> Predictor:
+        algorithm = _build(method, hyperparameters).to(next(iter(state.values())).device)
+        # Not load_state_dict: training may resize a buffer (GroupDRO) or add a module (Fish).
+        for name, tensor in algorithm.state_dict(keep_vars=True).items():
+            if tensor.shape != state[name].shape:
+                tensor.data = torch.empty_like(state[name])
+            tensor.detach().copy_(state[name])
+        return _predictor(algorithm, method)
+
+    @classmethod
+    def check(cls, method: Method, hyperparameters: dict[str, Value]) -> None:
+        with generators_kept(), torch.no_grad():
+            rows = torch.zeros(3, *method.setup.network.signature.shape)
+            _predictor(_build(method, hyperparameters), method)(rows)
+
+    def _check_state(self, problem: Problem, algorithm: Any, x: Tensor) -> None:
+        """Scores come from a predictor that is built anew, so they would be silently wrong otherwise."""
+        rebuilt = self.predictor(problem.method, problem.hyperparameters, algorithm.state_dict())
+        outputs = []
+        for predict in (_predictor(algorithm, problem.method), rebuilt):
+            with generators_kept(), torch.no_grad():
+                outputs.append(predict(x))
+        if not torch.allclose(outputs[0], outputs[1], rtol=1e-4, atol=1e-5, equal_nan=True):
+            raise RunError(
+                f"{type(algorithm).__name__}.predict depends on something that training changes and that is "
+                "not in its state_dict. Keep that in a parameter or with register_buffer."
+            )
+
+
+def _build(method: Any, hyperparameters: dict[str, Value]) -> Any:
+    signature, hparams = method.setup.network.signature, method.fixed | method.options.model_dump()
+    given = _Hparams(hparams | hyperparameters)
+    return method.algorithm(signature.shape, signature.classes, method.setup.environments, given)
+
+
+def _predictor(algorithm: Any, method: Method) -> Predictor:
+    classes = method.setup.network.signature.classes
+    algorithm.eval()
+
+    def predict(x: Tensor) -> Tensor:
+        logits = algorithm.predict(x)
+        found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        if found != (len(x), classes):
+            raise RunError(
+                f"{type(algorithm).__name__}.predict gave {found} for {len(x)} rows. Expected a tensor of "
+                f"the shape {(len(x), classes)}: a logit for each class."
+            )
+        return logits.diff() if classes == 2 else logits
+
+    return predict

@@ -1,0 +1,131 @@
+"""Runs a scikit-learn estimator on the training environments' rows, pooled and flattened.
+
+It is never pickled, since opening a store must run no code from it. Its state is only its outputs on a few
+training rows. Where it is needed again it is fitted again, and held to those.
+"""
+
+import weakref
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from sklearn.base import clone, is_classifier, is_regressor
+from threadpoolctl import ThreadpoolController
+from torch import Tensor
+
+from study.errors import InputError, RunError, expected_one_of
+from study.methods.base import Method
+from study.networks.base import Network, Weights
+from study.plan import Run
+from study.protocol.settings import Value
+from study.trainers.base import Predictor, Problem, Trainer, seed_generators
+
+SMALLEST = 1e-15  # a probability of 0 would give an infinite risk, which passes for divergence
+KEPT_ROWS = 64
+
+
+class Wrapped(Method):
+    trainer = "estimator"
+    has_steps = False
+    model: ClassVar[Any]
+
+    @classmethod
+    def refusal(cls, network: Network) -> str | None:
+        if network.signature.targets == 0:
+            return None if is_classifier(cls.model) else "is a regressor, and this data set has classes"
+        fits = is_regressor(cls.model) and network.signature.targets == 1
+        return None if fits else "needs classes or real targets to match it, and this data set has others"
+
+
+def estimator(model: Any, *, search: Mapping[str, Any] | None = None) -> type[Method]:
+    """A method, for `register`, from a scikit-learn classifier, regressor or pipeline.
+
+    `search` names its parameters, as `set_params` does. Its `random_state`, if None, is the trial's seed.
+    """
+    model = model() if isinstance(model, type) else model
+    if not (hasattr(model, "get_params") and (is_classifier(model) or is_regressor(model))):
+        raise InputError(f"estimator: expected a scikit-learn classifier or regressor, not {model!r}")
+    known = [name for name in model.get_params() if name != "steps"]
+    for name in (name for name in search or () if name not in known):
+        raise InputError(f"{type(model).__name__} has no parameter '{name}': {expected_one_of(name, known)}")
+    members = {"model": clone(model), "search": dict(search or {}), "__module__": __name__}
+    return type(type(model).__name__, (Wrapped,), members)
+
+
+class Estimator(Trainer):
+    # The latest fit, which is scored next: the data that it saw, its run's id, and its predictor.
+    _latest: ClassVar[tuple[Any, str, Predictor] | None] = None
+
+    def fit(self, problem: Problem) -> Iterator[tuple[int, Weights]]:
+        x, y = map(torch.cat, zip(*problem.splits(), strict=True))
+        model = _configured(problem.method, problem.hyperparameters, problem.seed)
+        with _threads().limit(limits=torch.get_num_threads()):
+            model.fit(_array(x), y.cpu().numpy())
+        predict = _predictor(model, problem.signature.classes)
+        Estimator._latest = weakref.ref(self.loaded), problem.run, predict
+        yield problem.checkpoints[-1], {"outputs": predict(x[:KEPT_ROWS])}
+
+    def restore(self, run: Run, state: Weights) -> Predictor:
+        latest = Estimator._latest
+        if not (latest and latest[0]() is self.loaded and latest[1] == run.id):
+            problem = self.problem(run)
+            seed_generators(problem.seed)
+            ((_, again),) = self.fit(problem)
+            if not torch.allclose(again["outputs"], state["outputs"].cpu(), rtol=1e-4, atol=1e-6):
+                Estimator._latest = None
+                raise RunError(f"the estimator of run {run.id} does not fit to the same model again here")
+        assert Estimator._latest
+        return Estimator._latest[2]
+
+    @classmethod
+    def check(cls, method: Method, hyperparameters: dict[str, Value]) -> None:
+        model = _configured(method, hyperparameters, 0)
+        for part in (model, *model.get_params().values()):
+            if hasattr(part, "_parameter_constraints") and not isinstance(part, type):
+                part._validate_params()
+
+
+def _configured(method: Any, hyperparameters: dict[str, Value], seed: int) -> Any:
+    defaults = method.model.get_params()
+    chosen: dict[str, Any] = {
+        n: seed for n, v in defaults.items() if n.endswith("random_state") and v is None
+    }
+    for name in method.search:
+        value = hyperparameters[name]  # a range draws real numbers, and a count must be whole
+        counts = type(defaults[name]) is int and isinstance(value, float) and value >= 1
+        chosen[name] = round(float(value)) if counts else value
+    return clone(method.model).set_params(**chosen)
+
+
+def _predictor(model: Any, classes: int) -> Predictor:
+    def predict(x: Tensor) -> Tensor:
+        with _threads().limit(limits=torch.get_num_threads()):
+            return torch.from_numpy(np.asarray(_outputs(model, _array(x), classes), np.float64))
+
+    return predict
+
+
+def _outputs(model: Any, x: np.ndarray, classes: int) -> np.ndarray:
+    if is_regressor(model):
+        return model.predict(x).reshape(len(x), -1)
+    chances = np.zeros((len(x), classes))  # a class that no training row has stays at zero
+    if hasattr(model, "predict_proba"):
+        chances[:, model.classes_] = model.predict_proba(x)
+    elif hasattr(model, "decision_function") and len(model.classes_) == classes:
+        return model.decision_function(x).reshape(len(x), -1)
+    else:
+        chances[np.arange(len(x)), model.predict(x)] = 1
+    logits = np.log(chances.clip(SMALLEST))
+    return np.diff(logits) if classes == 2 else logits
+
+
+def _array(x: Tensor) -> np.ndarray:
+    return x.flatten(1).cpu().numpy().copy()  # an estimator may write to it
+
+
+@cache
+def _threads() -> ThreadpoolController:
+    """Each core has a worker already."""
+    return ThreadpoolController()
