@@ -2,22 +2,29 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from analysis import tidy
+from girm import folders
 from study.plugins import load as load_plugins
 from study.scheduling.share import EVERYTHING, Share
 from study.store.contents import Contents
 from study.store.folder import Store
 
+if TYPE_CHECKING:
+    from study.model import Model
+
 
 class Study:
     """A run store as it was when opened. Each table takes an experiment's name, and defaults to all."""
 
-    def __init__(self, runs: str | Path, plugins: Iterable[str | Path] = ()) -> None:
-        """`plugins` are needed only for a selection strategy of your own."""
+    def __init__(
+        self, runs: str | Path, plugins: Iterable[str | Path] = (), data: str | Path | None = None
+    ) -> None:
+        """Models and predictions need the study's `plugins` and `data`; tables, only a plugin's strategy."""
+        self.data = folders.data_folder(None if data is None else Path(data))
         if files := [Path(file) for file in plugins]:
             load_plugins(files)
         self.contents = Contents(Store(Path(runs).expanduser()))
@@ -74,6 +81,33 @@ class Study:
     def verdicts(self, experiment: str | None = None) -> pd.DataFrame:
         """A row for each hypothesis and experiment. An unfinished study has no verdicts or p-values."""
         return self._table("verdicts", experiment)
+
+    def model(
+        self, run_id: str, checkpoint: int | str | None = "selected", *, device: str = "cpu"
+    ) -> "Model":
+        """A run as an `nn.Module` that takes raw data. Weights that the store lacks are retrained."""
+        from study.devices import find_device
+        from study.predictions import model
+
+        return model(self.contents, run_id, checkpoint, self.data, find_device(device))
+
+    def predictions(
+        self,
+        experiment: str | None = None,
+        *,
+        strategy: str | None = None,
+        arm: str | None = None,
+        replicate: int | None = None,
+        device: str = "cpu",
+    ) -> pd.DataFrame:
+        """What the selected models predict: a row for each of them and each row of a test split."""
+        from study.devices import find_device
+        from study.predictions import predictions
+
+        experiments, found = tidy.named_experiments(self.contents.protocol, experiment), find_device(device)
+        return predictions(
+            self.contents, experiments, self.data, found, strategy=strategy, arm=arm, replicate=replicate
+        )
 
     def write_report(self, reports: str | Path, formats: str | Iterable[str] = "html") -> dict[str, Any]:
         """Write what `girm report` does, from the store as it is now. Returns the content of results.json."""

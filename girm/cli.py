@@ -19,6 +19,7 @@ from girm.commands import (
     run,
     status,
     test,
+    try_arm,
 )
 from study.errors import InputError, RunError
 from study.store.files import explain
@@ -40,6 +41,7 @@ def _group() -> None:
 app.command()(init.new)
 app.command()(init.init)
 app.command()(plan.plan)
+app.command("try")(try_arm.try_arm)
 app.command()(run.run)
 app.command()(status.status)
 app.command()(merge.merge)

@@ -68,7 +68,7 @@ def run(
     with signals.immediate():
         from girm.api import Study
 
-        study = Study(store.root)
+        study = Study(store.root, data=_path(data))
         if target:
             study.write_report(target)
     return study

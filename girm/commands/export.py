@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +19,8 @@ def export(
     runs: options.Runs = None,
     profile: options.Profile = None,
     table: Annotated[
-        str, typer.Option(help="runs, metrics, selections, adaptations, probes, curves or verdicts.")
+        str,
+        typer.Option(help="runs, metrics, selections, adaptations, probes, curves, verdicts or predictions."),
     ] = "runs",
     experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Only this experiment.")] = None,
     form: Annotated[
@@ -29,25 +31,35 @@ def export(
         Path | None, typer.Option(help="A file; for TensorBoard, a folder. Default: standard output.")
     ] = None,
     plugins: options.Plugins = None,
+    strategy: Annotated[
+        str | None, typer.Option(help="Predictions: whose selection. Default: the first hypothesis's.")
+    ] = None,
+    arm: Annotated[str | None, typer.Option(help="Predictions: only this arm.")] = None,
+    replicate: Annotated[int | None, typer.Option(help="Predictions: only this replicate.")] = None,
+    data: options.Data = None,
+    device: Annotated[str, typer.Option(help="Predictions: cpu, cuda or cuda:N.")] = "cpu",
 ) -> None:
     """Print a row a run as CSV, or write other tables and formats."""
     from analysis.export import as_csv, write_csv, write_tensorboard
     from analysis.tidy import named_experiments, tables
+    from girm.api import Study
     from study.plugins import load as load_plugins
-    from study.store.contents import Contents
     from study.store.files import write_whole
-    from study.store.folder import Store
 
     if plugins:
-        load_plugins(plugins)
-    table = _one_of("--table", table, tables())
+        with redirect_stdout(sys.stderr):  # what a plugin prints must not spoil the table
+            load_plugins(plugins)
+    table = _one_of("--table", table, [*tables(), "predictions"])
+    if table != "predictions" and (strategy, arm, replicate) != (None, None, None):
+        raise InputError("--strategy, --arm and --replicate go with --table predictions")
     implied = "parquet" if out and out.suffix.casefold() == ".parquet" else "csv"
     form = _one_of("--format", form or implied, FORMATS)
     if form != "csv" and out is None:
         raise InputError(f"--format {form} needs --out")
     if form == "tensorboard" and table != "runs":
         raise InputError("TensorBoard takes the runs, with their curves. Leave --table out.")
-    contents = Contents(Store(options.runs_folder(runs, profile)))
+    study = Study(options.runs_folder(runs, profile), data=data)
+    contents = study.contents
     experiments = named_experiments(contents.protocol, experiment)
     if out:
         check_target("--out", out, contents.store.root, folder=form == "tensorboard")
@@ -56,7 +68,13 @@ def export(
     if out and form == "tensorboard":
         print(f"Wrote {write_tensorboard(contents, experiments, out):,} runs to {out}", file=sys.stderr)
         return
-    rows = tables()[table](contents, experiments)
+    with redirect_stdout(sys.stderr):
+        if table == "predictions":
+            rows = study.predictions(
+                experiment, strategy=strategy, arm=arm, replicate=replicate, device=device
+            )
+        else:
+            rows = tables()[table](contents, experiments)
     if out:
         write_whole(out, as_csv(rows) if form == "csv" else rows.to_parquet(index=False), replace=True)
         print(f"Wrote {len(rows):,} rows to {out}", file=sys.stderr)

@@ -54,7 +54,7 @@ def resolve_arms(
     resolve_network: Callable[[Node], tuple[Component, list[Network]]],
 ) -> list[Arm]:
     known = {*COMMON, *(name for method in METHODS.names() for name in METHODS[method].search)}
-    _check_search(node.get("search"), entry.search, known)
+    check_search(node.get("search"), entry.search, known)
     if len(entry.arms + entry.extra_arms) > MAX_ARMS:
         raise node.get("arms").error(f"expected at most {MAX_ARMS} arms")
     arms: list[Arm] = []
@@ -94,7 +94,7 @@ def resolve_arms(
     return arms
 
 
-def _check_search(node: Node, search: dict[str, Range], known: set[str]) -> None:
+def check_search(node: Node, search: dict[str, Range], known: set[str]) -> None:
     for name, space in search.items():
         if name not in known:
             raise node.get(name).error(f"unknown hyperparameter: {expected_one_of(name, sorted(known))}")
@@ -154,7 +154,7 @@ def _arm(
     for section, field in (("search", "batch_size"), ("training", "precision")):
         if field in at.get(section).value:
             raise at.get(section, field).error("all arms share this; set it for the experiment")
-    _check_search(at.get("search"), written.search, {*COMMON, *method.search})
+    check_search(at.get("search"), written.search, {*COMMON, *method.search})
 
     if method.trainer != STACKED and at.get("training").value:
         raise at.get("training").error(

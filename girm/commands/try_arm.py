@@ -1,0 +1,111 @@
+"""`girm try`."""
+
+import json
+import math
+import sys
+from contextlib import nullcontext, redirect_stdout, suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from girm import folders
+from girm.commands import options
+from study.errors import InputError, RunError, expected_one_of
+
+if TYPE_CHECKING:
+    from study.protocol.schema import Arm, Experiment, Protocol
+
+
+def try_arm(
+    arm: Annotated[str, typer.Argument(metavar="ARM", help="Its name in the protocol.")],
+    protocol: options.ProtocolFile = None,
+    profile: options.Profile = None,
+    experiment: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the first that has the arm.")
+    ] = None,
+    replicate: Annotated[int, typer.Option(help="Whose data and splits to use.")] = 0,
+    trial: Annotated[int, typer.Option(help="Whose hyperparameters and seed to use.")] = 0,
+    fixed: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Replace a hyperparameter. Repeatable."),
+    ] = None,
+    data: options.Data = None,
+    device: options.Device = "auto",
+    plugin: options.Plugins = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train one run in this process and watch its loss. breakpoint() works, and nothing is stored."""
+    values = dict(map(_setting, fixed or []))
+    curve: list[dict[str, float]] = []
+
+    def watch(point: dict[str, float]) -> None:
+        if not curve:
+            print("".join(f"{name:>12}" for name in point))
+        curve.append(point)
+        step, *others = point.values()
+        print(f"{step:12,.0f}" + "".join(f"{_number(value):>12}" for value in others), flush=True)
+
+    with redirect_stdout(sys.stderr) if as_json else nullcontext():
+        import torch
+
+        from analysis.inference.summaries import aligned
+        from study import devices, plugins
+        from study.foreground import SingleRun
+        from study.protocol.resolve import load_protocol
+
+        plugins.load(plugin or [])
+        path, folder, found = (
+            folders.protocol_file(protocol),
+            folders.data_folder(data),
+            devices.find_device(device),
+        )
+        resolved = load_protocol(path, profile or folders.default_profile(path), folder)
+        single = SingleRun(resolved, *_find(resolved, experiment, arm), replicate, trial, values)
+        run = single.run
+        print(f"{run.arm.name} in {run.experiment}, replicate {replicate}, trial {trial}, on {found}")
+        print(" ".join(f"{name}={value}" for name, value in run.hyperparameters.items()), flush=True)
+        devices.tune_process(torch.get_num_threads())
+        scores = single.train(folder, found, watch)
+        rows = [
+            (name, split, metrics) for name, splits in scores.items() for split, metrics in splits.items()
+        ]
+        table = [[f"{name}, {split}", *map(_number, metrics.values())] for name, split, metrics in rows]
+        print("", *aligned([["", *rows[0][2]], *table]), sep="\n")
+    diverged = not all(math.isfinite(value) for *_, metrics in rows for value in metrics.values())
+    if as_json:
+        place = {"experiment": run.experiment, "replicate": replicate, "trial": trial, "arm": run.arm.name}
+        outcome = {
+            "hyperparameters": run.hyperparameters,
+            "diverged": diverged,
+            "curve": curve,
+            "scores": scores,
+        }
+        print(json.dumps(json.loads(json.dumps(place | outcome), parse_constant=lambda _: None)))
+    if diverged:
+        raise RunError("the run diverged")
+
+
+def _number(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.4g}"
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set: expected NAME=VALUE, such as lr=1e-3, not '{text}'")
+    for kind in (int, float):
+        with suppress(ValueError):
+            return name.strip(), kind(value)
+    return name.strip(), value.strip()
+
+
+def _find(protocol: "Protocol", experiment: str | None, name: str) -> tuple["Experiment", "Arm"]:
+    """Letter case matters only where it tells two arms apart."""
+    from analysis.tidy import named_experiments
+
+    among = protocol.experiments if experiment is None else named_experiments(protocol, experiment)
+    arms = [(each, arm) for each in among for arm in each.arms]
+    found = [pair for pair in arms if pair[1].name.casefold() == name.casefold()]
+    if not found:
+        raise InputError(f"no arm '{name}': {expected_one_of(name, (arm.name for _, arm in arms))}")
+    return min(found, key=lambda pair: pair[1].name != name)
