@@ -48,7 +48,7 @@ def weights_of(
     weights = {model: held for model in models if (held := read_tensors(contents.store.weights_path(model)))}
     lost, inexact = sorted(set(models) - set(weights)), set()
     if lost:
-        say(f"retraining {len(lost):,} runs whose weights the store lacks, such as {lost[0]}")
+        say(f"the store lacks the weights of {', '.join(lost)}; retraining")
     for model, retrained, found in _retrain(contents, lost, data, device):
         weights[model] = retrained
         if found.contradicts:

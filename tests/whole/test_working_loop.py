@@ -107,7 +107,7 @@ def study(home, tmp_path):
 def test_predictions_are_of_the_files_rows_and_give_the_selected_checkpoints_recorded_scores(study, home):
     table, tested = pd.read_csv(home / "t.csv"), study.predictions("classes")
     assert (table.loc[tested["row"], ["domain", "label"]].to_numpy() == tested[["environment", "label"]]).all(
-        None
+        axis=None
     )
     assert (tested["unseen"] == (tested["environment"] == "c")).all()
     assert set(tested["arm"]) == {"erm", "vrex", "logistic"} and tested["checkpoint"].notna().any()
