@@ -82,7 +82,7 @@ def retrain(
     plugins.load(plugin_files or [])
     on_cpu = device.casefold() == "auto" and contents.locks[-1].execution.device == "cpu"
     place = options.data_folder(data), devices.find_device("cpu" if on_cpu else device)
-    found = replay.replay(contents, run_ids, *place, weights=weights and (lambda _: weights))
+    found = replay.replay(contents, run_ids, *place, weights=(lambda _: weights) if weights else None)
     console = Console(stderr=True)
     return list(
         track(
