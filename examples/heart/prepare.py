@@ -1,6 +1,6 @@
 """Joins the four hospitals of UCI's Heart Disease data into heart.csv:  python prepare.py FOLDER
 
-The data is by Janosi, Steinbrunn, Pfisterer and Detrano. FOLDER holds a file for each hospital, with 14 columns.
+The data is by Janosi, Steinbrunn, Pfisterer and Detrano. FOLDER holds each hospital's 14-column file.
 """
 
 import sys
@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
-COLUMNS = "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal diagnosis".split()
+COLUMNS = ["age", "sex", "cp", "trestbps", "chol", "fbs", "restecg", "thalach", "exang", "oldpeak"]
+COLUMNS += ["slope", "ca", "thal", "diagnosis"]
 
 tables = []
 for hospital in ("cleveland", "hungarian", "switzerland", "va"):

@@ -10,7 +10,9 @@ from girm.extend import domainbed, register
 class Smoothed(nn.Module):
     """ERM with label smoothing, on a small convolutional network of its own."""
 
-    def __init__(self, input_shape: tuple[int, ...], num_classes: int, num_domains: int, hparams: dict) -> None:
+    def __init__(
+        self, input_shape: tuple[int, ...], num_classes: int, num_domains: int, hparams: dict
+    ) -> None:
         super().__init__()
         self.smoothing = hparams["smoothing"]
         self.network = nn.Sequential(
@@ -18,7 +20,9 @@ class Smoothed(nn.Module):
             *(nn.Conv2d(8, 16, 3, stride=2, padding=1), nn.ReLU()),
             *(nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(256, num_classes)),
         )
-        self.optimizer = torch.optim.Adam(self.parameters(), hparams["lr"], weight_decay=hparams["weight_decay"])
+        self.optimizer = torch.optim.Adam(
+            self.parameters(), hparams["lr"], weight_decay=hparams["weight_decay"]
+        )
 
     def update(self, minibatches: list[tuple[torch.Tensor, torch.Tensor]], unlabeled: None = None) -> dict:
         x, y = map(torch.cat, zip(*minibatches, strict=True))

@@ -87,7 +87,7 @@ def run(
             shard=shard,
             slurm=girm.Slurm(**request) if executor is Executor.slurm else None,
         )
-    outcome = study.status(shard) | {"runs": str(study.folder), "report": None}
+    outcome: dict[str, Any] = study.status(shard) | {"runs": str(study.folder), "report": None}
     if study.results:
         page = folders.reports_folder(reports, outcome["profile"]) / "index.html"
         outcome |= {"report": str(page), "hypotheses": study.results["hypotheses"]}

@@ -119,7 +119,9 @@ def difference(frozen: Protocol, changed: Protocol, *, as_stored: bool = False) 
         yaml.dump(_pruned(protocol.model_dump(mode="json"), known), text)
         return text.getvalue().splitlines()
 
-    return "\n".join(difflib.unified_diff(*map(lines, protocols), "frozen", "changed", n=2, lineterm=""))
+    return "\n".join(
+        difflib.unified_diff(lines(frozen), lines(changed), "frozen", "changed", n=2, lineterm="")
+    )
 
 
 def _paths(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

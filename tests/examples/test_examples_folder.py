@@ -68,7 +68,9 @@ def test_the_starter_runs_with_its_own_method_and_is_never_written_over(girm):
 def test_an_example_runs(girm, monkeypatch, name, needs, plugin, runs, column):
     if needs and not (DATA / needs).exists():
         pytest.skip(f"needs {needs} in GIRM_DATA")
-    shutil.copytree(EXAMPLES / name, ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("runs", "reports"))
+    shutil.copytree(
+        EXAMPLES / name, ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("runs", "reports")
+    )
     if Path("prepare.py").exists():
         monkeypatch.setattr(sys, "argv", ["prepare.py", str(DATA / "heart")])
         runpy.run_path("prepare.py")
