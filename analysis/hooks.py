@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         Result,
         Results,
     )
+    from analysis.evidence.pool import Pool
     from analysis.report.charts import Chart
     from analysis.report.document import Block, Section, Span, Table, Text
     from analysis.report.sections.context import Context, View
@@ -50,11 +51,11 @@ class Test(Generic[E]):
     def margin(self, analysis: Analysis) -> float:
         raise NotImplementedError
 
-    def sample(self, choices: Choices, arms: list[str]) -> tuple[int, str | None]:
+    def sample(self, pool: Pool, arms: list[str]) -> tuple[int, str | None]:
         """How many replicates it can use, and what else it lacks for a verdict."""
-        return len(choices.grid.replicates), None
+        return len(pool.replicates), None
 
-    def examine(self, choices: Choices, entry: E) -> None:
+    def examine(self, pool: Pool, entry: E) -> None:
         """Fills in an entry that has at least one replicate."""
         raise NotImplementedError
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from analysis.evidence.choices import Choices
+from analysis.evidence.gains import Comparison
 from analysis.evidence.grid import load
+from analysis.evidence.pool import Pool
 from analysis.inference.power import power_curve
 from analysis.inference.verdicts import at_most, fewest_replicates, smallest_attainable_p
 from study.errors import InputError
@@ -18,7 +18,10 @@ def attainable(protocol: Protocol) -> list[dict[str, Any]]:
     family = {(hypothesis.name, experiment.name) for hypothesis, experiment in protocol.family()}
     rows = []
     for hypothesis in protocol.hypotheses:
-        for experiment in protocol.experiments:
+        pools = {members[0].name: name for name, members in protocol.pools(hypothesis).items()}
+        for experiment in (
+            e for e in protocol.experiments if e.name in pools or not e.contenders(hypothesis)
+        ):
             arms, member = (
                 len(experiment.contenders(hypothesis)),
                 (hypothesis.name, experiment.name) in family,
@@ -27,7 +30,7 @@ def attainable(protocol: Protocol) -> list[dict[str, Any]]:
             rows.append(
                 {
                     "hypothesis": hypothesis.name,
-                    "experiment": experiment.name,
+                    "experiment": pools.get(experiment.name, experiment.name),
                     "arms": arms,
                     "confirmatory": member,
                     "smallest_p": smallest_attainable_p(experiment.replicates, arms) if paired else None,
@@ -59,21 +62,22 @@ def _warning(protocol: Protocol, hypothesis: Hypothesis, experiment: Experiment,
 def power(protocol: Protocol, pilot: Contents, effect: float) -> list[dict[str, Any]]:
     """The replicates that `effect` points need in `protocol`'s family, given a pilot's spread."""
     rows = []
-    for experiment in pilot.protocol.experiments:
-        grid = load(pilot, experiment)
-        for hypothesis in protocol.hypotheses:
-            arms = experiment.contenders(hypothesis)
-            if not (arms and hypothesis.baseline):
-                continue
-            if hypothesis.outcome not in ("accuracy", "risk", *experiment.evaluation.metrics):
-                raise InputError(f"the pilot's {experiment.name} has no {hypothesis.outcome}")
-            choices = Choices(grid, hypothesis.outcome)
-            base = choices.outcomes(hypothesis.baseline, hypothesis.strategy)
-            gains = np.stack([choices.outcomes(arm, hypothesis.strategy, cap=base) - base for arm in arms], 1)
+    grids = {experiment.name: load(pilot, experiment) for experiment in pilot.protocol.experiments}
+    for hypothesis in (one for one in protocol.hypotheses if one.baseline):
+        for name, members in pilot.protocol.pools(hypothesis).items():
+            if hypothesis.outcome not in ("accuracy", "risk", *members[0].evaluation.metrics):
+                raise InputError(
+                    f"the pilot's {name} has no {hypothesis.outcome}; give it the same hypotheses"
+                )
+            pool = Pool([Choices(grids[member.name], hypothesis.target) for member in members])
+            arms = members[0].contenders(hypothesis)
+            gains = Comparison(
+                pool, "descriptive", arms, hypothesis.baselines, hypothesis.strategy
+            ).differences
             found = power_curve(
                 gains, effect, family=max(1, len(protocol.family())), alpha=protocol.analysis.alpha
             )
-            place = {"hypothesis": hypothesis.name, "experiment": experiment.name}
+            place = {"hypothesis": hypothesis.name, "experiment": name}
             rows.append(place | {"pilot_replicates": len(gains)} | found.to_json())
     if not rows:
         raise InputError(f"{pilot.store.root} has the arms of none of this protocol's paired hypotheses")

@@ -13,7 +13,7 @@ from analysis.evidence.grid import NO_ROW, load, metric_names
 from analysis.evidence.results import analyse
 from analysis.hooks import extensions
 from study.errors import InputError, expected_one_of
-from study.protocol.schema import Experiment, Protocol
+from study.protocol.schema import Experiment, Outcome, Protocol, Selection
 from study.store.contents import Contents
 
 TableMaker = Callable[[Contents, Sequence[Experiment]], pd.DataFrame]
@@ -22,15 +22,17 @@ HEAD = [*PLACE, "status", "worst_case_error", "mechanism"]
 TAIL = ["seconds", "shard", "message"]
 NUMBERS = ["estimate", "lower", "upper", "p_two_sided", "p_holm"]
 DESIGN = ["confirmatory", "confirmed", "standing", "test", "strategy", "baseline", "best_arm", "replicates"]
-DESIGN += ["outcome", "stand_in", "baseline_diverged"]
+DESIGN += ["outcome", "over", "aggregate", "stand_in", "baseline_diverged"]
 CURVE = ("step", "risk", "accuracy", "unseen_accuracy", "penalty")
 
 
 def named_experiments(protocol: Protocol, name: str | None) -> list[Experiment]:
-    """All of them by name, or the one asked for. Letter case matters only where it tells two apart."""
+    """All by name, or the one or the pool asked for. Letter case matters only where it tells two apart."""
     every = sorted(protocol.experiments, key=lambda experiment: experiment.name)
     if name is None:
         return every
+    if pooled := [e for e in every if e.pool and e.pool == name]:
+        return pooled
     found = [e for e in every if e.name == name] or [e for e in every if e.name.casefold() == name.casefold()]
     if len(found) != 1:
         raise InputError(f"no experiment '{name}': {expected_one_of(name, (e.name for e in every))}")
@@ -72,17 +74,41 @@ def selections(contents: Contents, experiments: Sequence[Experiment]) -> pd.Data
     require_strategies(contents.protocol)
     found = []
     for experiment in experiments:
-        choices = Choices(grid := load(contents, experiment))
+        accuracy = Choices(grid := load(contents, experiment))
         runs = list(zip(grid.runs["id"].tolist(), grid.runs["trial"].tolist(), strict=True))
-        for arm, strategy in ((a.name, s) for a in experiment.arms for s in choices.strategies([a.name])):
-            chosen, outcomes = choices.chosen(arm, strategy), choices.outcomes(arm, strategy)
-            for replicate, row, outcome in zip(grid.replicates, chosen, outcomes, strict=True):
-                run, trial = (None, None) if row == NO_ROW else runs[row]
-                place = (run, experiment.name, replicate, trial, arm)
-                found.append((*place, strategy, choices.rule(strategy).sees_unseen, outcome, row == NO_ROW))
-    table = pd.DataFrame(found, columns=[*PLACE, "strategy", "oracle", "worst_case_accuracy", "stand_in"])
+        by_accuracy = (Selection(strategy=name) for name in accuracy.strategies([]))
+        for selection in (
+            *by_accuracy,
+            *(each for each in experiment.selections if each.metric != "accuracy"),
+        ):
+            choices = (
+                Choices(grid, Outcome(metric=selection.metric))
+                if selection.metric != "accuracy"
+                else accuracy
+            )
+            rule = choices.rule(selection.strategy)
+            for arm in filter(rule.applies, experiment.arms):
+                chosen = choices.chosen(arm.name, selection.strategy)
+                for replicate, row, outcome in zip(
+                    grid.replicates, chosen, accuracy.score(chosen), strict=True
+                ):
+                    run, trial = (None, None) if row == NO_ROW else runs[row]
+                    place = (
+                        run,
+                        experiment.name,
+                        replicate,
+                        trial,
+                        arm.name,
+                        selection.label,
+                        rule.sees_unseen,
+                    )
+                    found.append((*place, outcome, row == NO_ROW, grid.checkpoint(row), grid.step(row)))
+    columns = [*PLACE, "strategy", "oracle", "worst_case_accuracy", "stand_in", "checkpoint", "step"]
+    table = pd.DataFrame(found, columns=columns)
     order = ["experiment", "replicate", "arm", "strategy"]
-    return table.astype({"trial": "Int64"}).sort_values(order, ignore_index=True)
+    return table.astype(dict.fromkeys(("trial", "checkpoint", "step"), "Int64")).sort_values(
+        order, ignore_index=True
+    )
 
 
 def probes(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
@@ -119,9 +145,10 @@ def verdicts(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFr
     # Holm's correction covers the whole family, so every experiment is analysed.
     names, rows = {experiment.name for experiment in experiments}, []
     for entry in analyse(contents).results.hypotheses:
-        if entry.experiment in names:
+        if names.intersection(entry.experiments):
             lower, upper = entry.interval or (np.nan, np.nan)
-            rows.append(dict(entry) | {"lower": lower, "upper": upper, "labels": "; ".join(entry.labels)})
+            texts = {"labels": "; ".join(entry.labels), "baseline": "; ".join(entry.baselines) or None}
+            rows.append(dict(entry) | {"lower": lower, "upper": upper} | texts)
     table = pd.DataFrame(rows, columns=["hypothesis", "experiment", "verdict", "labels", *NUMBERS, *DESIGN])
     return table.astype(dict.fromkeys(NUMBERS, "float64"))
 

@@ -19,6 +19,7 @@ from scipy.special import ndtri
 
 from analysis.inference.concordance import adjust_for_parameter_count, concordance_test
 from analysis.inference.paired import fragility, gains_over, p_support, paired_test
+from analysis.inference.rank_permutation import rank_permutation_test
 from analysis.inference.results import Array
 
 REPLICATES, MECHANISMS, TRIALS = 20, 8, 16
@@ -93,6 +94,29 @@ def searching_baselines(rng: Generator) -> Array:
     return gains_over(scores[:, 3:], scores[:, :3])
 
 
+def pooled_splits(rng: Generator, gains: ArrayLike) -> Array:
+    """[R, M] means over held-out domains, each with searches of its own and one of `gains` for every arm."""
+    return np.mean([searches(rng, 0.7) + gain for gain in np.ravel(gains)], axis=0)
+
+
+def checkpoints(rng: Generator, worst: bool) -> Array:
+    """[R, 2] differences of equal arms that choose among 40 checkpoints, on four groups of unequal size."""
+    noise = np.array([0.5, 0.5, 2, 6])
+    true = 70 + rng.standard_normal((REPLICATES, 3, 40, 1)) + np.array([10, 10, 0, -5])
+    validation, test = (true + noise * rng.standard_normal(true.shape) for _ in range(2))
+    aggregate = np.min if worst else np.mean
+    chosen = aggregate(validation, axis=3).argmax(axis=2)[..., None]
+    selected = np.take_along_axis(aggregate(test, axis=3), chosen, axis=2)[..., 0]
+    return selected[:, 1:] - selected[:, :1]
+
+
+def guessing(rng: Generator) -> Array:
+    """[R, 1, 2]: an arm that guesses on 200 test rows, against a worse baseline and a constant."""
+    return gains_over(
+        rng.binomial(200, 0.5, REPLICATES) / 2, rng.binomial(200, [0.2, 0.5], (REPLICATES, 2)) / 2
+    )
+
+
 def rankings(
     rng: Generator, sda_mean: ArrayLike, girm_mean: ArrayLike, shared: float = 0.5, cap: float = np.inf
 ) -> tuple[Array, Array]:
@@ -131,6 +155,11 @@ def concordance(draw: Callable[..., tuple[Array, Array]], *settings: object, **n
 
 def equal_to_every_baseline(rng: Generator) -> Outcome:
     verdict = paired_test(several_baselines(rng, [0, 0, 0])[:12]).verdict
+    return {"supported": verdict == "supported", "contradicted": verdict == "contradicted"}
+
+
+def across_mechanisms(rng: Generator) -> Outcome:
+    verdict = rank_permutation_test(*rankings(rng, *rng.standard_normal((2, MECHANISMS)))).verdict
     return {"supported": verdict == "supported", "contradicted": verdict == "contradicted"}
 
 
@@ -179,6 +208,14 @@ SCENARIOS = (
     Scenario("null", "baselines: one equal and noisy", paired(several_baselines, [0, -1], noise=[4, 0.5])),
     Scenario("null", "baselines: searches, one equal", paired(searching_baselines)),
     Scenario("null", "baselines: three equal, R = 12", equal_to_every_baseline),
+    Scenario("null", "outcomes: four pooled splits", paired(pooled_splits, [0, 0, 0, 0])),
+    Scenario(
+        "null", "outcomes: pooled splits with gains that cancel", paired(pooled_splits, [6, -2, -2, -2])
+    ),
+    Scenario("null", "outcomes: checkpoints, worst group", paired(checkpoints, worst=True)),
+    Scenario("null", "outcomes: checkpoints, mean", paired(checkpoints, worst=False)),
+    Scenario("null", "outcomes: a guess against ERM and the constant", paired(guessing)),
+    Scenario("null", "across mechanisms: independent means", across_mechanisms),
     Scenario("null", "concordance: 0, 0", concordance(rankings, 0, 0)),
     Scenario("null", "concordance: 2x, 0", concordance(rankings, 2 * X, 0)),
     Scenario("null", "concordance: 0, x", concordance(rankings, 0, X)),

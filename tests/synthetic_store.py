@@ -11,10 +11,11 @@ Follow-ups are made from the edited runs, as the runner would make them.
 # mypy: ignore-errors
 
 import math
+from dataclasses import replace
 
 from study.invariance.selection import recorded_mechanisms
 from study.plan import replicates as planned_replicates
-from study.protocol.schema import Arm, Component, Experiment, Hypothesis, Protocol
+from study.protocol.schema import Arm, Component, Experiment, Hypothesis, Protocol, prefix
 from study.protocol.settings import Range
 from study.selection import rules
 from study.store.folder import Store
@@ -194,9 +195,12 @@ def _followup(replicate, runs, sda_gains, noise):
     rng = stream(unit)
 
     def record(kind, subject, **fields):
-        identity = digest([unit, kind, subject and subject.id, fields.get("mechanism")])[:16]
+        identity = digest(
+            [unit, kind, subject and subject.id, fields.get("mechanism"), subject and subject.details]
+        )[:16]
         if subject:
             fields |= {"subject": subject.id, "trial": subject.trial, "arm": subject.arm}
+            fields["details"] = fields.get("details", {}) | subject.details
         return Record(identity, kind, unit, setting.name, replicate.index, **fields)
 
     def adapted(subject, gain, parameters):
@@ -222,15 +226,26 @@ def _followup(replicate, runs, sda_gains, noise):
                     metrics[f"decode/{decoder}/{target}/{depth}"] = 100 * (1 - level)
         return metrics
 
+    def at(finite, trial, k):
+        """A run as if its checkpoint k were its last."""
+        own = {
+            name.removeprefix(prefix(k)): v
+            for name, v in finite[trial].metrics.items()
+            if name.startswith(prefix(k))
+        }
+        return replace(
+            finite[trial], metrics=finite[trial].metrics | own, details={"checkpoint": k} if k else {}
+        )
+
     records, start = [], None
     for one in setting.arms:
         finite = {run.trial: run for run in runs if run.arm == one.name and run.status == "done"}
         seen = {trial: run.metrics for trial, run in finite.items()}
-        chosen = rules.chosen(setting, replicate.protocol.analysis, one, seen)
-        if one.name == "erm":
-            start = finite.get(chosen.get("S2"))
-        for trial in sorted(set(chosen.values())):
-            subject, details = finite[trial], {"strategies": [s for s in chosen if chosen[s] == trial]}
+        chosen = rules.choices(setting, replicate.protocol.analysis, one, seen)
+        if one.name == "erm" and chosen:
+            start = at(finite, *chosen["S2"])
+        for choice in sorted(set(chosen.values()), key=str):
+            subject, details = at(finite, *choice), {"strategies": [s for s in chosen if chosen[s] == choice]}
             records.append(record("probe", subject, metrics=probed(subject), details=details))
             records += [
                 record(kind, subject, metrics={"size": 3.5}, details=details) for kind in setting.stages

@@ -40,9 +40,11 @@ def pack(contents: Contents, results: Results, traced: list[Chain]) -> bytes:
         if entry.confirmatory
     ]
     evidence["experiments"] = [chain.to_json() for chain in traced]
-    experiments = [contents.protocol.experiment(entry.experiment) for entry in entries]
+    experiments = [contents.protocol.experiment(name) for entry in entries for name in entry.experiments]
     runs = tidy.runs(contents, experiments)
-    compared = {(e.experiment, arm) for e in entries for arm in (*e.arms, e.baseline or ERM)}
+    compared = {
+        (name, arm) for e in entries for name in e.experiments for arm in e.arms + (e.baselines or [ERM])
+    }
     wanted = [place in compared for place in zip(runs["experiment"], runs["arm"], strict=True)]
     store = contents.store
     texts = {

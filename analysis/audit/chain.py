@@ -1,6 +1,6 @@
 """The chain from a verdict to its test, to each replicate, to the selected runs, to their shards."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from analysis.evidence.models import Entry, Json, Results
 from analysis.hooks import kind_of
@@ -22,10 +22,11 @@ class Chain:
     rows: list[Row]
 
     def decides(self, step: Step) -> bool:
-        return step.arm in (self.entry.baseline, self.entry.winner)
+        return step.arm in (*self.entry.baselines, self.entry.winner)
 
     def to_json(self) -> Json:
         rows = [asdict(row) for row in self.rows]
+        rows = [row | {"baseline": next(iter(row["baselines"]), None)} for row in rows]
         return self.entry.to_json(exclude=ASIDE) | {"symbol": display(self.entry.hypothesis), "chain": rows}
 
 
@@ -42,18 +43,41 @@ def named_hypothesis(protocol: Protocol, given: str) -> str:
 
 def chains(results: Results, hypothesis: str | None, experiments: list[str]) -> list[Chain]:
     entries = [
-        e for e in results.hypotheses if hypothesis in (None, e.hypothesis) and e.experiment in experiments
+        e
+        for e in results.hypotheses
+        if hypothesis in (None, e.hypothesis) and {*e.experiments} & {*experiments}
     ]
     return [_chain(entry, results) for entry in entries]
 
 
 def _chain(entry: Entry, results: Results) -> Chain:
-    selected = results.experiment(entry.experiment).selections[entry.selection]
-    chosen = {(arm, choice.replicate): choice for arm, choices in selected.items() for choice in choices}
+    chosen = {
+        (name, arm, choice.replicate): choice
+        for name in entry.experiments
+        for arm, choices in results.experiment(name).selections[entry.selection].items()
+        for choice in choices
+    }
+
+    def run(name: str, arm: str, replicate: int) -> Step:
+        choice = chosen[name, arm, replicate]
+        place = choice.model_dump(include={"trial", "checkpoint", "run_id", "shard"})
+        return Step(
+            arm=arm,
+            outcome=choice.outcome,
+            why=why(choice),
+            experiment=name,
+            stand_in=not choice.run_id,
+            **place,
+        )
 
     def step(arm: str, replicate: int, outcome: float) -> Step:
-        choice = chosen[arm, replicate]
-        return Step(arm, outcome, choice.trial, choice.run_id, choice.shard, why(choice))
+        whole = Step(arm=arm, outcome=outcome, why="The constant predictor", experiment=entry.experiment)
+        if (entry.experiments[0], arm, replicate) not in chosen:
+            return whole
+        runs = [run(name, arm, replicate) for name in entry.experiments]
+        if not entry.pooled:
+            return replace(runs[0], outcome=outcome)
+        return replace(whole, why="The mean of", splits=runs, stand_in=any(one.stand_in for one in runs))
 
     return Chain(entry, list(kind_of(entry).chain(entry, step)))
 
@@ -63,10 +87,8 @@ def runs_to_replay(
 ) -> list[str]:
     """A seeded choice: runs on which a verdict turns, then the other selected ones, then the rest."""
     steps = [(chain, step) for chain in traced for row in chain.rows for step in row.steps]
-    deciding = {
-        run for chain, step in steps for run in [step.run_id] * chain.decides(step) + [*step.sources()]
-    }
-    cited, index = deciding | {step.run_id for _, step in steps}, contents.index
+    deciding = {run for chain, step in steps for run in (*step.runs() * chain.decides(step), *step.sources())}
+    cited, index = deciding | {run for _, step in steps for run in step.runs()}, contents.index
     stored = index["current"] & (index["kind"] == "run") & (index["status"] != "failed")
     ids = index.loc[stored & index["experiment"].isin(experiments), "id"].tolist()
     return sorted(ids, key=lambda run: (run not in deciding, run not in cited, digest([seed, run])))[:count]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from analysis.evidence.grid import stages
+from analysis.evidence.grid import at_checkpoint, stages
 from analysis.hooks import StoredRecord, Subject, extensions
 from analysis.report.wording import listed
 from study.plan import Replicate
@@ -20,7 +20,9 @@ def followup_faults(contents: Contents, own: list[Replicate], runs: pd.DataFrame
     experiment, made, of_each_chosen = own[0].experiment, dict[str, list[StoredRecord]](), {"probe"}
     for kind in stages(experiment):
         for record in contents.frame(kind, experiment.name).to_dict("records"):
-            record["strategies"] = json.loads(record["details"]).get("strategies")
+            details = json.loads(record["details"])
+            record["strategies"] = details.get("strategies")
+            record["subject"] = _model(record["subject"], details.get("checkpoint"))
             if record["strategies"] is not None:
                 of_each_chosen.add(kind)
             # What a plugin's stage records in a way of its own cannot be known without the plugin.
@@ -42,6 +44,10 @@ def followup_faults(contents: Contents, own: list[Replicate], runs: pd.DataFrame
             yield f"{where}: it is dropped for a failure, yet it was whole when its later stages ran"
 
 
+def _model(run: str, checkpoint: int | None) -> str:
+    return f"{run}.{checkpoint}" if checkpoint else run
+
+
 def _compare(
     replicate: Replicate,
     finite: dict[str, StoredRecord],
@@ -52,15 +58,18 @@ def _compare(
         replicate.experiment,
         dict[str, list[str]](),
     )  # run id -> the strategies that choose it
+    models: dict[str, StoredRecord] = {}  # each chosen checkpoint, as if it were its run's last
     for arm in experiment.arms:
         trials = {run["trial"]: run for run in finite.values() if run["arm"] == arm.name}
-        for label, trial in rules.chosen(experiment, replicate.protocol.analysis, arm, trials).items():
-            chosen.setdefault(trials[trial]["id"], []).append(label)
+        for label, (trial, k) in rules.choices(experiment, replicate.protocol.analysis, arm, trials).items():
+            own, model = trials[trial], _model(trials[trial]["id"], k)
+            chosen.setdefault(model, []).append(label)
+            models[model] = own | {name: own[recorded] for recorded, name in at_checkpoint(own, k).items()}
     found = Counter(
         (r["kind"], "" if r["kind"] in of_each_chosen else r["mechanism"], r["subject"]) for r in records
     )
     expected = Counter((kind, "", run) for kind in of_each_chosen for run in chosen)
-    expected.update(subject for each in extensions() for subject in each.expected(experiment, chosen, finite))
+    expected.update(subject for each in extensions() for subject in each.expected(experiment, chosen, models))
     for subject in sorted(found - expected):
         yield f"there is {_described(subject)}, which selection does not give"
     for subject in sorted(expected - found):
@@ -71,12 +80,12 @@ def _compare(
             yield f"{title} is filed under replicate {record['replicate']}"
         if run not in chosen:
             continue
-        if (record["trial"], record["arm"]) != (finite[run]["trial"], finite[run]["arm"]):
+        if (record["trial"], record["arm"]) != (models[run]["trial"], models[run]["arm"]):
             yield f"{title} is filed under another trial or arm than its run {run}"
         if record["kind"] in of_each_chosen and (then := record["strategies"] or []) != chosen[run]:
             yield f"run {run} was selected by {listed(then)}; the metrics give {listed(chosen[run])}"
         for extension in extensions():
-            yield from (f"{title} {fault}" for fault in extension.faults(experiment, record, finite[run]))
+            yield from (f"{title} {fault}" for fault in extension.faults(experiment, record, models[run]))
 
 
 def _described(subject: Subject) -> str:

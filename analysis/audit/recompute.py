@@ -31,11 +31,18 @@ def flips(replicates: int) -> np.ndarray:
 
 
 def paired(differences: np.ndarray) -> float:
-    """Flipping some signs reaches the observed sum when the flipped differences sum to at most zero."""
-    patterns = flips(len(differences))
-    sums, slack = patterns @ differences, TIE * patterns.sum(axis=1, keepdims=True)
-    support = differences.shape[1] * (sums <= slack).mean(axis=0).min()
-    contradiction = (sums >= -slack).mean(axis=0).max()
+    """Flipping some signs reaches the observed sum when the flipped differences sum to at most zero.
+
+    With B baselines it is [R, M, B]. An arm must beat them all, and is worse if it loses to any.
+    """
+    layers, patterns = np.moveaxis(np.atleast_3d(differences), 2, 0), flips(len(differences))
+    slack, greater, less = TIE * patterns.sum(axis=1, keepdims=True), [], []
+    for layer in layers:
+        sums = patterns @ layer
+        greater.append((sums <= slack).mean(axis=0))
+        less.append((sums >= -slack).mean(axis=0))
+    support = differences.shape[1] * np.max(greater, axis=0).min()
+    contradiction = len(layers) * np.min(less, axis=0).max()
     return min(1.0, 2 * min(support, contradiction))
 
 
@@ -55,11 +62,18 @@ def concordance(gains: np.ndarray, outcomes: np.ndarray) -> float:
     return 2 * stdtr(count - 1, -abs(across(every)) / error)  # Student's t
 
 
+def outcome(run: dict[str, Any]) -> float:
+    """In a pool, the mean over its experiments. A stand-in for a diverged arm is taken as reported."""
+    own = [split["outcome"] for split in run["splits"]]
+    return sum(own) / len(own) if own and not run["stand_in"] else run["outcome"]
+
+
 def p_value(entry: dict[str, Any]) -> float:
     chain = entry["chain"]
-    outcomes = np.array([[run["outcome"] for run in one["arms"]] for one in chain])
+    outcomes = np.array([[outcome(run) for run in one["arms"]] for one in chain])
     if entry["test"] == "paired":
-        return paired(outcomes - [[one["baseline"]["outcome"]] for one in chain])
+        baselines = np.array([[outcome(run) for run in one["baselines"]] for one in chain])
+        return paired(outcomes[:, :, None] - baselines[:, None, :])
     return concordance(np.array([[run["sda"]["gain"] for run in one["arms"]] for one in chain]), outcomes)
 
 

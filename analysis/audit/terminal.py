@@ -43,11 +43,10 @@ def _chain(chain: Chain, results: Results, every_arm: bool) -> Iterator[str]:
         yield f"Test: none, because {entry.descriptive_because or 'the study is unfinished'}"
     if not chain.rows:
         return
-    outcome = outcome_name(entry.outcome, entry.points)
+    outcome = outcome_name(entry.target, entry.points)
     yield f"In points, {outcome} {measure}, selected by {strategy_name(entry.strategy)}:"
     rows = [[str(row.replicate), *(step.cell() for step in row.arms)] for row in chain.rows]
     yield from _indented(aligned([["replicate", *entry.arms], *rows, *closing]))
-    yield "Selection reads no test split. Remaining ties go to the lowest trial."
     if not every_arm:
         yield f"Name {entry.hypothesis} to list the selected runs of every arm."
     for row in chain.rows:

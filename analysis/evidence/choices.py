@@ -1,16 +1,17 @@
 """Which run each strategy selects, why, and what it scores. `study.selection` makes every choice."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from analysis.evidence.grid import NO_ROW, Grid, Rows
+from analysis.evidence.grid import NO_ROW, Grid, Rows, values
 from analysis.evidence.models import Choice, Shortlist
 from analysis.hooks import extensions
 from analysis.inference.results import Array
 from study import plugins, registry
-from study.protocol.schema import Protocol
-from study.selection import rules
+from study.protocol.schema import Outcome, Protocol
+from study.selection import outcome, rules
 from study.selection.base import Candidate, Strategy
 
 
@@ -23,13 +24,30 @@ def require_strategies(protocol: Protocol) -> None:
     rules.require(protocol)
 
 
-class Choices:
-    """Selection by one metric, and its outcomes: in points, of which more are better."""
+class _Columns(dict[str, Array]):
+    """Each metric of every run, with a last place for `NO_ROW`. NaN where it was not recorded."""
 
-    def __init__(self, grid: Grid, metric: str = "accuracy") -> None:
-        self.grid, self.measure = grid, grid.experiment.metric(metric)
+    def __init__(self, grid: Grid) -> None:
+        self.runs, self.rows = grid.runs, np.append(np.arange(len(grid.runs)), NO_ROW)
+
+    def __missing__(self, name: str) -> Array:
+        return values(self.runs, [name], self.rows)[:, 0]
+
+
+class Choices:
+    """Selection by one metric, and an outcome in it: in points, of which more are better."""
+
+    def __init__(self, grid: Grid, target: Outcome | None = None) -> None:
+        self.grid, self.target = grid, target or Outcome()
+        self.measure, self._columns = grid.experiment.metric(self.target.metric), _Columns(grid)
         self._pools: dict[tuple[str, bool, str], list[list[Candidate]]] = {}
         self._chosen: dict[tuple[str, str], Rows] = {}
+
+    def scoring(self, target: Outcome) -> "Choices":
+        """The same choices, for another outcome in the same metric."""
+        other = Choices(self.grid, target)
+        other._pools, other._chosen = self._pools, self._chosen
+        return other
 
     def rule(self, strategy: str) -> Strategy:
         return rules.strategy(strategy, self.grid.analysis)
@@ -42,19 +60,31 @@ class Choices:
         return [name for name in names if all(self.rule(name).applies(experiment.arm(a)) for a in arms)]
 
     def outcome(self, rows: Rows) -> Array:
-        return self._over_environments(f"{self.measure.name}/test", rows)
+        return self._outcomes[rows]
+
+    @cached_property
+    def _outcomes(self) -> Array:
+        return outcome.score(self._columns, self.grid.experiment, self.target)
+
+    @cached_property
+    def _any_run(self) -> Rows:
+        """[R]. Every run records the constant predictor's scores, even one that diverged."""
+        return self.grid.rows[self.grid.experiment.arms[0].name][:, 0]
 
     @cached_property
     def constant(self) -> Array:
-        """[R]: the constant predictor's outcome. Diverged runs record it too."""
-        grid = self.grid
-        if recorded := self.measure.constant("test"):
-            return self._over_environments(recorded, grid.rows[grid.experiment.arms[0].name][:, 0])
-        return np.full(len(grid.replicates), self.measure.points * (grid.experiment.zero_risk or np.nan))
+        """[R]: the constant predictor's outcome."""
+        scores = outcome.constant(self._columns, self.grid.experiment, self.target)
+        return np.broadcast_to(scores, len(self.grid.runs) + 1)[self._any_run]
 
-    def _over_environments(self, prefix: str, rows: Rows) -> Array:
-        """The one place that makes an outcome of the environments' scores: it is the worst of them."""
-        return (self.measure.points * self.grid.by_environment(prefix, rows)).min(axis=-1)
+    def by_unit(self, arm: str | None, strategy: str, units: list[str]) -> Array:
+        """[R, units]: the metric as recorded, of the selected runs or (None) of the constant predictor."""
+        grid, start = self.grid, self.measure.constant("test")
+        constant = values(grid.runs, [f"{start}/{unit}" for unit in units], self._any_run)
+        constant = constant if start else np.full_like(constant, grid.experiment.zero_risk or np.nan)
+        rows = np.full_like(self._any_run, NO_ROW) if arm is None else self.chosen(arm, strategy)
+        own = values(grid.runs, [f"{self.measure.name}/test/{unit}" for unit in units], rows)
+        return np.where(rows[:, None] == NO_ROW, constant, own)
 
     @cached_property
     def _metrics(self) -> list[dict[str, float]]:
@@ -63,13 +93,17 @@ class Choices:
         return [dict(zip(names, row, strict=True)) for row in runs[names].to_numpy().tolist()]
 
     def _candidates(self, rows: Rows, mechanism: str | None, strategy: str) -> list[list[Candidate]]:
-        """For each replicate of `rows` [R, T], its finite trials."""
-        finite, given = (
-            self.grid.finite.tolist(),
-            (self.grid.experiment, mechanism, strategy, self.measure.name),
-        )
+        """For each replicate of `rows` [R, T], every checkpoint of its finite trials."""
+        grid, finite = self.grid, self.grid.finite.tolist()
+        checkpoints = (*grid.experiment.evaluation.earlier, 0)
+
+        def candidate(trial: int, row: int, k: int) -> Candidate:
+            metrics = self._metrics[row + k * grid.count]
+            found = rules.candidate(trial, metrics, grid.experiment, mechanism, strategy, self.measure.name)
+            return replace(found, checkpoint=k) if k else found
+
         return [
-            [rules.candidate(t, self._metrics[row], *given) for t, row in enumerate(line) if finite[row]]
+            [candidate(t, row, k) for t, row in enumerate(line) if finite[row] for k in checkpoints]
             for line in rows.tolist()
         ]
 
@@ -81,8 +115,11 @@ class Choices:
         return self._pools[key]
 
     def _choose(self, rows: Rows, pools: list[list[Candidate]], strategy: str) -> Rows:
-        trials = [rules.choose(pool, strategy, self.grid.analysis) for pool in pools]
-        return np.array([NO_ROW if t is None else rows[r, t] for r, t in enumerate(trials)], dtype=np.intp)
+        picked, count = (rules.pick(pool, strategy, self.grid.analysis) for pool in pools), self.grid.count
+        found = [
+            rows[r, c.trial] + (c.checkpoint or 0) * count if c else NO_ROW for r, c in enumerate(picked)
+        ]
+        return np.array(found, dtype=np.intp)
 
     def chosen(self, arm: str, strategy: str) -> Rows:
         """[R]: the selected runs; `NO_ROW` where every trial diverged."""
@@ -126,7 +163,7 @@ class Choices:
                     run_id=ids[row] if pool else None,
                     shard=shards[row] if pool else None,
                     outcome=outcomes[place],
-                    finite_trials=len(pool),
+                    finite_trials=len({c.trial for c in pool}),
                     shortlist=Shortlist(
                         trials=[c.trial for c in kept],
                         accuracy=[rule.score(c) for c in kept],
@@ -134,4 +171,7 @@ class Choices:
                     ),
                 )
             )
+            if grid.experiment.evaluation.earlier:
+                found[-1].checkpoint, found[-1].step = grid.checkpoint(row), grid.step(row)
+                found[-1].shortlist.checkpoints = [c.checkpoint for c in kept]
         return found

@@ -14,6 +14,7 @@ from analysis.evidence.models import (
     Status,
 )
 from analysis.evidence.outline import Outline
+from analysis.evidence.pool import Pool
 from analysis.hooks import extensions
 from analysis.inference.concordance import ConcordanceResult
 from analysis.inference.medians import median_interval
@@ -39,24 +40,25 @@ def result_of(
     return found
 
 
-def p_over_constant(choices: Choices, outcomes: Array) -> tuple[float, ...]:
+def p_over_constant(pool: Pool, outcomes: Array) -> tuple[float, ...]:
     """[R, M] -> each arm's p for a gain over the constant predictor, corrected for M."""
-    return holm(p_greater(outcomes - choices.constant[:, None]))
+    return holm(p_greater(outcomes - pool.mean(lambda one: one.constant)[:, None]))
 
 
-def controls(choices: Choices, entry: Entry, arms: list[str]) -> dict[str, Control]:
-    """Medians over replicates."""
-    outcomes = np.column_stack([choices.outcomes(arm, entry.strategy) for arm in arms])
-    p_holm = p_over_constant(choices, outcomes) if entry.standing == "tested" else [None] * len(arms)
-    alpha, found = choices.grid.analysis.alpha, {}
+def controls(pool: Pool, entry: Entry, arms: list[str]) -> dict[str, Control]:
+    """Medians over replicates. An extension's controls are of one experiment, so a pool has none."""
+    outcomes = pool.mean(lambda one: np.column_stack([one.outcomes(arm, entry.strategy) for arm in arms]))
+    p_holm = p_over_constant(pool, outcomes) if entry.standing == "tested" else [None] * len(arms)
+    alpha, constant, found = pool.first.grid.analysis.alpha, pool.mean(lambda one: one.constant), {}
     for arm, own, p in zip(arms, outcomes.T, p_holm, strict=True):
-        margin = median_interval(own - choices.constant, alpha=alpha)
         found[arm] = Control(
-            over_constant=OverConstant(**vars(margin), p_greater_holm=p),
+            over_constant=OverConstant(
+                **vars(median_interval(own - constant, alpha=alpha)), p_greater_holm=p
+            ),
             labels=[NO_BETTER_THAN_CONSTANT] * (p is not None and not at_most(p, alpha / 2)),
         )
-        for extension in extensions():
-            extension.control(choices, arm, choices.chosen(arm, entry.strategy), found[arm])
+        for extension in () if entry.pooled else extensions():
+            extension.control(pool.first, arm, pool.first.chosen(arm, entry.strategy), found[arm])
     return found
 
 

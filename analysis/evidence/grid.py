@@ -5,16 +5,18 @@ Axes: R complete replicates, T trials, E environments.
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import entr
 
-from analysis.evidence.models import Failure
+from analysis.evidence.models import Failure, is_regression
 from analysis.inference.results import Array
-from study.protocol.schema import Analysis, Arm, Experiment
+from study.protocol.schema import Analysis, Arm, Experiment, prefix
 from study.protocol.settings import Value
 from study.registry import DEFAULT_STAGES
 from study.store.contents import STATES, Contents
@@ -22,6 +24,7 @@ from study.store.shards import SCHEMA
 
 Rows = NDArray[np.intp]
 NO_ROW = -1
+IMBALANCED = 80  # the constant predictor's accuracy, from which accuracy cannot show a collapse
 
 
 def stages(experiment: Experiment) -> tuple[str, ...]:
@@ -54,14 +57,27 @@ class Grid:
     dropped: list[Failure]  # the first of each replicate that has one
     states: dict[str, dict[str, int]]  # arm -> state -> planned runs, in all replicates
     seconds: float
-    runs: pd.DataFrame
+    runs: pd.DataFrame  # every run's final metrics, and then the same rows again for each earlier checkpoint
     followups: dict[str, pd.DataFrame]  # by stage
 
     @cached_property
+    def count(self) -> int:
+        """Of runs. Checkpoint k of the run at a row is k times this further down."""
+        return len(self.runs) // self.experiment.evaluation.checkpoints
+
+    def checkpoint(self, row: int) -> int | None:
+        return None if row == NO_ROW else int(row) // self.count or None
+
+    def step(self, row: int) -> int | None:
+        if row == NO_ROW:
+            return None
+        return self.experiment.evaluation.step(int(self.drawn[row]["steps"]), self.checkpoint(row))
+
+    @cached_property
     def rows(self) -> dict[str, Rows]:
-        """arm -> [R, T] positions in `runs`."""
+        """arm -> [R, T] positions in `runs`, of the final checkpoints."""
         shape = (len(self.replicates), self.experiment.trials)
-        arms = self.runs["arm"].to_numpy()
+        arms = self.runs["arm"].to_numpy()[: self.count]
         return {arm.name: np.flatnonzero(arms == arm.name).reshape(shape) for arm in self.experiment.arms}
 
     @cached_property
@@ -81,7 +97,9 @@ class Grid:
     def fallbacks(self) -> dict[str, int]:
         """How many records were made in each way that departs from the frozen execution settings."""
         texts = (
-            text for frame in (self.runs, *self.followups.values()) for text in frame["details"].tolist()
+            text
+            for frame in (self.runs[: self.count], *self.followups.values())
+            for text in frame["details"].tolist()
         )
         notes = Counter(note for text in texts for note in json.loads(text).get("fallbacks", []))
         return dict(sorted(notes.items()))
@@ -101,11 +119,17 @@ class Grid:
 
     def collapsed(self, rows: Rows) -> NDArray[np.bool_]:
         """Whether a finite run is within the guard of the constant predictor on the training environments."""
-        accuracy, constant = (
-            self.by_environment(f"{metric}/validation", rows, training=True).mean(axis=-1)
-            for metric in ("accuracy", "constant")
+        accuracy, constant, risk = (
+            self.by_environment(f"{metric}/validation", rows, training=True)
+            for metric in ("accuracy", "constant", "risk")
         )
-        return accuracy <= constant + self.analysis.guard_points
+        guard, risk = self.analysis.guard_points, risk.mean(axis=-1)
+        if is_regression(self.experiment.data):  # the targets have variance 1
+            return risk >= 1 - guard / 100
+        # No constant prediction has a risk below the entropy of the commonest class's share.
+        entropy = (entr(constant / 100) + entr(1 - constant / 100)).mean(axis=-1)
+        informed = (constant.mean(axis=-1) > IMBALANCED) & (risk < (1 - guard / 100) * entropy)
+        return (accuracy.mean(axis=-1) <= constant.mean(axis=-1) + guard) & ~informed
 
     def find(self, *, method: str, mechanism: str | None = None) -> Arm | None:
         """The first arm with this method and mechanism, whatever its name."""
@@ -113,9 +137,28 @@ class Grid:
 
     def about(self, kind: str, rows: Rows) -> Rows:
         """[R]: positions in `followups[kind]` of the records about the given runs."""
-        place = {subject: row for row, subject in enumerate(self.followups[kind]["subject"].tolist())}
-        ids = [*self.runs["id"].tolist(), None]
-        return np.array([place.get(ids[row], NO_ROW) for row in rows], dtype=np.intp)
+        frame, ids = self.followups[kind], [*self.runs["id"].tolist(), None]
+        checkpoints = (json.loads(text).get("checkpoint") for text in frame["details"].tolist())
+        place = {key: row for row, key in enumerate(zip(frame["subject"].tolist(), checkpoints, strict=True))}
+        return np.array([place.get((ids[row], self.checkpoint(row)), NO_ROW) for row in rows], dtype=np.intp)
+
+
+def at_checkpoint(names: Iterable[str], checkpoint: int | None) -> dict[str, str]:
+    """The name under which a checkpoint's metric is recorded -> the name of the final one's."""
+    start = prefix(checkpoint)
+    return {name: name.removeprefix(start) for name in names if start and name.startswith(start)}
+
+
+def _by_checkpoint(runs: pd.DataFrame, experiment: Experiment) -> pd.DataFrame:
+    earlier = [at_checkpoint(runs.columns, k) for k in experiment.evaluation.earlier]
+    final = runs.drop(columns=[name for names in earlier for name in names])
+    frames = [
+        final.drop(columns=list(names.values()), errors="ignore").join(
+            runs[list(names)].rename(columns=names)
+        )
+        for names in earlier
+    ]
+    return pd.concat([final, *frames], ignore_index=True) if frames else runs
 
 
 def load(contents: Contents, experiment: Experiment) -> Grid:
@@ -144,6 +187,6 @@ def load(contents: Contents, experiment: Experiment) -> Grid:
         dropped=[failures[index] for index in sorted(failures)],
         states={arm: {state: counts[state] for state in STATES} for arm, counts in states.items()},
         seconds=float(sum(frame["seconds"].sum() for frame in frames.values())),
-        runs=kept["run"],
+        runs=_by_checkpoint(kept["run"], experiment),
         followups={kind: kept[kind] for kind in stages(experiment)},
     )

@@ -12,7 +12,7 @@ from pydantic.json_schema import models_json_schema
 from analysis.hooks import TESTS, extensions
 from analysis.inference.results import Interval, Statistic
 from analysis.inference.verdicts import Verdict
-from study.protocol.schema import Analysis, Component, Hypothesis, Role, Selection
+from study.protocol.schema import Aggregate, Analysis, Component, Hypothesis, Outcome, Over, Role, Selection
 from study.protocol.settings import Settings, Value
 from study.store.lock import Amendment, Execution
 
@@ -80,8 +80,13 @@ class Result(Model):
     estimate: Statistic
     stand_in: bool = False  # it rests on the score of an arm whose trials all diverged
     best_arm: str | None = None
-    baseline: str | None = None
+    baseline: str | list[str] | None = None
+    toughest: str | None = None  # of several baselines, that over which the best arm gains least
     baseline_diverged: bool = False  # the verdict rests on a baseline that never trained
+
+    @property
+    def baselines(self) -> list[str]:
+        return [self.baseline] if isinstance(self.baseline, str) else self.baseline or []
 
     @property
     def decisive(self) -> bool:
@@ -93,7 +98,7 @@ class Result(Model):
 
 
 class Entry(Result):
-    """A hypothesis in one experiment. Each test adds its `statistics` and `matrices`."""
+    """A hypothesis in one experiment or pool. Each test adds its `statistics` and `matrices`."""
 
     hypothesis: str
     experiment: str
@@ -106,7 +111,10 @@ class Entry(Result):
     labelled_arms: dict[str, list[str]]
     statistics: Any
     outcome: str = "accuracy"
+    over: Over = "all"
+    aggregate: Aggregate = "worst"
     points: float = 1  # for one unit of that metric
+    pooled: list[str] = []  # the experiments over which each replicate is averaged
     winner: str | None = None
     strategies: dict[str, Result] = {}
     sensitivity: dict[str, Result] = {}
@@ -119,8 +127,17 @@ class Entry(Result):
 
     @property
     def selection(self) -> str:
-        """Its key in the experiment's `selections`."""
-        return Selection(strategy=self.strategy, metric=self.outcome).label
+        """Its key in an experiment's `selections`."""
+        scope = f", {self.aggregate} over {self.over}" * ((self.over, self.aggregate) != ("all", "worst"))
+        return Selection(strategy=self.strategy, metric=self.outcome).label + scope
+
+    @property
+    def target(self) -> Outcome:
+        return Outcome(metric=self.outcome, over=self.over, aggregate=self.aggregate)
+
+    @property
+    def experiments(self) -> list[str]:
+        return self.pooled or [self.experiment]
 
     @property
     def p_entered(self) -> float:
@@ -209,6 +226,7 @@ class Effect(Extensible):
 
 class Shortlist(Model):
     trials: list[int]
+    checkpoints: list[int | None] = []  # where a run has several; null is the last
     accuracy: list[Statistic]  # the strategy's score, whatever the metric
     penalty: list[Statistic] | None
 
@@ -218,6 +236,8 @@ class Choice(Model):
 
     replicate: int
     trial: int | None
+    checkpoint: int | None = None
+    step: int | None = None  # of that checkpoint
     run_id: str | None
     shard: str | None
     outcome: Statistic
@@ -248,12 +268,41 @@ class ExperimentSummary(Model):
     fallbacks: dict[str, int]
     constant: Statistic
     described_strategy: str
+    described_outcome: Outcome = Outcome()  # of `constant`, and of the arms' means
+    points: float = 1  # for one unit of its metric
     arms: list[ArmSummary]
     hyperparameters: dict[str, Effect]
     selections: dict[str, dict[str, list[Choice]]]  # selection -> arm -> [R]
 
+    @property
+    def regression(self) -> bool:
+        return is_regression(self.data)
+
     def arm(self, name: str | None) -> ArmSummary:
         return next(arm for arm in self.arms if arm.name == name)
+
+
+def is_regression(data: Component) -> bool:
+    return data.options.get("task") == "regression"
+
+
+class BreakdownRow(Model):
+    cells: list[Spread]
+    average: Spread
+    stand_in: bool
+
+
+class Breakdown(Model):
+    """Test scores of the selected runs, in the metric's own unit."""
+
+    name: str
+    strategy: str
+    metric: str
+    by: Literal["held-out domain", "group"]
+    columns: list[str]
+    replicates: int
+    arms: dict[str, BreakdownRow]
+    constant: BreakdownRow
 
 
 class DatedAmendment(Amendment):
@@ -305,6 +354,7 @@ class Results(Model):
     questions: list[Question]
     hypotheses: list[SerializeAsAny[Entry]]
     experiments: list[ExperimentSummary]
+    breakdowns: list[Breakdown]
     provenance: Provenance
 
     @field_validator("hypotheses", mode="before")
@@ -318,6 +368,11 @@ class Results(Model):
 
     def experiment(self, name: str) -> ExperimentSummary:
         return next(one for one in self.experiments if one.name == name)
+
+    def diverged(self, entry: Entry, arm: str | None) -> set[int]:
+        """The replicates in which an arm has a stand-in score."""
+        own = (each for name in entry.experiments for each in self.experiment(name).arms if each.name == arm)
+        return {replicate for each in own for replicate in each.all_diverged}
 
     def entries(self, question: Question, *, confirmatory: bool | None = None) -> list[Entry]:
         own = (entry for entry in self.hypotheses if entry.hypothesis == question.name)

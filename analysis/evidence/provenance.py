@@ -51,8 +51,10 @@ def notes(contents: Contents) -> list[Note]:
             f"{path}: expected a list of notes, each with a `text` and perhaps a `hypothesis` and an "
             f"`experiment`. {' '.join(str(error).splitlines()[:3])}"
         ) from error
+    hypotheses = [one.name for one in protocol.hypotheses]
+    experiments = [name for one in protocol.experiments for name in (one.name, one.pool) if name]
     for note in found:
-        for given, known in ((note.hypothesis, protocol.hypotheses), (note.experiment, protocol.experiments)):
-            if given is not None and given not in (names := [one.name for one in known]):
+        for given, names in ((note.hypothesis, hypotheses), (note.experiment, experiments)):
+            if given is not None and given not in names:
                 raise InputError(f"{path}: the protocol has no '{given}': {expected_one_of(given, names)}")
     return [Note(**dict(note)) for note in found]

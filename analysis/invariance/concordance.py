@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from analysis.evidence.choices import Choices
 from analysis.evidence.controls import controls, label_verdict, result_of
 from analysis.evidence.grid import NO_ROW, Grid, Rows, values
 from analysis.evidence.models import Entry, Model, Result
+from analysis.evidence.pool import Pool
 from analysis.inference.concordance import ConcordanceResult, adjust_for_parameter_count, concordance_test
 from analysis.inference.rank_permutation import RankResult, rank_permutation_test
 from analysis.inference.results import Array, Statistic, zero_if_tied
@@ -96,7 +96,8 @@ class Adapted:
         return np.where(self.finite, self.metric("accuracy/after").min(axis=-1), before)
 
 
-def examine_concordance(choices: Choices, entry: Agreement) -> None:
+def examine_concordance(pool: Pool, entry: Agreement) -> None:
+    choices = pool.first
     grid, analysis, arms = choices.grid, choices.grid.analysis, entry.arms
     sda, joint = Adapted(grid, "sda", arms), Adapted(grid, "joint", arms)
     kept, tested, lost = sda.usable, entry.standing == "tested", any(map(grid.all_diverged, arms))
@@ -151,7 +152,7 @@ def examine_concordance(choices: Choices, entry: Agreement) -> None:
     entry.diverged_adaptations = int((~sda.finite[kept]).sum())
     entry.strategies = {name: under(name) for name in choices.strategies(arms, variants=True)}
     entry.sensitivity = {name: brief(test(*pair)) for name, pair in variants.items()}
-    entry.controls = controls(choices, entry, arms)
+    entry.controls = controls(pool, entry, arms)
     label_verdict(entry, arms)
     if NEEDS_COLLAPSE in entry.strategies[entry.strategy].labels:
         entry.labels.append(NEEDS_COLLAPSE)

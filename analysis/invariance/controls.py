@@ -76,11 +76,13 @@ def add_controls(choices: Choices, arm: str, rows: Rows, control: Control) -> No
 
 
 def _erm_beside(grid: Grid, rows: Rows) -> Rows:
-    """[R]: ERM's runs in the same trials, which share their width and initial weights."""
+    """[R]: ERM's runs in the same trials and checkpoints, which share their width and initial weights."""
     if not grid.experiment.erm:
         return np.full_like(rows, NO_ROW)
     trials = grid.runs["trial"].to_numpy()[rows]
-    return np.where(rows == NO_ROW, NO_ROW, grid.rows[ERM][np.arange(len(rows)), trials])
+    return np.where(
+        rows == NO_ROW, NO_ROW, grid.rows[ERM][np.arange(len(rows)), trials] + rows // grid.count * grid.count
+    )
 
 
 def _ratio(grid: Grid, mechanism: str, rows: Rows) -> Ratio:

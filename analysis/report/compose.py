@@ -5,7 +5,7 @@ from analysis.evidence.results import Evidence
 from analysis.report.document import Document, Figure, Table, words
 from analysis.report.sections import answers, record
 from analysis.report.sections.context import Context
-from analysis.report.sections.experiments import experiments
+from analysis.report.sections.experiments import breakdowns, experiments
 from analysis.report.sections.hypotheses import hypothesis
 from analysis.report.sections.trail import trail
 from analysis.report.wording import STAND_IN, STAND_IN_NOTE, counted
@@ -23,6 +23,7 @@ def compose(evidence: Evidence) -> Document:
             answers.design(context),
             *(hypothesis(context, question) for question in results.questions),
             *(section for extension in context.extensions for section in extension.sections(context)),
+            *breakdowns(context),
             experiments(context),
             record.completeness(context),
             record.protocol(context),

@@ -24,10 +24,11 @@ from analysis.report.wording import (
     estimate,
     interval,
     listed,
+    outcome_name,
     p_value,
     shown,
 )
-from study.protocol.schema import ERM
+from study.protocol.schema import ERM, Outcome
 
 DIVERGED_BASELINE = "the baseline diverged"
 Parts = list[str | Span]
@@ -48,20 +49,28 @@ def effect(entry: Entry, results: Results) -> str:
 
 def levels(entry: Entry, results: Results) -> str:
     """The outcomes behind an effect: a large one can still end below ERM or the constant predictor."""
-    experiment, accuracy = results.experiment(entry.experiment), entry.outcome == "accuracy"
-
-    def level(value: float, arm: str) -> str:
-        text = f"{shown(value)}%" if accuracy else shown(value / entry.points, ".3f")
-        return text + STAND_IN * bool(experiment.arm(arm).all_diverged)
-
     if math.isnan(entry.estimate):
         return ""
-    own = kind_of(entry).levels(entry, level)
-    if not accuracy:
-        return f" {own}."
+
+    def level(value: float, arm: str | None) -> str:
+        text = f"{shown(value)}%" if entry.outcome == "accuracy" else shown(value / entry.points, ".3f")
+        return text + STAND_IN * bool(results.diverged(entry, arm))
+
+    experiment, others = results.experiment(entry.experiments[0]), []
     erm = next((arm.outcome.get(entry.strategy) for arm in experiment.arms if arm.name == ERM), None)
-    beside = f"ERM scores {level(erm.mean, ERM)} and " if erm and entry.baseline != ERM else ""
-    return f" {own}; {beside}a constant prediction scores {shown(experiment.constant)}%."
+    if (
+        erm
+        and experiment.described_outcome == entry.target
+        and not entry.pooled
+        and ERM not in entry.baselines
+    ):
+        others.append(f"ERM scores {level(erm.mean, ERM)}")
+    others.append(
+        f"a constant prediction scores {level(getattr(entry, 'constant', experiment.constant), None)}"
+    )
+    scope = f" in {outcome_name(entry.target)}" * (entry.target != Outcome())
+    scope += f", averaged over {counted(len(entry.pooled), 'split')}" * bool(entry.pooled)
+    return f" {kind_of(entry).levels(entry, level)}{scope}; {listed(others)}."
 
 
 def beside(entry: Entry) -> dict[str, Result]:
@@ -133,7 +142,8 @@ def finding(entry: Entry, results: Results, link: str = "") -> Parts:
 def _doubt(entry: Entry) -> str:
     """Why a verdict answers nothing; empty if it does."""
     if entry.baseline_diverged:
-        return f"the baseline {entry.baseline} diverged in every trial of replicates that the test needs"
+        baselines = " or ".join(entry.baselines)
+        return f"the baseline {baselines} diverged in every trial of replicates that the test needs"
     if not entry.confirmed:
         return ""
     # Collapsing is enough to beat a baseline that is below chance.

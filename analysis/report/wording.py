@@ -7,6 +7,7 @@ from dataclasses import replace
 from analysis.evidence.models import ArmSummary, Result, Spread
 from analysis.hooks import extensions
 from analysis.report.document import Span
+from study.protocol.schema import Outcome
 from study.registry import STRATEGIES
 
 NONE = "–"
@@ -23,8 +24,11 @@ def strategy_name(strategy: str) -> str:
     return display(strategy) + " (oracle)" * STRATEGIES[strategy].sees_unseen
 
 
-def outcome_name(metric: str = "accuracy", points: float = 1) -> str:
-    return ("" if points == 1 else f"{shown(points, 'g')} × ") + f"worst-case test {metric}"
+def outcome_name(target: Outcome, points: float = 1) -> str:
+    """With the factor that makes points of it."""
+    factor = "" if points == 1 else f"{shown(points, 'g')} × "
+    over = {"all": "", "groups": " over groups"}.get(target.over, f" over {target.over} environments")
+    return f"{factor}{target.aggregate.replace('worst', 'worst-case')} test {target.metric}{over}"
 
 
 def arm_name(arm: ArmSummary) -> str:
@@ -86,8 +90,8 @@ def median(value: float, bounds: Sequence[float], form: str) -> Span:
     return cell(shown(value, form) + around, median=value, lower=bounds[0], upper=bounds[1])
 
 
-def with_error(spread: Spread | None) -> Span:
+def with_error(spread: Spread | None, form: str = ".1f") -> Span:
     if spread is None:
         return cell(NONE, mean=None, se=None)
-    error = "" if math.isnan(spread.se) else f" ± {shown(spread.se)}"
-    return cell(shown(spread.mean) + error, mean=spread.mean, se=spread.se)
+    error = "" if math.isnan(spread.se) else f" ± {shown(spread.se, form)}"
+    return cell(shown(spread.mean, form) + error, mean=spread.mean, se=spread.se)

@@ -145,7 +145,7 @@ def test_the_script_recomputes_the_p_value_and_notices_another(honest, tmp_path)
     assert entry["p_two_sided"] == pytest.approx(2 * 2 / 2**7)  # seven wins, and two mechanisms
     assert f"p_two_sided = {entry['p_two_sided']:.10g}" in ended.stdout and "p_holm" in ended.stdout
     edit_json(
-        folder / "evidence.json", lambda e: e["experiments"][0]["chain"][0]["baseline"].update(outcome=99)
+        folder / "evidence.json", lambda e: e["experiments"][0]["chain"][0]["baselines"][0].update(outcome=99)
     )
     ended = run_script(folder)
     assert ended.returncode == 1 and "DIFFERS" in ended.stdout

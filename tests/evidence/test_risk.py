@@ -54,9 +54,7 @@ def test_risk_contradicts_what_accuracy_supports(tmp_path):
     assert "no better than constant" in safe["labels"]
 
     page = (tmp_path / "report/index.html").read_text()
-    assert (
-        f"{-expected.mean():.1f} points worse than A1 in risk" in page and "a point is 0.01 of risk" in page
-    )
+    assert f"{-expected.mean():.1f} points worse" in page and "0.01 of risk" in page
     found = audit(store, tmp_path / "report")
     traced = chain.chains(found.results, "safe", ["planted"])
     assert found.faults == []

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from analysis.evidence.choices import Choices
 from analysis.evidence.descriptives import spread
 from analysis.evidence.models import Question, Spread
+from analysis.evidence.pool import Pool
 from analysis.hooks import Test
 from analysis.inference.concordance import ConcordanceResult
 from analysis.invariance.concordance import Adapted, Agreement, examine_concordance
@@ -29,7 +29,7 @@ class SdaRecord:
     shard: str
 
 
-@dataclass
+@dataclass(kw_only=True)
 class WithSda(Step):
     sda: SdaRecord
 
@@ -72,16 +72,16 @@ class Concordance(Test[Agreement]):
     def margin(self, analysis: Analysis) -> float:
         return analysis.margin_tau
 
-    def sample(self, choices: Choices, arms: list[str]) -> tuple[int, str | None]:
-        least = choices.grid.analysis.min_mechanisms
+    def sample(self, pool: Pool, arms: list[str]) -> tuple[int, str | None]:
+        least = pool.first.grid.analysis.min_mechanisms
         shortfall = (
             f"a verdict needs {least} mechanisms, and this has {len(arms)}" if len(arms) < least else None
         )
-        return int(Adapted(choices.grid, "sda", arms).usable.sum()), shortfall
+        return int(Adapted(pool.first.grid, "sda", arms).usable.sum()), shortfall
 
-    def examine(self, choices: Choices, entry: Agreement) -> None:
+    def examine(self, pool: Pool, entry: Agreement) -> None:
         if len(entry.arms) > 1:
-            examine_concordance(choices, entry)
+            examine_concordance(pool, entry)
 
     def question(self, question: Question) -> str:
         return "Do mechanisms that adapt better also generalise better as a penalty?"
@@ -189,7 +189,7 @@ class Concordance(Test[Agreement]):
             records = map(SdaRecord, matrices.sda[r], cited.id[r], cited.subject[r], cited.shard[r])
             cells = zip(entry.arms, matrices.girm[r], records, strict=True)
             yield Row(
-                replicate, None, [WithSda(**vars(step(a, replicate, own)), sda=sda) for a, own, sda in cells]
+                replicate, [], [WithSda(**vars(step(a, replicate, own)), sda=sda) for a, own, sda in cells]
             )
 
     def derivation(self, entry: Agreement) -> tuple[list[str], str, list[list[str]]]:

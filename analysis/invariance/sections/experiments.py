@@ -12,7 +12,6 @@ from analysis.report.document import Block, Span, Table, Text
 from analysis.report.sections.context import View
 from analysis.report.sections.experiments import (
     FORMS,
-    OUTCOME,
     effect_plot,
     environment_plot,
     environment_tables,
@@ -128,7 +127,7 @@ def penalties(view: View, cloud: Cloud) -> list[Block]:
         LinePlot(
             title,
             "Held-out penalty ÷ the arm's median",
-            OUTCOME,
+            view.outcome,
             [one for name, one in series.items() if (view.experiment.arm(name).role == "mechanism") == main],
             log_x=True,
             reference=view.experiment.constant,
@@ -152,7 +151,7 @@ def penalties(view: View, cloud: Cloud) -> list[Block]:
                 effect_plot(effect, (f"ERM's penalties by {name}", name, "Median penalty"), lines, True)
             )
     caption = (
-        "Penalty against test accuracy over all finite trials. An arm without a mechanism has A1's penalty. "
+        "Penalty against the outcome over all finite trials. An arm without a mechanism has A1's penalty. "
         "The dashed line is the constant predictor."
     )
     if len(charts) > 2:
@@ -173,7 +172,7 @@ def penalties(view: View, cloud: Cloud) -> list[Block]:
     note = (
         f"Median held-out penalty of every mechanism (columns) on the models that {view.strategy} selects in "
         f"{view.name}. Compare within a column only. ρ is the rank correlation, over all trials, of an "
-        "arm's own penalty with its worst-case accuracy; selection by penalty needs it to be negative."
+        "arm's own penalty with its outcome; selection by penalty needs it to be negative."
     )
     header = ["Arm", "ρ", *parts[view.arms[0].name].penalties]
     return [*view.figure("penalties", caption, charts), Table(f"{view.name} penalties", note, header, rows)]

@@ -10,7 +10,7 @@ from analysis.report.sections.context import Context, View
 from analysis.report.sections.representations import probe_form, probed_depths
 from analysis.report.wording import NONE, display, listed, shown
 from study.invariance.selection import IRM
-from study.protocol.schema import ERM
+from study.protocol.schema import ERM, Outcome
 
 TITLE = "Generalized Invariant Risk Minimization"
 HYPOTHESES = {"H1": ("paired", IRM), "H1p": ("paired", ERM), "H1pp": ("concordance", None)}
@@ -45,7 +45,7 @@ def _is_papers(entry: Entry, results: Results) -> bool:
     return (
         results.title == TITLE
         and HYPOTHESES.get(entry.hypothesis) == (entry.test, entry.baseline)
-        and entry.outcome == "accuracy"
+        and (entry.target, entry.pooled) == (Outcome(), [])
         and all(results.experiment(entry.experiment).arm(arm).method == "girm" for arm in entry.arms)
     )
 
@@ -110,9 +110,15 @@ def _limit(entry: Entry, entries: list[Entry], results: Results) -> str:
     # H1 and H1″ compare penalties with each other, so support for them does not make any penalty good.
     if entry.hypothesis == "H1p" or verdict != "supported":
         return ""
-    arms = results.experiment(entry.experiment).arms
-    means = {arm.name: arm.outcome[entry.strategy].mean for arm in arms if entry.strategy in arm.outcome}
-    if ERM in means and all(means[arm] <= means[ERM] for arm in entry.arms):
+    experiment = results.experiment(entry.experiment)
+    means = {
+        arm.name: arm.outcome[entry.strategy].mean for arm in experiment.arms if entry.strategy in arm.outcome
+    }
+    if (
+        ERM in means
+        and experiment.described_outcome == entry.target
+        and all(means[arm] <= means[ERM] for arm in entry.arms)
+    ):
         return LEAST_HARM
     return NO_USE if no_gain or hollow_gain else ""
 

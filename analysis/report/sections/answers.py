@@ -10,6 +10,7 @@ from analysis.evidence.models import (
     NO_BETTER_THAN_CONSTANT,
     ORACLE,
     Entry,
+    Json,
     Question,
     Results,
     total,
@@ -65,10 +66,19 @@ def notices(results: Results) -> list[Paragraph]:
     if count := len(results.notes):
         text = f"The study has {counted(count, 'note')} on limits that its protocol did not declare."
         notice("Noted after the fact.", text, "notes")
+    for remark in dict.fromkeys(remark for data in provenance.data.values() for remark in _warnings(data)):
+        notice("Data.", remark, "provenance")
     sources = [*provenance.data.items(), *provenance.networks.items()]
     if altered := list(dict.fromkeys(name for name, files in sources if files.get("unofficial"))):
         notice("Unofficial data.", f"Files of {listed(altered)} differ from the official ones.", "provenance")
     return found
+
+
+def _warnings(data: Json) -> list[str]:
+    """An earlier release recorded only the files that it left out."""
+    left_out = data.get("left_out")
+    count = left_out.get("count") if isinstance(left_out, dict) else None
+    return data.get("warnings") or ([f"{counted(count, 'file')} were left out."] if count else [])
 
 
 def question_text(question: Question) -> str:
@@ -115,7 +125,7 @@ def design(context: Context) -> Section:
             one.data.name,
             one.network.name,
             listed(one.training_environments),
-            listed(one.unseen_environments),
+            listed(one.unseen_environments) or "none",
             *(number(count, ",") for count in (one.planned_replicates, one.trials, len(one.arms))),
         ]
         for one in results.experiments
@@ -154,10 +164,10 @@ def design(context: Context) -> Section:
         *([Paragraph(results.description)] if results.description else []),
         Paragraph(
             "A replicate is a fresh data draw, split and list of hyperparameter trials, shared by all "
-            "arms. A selection strategy picks one trial for each arm and replicate, and never sees a test "
-            "split. Unless a hypothesis names another metric, the outcome is that trial's worst-case "
-            "accuracy: its lowest test accuracy over the environments, in percentage points. Conclusions "
-            "hold for these data sets, networks, methods and search ranges."
+            "arms. A selection strategy picks one run for each arm and replicate, and never sees a test "
+            "split. Unless a hypothesis names another, the outcome is that run's worst-case accuracy: its "
+            "lowest test accuracy over the environments, in percentage points. Conclusions hold for these "
+            "data sets, networks, methods and search ranges."
         ),
         Table("experiments", caption, header, rows),
         *(block for extension in context.extensions for block in extension.design(context)),

@@ -10,7 +10,7 @@ from analysis.evidence.results import Evidence
 from analysis.hooks import Extension, extensions
 from analysis.report.charts import Chart, LinePlot, Look, Numbers, Series, looks
 from analysis.report.document import Block, Bullets, Figure, Section, Span
-from analysis.report.wording import arm_name, strategy_name
+from analysis.report.wording import STAND_IN, outcome_name, strategy_name
 from study.selection import rules
 from study.streams import digest
 
@@ -57,15 +57,13 @@ class Context:
     def strategy_notes(self, experiment: str, arms: Iterable[str], strategies: Iterable[str]) -> str:
         """Where a strategy judges an arm by a stand-in."""
         arm = self.evidence.protocol.experiment(experiment).arm
+        arms = [name for name in arms if not self.evidence.protocol.experiment(experiment).is_constant(name)]
         chosen = [rules.strategy(name, self.results.analysis) for name in strategies]
         notes = (rule.note(arm(name)) for name in arms for rule in chosen if rule.applies(arm(name)))
         return "".join(f" {note}" for note in dict.fromkeys(notes) if note)
 
-    def arm(self, entry: Entry, name: str) -> ArmSummary:
-        return self.results.experiment(entry.experiment).arm(name)
-
     def arm_name(self, entry: Entry, name: str) -> str:
-        return arm_name(self.arm(entry, name))
+        return name + STAND_IN * bool(self.results.diverged(entry, name))
 
     def folded(self, experiment: str) -> bool:
         """A small study shows its confirmatory experiments at once; a large one lists them."""
@@ -91,6 +89,10 @@ class View:
     @property
     def strategy(self) -> str:
         return strategy_name(self.experiment.described_strategy)
+
+    @property
+    def outcome(self) -> str:
+        return outcome_name(self.experiment.described_outcome, self.experiment.points)
 
     @property
     def environments(self) -> list[str]:

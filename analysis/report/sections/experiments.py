@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from analysis.evidence.models import ArmSummary, Effect, EffectLine
+from analysis.evidence.models import ArmSummary, Breakdown, Effect, EffectLine
 from analysis.report.charts import Chart, Dot, DotPlot, LinePlot, Look, Numbers, Series
 from analysis.report.document import Block, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import Context, View, anchor
@@ -20,7 +20,6 @@ from analysis.report.wording import (
     with_error,
 )
 
-OUTCOME = "Worst-case accuracy"
 CURVES = {
     "accuracy": "Training accuracy",
     "unseen_accuracy": "Accuracy, unseen",
@@ -29,6 +28,33 @@ CURVES = {
 }
 FORMS = {"accuracy": ".1f", "risk": ".3f"}
 ENVIRONMENTS_A_TABLE = 7
+
+
+def breakdowns(context: Context) -> list[Section]:
+    """The field's table: methods by held-out domain, with the average."""
+
+    def table(found: Breakdown) -> Table:
+        form, average = ".1f" if found.metric == "accuracy" else ".3f", ["Average"] * (len(found.columns) > 1)
+        rows: list[list[Text]] = [
+            [
+                name,
+                *(
+                    marked(with_error(c, form), row.stand_in)
+                    for c in [*row.cells, *[row.average] * len(average)]
+                ),
+            ]
+            for name, row in (*found.arms.items(), ("constant prediction", found.constant))
+        ]
+        caption = (
+            f"Test {found.metric} in {found.name} by {found.by}, selecting by "
+            f"{strategy_name(found.strategy)}: "
+            f"mean ± standard error over {counted(found.replicates, 'replicate')}."
+        )
+        name = f"{found.name} by {found.by} {found.strategy} {found.metric}"
+        return Table(name, caption, ["Method", *found.columns, *average], rows)
+
+    tables: list[Block] = [*map(table, context.results.breakdowns)]
+    return [Section("Results by held-out domain or group", "breakdowns", tables)] if tables else []
 
 
 def experiments(context: Context) -> Section:
@@ -46,7 +72,7 @@ def _blocks(view: View) -> list[Block]:
     one, kept = view.experiment, view.context.evidence.kept[view.name]
     opening = (
         f"Over {counted(len(one.replicates), 'replicate')} of {counted(one.trials, 'trial')}, the constant "
-        f"predictor's worst-case accuracy averages {shown(one.constant)}."
+        f"predictor's {view.outcome} averages {shown(one.constant)}."
     )
     trained = [arm for arm in view.arms if arm.role != "oracle" and not arm.all_diverged]
     if means := {arm.name: arm.outcome[one.described_strategy].mean for arm in trained}:
@@ -55,6 +81,8 @@ def _blocks(view: View) -> list[Block]:
             f" Selecting by {view.strategy}, the highest mean of an arm that is no oracle and trained "
             f"in every replicate is {shown(means[best])} ({best})."
         )
+    if one.regression:
+        opening += " Risk is the mean squared error, of targets scaled to variance 1 on the training splits."
     if any(arm.method == "oracle" for arm in view.arms):
         opening += " The method `oracle` is ERM trained with the spurious feature randomised."
     if any(arm.all_diverged for arm in view.arms):
@@ -91,7 +119,7 @@ def _arms(view: View) -> list[Block]:
     for extension in context.extensions:
         groups |= extension.panels(view.arms)
     panels: list[Chart] = [
-        DotPlot(f"{title}, {view.strategy}", OUTCOME, [*map(dot, arms)], one.constant)
+        DotPlot(f"{title}, {view.strategy}", view.outcome, [*map(dot, arms)], one.constant)
         for title, arms in groups.values()
         if arms
     ]
@@ -101,7 +129,7 @@ def _arms(view: View) -> list[Block]:
         for arm in view.arms
     ]
     caption = (
-        f"Worst-case test accuracy in {view.name} under each strategy: mean ± standard error over replicates."
+        f"{view.name} under each strategy: {view.outcome}, as mean ± standard error over replicates."
         + context.strategy_notes(view.name, [arm.name for arm in view.arms], strategies)
     )
     return [
@@ -131,10 +159,10 @@ def _environments(view: View) -> list[Block]:
         environment_plot(view, f"As trained, {view.strategy}", trained),
         LinePlot(f"Sweep of test sets, {view.strategy}", "Spurious correlation", "Test accuracy", sweeps),
     ]
-    unseen = listed(view.experiment.unseen_environments)
+    unseen, regression = listed(view.experiment.unseen_environments) or "none", view.experiment.regression
     caption = f"Mean accuracy in each environment. Unseen in training: {unseen}."
-    blocks = view.figure("environments", caption, panels)
-    for metric, form in FORMS.items():
+    blocks = [] if regression else view.figure("environments", caption, panels)
+    for metric, form in list(FORMS.items())[regression:]:
         rows = {arm.name: [number(value, form) for value in getattr(arm, metric)] for arm in view.arms}
         caption = f"Mean test {metric} in each environment of {view.name}, selecting by {view.strategy}."
         blocks += environment_tables(view, f"{metric} by environment", caption, rows)
@@ -165,11 +193,11 @@ def _search(view: View) -> list[Block]:
     budgets = [str(budget) for budget in view.arms[0].budget.trials]
     series = view.series(lambda arm: (range(len(budgets)), arm.budget.outcome))
     panels: list[Chart] = [
-        LinePlot(f"Search budget, {view.strategy}", "Trials searched", OUTCOME, series, x_names=budgets)
+        LinePlot(f"Search budget, {view.strategy}", "Trials searched", view.outcome, series, x_names=budgets)
     ]
     for name, effect in view.experiment.hyperparameters.items():
         lines = [(arm, line, view.context.looks[arm]) for arm, line in effect.arms.items()]
-        panels.append(effect_plot(effect, (f"Effect of {name}", name, OUTCOME), lines))
+        panels.append(effect_plot(effect, (f"Effect of {name}", name, view.outcome), lines))
     caption = (
         "The selected trial's mean outcome had only the first trials been run; then the mean outcome of "
         "all finite trials at each value of a hyperparameter, or in each fifth of its range."
@@ -186,7 +214,9 @@ def _curves(view: View) -> list[Block]:
             f"{label}, {view.strategy}", "Share of training", label, series, log_y=key == "penalty"
         )
 
-    panels: list[Chart] = [plot(key, label) for key, label in CURVES.items()]
+    panels: list[Chart] = [
+        plot(*pair) for pair in CURVES.items() if not (view.experiment.regression and "accuracy" in pair[0])
+    ]
     return view.figure("curves", "Training curves of the selected runs: medians over replicates.", panels)
 
 

@@ -6,9 +6,9 @@ from functools import partial
 from statistics import fmean
 from typing import ClassVar
 
-from analysis.evidence.choices import Choices
 from analysis.evidence.gains import Gain, examine_gain
 from analysis.evidence.models import Question
+from analysis.evidence.pool import Pool
 from analysis.hooks import Test
 from analysis.inference.paired import PairedResult
 from analysis.report.charts import Chart, Dot, DotPlot
@@ -16,16 +16,24 @@ from analysis.report.document import Block, Table, Text
 from analysis.report.sections.context import Context
 from analysis.report.sections.trail import Row, Step, selected_cell
 from analysis.report.verdicts import Parts, effect, verdict
-from analysis.report.wording import counted, number, p_value, shown, strategy_name
-from study.protocol.schema import Analysis
+from analysis.report.wording import counted, listed, number, outcome_name, p_value, shown, strategy_name
+from study.protocol.schema import Analysis, Outcome
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Difference(Step):
     difference: float
 
     def cell(self) -> str:
         return f"{self.difference:+.2f}{self.mark}"
+
+
+def _rival(context: Context, entry: Gain) -> str:
+    return "each arm's toughest baseline" if entry.against else context.arm_name(entry, entry.baselines[0])
+
+
+def _references(entry: Gain) -> dict[str, list[float]]:
+    return entry.matrices.baselines or {entry.baselines[0]: entry.matrices.baseline}
 
 
 class Paired(Test[Gain]):
@@ -40,37 +48,46 @@ class Paired(Test[Gain]):
     def margin(self, analysis: Analysis) -> float:
         return analysis.margin_points
 
-    def examine(self, choices: Choices, entry: Gain) -> None:
-        examine_gain(choices, entry)
+    def examine(self, pool: Pool, entry: Gain) -> None:
+        examine_gain(pool, entry)
 
     def question(self, question: Question) -> str:
-        return f"Does the best of the declared arms beat {question.baseline}?"
+        return f"Does the best of the declared arms beat {listed(question.baselines)}?"
 
     def method(self, question: Question) -> str:
-        other = (
-            f" Here selection and the outcome read {question.outcome} in place of accuracy, in the worst "
-            f"environment. So a point is 0.01 of {question.outcome}, and a gain is a change for the better."
-        )
-        return (
-            f"Each arm is compared with {question.baseline} within each replicate, after selection by "
+        metric = question.outcome
+        sentences = (
+            f"Each arm is compared with {listed(question.baselines)} within each replicate, selecting by "
             f"{strategy_name(question.strategy)}. The effect is the largest expected gain among the arms. "
-            "Paired sign-flip tests give its p-value and interval, corrected for the choice of the best arm."
-        ) + other * (question.outcome != "accuracy")
+            "Paired sign-flip tests give its p-value and interval, corrected for the choice of the best arm.",
+            " An arm must beat every baseline: its gain is its smallest, and its p-value its largest."
+            * (len(question.baselines) > 1),
+            f" The outcome is {outcome_name(question.target)}." * (question.target != Outcome()),
+            f" Selection reads {metric} too. A point is 0.01 of {metric}, and a gain is an improvement."
+            * (metric != "accuracy"),
+            " A replicate's score is its mean over the experiments that hold out each domain."
+            * bool(question.pool),
+        )
+        return "".join(sentences)
 
     def effect(self, entry: Gain, estimate: str, bounds: str) -> str:
         arm = f"The best of {len(entry.arms)} arms, {entry.best_arm}," if entry.arms[1:] else entry.best_arm
         arm, size = arm if entry.best_arm else "One search shared by all arms", estimate[1:]
+        rival = (
+            f"{entry.toughest}, the toughest of {len(entry.baselines)} baselines"
+            if entry.toughest
+            else entry.baseline
+        )
         if entry.outcome == "accuracy":
-            side = "below" if entry.estimate < 0 else "above"
-            return f"{arm} scores {size} points {side} {entry.baseline}{bounds}."
+            return f"{arm} scores {size} points {'below' if entry.estimate < 0 else 'above'} {rival}{bounds}."
         side = "worse" if entry.estimate < 0 else "better"
-        return f"{arm} is {size} points {side} than {entry.baseline} in {entry.outcome}{bounds}."
+        return f"{arm} is {size} points {side} in {entry.outcome} than {rival}{bounds}."
 
     def levels(self, entry: Gain, level: Callable[[float, str], str]) -> str:
         assert entry.best_arm
         baseline = fmean(entry.matrices.baseline)
         best = level(baseline + entry.estimate, entry.best_arm)
-        return f"That is {best} against {level(baseline, entry.baseline)}"
+        return f"That is {best} against {level(baseline, entry.toughest or entry.baselines[0])}"
 
     def findings(self, context: Context, entry: Gain) -> Text:
         statistics, text = entry.statistics, Parts()
@@ -88,9 +105,10 @@ class Paired(Test[Gain]):
             )
         if entry.tested and isinstance(statistics, PairedResult):
             kind = "exact" if statistics.exact else "from sampled sign flips"
+            max_t = f"; the one-sided max-T test gives {p_value(statistics.p_max_t).text}"
             text.append(
-                f"The two-sided p is {p_value(entry.p_two_sided).text} ({kind}); Westfall and Young's max-T "
-                f"test for a gain gives a one-sided p of {p_value(statistics.p_max_t).text}. With "
+                f"The two-sided p is {p_value(entry.p_two_sided).text} ({kind})"
+                f"{max_t * (not entry.against)}. With "
                 f"{counted(entry.replicates, 'replicate')}, events rarer than "
                 f"{statistics.unseen_event_rate:.0%}, such as a collapse, may have gone unseen. "
             )
@@ -108,7 +126,7 @@ class Paired(Test[Gain]):
             Dot(context.arm_name(entry, arm), mean, context.looks[arm], sample=column)
             for arm, mean, column in zip(entry.arms, entry.statistics.mean_difference, columns, strict=True)
         ]
-        axis = f"Gain over {context.arm_name(entry, entry.baseline)} (points)"
+        axis = f"Gain over {_rival(context, entry)} (points)"
         return DotPlot(
             f"Paired differences, {selection}", axis, dots, 0.0, self.margin(context.results.analysis)
         )
@@ -116,7 +134,7 @@ class Paired(Test[Gain]):
     def by_arm(self, context: Context, entry: Gain, name: str, caption: str) -> Table:
         statistics, tests = entry.statistics, {}
         assert statistics
-        caption += f" Gains are in points over {context.arm_name(entry, entry.baseline)}."
+        caption += f" Gains are in points over {_rival(context, entry)}."
         if isinstance(statistics, PairedResult):
             caption += " p⁺ is one-sided, for a gain."
             tests = {"p⁺": statistics.p_greater, "Holm p⁺": statistics.p_greater_holm}
@@ -129,11 +147,24 @@ class Paired(Test[Gain]):
                 number(statistics.median_difference[m], "+.1f"),
                 *(number(count, "d") for count in statistics.wins_ties_losses[m]),
                 *(p_value(column[m]) for column in tests.values()),
+                *entry.against[m : m + 1],
             ]
             for m, arm in enumerate(entry.arms)
         ]
         return Table(
-            name, caption, ["Arm", "Mean gain", "Median gain", "Wins", "Ties", "Losses", *tests], rows
+            name,
+            caption,
+            [
+                "Arm",
+                "Mean gain",
+                "Median gain",
+                "Wins",
+                "Ties",
+                "Losses",
+                *tests,
+                *["Against"] * bool(entry.against),
+            ],
+            rows,
         )
 
     def replicates(self, context: Context, entry: Gain, name: str, caption: str) -> list[Block]:
@@ -141,7 +172,7 @@ class Paired(Test[Gain]):
         rows: list[list[Text]] = [
             [
                 number(replicate, "d"),
-                cell(entry.baseline, replicate, matrices.baseline[r], ".2f"),
+                *(cell(baseline, replicate, own[r], ".2f") for baseline, own in _references(entry).items()),
                 *(
                     cell(arm, replicate, matrices.differences[r][m], "+.2f")
                     for m, arm in enumerate(entry.arms)
@@ -150,9 +181,9 @@ class Paired(Test[Gain]):
             for r, replicate in enumerate(matrices.replicates)
         ]
         note = (
-            " The baseline's outcome, then each arm's difference from it. A number leads to the selected run."
+            f" Each baseline's outcome, then gains over {_rival(context, entry)}. A number leads to its run."
         )
-        return [Table(name, caption + note, ["Replicate", entry.baseline, *entry.arms], rows)]
+        return [Table(name, caption + note, ["Replicate", *entry.baselines, *entry.arms], rows)]
 
     def chain(self, entry: Gain, step: Callable[[str, int, float], Step]) -> Iterator[Row]:
         matrices = entry.matrices
@@ -161,7 +192,7 @@ class Paired(Test[Gain]):
             arms = [
                 Difference(**vars(step(arm, replicate, own)), difference=gain) for arm, own, gain in cells
             ]
-            yield Row(replicate, step(entry.baseline, replicate, matrices.baseline[r]), arms)
+            yield Row(replicate, [step(b, replicate, own[r]) for b, own in _references(entry).items()], arms)
 
     def derivation(self, entry: Gain) -> tuple[list[str], str, list[list[str]]]:
         found, lines = entry.statistics, []
@@ -173,4 +204,5 @@ class Paired(Test[Gain]):
                 f"{counted(entry.replicates, 'replicate')}. p for a gain = {len(entry.arms)} × the least p⁺, "
                 f"at most 1 = {found.p_support:.4g}; for a loss, {found.p_contradict:.4g}"
             )
-        return lines, f"minus {entry.baseline}'s", rows
+        rows += [["against", *entry.against]] * bool(entry.against)
+        return lines, "minus the toughest baseline's" if entry.against else f"minus {entry.baseline}'s", rows

@@ -16,6 +16,7 @@ from analysis.report.wording import (
     display,
     estimate,
     interval,
+    listed,
     median,
     number,
     p_value,
@@ -104,12 +105,10 @@ def _test(context: Context, entry: Entry) -> Section:
         ", is ",
         *finding(entry, context.results),
         f" There is no test, because {reason}." if reason else "",
-        context.strategy_notes(
-            entry.experiment, filter(None, [entry.baseline, *entry.arms]), [entry.strategy]
-        ),
+        context.strategy_notes(entry.experiments[0], [*entry.baselines, *entry.arms], [entry.strategy]),
     ]
     blocks = [Paragraph(opening), *(_analyses(context, entry, name) if entry.statistics else [])]
-    return Section(name, entry_anchor("test", entry), blocks, folded=context.folded(entry.experiment))
+    return Section(name, entry_anchor("test", entry), blocks, folded=context.folded(entry.experiments[0]))
 
 
 def _analyses(context: Context, entry: Entry, name: str) -> list[Block]:
@@ -147,7 +146,7 @@ def _analyses(context: Context, entry: Entry, name: str) -> list[Block]:
             ("Analysis", f"Sensitivity analyses of {name}. All are exploratory.", variants),
             (
                 "Secondary arm",
-                f"{name}: each secondary arm alone against {entry.baseline}.",
+                f"{name}: each secondary arm alone against {listed(entry.baselines)}.",
                 entry.secondary_arms,
             ),
         )
@@ -178,7 +177,9 @@ def _controls(context: Context, entry: Entry, name: str, title: str) -> Table:
             median(c.over_constant.median, c.over_constant.interval, "+.1f") for c in controls
         ],
     }
-    for sentence, own in (extension.control_columns(entry) for extension in context.extensions):
+    for sentence, own in (
+        extension.control_columns(entry) for extension in context.extensions if not entry.pooled
+    ):
         caption, columns = f"{caption} {sentence}".strip(), columns | own
     columns["Labels"] = [
         Span("; ".join(map(display, c.labels)), "caveat") if c.labels else NONE for c in controls

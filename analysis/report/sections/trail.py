@@ -1,36 +1,55 @@
 """The end of the chain from a verdict: each selected run, why it won, and the shard that holds it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 
 from analysis.evidence.models import Choice, Entry, ExperimentSummary
 from analysis.hooks import kind_of
 from analysis.report.document import Block, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import Context, anchor
-from analysis.report.wording import NONE, STAND_IN, listed, marked, number, shown, strategy_name
+from analysis.report.wording import (
+    NONE,
+    STAND_IN,
+    counted,
+    listed,
+    marked,
+    number,
+    outcome_name,
+    shown,
+    strategy_name,
+)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Step:
-    """An arm's selected run in one replicate. A test's subclass adds what it compares."""
+    """An arm's outcome in one replicate, and its selected run. A test's subclass adds what it compares."""
 
     arm: str
     outcome: float
-    trial: int | None
-    run_id: str | None
-    shard: str | None
     why: str
+    experiment: str
+    trial: int | None = None
+    checkpoint: int | None = None
+    run_id: str | None = None
+    shard: str | None = None
+    stand_in: bool = False
+    splits: list["Step"] = field(default_factory=list)  # in a pool, those that it is the mean of
 
     @property
     def mark(self) -> str:
-        return "" if self.run_id else STAND_IN
+        return STAND_IN * self.stand_in
 
     def cell(self) -> str:
         return f"{self.outcome:.2f}{self.mark}"
 
     def lines(self) -> list[str]:
-        place = f"trial {self.trial}, run {self.run_id} in shards/{self.shard}" if self.run_id else NONE
-        return [f"{self.arm}: {self.outcome:.2f}{self.mark}, {place}", f"  {self.why}"]
+        place = f", trial {self.trial}, run {self.run_id} in shards/{self.shard}" if self.run_id else ""
+        inner = [f"  {line}" for one in self.splits for line in replace(one, arm=one.experiment).lines()]
+        return [f"{self.arm}: {self.outcome:.2f}{self.mark}{place}", f"  {self.why}", *inner]
+
+    def runs(self) -> list[str | None]:
+        return [step.run_id for step in (self, *self.splits)]
 
     def sources(self) -> list[str]:
         """The other runs on which its cell rests."""
@@ -40,18 +59,21 @@ class Step:
 @dataclass
 class Row:
     replicate: int
-    baseline: Step | None
+    baselines: list[Step]
     arms: Sequence[Step]
 
     @property
     def steps(self) -> list[Step]:
-        return [step for step in (self.baseline, *self.arms) if step]
+        return [*self.baselines, *self.arms]
 
 
 def selected_cell(context: Context, entry: Entry, arm: str, replicate: int, value: float, form: str) -> Span:
-    """A number that leads to the selected run."""
-    cell = number(value, form, anchor("run", entry.experiment, entry.selection, arm, replicate))
-    return marked(cell, replicate in context.arm(entry, arm).all_diverged)
+    """A number that leads to the selected run: in a pool, to that of its first experiment."""
+    first = context.results.experiment(entry.experiments[0])
+    link = anchor("run", first.name, entry.selection, arm, replicate) * (
+        arm in first.selections[entry.selection]
+    )
+    return marked(number(value, form, link), replicate in context.results.diverged(entry, arm))
 
 
 def shard_anchor(name: str) -> str:
@@ -61,7 +83,8 @@ def shard_anchor(name: str) -> str:
 def why(choice: Choice) -> str:
     if choice.trial is None:
         return "Every trial diverged: scored as the constant predictor, and no higher than a baseline."
-    pool, place, parts = choice.shortlist, choice.shortlist.trials.index(choice.trial), []
+    pool, parts = choice.shortlist, []
+    place = list(zip_longest(pool.trials, pool.checkpoints)).index((choice.trial, choice.checkpoint))
     for name, values, best, form in (
         ("Score", pool.accuracy, max, ".2f"),
         ("penalty", pool.penalty, min, ".3g"),
@@ -70,8 +93,10 @@ def why(choice: Choice) -> str:
             rivals = [value for other, value in enumerate(values) if other != place]
             other = f" (best other {shown(best(rivals), form)})" if rivals else ""
             parts.append(f"{name} {shown(values[place], form)}{other}")
-    kept = f", which it cut to {listed(pool.trials, 9)}" if len(pool.trials) < choice.finite_trials else ""
-    return f"{' and '.join(parts)}, of {choice.finite_trials} finite{kept}"
+    trials = list(dict.fromkeys(pool.trials))
+    kept = f", which it cut to {listed(trials, 9)}" if len(trials) < choice.finite_trials else ""
+    step = f"; at step {choice.step:,}" if choice.step else ""
+    return f"{' and '.join(parts)}, of {counted(choice.finite_trials, 'finite trial')}{kept}{step}"
 
 
 def trail(context: Context) -> Section:
@@ -91,7 +116,7 @@ def trail(context: Context) -> Section:
 
 def _experiment(context: Context, experiment: ExperimentSummary) -> Section:
     name, blocks = experiment.name, list[Block]()
-    entries = [entry for entry in context.results.hypotheses if entry.experiment == name]
+    entries = [entry for entry in context.results.hypotheses if name in entry.experiments]
     cited = {shard for entry in entries for shard in kind_of(entry).shards(entry)}
     for selection, entry in {entry.selection: entry for entry in entries}.items():
         choices = [(arm, choice) for arm, own in experiment.selections[selection].items() for choice in own]
@@ -108,8 +133,9 @@ def _experiment(context: Context, experiment: ExperimentSummary) -> Section:
             for arm, choice in choices
         ]
         caption = (
-            f"Runs that {strategy_name(entry.strategy)} selected by {entry.outcome} in {name}. The score "
-            "is the strategy's. Remaining ties go to the lowest trial. A run's id leads to its shard."
+            f"Runs that {strategy_name(entry.strategy)} selected in {name}. The outcome is "
+            f"{outcome_name(entry.target, entry.points)}, and the score is the strategy's. "
+            "A run's id leads to its shard."
         )
         header = ["Arm", "Replicate", "Trial", "Run", "Outcome", "Why it won"]
         anchors = [anchor("run", name, selection, arm, choice.replicate) for arm, choice in choices]
