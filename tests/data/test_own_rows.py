@@ -249,7 +249,7 @@ def test_gaps_are_counted_then_filled_from_the_training_splits_alone(root, monke
         table(root, written, **options).prepare(root)
     draw = table(root, written, impute=impute, **options).draw(root, KEY)
     x = np.column_stack([rows.u, rows.v, rows.kind.isin(["?", "-9"]), rows.kind == "x", rows.kind == "y"])
-    peer = make_pipeline(SimpleImputer(strategy=impute), StandardScaler())
+    peer = make_pipeline(StandardScaler(), SimpleImputer(strategy=impute))
     peer.fit(x[np.concatenate([each.fit.origin for each in draw.training])])
     again = pd.read_csv(root / "t.csv", na_values="?")
     for part in parts(draw):

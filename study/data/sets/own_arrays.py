@@ -103,8 +103,7 @@ class OwnArrays(OwnRows):
         rows = sum(map(len, fits))
         mean = np.sum([block.sum(0) for block in blocks()], 0) / rows
         deviation = np.sqrt(np.sum([((block - mean) ** 2).sum(0) for block in blocks()], 0) / rows)
-        deviation[deviation <= 1e-12 * np.abs(mean)] = 1  # constant, but for rounding
-        return lambda x: ((x - mean) / deviation).astype(np.float32)
+        return standardised(mean, deviation)
 
     def _examined(self, root: Path, classes: list[str]) -> tuple[Used, Inputs, np.ndarray, np.ndarray]:
         """The rows in use, their inputs, and a label and a source for each."""
@@ -148,6 +147,11 @@ class OwnArrays(OwnRows):
                 "split as separate cases. If they are copies, set `repeated_rows: together`"
             )
         return sources
+
+
+def standardised(mean: np.ndarray, deviation: np.ndarray) -> Scaling:
+    deviation = np.where(deviation <= 1e-12 * np.abs(mean), 1, deviation)  # constant, but for rounding
+    return lambda x: ((x - mean) / deviation).astype(np.float32)
 
 
 def _outlying(sheet: Sheet, x: np.ndarray, rows: np.ndarray, place: Callable[[int, int], str]) -> list[str]:

@@ -1,7 +1,6 @@
 """The user's own table: which columns are features, their categories, and their gaps."""
 
 import math
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +12,7 @@ from study.data.domains import identity
 from study.data.io.pools import DiskRows
 from study.data.io.tables import fold, name_key
 from study.data.sets.own import distinct
-from study.data.sets.own_arrays import Inputs, OwnArrays, Scaling
+from study.data.sets.own_arrays import Inputs, OwnArrays, Scaling, standardised
 from study.data.sets.own_rows import ENVIRONMENT_NAMES, LABEL_NAMES, Used, Values
 from study.data.sheets import Sheet
 from study.errors import InputError, expected_one_of
@@ -111,15 +110,13 @@ class TableData(OwnArrays):
             return super().scaling(fits, every)
         seen = np.concatenate([fit.x[fit.rows] for fit in fits])
         known = ~np.isnan(seen).all(0)
-        usual = np.zeros(len(known))
-        usual[known] = (np.nanmean if self.impute == "mean" else np.nanmedian)(seen[:, known], 0)
-
-        def filled(x: np.ndarray) -> np.ndarray:
-            """Nothing is learnt of a column that is empty in training, so its other values would be noise."""
-            return np.where(np.isnan(x) | ~known, usual, x)
-
-        scaled = super().scaling([replace(fit, convert=filled) for fit in fits], every)
-        return lambda x: scaled(filled(x))
+        seen[:, ~known] = 0
+        usual = (np.nanmean if self.impute == "mean" else np.nanmedian)(seen, 0)
+        # Not of the filled column: many equal fills would shrink its deviation, and blow up real values.
+        mean, deviation = np.nanmean(seen, 0), np.nanstd(seen, 0)
+        scaled = standardised(mean, deviation) if self.standardise else super().scaling(fits, every)
+        # Nothing is learnt of a column that is empty in training, so its other values would be noise.
+        return lambda x: scaled(np.where(np.isnan(x) | ~known, usual, x))
 
     def _gaps(self) -> set[tuple[float, str]]:
         return {identity(str(value)) for value in self.missing_values}
