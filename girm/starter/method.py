@@ -1,4 +1,4 @@
-"""A method of your own. `girm try mine --plugin method.py` trains it once, in the foreground."""
+"""A method of your own. Add `mine` to the protocol's arms, then: girm try mine --plugin method.py"""
 
 from typing import Any, ClassVar
 
