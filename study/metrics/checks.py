@@ -13,10 +13,12 @@ def check_draws(protocol: Protocol, data: Path) -> None:
     """Scores the constant predictor on every replicate that has groups or further metrics."""
     for replicate in replicates(protocol):
         experiment, settings = replicate.experiment, replicate.experiment.evaluation
-        if settings.metrics or settings.groups:
-            try:
-                reference_scores(data_set(experiment).draw(data, replicate.key), settings)
-            except InputError as error:
-                raise InputError(
-                    f"the experiment '{experiment.name}', replicate {replicate.index}: {error}"
-                ) from error
+        if not (settings.metrics or settings.groups):
+            continue
+        source = data_set(experiment)
+        try:
+            reference_scores(source.draw(data, replicate.key), settings)
+        except InputError as error:
+            hint = "" if getattr(source, "stratify", True) else ". The data's `stratify: true` may mend it"
+            where = f"the experiment '{experiment.name}', replicate {replicate.index}"
+            raise InputError(f"{where}: {error}{hint}") from error

@@ -11,12 +11,13 @@ from study.data.base import DataSet, Draw, Signature
 from study.errors import InputError
 from study.methods.groups import regrouped
 from study.metrics.checks import check_draws
-from study.metrics.scores import reference_scores
+from study.metrics.scores import Models, reference_scores
 from study.networks.base import stack
-from study.protocol.schema import Evaluation, Outcome
+from study.protocol.schema import Evaluation, Outcome, prefix
 from study.registry import DATA_SETS
 from study.selection import outcome, rules
 from study.streams import stream
+from study.trainers.checkpoint import read_tensors
 from tests.extending.test_components import asking, followed_up
 from tests.tiny_study import search, tiny_protocol
 
@@ -197,3 +198,32 @@ def test_groupdro_and_any_arm_that_asks_train_on_the_groups(tmp_path):
     assert [arm.by_groups for arm in experiment.arms] == [False, True, True]
     with pytest.raises(InputError, match=r"arms\[2\].by_groups"):
         question(tmp_path, {}, arms, names=[])
+
+
+def test_later_stages_get_the_checkpoint_that_was_chosen(tmp_path):
+    changes = {"evaluation": {"checkpoints": 4}, "search": {"lr": 0.3}, "data": {"name": "clinics"}}
+    protocol = asking(tmp_path, {"baseline": "erm"}, arms=["erm", "A2"], **changes)
+    site, replicate, runs = searched = search(tmp_path, protocol)
+    _, later = followed_up(tmp_path, protocol, searched)
+    assert len({record.id for record in later}) == len(later)
+    assert {record.kind for record in later if record.details.get("checkpoint")} >= {"probe", "readaptation"}
+    loaded, planned = site.load(replicate), {run.id: run for run in replicate.runs}
+    for record in later[1:]:
+        run, metrics = (
+            planned[record.subject].at(record.details.get("checkpoint")),
+            runs[record.subject].metrics,
+        )
+        model = Models(loaded.network(run), stack([read_tensors(site.kept(run))]), loaded.draw)
+        risk = float(model.score(loaded.draw.unseen[0].test, 1000)[1])
+        assert risk == pytest.approx(metrics[f"{prefix(run.checkpoint)}risk/test/c"], rel=1e-5)
+        assert record.kind == "probe" or record.metrics["risk/before/c"] == pytest.approx(risk, rel=1e-5)
+        if "training-domain" in record.details.get("strategies", ()):
+            means = {
+                (other.id, k): sum(
+                    runs[other.id].metrics[f"{prefix(k)}accuracy/validation/{e}"] for e in "ab"
+                )
+                for other in replicate.runs
+                for k in (1, 2, 3, None)
+                if other.arm is run.arm
+            }
+            assert means[run.id, run.checkpoint] == max(means.values())
