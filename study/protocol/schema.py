@@ -20,7 +20,6 @@ FULL = "full"  # as a batch size: every row
 ADAM_EPSILON = 1e-8
 NETWORK = "network/"  # before an option of an arm's own network, among its hyperparameters
 STACKED = "stacked"  # our own trainer
-IRM = "A1"  # the paper's IRM; its penalty stands in where an arm has no mechanism
 
 
 class Analysis(Settings):
@@ -235,12 +234,6 @@ class Experiment(Settings):
     @property
     def environments(self) -> list[str]:
         return self.training_environments + self.unseen_environments
-
-    @property
-    def mechanisms(self) -> list[str]:
-        """Those whose penalty every run records: each arm's, A1's, and the parts of combinations."""
-        whole = [arm.mechanism for arm in self.arms if arm.mechanism]
-        return list(dict.fromkeys([*whole, IRM, *(part for name in whole for part in name.split("+"))]))
 
     @property
     def erm(self) -> Arm | None:

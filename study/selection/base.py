@@ -31,15 +31,6 @@ class Candidate:
         return [*self.training.values(), *self.unseen.values()]
 
     @property
-    def accuracies(self) -> list[float]:
-        return self.scores
-
-    @property
-    def penalty(self) -> float:
-        prefix = f"penalty/validation/{self.mechanism or 'A1'}"
-        return max(sum(self.metrics[f"{prefix}/{name}"] for name in self.training), 0.0)
-
-    @property
     def mean(self) -> float:
         return fmean(self.scores)
 

@@ -25,8 +25,6 @@ from study.selection import outcome
 from study.selection.base import Candidate, Strategy
 
 STRATEGIES = registry.DEFAULT_STRATEGIES
-VARIANTS = ("S3a_unguarded", "S3b_unguarded", "S3a_fit", "S3b_fit")
-RISK_POINTS = -100
 Choice = tuple[int, int | None]  # a trial and its checkpoint
 Trials = Mapping[int, Mapping[str, float]]  # the metrics of one arm's finite runs in one replicate
 
@@ -140,23 +138,3 @@ def choices(experiment: Experiment, analysis: Analysis, arm: Arm, finite: Trials
             if best := pick(pool, each.strategy, analysis):
                 found[each.label] = best.trial, best.checkpoint
     return found
-
-
-def choose(candidates: Sequence[Candidate], name: str, analysis: Analysis) -> int | None:
-    best = pick(candidates, name, analysis)
-    return best.trial if best else None
-
-
-def select(
-    finite: Trials,
-    experiment: Experiment,
-    mechanism: str | None,
-    strategy: str,
-    analysis: Analysis,
-    metric: str = "accuracy",
-) -> int | None:
-    return choose(candidates(finite, experiment, mechanism, strategy, metric), strategy, analysis)
-
-
-def chosen(experiment: Experiment, analysis: Analysis, arm: Arm, finite: Trials) -> dict[str, int]:
-    return {label: trial for label, (trial, _) in choices(experiment, analysis, arm, finite).items()}

@@ -16,7 +16,7 @@ from study import plan
 from study.errors import InputError
 from study.protocol.resolve import load_protocol
 from study.protocol.schema import Analysis, Hypothesis
-from study.selection.rules import candidate, choose
+from study.selection.rules import candidate, pick
 from study.store.contents import Contents
 from study.streams import stream
 from tests.synthetic_store import arms, experiment, protocol, write_store
@@ -70,7 +70,7 @@ def test_the_guard_sets_aside_a_model_with_the_risk_of_a_zero_output():
     setting = experiment(training_environments=["e"], zero_risk=0.693)
     trials = [{"risk/validation/e": risk, "penalty/validation/A1/e": p} for risk, p in ((0.68, 0), (0.5, 1))]
     pool = [candidate(t, metrics, setting, None, "S3a", "risk") for t, metrics in enumerate(trials)]
-    assert [choose(pool, strategy, Analysis()) for strategy in ("S3a", "S3a_unguarded")] == [1, 0]
+    assert [pick(pool, strategy, Analysis()).trial for strategy in ("S3a", "S3a_unguarded")] == [1, 0]
 
 
 def test_a_hypothesis_about_risk_changes_no_run_and_must_be_paired(tmp_path):

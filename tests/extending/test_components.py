@@ -126,7 +126,7 @@ def test_a_strategy_that_is_not_loaded_or_gives_no_number_is_named(tmp_path):
     protocol = asking(tmp_path, {"test": "paired", "baseline": "erm", "strategy": "mine"})
     rules.require(protocol)
     with pytest.raises(InputError, match="'mine' chose no trial"):
-        rules.choose([rules.Candidate(t, {}, {}, 0, {}, None) for t in (0, 1)], "mine", protocol.analysis)
+        rules.pick([rules.Candidate(t, {}, {}, 0, {}, None) for t in (0, 1)], "mine", protocol.analysis)
     Mine.revision = 2
     with pytest.raises(InputError, match=r"revision 1 .*'mine'.*--plugin"):
         rules.require(protocol)

@@ -10,14 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from girm import cli
 from study.store.contents import Contents
 from study.store.folder import Store
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text(encoding="utf-8")
 
 
-def girm(folder, *arguments):
+def launch(folder, *arguments):
     environment = os.environ | {"GIRM_CACHE": str(folder / "cache")}
     command = [sys.executable, "-m", "girm", *arguments]
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
@@ -31,7 +30,7 @@ def study(tmp_path_factory):
     for name, text in files:
         (folder / name).write_text(text, encoding="utf-8")
     (command,) = re.findall(r"```sh\ngirm (.*?)\n```", PAGE, re.DOTALL)
-    done = girm(folder, *shlex.split(command.replace("\\\n", "")), "--workers", "1")
+    done = launch(folder, *shlex.split(command.replace("\\\n", "")), "--workers", "1")
     assert done.returncode == 0, done.stderr
     return folder
 
@@ -71,7 +70,9 @@ def test_every_component_took_effect(study, runs):
     assert (margins["margin/home"] > 0).all()
 
 
-def test_the_audit_needs_the_strategys_file_and_no_other(study, capsys):
-    arguments = ["audit", "--runs", str(study / "runs/trial"), "--reports", str(study / "reports/trial")]
-    assert cli.main(arguments) != 0 and "--plugin" in "".join(capsys.readouterr())
-    assert cli.main([*arguments, "--plugin", str(study / "my_strategy.py")]) == 0
+def test_the_audit_needs_the_strategys_file_and_no_other(study, girm):
+    arguments = ["audit", "--runs", study / "runs/trial", "--reports", study / "reports/trial"]
+    refused = girm(*arguments)
+    assert refused.status != 0 and "--plugin" in refused.out + refused.err
+    passed = girm(*arguments, "--plugin", study / "my_strategy.py")
+    assert passed.status == 0, passed.out + passed.err

@@ -14,6 +14,11 @@ CASES = json.loads((Path(__file__).parents[1] / "inference" / "analysis_cases.js
 EXPERIMENT = Experiment.model_construct(training_environments=["a", "b"], unseen_environments=["c"])
 
 
+def select(finite, strategy):
+    best = rules.pick(rules.candidates(finite, EXPERIMENT, None, strategy), strategy, Analysis())
+    return best and best.trial
+
+
 def metrics(seen, unseen, penalty, constant=50):
     found = {
         f"accuracy/validation/{name}": value for name, value in zip("abc", [*seen, *unseen], strict=True)
@@ -35,7 +40,7 @@ def test_the_worked_case(strategy, expected):
         for i, t in enumerate(CASE["input"]["trials"])
         if not t["diverged"]
     }
-    assert rules.select(finite, EXPERIMENT, None, strategy, Analysis()) == expected
+    assert select(finite, strategy) == expected
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
@@ -53,12 +58,12 @@ def test_strategies_equal_sorting_by_their_definition(rows):
         "S3a": min(low, key=lambda t: (-t[1], t[2]))[0],
         "S3b": min(high, key=lambda t: (t[2], -t[1]))[0],
     }
-    assert {s: rules.select(finite, EXPERIMENT, None, s, Analysis()) for s in expected} == expected
+    assert {s: select(finite, s) for s in expected} == expected
 
 
 @pytest.mark.parametrize("strategy", rules.STRATEGIES)
 def test_nothing_is_chosen_when_every_trial_diverged(strategy):
-    assert rules.select({}, EXPERIMENT, None, strategy, Analysis()) is None
+    assert select({}, strategy) is None
 
 
 @pytest.mark.parametrize("strategy", registry.STRATEGIES.names())
