@@ -43,7 +43,7 @@ def write_tensorboard(contents: Contents, experiments: Sequence[Experiment], fol
     try:
         from tensorboard.summary.writer.record_writer import RecordWriter
     except ImportError as error:
-        raise InputError("this format needs an extra: pip install 'girm-study[tensorboard]'") from error
+        raise InputError("this format needs an extra: pip install tensorboard") from error
     count = 0
     for experiment in experiments:
         frame = contents.frame("run", experiment.name)

@@ -12,6 +12,7 @@ from analysis.evidence.choices import Choices, require_strategies
 from analysis.evidence.grid import NO_ROW, load, metric_names
 from analysis.evidence.results import analyse
 from analysis.hooks import extensions
+from study import registry
 from study.errors import InputError, expected_one_of
 from study.protocol.schema import Experiment, Outcome, Protocol, Selection
 from study.store.contents import Contents
@@ -71,16 +72,15 @@ def metrics(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFra
 
 
 def selections(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
-    require_strategies(contents.protocol)
+    require_strategies(contents.locks[-1])
     found = []
     for experiment in experiments:
         accuracy = Choices(grid := load(contents, experiment))
         runs = list(zip(grid.runs["id"].tolist(), grid.runs["trial"].tolist(), strict=True))
-        by_accuracy = (Selection(strategy=name) for name in accuracy.strategies([]))
-        for selection in (
-            *by_accuracy,
-            *(each for each in experiment.selections if each.metric != "accuracy"),
-        ):
+        # Beyond the default strategies, only the selections that the hypotheses make.
+        asked = {each.label: each for each in experiment.selections}
+        usual = [name for name in accuracy.strategies([]) if name in registry.DEFAULT_STRATEGIES]
+        for selection in ({name: Selection(strategy=name) for name in usual} | asked).values():
             choices = (
                 Choices(grid, Outcome(metric=selection.metric))
                 if selection.metric != "accuracy"

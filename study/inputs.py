@@ -21,8 +21,7 @@ from study.registry import (
     TRAINERS,
     Registry,
 )
-from study.store.lock import DIGEST_LENGTH, Lock, Source, changed_files
-from study.streams import digest
+from study.store.lock import Lock, Source, changed_files
 
 
 def options(experiment: Experiment) -> dict[str, Any]:
@@ -127,8 +126,8 @@ def tagged(protocol: Protocol, found: dict[str, Source]) -> Protocol:
     """The arms that depend on edited code get a `source`, and with it run ids of their own."""
 
     def marked(experiment: Experiment, arm: Arm) -> Arm:
-        tags = [found[name].tag for name in components(protocol, experiment, arm) if found[name].tag]
-        return arm.model_copy(update={"source": digest(tags)[:DIGEST_LENGTH] if tags else ""})
+        edited = [name for name in components(protocol, experiment, arm) if found[name].tag]
+        return arm.model_copy(update={"source": ", ".join(f"{name} {found[name].tag}" for name in edited)})
 
     experiments = [
         e.model_copy(update={"arms": [marked(e, a) for a in e.arms]}) for e in protocol.experiments

@@ -65,7 +65,7 @@ def audit(store: Store, reports: Path, *, figures: bool = False) -> Audit:
     damaged = damaged_shards(store)
     found.checks["files"].faults += damaged
     if found.contents and not damaged:
-        require_strategies(found.contents.protocol)
+        require_strategies(found.contents.locks[-1])
         with found.blaming("runs", "the records are malformed"):
             found.add(*check_records(found.contents))
         _recompute(found, found.contents, reports, reported)

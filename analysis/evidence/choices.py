@@ -10,18 +10,31 @@ from analysis.evidence.models import Choice, Shortlist
 from analysis.hooks import extensions
 from analysis.inference.results import Array
 from study import plugins, registry
-from study.protocol.schema import Outcome, Protocol
+from study.errors import InputError
+from study.protocol.schema import Outcome
 from study.selection import outcome, rules
 from study.selection.base import Candidate, Strategy
+from study.store.lock import Lock, Source, changed_files
 
 
-def require_strategies(protocol: Protocol) -> None:
-    """Installed plugins may import torch, so they are loaded only for a strategy that is missing."""
-    if not all(
-        registry.STRATEGIES.find(each.strategy) for one in protocol.experiments for each in one.selections
-    ):
+def require_strategies(lock: Lock) -> None:
+    """Selection is made again here, so by the frozen code alone.
+
+    Installed plugins may import torch, so they are loaded only for a strategy that is missing.
+    """
+    names = {each.strategy for one in lock.protocol.experiments for each in one.selections}
+    if not all(map(registry.STRATEGIES.find, names)):
         plugins.load()
-    rules.require(protocol)
+    rules.require(lock.protocol)
+    for name in sorted(names):
+        if frozen := lock.plugins.get(f"{registry.STRATEGIES.kind} {name}"):
+            now = Source(files=plugins.source_files(registry.STRATEGIES[name]))
+            if now.checksum != frozen.checksum:
+                raise InputError(
+                    f"the source of the strategy '{name}' is not the frozen one: "
+                    f"{', '.join(changed_files(frozen.files, now.files))}. Undo the edit, or declare it to "
+                    "`girm run` with --amend or --same-results."
+                )
 
 
 class _Columns(dict[str, Array]):

@@ -59,7 +59,7 @@ def gather(contents: Contents) -> Json:
 
 def analyse(contents: Contents) -> Evidence:
     protocol = contents.protocol
-    require_strategies(protocol)
+    require_strategies(contents.locks[-1])
     calls = (
         ([load(contents, e) for e in own], protocol, contents.finished)
         for own in splits(protocol.experiments)

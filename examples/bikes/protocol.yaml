@@ -27,7 +27,9 @@ profiles:
           features: [yr, hr, workingday, weathersit, temp, hum, windspeed]
           categorical: [hr]
         network: {name: mlp, depth: 1, width: 32}
-        arms: [erm, vrex]
+        arms:
+          - erm
+          - {name: vrex, method: vrex, search: {penalty_weight: {log_uniform: [0.1, 10]}, warmup_fraction: 0.3}}
         replicates: 10
         trials: 2
         search:
@@ -35,5 +37,3 @@ profiles:
           weight_decay: 1e-4
           batch_size: 64
           steps: 200
-          penalty_weight: {log_uniform: [0.1, 10]}
-          warmup_fraction: 0.3

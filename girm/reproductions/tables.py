@@ -78,7 +78,7 @@ def _cell(
 
 def irm_cells(grids: dict[str, Grid]) -> Iterator[Cell]:
     for name, arm, train, test in IRM_TABLE:
-        # No part of the unseen environment is trained on, and its fit part is the large one.
+        # The unseen environment is never trained on, and its training split is the large one.
         found = sides(grids[name], "accuracy/fit", grids[name].rows[arm])
         yield _cell(grids[name], arm, "train accuracy", found["train"], train, None)
         yield _cell(grids[name], arm, "test accuracy", found["test"], test, IRM_TOLERANCE)

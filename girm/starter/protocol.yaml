@@ -24,7 +24,9 @@ profiles:
           test: each              # hold each site out in turn
         network: {name: mlp, depth: 1, width: 16}
         # To try method.py: add `mine` here and under `Main`, and give --plugin method.py
-        arms: [erm, vrex]
+        arms:
+          - erm
+          - {name: vrex, method: vrex, search: {penalty_weight: {log_uniform: [1, 100]}, warmup_fraction: 0.3}}
         replicates: 10            # fresh splits and seeds; a verdict needs 10
         trials: 3                 # hyperparameter draws, shared by all arms
         search:
@@ -32,5 +34,3 @@ profiles:
           weight_decay: 1e-4
           batch_size: 64
           steps: 150
-          penalty_weight: {log_uniform: [1, 100]}
-          warmup_fraction: 0.3

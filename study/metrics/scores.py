@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from study import loss
+from study import loss, plugins
 from study.data.base import Draw, Part
 from study.errors import InputError
 from study.metrics import units
@@ -43,8 +43,7 @@ def of_outputs(name: str, labels: Tensor, outputs: Tensor, where: str = "") -> f
         if not math.isfinite(value):  # which must not pass for a run that diverged
             raise InputError(f"it is {value}, though the outputs are finite")
     except Exception as error:  # it may be the user's code
-        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        raise InputError(f"the metric '{name}' failed{where}: {kind}{error}") from error
+        raise InputError(f"the metric '{name}' failed{where}: {plugins.explain(error)}") from error
     return 100 * value if name == "accuracy" else value
 
 

@@ -110,7 +110,7 @@ def find_source(architecture: str, written: str) -> Source:
     try:
         import timm
     except ImportError as error:
-        raise InputError("pretrained: a timm name needs `pip install 'girm-study[timm]'`") from error
+        raise InputError("pretrained: a timm name needs `pip install timm`") from error
     names = timm.list_pretrained(f"{architecture}.*")
     if name not in names:
         others = expected_one_of(name, names) if names else f"it has no {architecture} at all"

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from study import plugins
 from study.data.base import DataSet
-from study.errors import expected_one_of
+from study.errors import expected_one_of, say
 from study.methods.base import Method, method_of
 from study.networks.adapter import Adapter, spell
 from study.networks.base import Network
@@ -43,6 +44,9 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "steps": (lambda v: type(v) is int and 1 <= v <= MAX_STEPS, f"whole numbers from 1 to {MAX_STEPS:,}"),
     "batch_size": (lambda v: v == FULL or (type(v) is int and v >= 2), f"whole numbers from 2, or {FULL}"),
 }
+
+
+_warn = cache(say)  # once, however many experiments share the line
 
 
 def resolve_arms(
@@ -91,6 +95,10 @@ def resolve_arms(
                         f"'{arm.name}' coincides with '{seen[identity]}' on this architecture; keep one"
                     )
             arms.append(arm)
+    for key in (key for key in SCHEDULE if key in entry.search):
+        drawn = [arm.search[key] for arm in arms if key in arm.search]
+        if drawn and entry.search[key] not in drawn:
+            _warn(f"{node.get('search', key).error('no arm draws from this')}; set it in an arm's `search`")
     return arms
 
 

@@ -50,7 +50,7 @@ class Worker:
         if edited := inputs.edited(lock, self.sources):
             raise RunError(
                 f"the source has changed since the command began: {'; '.join(edited)}. No record was made "
-                "from it. Run the command again."
+                "from it. Run the command again; in a notebook, restart the kernel first."
             )
         self.checked: Replicate | None = None
 

@@ -48,7 +48,9 @@ def test_the_starter_runs_with_its_own_method_and_is_never_written_over(girm):
     protocol = Path("protocol.yaml")
     assert len(protocol.read_text().splitlines()) < 45
     assert girm("plan", "--json").json["runs"] == 180
-    protocol.write_text(protocol.read_text().replace("vrex]", "vrex, mine]"))
+    protocol.write_text(
+        protocol.read_text().replace("vrex]", "vrex, mine]").replace("- erm", "- erm\n          - mine")
+    )
     Path("data.csv").rename("kept.csv")
     assert girm("new").status == 2 and not Path("data.csv").exists()
     Path("kept.csv").rename("data.csv")

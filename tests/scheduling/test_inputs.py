@@ -8,6 +8,9 @@ import pytest
 
 from analysis.audit.files import check_protocol
 from analysis.audit.records import check_records
+from analysis.evidence import gather
+from analysis.evidence.choices import require_strategies
+from girm import Study
 from study import plugins
 from study.errors import InputError, RunError
 from study.freeze import freeze
@@ -188,6 +191,44 @@ def test_a_statement_keeps_the_runs_and_is_recorded(lab):
     lab.work()
     assert len({run.details["inputs"]["method mine"] for run in lab.runs("mine").values()}) == 2
     assert not lab.faults()
+
+
+STRATEGY = """
+from girm.extend import Metric, Strategy, register
+
+@register("least")
+class Least(Strategy):
+    def score(self, candidate):
+        return min(candidate.scores)
+
+@register("broken")
+class Broken(Metric):
+    higher_is_better = True
+
+    def score(self, labels, outputs):
+        return labels.sqr()
+"""
+
+
+def test_nothing_is_selected_again_by_an_edited_strategy(lab):
+    lab.plugin(text=STRATEGY)
+    lab.freeze(("hypotheses: {}", "hypotheses: {H: {arms: [erm], baseline: constant, strategy: least}}"))
+    require_strategies(lab.store.lock())
+    lab.plugin(text=STRATEGY.replace("min(", "max("))
+    for make in (lambda: gather(Contents(lab.store)), Study(lab.store.root).selections):
+        with pytest.raises(InputError, match=r"'least'.*mine\.py"):
+            make()
+
+
+def test_a_metrics_error_names_its_line(lab):
+    lab.plugin(text=STRATEGY)
+    with pytest.raises(InputError, match=r"mine\.py, line 14: AttributeError"):
+        lab.freeze(("hypotheses: {}", "hypotheses: {H: {arms: [erm], baseline: constant, outcome: broken}}"))
+
+
+def test_a_range_that_no_arm_draws_from_is_named(lab, capsys):
+    lab.freeze(("[erm]", "[erm, vrex]"))
+    assert "search.penalty_weight" in capsys.readouterr().err
 
 
 def test_shards_of_two_sources_are_not_merged(lab):

@@ -26,7 +26,7 @@ from study.errors import InputError
 
 def require_typst() -> None:
     if find_spec("typst") is None:
-        raise InputError("a PDF needs the typst package: pip install 'girm-study[pdf]'")
+        raise InputError("a PDF needs the typst package: pip install typst")
 
 
 def pdf(document: Document, drawings: dict[str, bytes]) -> bytes:
