@@ -19,6 +19,7 @@ def compose(evidence: Evidence) -> Document:
         subtitle=f"Profile {results.profile} · {size} · protocol {results.protocol_hash[:12]}",
         notices=answers.notices(results),
         answers=[answers.answer(question, results) for question in results.questions],
+        note=answers.units(results),
         sections=[
             answers.design(context),
             *(hypothesis(context, question) for question in results.questions),

@@ -100,6 +100,7 @@ class Document:
     notices: list[Paragraph]
     answers: list[Answer]
     sections: list[Section] = field(default_factory=list)
+    note: str = ""  # under the answers
 
     def find(self, kind: type[B], *, trail: bool = True) -> Iterator[B]:
         """Every block of one kind, in reading order."""

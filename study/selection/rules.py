@@ -7,6 +7,7 @@ environments only to a strategy that declares `sees_unseen`.
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from statistics import fmean
 
 from study import registry
 from study.errors import InputError
@@ -16,12 +17,10 @@ from study.protocol.schema import (
     Analysis,
     Arm,
     Experiment,
-    Outcome,
     Protocol,
     Selection,
     prefix,
 )
-from study.selection import outcome
 from study.selection.base import Candidate, Strategy
 
 STRATEGIES = registry.DEFAULT_STRATEGIES
@@ -73,26 +72,33 @@ def candidate(
     unseen, groups = experiment.unseen_environments, [GROUP + g for g in experiment.evaluation.groups]
     own, others = (*training, *groups, f"{POOLED}training"), (*unseen, f"{POOLED}unseen", f"{POOLED}all")
     names = _visible(tuple(metrics), own + others, () if kind.sees_unseen else others, prefix(checkpoint))
-    visible = {name: metrics[recorded] for name, recorded in names.items()}
+    visible = dict(zip(names, map(metrics.__getitem__, names.values()), strict=True))
+
+    measure, start = experiment.metric(metric), f"{metric}/{kind.split}"
+    factor, reference = measure.points, measure.constant(kind.split)
 
     def scores(start: str, units: Sequence[str]) -> dict[str, float]:
-        return dict(zip(units, outcome.points(visible, experiment, metric, start, units), strict=True))
+        return {unit: factor * visible[f"{start}/{unit}"] for unit in units}
 
     def those_recorded(start: str, units: Sequence[str]) -> dict[str, float]:
-        return scores(
-            start, [unit for unit in units if not math.isnan(visible.get(f"{start}/{unit}", math.nan))]
-        )
+        values = ((unit, visible.get(f"{start}/{unit}", math.nan)) for unit in units)
+        return {unit.removeprefix(GROUP): factor * value for unit, value in values if not math.isnan(value)}
 
-    start, mean = f"{metric}/{kind.split}", Outcome(metric=metric, over="training", aggregate="mean")
+    # A report makes a candidate of every run three times, so this avoids NumPy and pydantic.
+    constant = (
+        fmean(scores(reference, training).values())
+        if reference
+        else factor * (experiment.zero_risk or math.nan)
+    )
     return Candidate(
         trial=trial,
         training=scores(start, training),
-        unseen=scores(start, unseen if kind.sees_unseen else ()),
-        constant=float(outcome.constant(visible, experiment, mean, kind.split)),
+        unseen=scores(start, unseen) if kind.sees_unseen else {},
+        constant=constant,
         metrics=visible,
         mechanism=mechanism,
         checkpoint=checkpoint,
-        groups={unit.removeprefix(GROUP): value for unit, value in those_recorded(start, groups).items()},
+        groups=those_recorded(start, groups) if groups else {},
         left_out=those_recorded(f"left_out/fit/{metric}", training),
     )
 

@@ -28,7 +28,7 @@ from analysis.report.verdicts import (
     lead,
     verdict,
 )
-from analysis.report.wording import counted, display, listed, number, strategy_name
+from analysis.report.wording import counted, display, listed, number, outcome_name, strategy_name
 from study.registry import STRATEGIES
 
 SETTING = re.compile(r"train\d+ \(")  # how girm's own data sets name an environment
@@ -79,6 +79,11 @@ def _warnings(data: Json) -> list[str]:
     left_out = data.get("left_out")
     count = left_out.get("count") if isinstance(left_out, dict) else None
     return data.get("warnings") or ([f"{counted(count, 'file')} were left out."] if count else [])
+
+
+def units(results: Results) -> str:
+    outcomes = dict.fromkeys(outcome_name(e.target, e.points) for e in results.hypotheses if e.baseline)
+    return f"Gains are in points of {listed(list(outcomes))}." if outcomes else ""
 
 
 def question_text(question: Question) -> str:

@@ -126,8 +126,9 @@ def _analyses(context: Context, entry: Entry, name: str) -> list[Block]:
     panels = [
         test.chart(context, entry, selection),
         _dot_plot(context, entry, "Every selection strategy", strategies),
-        _dot_plot(context, entry, f"Sensitivity, {selection}", {"Primary": entry} | variants),
     ]
+    if variants:
+        panels.append(_dot_plot(context, entry, f"Sensitivity, {selection}", {"Primary": entry} | variants))
     checks: list[Block] = [
         _table(
             f"{stem} {first}",
