@@ -69,6 +69,10 @@ def check_results(reported: Json, recomputed: Json, *, earlier: bool = False) ->
     for path, theirs, ours in _differences(reported, recomputed, ()):
         if earlier and path[-1].endswith("_because") and isinstance(theirs, str) and isinstance(ours, str):
             continue
+        # girm 0.1 also counted good models of imbalanced classes as collapsed. No verdict reads the count.
+        counts = path[-1].endswith("collapsed") and isinstance(theirs, int) and isinstance(ours, int)
+        if counts and earlier and "notes" not in reported and theirs > ours:
+            continue
         if earlier and theirs is ABSENT and path[-1] not in ESSENTIAL:
             added[path[-1]] = None
         elif path[:2] not in (

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from analysis.audit import checks
+from analysis.audit.reported import check_results
 from analysis.evidence.results import analyse
 from analysis.report import write_report
 from analysis.report.sections import experiments
@@ -330,3 +331,11 @@ def test_divergence_and_failure_are_no_faults(tmp_path):
     assert ended.status == 0
     assert "a has 1 replicate dropped for a failure" in ended.out
     assert "Every trial diverged" in ended.out
+
+
+@pytest.mark.parametrize(
+    ("then", "more", "faults"), [(3, {}, 0), (0, {}, 1), (3, {"notes": []}, 1)], ids=["0.1", "fewer", "later"]
+)
+def test_only_girm_0_1_may_have_counted_more_runs_as_collapsed(then, more, faults):
+    checks = check_results({"collapsed": then} | more, {"collapsed": 1} | more, earlier=True)
+    assert sum(len(check.faults) for check in checks) == faults
