@@ -69,7 +69,7 @@ def predictions(
     if replicate is not None and replicate not in range(most := max(e.replicates for e in experiments)):
         raise InputError(f"replicate: expected 0 to {most - 1}, not {replicate!r}")
     labels = {experiment.name: _label(contents.protocol, experiment, strategy) for experiment in experiments}
-    frames, lacking = [], []
+    frames, lacking = list[pd.DataFrame](), []
     for experiment in experiments:
         arms, label = [each for each in experiment.arms if arm in (None, each.name)], labels[experiment.name]
         if arms:

@@ -215,6 +215,7 @@ def test_the_200_classes_agree_with_timms_list_of_imagenet():
     assert len(CLASSES) == 200 and [wnids[index] for index in CLASSES.values()] == sorted(CLASSES)
 
 
+@pytest.mark.slow
 def test_real_usps_and_mnist_m(real):
     root = real("MNIST", "USPS", "mnist_m.tar.gz")
     data_set = Digits(train=["mnist", "usps"], test=["mnist_m"], size=8)
@@ -230,6 +231,7 @@ def test_real_usps_and_mnist_m(real):
     assert_no_leak(draw)
 
 
+@pytest.mark.slow
 def test_real_pacs64(real):
     root, data_set = real("PACS64.tar.gz"), Pacs(train=["photo"], test=["art_painting"], size=8)
     assert data_set.prepare(root)["unofficial"] == ["PACS/art_painting", "PACS/photo"]

@@ -86,6 +86,7 @@ def test_an_imagenet_head_is_cut_to_the_datas_classes(file, state):
         assert torch.equal(weights[name], state[name][[999, 1, 40]])
 
 
+@pytest.mark.slow
 def test_torchvisions_cached_densenet_is_read_under_its_old_names(tmp_path):
     state, path = made_up("densenet121"), tmp_path / "torch/hub/checkpoints/densenet121-a639ec97.pth"
     path.parent.mkdir(parents=True)

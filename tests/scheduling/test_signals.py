@@ -18,7 +18,10 @@ def held_midway(runs, orders):
 
 
 # A terminal signals the whole group, and `kill` the parent alone.
-@pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
+@pytest.mark.parametrize(
+    ("send", "number"),
+    [(os.killpg, signal.SIGINT), pytest.param(os.kill, signal.SIGTERM, marks=pytest.mark.slow)],
+)
 def test_a_signal_saves_a_checkpoint_and_says_how_to_resume(runs, orders, unbroken, send, number):
     process = held_midway(runs, orders)
     send(process.pid, number)

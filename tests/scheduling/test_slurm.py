@@ -67,6 +67,7 @@ def test_a_cancelled_and_a_requeued_job_change_no_metric(runs, orders, unbroken)
 
 
 @needs_slurm
+@pytest.mark.slow  # PYTEST_ADDOPTS="-m slow" make test-slurm
 def test_a_later_command_adopts_the_jobs_and_ctrl_c_cancels_them(runs, orders):
     (orders / "hold").touch()
     first = launch(command(runs, *SLURM, "--jobs", "1"))

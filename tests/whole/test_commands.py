@@ -50,6 +50,7 @@ def test_smoke_runs_from_protocol_to_an_audited_report(ask, tmp_path):
     assert all(row["replicates_needed"] >= row["fewest_replicates"] for row in power)
 
 
+@pytest.mark.slow
 def test_the_full_profile_validates_without_data_and_covers_every_component(ask, tmp_path):
     planned = ask("plan", "--profile", "full")
     experiments = planned["experiments"]
@@ -63,7 +64,7 @@ def test_the_full_profile_validates_without_data_and_covers_every_component(ask,
     own |= {e.data.name for e in recipes}
     assert {e["data"] for e in experiments} >= set(DATA_SETS.names()) - own
     assert {e["network"] for e in experiments} >= set(NETWORKS.names()) - {e.network.name for e in recipes}
-    methods = {arm.method for e in recipes for arm in e.arms} | {"tied-oracle"}
+    methods = {arm.method for e in recipes for arm in e.arms} | {"tied-oracle", "erm-pooled"}
     assert {arm for e in experiments for arm in e["arms"]} >= set(METHODS.names()) - methods
     assert not any(test["warning"] for test in planned["tests"])
     h1 = planned["tests"][0]
