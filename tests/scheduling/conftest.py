@@ -1,38 +1,9 @@
-import json
 import shutil
-import sys
-from dataclasses import dataclass
 
 import pytest
 
-from girm import cli
 from study import plugins
 from tests.scheduling import harness
-
-
-@dataclass
-class Answer:
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-
-@pytest.fixture
-def girm(monkeypatch, capsys):
-    """The command line, in this process."""
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["girm", *map(str, arguments)])
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return Answer(stop.value.code or 0, *capsys.readouterr())
-
-    return call
 
 
 @pytest.fixture
