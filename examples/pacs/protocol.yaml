@@ -1,5 +1,6 @@
 # girm run --plugin algorithm.py
-# Sized for a laptop, so its accuracies are far below published ones.
+# Sized for a laptop, so its accuracies are far below published ones. The class brings its own network, so a
+# gain may be that network's as much as the smoothing's.
 version: 1
 title: A DomainBed-style algorithm against ERM and CORAL on PACS
 
