@@ -9,8 +9,6 @@ from girm.folders import data_folder, packaged_protocol, protocol_file, reports_
 
 __all__ = ["data_folder", "packaged_protocol", "protocol_file", "reports_folder", "runs_folder"]
 
-DEFAULT_PROFILE = "quick"
-
 ProtocolFile = Annotated[
     Path | None,
     typer.Argument(metavar="[PROTOCOL]", help="Default: ./protocol.yaml, else the packaged one."),
