@@ -111,6 +111,8 @@ MECHANISMS: "Registry[Mechanism]" = Registry(
         "A3-all": "residual:Full",
         "A3-1x1": "residual:Parallel",
         "basis": "readout:OutputBasis",
+        "A2-scale": "affine:Scales",
+        "A2-shift": "affine:Shifts",
     },
 )
 METHODS: "Registry[Method]" = Registry(
