@@ -5,7 +5,7 @@ from functools import cached_property
 
 from study.protocol.schema import Arm, Experiment, Protocol
 from study.protocol.settings import Value
-from study.streams import Key, digest, uniform
+from study.streams import Key, digest, stream, uniform
 
 ID_LENGTH = 16
 
@@ -70,10 +70,16 @@ class Replicate:
         ]
         spaces = [experiment.network.search | arm.search for arm in experiment.arms]
         names = {name for space in spaces for name in space}
+        strata = (
+            {name: stream(*self.key, "strata", name).permutation(experiment.trials) for name in names}
+            if experiment.stratified
+            else {}
+        )
         runs = []
         for trial in range(experiment.trials):
             key = (*self.key, trial)
             quantiles = {name: uniform(*key, "hyperparameter", name) for name in names}
+            quantiles |= {n: (int(s[trial]) + quantiles[n]) / len(s) for n, s in strata.items()}
             for arm, recipe, space in zip(experiment.arms, recipes, spaces, strict=True):
                 drawn = {name: space[name].draw(quantiles[name]) for name in sorted(space)}
                 run_id = digest([key, recipe, drawn])[:ID_LENGTH]

@@ -120,6 +120,7 @@ METHODS: "Registry[Method]" = Registry(
     "study",
     {
         "erm": "methods.erm:Erm",
+        "erm-reset": "methods.erm:ResetErm",
         "erm-tuned": "methods.erm:TunedErm",
         "erm-pooled": "methods.erm:PooledErm",
         "oracle": "methods.erm:Oracle",

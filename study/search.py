@@ -138,6 +138,8 @@ def _measure(workspace: Workspace, loaded: Loaded, trained: Trained) -> Weights:
             measured = loaded.measure.left_out(models, loaded.left_out)
         metrics |= {f"metric/{prefix(k)}{name}": value.double() for name, value in measured.items()}
     found = dict(zip(metrics, torch.stack(list(metrics.values())).cpu(), strict=True))
+    if loaded.left_out is None:
+        found |= {f"metric/{name}": value for name, value in trained.metrics.items()}
     found |= {f"curve/{i}": torch.tensor(curve) for i, curve in enumerate(trained.curves)}
     seconds = [trained.preparation, trained.seconds, now(loaded.device) - started]
     found["seconds"] = torch.tensor(seconds) / len(runs)

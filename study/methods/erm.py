@@ -15,6 +15,13 @@ class Erm(Method):
     """Every training environment has the same weight."""
 
 
+class ResetErm(Method):
+    """A control: ERM, with the fresh optimiser that a penalised arm gets at its switch."""
+
+    search: ClassVar[dict[str, Any]] = {"warmup_fraction": None}
+    starts_as_erm = True
+
+
 class TunedErm(Method):
     """The environments' weights are hyperparameters, scaled to add up to 1."""
 

@@ -11,9 +11,10 @@ from study.errors import expected_one_of, say
 from study.methods.base import Method, method_of
 from study.networks.adapter import Adapter, spell
 from study.networks.base import Network
-from study.protocol.schema import ERM, FULL, NETWORK, STACKED, Arm, Component, Role, Training
+from study.protocol.schema import ERM, FULL, NETWORK, STACKED, Arm, Component, Role
 from study.protocol.settings import Range
 from study.protocol.source import Node
+from study.protocol.training import resolve_training
 from study.protocol.written import WrittenArm, WrittenExperiment
 from study.registry import DEFAULT_METHOD, MECHANISMS, METHODS, PLUGIN_HINT, TRAINERS
 from study.streams import digest
@@ -80,8 +81,9 @@ def resolve_arms(
             if arm.name == ERM != arm.method:
                 raise at.error(f"the name '{ERM}' is kept for that method; give this arm another `name`")
             for network in own:
-                if reason := METHODS[arm.method].refusal(network):
-                    raise at.error(f"the method {arm.method} {reason}")
+                for method in (arm.method, arm.training.warmup_method):
+                    if reason := METHODS[method].refusal(network):
+                        raise at.error(f"the method {method} {reason}")
             if arm.trainer != STACKED:
                 _rehearse(at, arm, own[0], len(groups if arm.by_groups else data.environments()[0]))
             recipe = digest(
@@ -185,7 +187,13 @@ def _arm(
         )
     if method.has_steps and min(map(int, search["steps"].outcomes())) < entry.evaluation.checkpoints:
         raise node.get("evaluation", "checkpoints").error(f"expected at most the steps of the arm '{name}'")
-    training = _relevant(node.get("training").overlaid(at.get("training")).read(Training), method)
+    own_range = method.search.get("penalty_weight") is not None and "penalty_weight" not in written.search
+    training = resolve_training(node.get("training"), at.get("training"), method, own_range=own_range)
+    first = METHODS[training.warmup_method]
+    if first.needs_oracle and not data.has_oracle:
+        raise at.error(
+            "this data set has no oracle to warm up with, because its spurious feature is not known"
+        )
     sizes = search["batch_size"].outcomes()
     if training.estimator == "halves" and any(size != FULL and int(size) % 2 for size in sizes):
         raise node.get("search", "batch_size").error("expected even numbers under the estimator `halves`")
@@ -195,7 +203,7 @@ def _arm(
     return Arm(
         name=name,
         method=method_name,
-        role=written.role or _role(written, method, mechanism),
+        role=written.role or _role(written, method, mechanism, first),
         mechanism=mechanism,
         options=at.get("options").read(method.Options).model_dump(mode="json", exclude_defaults=True),
         search=search,
@@ -206,18 +214,8 @@ def _arm(
     )
 
 
-def _relevant(training: Training, method: type[Method]) -> Training:
-    """Settings that a method never reads go back to their defaults, and so stay out of its runs' ids."""
-    unread = [] if method.uses_estimator else ["estimator"]
-    if "warmup_fraction" not in method.search:
-        unread += ["warmup", "initial_penalty_weight", "reset_optimizer"]
-    if method.trainer != STACKED:
-        unread = [field for field in Training.model_fields if field != "precision"]
-    return training.model_copy(update={field: Training.model_fields[field].default for field in unread})
-
-
-def _role(written: WrittenArm, method: type[Method], mechanism: str | None) -> Role:
-    if method.needs_oracle or method.is_oracle:
+def _role(written: WrittenArm, method: type[Method], mechanism: str | None, first: type[Method]) -> Role:
+    if any(each.needs_oracle or each.is_oracle for each in (method, first)):
         return "oracle"
     if mechanism is None or (MECHANISMS.find(mechanism) and MECHANISMS[mechanism].is_baseline):
         return "baseline"

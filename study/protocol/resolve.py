@@ -123,6 +123,7 @@ def _experiments(name: str, node: Node, root: Path) -> Iterator[Experiment]:
             role=entry.role,
             replicates=entry.replicates,
             trials=entry.trials,
+            stratified=entry.stratified,
             # Only the written options are frozen, so an option added later leaves run ids as they are.
             data=Component(
                 name=data_name,

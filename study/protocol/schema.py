@@ -85,6 +85,10 @@ class Training(Settings):
     initial_penalty_weight: Annotated[float, Field(ge=0)] = 0.0  # before a step warm-up's switch
     reset_optimizer: bool = True  # at a step warm-up's switch
     rescale: bool = True  # divide the objective by max(1, λ)
+    # Above 0, `penalty_weight` is κ, and λ = κ·‖∇R‖/‖∇P‖, from so many batches at the switch.
+    calibration_batches: Annotated[int, Field(ge=0, le=10_000)] = 0
+    warmup_method: str = ERM  # trains the network until the switch
+    shuffle_environments: bool = False  # a control: each batch's rows are dealt evenly to the environments
 
 
 class Measure(Settings):
@@ -216,6 +220,7 @@ class Experiment(Settings):
     role: Literal["confirmatory", "secondary"] = "confirmatory"
     replicates: Count
     trials: Count
+    stratified: bool = False  # a replicate's trials cover each range evenly, as a Latin hypercube
     data: Component
     training_environments: list[str]
     unseen_environments: list[str]

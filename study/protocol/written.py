@@ -76,6 +76,7 @@ class WrittenExperiment(Settings):
     role: Literal["confirmatory", "secondary"] = "confirmatory"
     replicates: Annotated[int, Field(ge=1, le=MAX_REPLICATES)]
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)]
+    stratified: bool = False  # a replicate's trials cover each range evenly, as a Latin hypercube
     data: dict[str, Any]
     network: dict[str, Any] = Field(default={})
     training: Training = Training()

@@ -77,6 +77,7 @@ class Trained:
     preparation: float = 0.0  # further seconds, spent compiling and capturing
     own: list[Weights] = field(default_factory=list)  # each run's values of `Method.parameters`
     fallbacks: frozenset[str] = frozenset()
+    metrics: Weights = field(default_factory=dict)  # what the trainer itself measured, [S] each
 
 
 @dataclass

@@ -7,6 +7,9 @@ from functools import partial
 from itertools import takewhile
 from statistics import fmean
 
+from torch import Tensor
+
+from study.methods.step import Step
 from study.networks.base import Network, Weights, stack
 from study.plan import Replicate, Run
 from study.store.lock import ExecutionStrategy
@@ -16,10 +19,12 @@ from study.trainers.base import Fit, Trained, Trainer
 from study.trainers.batches import Pool
 from study.trainers.checkpoint import under
 from study.trainers.stacked import compilation, graphs, loop
+from study.trainers.stacked.by_environment import StepByEnvironment
+from study.trainers.stacked.calibration import calibrated
 from study.trainers.stacked.loop import Job
 from study.trainers.stacked.stack import Segment, Stack
 from study.trainers.stacked.update import OWN
-from study.trainers.stacked.warmup import Warmup
+from study.trainers.stacked.warmup import Warmup, own_warmup
 
 TIMED_SECONDS = 0.15
 
@@ -51,25 +56,45 @@ class Stacked(Trainer):
             seconds = self._timed([shared])
             yield from (self._trained(fit, shared, seconds, None) for fit in erm)
 
-        def segments_of(fit: Fit) -> Iterator[Segment]:
-            for i, run in enumerate(fit.runs):
-                stops = (*(self._earlier(run) if fit.arm else ()), run.steps)
-                if shared and fit in served:
-                    later = tuple(step for step in stops if step > run.switch)
-                    yield Segment(run, later, run.switch, shared.model(i, run.switch))
-                else:
-                    yield Segment(run, stops)
-
         others = [fit for fit in fits if fit not in erm]
         while others:
             group = (
                 list(takewhile(lambda fit: self._strategy(fit).graph, others[: graphs.STREAMS])) or others[:1]
             )
-            jobs = [self._job(fit, list(segments_of(fit))) for fit in group]
-            seconds, others = self._timed(jobs), others[len(group) :]
-            for fit, job in zip(group, jobs, strict=True):
-                yield self._trained(fit, job, seconds, shared)
+            started = now(self.loaded.device)
+            firsts = [shared if fit in served else self._own_warmup(fit) for fit in group]
+            jobs, measured = zip(*map(self._after, group, firsts), strict=True)
+            seconds = (now(self.loaded.device) - started) / len(group) + self._timed(list(jobs))
+            others = others[len(group) :]
+            for fit, job, first, metrics in zip(group, jobs, firsts, measured, strict=True):
+                yield replace(self._trained(fit, job, seconds, first), metrics=metrics)
                 del self.checkpoint.pieces[job.name]
+                if first and first is not shared:
+                    del self.checkpoint.pieces[first.name]
+
+    def _own_warmup(self, fit: Fit) -> Job | None:
+        runs = [first for run in fit.runs if fit.arm and (first := own_warmup(run))]
+        if not runs:
+            return None
+        segments = [
+            Segment(first, (*(step for step in self._earlier(run) if step < run.switch), run.switch))
+            for first, run in zip(runs, fit.runs, strict=True)
+        ]
+        job = self._job(Fit(self.loaded.method_of(runs[0]), runs), segments)
+        self._timed([job])
+        return job
+
+    def _after(self, fit: Fit, first: Job | None) -> tuple[Job, Weights]:
+        """The job that goes on from a warm-up, or from nothing, and what was measured at its start."""
+        segments, measured = [], dict[str, Tensor]()
+        for i, run in enumerate(fit.runs):
+            start = run.switch if first else 0
+            stops = (*(step for step in self._earlier(run) if fit.arm and step > start), run.steps)
+            segments.append(Segment(run, stops, start, first.model(i, start) if first else None))
+        if first and fit.runs[0].arm.training.calibration_batches:
+            kind = StepByEnvironment if self.frugal else Step
+            segments, measured = calibrated(fit.method, self._pool(fit), segments, kind)
+        return self._job(fit, segments), {f"switch/{name}": value for name, value in measured.items()}
 
     def seconds(self, fits: Sequence[Fit]) -> tuple[float, float]:
         """From a few timed steps of each. On a GPU it is an upper bound, because they do not overlap here."""

@@ -46,23 +46,8 @@ class Update:
         row_weights: Tensor | None,
     ) -> None:
         """Changes its first five arguments in place. `row` [fields, S, 1] holds this step's `Rates`."""
-        rates, training, dtype = Rates(*row.unbind()), self.training, compute_type(self.training)
-        leaves = {name: view.requires_grad_() for name, view in self.layout.unpack(flat.detach()).items()}
-        shared = {name: leaf.to(dtype) for name, leaf in leaves.items() if not name.startswith(OWN)}
-        step = self.step(
-            network=self.method.setup.network,
-            weights=shared | buffers,
-            trained=list(shared),
-            own={name.removeprefix(OWN): leaf for name, leaf in leaves.items() if name.startswith(OWN)},
-            state=dict(state),
-            hyperparameters=hyperparameters,
-            x=x,
-            labels=labels,
-            row_weights=row_weights,
-            halves=2 if training.estimator == "halves" else 1,
-            penalised=rates.penalised.squeeze(1),
-            seed=seed,
-        )
+        rates, training = Rates(*row.unbind()), self.training
+        leaves, step = self.begin(flat, buffers, state, hyperparameters, row, seed, x, labels, row_weights)
         terms, scales = [self.method.risk(step)], [rates.risk.squeeze(1)]
         penalty = self.method.penalty(step)
         if penalty is not None:
@@ -83,3 +68,43 @@ class Update:
                     kept[name].copy_(value)
             if penalty is not None:
                 last_penalty.copy_(penalty)
+
+    def begin(
+        self,
+        flat: Tensor,
+        buffers: Weights,
+        state: Weights,
+        hyperparameters: Weights,
+        row: Tensor,
+        seed: Tensor,
+        x: Tensor,
+        labels: Tensor,
+        row_weights: Tensor | None,
+    ) -> tuple[Weights, Step]:
+        """The tensors to differentiate in, and the step that the method sees."""
+        leaves = {name: view.requires_grad_() for name, view in self.layout.unpack(flat.detach()).items()}
+        dtype = compute_type(self.training)
+        shared = {name: leaf.to(dtype) for name, leaf in leaves.items() if not name.startswith(OWN)}
+        if self.training.shuffle_environments:
+            x, labels = dealt(x.unflatten(1, labels.shape[1:])).flatten(1, 2), dealt(labels)
+            row_weights = None if row_weights is None else dealt(row_weights.unsqueeze(0)).squeeze(0)
+        return leaves, self.step(
+            network=self.method.setup.network,
+            weights=shared | buffers,
+            trained=list(shared),
+            own={name.removeprefix(OWN): leaf for name, leaf in leaves.items() if name.startswith(OWN)},
+            state=dict(state),
+            hyperparameters=hyperparameters,
+            x=x,
+            labels=labels,
+            row_weights=row_weights,
+            halves=2 if self.training.estimator == "halves" else 1,
+            penalised=Rates(*row.unbind()).penalised.squeeze(1),
+            seed=seed,
+        )
+
+
+def dealt(rows: Tensor) -> Tensor:
+    """[S, E, n, ...]: the same rows, so the same mean risk, with each environment a mixture of them all."""
+    environments, columns = (torch.arange(size, device=rows.device) for size in rows.shape[1:3])
+    return rows[:, (environments.unsqueeze(1) + columns) % len(environments), columns]

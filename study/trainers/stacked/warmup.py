@@ -8,6 +8,8 @@ from study.protocol.schema import ERM, Arm, Training
 from study.registry import METHODS
 from study.trainers.stacked.stack import Segment
 
+AFTER_SWITCH = ("estimator", "calibration_batches", "shuffle_environments")
+
 
 class Warmup:
     def __init__(self, replicate: Replicate) -> None:
@@ -49,8 +51,18 @@ class Warmup:
         return found, max([each.length for each in found] if self.arm is self.source else switches)
 
 
+def own_warmup(run: Run) -> Run | None:
+    """The run up to its switch, where that must be trained apart even if it cannot be shared."""
+    arm, training = run.arm, run.arm.training
+    if training.warmup_method == ERM and not training.calibration_batches:
+        return None
+    first = _as_erm(arm).model_copy(update={"name": f"\t{arm.name}\t", "method": training.warmup_method})
+    drawn = {n: v for n, v in run.hyperparameters.items() if n not in ("penalty_weight", "warmup_fraction")}
+    return replace(run, arm=first, hyperparameters=drawn)
+
+
 def _as_erm(arm: Arm) -> Arm:
-    unread = ("estimator", "warmup", "initial_penalty_weight", "reset_optimizer")
+    unread = (*AFTER_SWITCH, "warmup", "initial_penalty_weight", "reset_optimizer", "warmup_method")
     return arm.model_copy(
         update={
             "name": f"\t{ERM}",  # which no protocol can give an arm
@@ -58,12 +70,16 @@ def _as_erm(arm: Arm) -> Arm:
             "mechanism": None,
             "options": {},
             "search": {name: arm.search[name] for name in ("lr", "weight_decay", "batch_size", "steps")},
-            "training": arm.training.model_copy(update={name: getattr(Training(), name) for name in unread}),
+            "training": _without(arm.training, unread),
         }
     )
 
 
 def _same_until_switch(arm: Arm, erm: Arm) -> bool:
     """Whether the arm's runs are ERM's own until then, and go on with a fresh optimiser."""
-    as_erm = arm.training.model_copy(update={"estimator": Training().estimator}) == erm.training
+    as_erm = _without(arm.training, AFTER_SWITCH) == erm.training
     return as_erm and all(arm.search[name] == space for name, space in erm.search.items())
+
+
+def _without(training: Training, settings: Sequence[str]) -> Training:
+    return training.model_copy(update={name: getattr(Training(), name) for name in settings})

@@ -1,0 +1,76 @@
+"""A fair λ: κ·‖∇R‖/‖∇P‖ at the switch, so that κ means the same for every penalty."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from study.methods.base import Method
+from study.methods.step import Step
+from study.trainers.batches import Pool
+from study.trainers.stacked.stack import Segment, Stack
+from study.trainers.stacked.update import OWN, Update
+
+
+def calibrated(
+    method: Method, pool: Pool, segments: Sequence[Segment], kind: type[Step]
+) -> tuple[list[Segment], dict[str, Tensor]]:
+    """The segments with λ in place of κ, and what was measured at their start, [S] each."""
+    measured = _measure(method, pool, segments, kind)
+    # A penalty without a gradient has no scale to calibrate.
+    ratios = (measured["risk_gradient"] / measured["penalty_gradient"]).nan_to_num(0, 0).tolist()
+    weights = [
+        float(f"{float(segment.run.hyperparameters['penalty_weight']) * ratio:.6g}")
+        for segment, ratio in zip(segments, ratios, strict=True)
+    ]
+    changed = [
+        replace(each, run=replace(each.run, hyperparameters=each.run.hyperparameters | {"penalty_weight": w}))
+        for each, w in zip(segments, weights, strict=True)
+    ]
+    return changed, measured | {"penalty_weight": torch.tensor(weights, dtype=torch.float64)}
+
+
+def _measure(method: Method, pool: Pool, segments: Sequence[Segment], kind: type[Step]) -> dict[str, Tensor]:
+    """The norms of the mean gradients over ordinary batches, which need no more memory than a step."""
+    training = segments[0].run.arm.training
+    count = training.calibration_batches
+    fixed = {"steps": count, "penalty_weight": 1, "warmup_fraction": 0}
+    still = [
+        Segment(replace(s.run, hyperparameters=s.run.hyperparameters | fixed), (count,), 0, s.weights)
+        for s in segments
+    ]
+    stack = Stack(method, pool, still, kind)
+    update = Update(method, training, stack.layout, kind)
+    other = {"squared": "halves", "halves": "squared"}[training.estimator]
+    updates = {training.estimator: update}
+    if method.uses_estimator and stack.arguments()[-2].shape[-1] % 2 == 0:
+        updates[other] = replace(update, training=training.model_copy(update={"estimator": other}))
+    gradients: dict[str, list[Tensor]] = {}
+    penalties = dict.fromkeys(updates, torch.zeros_like(stack.last_penalty))
+    for batch in range(count):
+        flat, _, buffers, state, _, *rest = stack.arguments()
+        for estimator, each in updates.items():
+            if not stack.network.capturable:
+                torch.manual_seed(int(stack.host_seeds[batch]))
+            leaves, step = each.begin(flat, buffers, state, *rest)
+            risk, penalty = method.risk(step), method.penalty(step)
+            assert penalty is not None
+            penalties[estimator] = penalties[estimator] + penalty.detach()
+            shared = [leaf for name, leaf in leaves.items() if not name.startswith(OWN)]
+            for name, term in (("risk", risk), ("penalty", penalty)) if each is update else ():
+                found = torch.autograd.grad(term.sum(), shared, retain_graph=True, materialize_grads=True)
+                before = gradients.get(name)
+                gradients[name] = (
+                    [a + b for a, b in zip(before, found, strict=True)] if before else list(found)
+                )
+        stack.counter.add_(1)
+    measured = {
+        f"{name}_gradient": torch.cat([g.flatten(1) for g in found], 1).double().norm(dim=1) / count
+        for name, found in gradients.items()
+    }
+    if len(updates) == 2:
+        measured["sampling_share"] = (
+            (1 - penalties["halves"] / penalties["squared"]).nan_to_num(0, 0, 0).double()
+        )
+    return {name: value.cpu() for name, value in measured.items()}
