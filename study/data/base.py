@@ -131,7 +131,9 @@ class DataSet(Settings):
     has_oracle: ClassVar[bool] = False
 
     validation_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """Of each environment's rows."""
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """Of each environment's rows. What both shares leave is the training split."""
 
     @model_validator(mode="after")
     def _leave_a_fit_part(self) -> Self:

@@ -23,8 +23,12 @@ class Domains(DataSet):
     usual_training: ClassVar[tuple[str, ...]] = ()  # where there is a customary split
 
     domains: Names | None = None
+    """Those that `train` and `test` choose from. By default all; your own data must name them."""
     train: Names | None = None
+    """The training domains. By default those not in `test`."""
     test: Names | Literal["each"] | None = None
+    """The unseen domains, by default those not in `train`. `each`, the default if neither is given, makes
+    an experiment for each domain not in `train`, with that one held out."""
 
     @classmethod
     def spelling(cls, name: str) -> str:

@@ -29,8 +29,11 @@ MEMORY_MB = 4000  # a larger draw streams from the disk; $GIRM_MEMORY_MB changes
 class StoredDomains(Domains):
     """A subclass names its sources and classes, and makes each domain's pool."""
 
-    images: Annotated[int, Field(ge=10)] | None = None  # at most so many in each domain, drawn each replicate
+    images: Annotated[int, Field(ge=10)] | None = None
+    """At most so many rows of each domain, drawn afresh by each replicate. Where a domain has over 20
+    times as many image files, only those that are drawn are decoded."""
     missing_classes: Literal["refuse", "allow"] = "refuse"
+    """When a domain lacks a class. `allow` warns, and records it."""
 
     def sources(self, root: Path, domain: str) -> list[Source]:
         return []

@@ -24,8 +24,8 @@ class Girm(Method):
     starts_as_erm = True
 
     class Options(Settings):
-        # Divide each part of a combination by its value at the switch, so that the larger does not dominate.
         balanced: bool = False
+        """Divide each part of a combination, such as `A1+A2`, by its value at the switch."""
 
     def state(self) -> Weights:
         assert self.setup.adapter

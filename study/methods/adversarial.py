@@ -29,8 +29,10 @@ class Dann(Method):
     min_environments = 2
 
     class Options(Settings):
-        width: Annotated[int, Field(ge=1, le=16384)] = 256  # of the discriminator
-        depth: Annotated[int, Field(ge=1, le=64)] = 3  # its linear layers
+        width: Annotated[int, Field(ge=1, le=16384)] = 256
+        """Of the discriminator."""
+        depth: Annotated[int, Field(ge=1, le=64)] = 3
+        """The discriminator's linear layers."""
 
     def parameters(self, key: Key) -> Weights:
         """Drawn as torch.nn.Linear draws them."""

@@ -136,9 +136,14 @@ def _dense(inputs: int, width: int, depth: int, outputs: int) -> list[Layer]:
 
 
 class Mlp(Architecture):
+    """A multilayer perceptron on the flattened input."""
+
     width: Width = 128
-    depth: Annotated[int, Field(ge=0, le=64)] = 2  # hidden layers; 0 is a linear model
+    """Of each hidden layer."""
+    depth: Annotated[int, Field(ge=0, le=64)] = 2
+    """Hidden layers. 0 is a linear model."""
     activation: Literal["relu", "elu"] = "relu"
+    """After each hidden layer."""
 
     def build(self, signature: Signature) -> Network:
         layers = _dense(math.prod(signature.shape), self.width, self.depth, signature.outputs)
@@ -149,12 +154,19 @@ class ConvNet(Architecture):
     """Every second convolution has stride 2. The last one's output is flattened into the dense layers."""
 
     depth: Literal[4, 6, 8] = 4
+    """Convolutions."""
     channels: Width = 32
+    """Of each convolution. A multiple of 8 with `norm: group`."""
     kernel: Literal[3, 5] = 3
+    """The convolutions' side."""
     norm: Literal["none", "batch", "group"] = "none"
-    width: Width = 128  # of the dense layers
+    """After each convolution."""
+    width: Width = 128
+    """Of the dense layers."""
     dense_depth: Annotated[int, Field(ge=0, le=64)] = 1
+    """Hidden dense layers after the convolutions."""
     activation: Literal["relu", "elu"] = "relu"
+    """After each hidden layer."""
 
     @model_validator(mode="after")
     def _whole_groups(self) -> Self:

@@ -80,7 +80,8 @@ def _channels(signature: Signature, name: str, side: int) -> int:
 class Linear(Architecture):
     """o = w·x."""
 
-    start: Annotated[float, Field(gt=0)] = 1.0  # the first weights are uniform within ± this
+    start: Annotated[float, Field(gt=0)] = 1.0
+    """The first weights are uniform within ± this."""
 
     def build(self, signature: Signature) -> Network:
         readout = Layer("readout", (signature.outputs, math.prod(signature.shape)))
@@ -91,6 +92,7 @@ class OneConvolution(Architecture):
     """For Shape-Texture: 5×5 filters, ReLU, and each map's mean."""
 
     channels: Annotated[int, Field(ge=1, le=16384)] = 12
+    """Filters."""
 
     def build(self, signature: Signature) -> Network:
         layers = [

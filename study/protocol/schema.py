@@ -25,25 +25,35 @@ STACKED = "stacked"  # our own trainer
 class Analysis(Settings):
     """The thresholds of the statistical plan."""
 
-    alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05  # two-sided
+    alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    """The two-sided level of every test."""
     margin_points: Positive = 2.0
+    """The smallest effect that matters in a paired test, in points."""
     margin_tau: Positive = 0.1
-    min_replicates: Annotated[int, Field(ge=3)] = 10  # fewer is descriptive
-    min_mechanisms: Annotated[int, Field(ge=2)] = 6  # fewer makes a concordance descriptive
-    guard_points: Annotated[float, Field(ge=0)] = 5.0  # S3 keeps trials this far above the constant predictor
-    quantile: Annotated[float, Field(gt=0, le=1)] = (
-        0.25  # the share of trials that S3's first criterion keeps
-    )
-    enforced_ratio: Positive = 0.5  # of ERM's penalty; above it an arm is `penalty not reduced`
-    spurious_ratio: Positive = 1.0  # oracle over ERM; above it, `prefers the spurious solution`
+    """The smallest τ that matters in a concordance test."""
+    min_replicates: Annotated[int, Field(ge=3)] = 10
+    """With fewer, a result is descriptive."""
+    min_mechanisms: Annotated[int, Field(ge=2)] = 6
+    """With fewer, a concordance is descriptive."""
+    guard_points: Annotated[float, Field(ge=0)] = 5.0
+    """S3 first keeps the trials that are this far above the constant predictor."""
+    quantile: Annotated[float, Field(gt=0, le=1)] = 0.25
+    """The share of those trials that S3's first criterion keeps."""
+    enforced_ratio: Positive = 0.5
+    """An arm above this share of ERM's penalty is marked `penalty not reduced`."""
+    spurious_ratio: Positive = 1.0
+    """Above this ratio of the oracle's penalty to ERM's, a mechanism `prefers the spurious solution`."""
 
 
 class Outcome(Settings):
     """A run's score: a metric, over some rows."""
 
     metric: str = "accuracy"
+    """A registered metric, on the test splits. Selection reads it too. A regression needs `risk`."""
     over: Over = "all"
+    """Which environments count, or the data's groups."""
     aggregate: Aggregate = "worst"
+    """The worst of those, their mean, or the metric of all their rows pooled."""
 
 
 class Hypothesis(Settings):
@@ -72,23 +82,37 @@ class Hypothesis(Settings):
 
 class Training(Settings):
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    """With `adamw`, `weight_decay` is taken from the weights and is not divided by λ."""
     betas: Annotated[list[Annotated[float, Field(ge=0, lt=1)]], Field(min_length=2, max_length=2)] = Field(
         default=[0.9, 0.999]
     )
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.0  # SGD only
-    lr_schedule: Literal["constant", "linear", "cosine"] = "constant"  # the two others fall towards zero
-    lr_warmup: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the share of the steps over which the rate rises
+    """Adam's two decay rates."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """SGD's momentum."""
+    lr_schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """`linear` and `cosine` fall towards zero over the steps after `lr_warmup`."""
+    lr_warmup: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of the steps over which the learning rate rises linearly."""
     clip_norm: Positive | None = None
+    """The largest norm of a run's gradient."""
     precision: Literal["float32", "tf32", "bf16", "float64"] = "float32"
+    """Of the training arithmetic. All arms of an experiment share it."""
     estimator: Literal["squared", "halves"] = "squared"
+    """Of a squared gradient. `halves` multiplies two half-batches' gradients, and needs even batches."""
     warmup: Literal["step", "linear"] = "step"
-    initial_penalty_weight: Annotated[float, Field(ge=0)] = 0.0  # before a step warm-up's switch
-    reset_optimizer: bool = True  # at a step warm-up's switch
-    rescale: bool = True  # divide the objective by max(1, λ)
-    # Above 0, `penalty_weight` is κ, and λ = κ·‖∇R‖/‖∇P‖, from so many batches at the switch.
+    """Whether λ switches on at once, or rises from 0."""
+    initial_penalty_weight: Annotated[float, Field(ge=0)] = 0.0
+    """λ before a `step` switch."""
+    reset_optimizer: bool = True
+    """Start the optimiser afresh at a `step` switch."""
+    rescale: bool = True
+    """Divide the objective by max(1, λ). Without it, SGD and `clip_norm` see the undivided gradient."""
     calibration_batches: Annotated[int, Field(ge=0, le=10_000)] = 0
-    warmup_method: str = ERM  # trains the network until the switch
-    shuffle_environments: bool = False  # a control: each batch's rows are dealt evenly to the environments
+    """Above 0, `penalty_weight` is κ, and λ = κ·‖∇R‖/‖∇P‖, from so many batches at the switch."""
+    warmup_method: str = ERM
+    """The method that trains the network until the switch."""
+    shuffle_environments: bool = False
+    """A control: each batch's rows are dealt evenly to the environments."""
 
 
 class Measure(Settings):
@@ -138,15 +162,20 @@ class Selection(Settings):
 class Samples(Settings):
     """When a run is measured, and on how many rows of each environment and split."""
 
-    checkpoints: Annotated[int, Field(ge=1, le=1000)] = 1  # evenly spaced; each is a candidate for selection
+    checkpoints: Annotated[int, Field(ge=1, le=1000)] = 1
+    """So many evenly spaced checkpoints are candidates for selection. The last is the run's end."""
     max_samples: Annotated[int, Field(ge=4)] = 10_000
+    """Rows of each environment and split for the metrics."""
     penalty_samples: Annotated[int, Field(ge=4)] = 10_000
+    """Rows of each environment for the penalties."""
     probe_samples: Annotated[int, Field(ge=12)] = 128
+    """Rows of each environment for every run's linear CKA and decoders."""
     curve_points: Count = 6
+    """Points of the training curve."""
     curve_samples: Count = 256
-    curve_weights: Annotated[int, Field(ge=0, le=256)] = (
-        0  # the curve also has so many of the read-out's weights
-    )
+    """Rows of each environment for the training curve."""
+    curve_weights: Annotated[int, Field(ge=0, le=256)] = 0
+    """The curve also has so many of the read-out's weights."""
 
 
 class Evaluation(Samples):
@@ -171,17 +200,24 @@ class Adaptation(Settings):
     """The fixed budget for fitting a mechanism's α to one environment."""
 
     samples: Annotated[int, Field(ge=2)] = 128
+    """Labelled rows of the environment to adapt on."""
     steps: Count = 20
+    """Steps of adaptation."""
     learning_rates: Annotated[list[Positive], Field(min_length=1)] = Field(default=[1e-3, 1e-2, 1e-1])
+    """Adaptation's own search."""
     validation_samples: Count = 1000
-    joint: bool = True  # also train the shared weights together with α, once a mechanism and replicate
+    """Rows that choose among the learning rates."""
+    joint: bool = True
+    """Also train the shared weights together with α (equation 3), once a mechanism and replicate."""
 
 
 class Probes(Settings):
     """What is measured on selected models."""
 
     samples: Annotated[int, Field(ge=12)] = 256
+    """Rows of each environment for CKA and decoding."""
     folds: Annotated[int, Field(ge=2)] = 3
+    """Of the decoders' cross-validation."""
 
 
 class Component(Settings):

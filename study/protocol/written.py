@@ -31,14 +31,27 @@ class WrittenArm(Settings):
     """A bare name stands for a method, or for the default method with that mechanism."""
 
     name: Name | None = None
+    """Unique in the experiment. By default it is made of the method and the mechanism."""
     method: str | None = None
+    """A registered method. With only a mechanism given, it is `girm`."""
     mechanism: str | None = None
+    """For a method that takes one. `@` limits it to hidden layers and `+` combines: `A1+A2@last`."""
     role: Role | None = None
-    network: dict[str, Any] | None = None  # in place of the experiment's
-    by_groups: bool | None = None  # None: as the method prefers, if the data has groups
+    """By default G-IRM with no `options` or `training` of its own is a `mechanism`, and so a contender.
+    `irmv1` and methods without a mechanism are a `baseline`, oracles an `oracle`, the rest `secondary`."""
+    network: dict[str, Any] | None = None
+    """A whole entry, with `name`, in place of the experiment's. Its drawn options are recorded as
+    `network/NAME`. Its runs train one at a time, without a shared warm-up."""
+    by_groups: bool | None = None
+    """Train on the data's groups in place of its environments, with `batch_size` rows of each. By default
+    `groupdro` does, if the data has groups."""
     options: dict[str, Any] = Field(default={})
+    """The method's own options."""
     search: dict[str, Range] = Field(default={})
+    """Laid over the experiment's, but for `batch_size`. Only this replaces a method's own range for
+    `penalty_weight`, `warmup_fraction` or `lr`."""
     training: Training = Training()
+    """Laid over the experiment's, but for `precision`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -47,19 +60,32 @@ class WrittenArm(Settings):
 
 
 class WrittenEvaluation(Samples):
-    metrics: list[str] = Field(default=[])  # besides accuracy, risk and the hypotheses' outcomes
+    metrics: list[str] = Field(default=[])
+    """Metrics to record, besides accuracy, risk and the hypotheses' outcomes."""
 
 
 class WrittenHypothesis(Settings):
     test: Literal["paired", "concordance"] = "paired"
+    """`paired`: the best of `arms` beats `baseline`. `concordance`: SDA ranks `arms` as G-IRM does.
+    `correlation`: the same question, with the mechanisms as the sample."""
     strategy: str = "training-domain"
+    """The selection strategy that chooses each arm's trial in a replicate."""
     baseline: list[str] | None = None
+    """For a paired test: an arm, or a list that must all be beaten. `constant` is the constant predictor."""
     arms: list[str] | None = None
+    """The contenders. By default those with the role `mechanism`. If there are none: the plugins' methods,
+    or else all but the baselines and oracles; but not with S1 to S3b, a bare `accuracy` or `risk` and one
+    baseline arm, which keeps the meaning of girm 0.1."""
     question: str = ""
+    """The report's wording."""
     confirmatory: bool = True
+    """Whether it is in the family that Holm's correction covers."""
     outcome: Outcome = Outcome()
+    """A metric's name, or a mapping. It is in points: times 100, and negated where lower is better."""
     pool: Literal["splits"] | None = None
-    stand_in: bool = False  # accepts that the strategy ranks a plugin's method by a penalty not its own
+    """One test for all the experiments that `test: each` makes. A replicate's score is its mean over them."""
+    stand_in: bool = False
+    """Accepts that S3 ranks a plugin's method by a penalty that is not its own."""
 
     @model_validator(mode="before")
     @classmethod
@@ -73,41 +99,73 @@ class WrittenHypothesis(Settings):
 
 class WrittenExperiment(Settings):
     extends: str | None = None
+    """The experiment to start from. It must stand above, under the top level's `experiments`."""
     role: Literal["confirmatory", "secondary"] = "confirmatory"
+    """`secondary` keeps it out of the family that Holm's correction covers."""
     replicates: Annotated[int, Field(ge=1, le=MAX_REPLICATES)]
+    """Fresh draws of the data, the splits and the trials."""
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)]
-    stratified: bool = False  # a replicate's trials cover each range evenly, as a Latin hypercube
+    """Draws of the hyperparameters in each replicate, which all arms share."""
+    stratified: bool = False
+    """A replicate's trials cover each range evenly, as a Latin hypercube."""
     data: dict[str, Any]
+    """`name`, and that data set's options. `test: each` makes an experiment NAME-DOMAIN for each domain."""
     network: dict[str, Any] = Field(default={})
+    """`name`, which is `mlp` by default, and that network's options. An option may be a range."""
     training: Training = Training()
+    """The optimiser, and how the penalty is applied."""
     search: dict[str, Range] = Field(default={})
+    """A value or a range for each hyperparameter. Every arm has `lr`, `weight_decay`, `steps` and
+    `batch_size`: rows of each training environment, from 2, or `full`. G-IRM and IRM need
+    `penalty_weight`, which is λ, and `warmup_fraction`, the share of `steps` before λ is in full force."""
     arms: Annotated[list[WrittenArm], Field(min_length=1)]
+    """The methods to compare. SDA, tests of its ranking and CKA against ERM need the arm `erm`."""
     extra_arms: list[WrittenArm] = Field(default=[])
+    """Appended to `arms`, so that a later layer can add without repeating."""
     evaluation: WrittenEvaluation = WrittenEvaluation()
+    """What is measured on every run."""
     adaptation: Adaptation = Adaptation()
+    """The budget of supervised domain adaptation (SDA)."""
     probes: Probes = Probes()
-    stages: list[str] = Field(default=[])  # besides the default ones
+    """CKA and decoding of the selected models."""
+    stages: list[str] = Field(default=[])
+    """Plugins' measurements of the selected models."""
 
 
 class WrittenProfile(Settings):
     description: str = ""
+    """One line for the report."""
     seed: int
+    """With an experiment's name, the key of every random stream."""
     deviations: list[str] = Field(default=[])
+    """Sentences on where the profile departs from the paper. The report lists them."""
     analysis: Analysis = Analysis()
+    """Laid over the top level's."""
     hypotheses: dict[Name, dict[str, Any]] = Field(default={})
+    """Laid over the top level's."""
     defaults: dict[str, Any] = Field(default={})
+    """An experiment's fields, laid over all of this profile's experiments."""
     experiments: Annotated[dict[Name, dict[str, Any] | None], Field(min_length=1, max_length=MAX_EXPERIMENTS)]
+    """The names to run, each bare or with fields of its own."""
 
 
 class Document(Settings):
     version: Literal[1]
+    """Of the protocol's format."""
     title: str
+    """The report's title."""
     interpretations: list[str] = Field(default=[])
+    """Sentences on how the paper's open points are read. The report lists them."""
     analysis: Analysis = Analysis()
+    """The thresholds of the statistical plan."""
     hypotheses: dict[Name, dict[str, Any]] = Field(default={})
+    """By name. Each applies to the experiments that have its baselines and a contender."""
     defaults: dict[str, Any] = Field(default={})
+    """The fields that every experiment starts from."""
     experiments: dict[Name, dict[str, Any]] = Field(default={})
+    """By name. One runs only in the profiles that list it."""
     profiles: Annotated[dict[Name, WrittenProfile], Field(min_length=1)]
+    """By name, of letters, digits, spaces and `. _ + -`. `--profile` chooses one."""
 
 
 def read(path: Path) -> tuple[Node, Document]:

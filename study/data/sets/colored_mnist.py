@@ -24,12 +24,18 @@ class PaintedMnist(mnist.FromMnist):
 
     has_oracle: ClassVar[bool] = True
 
-    classes: Annotated[int, Field(ge=2, le=10)] = 2  # equal runs of digits: 2 gives 0-4 and 5-9
+    classes: Annotated[int, Field(ge=2, le=10)] = 2
+    """Equal runs of digits: 2 gives 0–4 and 5–9."""
     label_noise: Share = 0.25
-    size: Literal[14, 28] = 14  # 14 keeps every second row and column
-    images: Annotated[int, Field(ge=100)] | None = None  # use only so many of the digits
-    sweep_points: Annotated[int, Field(ge=0, le=101)] = 0  # further test sets, from agreement 0 to 1
+    """The probability of another label than the digit's class."""
+    size: Literal[14, 28] = 14
+    """The images' side. 14 keeps every second row and column."""
+    images: Annotated[int, Field(ge=100)] | None = None
+    """Use only so many of the 70,000 digits, over all environments."""
+    sweep_points: Annotated[int, Field(ge=0, le=101)] = 0
+    """Further test sets, in which the colour agrees with the label from never to always."""
     sweep_rows: Count = 2000
+    """At each point: the same test rows of the unseen environments, painted anew."""
 
     @field_validator("sweep_points")
     @classmethod
@@ -82,13 +88,20 @@ class PaintedMnist(mnist.FromMnist):
 
 
 class ColoredMnist(PaintedMnist):
-    """Colored MNIST: the digit's colour, which is a channel, follows the label."""
+    """Colored MNIST: the digit's colour, which is a channel, follows the label.
 
-    # For each environment, the probability that the colour equals the label.
+    As in Arjovsky et al. (2019), the digits are dealt to the environments, and a colour that does not
+    equal the noisy label is one of the others. The oracle has the same rows with colours drawn at random.
+    """
+
     train: Annotated[list[Share], Field(min_length=1)] = Field(default=[0.8, 0.9])
+    """For each training environment, the probability that the colour equals the label."""
     test: Annotated[list[Share], Field(min_length=1)] = Field(default=[0.1])
-    grey: bool = False  # the channels are added up, so no colour is left
-    augment: bool = False  # training batches are turned, shifted and scaled, as in the MRI paper
+    """The same for each unseen environment."""
+    grey: bool = False
+    """The channels are added up, so no colour is left."""
+    augment: bool = False
+    """Training batches are turned by up to 30°, shifted by up to 10% and scaled by 0.8 to 1.2."""
 
     def environments(self) -> tuple[list[str], list[str]]:
         return numbered(self.train, self.test)
@@ -113,12 +126,16 @@ class ColoredMnist(PaintedMnist):
 
 
 class BackgroundMnist(PaintedMnist):
-    """Colored MNIST in which the digit's and the background's colour each follow the label."""
+    """Colored MNIST in which the digit's and the background's colour each follow the label.
 
-    # For each environment, [digit, background]. Two spurious features need three training environments
-    # that do not lie on one line.
+    It is RGB, with a bright digit on a dark ground. The paper defines it in a supplement that cannot be
+    found, so this definition is ours. It needs three training environments that do not lie on one line.
+    """
+
     train: Annotated[list[Pair], Field(min_length=1)] = Field(default=[[0.8, 0.9], [0.9, 0.8], [0.9, 0.9]])
+    """For each training environment, how often the [digit's, background's] colour equals the label."""
     test: Annotated[list[Pair], Field(min_length=1)] = Field(default=[[0.1, 0.1]])
+    """The same for each unseen environment."""
 
     def environments(self) -> tuple[list[str], list[str]]:
         def names(kind: str, pairs: list[list[float]]) -> list[str]:

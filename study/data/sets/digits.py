@@ -83,11 +83,16 @@ MNIST_C = Source(
 
 
 class Digits(StoredDomains):
-    """Five collections of digits, in RGB. Each one's training and test files are pooled."""
+    """Five collections of digits, in RGB. Each one's training and test files are pooled.
+
+    The domains are `mnist`, `usps`, `svhn`, `synth_digits` and `mnist_m`. MNIST and MNIST-M share their
+    handwriting, so one that is in a test split is in no domain's training or validation split.
+    """
 
     known: ClassVar[tuple[str, ...]] = tuple(SOURCES)
 
     size: Annotated[int, Field(ge=8, le=224)] = 32
+    """The images' side in pixels."""
 
     def signature(self, root: Path) -> Signature:
         return Signature((3, self.size, self.size), 10)
@@ -125,11 +130,15 @@ class Digits(StoredDomains):
 
 
 class MnistC(StoredDomains):
-    """MNIST-C (Mu and Gilmer 2019): a domain is a corruption of MNIST's digits."""
+    """MNIST-C (Mu and Gilmer 2019): a domain is a corruption of MNIST's digits.
+
+    The domains are `identity` and 15 corruptions. A handwriting is in one kind of split in all of them.
+    """
 
     known: ClassVar[tuple[str, ...]] = CORRUPTIONS
 
     size: Annotated[int, Field(ge=8, le=224)] = 28
+    """The images' side in pixels."""
 
     def signature(self, root: Path) -> Signature:
         return Signature((1, self.size, self.size), 10)

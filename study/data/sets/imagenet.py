@@ -59,6 +59,7 @@ class ImageNetDomains(ImageDomains):
     usual_training: ClassVar[tuple[str, ...]] = ARCHIVES["extra"][1]
 
     severity: Annotated[int, Field(ge=1, le=5)] = 3
+    """Of the corruptions. Only this one is unpacked."""
 
     def sources(self, root: Path, domain: str) -> list[Source]:
         return [SOURCES[domain]]
@@ -84,7 +85,14 @@ class ImageNetDomains(ImageDomains):
 
 
 class ImageNetC(ImageNetDomains):
-    """ImageNet-C: a domain is a corruption of ImageNet's validation images, at one severity."""
+    """ImageNet-C: a domain is a corruption of ImageNet's validation images, at one severity.
+
+    It was published as a test set, and the paper names no training domains. By default it trains on the
+    four corruptions outside the benchmark (`speckle_noise`, `gaussian_blur`, `spatter`, `saturate`) and
+    tests on the other 15, so results are not comparable with published ones. All show the same photos,
+    which are split by file name. The domain `clean`, used only if named, is those photos cropped to the
+    central 87.5%.
+    """
 
     usual: ClassVar[tuple[str, ...]] = tuple(CORRUPTIONS)
     known: ClassVar[tuple[str, ...]] = (*CORRUPTIONS, "clean")
@@ -103,7 +111,11 @@ class ImageNetC(ImageNetDomains):
 
 
 class ImageNetR(ImageNetDomains):
-    """ImageNet-R: renditions of 200 classes, against ImageNet-C's photos of the same classes."""
+    """ImageNet-R: renditions of 200 classes, against ImageNet-C's photos of the same classes.
+
+    By default it trains on the same four corruptions as `imagenet_c`, and tests on `rendition`, cropped to
+    the central 87.5%. `Signature.imagenet_classes` gives each class's row in a pretrained 1,000-way head.
+    """
 
     usual: ClassVar[tuple[str, ...]] = (*ARCHIVES["extra"][1], "rendition")
     known: ClassVar[tuple[str, ...]] = tuple(SOURCES)

@@ -37,7 +37,8 @@ def _environment(name: str, rows: Rows, oracle: Rows | None, cuts: list[slice], 
 class Generated(DataSet):
     has_oracle: ClassVar[bool] = True
 
-    samples: Samples = 50_000  # in each environment
+    samples: Samples = 50_000
+    """Rows in each environment."""
 
     @model_validator(mode="after")
     def _fill_every_part(self) -> Self:
@@ -52,10 +53,13 @@ class TwoFeatures(Generated):
     neutral: ClassVar[float]  # the environment's number at which it says nothing of the label
 
     train: Shares
+    """For each training environment, how closely the spurious feature follows the label: p_s."""
     test: Shares
-    invariant: Share = 0.75  # the same number for the invariant feature
-    # Every split is the whole distribution, in exact proportions, so a full batch has no sampling noise.
+    """The same for each unseen environment."""
+    invariant: Share = 0.75
+    """The same for the invariant feature: p_i."""
     population: bool = False
+    """With two features as inputs: every split is the whole distribution, in exact proportions."""
 
     @model_validator(mode="after")
     def _countable(self) -> Self:
@@ -121,7 +125,12 @@ class TwoBit(TwoFeatures):
 
 
 class ShapeTexture(TwoFeatures):
-    """Shape-Texture (Huh and Baidya 2022): a coarse and a fine wave, whose angles follow the label's."""
+    """Shape-Texture (Huh and Baidya 2022): a coarse and a fine wave, whose angles follow the label's.
+
+    Each angle equals the label's with its probability, and is otherwise drawn anew. An image is the
+    product of a wave of 0.04 cycles a pixel and one of 0.25, turned by half those angles and stored as
+    bytes.
+    """
 
     neutral: ClassVar[float] = 0.0
 
@@ -129,7 +138,10 @@ class ShapeTexture(TwoFeatures):
     train: Shares = Field(default=[1.0, 0.8])
     test: Shares = Field(default=[0.0])
     task: Literal["classification", "regression"] = "classification"
+    """The class is the sign of sin θ, for the label's angle θ. The image regression's target is exp(iθ)."""
     inputs: Literal["image", "linear"] = "image"
+    """A 29×29 image, or the two angles' sines. The linear regression uses √2·cos for inputs and target,
+    which gives the risks and constraints of the paper's complex form."""
 
     @model_validator(mode="after")
     def _finite_population(self) -> Self:
@@ -184,11 +196,14 @@ class LinearModel(Generated):
     """
 
     training_environments: Annotated[int, Field(ge=1, le=100)] = 4
+    """Each draws the spurious features' scales from 0 to 2. In the unseen one they are negative."""
     invariant_features: Annotated[int, Field(ge=1, le=100)] = 2
+    """Features whose scale is the same in every environment."""
     spurious_features: Annotated[int, Field(ge=1, le=100)] = 3
+    """Features whose scale is the environment's."""
     samples: Samples = 2000
-    # All environments have the same targets and invariant features, so the theorem holds for the sample too.
     same_rows: bool = False
+    """All environments share their targets and invariant features, so the theorem holds for the sample."""
 
     def environments(self) -> tuple[list[str], list[str]]:
         return [f"train{i + 1}" for i in range(self.training_environments)], ["test1"]

@@ -22,6 +22,7 @@ class Own(StoredDomains):
     """A subclass tells which labels each domain of its files holds."""
 
     path: Annotated[str, Field(min_length=1)]
+    """If relative, it is looked for in the data folder, then in the current folder."""
 
     def contents(self, root: Path) -> Iterable[tuple[str, str]]:
         """(domain, label), at least once for each pair that occurs."""

@@ -33,9 +33,15 @@ class Inputs(NamedTuple):
 
 class OwnArrays(OwnRows):
     task: Literal["classification", "regression"] = "classification"
+    """A regression's label is scaled to mean 0 and variance 1 on the training domains' training splits.
+    Its risk is the mean square error, and its accuracy the share of rows on the right side of that mean."""
     standardise: bool = True
-    # `auto` keeps copies in one split, but not rows whose values are common enough to recur by chance.
+    """Features get mean 0 and variance 1, as measured on the training domains' training splits. Images do
+    not."""
     repeated_rows: Literal["auto", "together", "independent"] = "auto"
+    """Rows with the same features and label. `together` keeps them in one split, and `independent` does
+    not. `auto` does, unless independent columns would give such a row 0.1 times or more and no feature
+    tells 90% of the different rows apart."""
 
     def shape(self, root: Path) -> tuple[int, ...]:
         raise NotImplementedError
@@ -163,9 +169,14 @@ def _outlying(sheet: Sheet, x: np.ndarray, rows: np.ndarray, place: Callable[[in
 
 
 class Npz(OwnArrays):
-    """Your own .npz file, with inputs, a label and an environment for each row."""
+    """Your own .npz file, with inputs, a label and an environment for each row.
+
+    Inputs are [n, features], [n, height, width], [n, channels, height, width], or have up to 4 channels
+    last. Images of bytes are divided by 255.
+    """
 
     input_column: str | None = None
+    """The array of inputs. By default x, inputs, images or features."""
 
     def sheet(self, root: Path) -> Arrays:
         return Arrays(self.location(root), self.input_column)

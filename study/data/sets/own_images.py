@@ -23,9 +23,14 @@ MANIFEST = (
 
 
 class Folders(Own, ImageDomains):
-    """Your own images, as domain/class/image, in a folder or in a zip or tar archive."""
+    """Your own images, as domain/class/image, in a folder or in a zip or tar archive.
 
-    augment: bool = False  # a flip or another colour may change what your labels mean
+    Images may lie deeper. `domain/train/class/image` is refused: list those in a manifest with a
+    `split_column`.
+    """
+
+    augment: bool = False
+    """DomainBed's augmentation. Off, since a flip or another colour may change what your labels mean."""
 
     def contents(self, root: Path) -> Iterable[tuple[str, str]]:
         pairs = [(domain.name, label.name) for domain in self._domains(root) for label in subfolders(domain)]
@@ -59,7 +64,9 @@ class Manifest(OwnRows, ImageDomains):
     """Your own images, listed in a CSV file with a path, a label and an environment in each row."""
 
     augment: bool = False
+    """DomainBed's augmentation. Off, since a flip or another colour may change what your labels mean."""
     image_column: str | None = None
+    """The column of paths, which are relative to the file. By default path, image, file or filename."""
 
     def sheet(self, root: Path) -> Sheet:
         path = self.location(root)

@@ -63,15 +63,24 @@ class Used(NamedTuple):
 
 
 class OwnRows(Own):
-    # Column names, where they are not the usual ones.
     label_column: str | None = None
+    """By default label, labels, class, y or target."""
     environment_column: str | None = None
+    """By default environment(s), domain(s) or env."""
     split_column: str | None = None
-    split_values: SplitValues | None = None  # rows with other values are left out
-    group_columns: list[str] = Field(default=[])  # a group is a combination of their values
-    subject_column: str | None = None  # one subject's rows stay in one split
-    stratify: bool = False  # each split gets its share of every class and group
-    match_case: bool = False  # of labels, categories, groups and subjects
+    """Each row stays in the split that it names: train, training or 0; val, valid, validation, dev or 1;
+    test, testing or 2. With no validation rows, `validation_share` of the training rows are taken."""
+    split_values: SplitValues | None = None
+    """Other names, as in `{train: [tr], validation: [id_val], test: [te]}`. Other rows are left out."""
+    group_columns: list[str] = Field(default=[])
+    """Each combination of their values is a group, named like `y=0, place=1`. The label and the
+    environment may be among them. In a table they are features too, unless ignored."""
+    subject_column: str | None = None
+    """One subject's rows stay in one kind of split, across all domains. Shares are then of subjects."""
+    stratify: bool = False
+    """Each split gets its share of every class and group, as AUROC and `over: groups` need if one is rare."""
+    match_case: bool = False
+    """Whether `A` and `a` are two labels, categories, groups or subjects."""
 
     @model_validator(mode="after")
     def _values_of_a_column(self) -> Self:

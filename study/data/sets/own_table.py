@@ -27,11 +27,17 @@ Features = dict[int, list[str]]  # each feature's column, with its values if it 
 class TableData(OwnArrays):
     """Your own CSV file, with features, a label and an environment in each row."""
 
-    features: list[str] | None = None  # None: every other column that has a name
+    features: list[str] | None = None
+    """The columns to use. By default every other one that has a name."""
     ignore: list[str] = Field(default=[])
-    categorical: list[str] = Field(default=[])  # these become one input for each value
-    impute: Literal["mean", "median"] | None = None  # of the training splits, for a gap in a numeric column
-    missing_values: Values = Field(default=[])  # further ways to write a gap, such as -9
+    """Columns not to use."""
+    categorical: list[str] = Field(default=[])
+    """Columns that become one input for each value. A gap is a value there."""
+    impute: Literal["mean", "median"] | None = None
+    """Fills a numeric column's gaps, which are otherwise refused, from the training domains' training
+    splits. It is standardised by its observed values, and becomes 0 if it has none there."""
+    missing_values: Values = Field(default=[])
+    """Ways to write a gap, such as -9, besides an empty cell, ?, NA, N/A, NaN, null, a dash and a dot."""
 
     def is_gap(self, cell: str) -> bool:
         return super().is_gap(cell) or (bool(self.missing_values) and identity(cell) in self._gaps())

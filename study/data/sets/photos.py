@@ -23,8 +23,12 @@ class ImageDomains(StoredDomains):
     """RGB images, squeezed to a square and normalised as ImageNet's pretrained networks expect."""
 
     size: Annotated[int, Field(ge=8, le=1024)] = 224
+    """The images' side in pixels."""
     augment: bool = True
-    unreadable_files: Literal["refuse", "allow"] = "refuse"  # when a domain loses over a quarter of its files
+    """DomainBed's, on training batches: a crop of 70–100%, a flip, colour jitter of 0.3, and grey for one
+    in ten. Unlike there, the crop is from the image at `size`, and the jitters' order is fixed."""
+    unreadable_files: Literal["refuse", "allow"] = "refuse"
+    """When over a quarter of a domain's image files cannot be read."""
 
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
         raise NotImplementedError
@@ -68,7 +72,8 @@ class PublishedFolders(ImageDomains):
     counts: ClassVar[tuple[int, ...]]  # published, in the order of `known`
     side: ClassVar[int | None] = None
 
-    classes: list[str] | None = None  # use only these
+    classes: list[str] | None = None
+    """Use only these, such as `[bird, person]`."""
 
     @field_validator("classes")
     @classmethod
@@ -100,7 +105,10 @@ class PublishedFolders(ImageDomains):
 
 
 class Pacs(PublishedFolders):
-    """PACS (Li et al. 2017): seven classes in four styles."""
+    """PACS (Li et al. 2017): seven classes in four styles.
+
+    The domains are `art_painting`, `cartoon`, `photo` and `sketch`.
+    """
 
     known: ClassVar[tuple[str, ...]] = ("art_painting", "cartoon", "photo", "sketch")
     counts: ClassVar[tuple[int, ...]] = (2048, 2344, 1670, 3929)
@@ -116,7 +124,10 @@ class Pacs(PublishedFolders):
 
 
 class Vlcs(PublishedFolders):
-    """VLCS (Fang et al. 2013): five classes in four photo collections."""
+    """VLCS (Fang et al. 2013): five classes in four photo collections.
+
+    The domains are `caltech101`, `labelme`, `sun09` and `voc2007`.
+    """
 
     known: ClassVar[tuple[str, ...]] = ("caltech101", "labelme", "sun09", "voc2007")
     counts: ClassVar[tuple[int, ...]] = (1415, 2656, 3282, 3376)
@@ -144,7 +155,10 @@ _CAMERA_IMAGES, _CAMERA_LABELS = (
 
 
 class TerraIncognita(PublishedFolders):
-    """Terra Incognita (Beery et al. 2018): ten classes at four camera traps, as DomainBed selects them."""
+    """Terra Incognita (Beery et al. 2018): ten classes at four camera traps, as DomainBed selects them.
+
+    The domains are `location_100`, `location_38`, `location_43` and `location_46`.
+    """
 
     known: ClassVar[tuple[str, ...]] = ("location_100", "location_38", "location_43", "location_46")
     counts: ClassVar[tuple[int, ...]] = ()
@@ -156,7 +170,8 @@ class TerraIncognita(PublishedFolders):
     # The folders that DomainBed sorts the download into.
     source: ClassVar[Source] = Source("terra_incognita", "terra_incognita.tar.gz", _LILA, marks=known)
 
-    missing_classes: Literal["refuse", "allow"] = "allow"  # not every animal need pass every camera
+    missing_classes: Literal["refuse", "allow"] = "allow"
+    """When a domain lacks a class. Not every animal need pass every camera."""
 
     def sources(self, root: Path, domain: str) -> list[Source]:
         return [self.source] if self.source.find(root) else [_CAMERA_IMAGES, _CAMERA_LABELS]

@@ -15,12 +15,18 @@ from study.streams import Key, stream
 
 
 class RotatedMnist(Domains, mnist.FromMnist):
-    """Rotated MNIST: a domain is an angle in degrees, anticlockwise."""
+    """Rotated MNIST: a domain is an angle in degrees, anticlockwise.
+
+    Each digit is dealt to one angle, and rotated bilinearly. Any angle will do; the default is 0 to 75 by
+    15.
+    """
 
     usual: ClassVar[tuple[str, ...]] = ("0", "15", "30", "45", "60", "75")
 
-    size: Literal[14, 28] = 28  # 14 averages blocks of four pixels, after the rotation
-    images: Annotated[int, Field(ge=10)] | None = None  # in each domain
+    size: Literal[14, 28] = 28
+    """The images' side. 14 averages blocks of four pixels, after the rotation."""
+    images: Annotated[int, Field(ge=10)] | None = None
+    """At most so many in each domain."""
 
     @classmethod
     def spelling(cls, name: str) -> str:

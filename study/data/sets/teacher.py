@@ -23,10 +23,15 @@ class TeacherData(DataSet):
     train: list[float]
     test: list[float]
     classes: Annotated[int, Field(ge=2, le=100)] = 2
-    samples: Annotated[int, Field(ge=50, le=10_000_000)] = 4000  # in each environment
+    """Of the label."""
+    samples: Annotated[int, Field(ge=50, le=10_000_000)] = 4000
+    """Rows in each environment."""
     features: Annotated[int, Field(ge=2, le=10_000)] = 16
+    """Inputs."""
     teacher_width: Count = 32
+    """Of the teachers, which are random tanh networks that each replicate draws."""
     teacher_depth: Count = 1
+    """The teachers' hidden layers."""
 
     def environments(self) -> tuple[list[str], list[str]]:
         return numbered(self.train, self.test)
@@ -74,9 +79,13 @@ class AntiCausalTeacher(TeacherData):
     one-hot code of y and a less noisy one of the context."""
 
     train: Annotated[list[Share], Field(min_length=1)] = Field(default=[0.95, 0.8])
+    """For each training environment, the probability that the context equals the label."""
     test: Annotated[list[Share], Field(min_length=1)] = Field(default=[0.1])
+    """The same for each unseen environment."""
     label_code_noise: Annotated[float, Field(ge=0)] = 0.9
+    """The standard deviation of the noise in the label's code."""
     context_code_noise: Annotated[float, Field(ge=0)] = 0.2
+    """The same for the context's code."""
 
     def neutral(self) -> float:
         return 1 / self.classes
@@ -100,8 +109,11 @@ class CausalTeacher(TeacherData):
     plus the environment's β times another's on the second."""
 
     train: Annotated[list[float], Field(min_length=1)] = Field(default=[2.0, 0.75])
+    """For each training environment, β: the weight of the spurious block's logits."""
     test: Annotated[list[float], Field(min_length=1)] = Field(default=[-1.0])
+    """The same for each unseen environment."""
     logit_scale: Annotated[float, Field(gt=0)] = 3.0
+    """Higher gives less label noise."""
 
     def signature(self, root: Path) -> Signature:
         invariant = tuple((feature,) for feature in range(self.features // 2))
