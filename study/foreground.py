@@ -75,7 +75,7 @@ class SingleRun:
 
         checkpoint.watch = show
         (trained,) = train(loaded, [Fit(loaded.method_of(run), [run])], ExecutionStrategy(), checkpoint)
-        found = loaded.measure(Models(loaded.network(run), stack(trained.states), loaded.draw))
+        found = loaded.measure(Models(loaded.network(run), stack(trained.states), loaded.draw, run.arm))
         names = [*usual, *experiment.evaluation.metrics]
         return {
             environment: {

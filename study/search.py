@@ -129,7 +129,7 @@ def _measure(workspace: Workspace, loaded: Loaded, trained: Trained) -> Weights:
     started, runs, metrics = now(loaded.device), trained.fit.runs, dict[str, torch.Tensor]()
     network = loaded.network(runs[0])
     for k, states in (*enumerate(trained.earlier, 1), (None, trained.states)):
-        models = Models(network, stack(states), loaded.draw)
+        models = Models(network, stack(states), loaded.draw, runs[0].arm)
         if loaded.left_out is None:
             for run, state in zip(runs, states, strict=True):
                 workspace.write_weights(workspace.waiting(run.at(k)), state)

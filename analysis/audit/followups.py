@@ -70,6 +70,7 @@ def _compare(
     )
     expected = Counter((kind, "", run) for kind in of_each_chosen for run in chosen)
     expected.update(subject for each in extensions() for subject in each.expected(experiment, chosen, models))
+    expected = Counter({subject: n for subject, n in expected.items() if subject[0] not in experiment.skip})
     for subject in sorted(found - expected):
         yield f"there is {_described(subject)}, which selection does not give"
     for subject in sorted(expected - found):

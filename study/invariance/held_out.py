@@ -22,7 +22,7 @@ class HeldOutPenalties(Stage):
         if not models.network.layers:
             return {}
         placed = {}
-        for name in recorded_mechanisms(self.experiment):
+        for name in recorded_mechanisms(self.experiment, models.arm):
             with suppress(InputError):  # an arm's own network may lack the layers of another's mechanism
                 placed[name] = Adapter(name, models.network).placements
         placements = list(dict.fromkeys(p for each in placed.values() for p in each))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from study.protocol.schema import STACKED, Arm, Experiment
+from study.protocol.schema import ERM, STACKED, Arm, Experiment
 from study.registry import DEFAULT_METHOD
 from study.selection.base import TIE, Candidate, Strategy
 
@@ -13,9 +13,13 @@ IRM = "A1"  # the paper's IRM; its penalty stands in where an arm has no mechani
 VARIANTS = ("S3a_unguarded", "S3b_unguarded", "S3a_fit", "S3b_fit")
 
 
-def recorded_mechanisms(experiment: Experiment) -> list[str]:
-    """Those whose penalty every run records: each arm's, A1, and the parts of combinations."""
-    whole = [arm.mechanism for arm in experiment.arms if arm.mechanism]
+def recorded_mechanisms(experiment: Experiment, arm: Arm | None = None) -> list[str]:
+    """Those whose penalty this arm's runs record, or any run: arms' own, A1, and the parts of combinations.
+
+    The controls set each arm's penalty against ERM's and the oracle's, so those record all.
+    """
+    own = arm and experiment.evaluation.penalties == "own" and arm.name != ERM and arm.role != "oracle"
+    whole = [each.mechanism for each in ([arm] if arm and own else experiment.arms) if each.mechanism]
     return list(dict.fromkeys([*whole, IRM, *(part for name in whole for part in name.split("+"))]))
 
 

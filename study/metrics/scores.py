@@ -13,7 +13,7 @@ from study.errors import InputError
 from study.metrics import units
 from study.metrics.base import Metric
 from study.networks.base import Network, Weights
-from study.protocol.schema import Evaluation, Experiment
+from study.protocol.schema import Arm, Evaluation, Experiment
 from study.registry import METRICS
 
 # Activations held at a time: about a core's cache on a CPU, enough to keep a GPU busy.
@@ -56,8 +56,8 @@ def of_stack(name: str, labels: Tensor, outputs: Tensor, split: str, unit: str) 
 class Models:
     """A stack of finished models, with the data to measure them on."""
 
-    def __init__(self, network: Network, weights: Weights, draw: Draw) -> None:
-        self.network, self.weights, self.draw = network, weights, draw
+    def __init__(self, network: Network, weights: Weights, draw: Draw, arm: Arm | None = None) -> None:
+        self.network, self.weights, self.draw, self.arm = network, weights, draw, arm
         self.count = len(next(iter(weights.values())))
         if network.layers:
             first = weights[f"{network.layers[0].name}.weight"]

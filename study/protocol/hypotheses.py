@@ -122,6 +122,8 @@ def _serving(
         raise node.get("strategy").error(f"{hypothesis.strategy} {reason}, and {where} has not")
     if hypothesis.test == "concordance" and not experiment.erm:
         raise node.error(f"a concordance test adapts the arm '{ERM}'; add it to {where}")
+    if hypothesis.test != "paired" and "sda" in experiment.skip:
+        raise node.error(f"a {hypothesis.test} test needs the stage sda, which {where} skips")
     if not {"unseen": experiment.unseen_environments, "groups": evaluation.groups}.get(hypothesis.over, True):
         lacking = (
             "groups; give its data `group_columns`" if hypothesis.over == "groups" else "unseen environment"

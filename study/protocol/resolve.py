@@ -104,6 +104,9 @@ def _experiments(name: str, node: Node, root: Path) -> Iterator[Experiment]:
         variants = whole.variants()
     with node.get("stages").blamed():
         stages = {s: STAGES[s].revision for s in map(STAGES.spell, entry.stages) if s not in DEFAULT_STAGES}
+    with node.get("skip").blamed():
+        skip = _skipped(entry)
+    unmeasured = [s for s in skip if STAGES[s].measures_every_run()]
     every_run = {s: revision for s, revision in stages.items() if STAGES[s].measures_every_run()}
     samples = entry.evaluation.model_dump(exclude={"metrics"})
     for suffix, changes in (variants or {"": {}}).items():
@@ -136,14 +139,30 @@ def _experiments(name: str, node: Node, root: Path) -> Iterator[Experiment]:
             arms=resolve_arms(
                 node, entry, data, examples, groups, partial(_network, data=data, signature=signature)
             ),
-            evaluation=Evaluation(**samples, metrics=metrics, stages=every_run, groups=groups),
+            evaluation=Evaluation(
+                **samples, metrics=metrics, stages=every_run, skip=unmeasured, groups=groups
+            ),
             adaptation=entry.adaptation,
             probes=entry.probes,
             stages=stages,
+            skip=skip,
             pool=name if suffix else "",
             revision=REVISION,
             followup_revision=FOLLOWUP_REVISION,
         )
+
+
+def _skipped(entry: written.WrittenExperiment) -> list[str]:
+    skip, listed = ({STAGES.spell(name) for name in names} for names in (entry.skip, entry.stages))
+    optional = [name for name in DEFAULT_STAGES if name != "penalty"]
+    if skip - {*optional}:
+        raise InputError(
+            f"expected any of {', '.join(optional)}. Selection needs the held-out penalties; "
+            "`evaluation: {penalties: own}` makes them cheaper"
+        )
+    if skip & listed:
+        raise InputError(f"'{min(skip & listed)}' is also among `stages`")
+    return sorted(skip)
 
 
 def _network(node: Node, data: DataSet, signature: Signature) -> tuple[Component, list[Network]]:

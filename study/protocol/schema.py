@@ -168,6 +168,8 @@ class Samples(Settings):
     """Rows of each environment and split for the metrics."""
     penalty_samples: Annotated[int, Field(ge=4)] = 10_000
     """Rows of each environment for the penalties."""
+    penalties: Literal["all", "own"] = "all"
+    """`own`: a run records only its own mechanism's held-out penalty and A1's. `erm` and oracles keep all."""
     probe_samples: Annotated[int, Field(ge=12)] = 128
     """Rows of each environment for every run's linear CKA and decoders."""
     curve_points: Count = 6
@@ -183,6 +185,8 @@ class Evaluation(Samples):
 
     metrics: dict[str, Measure] = Field(default={})  # besides accuracy and risk
     stages: dict[str, int] = Field(default={})  # those of `Experiment.stages` that measure every run
+    skip: list[str] = Field(default=[])
+    """Those of `Experiment.skip` that would measure every run."""
     groups: list[str] = Field(default=[])  # the data set's
     pooled: bool = False  # also over the rows of all, of the training and of the unseen environments
 
@@ -266,6 +270,8 @@ class Experiment(Settings):
     adaptation: Adaptation = Adaptation()
     probes: Probes = Probes()
     stages: dict[str, int] = Field(default={})  # name -> revision, besides the default stages
+    skip: list[str] = Field(default=[])
+    """The default stages that are left out."""
     selections: list[Selection] = Field(default=[])  # those that hypotheses add to the default strategies
     pool: str = ""  # the name that it shares with other held-out domains, where a hypothesis pools them
     revision: int = 1  # of the trainer and the per-run measurements
@@ -325,7 +331,7 @@ class Protocol(Settings):
         """What a replicate's selection and later stages depend on, besides its runs."""
         settings = [experiment.adaptation.identity(), experiment.probes.identity()]
         rules = [self.analysis.guard_points, self.analysis.quantile, experiment.followup_revision]
-        added = experiment.model_dump(include={"stages", "selections"}, exclude_defaults=True)
+        added = experiment.model_dump(include={"stages", "skip", "selections"}, exclude_defaults=True)
         return [settings, rules, *([added] if added else [])]
 
     def pools(self, hypothesis: Hypothesis) -> dict[str, list[Experiment]]:

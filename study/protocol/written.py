@@ -130,6 +130,8 @@ class WrittenExperiment(Settings):
     """CKA and decoding of the selected models."""
     stages: list[str] = Field(default=[])
     """Plugins' measurements of the selected models."""
+    skip: list[str] = Field(default=[])
+    """Default stages to leave out: any of `sda`, `joint`, `readaptation` and `probe`."""
 
 
 class WrittenProfile(Settings):

@@ -76,7 +76,7 @@ class _Trial:
         training, compiling = map(sum, zip(*seconds, strict=True))
         model = network.initialise(self.runs[0].key) | network.buffers()
         model = {name: weight.to(self.device) for name, weight in model.items()}
-        many = Models(network, stack([model] * self.size), loaded.draw)
+        many = Models(network, stack([model] * self.size), loaded.draw, experiment.arms[-1])
 
         def evaluate() -> None:
             for _ in range(experiment.evaluation.checkpoints):

@@ -103,7 +103,8 @@ class Stage:
 
 
 def stages_of(experiment: Experiment) -> dict[str, type[Stage]]:
-    return {name: STAGES[name] for name in (*DEFAULT_STAGES, *experiment.stages)}
+    names = (*DEFAULT_STAGES, *experiment.stages)
+    return {name: STAGES[name] for name in names if name not in experiment.skip}
 
 
 class Measurements:
