@@ -3,7 +3,7 @@
 Axes: S runs in a stack, N rows, G equal groups of n consecutive rows (environments, or their halves).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -20,13 +20,14 @@ Weights = dict[str, Tensor]  # by name, as in a state_dict
 
 @dataclass(frozen=True)
 class Layer:
-    """A linear or convolutional layer. Its weights are `<name>.weight` and `<name>.bias`."""
+    """A linear, convolutional or normalisation layer. Its weights are `<name>.weight` and `<name>.bias`."""
 
     name: str
-    shape: tuple[int, ...]  # (out, in) or (out, in, k, k)
+    shape: tuple[int, ...]  # (out, in) or (out, in, k, k); (channels,) of a normalisation
     norm: str | None = None  # the normalisation that directly follows it
     stride: tuple[int, int] = (1, 1)
     padding: tuple[int, int] = (0, 0)
+    tokens: bool = False  # a linear layer applied at each of T tokens: its tap is [S, N, channels, T]
 
     @property
     def kernel(self) -> tuple[int, ...]:
@@ -35,7 +36,10 @@ class Layer:
 
 @dataclass(frozen=True)
 class Tap:
-    """What passed through a layer, each [S, N, channels, ...]."""
+    """What passed through a layer, each [S, N, channels, ...].
+
+    The `input` of one of `Network.norms` is the normalised value, before its scale and shift.
+    """
 
     input: Tensor
     output: Tensor
@@ -61,6 +65,18 @@ class Network:
     sequential: bool = False  # only its first layer sees the inputs, and sees them as they are
     reads_ids: bool = False  # it takes inputs as whole numbers, such as tokens, which must not be rounded
     unreached: Sequence[str] = ()  # its weight matrices that are not among `layers`, so carry no mechanism
+
+    @cached_property
+    def norms(self) -> list[Layer]:
+        """The normalisations with a scale and a shift of their own. A pass need not tap them."""
+        return [Layer(layer.norm, layer.shape[:1]) for layer in self.layers if layer.norm]
+
+    def tapping(self, names: Iterable[str]) -> "Network":
+        """The same network, whose passes need tap only these layers and norms, and the read-out.
+
+        Only if a hidden one is among them is its attention sure to have a second derivative.
+        """
+        return self
 
     def initialise(self, key: Key) -> Weights:
         """The trained weights of one run, without the axis S."""
