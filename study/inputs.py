@@ -20,6 +20,7 @@ from study.registry import (
     STRATEGIES,
     TRAINERS,
     Registry,
+    mechanism_names,
 )
 from study.store.lock import Lock, Source, changed_files
 
@@ -88,9 +89,7 @@ def respelled(protocol: Protocol, locks: Sequence[Lock]) -> Protocol:
 
 def components(protocol: Protocol, experiment: Experiment, arm: Arm) -> dict[str, Any]:
     """The plugins' components behind an arm's records and their selection, by names such as "method mine"."""
-    terms = {
-        term.partition("@")[0] for a in experiment.arms if a.mechanism for term in a.mechanism.split("+")
-    }
+    terms = {name for each in experiment.arms for name in mechanism_names(each.mechanism)}
     used: list[tuple[Registry[Any], str]] = [
         (DATA_SETS, experiment.data.name),
         (NETWORKS, (arm.network or experiment.network).name),

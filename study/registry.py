@@ -1,5 +1,6 @@
 """Every kind of component, by name. A built-in one is imported when it is asked for. No torch."""
 
+import re
 from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -113,6 +114,8 @@ MECHANISMS: "Registry[Mechanism]" = Registry(
         "basis": "readout:OutputBasis",
         "A2-scale": "affine:Scales",
         "A2-shift": "affine:Shifts",
+        "norm": "affine:Norm",
+        "lora": "lora:Lora",
     },
 )
 METHODS: "Registry[Method]" = Registry(
@@ -212,3 +215,8 @@ REGISTRIES: tuple[Registry[Any], ...] = (
 DEFAULT_METHOD = "girm"  # of an arm that names only a mechanism
 DEFAULT_STRATEGIES = ("S1", "S2", "S3a", "S3b")
 DEFAULT_STAGES = ("penalty", "sda", "joint", "readaptation", "probe")
+
+
+def mechanism_names(mechanism: str | None) -> list[str]:
+    """The registered name in each term of a mechanism, such as `A1+lora(4)@last`."""
+    return [re.split(r"[(@]", term)[0].strip() for term in mechanism.split("+")] if mechanism else []

@@ -20,7 +20,7 @@ from study.plan import Replicate
 from study.protocol import resolve
 from study.protocol.schema import Arm, Experiment
 from study.protocol.settings import Settings
-from study.registry import DATA_SETS, MECHANISMS, METHODS, NETWORKS, STAGES
+from study.registry import DATA_SETS, MECHANISMS, METHODS, NETWORKS, STAGES, mechanism_names
 from study.search import run_unit
 from study.store.contents import Contents
 from study.store.files import write_whole
@@ -146,7 +146,7 @@ def _departures(store: Store, locks: list[Lock], executed: _Executed, device: to
 
 def _revised(experiment: Experiment, arm: Arm) -> list[str]:
     """The code behind a run that has been changed since, under any version number."""
-    terms = [term.partition("@")[0] for term in arm.mechanism.split("+")] if arm.mechanism else []
+    terms = mechanism_names(arm.mechanism)
     network = arm.network or experiment.network
     revisions = {
         "trainer": resolve.REVISION - experiment.revision,

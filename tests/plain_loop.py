@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from study.invariance.mechanisms.lora import Lora
 from study.trainers import batches
 
 
@@ -28,16 +29,22 @@ class PlainNet(nn.Module):
         self.alpha = {}
         for term in mechanism.split("+") if mechanism else []:
             kind, _, where = term.partition("@")
-            hidden = self.names[:-1]
+            kind, _, number = kind.rstrip(")").partition("(")
+            hidden = [name for name in self.names[:-1] if kind != "norm" or self.norms[name]]
             subset = {"": hidden, "last": hidden[-1:], "first": hidden[:1]}.get(where)
             subset = subset or [hidden[int(i) - 1] for i in re.findall(r"\d", where)]
             for name in self.names[-1:] if kind in ("irmv1", "A1") else subset:
                 out, fan_in, *kernel = getattr(self, name).weight.shape
                 ones = [1] * len(kernel)
+                some, rank = max(1, int(float(number or 1) * out + 0.5)), int(float(number or 4))
                 shapes = {
                     "irmv1": [(1,)],
                     "A1": [(out, fan_in), (out,)],
                     "A2": [(out, *ones), (out, *ones)],
+                    "A2-scale": [(some, *ones)],
+                    "A2-shift": [(some, *ones)],
+                    "norm": [(out,), (out,)],
+                    "lora": [(rank, fan_in, *kernel), (out, rank, *ones)],
                     "A3-in": [(1, fan_in, *ones)],
                     "A3-out": [(out, 1, *ones)],
                     "A3-kernel": [(1, 1, *kernel)],
@@ -47,6 +54,9 @@ class PlainNet(nn.Module):
                 self.alpha[name, kind] = [
                     torch.zeros(s, dtype=torch.float64, requires_grad=True) for s in shapes
                 ]
+                if kind == "lora":
+                    down, layer = self.alpha[name, kind][0], network.layers[self.names.index(name)]
+                    down.data = Lora(rank).initial(layer, down)["down"]
 
     def alphas(self):
         return [tensor for tensors in self.alpha.values() for tensor in tensors]
@@ -62,6 +72,10 @@ class PlainNet(nn.Module):
             for kind, alpha in here.items():  # parallel branches
                 if kind == "A1":
                     z = z + F.linear(x, *alpha)
+                elif kind == "lora" and conv:
+                    z = z + F.conv2d(F.conv2d(x, alpha[0], None, layer.stride, layer.padding), alpha[1])
+                elif kind == "lora":
+                    z = z + F.linear(F.linear(x, alpha[0]), alpha[1])
                 elif kind == "A3-1x1" and conv:
                     z = z + F.conv2d(x, alpha[0], stride=layer.stride)
                 elif kind.startswith("A3"):
@@ -71,7 +85,16 @@ class PlainNet(nn.Module):
                         if conv
                         else F.linear(x, branch)
                     )
-            z = getattr(self, self.norms[name])(z) if self.norms[name] else z
+            if self.norms[name]:
+                norm = getattr(self, self.norms[name])
+                scale, shift = here.get("norm", (0, 0))
+                z = torch.func.functional_call(
+                    norm, {"weight": norm.weight + scale, "bias": norm.bias + shift}, z
+                )
+            for kind, (alpha, *_) in here.items():
+                if kind in ("A2-scale", "A2-shift"):
+                    some, rest = z[:, : len(alpha)], z[:, len(alpha) :]
+                    z = torch.cat([some * (1 + alpha) if kind == "A2-scale" else some + alpha, rest], 1)
             z = z * (1 + here["A2"][0]) + here["A2"][1] if "A2" in here else z
             z = z * (1 + here["irmv1"][0]) if "irmv1" in here else z
             x = z if name == self.names[-1] else self.activation(z)

@@ -12,7 +12,7 @@ from study import loss
 from study.data.base import Draw
 from study.metrics.scores import Models
 from study.networks.adapter import Adapter
-from study.networks.base import Network, Weights, each_repeated
+from study.networks.base import Network, Weights, each_repeated, stack
 from study.networks.chain import Chain
 from study.protocol.schema import Adaptation, Training
 from study.trainers.stacked import graphs, optimiser, schedule
@@ -117,11 +117,11 @@ def fit_all(
     start: Weights | None = None,
     frugal: bool = False,
 ) -> Weights:
-    """α [E, learning rates, ...] after the budget. `start` [E, ...] defaults to zero."""
+    """α [E, learning rates, ...] after the budget. `start` [E, ...] defaults to the initial α."""
     environments, rates = draw.environments, settings.learning_rates
     weights = {name: w.unsqueeze(0) for name, w in model.items()}
     like = model[f"{network.layers[0].name}.weight"]
-    start = start or {n: z.to(like).expand(len(environments), *z.shape) for n, z in adapter.zeros().items()}
+    start = start or stack([adapter.initial(like)] * len(environments))
     # Every environment has the same budget, so the smallest sets it.
     rows = torch.arange(min(settings.samples, *(len(e.fit) for e in environments)), device=like.device)
     x = network.cast(torch.stack([draw.inputs(e.fit, rows) for e in environments]), like.dtype)

@@ -40,7 +40,8 @@ class HeldOutPenalties(Stage):
     def _pass(
         self, models: Models, part: Part, placements: Sequence[Placement]
     ) -> tuple[tuple[Tensor, Tensor], dict[Placement, Tensor]]:
-        network, settings = models.network, self.experiment.evaluation
+        network = models.network.tapping(p.layer.name for p in placements)
+        settings = self.experiment.evaluation
         rows = min(len(part), settings.max_samples)
         halved = min(rows, settings.penalty_samples) // 2 * 2
         totals = models.totals(part, torch.arange(halved, rows))

@@ -1,11 +1,12 @@
 """Equation 3: shared weights, trained together with one α for each training environment."""
 
+import torch
 from torch import Tensor
 
 from study import loss
 from study.methods.base import Method
 from study.methods.step import Step
-from study.networks.base import Weights, each_repeated
+from study.networks.base import Weights, each_repeated, stack
 from study.streams import Key
 
 
@@ -14,11 +15,7 @@ class Joint(Method):
 
     def parameters(self, key: Key) -> Weights:
         assert self.setup.adapter
-        environments = self.setup.environments
-        return {
-            name: zero.new_zeros(environments, *zero.shape)
-            for name, zero in self.setup.adapter.zeros().items()
-        }
+        return stack([self.setup.adapter.initial(torch.empty(0))] * self.setup.environments)
 
     def risk(self, step: Step) -> Tensor:
         assert self.setup.adapter

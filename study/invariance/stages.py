@@ -30,7 +30,10 @@ class _Adapting(Stage):
         start: Weights | None = None,
         frugal: bool = False,
     ) -> Weights:
-        given, budget = (network, Adapter(mechanism, network), weights), self.experiment.adaptation
+        given, budget = (
+            (network.tapping([]), Adapter(mechanism, network), weights),
+            self.experiment.adaptation,
+        )
         alpha = adaptation.fit_all(*given, self.draw, budget, start, frugal)
         return adaptation.score(*given, alpha, self.draw, budget, self.experiment.evaluation.max_samples)
 
@@ -150,4 +153,4 @@ class JointSda(_FromErm):
         return [records.get(name) or self.record(kind, followup, source, name) for name in mechanisms]
 
     def _method(self, network: Network, mechanism: str) -> Joint:
-        return Joint(Setup(network, len(self.draw.training), Adapter(mechanism, network)))
+        return Joint(Setup(network.tapping([]), len(self.draw.training), Adapter(mechanism, network)))

@@ -87,6 +87,7 @@ class Method:
 
 def method_of(arm: Arm, network: Network, sizes: Sequence[int]) -> Method:
     kind, adapter = METHODS[arm.method], Adapter(arm.mechanism, network) if arm.mechanism else None
+    network = network.tapping(p.layer.name for p in (adapter.placements if adapter else ()))
     return kind(Setup(network, len(sizes), adapter, sizes), kind.Options.model_validate(arm.options))
 
 

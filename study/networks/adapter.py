@@ -1,7 +1,8 @@
-"""A mechanism as the protocol names it (`NAME`, `NAME@last`, `ONE+OTHER@1-2`), placed on a network."""
+"""A mechanism as the protocol names it (`NAME`, `NAME(4)@last`, `ONE+OTHER@1-2`), placed on a network."""
 
+import inspect
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,8 @@ from study.networks.base import Layer, Network, Pass, Weights, each_repeated
 from study.networks.mechanism import Mechanism, Site
 from study.registry import MECHANISMS
 
+TERM = re.compile(r"([^(@]*)(?:\(([^)]*)\))?(?:@(.*))?")
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -21,29 +24,57 @@ class Placement:
 
     name: str
     layer: Layer
+    argument: float | None = None
 
     @cached_property
     def mechanism(self) -> Mechanism:
-        return MECHANISMS[self.name]()
+        kind: Callable[..., Mechanism] = MECHANISMS[self.name]
+        return kind() if self.argument is None else kind(self.argument)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """α's tensors, under names that are unique in a network."""
         return {self.key(kind): shape for kind, shape in self.mechanism.shapes(self.layer).items()}
+
+    def initial(self, like: Tensor) -> Weights:
+        """The α that changes nothing, without the axis S."""
+        start = self.mechanism.initial(self.layer, like)
+        return {
+            self.key(kind): start[kind] if kind in start else like.new_zeros(shape)
+            for kind, shape in self.mechanism.shapes(self.layer).items()
+        }
 
     def own(self, alpha: Weights) -> Weights:
         """Its tensors among a whole adapter's, under the mechanism's own names."""
         return {kind: alpha[self.key(kind)] for kind in self.mechanism.shapes(self.layer)}
 
     def key(self, kind: str) -> str:
-        return f"{self.name}:{self.layer.name}:{kind}"
+        return f"{_spelled(self.name, self.argument)}:{self.layer.name}:{kind}"
+
+
+def _parse(term: str) -> tuple[str, float | None, str | None]:
+    """A registered name, its argument and its layers."""
+    parts = TERM.fullmatch(term)
+    if not parts or (parts[2] is not None and not re.fullmatch(r"\d{1,9}(\.\d{1,4})?", parts[2])):
+        raise InputError(f"'{term}': expected NAME, NAME(NUMBER) or either with @LAYERS, as in lora(4)@last")
+    name = MECHANISMS.spell(parts[1])
+    if parts[2] is None:
+        return name, None, parts[3]
+    if not inspect.signature(MECHANISMS[name]).parameters:
+        raise InputError(f"'{term}': {name} takes no number")
+    number = float(parts[2])
+    return name, int(number) if number.is_integer() else number, parts[3]
+
+
+def _spelled(name: str, argument: float | None) -> str:
+    return name if argument is None else f"{name}({argument})"
 
 
 def spell(written: str) -> str:
     """The one spelling of a mechanism, whatever the spaces and letter case."""
     terms = []
     for term in "".join(written.split()).split("+"):
-        name, at, layers = term.partition("@")
-        terms.append(f"{MECHANISMS.spell(name)}{at}{layers.lower()}")
+        name, argument, layers = _parse(term)
+        terms.append(_spelled(name, argument) + ("" if layers is None else f"@{layers.lower()}"))
     return "+".join(terms)
 
 
@@ -62,6 +93,10 @@ class Adapter:
         """α = 0, without the axis S."""
         return {key: torch.zeros(shape) for p in self.placements for key, shape in p.shapes().items()}
 
+    def initial(self, like: Tensor) -> Weights:
+        """The α that changes nothing, without the axis S, on the device and in the type of `like`."""
+        return {key: start for p in self.placements for key, start in p.initial(like).items()}
+
     def adapt(self, weights: Weights, alpha: Weights) -> Weights:
         """The effective weights. All tensors are [S, ...]."""
         return _adapt(self.placements, weights, alpha)
@@ -74,25 +109,30 @@ def _adapt(placements: Iterable[Placement], weights: Weights, alpha: Weights) ->
 
 
 def _place(term: str, network: Network) -> list[Placement]:
-    name, at, subset = term.partition("@")
+    name, argument, subset = _parse(term)
     *hidden, readout = network.layers
-    if MECHANISMS[name].on_readout:
-        if at:
+    try:
+        mechanism = Placement(name, readout, argument).mechanism
+    except InputError as error:
+        raise InputError(f"'{term}': {error}") from error
+    if mechanism.on_readout:
+        if subset is not None:
             raise InputError(f"'{term}': {name} acts on the read-out alone, so it takes no layers")
-        return [Placement(name, readout)]
+        return [Placement(name, readout, argument)]
+    hidden, what = (network.norms, "normalisations") if mechanism.on_norms else (hidden, "hidden layers")
     if not hidden:
-        raise InputError(f"'{term}' acts on hidden layers, and this network has none")
-    chosen: set[int] = set() if at else set(range(len(hidden)))
-    for item in subset.split(",") if at else []:
+        raise InputError(f"'{term}' acts on {what}, and this network has none")
+    chosen: set[int] = set()
+    for item in ["first-last"] if subset is None else subset.split(","):
         span = re.fullmatch(r"(first|last|[0-9]{1,4})(?:-(last|[0-9]{1,4}))?", item)
         named = {"first": 1, "last": len(hidden)}
         ends = [int(named.get(end, end)) for end in span.groups(span[1])] if span else [0, 0]
         if not 1 <= ends[0] <= ends[1] <= len(hidden):
             raise InputError(
-                f"'{term}': expected first, last, or hidden layers from 1 to {len(hidden)}, as in 1,3 or 2-4"
+                f"'{term}': expected first, last, or {what} from 1 to {len(hidden)}, as in 1,3 or 2-4"
             )
         chosen.update(range(ends[0] - 1, ends[1]))
-    return [Placement(name, hidden[i]) for i in sorted(chosen)]
+    return [Placement(name, hidden[i], argument) for i in sorted(chosen)]
 
 
 @dataclass(frozen=True)
@@ -109,10 +149,10 @@ class Rows:
     training: bool  # batch statistics, and a gradient that can be differentiated again
 
     def gradients(self, placements: Iterable[Placement]) -> dict[Placement, list[Tensor]]:
-        """∂R_g/∂α at α = 0 for each group g: [S, G, ...] for each of α's tensors."""
+        """∂R_g/∂α at the initial α, for each group g: [S, G, ...] for each of α's tensors."""
         placements = list(placements)
-        quick = [p for p in placements if p.mechanism.has_shortcut]
-        slow = [p for p in placements if not p.mechanism.has_shortcut]
+        quick = [p for p in placements if p.mechanism.has_shortcut and p.layer.name in self.output.taps]
+        slow = [p for p in placements if p not in quick] if len(quick) < len(placements) else []
         found = self.from_activations(quick) | (self.by_definition(slow) if slow else {})
         return {p: [loss.widened(g).unflatten(0, (-1, self.groups)) for g in found[p]] for p in placements}
 
@@ -131,26 +171,30 @@ class Rows:
             deltas |= dict(zip(inner, found, strict=True))
         with torch.set_grad_enabled(self.training):
             return {
-                p: p.mechanism.gradient(
-                    Site(p.layer, *map(self._by_group, (taps[p.layer.name].input, output, deltas[output])))
-                )
+                p: p.mechanism.gradient(self._site(p.layer, taps[p.layer.name].input, output, deltas[output]))
                 for p, output in outputs.items()
             }
 
     def by_definition(self, placements: list[Placement]) -> dict[Placement, list[Tensor]]:
         """Give each group its own α, and differentiate through the mechanism's map."""
         x, size = self._by_group(self.x), len(self.x) * self.groups
-        shapes = {key: shape for p in placements for key, shape in p.shapes().items()}
         alpha = {
-            key: self.output.logits.new_zeros(size, *shape).requires_grad_() for key, shape in shapes.items()
+            key: start.expand(size, *start.shape).clone().requires_grad_()
+            for p in placements
+            for key, start in p.initial(self.output.logits).items()
         }
         weights = _adapt(placements, each_repeated(self.weights, self.groups), alpha)
-        logits = self.network.forward(weights, x, 1 if self.training else None).logits
+        network = self.network.tapping(p.layer.name for p in placements)
+        logits = network.forward(weights, x, 1 if self.training else None).logits
         losses = loss.losses(loss.widened(logits).view_as(self.output.logits), self.labels)
         risk = (losses.unsqueeze(-1) * self.row_weights).sum()
         found = torch.autograd.grad(risk, list(alpha.values()), create_graph=self.training)
         by_key = dict(zip(alpha, found, strict=True))
         return {p: [by_key[key] for key in p.shapes()] for p in placements}
+
+    def _site(self, layer: Layer, *tensors: Tensor) -> Site:
+        as_rows = (each.movedim(2, -1).flatten(1, -2) if layer.tokens else each for each in tensors)
+        return Site(layer, *map(self._by_group, as_rows))
 
     def _by_group(self, value: Tensor) -> Tensor:
         return value.reshape(len(value) * self.groups, -1, *value.shape[2:])

@@ -98,16 +98,16 @@ class Chain(Network):
             else:
                 x = x.flatten(2)
                 output = torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
-            normed = self._normalise(layer.norm, weights, output, groups, buffers) if layer.norm else output
+            if layer.norm:
+                taps[layer.norm] = self._normalise(layer.norm, weights, output, groups, buffers)
+            normed = taps[layer.norm].output if layer.norm else output
             taps[layer.name] = Tap(x, output, normed)
             if layer is not self.layers[-1]:
                 x = activate(normed)
                 hidden.append(x)
         return Pass(output, taps, hidden, buffers)
 
-    def _normalise(
-        self, name: str, weights: Weights, x: Tensor, groups: int | None, buffers: Weights
-    ) -> Tensor:
+    def _normalise(self, name: str, weights: Weights, x: Tensor, groups: int | None, buffers: Weights) -> Tap:
         """x [S, N, C, H, W]. Adds a training pass's running statistics to `buffers`."""
         running = [f"{name}.running_mean", f"{name}.running_var"]
         if self.norm == "group":
@@ -126,7 +126,8 @@ class Chain(Network):
                 old = weights[key]
                 buffers[key] = old.lerp(value.detach().mean(1).flatten(1).to(old.dtype), MOMENTUM)
         scale, shift = (per_channel(weights[f"{name}.{kind}"], x) for kind in ("weight", "bias"))
-        return torch.addcmul(shift, standard, scale)
+        normed = torch.addcmul(shift, standard, scale)
+        return Tap(standard, normed, normed)
 
 
 def _dense(inputs: int, width: int, depth: int, outputs: int) -> list[Layer]:

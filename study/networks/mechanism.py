@@ -12,7 +12,7 @@ from study.networks.base import Layer, Weights
 
 @dataclass(frozen=True)
 class Site:
-    """One layer in one pass, each tensor [B, n, channels, ...]."""
+    """One layer in one pass, each tensor [B, n, channels, ...]. A linear layer's tokens count as rows."""
 
     layer: Layer
     input: Tensor
@@ -35,16 +35,26 @@ def by_channel(value: Tensor) -> Tensor:
 
 class Mechanism:
     """A subclass needs `shapes` and `adapt`. That one map serves to fit α, and to penalise
-    ∂R/∂α at 0. `gradient` and `apply` are optional shortcuts."""
+    ∂R/∂α at 0. `gradient` and `apply` are optional shortcuts. The number in `NAME(8)` goes to its
+    constructor, which raises InputError for a wrong one."""
 
     revision: ClassVar[int] = 1
     on_readout: ClassVar[bool] = False  # else on the hidden layers
+    on_norms: ClassVar[bool] = False  # on the normalisations, in place of the hidden layers
     is_baseline: ClassVar[bool] = False  # an arm with it alone has the role `baseline`
     after_norm: ClassVar[bool] = False  # which output `gradient` wants
 
     def shapes(self, layer: Layer) -> dict[str, tuple[int, ...]]:
         """α's tensors on this layer, without the axis S."""
         raise NotImplementedError
+
+    def initial(self, layer: Layer, like: Tensor) -> Weights:
+        """Those of α's tensors that do not start at zero, without the axis S. The start must change nothing.
+
+        SDA sets out from it, and the penalty is taken there. It is called inside a step, so it must be
+        computed on the device of `like`, in its type, and always the same.
+        """
+        return {}
 
     def adapt(self, layer: Layer, weights: Weights, alpha: Weights) -> Weights:
         """The weights that α changes. All tensors are [S, ...]."""

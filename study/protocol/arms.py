@@ -11,12 +11,13 @@ from study.errors import expected_one_of, say
 from study.methods.base import Method, method_of
 from study.networks.adapter import Adapter, spell
 from study.networks.base import Network
+from study.protocol import families
 from study.protocol.schema import ERM, FULL, NETWORK, STACKED, Arm, Component, Role
-from study.protocol.settings import Range
+from study.protocol.settings import MAX_NAME, Range
 from study.protocol.source import Node
 from study.protocol.training import resolve_training
 from study.protocol.written import WrittenArm, WrittenExperiment
-from study.registry import DEFAULT_METHOD, MECHANISMS, METHODS, PLUGIN_HINT, TRAINERS
+from study.registry import DEFAULT_METHOD, MECHANISMS, METHODS, PLUGIN_HINT, TRAINERS, mechanism_names
 from study.streams import digest
 
 # What every arm draws, and its range where the protocol gives none.
@@ -57,6 +58,7 @@ def resolve_arms(
     networks: list[Network],
     groups: list[str],
     resolve_network: Callable[[Node], tuple[Component, list[Network]]],
+    seed: int,
 ) -> list[Arm]:
     known = {*COMMON, *(name for method in METHODS.names() for name in METHODS[method].search)}
     check_search(node.get("search"), entry.search, known)
@@ -64,20 +66,29 @@ def resolve_arms(
         raise node.get("arms").error(f"expected at most {MAX_ARMS} arms")
     arms: list[Arm] = []
     seen: dict[object, str] = {}
-    for field, listed in (("arms", entry.arms), ("extra_arms", entry.extra_arms)):
-        for i, written in enumerate(listed):
-            at = node.get(field, i)
-            arm, own = _arm(at, written, node, entry, data, groups), networks
-            if written.network is not None:
-                component, own = resolve_network(at.get("network"))
+    listed = [
+        (node.get(f, i), each) for f in ("arms", "extra_arms") for i, each in enumerate(getattr(entry, f))
+    ]
+    for at, written in listed:
+        component, own = (None, networks) if written.network is None else resolve_network(at.get("network"))
+        drawn = _drawn(at, written, own, seed) if written.family else [written]
+        if len(arms) + len(drawn) > MAX_ARMS:
+            raise at.error(f"expected at most {MAX_ARMS} arms")
+        for each in drawn:
+            arm = _arm(at, each, node, entry, data, groups)
+            if written.family:
+                arm = arm.model_copy(update={"family": written.name})
+            if component:
                 ranges = {NETWORK + name: space for name, space in component.search.items()}
                 changes = {
                     "network": component.model_copy(update={"search": {}}),
                     "search": arm.search | ranges,
                 }
                 arm = arm.model_copy(update=changes)
-            if any(arm.name == other.name for other in arms):
-                raise at.error(f"there is already an arm named '{arm.name}'; give this one a `name`")
+            if any(arm.name in (o.name, o.family) or o.name == arm.family for o in arms):
+                raise at.error(
+                    f"there is already an arm named '{arm.family or arm.name}'; give this one a `name`"
+                )
             if arm.name == ERM != arm.method:
                 raise at.error(f"the name '{ERM}' is kept for that method; give this arm another `name`")
             for network in own:
@@ -98,10 +109,22 @@ def resolve_arms(
                     )
             arms.append(arm)
     for key in (key for key in SCHEDULE if key in entry.search):
-        drawn = [arm.search[key] for arm in arms if key in arm.search]
-        if drawn and entry.search[key] not in drawn:
+        spaces = [arm.search[key] for arm in arms if key in arm.search]
+        if spaces and entry.search[key] not in spaces:
             _warn(f"{node.get('search', key).error('no arm draws from this')}; set it in an arm's `search`")
     return arms
+
+
+def _drawn(at: Node, written: WrittenArm, networks: list[Network], seed: int) -> list[WrittenArm]:
+    """A family's arms. The key holds no experiment, so that all which name the family draw alike."""
+    assert written.family
+    if not written.name or written.mechanism:
+        raise at.error("a family needs a `name`, and takes no `mechanism`")
+    with at.get("family").blamed():
+        names = families.draw(written.family, networks, (seed, "family", written.name))
+    if len(written.name) + max(map(len, names)) >= MAX_NAME:
+        raise at.get("name").error(f"expected at most {MAX_NAME} characters, with a mechanism behind it")
+    return [written.model_copy(update={"name": f"{written.name} {m}", "mechanism": m}) for m in names]
 
 
 def check_search(node: Node, search: dict[str, Range], known: set[str]) -> None:
@@ -132,7 +155,7 @@ def _names(at: Node, written: WrittenArm) -> tuple[str, str, str | None]:
     if not (method or mechanism):
         if name is None:
             raise at.error("expected a `method` or a `mechanism`")
-        head = name.split("+")[0].split("@")[0].strip()
+        head = mechanism_names(name)[0]
         if not (METHODS.find(name) or MECHANISMS.find(head)):
             raise at.error(
                 f"unknown arm '{name}': {expected_one_of(head, METHODS.names() + MECHANISMS.names())}. "
@@ -199,7 +222,6 @@ def _arm(
         raise node.get("search", "batch_size").error("expected even numbers under the estimator `halves`")
     with at.blamed():
         trainer = TRAINERS.spell(method.trainer)
-    terms = mechanism.split("+") if mechanism else []
     return Arm(
         name=name,
         method=method_name,
@@ -210,7 +232,7 @@ def _arm(
         training=training,
         trainer=trainer,
         by_groups=by_groups,
-        revision=method.revision + sum(MECHANISMS[term.split("@")[0]].revision - 1 for term in terms),
+        revision=method.revision + sum(MECHANISMS[each].revision - 1 for each in mechanism_names(mechanism)),
     )
 
 

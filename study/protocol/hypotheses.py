@@ -66,6 +66,11 @@ def _hypothesis(name: str, node: Node, arms: dict[str, Arm]) -> Hypothesis:
     def names(field: str, *others: str) -> list[str]:
         known, found = {other: other for other in others} | {key: arm.name for key, arm in arms.items()}, []
         for i, given in enumerate(getattr(written, field) or []):
+            if drawn := [
+                arm.name for arm in arms.values() if given and arm.family.casefold() == given.casefold()
+            ]:
+                found += drawn
+                continue
             try:  # an arm that this profile lacks is no error: the hypothesis then does not apply
                 found.append(known.get(given.casefold()) or METHODS.find(given) or spell(given))
             except InputError:

@@ -49,7 +49,7 @@ def load_protocol(path: Path, profile: str, data: Path) -> Protocol:
     node = root.get("profiles", profile)
     experiments: list[Experiment] = []
     for name, entry in written.experiments(root, profile):
-        for experiment in _experiments(name, entry, data):
+        for experiment in _experiments(name, entry, data, chosen.seed):
             if any(experiment.name == other.name for other in experiments):
                 raise entry.error(f"there is already an experiment named '{experiment.name}'")
             experiments.append(experiment)
@@ -96,7 +96,7 @@ def _component(node: Node, registry: Registry[T], usual: str | None = None) -> t
         return registry.spell(name.value), registry[name.value], node.without("name")
 
 
-def _experiments(name: str, node: Node, root: Path) -> Iterator[Experiment]:
+def _experiments(name: str, node: Node, root: Path, seed: int) -> Iterator[Experiment]:
     entry = node.read(written.WrittenExperiment)
     data_name, kind, options = _component(node.get("data"), DATA_SETS)
     whole = options.read(kind)
@@ -137,7 +137,7 @@ def _experiments(name: str, node: Node, root: Path) -> Iterator[Experiment]:
             unseen_environments=unseen,
             network=network,
             arms=resolve_arms(
-                node, entry, data, examples, groups, partial(_network, data=data, signature=signature)
+                node, entry, data, examples, groups, partial(_network, data=data, signature=signature), seed
             ),
             evaluation=Evaluation(
                 **samples, metrics=metrics, stages=every_run, skip=unmeasured, groups=groups

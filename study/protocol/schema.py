@@ -240,6 +240,7 @@ class Arm(Settings):
     method: str
     role: Role
     mechanism: str | None = None
+    family: str = ""  # that its mechanism was drawn from
     options: dict[str, Any] = Field(default={})
     search: dict[str, Range]
     training: Training = Training()

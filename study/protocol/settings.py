@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_serializer, model_validator
 
 Value = bool | int | float | str
+MAX_NAME = 120
 RANGE_KINDS = ("log_uniform", "uniform", "powers_of_two", "choice")
 
 
@@ -40,7 +41,7 @@ def _printable(name: str) -> str:
     return name
 
 
-Name = Annotated[str, Field(max_length=120), AfterValidator(_printable)]
+Name = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_printable)]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 

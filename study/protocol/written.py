@@ -18,13 +18,24 @@ from study.protocol.schema import (
     Samples,
     Training,
 )
-from study.protocol.settings import Name, Range, Settings
+from study.protocol.settings import Count, Name, Range, Settings
 from study.protocol.source import Node
 
 MAX_REPLICATES = 10_000
 MAX_TRIALS = 10_000
 MAX_EXPERIMENTS = 500  # in a profile
 MAX_RUNS = 2_000_000
+
+
+class Family(Settings):
+    """Mechanisms to draw from: each kind, with each of its arguments, on each set of layers."""
+
+    size: Count
+    """How many are drawn, by the profile's seed and the family's name. No two are the same on the network."""
+    kinds: Annotated[dict[str, Range | None], Field(min_length=1)]
+    """By mechanism, its ranks or shares of channels: a number, `choice` or `powers_of_two`. Else `null`."""
+    layers: Annotated[list[Name | int], Field(min_length=1)] = Field(default=["all"])
+    """Each is `all`, or what may follow `@`."""
 
 
 class WrittenArm(Settings):
@@ -35,7 +46,11 @@ class WrittenArm(Settings):
     method: str | None = None
     """A registered method. With only a mechanism given, it is `girm`."""
     mechanism: str | None = None
-    """For a method that takes one. `@` limits it to hidden layers and `+` combines: `A1+A2@last`."""
+    """For a method that takes one. `@` limits it to hidden layers and `+` combines: `A1+A2@last`.
+    A rank or a share of the channels goes in brackets: `lora(8)`."""
+    family: Family | None = None
+    """In place of `mechanism`. Gives an arm `NAME MECHANISM` for each that is drawn. In a hypothesis, NAME
+    stands for them all."""
     role: Role | None = None
     """By default G-IRM with no `options` or `training` of its own is a `mechanism`, and so a contender.
     `irmv1` and methods without a mechanism are a `baseline`, oracles an `oracle`, the rest `secondary`."""

@@ -13,11 +13,21 @@ from study.trainers.checkpoint import Checkpoint
 from tests import plain_loop
 from tests.tiny_study import search, tiny_protocol
 
-MECHANISMS = ["irmv1", "A1", "A2", "A3-in", "A3-out", "A3-kernel", "A3-all", "A1+A2@last"]
+MECHANISMS = [
+    "irmv1",
+    "A1",
+    "A2",
+    "A3-in",
+    "A3-out",
+    "A3-kernel",
+    "A3-all",
+    "A1+A2@last",
+    "lora(2)+A2-scale(0.5)",
+]
 CONV = {
     "data": {"name": "test_pictures", "classes": 3},
     "network": {"name": "convnet", "channels": 4, "width": 4, "norm": "batch", "activation": "elu"},
-    "arms": ["erm", "A1", "A2", "A3-1x1", "A3-kernel"],
+    "arms": ["erm", "A1", "A2", "A3-1x1", "A3-kernel", "norm+lora(1)@2"],
     "adaptation": {"joint": False},
 }
 
@@ -86,10 +96,10 @@ def test_sda_and_readaptation_equal_the_plain_loop(tmp_path, changes, device):
 
 
 def test_equation_3_equals_the_plain_loop(tmp_path):
-    site, replicate, _, records = followed_up(tmp_path, arms=["erm", "A2", "A3-in"])
+    site, replicate, _, records = followed_up(tmp_path, arms=["erm", "A2", "A3-in", "lora(2)"])
     loaded, by_id = site.load(replicate), {run.id: run for run in replicate.runs}
     joint = [record for record in records if record.kind == "joint"]
-    assert [record.mechanism for record in joint] == ["A2", "A3-in"]
+    assert [record.mechanism for record in joint] == ["A2", "A3-in", "lora(2)"]
     for record in joint:
         run = by_id[record.subject]
         network, drawn = loaded.network(run), run.hyperparameters

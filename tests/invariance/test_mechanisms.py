@@ -28,6 +28,8 @@ MECHANISMS = [
     "A1+A2",
     "A2@last",
     "A1+A3-in@1,2",
+    "A2-scale(0.5)+A2-shift@last",
+    "lora(2)",
 ]
 NETWORKS = {
     "mlp-relu": (Mlp(width=5, depth=2), 2),
@@ -36,6 +38,7 @@ NETWORKS = {
     "conv-batch-norm": (ConvNet(channels=3, width=4, norm="batch", kernel=5), 3),
     "conv-group-norm": (ConvNet(channels=16, width=4, norm="group", activation="elu"), 2),
 }
+CASES = [(n, m) for n in NETWORKS for m in [*MECHANISMS, "norm", "norm@2"] if "norm" in n or "norm" not in m]
 RUNS, ENVIRONMENTS, ROWS = 2, 2, 6
 
 
@@ -69,8 +72,7 @@ def penalty(network, mechanism, weights, x, y, halves):
     )
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-@pytest.mark.parametrize("mechanism", MECHANISMS)
+@pytest.mark.parametrize(("name", "mechanism"), CASES)
 def test_penalty_equals_an_explicit_adapter_layers(name, mechanism):
     network, weights, x, y = case(name)
     for halves in (1, 2):
@@ -84,8 +86,7 @@ def test_penalty_equals_an_explicit_adapter_layers(name, mechanism):
             assert abs(found[run]) > 1e-9
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-@pytest.mark.parametrize("mechanism", MECHANISMS)
+@pytest.mark.parametrize(("name", "mechanism"), CASES)
 def test_the_penalty_has_the_gradient_of_finite_differences(name, mechanism):
     network, weights, x, y = case(name)
     halves = 1 + len(mechanism) % 2
@@ -105,8 +106,9 @@ def test_the_penalty_has_the_gradient_of_finite_differences(name, mechanism):
     torch.testing.assert_close(slope, (up - down).detach() / (2 * h), rtol=1e-5, atol=1e-7)
 
 
-@pytest.mark.parametrize("name", ["mlp-elu-3-classes", "conv-batch-norm"])
-@pytest.mark.parametrize("mechanism", MECHANISMS)
+@pytest.mark.parametrize(
+    ("name", "mechanism"), [c for c in CASES if c[0] in ("mlp-elu-3-classes", "conv-batch-norm")]
+)
 def test_the_map_on_weights_is_the_adapter_layer_and_has_the_shortcuts_gradient(name, mechanism):
     network, weights, x, y = case(name)
     adapter = Adapter(mechanism, network)
@@ -115,7 +117,7 @@ def test_the_map_on_weights_is_the_adapter_layer_and_has_the_shortcuts_gradient(
     quick, slow = rows.from_activations(adapter.placements), rows.by_definition(adapter.placements)
     torch.testing.assert_close(list(quick.values()), list(slow.values()))
 
-    zeros = stack([{k: z.double() for k, z in adapter.zeros().items()}] * RUNS)
+    zeros = stack([adapter.initial(x)] * RUNS)
     assert all(torch.equal(w, step.weights[k]) for k, w in adapter.adapt(step.weights, zeros).items())
     plain, generator = (
         PlainNet(network, {k: w[0] for k, w in weights.items()}, mechanism).eval(),
@@ -124,6 +126,17 @@ def test_the_map_on_weights_is_the_adapter_layer_and_has_the_shortcuts_gradient(
     for ours, theirs in zip(zeros.values(), plain.alphas(), strict=True):
         ours[0] = theirs.data.normal_(0, 0.2, generator=generator).view_as(ours[0])
     torch.testing.assert_close(network.forward(adapter.adapt(step.weights, zeros), x).logits[0], plain(x[0]))
+
+
+def test_loras_penalty_is_on_average_a_known_share_of_the_full_adapters():
+    """A's entries are independent, with variance 1/(3·fan-in)."""
+    network, weights, x, y = case("mlp-relu")
+    low, full = (penalty(network, m, weights, x, y, 1) for m in ("lora(1024)@first", "A3-all@first"))
+    assert (low / full).tolist() == pytest.approx([1024 / (3 * 98)] * RUNS, rel=0.15)
+
+
+def test_a_mechanism_has_one_spelling():
+    assert spell(" LoRA( 08 )@Last + a2-SCALE(0.50)") == "lora(8)@last+A2-scale(0.5)"
 
 
 def test_a_balanced_combination_starts_with_each_part_at_one_and_keeps_its_scales():
@@ -164,6 +177,15 @@ def test_a_layer_subset_places_the_mechanism_on_those_layers(chosen):
         ("A2@", "from 1 to 2"),
         ("A1@1", "read-out"),
         ("A2+A2@last", "twice"),
+        ("lora(0)", "rank"),
+        ("lora(2.5)", "rank"),
+        ("lora(99999)", "rank"),
+        ("lora(four)", "NUMBER"),
+        ("lora@last(4)", "first, last"),
+        ("A2-scale(25)", "share"),
+        ("A3-in(2)", "no number"),
+        ("lora+lora(4)@1", "twice"),
+        ("norm", "normalisations, and this network has none"),
         ("A3-inn", "'A3-in'"),
     ],
 )

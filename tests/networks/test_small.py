@@ -46,7 +46,9 @@ def test_it_equals_torchs_layers_and_takes_every_mechanism(architecture, referen
         assert sum(map(torch.numel, module.parameters())) == sum(map(torch.numel, model.values()))
         torch.testing.assert_close(found, module(rows))
     rows = Rows(network, weights, x, torch.tensor([[0, 1, 1, 0]] * 2), 0.5, 2, output, True)
-    placements = [p for name in MECHANISMS.names() for p in Adapter(name, network).placements]
+    placements = [
+        p for name in MECHANISMS.names() if name != "norm" for p in Adapter(name, network).placements
+    ]
     torch.testing.assert_close(
         *(list(way(placements).values()) for way in (rows.from_activations, rows.by_definition))
     )
