@@ -162,6 +162,8 @@ def _records(loaded: Loaded, unit: Unit, runs: list[Run], pieces: list[Weights])
     }
     if pretrained := resolve.architecture(loaded.experiment, runs[0].hyperparameters, runs[0].arm).prepare():
         details["pretrained"] = pretrained
+    if loaded.features:
+        details["features"] = loaded.features
     for i, run in enumerate(runs):
         metrics = {name: values[i] for name, values in columns.items()}
         finite = all(map(math.isfinite, metrics.values()))

@@ -43,7 +43,7 @@ class Loaded:
         self.replicate, self.experiment, self.device = replicate, replicate.experiment, device
         self.activate()
         data_set = resolve.data_set(self.experiment)
-        self.signature = data_set.signature(data)
+        self.signature, self.features = data_set.signature(data), data_set.pretrained()
         self.draw: Draw = data_set.draw(data, replicate.key).to(device)
         self.left_out: str | None = None
         self._networks: dict[str, Network] = {}

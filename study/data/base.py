@@ -117,6 +117,8 @@ class Signature:
     # Groups of a row's channels, or features, whose sums hold nothing of the spurious feature. Those in no
     # group are spurious. Empty where the data set knows no such groups.
     blind_sums: tuple[tuple[int, ...], ...] = ()
+    # No training row comes twice. Not in the repr, which names compiled steps.
+    augmented: bool = field(default=False, repr=False, compare=False)
 
     @property
     def outputs(self) -> int:
@@ -166,6 +168,10 @@ class DataSet(Settings):
 
         The entry `files`, from name to checksum, must match when a study resumes.
         """
+        return {}
+
+    def pretrained(self) -> dict[str, Any]:
+        """The provenance of a frozen network that makes the inputs, for the records. Empty without one."""
         return {}
 
     def checksums(self, root: Path) -> dict[str, str]:

@@ -10,12 +10,13 @@ from torchvision.models import get_model
 
 from study.data import augment
 from study.data.base import DataSet, Signature
+from study.data.io.weights import Source
 from study.data.sets.photos import ImageDomains
 from study.errors import InputError
 from study.networks.base import Architecture, Network, Weights
 from study.networks.layers import Structure, find_layers
 from study.networks.module import BatchNormMode, ModuleNetwork
-from study.networks.pretrained import Source, find_source
+from study.networks.pretrained import find_source
 
 
 class Vision(Architecture):

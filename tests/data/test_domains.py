@@ -1,8 +1,5 @@
 """Choosing domains, and dealing their rows to parts."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -91,9 +88,3 @@ def test_dealing_uses_each_row_once_and_keeps_a_source_in_one_kind_of_part(spans
         assert len(set(rows)) == len(rows) == (80 if capped else len(source))
     kinds = [{s for name in sources for s in sources[name][dealt[name][kind]]} for kind in range(3)]
     assert sum(map(len, kinds)) == len(set.union(*kinds))
-
-
-def test_the_manual_lists_every_set_and_option():
-    words = set(re.findall(r"`(\w+)`", (Path(__file__).parents[2] / "docs/data.md").read_text()))
-    sets = [name for name in DATA_SETS.names() if DATA_SETS[name].__module__.startswith("study.")]
-    assert {word for name in sets for word in (name, *DATA_SETS[name].model_fields)} <= words

@@ -91,26 +91,35 @@ def list_classes(
     return listing
 
 
-def image_pool(listing: Listing, size: int, taken: int | None = None) -> Pool:
+def is_sparse(rows: int, taken: int | None) -> bool:
+    """Whether a replicate takes so few of a domain's images that the others are better left alone."""
+    return taken is not None and rows > _SPARSE * taken
+
+
+def image_pool(listing: Listing, size: int | None, taken: int | None = None) -> Pool:
     """RGB bytes [n, 3, size, size]. The checksum covers each used file's bytes and label, in order.
 
-    If a replicate has `taken` only a few of them, the files are checked but left for `drawn_images`.
+    With no size, or if a replicate has `taken` only a few, the files are checked and left to be read later.
     """
-    later = taken is not None and len(listing.files) > _SPARSE * taken
+    sparse = is_sparse(len(listing.files), taken)
+    later = sparse or size is None
+    decoded_at = None if sparse else size or 1  # only decoding finds every damaged file
 
     def fill(writer: PoolWriter) -> None:
         paths, what = (
             [file.path for file in listing.files],
             f"{len(listing.files):,} images of {listing.name}",
         )
-        if later:
+        if sparse:
             say(f"Checking {what}. Only the {taken:,} that a replicate draws are decoded")
+        elif size is None:
+            say(f"Checking {what}")
         else:
             say(f"Decoding {what} at {size} pixels: {len(paths) * 3 * size**2 / 1e6:,.1f} MB in the cache")
         writer.notes.left_out |= listing.left_out
         writer.notes.lost, writer.notes.crop = [*listing.lost], listing.crop
         checksum, sides, kept, identities = hashlib.sha256(), set[int](), [], []
-        for number, image in enumerate(_decoded(paths, None if later else size, listing.crop)):
+        for number, image in enumerate(_decoded(paths, decoded_at, listing.crop)):
             file = listing.files[number]
             if isinstance(image, str):
                 writer.notes.left_out[file.name] = image
@@ -140,7 +149,7 @@ def image_pool(listing: Listing, size: int, taken: int | None = None) -> Pool:
             writer.notes.unofficial.append(listing.name)
 
     files = [(stamp(file.path), *file[1:]) for file in listing.files]
-    return Pool.of([size, later, vars(listing) | {"files": files}], fill)
+    return Pool.of([size, sparse, vars(listing) | {"files": files}], fill)
 
 
 def drawn_images(pool: Pool, rows: np.ndarray, size: int) -> np.ndarray:
@@ -161,6 +170,15 @@ def read_images(paths: Sequence[Path], size: int, crop: float | None) -> np.ndar
     return np.array([image.pixels for image in _whole(paths, size, crop)], np.uint8).reshape(
         -1, 3, size, size
     )
+
+
+def whole_image(path: Path) -> tuple[Image.Image, int]:
+    """An RGB image at its own size, and the identity of its bytes."""
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    if isinstance(read := _read(path, decoded=True), str):
+        raise InputError(f"{path}: {read}")
+    return read.image, read.identity
 
 
 def _stored(names: Iterable[str]) -> np.ndarray:
@@ -200,15 +218,33 @@ def _decoded(paths: Sequence[Path], size: int | None, crop: float | None) -> Ite
 
 def _decode(path: Path, size: int | None, crop: float | None) -> _Decoded | str:
     """The image, or why it is left out. With no size it has no pixels, and only its structure is checked."""
+    if isinstance(read := _read(path, decoded=size is not None), str):
+        return read
+    rgb, pixels, box = read.image, np.zeros(0, np.uint8), None
+    if crop:
+        half, x, y = crop * min(rgb.size) / 2, rgb.width / 2, rgb.height / 2
+        box = x - half, y - half, x + half, y + half
+    if size is not None:
+        pixels = np.asarray(rgb.resize((size, size), Image.Resampling.BILINEAR, box)).transpose(2, 0, 1)
+    return _Decoded(pixels, read.identity, rgb.size, read.truncated)
+
+
+class _Read(NamedTuple):
+    image: Image.Image
+    identity: int
+    truncated: bool
+
+
+def _read(path: Path, decoded: bool) -> _Read | str:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES / 1e6:g} MB for an image")
     raw, truncated = path.read_bytes(), False
     try:
         image = _open(raw, path)
-        if size is None:
+        if not decoded:
             image.verify()
             cut = image.format == "JPEG" and raw.rfind(b"\xff\xd9") < raw.rfind(b"\xff\xda")
-            return _Decoded(np.zeros(0, np.uint8), source_number(raw), image.size, cut)
+            return _Read(image, source_number(raw), cut)
         try:
             image.load()
         except OSError:
@@ -217,17 +253,11 @@ def _decode(path: Path, size: int | None, crop: float | None) -> _Decoded | str:
             # DomainBed keeps JPEGs that stop early, so published counts do. An end mark lets them load.
             image, truncated = _open(raw + b"\xff\xd9", path), True
             image.load()
-        rgb = _rgb(ImageOps.exif_transpose(image))
+        return _Read(_rgb(ImageOps.exif_transpose(image)), source_number(raw), truncated)
     except UnidentifiedImageError:
         return "not an image by its content" if raw else "an empty file"
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         return f"cannot be decoded: {error}"
-    box = None
-    if crop:
-        half, x, y = crop * min(rgb.size) / 2, rgb.width / 2, rgb.height / 2
-        box = x - half, y - half, x + half, y + half
-    pixels = np.asarray(rgb.resize((size, size), Image.Resampling.BILINEAR, box)).transpose(2, 0, 1)
-    return _Decoded(pixels, source_number(raw), image.size, truncated)
 
 
 def _open(raw: bytes, path: Path) -> Image.Image:

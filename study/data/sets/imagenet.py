@@ -98,7 +98,7 @@ class ImageNetC(ImageNetDomains):
     known: ClassVar[tuple[str, ...]] = (*CORRUPTIONS, "clean")
 
     def signature(self, root: Path) -> Signature:
-        return Signature((3, self.size, self.size), 1000, tuple(range(1000)))
+        return Signature(self.shape(), 1000, tuple(range(1000)), augmented=self.augment)
 
     def class_names(self, root: Path) -> list[str]:
         folders = [self.folder(root, domain) for domain in self.in_use()]
@@ -121,7 +121,7 @@ class ImageNetR(ImageNetDomains):
     known: ClassVar[tuple[str, ...]] = tuple(SOURCES)
 
     def signature(self, root: Path) -> Signature:
-        return Signature((3, self.size, self.size), len(CLASSES), tuple(CLASSES.values()))
+        return Signature(self.shape(), len(CLASSES), tuple(CLASSES.values()), augmented=self.augment)
 
     def class_names(self, root: Path) -> list[str]:
         return list(CLASSES)

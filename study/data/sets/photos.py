@@ -2,25 +2,38 @@
 
 import json
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from study.data import augment
+from study.data.backbones.catalogue import find_backbone
+from study.data.backbones.features import Extractor
 from study.data.base import Draw, Signature
 from study.data.io.archives import damaged
-from study.data.io.images import ImageFile, Listing, drawn_images, image_pool, list_classes, read_images
+from study.data.io.images import (
+    ImageFile,
+    Listing,
+    drawn_images,
+    image_pool,
+    is_sparse,
+    list_classes,
+    read_images,
+)
 from study.data.io.pools import Pool
 from study.data.io.sources import Source, child
+from study.data.io.weights import Timm, local
 from study.data.stored import StoredDomains
 from study.errors import InputError, expected_one_of
 from study.streams import Key
 
 
 class ImageDomains(StoredDomains):
-    """RGB images, squeezed to a square and normalised as ImageNet's pretrained networks expect."""
+    """RGB images, squeezed to a square and normalised as ImageNet's pretrained networks expect; or
+    a frozen network's features of them."""
 
     size: Annotated[int, Field(ge=8, le=1024)] = 224
     """The images' side in pixels."""
@@ -29,15 +42,66 @@ class ImageDomains(StoredDomains):
     in ten. Unlike there, the crop is from the image at `size`, and the jitters' order is fixed."""
     unreadable_files: Literal["refuse", "allow"] = "refuse"
     """When over a quarter of a domain's image files cannot be read."""
+    features: str | None = None
+    """`timm/NAME.TAG`: each image is replaced by this frozen network's features, computed once and cached."""
+    feature_weights: str | None = None
+    """A file with the weights of `features`, in place of the hub's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_the_backbone(cls, written: Any) -> Any:
+        """So that a frozen protocol states the tag, the size and that nothing is augmented."""
+        if not (isinstance(written, dict) and isinstance(written.get("features"), str)):
+            return written
+        if written.get("augment") is True:
+            raise ValueError("`features` are computed once, so they cannot be augmented; remove `augment`")
+        try:
+            backbone = find_backbone(written["features"])
+        except InputError as error:
+            raise ValueError(f"features: {error}") from None
+        return {"size": backbone.size, "augment": False} | written | {"features": f"timm/{backbone.name}"}
+
+    @model_validator(mode="after")
+    def _weights_need_features(self) -> Self:
+        if self.feature_weights and not self.features:
+            raise ValueError("`feature_weights` needs `features`, the name of their network")
+        return self
+
+    @cached_property
+    def extractor(self) -> Extractor | None:
+        if self.features is None:
+            return None
+        weights = local(self.feature_weights) if self.feature_weights else Timm(self.features)
+        return Extractor(find_backbone(self.features), self.size, weights)
 
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
         raise NotImplementedError
 
     def signature(self, root: Path) -> Signature:
-        return Signature((3, self.size, self.size), len(self.class_names(root)))
+        return Signature(self.shape(), len(self.class_names(root)), augmented=self.augment)
+
+    def shape(self) -> tuple[int, ...]:
+        return (self.extractor.backbone.width(self.size),) if self.extractor else (3, self.size, self.size)
+
+    def pretrained(self) -> dict[str, Any]:
+        return self.extractor.provenance() if self.extractor else {}
+
+    def prepare(self, root: Path) -> dict[str, Any]:
+        if not self.extractor:
+            return super().prepare(root)
+        weights, record = self.extractor.checksums(), super().prepare(root)
+        for pool in self.prepared(root)[2].values():
+            if not is_sparse(len(pool.y), self.images):
+                self.inputs(pool, [])
+        return record | {"files": record["files"] | weights, "features": self.pretrained()}
+
+    def checksums(self, root: Path) -> dict[str, str]:
+        return super().checksums(root) | (self.extractor.checksums() if self.extractor else {})
 
     def pool(self, root: Path, domain: str, classes: list[str]) -> Pool:
-        pool = image_pool(self.listing(root, domain, classes), self.size, self.images)
+        pool = image_pool(
+            self.listing(root, domain, classes), None if self.features else self.size, self.images
+        )
         if 3 * len(lost := pool.notes.lost) > len(pool.y) and self.unreadable_files == "refuse":
             raise InputError(
                 f"domain '{domain}': {len(lost):,} of {len(lost) + len(pool.y):,} files cannot be read, such "
@@ -49,15 +113,22 @@ class ImageDomains(StoredDomains):
     def inputs(self, pool: Pool, splits: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
         if "path" not in pool.further:
             return super().inputs(pool, splits)
-        x = drawn_images(pool, np.concatenate(splits), self.size)
+        if self.extractor and not is_sparse(len(pool.y), self.images):
+            return self.extractor.cached(pool, np.arange(len(pool.y))), splits
+        rows = np.concatenate(splits)
+        x = self.extractor.cached(pool, rows) if self.extractor else drawn_images(pool, rows, self.size)
         return x, np.split(np.arange(len(x)), np.cumsum([len(rows) for rows in splits[:-1]]))
 
     def new_inputs(self, root: Path, data: Any) -> np.ndarray:
         """From the paths of image files."""
         paths = [Path(path) for path in ([data] if isinstance(data, str | Path) else data)]
+        if self.extractor:
+            return self.extractor.of_files(paths)
         return read_images(paths, self.size, self.prepared(root)[2][self.in_use()[0]].notes.crop)
 
     def draw(self, root: Path, key: Key) -> Draw:
+        if self.extractor:
+            return super().draw(root, key)
         plain = replace(super().draw(root, key), decode=augment.normalised)
         return (
             replace(plain, augment=augment.augmented, augment_draws=augment.DRAWS) if self.augment else plain

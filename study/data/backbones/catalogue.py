@@ -1,0 +1,112 @@
+"""timm's models by name. Importing timm takes seconds, so what a study must know of a model is cached."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from study.data.io.cache import entry
+from study.data.io.weights import Source
+from study.errors import InputError
+
+PREPROCESSING = ("mean", "std", "interpolation", "crop_pct", "crop_mode")  # timm's names
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str  # NAME.TAG, or NAME where timm has no weights for it
+    size: int  # the side of the images that it was trained on
+    fixed_size: bool  # it must be built for one size, as a ViT must
+    preprocessing: dict[str, Any]
+
+    def module(self, size: int, outputs: int, weights: Source | None = None, **options: Any) -> nn.Module:
+        """With no outputs it gives its pooled features. timm fits the weights to the size and the head."""
+        import timm
+
+        if self.fixed_size and size != self.size:
+            options["img_size"] = size
+        if weights:
+            if not weights.weights():  # timm would turn to the hub
+                raise InputError(f"{weights.label} holds no weights")
+            # A copy, because timm drops a head of another size from it.
+            options |= {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": dict(weights.weights())}}
+        try:
+            module = timm.create_model(self.name, num_classes=outputs, **options)
+        except (RuntimeError, TypeError, ValueError, AssertionError, KeyError) as error:
+            given = f" with the weights of {weights.label}" if weights else ""
+            cause = " ".join(str(error).split())[:300]
+            raise InputError(f"timm cannot build {self.name} for {size} pixels{given}: {cause}") from error
+        if weights:
+            self._check(module, weights)
+        return module
+
+    def _check(self, module: Any, weights: Source) -> None:
+        """Under a new head timm loads what fits, and leaves the rest random without a word."""
+        heads = module.pretrained_cfg["classifier"] or ()
+        heads = {name.split(".")[0] for name in ([heads] if isinstance(heads, str) else heads)}
+        own, given = (
+            {name for name in state if name.split(".")[0] not in heads and "num_batches_tracked" not in name}
+            for state in (module.state_dict(), weights.weights())
+        )
+        parts = {name.split(".")[0] for name in own}
+        extra = {name for name in given - own if name.split(".")[0] in parts and name.endswith(".weight")}
+        if wrong := [f"lacks {name}" for name in sorted(own - given)] + [
+            f"also has {n}" for n in sorted(extra)
+        ]:
+            raise InputError(f"{weights.label} is not timm's {self.name}: it {wrong[0]}")
+
+    def width(self, size: int) -> int:
+        """The number of its features."""
+
+        def find() -> int:
+            with torch.device("meta"), torch.no_grad():
+                module = self.module(size, 0).eval()
+                try:
+                    return module(torch.zeros(1, 3, size, size)).shape[1]
+                except (RuntimeError, AssertionError, ValueError) as error:
+                    raise InputError(
+                        f"{self.name} does not take images of {size} pixels; its own size is {self.size}"
+                    ) from error
+
+        return _remembered([self.name, size], find)
+
+
+def find_backbone(written: str) -> Backbone:
+    """From `timm/NAME.TAG`. The prefix may be left out, and the tag for timm's default. Fetches nothing."""
+    name = written.strip().casefold().removeprefix("timm/")
+    return Backbone(**_remembered([name], lambda: _described(name)))
+
+
+def _described(name: str) -> dict[str, Any]:
+    import timm
+
+    model, _, tag = name.partition(".")
+    tagged = timm.list_pretrained(f"{model}.*") if timm.is_model(model) else []
+    if not timm.is_model(model) or (tag and name not in tagged):
+        close = tagged or get_close_matches(model, timm.list_models(), n=5)
+        raise InputError(f"timm has no '{name}'" + (f"; it has {', '.join(close)}" if close else ""))
+    config = timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    return {
+        "name": f"{model}.{config.tag}" if config.tag else model,
+        "size": config.input_size[-1],
+        "fixed_size": config.fixed_input_size,
+        "preprocessing": {key: getattr(config, key) for key in PREPROCESSING},
+    }
+
+
+def _remembered(key: list[Any], find: Callable[[], Any]) -> Any:
+    try:
+        release = version("timm")
+    except PackageNotFoundError:
+        raise InputError("a timm name needs `pip install timm`") from None
+
+    def build(folder: Path) -> None:
+        (folder / "found.json").write_text(json.dumps(find()))
+
+    return json.loads((entry("backbones", [release, *key], build) / "found.json").read_text())

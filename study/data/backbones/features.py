@@ -1,0 +1,106 @@
+"""A frozen backbone's features of image files, computed once and kept in the cache."""
+
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from study.data.backbones.catalogue import Backbone
+from study.data.backbones.folding import Frozen
+from study.data.io.cache import cache_folder, entry, say
+from study.data.io.images import whole_image
+from study.data.io.pools import Pool, PoolWriter
+from study.data.io.weights import Source
+from study.errors import InputError
+from study.streams import digest
+
+REVISION = 1  # raise it when the features of an image change
+CHUNK = 256  # images; an interrupted extraction loses at most so many
+_BATCH = 4  # more would not stay in a core's cache
+_PROGRESS_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Extractor:
+    backbone: Backbone
+    size: int
+    weights: Source
+
+    def provenance(self) -> dict[str, Any]:
+        """All that an image's features depend on. Fetches the weights if need be."""
+        preprocessing = {"size": self.size, **self.backbone.preprocessing}
+        model = {"model": f"timm/{self.backbone.name}", "revision": REVISION}
+        return model | self.weights.provenance() | {"preprocessing": preprocessing}
+
+    def checksums(self) -> dict[str, str]:
+        found = self.provenance()
+        return {
+            found["model"]: found["checksum"],
+            f"{found['model']} preprocessing": f"sha256:{digest(found['preprocessing'])}",
+        }
+
+    def cached(self, pool: Pool, rows: np.ndarray) -> np.ndarray:
+        """[n, width] for some rows of a pool of checked files. The key holds their bytes, not their place."""
+        identities = pool.further["identity"][rows]
+        key = digest([REVISION, self.checksums(), identities.tolist()])[:24]
+
+        def chunk(some: slice, folder: Path) -> None:
+            paths = [Path(path) for path in np.asarray(pool.column("path", rows[some]))]
+            np.save(folder / "x.npy", self.of_files(paths, identities[some].tolist()))
+
+        def fill(writer: PoolWriter) -> None:
+            of = f"{len(rows):,} images of {next(iter(pool.notes.files))}"
+            say(f"Computing timm/{self.backbone.name}'s features of {of}. An interruption can be resumed")
+            shown = time.monotonic()
+            for start in range(0, len(rows), CHUNK):
+                if time.monotonic() - shown >= _PROGRESS_SECONDS:
+                    say(f"  {start:,} of {len(rows):,}")
+                    shown = time.monotonic()
+                some = slice(start, start + CHUNK)
+                x = np.load(entry(f"extracting/{key}", [start, CHUNK], partial(chunk, some)) / "x.npy")
+                writer.add(x, *np.zeros((2, len(x)), np.int64))
+
+        whole = Pool.of(key, fill)
+        shutil.rmtree(cache_folder() / "extracting" / key, ignore_errors=True)
+        return whole.x
+
+    def of_files(self, paths: Sequence[Path], identities: Sequence[int] | None = None) -> np.ndarray:
+        """[n, width]. Each batch has one thread, so the number of cores changes no bit."""
+        network, transform = self._network, self._transform
+
+        def image(number: int) -> torch.Tensor:
+            rgb, identity = whole_image(paths[number])
+            if identities and identity != identities[number]:
+                raise InputError(f"{paths[number]} has changed since the data was checked; restore it")
+            return transform(rgb)
+
+        def batch(start: int) -> np.ndarray:
+            with torch.inference_mode():
+                return network(torch.stack([*map(image, range(len(paths))[start : start + _BATCH])])).numpy()
+
+        before, cores = torch.get_num_threads(), min(16, os.cpu_count() or 1)
+        try:
+            with ThreadPoolExecutor(cores, initializer=partial(torch.set_num_threads, 1)) as threads:
+                found = [*threads.map(batch, range(0, len(paths), _BATCH))]
+        finally:
+            torch.set_num_threads(before)
+        return np.concatenate(found) if found else np.zeros((0, 0), np.float32)
+
+    @cached_property
+    def _network(self) -> Frozen:
+        with torch.random.fork_rng(devices=[]):
+            return Frozen(self.backbone.module(self.size, 0, self.weights), (3, self.size, self.size))
+
+    @cached_property
+    def _transform(self) -> Any:
+        from timm.data import create_transform
+
+        return create_transform((3, self.size, self.size), **self.backbone.preprocessing)
