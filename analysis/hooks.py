@@ -169,7 +169,11 @@ class Extension:
 TESTS: Registry[Test[Any]] = Registry(
     "test",
     "analysis",
-    {"paired": "report.sections.gain:Paired", "concordance": "invariance.sections.concordance:Concordance"},
+    {
+        "paired": "report.sections.gain:Paired",
+        "concordance": "invariance.sections.concordance:Concordance",
+        "correlation": "invariance.sections.correlation:Correlation",
+    },
 )
 EXTENSIONS: Registry[Extension] = Registry(
     "analysis", "analysis", {"invariance": "invariance.extension:Invariance"}

@@ -46,7 +46,7 @@ def _warning(protocol: Protocol, hypothesis: Hypothesis, experiment: Experiment,
         return "does not apply, because the experiment lacks its arms"
     if experiment.replicates < analysis.min_replicates:
         return f"is descriptive with fewer than {analysis.min_replicates} replicates"
-    if hypothesis.test == "concordance":
+    if hypothesis.test != "paired":
         few = arms < analysis.min_mechanisms
         return f"is descriptive with fewer than {analysis.min_mechanisms} mechanisms" if few else None
     for size, outcome in (

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from analysis.inference.concordance import adjust_for_parameter_count, concordance_test
+from analysis.inference.correlation import correlation_test
 from analysis.inference.paired import fragility, gains_over, p_support, paired_test
 from analysis.inference.rank_permutation import rank_permutation_test
 from analysis.inference.results import Array
@@ -132,6 +133,35 @@ def rankings(
     return sda, np.where(quality < -0.52, CHANCE, WORKING + quality + replicate)
 
 
+def sampled_arms(
+    rng: Generator,
+    tau: float = 0.0,
+    arms: int = 24,
+    noise: float = 1.0,
+    shared: float = 0.5,
+    unequal: float = 0.0,
+    swing: float = 0.0,
+) -> tuple[Array, Array]:
+    """Two [12, arms] measures, whose true means are standard normal with Kendall's `tau`.
+
+    Their noise correlates at `shared`, and its log SD varies between arms by `unequal`. In each replicate the
+    second leans on the first's true means by a random slope, with an SD of `swing`.
+    """
+
+    def pair(correlation: float, *shape: int) -> Array:
+        first, own = rng.standard_normal((2, *shape))
+        return np.array([first, correlation * first + np.sqrt(1 - correlation**2) * own])
+
+    true, scale = pair(np.sin(np.pi * tau / 2), 1, arms), noise * np.exp(unequal * rng.standard_normal(arms))
+    left, right = true + scale * pair(shared, 12, arms)
+    return left, right + swing * rng.standard_normal((12, 1)) * true[0]
+
+
+def saturated(rng: Generator) -> tuple[Array, Array]:
+    sda, girm = sampled_arms(rng)
+    return np.minimum(sda, 1.0), np.where(girm < -0.5, CHANCE + girm / 10, WORKING + girm)
+
+
 Outcome = dict[str, bool]
 Study = Callable[[Generator], Outcome]
 
@@ -149,6 +179,27 @@ def concordance(draw: Callable[..., tuple[Array, Array]], *settings: object, **n
     def study(rng: Generator) -> Outcome:
         verdict = concordance_test(*draw(rng, *settings, **named), spearman=False).verdict
         return {"supported": verdict == "supported", "contradicted": verdict == "contradicted"}
+
+    return study
+
+
+def correlation(
+    draw: Callable[..., tuple[Array, Array]] = sampled_arms,
+    size: Callable[[Array], Array] | None = None,
+    **named: float,
+) -> Study:
+    """`size` adds a curve in the log parameter count to both measures, and the count is then held fixed."""
+
+    def study(rng: Generator) -> Outcome:
+        tables = np.array(draw(rng, **named))
+        z = rng.uniform(-1, 1, tables.shape[2])
+        found = correlation_test(*tables + (size(z) if size else 0), parameter_counts=size and np.exp(z))
+        return {
+            "supported": found.verdict == "supported",
+            "contradicted": found.verdict == "contradicted",
+            "covered": found.interval[0] <= named.get("tau", 0) <= found.interval[1],
+            "permuting alone": found.p_permutation <= 2 * LEVEL and found.tau_of_means > 0,
+        }
 
     return study
 
@@ -216,6 +267,12 @@ SCENARIOS = (
     Scenario("null", "outcomes: checkpoints, mean", paired(checkpoints, worst=False)),
     Scenario("null", "outcomes: a guess against ERM and the constant", paired(guessing)),
     Scenario("null", "across mechanisms: independent means", across_mechanisms),
+    Scenario("null", "correlation: independent means", correlation()),
+    Scenario("null", "correlation: 8 arms", correlation(arms=8)),
+    Scenario("null", "correlation: much shared noise", correlation(noise=2, shared=0.9)),
+    Scenario("null", "correlation: unequal, shared noise", correlation(unequal=0.7, shared=0.9)),
+    Scenario("null", "correlation: saturation and collapses", correlation(saturated)),
+    Scenario("null", "correlation: both linear in log size, held fixed", correlation(size=lambda z: 3 * z)),
     Scenario("null", "concordance: 0, 0", concordance(rankings, 0, 0)),
     Scenario("null", "concordance: 2x, 0", concordance(rankings, 2 * X, 0)),
     Scenario("null", "concordance: 0, x", concordance(rankings, 0, X)),
@@ -232,6 +289,15 @@ SCENARIOS = (
     Scenario("failure", "paired: gain at the margin, steady", partial(gain_at_the_margin, rare=False)),
     Scenario("failure", "concordance: unrelated family means", concordance(unrelated_families)),
     Scenario("failure", "concordance: both cubic in log size, adjusted", concordance(cubic_in_size)),
+    Scenario("failure", "concordance: independent means, 24 arms", concordance(sampled_arms)),
+    Scenario("failure", "correlation: replicates swing the ranking", correlation(swing=2)),
+    Scenario("failure", "correlation: three unrelated families", correlation(unrelated_families)),
+    Scenario(
+        "failure", "correlation: both a step in size, held fixed", correlation(size=lambda z: 6.0 * (z > 0))
+    ),
+    Scenario("power", "correlation: τ = 0.3", correlation(tau=0.3)),
+    Scenario("power", "correlation: τ = 0.5", correlation(tau=0.5)),
+    Scenario("power", "correlation: τ = 0.5, twice the noise", correlation(tau=0.5, noise=2)),
     Scenario("power", "paired: one gains 2 points", paired(searches, 1.0, first(1, 2, 0))),
     Scenario(
         "power", "paired: one lifts working searches from 50 to 95%", paired(searches, first(1, 0.95, 0.5))
@@ -251,8 +317,8 @@ def simulate(scenario: Scenario, studies: int, seed: int = 0) -> dict[str, float
     return {key: sum(outcome[key] for outcome in outcomes) / studies for key in outcomes[0]}
 
 
-def _run(studies: int, seed: int) -> Iterator[bool]:
-    for scenario in SCENARIOS:
+def _run(studies: int, seed: int, only: str) -> Iterator[bool]:
+    for scenario in (each for each in SCENARIOS if only in each.name):
         count = studies if scenario.kind == "null" else max(1, studies // 5)
         rates = simulate(scenario, count, seed)
         shares = ", ".join(f"{key} {rate:.1%}" for key, rate in rates.items())
@@ -264,10 +330,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=10_000, help="per null; other scenarios get a fifth")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", default="", metavar="TEXT", help="the scenarios with this in their names")
     options = parser.parse_args()
     if options.studies < 1 or options.seed < 0:
         parser.error("--studies must be positive and --seed must not be negative")
-    exceeded = sum(_run(options.studies, options.seed))
+    exceeded = sum(_run(options.studies, options.seed, options.only))
     print(f"{exceeded} nulls above {LIMIT:.0%} false support; {time.process_time():.0f} s of CPU time")
     sys.exit(1 if exceeded else 0)
 

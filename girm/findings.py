@@ -3,9 +3,10 @@
 import math
 import re
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -98,9 +99,20 @@ def paired_test(
 
 
 def concordance_test(
-    scores: pd.DataFrame, against: pd.DataFrame, *, alpha: float = 0.05, margin: float = 0.1
+    scores: pd.DataFrame,
+    against: pd.DataFrame,
+    *,
+    across_arms: bool = False,
+    parameters: Mapping[Hashable, float] | pd.Series | None = None,
+    alpha: float = 0.05,
+    margin: float = 0.1,
 ) -> Finding:
-    """Does `against` order the arms as `scores` does? Rows and columns match by label."""
+    """Does `against` order the arms as `scores` does? Rows and columns match by label.
+
+    `across_arms` takes the arms as a sample of a family. It may also hold each arm's `parameters` fixed.
+    """
+    if parameters is not None and not across_arms:
+        raise InputError("`parameters=` goes with `across_arms=True`")
     _check_levels(alpha, margin)
     _check_frame(scores, "scores")
     _check_frame(against, "against")
@@ -115,7 +127,10 @@ def concordance_test(
             raise InputError(
                 f"{table.source}: {table.label(row)} has no finite score for '{table.arms[arm]}'"
             )
-    found = comparisons.concordance(own, other, alpha, margin)
+    counts = None if parameters is None else _row_a_replicate(pd.DataFrame([dict(parameters)]), "parameters")
+    with _options_as_keywords():
+        test = partial(comparisons.correlation, counts=counts) if across_arms else comparisons.concordance
+        found: comparisons.Comparison[Any] = test(own, other, alpha, margin)
     means = {"mean": own.values.mean(axis=0), "mean_against": other.values.mean(axis=0)}
     return _finding(found, found.result.tau, False, pd.DataFrame(means, index=scores.columns))
 
@@ -131,7 +146,7 @@ def _finding(found: comparisons.Comparison, estimate: float, fragile: bool, arms
 def _as_keywords(message: str) -> str:
     """The command's flags as a function's arguments. pandas does the work of two of them."""
     message = message.replace("--where COLUMN=VALUE", "DataFrame.query").replace("--ignore", "drop()")
-    return re.sub(r"(?<!\S)--([a-z][a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}=`", message)
+    return re.sub(r"(?<![^\s(])--([a-z][a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}=`", message)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from study.streams import digest
 
 PRIMES = str.maketrans(dict.fromkeys("'′’‘´`ʹ", "p") | dict.fromkeys('"″”“ʺ', "pp"))
 # What belongs to the report's discussion of a verdict, or is in the chain's rows.
-ASIDE = {"matrices", "sda_records", "strategies", "sensitivity", "secondary_arms", "controls"}
+ASIDE = {"matrices", "sda_records", "sda_splits", "strategies", "sensitivity", "secondary_arms", "controls"}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ Arrays are [R, M]: a row a replicate, a column an arm.
 import json
 import math
 import sys
-from itertools import combinations
+from itertools import combinations, permutations
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,56 @@ def concordance(gains: np.ndarray, outcomes: np.ndarray) -> float:
     return 2 * stdtr(count - 1, -abs(across(every)) / error)  # Student's t
 
 
+def order(values: np.ndarray) -> np.ndarray:
+    """[M] -> [M, M]: 1 where the row's arm is the higher, -1 where it is the lower."""
+    gaps = values[:, None] - values
+    return np.sign(gaps) * (np.abs(gaps) >= TIE)
+
+
+def permuted(gains: np.ndarray, outcomes: np.ndarray) -> tuple[float, float]:
+    """The shares of orders of the arms in which Kendall's τ of their means is at least, and at most, ours."""
+    left, right, arms = order(gains.mean(axis=0)), order(outcomes.mean(axis=0)), gains.shape[1]
+    if np.count_nonzero(left * right) == arms * (arms - 1):
+        from scipy import stats  # a second to import
+
+        ranks = (left.sum(axis=1), right.sum(axis=1))
+        found = [stats.kendalltau(*ranks, method="exact", alternative=side) for side in ("greater", "less")]
+        return found[0].pvalue, found[1].pvalue
+    if arms <= 8:
+        orders = np.array(list(permutations(range(arms))))
+    else:
+        orders = np.tile(np.arange(arms), (SAMPLED, 1))
+        orders[1:] = np.random.default_rng(0).permuted(orders[1:], axis=1)
+    sums = sum(left[a, b] * right[orders[:, a], orders[:, b]] for a, b in combinations(range(arms), 2))
+    return np.mean(sums >= sums[0]), np.mean(sums <= sums[0])
+
+
+def correlation(gains: np.ndarray, outcomes: np.ndarray) -> float:
+    """The weaker of the permutations and of τ between half circles of replicates, with its two jackknives."""
+    if min(gains.shape) < 4:
+        return 1.0
+    greater, less = permuted(gains, outcomes)
+    count, arms, pairs = min(len(gains), 32), gains.shape[1], math.comb(gains.shape[1], 2)
+    left, right = (np.array([b.mean(axis=0) for b in np.array_split(s, count)]) for s in (gains, outcomes))
+
+    def without_each_arm(dropped: int | None) -> np.ndarray:
+        agreement = np.zeros((arms, arms))
+        for start in range(count):
+            circle = np.roll(np.arange(count), -start)
+            first, second = (half[half != dropped] for half in np.split(circle, [count // 2]))
+            agreement += order(left[first].mean(axis=0)) * order(right[second].mean(axis=0)) / count
+        return (agreement.sum() - 2 * agreement.sum(axis=1)) / ((arms - 1) * (arms - 2))
+
+    whole, each = without_each_arm(None), np.array([without_each_arm(r) for r in range(count)])
+    cells = (arms - 1) * (each - each.mean(axis=0)).var(axis=1).mean()  # both jackknives count this noise
+    of_replicates = (count - 1) * max(0.0, each.mean(axis=1).var() - cells)
+    of_arms = max((arms - 1) * whole.var(), (2 / pairs) ** 2)
+    freedom = (of_arms + of_replicates) ** 2 / (of_arms**2 / (arms - 1) + of_replicates**2 / (count - 1))
+    tau = whole.mean()
+    p = stdtr(freedom, -tau * math.sqrt(max(1 - tau**2, 2 / pairs) / (of_arms + of_replicates)))
+    return min(1.0, 2 * max(greater, p), 2 * max(less, 1 - p))
+
+
 def outcome(run: dict[str, Any]) -> float:
     """In a pool, the mean over its experiments. A stand-in for a diverged arm is taken as reported."""
     own = [split["outcome"] for split in run["splits"]]
@@ -74,7 +124,8 @@ def p_value(entry: dict[str, Any]) -> float:
     if entry["test"] == "paired":
         baselines = np.array([[outcome(run) for run in one["baselines"]] for one in chain])
         return paired(outcomes[:, :, None] - baselines[:, None, :])
-    return concordance(np.array([[run["sda"]["gain"] for run in one["arms"]] for one in chain]), outcomes)
+    gains = np.array([[run["sda"]["gain"] for run in one["arms"]] for one in chain])
+    return {"concordance": concordance, "correlation": correlation}[entry["test"]](gains, outcomes)
 
 
 def holm(p: float, family: list[float]) -> float:

@@ -17,6 +17,7 @@ from analysis.evidence.outline import Outline
 from analysis.evidence.pool import Pool
 from analysis.hooks import extensions
 from analysis.inference.concordance import ConcordanceResult
+from analysis.inference.correlation import CorrelationResult
 from analysis.inference.medians import median_interval
 from analysis.inference.paired import PairedResult, p_greater
 from analysis.inference.results import Array
@@ -27,7 +28,7 @@ def result_of(
     choices: Choices,
     strategy: str,
     standing: Status,
-    test: PairedResult | Outline | ConcordanceResult | None = None,
+    test: PairedResult | Outline | ConcordanceResult | CorrelationResult | None = None,
     estimate: float = np.nan,
 ) -> Result:
     labels = [ORACLE] * choices.rule(strategy).sees_unseen

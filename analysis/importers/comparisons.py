@@ -1,12 +1,16 @@
 """The tests on anyone's `Scores`, as `girm test` and the Python API both report them."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from analysis.importers.doubts import direction
-from analysis.importers.scores import Scores
+from analysis.importers.scores import Scores, name_key
 from analysis.inference import summaries
 from analysis.inference.concordance import ConcordanceResult, concordance_test
+from analysis.inference.correlation import CorrelationResult, correlation_test
 from analysis.inference.paired import PairedResult, furthest_fall, gains_over, paired_test, toughest_baselines
 from analysis.inference.ranks import RankResult, rank_test
 from analysis.inference.results import Array, Result
@@ -14,6 +18,8 @@ from analysis.inference.verdicts import MIN_REPLICATES, fewest_replicates
 from study.errors import InputError
 
 MAX_PAIRS = 100_000_000  # the concordance test holds every pair of arms in every replicate
+MAX_SAMPLED_ARMS = 100  # with ties, the test across arms counts every pair in 100,000 orders
+TABLES = ("the second table", "the first table", "arm")
 
 R = TypeVar("R", bound=Result)
 
@@ -100,12 +106,50 @@ def concordance(
     replicates, arms = scores.values.shape
     if replicates * arms * (arms - 1) // 2 > MAX_PAIRS:
         raise InputError(f"{replicates:,} replicates of {arms} arms are too many for the concordance test")
-    used, names = margin or 0.1, ("the second table", "the first table", "arm")
-    result = concordance_test(against.values, scores.values, alpha=alpha, margin=used, names=names)
+    used = margin or 0.1
+    result = concordance_test(against.values, scores.values, alpha=alpha, margin=used, names=TABLES)
     lines = summaries.describe_concordance(result, scores.arms, alpha, used)
-    context = {"test": "concordance", "alpha": alpha, "margin": used}
+    context: dict[str, Any] = {"test": "concordance", "alpha": alpha, "margin": used, "across_arms": None}
+    if arms <= MAX_SAMPLED_ARMS:
+        across = correlation(scores, against, alpha, margin).result
+        context["across_arms"] = across.to_json()
+        lines.append(
+            summaries.mention_correlation("With the arms as a sample (--across-arms)", across, alpha)
+        )
     caveats = summaries.size_warnings(result, alpha)
     return Comparison(result, scores.arms, context, lines, [scores, against], caveats)
+
+
+def correlation(
+    scores: Scores, against: Scores, alpha: float, margin: float | None, counts: Scores | None = None
+) -> Comparison[CorrelationResult]:
+    """`counts` has each arm's number of parameters, in one row or in several."""
+    if len(scores.arms) > MAX_SAMPLED_ARMS:
+        raise InputError(f"--across-arms takes at most {MAX_SAMPLED_ARMS} arms, not {len(scores.arms):,}")
+    used = margin or 0.1
+    test = partial(correlation_test, against.values, scores.values, alpha=alpha, margin=used, names=TABLES)
+    result, fixed = test(), counts and test(parameter_counts=_sizes(counts, scores.arms))
+    lines = summaries.describe_correlation(result, alpha, used)
+    if fixed:
+        lines.append(summaries.mention_correlation("With the parameter count held fixed", fixed, alpha))
+    context = {
+        "test": "correlation",
+        "alpha": alpha,
+        "margin": used,
+        "fixed_count": fixed and fixed.to_json(),
+    }
+    caveats = summaries.size_warnings(result, alpha)
+    return Comparison(result, scores.arms, context, lines, [scores, against], caveats)
+
+
+def _sizes(counts: Scores, arms: tuple[str, ...]) -> Array:
+    """[M]: each arm's geometric mean."""
+    columns = dict(zip(map(name_key, counts.arms), counts.values.T, strict=True))
+    for arm in arms:
+        own = columns.get(name_key(arm), np.zeros(1))
+        if not (np.isfinite(own) & (own > 0)).all():
+            raise InputError(f"{counts.source}: expected a positive number of parameters for '{arm}'")
+    return np.exp([np.log(columns[name_key(arm)]).mean() for arm in arms])
 
 
 def ranks(scores: Scores, lower_is_better: bool, alpha: float) -> Comparison[RankResult]:

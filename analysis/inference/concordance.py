@@ -113,6 +113,12 @@ def concordance_test(
     )
 
 
+def orders_reliably(scores: Array, alpha: float) -> bool:
+    """Whether different replicates of [R, M] scores are shown to order the arms alike."""
+    order = _pair_signs(scores)
+    return _cross_replicate_tau(order, order, alpha).interval[0] > TIE
+
+
 def adjust_for_parameter_count(scores: ArrayLike, parameter_counts: ArrayLike) -> Array:
     """[R, M] residuals of each replicate's scores after regressing them on log parameter count.
 

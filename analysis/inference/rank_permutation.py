@@ -6,12 +6,13 @@ fixed rankings significant. This test asks whether the agreement exceeds that of
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from analysis.inference.concordance import _orders
-from analysis.inference.results import Result, Statistic, as_scores, zero_if_tied
+from analysis.inference.results import TIE, Array, Result, Statistic, as_scores
 from analysis.inference.verdicts import Verdict, at_most
 
 
@@ -25,20 +26,46 @@ class RankResult(Result):
 
 
 def rank_permutation_test(left: ArrayLike, right: ArrayLike, *, alpha: float = 0.05) -> RankResult:
-    """Kendall's τ of the column means of two [R, M] tables, against every order of the columns up to M = 8.
-
-    Beyond that, against the observed order and 99,999 seeded ones.
-    """
-    means = [as_scores(table, "scores").mean(axis=0) for table in (left, right)]
-    x, y = (np.sign(zero_if_tied(mean[:, None] - mean)).astype(np.int8) for mean in means)
-    if not (x.any() and y.any()):
-        return RankResult("not testable", math.nan, 1.0, 1.0)
-    orders, observed = _orders(len(x)), int((x * y).sum()) // 2
-    shuffled = np.zeros(orders.shape[1], dtype=np.int32)
-    for above, below in zip(*np.nonzero(x > 0), strict=True):
-        shuffled += y[orders[above], orders[below]]
-    greater, less = float(np.mean(shuffled >= observed)), float(np.mean(shuffled <= observed))
+    """Kendall's τ of the column means of two [R, M] tables, against the orders of the columns."""
+    tau, greater, less = permuted_tau(*(as_scores(table, "scores").mean(axis=0) for table in (left, right)))
     p = min(1.0, 2 * min(greater, less))
     side: Verdict = "supported" if greater < less else "contradicted"
+    verdict = "not testable" if math.isnan(tau) else side if at_most(p, alpha) else "inconclusive"
+    return RankResult(verdict, tau, greater, p)
+
+
+def permuted_tau(left: Array, right: Array) -> tuple[float, float, float]:
+    """Tau-b of two [M] vectors, and the shares of all orders that give at least and at most as much.
+
+    With ties and M > 8, they are shares of the observed order and 99,999 seeded ones.
+    """
+    x, y = signs(left), signs(right)
+    if not (x.any() and y.any()):
+        return math.nan, 1.0, 1.0
+    observed, pairs = int((x * y).sum()) // 2, math.comb(len(x), 2)
     tau = 2 * observed / math.sqrt(np.count_nonzero(x) * np.count_nonzero(y))
-    return RankResult(side if at_most(p, alpha) else "inconclusive", tau, greater, p)
+    if np.count_nonzero(x * y) == 2 * pairs:
+        shares, swapped = _swapped_pairs(len(x)), (pairs - observed) // 2
+        return tau, min(1.0, shares[: swapped + 1].sum().item()), min(1.0, shares[swapped:].sum().item())
+    orders = _orders(len(x))
+    shuffled = np.zeros(orders.shape[1], dtype=np.int32)
+    for above, row in enumerate(x):
+        start = orders[above].astype(np.intp) * len(y)
+        for below in np.flatnonzero(row > 0):
+            shuffled += y.take(start + orders[below])
+    return tau, float(np.mean(shuffled >= observed)), float(np.mean(shuffled <= observed))
+
+
+def signs(means: Array) -> NDArray[np.int8]:
+    """[..., M] -> [..., M, M]: which of each two arms is higher, 0 for a tie."""
+    higher = (means[..., :, None] - means[..., None, :] >= TIE).view(np.int8)
+    return higher - higher.swapaxes(-1, -2)
+
+
+@lru_cache(maxsize=4)
+def _swapped_pairs(arms: int) -> Array:
+    """The share of all orders that swap 0, 1, ... pairs. The k-th arm passes 0 to k − 1 earlier ones."""
+    shares = np.ones(1)
+    for k in range(2, arms + 1):
+        shares = np.convolve(shares, np.full(k, 1 / k))
+    return shares

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from analysis.inference.concordance import ConcordanceResult
+from analysis.inference.correlation import CorrelationResult
 from analysis.inference.paired import PairedResult
 from analysis.inference.ranks import RankResult
 from analysis.inference.verdicts import MIN_ARMS, MIN_REPLICATES, fewest_replicates
@@ -112,6 +113,39 @@ def describe_concordance(
     return [*lines, f"The result covers these arms only: {', '.join(arms)}"]
 
 
+def describe_correlation(result: CorrelationResult, alpha: float, margin: float) -> list[str]:
+    meaning = {
+        "supported": "across arms like these, the two tables tend to agree on which is higher",
+        "contradicted": "across arms like these, the two tables tend to disagree on which is higher",
+        "equivalent": f"any correlation across arms is within ±{margin:g} in τ",
+        "inconclusive": "neither a correlation across arms nor its absence is shown",
+        "not testable": result.not_testable_because,
+    }[result.verdict]
+    if result.negligible:
+        meaning = f"{meaning}; the correlation is negligible, under {margin:g} in τ"
+    if result.verdict == "not testable":
+        return [f"{result.verdict}: {meaning}"]
+    return [
+        f"{result.verdict}: {meaning}",
+        f"Kendall τ = {result.tau:+.2f}, {_interval(result.interval, alpha)} over {result.mechanisms} arms "
+        f"and {result.replicates:,} replicates; two-sided p = {result.p_two_sided:.3g}, the larger of:",
+        f"  p = {result.p_permutation:.3g} by permuting the arms, whose means have "
+        f"τ = {result.tau_of_means:+.2f}",
+        f"  p = {result.p_jackknife:.3g} by the jackknife, with the tables taken from different halves of "
+        "the replicates",
+        f"Between those halves the first table agrees with itself at {result.outcome_reliability:+.2f}, and "
+        f"the second at {result.predictor_reliability:+.2f}",
+    ]
+
+
+def mention_correlation(opening: str, result: CorrelationResult, alpha: float) -> str:
+    """One line, beside another test's result."""
+    if result.verdict == "not testable":
+        return f"{opening}: not testable, as {result.not_testable_because}"
+    bounds = _interval(result.interval, alpha)
+    return f"{opening}: {result.verdict}; τ = {result.tau:+.2f}, {bounds}, p = {result.p_two_sided:.3g}"
+
+
 def describe_ranks(result: RankResult, arms: Sequence[str], alpha: float) -> list[str]:
     meaning = {
         "supported": f"the {len(arms)} arms do not all rank alike",
@@ -146,12 +180,12 @@ def describe_ranks(result: RankResult, arms: Sequence[str], alpha: float) -> lis
     ]
 
 
-def size_warnings(result: PairedResult | ConcordanceResult, alpha: float) -> list[str]:
+def size_warnings(result: PairedResult | ConcordanceResult | CorrelationResult, alpha: float) -> list[str]:
     """Where a table is smaller than the analysis plan asks."""
     warnings = []
     if result.replicates < MIN_REPLICATES:
         warnings.append(f"with fewer than {MIN_REPLICATES} replicates the result is descriptive only")
-    if isinstance(result, ConcordanceResult):
+    if not isinstance(result, PairedResult):
         if result.mechanisms < MIN_ARMS:
             warnings.append(f"with fewer than {MIN_ARMS} arms the concordance is descriptive only")
         return warnings

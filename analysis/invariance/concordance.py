@@ -3,6 +3,7 @@
 Axes: R replicates that have SDA records, M arms, E environments.
 """
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from analysis.inference.concordance import ConcordanceResult, adjust_for_paramet
 from analysis.inference.rank_permutation import RankResult, rank_permutation_test
 from analysis.inference.results import Array, Statistic, zero_if_tied
 from analysis.invariance.descriptives import adapted
+from study.protocol.schema import Over
 
 NEEDS_COLLAPSE = "depends on models below the constant predictor"
 NAMES = ("SDA", "G-IRM", "mechanism")
@@ -57,6 +59,11 @@ class Agreement(Entry):
     diverged_adaptations: int = 0
 
     @property
+    def sda_sources(self) -> Sequence[SdaRecords]:
+        """Of each of its experiments."""
+        return [self.sda_records]
+
+    @property
     def only_if_fixed(self) -> bool:
         """Whether its verdict is decisive only with the mechanisms held fixed."""
         return self.decisive and (
@@ -67,8 +74,10 @@ class Agreement(Entry):
 class Adapted:
     """The `sda` or `joint` records of some arms' mechanisms. One that diverged gains nothing."""
 
-    def __init__(self, grid: Grid, kind: str, arms: list[str]) -> None:
-        self.frame, self.environments = grid.followups[kind], grid.experiment.environments
+    def __init__(self, grid: Grid, kind: str, arms: list[str], over: Over = "all") -> None:
+        own = grid.experiment
+        some = {"unseen": own.unseen_environments, "training": own.training_environments}
+        self.frame, self.environments = grid.followups[kind], some.get(over, own.environments)
         self.rows: Rows = np.column_stack(
             [adapted(grid, kind, grid.experiment.arm(a).mechanism) for a in arms]
         )

@@ -35,7 +35,10 @@ class Invariance(Extension):
     design = staticmethod(design.design)
 
     def concerns(self, results: Results) -> bool:
-        asked = (one.strategy in self.strategies or one.test == "concordance" for one in results.questions)
+        asked = (
+            one.strategy in self.strategies or one.test in ("concordance", "correlation")
+            for one in results.questions
+        )
         return any(arm.mechanism for arm in results.arms) or any(asked)
 
     def beside(self, entry: Entry) -> dict[str, Result]:

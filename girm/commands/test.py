@@ -26,6 +26,13 @@ def test(
     against: Annotated[
         Path | None, _option("TABLE", "Test whether this table orders the arms alike.")
     ] = None,
+    across_arms: Annotated[
+        bool, typer.Option("--across-arms", help="With --against: take the arms as a sample of a family.")
+    ] = False,
+    parameters: Annotated[
+        Path | None,
+        _option("TABLE", "With --across-arms: parameter counts to hold fixed, a column an arm."),
+    ] = None,
     arm: Annotated[list[str] | None, _option("NAME", "Test only this arm. May be repeated.")] = None,
     ignore: Annotated[
         list[str] | None, _option("NAME", "Leave a column or arm out. May be repeated.")
@@ -71,6 +78,10 @@ def test(
         )
     if against and (plot or lower_is_better):
         raise InputError("--plot and --lower-is-better go with --baseline or --rank")
+    if across_arms and not against:
+        raise InputError("--across-arms goes with --against TABLE")
+    if parameters and not across_arms:
+        raise InputError("--parameters goes with --across-arms")
     if rank and margin is not None:
         raise InputError("--rank has no --margin")
     if plot and plot.suffix.lower() not in PICTURES:
@@ -103,6 +114,9 @@ def test(
         found = comparisons.paired(scores, len(baseline), lower_is_better, alpha, margin)
     elif rank:
         found = comparisons.ranks(scores, lower_is_better, alpha)
+    elif across_arms:
+        counts = read_scores(parameters, Layout(as_is=True)) if parameters else None
+        found = comparisons.correlation(*align(scores, *other), alpha, margin, counts)
     else:
         found = comparisons.concordance(*align(scores, *other), alpha, margin)
 

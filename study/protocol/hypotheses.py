@@ -84,7 +84,7 @@ def _hypothesis(name: str, node: Node, arms: dict[str, Arm]) -> Hypothesis:
         metric = METRICS.spell(written.outcome.metric)
     baselines, listed = names("baseline", CONSTANT), names("arms")
     if bool(baselines) != (written.test == "paired"):
-        raise node.get("baseline").error("a paired test needs a baseline, and a concordance test takes none")
+        raise node.get("baseline").error("a paired test needs a baseline, and no other test takes one")
     if len(set(baselines)) < len(baselines):
         raise node.get("baseline").error("expected each baseline once")
     if len({*listed, *baselines}) < len(listed + baselines):
@@ -98,11 +98,12 @@ def _hypothesis(name: str, node: Node, arms: dict[str, Arm]) -> Hypothesis:
         arms=written.arms and listed,
         outcome=metric,
     )
-    if hypothesis.test == "concordance":
-        if hypothesis.target != Outcome() or hypothesis.pool:
-            raise node.get("pool" if hypothesis.pool else "outcome").error("only a paired test takes this")
+    if hypothesis.test != "paired":
+        if hypothesis.test == "concordance" and (hypothesis.target != Outcome() or hypothesis.pool):
+            at = node.get("pool" if hypothesis.pool else "outcome")
+            raise at.error("only a paired test or a correlation test takes this")
         if any(arm.name in listed and not arm.mechanism for arm in arms.values()):
-            raise node.get("arms").error("a concordance test expects arms that have a mechanism")
+            raise node.get("arms").error(f"a {hypothesis.test} test expects arms that have a mechanism")
     elif written.arms is None and not (
         _is_basic(hypothesis) or any(a.role == "mechanism" for a in arms.values())
     ):
@@ -125,8 +126,15 @@ def _serving(
     changes: dict[str, object] = {}
     if reason := rule.refusal(experiment):
         raise node.get("strategy").error(f"{hypothesis.strategy} {reason}, and {where} has not")
-    if hypothesis.test == "concordance" and not experiment.erm:
-        raise node.error(f"a concordance test adapts the arm '{ERM}'; add it to {where}")
+    if hypothesis.test != "paired" and not experiment.erm:
+        raise node.error(f"a {hypothesis.test} test adapts the arm '{ERM}'; add it to {where}")
+    if hypothesis.test == "correlation":
+        first: dict[str | None, str] = {}
+        for arm in experiment.tested(hypothesis):
+            if (twin := first.setdefault(arm.mechanism, arm.name)) != arm.name:
+                raise node.get("arms").error(
+                    f"a correlation test takes each mechanism once; '{twin}' and '{arm.name}' share one"
+                )
     if hypothesis.test != "paired" and "sda" in experiment.skip:
         raise node.error(f"a {hypothesis.test} test needs the stage sda, which {where} skips")
     if not {"unseen": experiment.unseen_environments, "groups": evaluation.groups}.get(hypothesis.over, True):

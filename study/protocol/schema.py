@@ -60,7 +60,7 @@ class Hypothesis(Settings):
     """`paired`: the best of `arms` beats `baseline`. `concordance`: adapting ranks them as training does."""
 
     name: Name
-    test: Literal["paired", "concordance"]
+    test: Literal["paired", "concordance", "correlation"]
     strategy: str
     baseline: str | list[str] | None = None  # several must all be beaten
     arms: list[str] | None = None  # None: every arm with the role `mechanism`, except the baseline

@@ -80,7 +80,7 @@ class WrittenEvaluation(Samples):
 
 
 class WrittenHypothesis(Settings):
-    test: Literal["paired", "concordance"] = "paired"
+    test: Literal["paired", "concordance", "correlation"] = "paired"
     """`paired`: the best of `arms` beats `baseline`. `concordance`: SDA ranks `arms` as G-IRM does.
     `correlation`: the same question, with the mechanisms as the sample."""
     strategy: str = "training-domain"

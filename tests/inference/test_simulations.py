@@ -29,6 +29,15 @@ def test_few_of_200_null_studies_reach_a_verdict(name):
     assert max(simulate(BY_NAME[name], 200).values()) <= stats.binom.ppf(0.995, 200, 0.025) / 200
 
 
+def test_arms_that_differ_independently_mislead_the_concordance_test_and_not_the_correlation_test():
+    assert simulate(BY_NAME["concordance: independent means, 24 arms"], 100)["supported"] > 0.15
+    null, real = (
+        simulate(BY_NAME[f"correlation: {n}"], k) for n, k in (("independent means", 200), ("τ = 0.5", 50))
+    )
+    assert max(null["supported"], null["contradicted"]) <= stats.binom.ppf(0.995, 200, 0.025) / 200
+    assert min(null["covered"], real["covered"]) >= 0.93 and real["supported"] > 0.7
+
+
 def test_collapses_mislead_the_test_and_the_fragility_check_catches_it():
     rates = simulate(BY_NAME["paired: equal means, mechanisms collapse 10%"], 100)
     assert rates["supported"] > 0.5 and rates["not fragile"] <= LIMIT

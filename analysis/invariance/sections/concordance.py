@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeVar, cast
 
 import numpy as np
 
@@ -13,20 +13,22 @@ from analysis.evidence.pool import Pool
 from analysis.hooks import Test
 from analysis.inference.concordance import ConcordanceResult
 from analysis.invariance.concordance import Adapted, Agreement, examine_concordance
-from analysis.report.charts import Chart, LinePlot, Series
+from analysis.report.charts import LinePlot, Series
 from analysis.report.document import Block, Span, Table, Text
 from analysis.report.sections.context import Context
 from analysis.report.sections.trail import Row, Step, selected_cell, shard_anchor
 from analysis.report.wording import counted, listed, number, p_value, shown, strategy_name, with_error
 from study.protocol.schema import Analysis
 
+A = TypeVar("A", bound=Agreement)
+
 
 @dataclass
 class SdaRecord:
     gain: float
-    id: str
-    subject: str
-    shard: str
+    id: str = ""  # a mean over a pool has none
+    subject: str = ""
+    shard: str = ""
 
 
 @dataclass(kw_only=True)
@@ -38,23 +40,21 @@ class WithSda(Step):
 
     def lines(self) -> list[str]:
         sda = self.sda
-        return [
-            *super().lines(),
-            f"  SDA {sda.gain:+.2f} from ERM run {sda.subject}: {sda.id} in shards/{sda.shard}",
-        ]
+        place = f"from ERM run {sda.subject}: {sda.id} in shards/{sda.shard}" if sda.id else "on average"
+        return [*super().lines(), f"  SDA {sda.gain:+.2f} {place}"]
 
     def sources(self) -> list[str]:
-        return [self.sda.subject]
+        return [run for split in self.splits for run in split.sources()] or [self.sda.subject]
 
 
-def _means(entry: Agreement) -> dict[str, tuple[Spread, Spread]]:
+def means(entry: Agreement) -> dict[str, tuple[Spread, Spread]]:
     """arm -> SDA's gain and G-IRM's outcome."""
     sda, girm = np.array(entry.matrices.sda).T, np.array(entry.matrices.girm).T
     return {arm: (spread(sda[m]), spread(girm[m])) for m, arm in enumerate(entry.arms)}
 
 
-class Concordance(Test[Agreement]):
-    entry = Agreement
+class Concordance(Test[A]):
+    entry = cast(type[A], Agreement)
     form = "+.2f"
     quantity = "Cross-replicate τ"
     scope = " for these mechanisms"
@@ -77,9 +77,12 @@ class Concordance(Test[Agreement]):
         shortfall = (
             f"a verdict needs {least} mechanisms, and this has {len(arms)}" if len(arms) < least else None
         )
-        return int(Adapted(pool.first.grid, "sda", arms).usable.sum()), shortfall
+        return self.usable(pool, arms), shortfall
 
-    def examine(self, pool: Pool, entry: Agreement) -> None:
+    def usable(self, pool: Pool, arms: list[str]) -> int:
+        return int(Adapted(pool.first.grid, "sda", arms).usable.sum())
+
+    def examine(self, pool: Pool, entry: A) -> None:
         if len(entry.arms) > 1:
             examine_concordance(pool, entry)
 
@@ -97,15 +100,15 @@ class Concordance(Test[Agreement]):
             "mechanisms. The answer follows the weaker."
         )
 
-    def effect(self, entry: Agreement, estimate: str, bounds: str) -> str:
+    def effect(self, entry: A, estimate: str, bounds: str) -> str:
         fixed = f"With these {len(entry.arms)} mechanisms held fixed"
         return f"{fixed}, SDA's and G-IRM's rankings have τ = {estimate}{bounds}."
 
-    def levels(self, entry: Agreement, level: Callable[[float, str], str]) -> str:
-        means = [(outcome.mean, arm) for arm, (_, outcome) in _means(entry).items()]
-        return f"As penalties they score {level(*min(means))} to {level(*max(means))}"
+    def levels(self, entry: A, level: Callable[[float, str], str]) -> str:
+        own = [(outcome.mean, arm) for arm, (_, outcome) in means(entry).items()]
+        return f"As penalties they score {level(*min(own))} to {level(*max(own))}"
 
-    def remarks(self, entry: Agreement) -> list[str | Span]:
+    def remarks(self, entry: A) -> list[str | Span]:
         if not (found := entry.across_mechanisms):
             return []
         tau, p = shown(found.tau, "+.2f"), p_value(found.p_two_sided).text
@@ -117,12 +120,12 @@ class Concordance(Test[Agreement]):
             ".",
         ]
 
-    def doubt(self, entry: Agreement) -> str:
+    def doubt(self, entry: A) -> str:
         return (
             "the test passes with the mechanisms held fixed, but not across mechanisms" * entry.only_if_fixed
         )
 
-    def findings(self, context: Context, entry: Agreement) -> Text:
+    def findings(self, context: Context, entry: A) -> Text:
         found, bound, test = entry.statistics, "", ""
         assert found
         if isinstance(found, ConcordanceResult):
@@ -134,6 +137,11 @@ class Concordance(Test[Agreement]):
             * math.isfinite(own),
             f"Within replicates, where shared noise counts too, τ = {shown(same, '+.2f')}. ",
             f"Spearman's ρ of the means is {shown(rho, '+.2f')}{test}. " * (rho is not None),
+        )
+        return "".join(sentences) + self.gaps(entry)
+
+    def gaps(self, entry: A) -> str:
+        sentences = (
             f"Replicates left out for want of SDA records: {listed(entry.replicates_without_sda)}. "
             * bool(entry.replicates_without_sda),
             f"{counted(entry.diverged_adaptations, 'adaptation')} diverged, and scored no gain."
@@ -141,27 +149,27 @@ class Concordance(Test[Agreement]):
         )
         return "".join(sentences)
 
-    def chart(self, context: Context, entry: Agreement, selection: str) -> Chart:
+    def chart(self, context: Context, entry: A, selection: str) -> LinePlot:
         series = [
             Series(context.arm_name(entry, arm), [x.mean], [y.mean], context.looks[arm], (x.se, y.se))
-            for arm, (x, y) in _means(entry).items()
+            for arm, (x, y) in means(entry).items()
         ]
         return LinePlot(
             f"SDA against G-IRM, {selection}", "SDA gain (points)", "G-IRM worst-case accuracy", series
         )
 
-    def by_arm(self, context: Context, entry: Agreement, name: str, caption: str) -> Table:
+    def by_arm(self, context: Context, entry: A, name: str, caption: str) -> Table:
         rows: list[list[Text]] = [
-            [context.arm_name(entry, arm), *map(with_error, pair)] for arm, pair in _means(entry).items()
+            [context.arm_name(entry, arm), *map(with_error, pair)] for arm, pair in means(entry).items()
         ]
         header = ["Arm", "SDA gain", "G-IRM worst-case accuracy"]
         return Table(name, f"{caption} Mean ± standard error.", header, rows)
 
-    def replicates(self, context: Context, entry: Agreement, name: str, caption: str) -> list[Block]:
+    def replicates(self, context: Context, entry: A, name: str, caption: str) -> list[Block]:
         matrices, girm, sda = entry.matrices, [], []
         for r, replicate in enumerate(matrices.replicates):
             outcomes = zip(entry.arms, matrices.girm[r], strict=True)
-            gains = zip(matrices.sda[r], entry.sda_records.shard[r], strict=True)
+            gains = zip(matrices.sda[r], entry.sda_sources[0].shard[r], strict=True)
             first = number(replicate, "d")
             girm.append(
                 [first, *(selected_cell(context, entry, arm, replicate, v, ".2f") for arm, v in outcomes)]
@@ -183,7 +191,7 @@ class Concordance(Test[Agreement]):
             ),
         ]
 
-    def chain(self, entry: Agreement, step: Callable[[str, int, float], Step]) -> Iterator[Row]:
+    def chain(self, entry: A, step: Callable[[str, int, float], Step]) -> Iterator[Row]:
         matrices, cited = entry.matrices, entry.sda_records
         for r, replicate in enumerate(matrices.replicates):
             records = map(SdaRecord, matrices.sda[r], cited.id[r], cited.subject[r], cited.shard[r])
@@ -192,7 +200,7 @@ class Concordance(Test[Agreement]):
                 replicate, [], [WithSda(**vars(step(a, replicate, own)), sda=sda) for a, own, sda in cells]
             )
 
-    def derivation(self, entry: Agreement) -> tuple[list[str], str, list[list[str]]]:
+    def derivation(self, entry: A) -> tuple[list[str], str, list[list[str]]]:
         lines = []
         if isinstance(found := entry.statistics, ConcordanceResult):
             count = counted(entry.replicates, "replicate")
@@ -202,5 +210,5 @@ class Concordance(Test[Agreement]):
             lines += [f"Not testable: {found.not_testable_because}"] * bool(found.not_testable_because)
         return lines, "/ SDA's gain", []
 
-    def shards(self, entry: Agreement) -> list[str]:
-        return [shard for row in entry.sda_records.shard for shard in row]
+    def shards(self, entry: A) -> list[str]:
+        return [shard for cited in entry.sda_sources for row in cited.shard for shard in row]

@@ -42,9 +42,10 @@ NO_USE = " But none of these penalties is shown to beat both ERM and a constant 
 
 def _is_papers(entry: Entry, results: Results) -> bool:
     """A name is not enough: it is the paper's test against the paper's baseline, of G-IRM arms alone."""
+    kind = "concordance" if isinstance(entry, Agreement) else entry.test
     return (
         results.title == TITLE
-        and HYPOTHESES.get(entry.hypothesis) == (entry.test, entry.baseline)
+        and HYPOTHESES.get(entry.hypothesis) == (kind, entry.baseline)
         and (entry.target, entry.pooled) == (Outcome(), [])
         and all(results.experiment(entry.experiment).arm(arm).method == "girm" for arm in entry.arms)
     )

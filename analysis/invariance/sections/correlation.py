@@ -1,0 +1,121 @@
+"""The correlation test: across a family of mechanisms, do better adapters make better penalties?"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import ClassVar
+
+from analysis.evidence.models import Question
+from analysis.evidence.pool import Pool
+from analysis.inference.correlation import CorrelationResult
+from analysis.invariance.correlation import FIXED_COUNT, Sample, SampledAgreement, examine_correlation
+from analysis.invariance.sections.concordance import Concordance, SdaRecord, WithSda, means
+from analysis.report.charts import LinePlot
+from analysis.report.document import Span, Table, Text
+from analysis.report.sections.context import Context
+from analysis.report.sections.trail import Row, Step
+from analysis.report.wording import (
+    counted,
+    interval,
+    number,
+    outcome_name,
+    p_value,
+    shown,
+    strategy_name,
+    with_error,
+)
+
+
+class Correlation(Concordance[SampledAgreement]):
+    entry = SampledAgreement
+    quantity = "τ across mechanisms"
+    scope = " across mechanisms"
+    analyses: ClassVar = {**Concordance.analyses, FIXED_COUNT: "Parameter count held fixed"}
+
+    def usable(self, pool: Pool, arms: list[str]) -> int:
+        return int(Sample(pool, arms).kept.sum())
+
+    def examine(self, pool: Pool, entry: SampledAgreement) -> None:
+        if len(entry.arms) > 1:
+            examine_correlation(pool, entry)
+
+    def method(self, question: Question) -> str:
+        where = f"the {question.over} environments" if question.over in ("unseen", "training") else None
+        return (
+            "The mechanisms are the sample. Each has an SDA gain (accuracy after adapting ERM's model minus "
+            f"before, averaged over {where or 'environments'}) and a G-IRM outcome "
+            f"({outcome_name(question.target)}, selected by {strategy_name(question.strategy)})"
+            f"{', both averaged over the held-out domains' if question.pool else ''}. Kendall's τ is +1 if "
+            "the two rank the mechanisms alike, and −1 if in reverse. A verdict needs two tests. One "
+            "compares τ of the mechanisms' means with that of permuted mechanisms. The other takes SDA from "
+            "half of the replicates and G-IRM from the rest, so that shared noise cannot pose as agreement. "
+            "It gives the estimate, and an interval over both mechanisms and replicates. The p-value is the "
+            "larger of the two."
+        )
+
+    def effect(self, entry: SampledAgreement, estimate: str, bounds: str) -> str:
+        return f"Across {len(entry.arms)} mechanisms, SDA's and G-IRM's rankings have τ = {estimate}{bounds}."
+
+    def remarks(self, entry: SampledAgreement) -> list[str | Span]:
+        found = entry.sensitivity.get(FIXED_COUNT)
+        if not (found and found.verdict and found.interval):
+            return []
+        detail = f": τ = {shown(found.estimate, self.form)}, {interval(found.interval, self.form).text}"
+        opening = " With the parameter count held fixed it is "
+        return [opening, Span(found.verdict, "verdict"), detail * found.tested, "."]
+
+    def findings(self, context: Context, entry: SampledAgreement) -> Text:
+        found, permuted, halves = entry.statistics, "", ""
+        assert found
+        if entry.tested and isinstance(found, CorrelationResult):
+            permuted = f" (p = {p_value(found.p_permutation).text} by permuting mechanisms)"
+            halves = f" (p = {p_value(found.p_jackknife).text} by the jackknife)"
+        sda, girm = (
+            shown(own, self.form) for own in (found.predictor_reliability, found.outcome_reliability)
+        )
+        sentences = (
+            f"The mechanisms' means have τ = {shown(found.tau_of_means, self.form)}{permuted}. "
+            * math.isfinite(found.tau_of_means),
+            f"Between halves of the replicates τ = {shown(found.tau, self.form)}{halves}. Between the same "
+            f"halves SDA agrees with itself at {sda} and G-IRM at {girm}. Noise pulls τ towards zero, and "
+            "the interval allows for that. " * math.isfinite(found.tau),
+        )
+        return "".join(sentences) + self.gaps(entry)
+
+    def chart(self, context: Context, entry: SampledAgreement, selection: str) -> LinePlot:
+        plot = super().chart(context, entry, selection)
+        return replace(plot, y_label="G-IRM outcome (points)")
+
+    def by_arm(self, context: Context, entry: SampledAgreement, name: str, caption: str) -> Table:
+        rows: list[list[Text]] = [
+            [context.arm_name(entry, arm), number(count, ",.0f"), *map(with_error, pair)]
+            for (arm, pair), count in zip(means(entry).items(), entry.parameters, strict=True)
+        ]
+        caption += f" Mean ± standard error. G-IRM's outcome is {outcome_name(entry.target, entry.points)}."
+        return Table(name, caption, ["Arm", "Parameters", "SDA gain", "G-IRM outcome"], rows)
+
+    def chain(self, entry: SampledAgreement, step: Callable[[str, int, float], Step]) -> Iterator[Row]:
+        def cell(r: int, m: int) -> WithSda:
+            own = step(entry.arms[m], entry.matrices.replicates[r], entry.matrices.girm[r][m])
+            cited = [SdaRecord(s.gain[r][m], s.id[r][m], s.subject[r][m], s.shard[r][m]) for s in splits]
+            if not entry.pooled:
+                return WithSda(**vars(own), sda=cited[0])
+            own.splits = [WithSda(**vars(one), sda=sda) for one, sda in zip(own.splits, cited, strict=True)]
+            return WithSda(**vars(own), sda=SdaRecord(entry.matrices.sda[r][m]))
+
+        splits = entry.sda_splits
+        for r, replicate in enumerate(entry.matrices.replicates):
+            yield Row(replicate, [], [cell(r, m) for m in range(len(entry.arms))])
+
+    def derivation(self, entry: SampledAgreement) -> tuple[list[str], str, list[list[str]]]:
+        lines = []
+        if isinstance(found := entry.statistics, CorrelationResult):
+            lines = [
+                f"Test: Kendall τ across {len(entry.arms)} mechanisms, the weaker of two",
+                f"  of the means, by permuting mechanisms: τ = {found.tau_of_means:+.4g}, "
+                f"p = {found.p_permutation:.4g}",
+                f"  between halves of {counted(entry.replicates, 'replicate')}: τ = {found.tau:+.4g}, "
+                f"jackknife standard error {found.se:.4g}, p = {found.p_jackknife:.4g}",
+            ]
+            lines += [f"Not testable: {found.not_testable_because}"] * bool(found.not_testable_because)
+        return lines, "/ SDA's gain", []
