@@ -82,6 +82,7 @@ DATA_SETS: "Registry[DataSet]" = Registry(
         "shape_texture": "latent:ShapeTexture",
         "two_bit": "latent:TwoBit",
         "linear_model": "latent:LinearModel",
+        "linear_unit_test": "unit_tests:LinearUnitTest",
     },
 )
 NETWORKS: "Registry[Architecture]" = Registry(
@@ -112,6 +113,8 @@ MECHANISMS: "Registry[Mechanism]" = Registry(
         "A3-all": "residual:Full",
         "A3-1x1": "residual:Parallel",
         "basis": "readout:OutputBasis",
+        "offset": "output:Offset",
+        "phase": "output:Phase",
         "A2-scale": "affine:Scales",
         "A2-shift": "affine:Shifts",
         "norm": "affine:Norm",

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from study.data.base import Signature
 from study.methods.step import Step
 from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
@@ -54,6 +55,11 @@ class Method:
     def __init__(self, setup: Setup, options: Any = None) -> None:
         self.setup = setup
         self.options: Any = options or self.Options()
+
+    @classmethod
+    def revision_on(cls, signature: Signature) -> int:
+        """Override it where a change alters the results on some kinds of data only."""
+        return cls.revision
 
     @classmethod
     def refusal(cls, network: Network) -> str | None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from study import loss
+from study.data.base import Signature
 from study.methods.base import Method, distance
 from study.methods.step import Step
 from study.networks.base import Weights
@@ -60,14 +61,22 @@ class Mri(Constrained):
 
     search: ClassVar[dict[str, Any]] = {"penalty_weight": {"log_uniform": [1e2, 1e5]}, "warmup_fraction": 0}
 
+    @classmethod
+    def revision_on(cls, signature: Signature) -> int:
+        return cls.revision + (signature.targets == 2)  # the first left the imaginary part free
+
     def statistics(self, step: Step) -> list[Tensor]:
-        aligned = loss.alignments(step.logits, step.labels)
+        """With complex targets, the real and the imaginary part of E[o·ȳ]."""
+        labels = [step.labels, 1j * step.labels] if step.labels.is_complex() else [step.labels]
+        aligned = [loss.alignments(step.logits, y) for y in labels]
         if step.row_weights is None:
-            return [aligned.unflatten(2, (step.halves, -1)).mean(3)]
-        return [step.halves * (aligned * step.row_weights).unflatten(2, (step.halves, -1)).sum(3)]
+            return [each.unflatten(2, (step.halves, -1)).mean(3) for each in aligned]
+        return [
+            step.halves * (each * step.row_weights).unflatten(2, (step.halves, -1)).sum(3) for each in aligned
+        ]
 
     def sizes(self) -> list[int]:
-        return [1]
+        return [1] * max(1, self.setup.network.signature.targets)
 
 
 class LagrangianMri(Mri):

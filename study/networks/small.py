@@ -1,4 +1,4 @@
-"""The MRI paper's networks, as its code defines them. Their read-outs have no bias."""
+"""The MRI paper's networks, as its code defines them. Their read-outs have no bias by default."""
 
 import math
 from dataclasses import dataclass
@@ -28,6 +28,8 @@ class Pooled(Network):
     signature: Signature
     stages: list[tuple[Activation, Pooling]]  # after each hidden layer
     bound: float | None = None  # of the first weights; None: torch's default, 1/√fan-in
+    bias: bool = False  # of the read-out
+    real_start: bool = False
     sequential = True
 
     def initialise(self, key: Key) -> Weights:
@@ -36,12 +38,13 @@ class Pooled(Network):
             rng, bound = stream(*key, "weights", layer.name), self.bound or math.prod(layer.shape[1:]) ** -0.5
             for kind, shape in (("weight", layer.shape), ("bias", layer.shape[:1])):
                 weights[f"{layer.name}.{kind}"] = torch.from_numpy(rng.uniform(-bound, bound, shape)).float()
-        del weights["readout.bias"]
-        return weights
+        if self.real_start and self.signature.targets == 2:
+            weights["readout.weight"][1] = 0
+        return {name: weight for name, weight in weights.items() if name not in self.buffers()}
 
     def buffers(self) -> Weights:
         """A bias that stays zero, so that a mechanism on the read-out has something to adapt."""
-        return {"readout.bias": torch.zeros(self.signature.outputs)}
+        return {} if self.bias else {"readout.bias": torch.zeros(self.signature.outputs)}
 
     def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
         if COEFFICIENTS in weights:
@@ -82,10 +85,12 @@ class Linear(Architecture):
 
     start: Annotated[float, Field(gt=0)] = 1.0
     """The first weights are uniform within ± this."""
+    bias: bool = False
+    """Add a trained bias."""
 
     def build(self, signature: Signature) -> Network:
         readout = Layer("readout", (signature.outputs, math.prod(signature.shape)))
-        return Pooled([readout], signature, [], self.start)
+        return Pooled([readout], signature, [], self.start, self.bias)
 
 
 class OneConvolution(Architecture):
@@ -93,13 +98,15 @@ class OneConvolution(Architecture):
 
     channels: Annotated[int, Field(ge=1, le=16384)] = 12
     """Filters."""
+    real_start: bool = False
+    """With complex targets the read-out's imaginary part starts at zero, as in the MRI paper's code."""
 
     def build(self, signature: Signature) -> Network:
         layers = [
             Layer("conv1", (self.channels, _channels(signature, "one_convolution", 5), 5, 5)),
             Layer("readout", (signature.outputs, self.channels)),
         ]
-        return Pooled(layers, signature, [("relu", "all")])
+        return Pooled(layers, signature, [("relu", "all")], real_start=self.real_start)
 
 
 class LeNet(Architecture):

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from study import plugins
-from study.data.base import DataSet
+from study.data.base import DataSet, Signature
 from study.errors import expected_one_of, say
 from study.methods.base import Method, method_of
 from study.networks.adapter import Adapter, spell
@@ -75,7 +75,7 @@ def resolve_arms(
         if len(arms) + len(drawn) > MAX_ARMS:
             raise at.error(f"expected at most {MAX_ARMS} arms")
         for each in drawn:
-            arm = _arm(at, each, node, entry, data, groups)
+            arm = _arm(at, each, node, entry, data, groups, own[0].signature)
             if written.family:
                 arm = arm.model_copy(update={"family": written.name})
             if component:
@@ -169,7 +169,13 @@ def _names(at: Node, written: WrittenArm) -> tuple[str, str, str | None]:
 
 
 def _arm(
-    at: Node, written: WrittenArm, node: Node, entry: WrittenExperiment, data: DataSet, groups: list[str]
+    at: Node,
+    written: WrittenArm,
+    node: Node,
+    entry: WrittenExperiment,
+    data: DataSet,
+    groups: list[str],
+    signature: Signature,
 ) -> Arm:
     name, method_name, mechanism = _names(at, written)
     method, (environments, _) = METHODS[method_name], data.environments()
@@ -184,7 +190,7 @@ def _arm(
         raise at.get("by_groups").error(f"the method {method_name} cannot train on groups")
     if len(groups if by_groups else environments) < method.min_environments:
         raise at.error(f"the method {method_name} needs {method.min_environments} training environments")
-    for section, field in (("search", "batch_size"), ("training", "precision")):
+    for section, field in (("search", "batch_size"), ("training", "precision"), ("training", "batches")):
         if field in at.get(section).value:
             raise at.get(section, field).error("all arms share this; set it for the experiment")
     check_search(at.get("search"), written.search, {*COMMON, *method.search})
@@ -232,7 +238,8 @@ def _arm(
         training=training,
         trainer=trainer,
         by_groups=by_groups,
-        revision=method.revision + sum(MECHANISMS[each].revision - 1 for each in mechanism_names(mechanism)),
+        revision=method.revision_on(signature)
+        + sum(MECHANISMS[each].revision - 1 for each in mechanism_names(mechanism)),
     )
 
 

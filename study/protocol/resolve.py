@@ -63,7 +63,9 @@ def load_protocol(path: Path, profile: str, data: Path) -> Protocol:
         profile=profile,
         description=chosen.description,
         seed=chosen.seed,
-        interpretations=document.interpretations,
+        interpretations=document.interpretations
+        if chosen.interpretations is None
+        else chosen.interpretations,
         deviations=chosen.deviations,
         analysis=root.get("analysis").overlaid(node.get("analysis")).read(Analysis),
         hypotheses=hypotheses,

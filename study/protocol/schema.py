@@ -111,6 +111,8 @@ class Training(Settings):
     """Above 0, `penalty_weight` is κ, and λ = κ·‖∇R‖/‖∇P‖, from so many batches at the switch."""
     warmup_method: str = ERM
     """The method that trains the network until the switch."""
+    batches: Literal["random", "rotating"] = "random"
+    """`rotating` cuts each training split into fixed batches and takes them in turn. All arms share it."""
     shuffle_environments: bool = False
     """A control: each batch's rows are dealt evenly to the environments."""
 

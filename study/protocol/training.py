@@ -29,7 +29,7 @@ def resolve_training(experiment: Node, arm: Node, method: type[Method], *, own_r
         if field in arm.written() and getattr(training, field) != getattr(Training(), field):
             raise arm.get(field).error(f"this {reason}")
     if method.trainer != STACKED:
-        unread = [field for field in Training.model_fields if field != "precision"]
+        unread = [field for field in Training.model_fields if field not in ("precision", "batches")]
     changes = {field: getattr(Training(), field) for field in (*unread, *reasons)}
     with node.get("warmup_method").blamed():
         training = training.model_copy(

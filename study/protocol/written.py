@@ -154,6 +154,8 @@ class WrittenProfile(Settings):
     """One line for the report."""
     seed: int
     """With an experiment's name, the key of every random stream."""
+    interpretations: list[str] | None = None
+    """In place of the top level's."""
     deviations: list[str] = Field(default=[])
     """Sentences on where the profile departs from the paper. The report lists them."""
     analysis: Analysis = Analysis()

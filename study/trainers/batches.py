@@ -75,7 +75,10 @@ class Pool:
         )
 
         def batch(step: int) -> list[tuple[Tensor, Tensor]]:
-            drawn = self.sample(own, seeds[step], single)
+            if run.arm.training.batches == "rotating":
+                drawn = self.rotate(own.new_tensor([step]), int(size), seeds[step], single)
+            else:
+                drawn = self.sample(own, seeds[step], single)
             return list(zip(drawn.x[0].chunk(len(names)), drawn.labels[0], strict=True))
 
         return batch
@@ -84,6 +87,13 @@ class Pool:
         """slots [S, E, n]; seed [S]: the step's multiplier."""
         return self._gather(
             (slots * seed.view(-1, 1, 1)).remainder_(PRIME).remainder_(self.sizes), seed, cast
+        )
+
+    def rotate(self, step: Tensor, size: int, seed: Tensor, cast: Cast) -> Batch:
+        """step [S]. The splits' whole batches in turn, so the rows after the last one are never used."""
+        first = step.view(-1, 1, 1).remainder((self.sizes // size).clamp(min=1)) * size
+        return self._gather(
+            (first + torch.arange(size, device=step.device)).remainder(self.sizes), seed, cast
         )
 
     def full(self, seed: Tensor, dtype: torch.dtype, cast: Cast) -> Batch:

@@ -49,12 +49,12 @@ def risk(o, soft, regression):
     )
 
 
-def perturbed_risk(o, y, on_labels):
+def perturbed_risk(o, y, on_labels, turn=1):
     """Equation 6 or 12: the derivative of the risk along a linear perturbation of outputs or of labels."""
     (soft, neutral), regression = soft_labels(y, o.shape[1]), y.dtype != torch.int64
     size = torch.zeros((), dtype=torch.float64, requires_grad=True)
     if on_labels:
-        moved = soft + size * (soft - neutral)
+        moved = soft + size * (soft_labels(turn * y, o.shape[1])[0] - neutral)
         value = risk(o, moved, regression) - risk(0 * o, moved, regression)
     else:
         value = risk(o * (1 + size), soft, regression)
@@ -91,11 +91,12 @@ def test_training_equals_the_papers_algorithm(tmp_path, data, method):
     optimiser = torch.optim.Adam([w], LR, weight_decay=DECAY)
     # The paper's Q: orthonormal contrasts.
     q = torch.from_numpy(helmert(count) if mri or "centred" in method else np.eye(count))
-    multiplier = torch.zeros(len(q), dtype=torch.float64)
+    turns = (1, 1j) if mri and data == "complex" else (1,)  # a complex label can be perturbed in two ways
+    multiplier = torch.zeros(len(q) * len(turns), dtype=torch.float64)
     for _ in range(STEPS):
         rows = [(draw.decode(e.fit.x).flatten(1).double() @ w.T, e.fit.y) for e in draw.training]
         mean = sum(risk(o, soft_labels(y, len(w))[0], y.dtype != torch.int64) for o, y in rows) / count
-        c = q @ torch.stack([perturbed_risk(o, y, mri) for o, y in rows])
+        c = torch.cat([q @ torch.stack([perturbed_risk(o, y, mri, turn) for o, y in rows]) for turn in turns])
         optimiser.zero_grad()
         (mean + WEIGHT / count * c @ c + multiplier @ c).backward()  # equation 17
         torch.nn.utils.clip_grad_norm_([w], CLIP)

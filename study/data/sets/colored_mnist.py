@@ -102,6 +102,8 @@ class ColoredMnist(PaintedMnist):
     """The channels are added up, so no colour is left."""
     augment: bool = False
     """Training batches are turned by up to 30°, shifted by up to 10% and scaled by 0.8 to 1.2."""
+    augment_held_out: bool = False
+    """So are the training environments' validation and test splits, once, as the MRI paper's code scores."""
 
     def environments(self) -> tuple[list[str], list[str]]:
         return numbered(self.train, self.test)
@@ -112,6 +114,8 @@ class ColoredMnist(PaintedMnist):
 
     def draw(self, root: Path, key: Key) -> Draw:
         plain = super().draw(root, key)
+        if self.augment_held_out:
+            plain = replace(plain, training=[_tilt_held_out(each, key) for each in plain.training])
         return replace(plain, augment=tilted, augment_draws=TILT_DRAWS) if self.augment else plain
 
     def agreements(self) -> list[list[float]]:
@@ -123,6 +127,16 @@ class ColoredMnist(PaintedMnist):
         painted = np.zeros((len(images), self.classes, self.size, self.size), np.uint8)
         painted[np.arange(len(images)), colours[0]] = images
         return painted
+
+
+def _tilt_held_out(environment: Environment, key: Key) -> Environment:
+    def tilt(part: Part, split: str) -> Part:
+        numbers = stream(*key, "tilt", environment.name, split).random((len(part), TILT_DRAWS))
+        x = tilted(part.x[torch.arange(len(part))], torch.from_numpy(numbers))
+        return replace(part, x=(255 * x).round().byte())
+
+    validation, test = tilt(environment.validation, "validation"), tilt(environment.test, "test")
+    return replace(environment, validation=validation, test=test)
 
 
 class BackgroundMnist(PaintedMnist):

@@ -27,7 +27,7 @@ def _part(x: np.ndarray, y: np.ndarray, first_source: int) -> Part:
     return Part(torch.from_numpy(x), torch.from_numpy(y), first_source + torch.arange(len(y)))
 
 
-def _environment(name: str, rows: Rows, oracle: Rows | None, cuts: list[slice], source: int) -> Environment:
+def environment_of(name: str, rows: Rows, oracle: Rows | None, cuts: list[slice], source: int) -> Environment:
     fit, validation, test = (_part(rows[0][cut], rows[1][cut], source + cut.start) for cut in cuts)
     return Environment(
         name, fit, validation, test, oracle and _part(oracle[0][cuts[0]], oracle[1][cuts[0]], source)
@@ -93,7 +93,7 @@ class TwoFeatures(Generated):
             # The same stream again, so the oracle's rows differ only through the spurious feature.
             oracle = make(self.neutral, stream(*key, "data", name)) if name in training else None
             rows = make(number, stream(*key, "data", name))
-            environments.append(_environment(name, rows, oracle, cuts, i * size))
+            environments.append(environment_of(name, rows, oracle, cuts, i * size))
         return Draw(environments[: len(training)], environments[len(training) :], 2)
 
     def _population_size(self) -> int:
@@ -232,5 +232,5 @@ class LinearModel(Generated):
             targets = y[:, 0].astype(np.float32)
             oracle = (blind, targets) if name in training else None
             source = 0 if self.same_rows else i * n
-            environments.append(_environment(name, (x, targets), oracle, self.split(n), source))
+            environments.append(environment_of(name, (x, targets), oracle, self.split(n), source))
         return Draw(environments[: len(training)], environments[len(training) :], 2)

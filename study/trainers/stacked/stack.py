@@ -72,6 +72,7 @@ class Stack:
         )
         self.host_seeds, self.seeds = self.seeds[:, 0], self.seeds.to(self.device)
         size = segments[0].run.hyperparameters["batch_size"]
+        self.starts = torch.tensor([segment.start for segment in segments], device=self.device)
         self.slots = None
         if size != FULL:
             slots = [batches.slots(segment.run.key, names, int(size)) for segment in segments]
@@ -86,11 +87,14 @@ class Stack:
         seed = self.seeds.index_select(0, self.counter)[0]
         dtype = compute_type(self.training)
         cast = partial(self.network.cast, dtype=dtype)
-        batch = (
-            self.pool.full(seed, dtype, cast)
-            if self.slots is None
-            else self.pool.sample(self.slots, seed, cast)
-        )
+        if self.slots is None:
+            batch = self.pool.full(seed, dtype, cast)
+        elif self.training.batches == "rotating":
+            batch = self.pool.rotate(
+                self.starts[: len(self)] + self.counter, self.slots.shape[-1], seed, cast
+            )
+        else:
+            batch = self.pool.sample(self.slots, seed, cast)
         changing = (self.flat, self.moments, self.buffers, self.state, self.last_penalty)
         return (*changing, self.hyperparameters, row, seed, batch.x, batch.labels, batch.row_weights)
 
