@@ -16,9 +16,12 @@ from study.errors import InputError, RunError
 def reproduce(
     name: Annotated[str | None, typer.Argument(help="Without it, the recipes are listed.")] = None,
     reduced: Annotated[bool, typer.Option("--reduced", help="The smaller form, for a CPU.")] = False,
-    runs: Annotated[Path | None, typer.Option(help="The run store. Default: runs/NAME[-reduced].")] = None,
+    one_seed: Annotated[
+        bool, typer.Option("--one-seed", help="The MRI paper's table 2 at its published size, arm by arm.")
+    ] = False,
+    runs: Annotated[Path | None, typer.Option(help="The run store. Default: runs/NAME[-FORM].")] = None,
     reports: Annotated[
-        Path | None, typer.Option(help="For the figures. Default: reports/NAME[-reduced].")
+        Path | None, typer.Option(help="For the cells and figures. Default: reports/NAME[-FORM].")
     ] = None,
     data: options.Data = None,
     device: options.Device = "auto",
@@ -35,7 +38,11 @@ def reproduce(
     recipe = reproductions.find(name)
     if reduced and not recipe.has_reduced_form:
         raise InputError(f"{recipe.name} has no reduced form: it takes under a minute as it is")
-    label, form = (f"{recipe.name}-reduced", "reduced") if reduced else (recipe.name, "published")
+    if one_seed and (reduced or not recipe.has_one_seed_form):
+        takers = " or ".join(one.name for one in reproductions.RECIPES.values() if one.has_one_seed_form)
+        raise InputError(f"--one-seed: expected {takers}, without --reduced")
+    form = "reduced" if reduced else "one-seed" if one_seed else "published"
+    label = recipe.name if form == "published" else f"{recipe.name}-{form}"
     store, target = folders.runs_folder(runs, label), folders.reports_folder(reports, label)
     folders.check_folders(reports=target)
     with resumable():

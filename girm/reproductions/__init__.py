@@ -11,10 +11,11 @@ class Recipe:
     name: str
     about: str
     has_reduced_form: bool = True
+    has_one_seed_form: bool = False
 
     @property
     def protocol(self) -> Path:
-        """`girm reproduce` runs its profile `published` or `reduced`."""
+        """`girm reproduce` runs its profile `published`, `reduced` or `one-seed`."""
         return Path(__file__).with_name(f"{self.name}.yaml")
 
 
@@ -23,8 +24,13 @@ RECIPES = {
     for recipe in (
         Recipe("mri-analytic", "Huh and Baidya 2022, Appendix A and Theorem 5.1. Needs no data.", False),
         Recipe("irm-cmnist", "Arjovsky et al. 2019, table 1, and V-REx at the same settings."),
-        Recipe("mri-shape-texture", "Huh and Baidya 2022, table 2: Shape-Texture. Needs no data."),
-        Recipe("mri-cmnist", "Huh and Baidya 2022, table 2: CMNISTa and CMNISTb."),
+        Recipe(
+            "mri-shape-texture", "Huh and Baidya 2022, table 2: Shape-Texture. Needs no data.", True, True
+        ),
+        Recipe("mri-cmnist", "Huh and Baidya 2022, table 2: CMNISTa and CMNISTb.", True, True),
+        Recipe(
+            "linear-unit-tests", "Aubin et al. 2021, table 1, and searches for A1 and MRI. Needs no data."
+        ),
     )
 }
 

@@ -1,11 +1,12 @@
 """A recipe's store against what was published."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from analysis.evidence.grid import Grid, load
-from girm.reproductions import Recipe, analytic, tables
+from girm.reproductions import Recipe, analytic, tables, unit_tests
 from girm.reproductions.cells import Cell, lines, tally
 from girm.reproductions.figures import write_figures
 from study.store.contents import Contents
@@ -13,13 +14,14 @@ from study.store.files import write_whole
 
 
 def compare(recipe: Recipe, contents: Contents, reports: Path) -> tuple[dict[str, Any], list[str]]:
-    """Writes reproduction.json, and the figures once every run is in. Returns its content, also as text."""
+    """Writes reproduction.json, cells.txt and, once every run is in, the figures. Returns the first two."""
     protocol = contents.protocol
     grids = {experiment.name: load(contents, experiment) for experiment in protocol.experiments}
     finished = all(len(grid.replicates) == grid.experiment.replicates for grid in grids.values())
     cells = _cells(recipe, grids, protocol.seed)
     figures = write_figures(recipe.name, grids, protocol, reports) if finished else []
     counts, notes = tally(cells), protocol.interpretations + protocol.deviations
+    explored = list(unit_tests.explored(grids)) if recipe.name == "linear-unit-tests" else []
     outcome = {
         "recipe": recipe.name,
         "form": protocol.profile,
@@ -29,23 +31,28 @@ def compare(recipe: Recipe, contents: Contents, reports: Path) -> tuple[dict[str
         "misses": counts["MISS"],
         "notes": notes,
         "cells": [cell.to_json() for cell in cells],
+        "exploratory": [asdict(one) for one in explored],
         "figures": [path.name for path in figures],
     }
     write_whole(reports / "reproduction.json", json.dumps(outcome, indent=1).encode(), replace=True)
     analytical = recipe.name == "mri-analytic"
     pending = f", and {counts['unfinished']} are unfinished" if counts["unfinished"] else ""
-    return outcome, [
+    text = [
         f"{recipe.name}, {protocol.profile} form: {protocol.title}",
         *(f"- {note}" for note in notes),
         "Ours is that of the worst start." if analytical else "Ours is the mean over seeds.",
         "",
         *lines(cells, "range" if analytical else "95% interval"),
+        *(unit_tests.explored_lines(explored) if explored else ()),
         f"{counts['ok']} cells are within their tolerance, {counts['MISS']} miss it{pending}.",
-        *(f"Figure: {path}" for path in figures),
     ]
+    write_whole(reports / "cells.txt", "\n".join([*text, ""]).encode(), replace=True)
+    return outcome, [*text, *(f"Figure: {path}" for path in figures)]
 
 
 def _cells(recipe: Recipe, grids: dict[str, Grid], seed: int) -> list[Cell]:
     if recipe.name == "mri-analytic":
         return list(analytic.cells(grids, seed))
+    if recipe.name == "linear-unit-tests":
+        return list(unit_tests.cells(grids))
     return list((tables.irm_cells if recipe.name == "irm-cmnist" else tables.mri_cells)(grids))

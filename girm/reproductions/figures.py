@@ -210,6 +210,8 @@ def _figures(recipe: str, grids: dict[str, Grid], protocol: Protocol) -> Iterato
     form = f"{protocol.profile} form"
     if recipe == "mri-analytic":
         yield from linear_figures(grids, protocol)
+    elif "search" not in grids:
+        return
     elif recipe == "mri-shape-texture":
         title = f"Shape-Texture classification, {form}"
         yield 3, box_plots(grids["search"], ["erm", "IRM-v1 (PM)", "MRI-v1 (PM)"], title)

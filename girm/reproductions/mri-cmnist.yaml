@@ -4,10 +4,10 @@ version: 1
 title: The MRI paper's Colored MNIST
 
 interpretations:
-  - CMNISTb has p_i = 0.95. At the printed 0.9 no model can reach the published accuracy of 0.94, so that version is shown and not judged.
-  - Table 2 is read as the last step's scores on held-out rows. The paper names neither.
-  - No score is measured under augmentation. In the paper's code, those of the training environments are.
-  - Adam's β₁ is the paper's 0.975. The example in its repository runs with 0.9.
+  - &noise CMNISTb has p_i = 0.95. At the printed 0.9 no model can reach the published accuracy of 0.94, so that version is shown and not judged.
+  - &last Table 2 is read as the last step's scores on held-out rows. The paper names neither.
+  - As in the paper's code, 72 fixed batches take turns, and the training environments are scored under augmentation.
+  - &beta Adam's β₁ is the paper's 0.975. The example in its repository runs with 0.9.
 
 defaults:
   replicates: 10
@@ -34,9 +34,9 @@ experiments:
       - erm
       - oracle
       - *irm
-      - {<<: *irm_alm, search: {penalty_weight: 0.5, multiplier_rate: 10}}
+      - &irm_alm_a {<<: *irm_alm, search: {penalty_weight: 0.5, multiplier_rate: 10}}
       - *mri
-      - {<<: *mri_alm, search: {penalty_weight: 1, multiplier_rate: 10}}
+      - &mri_alm_a {<<: *mri_alm, search: {penalty_weight: 1, multiplier_rate: 10}}
   cmnist-b:
     data: {label_noise: 0.05, train: [1, 0.8]}
   cmnist-b-printed:
@@ -57,9 +57,34 @@ experiments:
 profiles:
   published:
     seed: 1
+    defaults: &as_coded {data: {augment_held_out: true}, training: {batches: rotating}}
     experiments: {cmnist-a: , cmnist-b: , cmnist-b-printed: , search: }
+  one-seed:
+    description: Table 2 at the published size. Each arm is an experiment, so its cells show as soon as it ends.
+    seed: 1
+    deviations:
+      - One seed in place of ten, and each arm has its own.
+    defaults: {<<: *as_coded, replicates: 1, skip: [sda, joint, readaptation, probe]}
+    experiments:
+      cmnist-a.mri: {extends: cmnist-a, arms: [*mri]}
+      cmnist-b.mri: {extends: cmnist-b, arms: [*mri]}
+      cmnist-a.irm-alm: {extends: cmnist-a, arms: [*irm_alm_a]}
+      cmnist-b.irm-alm: {extends: cmnist-b, arms: [*irm_alm]}
+      cmnist-a.mri-alm: {extends: cmnist-a, arms: [*mri_alm_a]}
+      cmnist-b.irm: {extends: cmnist-b, arms: [*irm]}
+      cmnist-a.erm: {extends: cmnist-a, arms: [erm]}
+      cmnist-b.mri-alm: {extends: cmnist-b, arms: [*mri_alm]}
+      cmnist-b.erm: {extends: cmnist-b, arms: [erm]}
+      cmnist-a.irm: {extends: cmnist-a, arms: [*irm]}
+      cmnist-a.oracle: {extends: cmnist-a, arms: [oracle]}
+      cmnist-b.oracle: {extends: cmnist-b, arms: [oracle]}
   reduced:
     seed: 1
+    interpretations: &plainer
+      - *noise
+      - *last
+      - No score is measured under augmentation. In the paper's code, those of the training environments are.
+      - *beta
     deviations:
       - Three seeds (one for the printed CMNISTb), with 2,500 steps of 128 rows in place of 10,000 steps of 256.
       - The penalty method's μ is halved with the batch, which keeps the bias of its squared constraint as it was.
@@ -91,6 +116,7 @@ profiles:
   misses:
     description: Arms that miss in the reduced form, at the published size and on its first seed. For `girm run`.
     seed: 1
+    interpretations: *plainer
     defaults: {replicates: 1}
     experiments:
       cmnist-a:

@@ -4,9 +4,9 @@ version: 1
 title: The MRI paper's Shape-Texture
 
 interpretations:
-  - Table 2 is read as the last step's scores on held-out rows. The paper names neither.
-  - Batches are drawn at random. The paper's code rotates five fixed ones.
-  - In the regression, only the real part of each constraint is enforced.
+  - &last Table 2 is read as the last step's scores on held-out rows. The paper names neither.
+  - As in the paper's code, five fixed batches take turns, and the regression's constraints are complex.
+  - Pixels are rounded to bytes.
 
 defaults:
   replicates: 10
@@ -47,9 +47,43 @@ experiments:
 profiles:
   published:
     seed: 1
-    experiments: {regression: , classification: , search: }
+    defaults: &as_coded {network: {real_start: true}, training: {batches: rotating}}
+    experiments:
+      regression:
+        arms:
+          - erm
+          - oracle
+          - &irm_complex {<<: *irm, mechanism: irmv1+phase, role: baseline}
+          - &irm_alm_complex {<<: *irm_alm, mechanism: irmv1+phase, role: baseline}
+          - *mri
+          - *mri_alm
+      classification:
+      search:
+  one-seed:
+    description: Table 2 at the published size. Each arm is an experiment, so its cells show as soon as it ends.
+    seed: 1
+    deviations:
+      - One seed in place of ten, and each arm has its own.
+    defaults: {<<: *as_coded, replicates: 1, skip: [sda, joint, readaptation, probe]}
+    experiments:
+      classification.mri: {extends: classification, arms: [*mri]}
+      regression.mri: {extends: regression, arms: [*mri]}
+      classification.irm-alm: {extends: classification, arms: [*irm_alm]}
+      classification.mri-alm: {extends: classification, arms: [*mri_alm]}
+      classification.irm: {extends: classification, arms: [*irm]}
+      regression.mri-alm: {extends: regression, arms: [*mri_alm]}
+      regression.irm-alm: {extends: regression, arms: [*irm_alm_complex]}
+      regression.irm: {extends: regression, arms: [*irm_complex]}
+      classification.erm: {extends: classification, arms: [erm]}
+      regression.erm: {extends: regression, arms: [erm]}
+      classification.oracle: {extends: classification, arms: [oracle]}
+      regression.oracle: {extends: regression, arms: [oracle]}
   reduced:
     seed: 1
+    interpretations:
+      - *last
+      - Batches are drawn at random. The paper's code rotates five fixed ones.
+      - In the regression, only the real part of IRM's constraint is enforced.
     deviations:
       - Three seeds, and batches of 400 rows in place of 8,000.
       - The penalty method's μ falls by the same factor. A squared constraint is biased by its variance over the batch size, and this keeps that term as it was.
@@ -64,6 +98,10 @@ profiles:
   misses:
     description: Arms that miss in the reduced form, with five times its batch and on its first seed. For `girm run`.
     seed: 1
+    interpretations:
+      - *last
+      - Batches are drawn at random. The paper's code rotates five fixed ones.
+      - In the regression, only the real part of each constraint is enforced.
     deviations:
       - Batches of 2,000 rows in place of 8,000. The penalty method's μ of 2,500 stands for the published 10,000.
     experiments:

@@ -53,13 +53,14 @@ def sides(grid: Grid, metric: str, rows: Rows) -> dict[str, Array]:
     return {"train": values[..., :seen].mean(-1), "test": values[..., seen:].mean(-1)}
 
 
-def _cell(
+def mean_cell(
     grid: Grid,
     arm: str,
     quantity: str,
     values: Array,
     published: tuple[float, float],
     tolerance: float | None,
+    digits: int,
 ) -> Cell:
     seeds = np.ravel(values).tolist()
     return Cell(
@@ -72,7 +73,7 @@ def _cell(
         *mean_with_interval(seeds),
         deviation=published[1],
         finished=len(grid.replicates) == grid.experiment.replicates,
-        digits=1 if published[0] > 10 else 3,
+        digits=digits,
     )
 
 
@@ -80,17 +81,20 @@ def irm_cells(grids: dict[str, Grid]) -> Iterator[Cell]:
     for name, arm, train, test in IRM_TABLE:
         # The unseen environment is never trained on, and its training split is the large one.
         found = sides(grids[name], "accuracy/fit", grids[name].rows[arm])
-        yield _cell(grids[name], arm, "train accuracy", found["train"], train, None)
-        yield _cell(grids[name], arm, "test accuracy", found["test"], test, IRM_TOLERANCE)
+        yield mean_cell(grids[name], arm, "train accuracy", found["train"], train, None, 1)
+        yield mean_cell(grids[name], arm, "test accuracy", found["test"], test, IRM_TOLERANCE, 1)
 
 
 def mri_cells(grids: dict[str, Grid]) -> Iterator[Cell]:
+    """An experiment is a column of the table, or as COLUMN.NAME some of its arms."""
     for name, grid in grids.items():
-        for metric, table in MRI_TABLE.get(name.removesuffix(PRINTED), {}).items():
-            for arm, row in zip(MRI_ARMS, table, strict=True):
+        for metric, table in MRI_TABLE.get(name.partition(".")[0].removesuffix(PRINTED), {}).items():
+            for arm, row in (pair for pair in zip(MRI_ARMS, table, strict=True) if pair[0] in grid.rows):
                 found = sides(grid, f"{metric}/test", grid.rows[arm])
                 for side, (mean, deviation) in (("train", row[:2]), ("test", row[2:])):
                     tolerance = max(MRI_TOLERANCE, MRI_DEVIATIONS * deviation / 100)
                     values = found[side] / (100 if metric == "accuracy" else 1)
                     judged = None if name.endswith(PRINTED) else tolerance
-                    yield _cell(grid, arm, f"{side} {metric}", values, (mean / 100, deviation / 100), judged)
+                    yield mean_cell(
+                        grid, arm, f"{side} {metric}", values, (mean / 100, deviation / 100), judged, 3
+                    )

@@ -155,10 +155,13 @@ def test_the_list_and_the_refusals(girm):
         "irm-cmnist",
         "mri-shape-texture",
         "mri-cmnist",
+        "linear-unit-tests",
     ]
     for words, message in (
         (["irm-cmnst"], "'irm-cmnist'"),
         (["mri-analytic", "--reduced"], "reduced"),
+        (["irm-cmnist", "--one-seed"], "mri-cmnist"),
+        (["mri-cmnist", "--one-seed", "--reduced"], "--reduced"),
     ):
         answer = girm("reproduce", *words)
         assert answer.status == 2 and message in answer.err
