@@ -96,52 +96,56 @@ profiles:
   reduced:
     seed: 1
     deviations:
-      - Ten seeds in place of 50, and 2,000 steps in place of 10,000.
-      - The learning rates are five times the chosen ones and Adam's β₂ is 0.995, so that a run can travel as far.
+      - Ten seeds in place of 50, with 1,000 steps on 2,500 rows of each environment in place of 10,000 on 10,000.
+      - The learning rates are ten times the chosen ones and Adam's β₂ is 0.99, so that a run can travel as far.
       - The exploratory searches have 3 seeds, 8 trials and 1,000 training rows in each environment.
-    defaults: {replicates: 10, search: {steps: 2000}, training: {betas: [0.9, 0.995]}}
+    defaults:
+      replicates: 10
+      data: {samples: 15000, validation_share: 0.16667, test_share: 0.66667}
+      search: {steps: 1000}
+      training: {betas: [0.9, 0.99]}
     experiments:
       example1:
         arms:
-          - {method: erm, search: {lr: 0.003477, weight_decay: 0.008025}}
-          - {<<: *irm, search: {lr: 0.0008065, weight_decay: 4.7974797e-5, penalty_weight: 6.0009001, warmup_fraction: 0}}
-          - {name: IGA, method: iga, search: {lr: 0.0005855, weight_decay: 7.19e-6, penalty_weight: 12870}}
-          - {method: oracle, search: {lr: 0.003477, weight_decay: 0.008025}}
+          - {method: erm, search: {lr: 0.006954, weight_decay: 0.008025}}
+          - {<<: *irm, search: {lr: 0.001613, weight_decay: 4.7974797e-5, penalty_weight: 6.0009001, warmup_fraction: 0}}
+          - {name: IGA, method: iga, search: {lr: 0.001171, weight_decay: 7.19e-6, penalty_weight: 12870}}
+          - {method: oracle, search: {lr: 0.006954, weight_decay: 0.008025}}
       example1s:
         arms:
-          - {method: erm, search: {lr: 0.025755, weight_decay: 0.001592}}
-          - {<<: *irm, search: {lr: 0.0008065, weight_decay: 4.7974797e-5, penalty_weight: 6.0009001, warmup_fraction: 0}}
-          - {name: IGA, method: iga, search: {lr: 0.0005855, weight_decay: 7.19e-6, penalty_weight: 12870}}
-          - {method: oracle, search: {lr: 0.003477, weight_decay: 0.008025}}
+          - {method: erm, search: {lr: 0.05151, weight_decay: 0.001592}}
+          - {<<: *irm, search: {lr: 0.001613, weight_decay: 4.7974797e-5, penalty_weight: 6.0009001, warmup_fraction: 0}}
+          - {name: IGA, method: iga, search: {lr: 0.001171, weight_decay: 7.19e-6, penalty_weight: 12870}}
+          - {method: oracle, search: {lr: 0.006954, weight_decay: 0.008025}}
       example2:
         arms:
-          - {method: erm, search: {lr: 0.0196, weight_decay: 1.716e-6}}
-          - {<<: *irm, search: {lr: 0.0196, weight_decay: 1.5199291e-5, penalty_weight: 23.572188, warmup_fraction: 0}}
-          - {name: IGA, method: iga, search: {lr: 0.00537, weight_decay: 9.059e-6, penalty_weight: 13.79}}
-          - {method: oracle, search: {lr: 0.0196, weight_decay: 1.716e-6}}
+          - {method: erm, search: {lr: 0.0392, weight_decay: 1.716e-6}}
+          - {<<: *irm, search: {lr: 0.0392, weight_decay: 1.5199291e-5, penalty_weight: 23.572188, warmup_fraction: 0}}
+          - {name: IGA, method: iga, search: {lr: 0.01074, weight_decay: 9.059e-6, penalty_weight: 13.79}}
+          - {method: oracle, search: {lr: 0.0392, weight_decay: 1.716e-6}}
       example2s:
         arms:
-          - {method: erm, search: {lr: 0.004588, weight_decay: 0.0003474}}
-          - {<<: *irm, search: {lr: 0.0196, weight_decay: 1.5199291e-5, penalty_weight: 23.572188, warmup_fraction: 0}}
-          - {name: IGA, method: iga, search: {lr: 0.002467, weight_decay: 8.214e-6, penalty_weight: 11.21}}
-          - {method: oracle, search: {lr: 0.0196, weight_decay: 1.716e-6}}
+          - {method: erm, search: {lr: 0.009176, weight_decay: 0.0003474}}
+          - {<<: *irm, search: {lr: 0.0392, weight_decay: 1.5199291e-5, penalty_weight: 23.572188, warmup_fraction: 0}}
+          - {name: IGA, method: iga, search: {lr: 0.004934, weight_decay: 8.214e-6, penalty_weight: 11.21}}
+          - {method: oracle, search: {lr: 0.0392, weight_decay: 1.716e-6}}
       example3:
         arms:
-          - {method: erm, search: {lr: 0.0196, weight_decay: 1.716e-6}}
-          - {<<: *irm, search: {lr: 0.003477, weight_decay: 0.17715232, penalty_weight: 63.225166, warmup_fraction: 0}}
-          - {name: IGA, method: iga, search: {lr: 0.025755, weight_decay: 0.001592, penalty_weight: 2373}}
-          - {method: oracle, search: {lr: 0.01099, weight_decay: 0.002668}}
+          - {method: erm, search: {lr: 0.0392, weight_decay: 1.716e-6}}
+          - {<<: *irm, search: {lr: 0.006954, weight_decay: 0.17715232, penalty_weight: 63.225166, warmup_fraction: 0}}
+          - {name: IGA, method: iga, search: {lr: 0.05151, weight_decay: 0.001592, penalty_weight: 2373}}
+          - {method: oracle, search: {lr: 0.02198, weight_decay: 0.002668}}
       example3s:
         arms:
-          - {method: erm, search: {lr: 0.0196, weight_decay: 1.716e-6}}
-          - {<<: *irm, search: {lr: 0.00548, weight_decay: 0.8213253, penalty_weight: 358.44578, warmup_fraction: 0}}
-          - {name: IGA, method: iga, search: {lr: 0.03236, weight_decay: 0.001154, penalty_weight: 5661}}
-          - {method: oracle, search: {lr: 0.01099, weight_decay: 0.002668}}
+          - {method: erm, search: {lr: 0.0392, weight_decay: 1.716e-6}}
+          - {<<: *irm, search: {lr: 0.01096, weight_decay: 0.8213253, penalty_weight: 358.44578, warmup_fraction: 0}}
+          - {name: IGA, method: iga, search: {lr: 0.06472, weight_decay: 0.001154, penalty_weight: 5661}}
+          - {method: oracle, search: {lr: 0.02198, weight_decay: 0.002668}}
       example1-search: &smaller
         replicates: 3
         trials: 8
         data: {samples: 5000, validation_share: 0.4, test_share: 0.4}
-        search: {lr: {log_uniform: [5e-4, 5e-2]}}
+        search: {lr: {log_uniform: [1e-3, 1e-1]}}
       example1s-search: *smaller
       example2-search: *smaller
       example2s-search: *smaller
