@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 
 
 class Study:
-    """A run store as it was when opened. Each table takes an experiment's name, and defaults to all."""
+    """A run store as it was when opened. Each table takes an experiment's name, and defaults to all.
+
+    Superseded records and pending runs are left out; diverged and failed runs are there, with their
+    `status`. Every table but `verdicts` begins with `run_id`, `experiment`, `replicate`, `trial` and
+    `arm`.
+    """
 
     def __init__(
         self, runs: str | Path, plugins: Iterable[str | Path] = (), data: str | Path | None = None
@@ -36,10 +41,12 @@ class Study:
 
     @property
     def experiments(self) -> list[str]:
+        """Their names."""
         return [experiment.name for experiment in self.contents.protocol.experiments]
 
     @property
     def finished(self) -> bool:
+        """Whether nothing is pending."""
         return self.contents.finished
 
     def status(self, shard: str | None = None) -> dict[str, Any]:
@@ -55,37 +62,79 @@ class Study:
         return "\n".join(summary(self.results or gather(self.contents)))
 
     def runs(self, experiment: str | None = None) -> pd.DataFrame:
-        """A row a run, with a column for each hyperparameter and metric."""
+        """A row a run, sorted by experiment, replicate, trial and arm.
+
+        It has `status`, `worst_case_error`, `mechanism`, each hyperparameter, each metric, `seconds`,
+        `shard` and `message`. A hyperparameter with another column's name is `hyperparameter/NAME`, and
+        one that mixes numbers and words is text.
+        """
         return self._table("runs", experiment)
 
     def metrics(self, experiment: str | None = None) -> pd.DataFrame:
-        """The runs' metrics in long form: a row a value."""
+        """The runs' metrics in long form: a row a value.
+
+        Columns: `metric`, `part`, `environment`, `penalty_of`, `value`.
+
+        A metric that belongs to no split keeps its whole name, such as `cka/linear/last`.
+        """
         return self._table("metrics", experiment)
 
     def selections(self, experiment: str | None = None) -> pd.DataFrame:
-        """The run that each strategy selects for each arm and complete replicate, with its outcome."""
+        """The run that each strategy selects for each arm and complete replicate, with its outcome.
+
+        Columns: `strategy`, `oracle`, `worst_case_accuracy`, `stand_in`, `checkpoint`, `step`.
+
+        A strategy that reads another metric than accuracy is named as in `training-domain by auroc`. An
+        arm whose trials all diverged has no `run_id`, and the constant predictor's accuracy.
+        """
         return self._table("selections", experiment)
 
     def adaptations(self, experiment: str | None = None) -> pd.DataFrame:
-        """Accuracy and risk before and after adapting: a row for each record and environment."""
+        """Accuracy and risk before and after adapting: a row for each record and environment.
+
+        Columns: `kind`, `mechanism`, `status`, `environment`, `unseen`, `accuracy_before`,
+        `accuracy_after`, `risk_before`, `risk_after`, `lr`, `parameters`.
+
+        `run_id` is the run that was adapted, and `kind` is `sda`, `joint` or `readaptation`.
+        """
         return self._table("adaptations", experiment)
 
     def probes(self, experiment: str | None = None) -> pd.DataFrame:
-        """CKA and decoding of the selected runs: a row a value."""
+        """CKA and decoding of the selected runs: a row a value.
+
+        Columns: `strategies`, `measure`, `method`, `target`, `depth`, `value`.
+        """
         return self._table("probes", experiment)
 
     def curves(self, experiment: str | None = None) -> pd.DataFrame:
-        """A row for each logged step of each run."""
+        """A row for each logged step of each run.
+
+        Columns: `step`, `risk`, `accuracy`, `unseen_accuracy`, `penalty`.
+        """
         return self._table("curves", experiment)
 
     def verdicts(self, experiment: str | None = None) -> pd.DataFrame:
-        """A row for each hypothesis and experiment. An unfinished study has no verdicts or p-values."""
+        """A row for each hypothesis and experiment. An unfinished study has no verdicts or p-values.
+
+        Columns: `hypothesis`, `experiment`, `verdict`, `labels`, `estimate`, `lower`, `upper`,
+        `p_two_sided`, `p_holm`, `confirmatory`, `confirmed`, `standing`, `test`, `strategy`, `baseline`,
+        `best_arm`, `replicates`, `outcome`, `over`, `aggregate`, `stand_in`, `baseline_diverged`.
+
+        `labels` holds the caveats that belong with the verdict wherever it is quoted.
+        """
         return self._table("verdicts", experiment)
 
     def model(
         self, run_id: str, checkpoint: int | str | None = "selected", *, device: str = "cpu"
     ) -> "Model":
-        """A run as an `nn.Module` that takes raw data. Weights that the store lacks are retrained."""
+        """A run as a `Model`, which is an `nn.Module` that takes raw data.
+
+        The checkpoint is the one that the hypotheses selected, else one that any strategy did, else the
+        last. Where that leaves several, name one: a number from 1, or None for the last.
+
+        The data must have the lock's checksums. Weights that the store lacks are retrained, and kept if
+        they give the record exactly. A model whose test risk is more than 2% from its record's is refused.
+        """
         from study.devices import find_device
         from study.predictions import model
 
@@ -100,7 +149,13 @@ class Study:
         replicate: int | None = None,
         device: str = "cpu",
     ) -> pd.DataFrame:
-        """What the selected models predict: a row for each of them and each row of a test split."""
+        """What the selected models predict: a row for each of them and each row of a test split.
+
+        The strategy defaults to the first hypothesis's, or else S2. Besides `strategy`, `checkpoint`,
+        `environment` and `unseen`, it has `row`: the row's number in your table or array, its image file,
+        or the number of its source. Then come `label`, `prediction` and `probability/CLASS`; or `target`
+        and `estimate`.
+        """
         from study.devices import find_device
         from study.predictions import predictions
 

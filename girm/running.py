@@ -41,7 +41,8 @@ def run(
 ) -> "Study":
     """Run what the store lacks and write its report, as `girm run` does. Calling it again resumes.
 
-    Runs that fail raise nothing: `Study.status` counts them. A shard gets no report.
+    The keywords are that command's options, and `slurm` submits jobs. Runs that fail raise nothing:
+    `Study.status` counts them. A shard gets no report.
     """
     if workers is not None and workers < 1:
         raise InputError(f"workers: expected at least 1, not {workers}")

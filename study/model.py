@@ -18,7 +18,9 @@ BATCH = 256
 class Model(nn.Module):
     """Raw data in, logits out. It prepares data as the run's own was, and is always in evaluation mode.
 
-    Its `state_dict` is the run's file of weights.
+    Raw data is a DataFrame with a table's columns, an array laid out as in the .npz file, a list of image
+    files, or else an array of rows. `classes` has the classes in order, and `state_dict` the run's
+    weights.
     """
 
     def __init__(self, network: Network, state: Weights, draw: Draw) -> None:

@@ -44,10 +44,10 @@ def test_the_manuals_examples_run(store, monkeypatch, capsys):
     assert Path("reports/quick/results.json").exists() and names["results"]["profile"] == "synthetic"
 
 
-def test_the_manual_names_every_public_name_and_column(study):
-    assert all(f"`{name}" in MANUAL and getattr(girm, name) for name in dir(girm))
+def test_the_reference_has_every_public_name_and_column(study):
+    assert all(getattr(girm, name).__doc__ for name in dir(girm))
     for table in ("metrics", "selections", "adaptations", "probes", "curves", "verdicts"):
-        listed = re.findall(r"`(\w+)`", re.search(rf"^\| `{table}` \|.*\|(.*)\|$", MANUAL, re.MULTILINE)[1])
+        listed = re.findall(r"`(\w+)`", re.search(r"Columns: ([^.]+)", getattr(study, table).__doc__)[1])
         assert list(getattr(study, table)().columns) == PLACE * (table != "verdicts") + listed
 
 

@@ -14,6 +14,7 @@ from analysis.inference.results import Array
 from study.errors import InputError
 
 MAX_MAGNITUDE = 1e6
+"""Magnitude of a score for `girm test`."""
 
 PROGRESS = re.compile(r"(global )?(step|epoch|iter|iteration)|(relative|wall) time.*")
 _LOWER = re.compile(

@@ -21,7 +21,9 @@ from study.data.io.tables import Row, Table, fold, is_number, name_key, read_tab
 from study.errors import InputError, expected_one_of
 
 MAX_ROWS = 1_000_000
+"""Rows of a table for `girm test`."""
 MAX_BYTES_OF_RUNS = 2_000_000_000
+"""Bytes of a table for `girm test` that has a row a run."""
 
 _LABEL = re.compile(
     r"((random|rng|data|trial) ?)?"

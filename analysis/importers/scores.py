@@ -13,6 +13,7 @@ from study.data.io.tables import name_key
 from study.errors import InputError, expected_one_of
 
 MAX_ARMS = 200
+"""Arms in a table for `girm test`."""
 MAX_CELLS = 20_000_000
 
 Labels = dict[str, tuple[str, ...]]

@@ -13,6 +13,7 @@ import numpy as np
 from study.errors import InputError
 
 MAX_RESULTS_BYTES = 100_000_000
+"""Bytes of one results.jsonl in a DomainBed sweep."""
 
 _ACCURACY = re.compile(r"env(\d{1,4})_(in|out)(_acc)?")
 # Arguments that say where, when or on what a run was made. Any other may have been tuned.

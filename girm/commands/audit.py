@@ -38,7 +38,16 @@ def audit(
     plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
-    """Trace each verdict to its runs, and check that chain. Exits 1 on a fault."""
+    """Trace each verdict to its runs, and check that chain. Exits 1 on a fault.
+
+    Without a hypothesis, only the runs of the baseline and the leading arm are listed. H1' and H1'' may
+    stand for H1p and H1pp, and `--experiment` may name a pool.
+
+    `--json` has `ok`, `faults`, `protocol_hashes`, `fingerprint`, `bundle` and `limits`. Its `checks` have
+    `name`, `state`, `claim`, `faults` and `notes`. Its `hypotheses` are those of results.json, each with a
+    `chain` that gives every replicate's `baselines` (the first also as `baseline`) and `arms`; in a pool,
+    their runs are under `splits`. Its `replays` are as `girm replay` prints them.
+    """
     if bundle and hypothesis is None:
         raise InputError("--bundle packs one hypothesis. Name it, as in: girm audit H1 --bundle H1.zip")
 

@@ -27,7 +27,15 @@ def domainbed(
     ] = "trial_seed",
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Apply DomainBed's three selection rules to a sweep, and print its table with 95% intervals."""
+    """Apply DomainBed's three selection rules to a sweep, and print its table with 95% intervals.
+
+    The score is the selected checkpoint's `in` accuracy on the test environment. `training-domain` selects
+    by the training environments' mean `out` accuracy; `leave-one-out` by the mean of each one's `in`
+    accuracy in the run that also holds it out; `oracle` by the test environment's `out` accuracy at the
+    last step. Ties go to the highest hyperparameter seed and then the earliest step, and a NaN ranks last.
+
+    `--json` has `runs`, `unfinished`, `cells`, `tables` and `warnings`.
+    """
     from analysis.importers.domainbed import (
         PAIRING_WARNING,
         RULES,

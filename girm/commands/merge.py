@@ -19,7 +19,10 @@ def merge(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Join the stores that `girm run --shard` made on other machines."""
+    """Join the stores that `girm run --shard` made on other machines.
+
+    It changes only the target, which may be one of the sources, and keeps each source's lock in `merged/`.
+    """
     from study.store import merge as stores
     from study.store.contents import Contents
     from study.store.folder import Store

@@ -29,7 +29,11 @@ def replay(
     plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
-    """Retrain one run, compare it with its record, and save its weights."""
+    """Retrain one run, compare it with its record, and save its weights.
+
+    `--json` has `run_id`, `exact`, `worst_case_error`, `differences`, `weights`, and `departures` from the
+    recorded setup.
+    """
     from analysis.audit.terminal import printable
     from study.store.contents import Contents
     from study.store.folder import Store

@@ -58,7 +58,15 @@ def run(
         list[str] | None, _option("Slurm: a further option of sbatch. Repeatable.", metavar="NAME=VALUE")
     ] = None,
 ) -> None:
-    """Run what the store lacks, then report."""
+    """Run what the store lacks, then report.
+
+    The first call freezes the protocol, and later ones resume. A run that diverges is a result, not a
+    failure.
+
+    `--json` has `profile`, `finished`, the counts `done`, `diverged`, `failed` and `pending`, the same
+    counts under `experiments` and `followups`, the paths `runs` and `report`, and the report's
+    `hypotheses`.
+    """
     asked = {
         "partition": partition,
         "time": time_limit,

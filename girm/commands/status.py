@@ -17,7 +17,10 @@ def status(
     profile: options.Profile = None,
     as_json: options.Json = False,
 ) -> None:
-    """Count the done, diverged, failed and pending runs."""
+    """Count the done, diverged, failed and pending runs.
+
+    `--json` has the counts as `girm run` does, and `amendments`, `superseded`, `failures` and `fallbacks`.
+    """
     from study.store.contents import STATES, Contents
     from study.store.folder import Store
 

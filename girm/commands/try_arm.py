@@ -34,7 +34,12 @@ def try_arm(
     plugin: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train one run in this process and watch its loss. breakpoint() works, and nothing is stored."""
+    """Train one run in this process and watch its loss. breakpoint() works, and nothing is stored.
+
+    It shows no test split and no unseen environment. A penalty with a warm-up is first called when that
+    ends. A run that diverges exits with 1. `--json` has `hyperparameters`, `curve`, `scores` and
+    `diverged`.
+    """
     values = dict(map(_setting, fixed or []))
     curve: list[dict[str, float]] = []
 

@@ -63,6 +63,8 @@ class CentredGirm(Constrained):
 
 
 class CentredLagrangianGirm(CentredGirm):
+    """`girm-centred`'s constraint, by the augmented Lagrangian."""
+
     # The multiplier does the work of a large λ, so the experiment's range for G-IRM would not suit.
     search: ClassVar[dict[str, Any]] = {
         "penalty_weight": {"log_uniform": [1, 1e3]},

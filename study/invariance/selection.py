@@ -81,10 +81,14 @@ class ScoreFirst(S3):
 
 
 class UnguardedPenaltyFirst(PenaltyFirst):
+    """S3a, without first dropping the trials that hardly beat the constant predictor."""
+
     guarded = False
 
 
 class UnguardedScoreFirst(ScoreFirst):
+    """S3b, without first dropping the trials that hardly beat the constant predictor."""
+
     guarded = False
 
 

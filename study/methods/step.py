@@ -22,18 +22,25 @@ class Step:
     no `if` on it), nor mix runs: the step is replayed as a graph, and a NaN must stay in its run."""
 
     network: Network
-    weights: Weights  # the network's, with its buffers
+    weights: Weights
+    """The network's, with its buffers."""
     trained: list[str]  # the names in `weights` that are not buffers
-    own: Weights  # the method's trained tensors
-    state: Weights  # the method's other tensors; assign to an entry to carry it to the next step
-    hyperparameters: Weights  # [S], or [S, E] for one that is drawn per environment
-    x: Tensor  # [S, N, ...]
-    labels: Tensor  # [S, E, n]
+    own: Weights
+    """What `Method.parameters` gave, with the axis S. These are trained."""
+    state: Weights
+    """What `Method.state` gave, with the axis S. Assign to an entry to carry it to the next step."""
+    hyperparameters: Weights
+    """[S] for each name in the method's `search`, or [S, E] for one that is drawn per environment."""
+    x: Tensor
+    """[S, N, ...]: the batch's inputs."""
+    labels: Tensor
+    """[S, E, n]."""
     # [E, n], adding up to 1 in each environment. None: all equal. Only a full batch of unequal
     # environments needs them: the smaller ones are padded with repeated rows of weight 0.
     row_weights: Tensor | None
     halves: int
-    penalised: Tensor  # [S]: 1 where the penalty's weight is above zero
+    penalised: Tensor
+    """[S]: 1 where the penalty's weight is above zero."""
     seed: Tensor  # [S]: of this trial and step
 
     def __post_init__(self) -> None:
@@ -81,7 +88,8 @@ class Step:
         return loss.widened(value).unflatten(1, self.labels.shape[1:])
 
     def mean(self, value: Tensor) -> Tensor:
-        """Over each environment's rows: [S, E, n, ...] -> [S, E, ...]."""
+        """Over each environment's rows: [S, E, n, ...] -> [S, E, ...]. Unlike a plain mean, it skips the
+        rows with which a full batch pads the smaller environments."""
         if self.row_weights is None:
             return value.mean(2)
         return (value * self.row_weights.view(*self.row_weights.shape, *[1] * (value.ndim - 3))).sum(2)

@@ -9,8 +9,11 @@ class Metric:
     """A subclass needs `higher_is_better` and `score`."""
 
     revision: ClassVar[int] = 1
+    """Raise it when the values change."""
     higher_is_better: ClassVar[bool]
-    needs_classes: ClassVar[bool] = False  # it is refused for a regression
+    """Required. If false, selection and tests negate it."""
+    needs_classes: ClassVar[bool] = False
+    """It is then refused for a regression."""
 
     def score(self, labels: np.ndarray, outputs: np.ndarray) -> float:
         """One model's value on one split; tests read it in points, times 100. `labels` [n] are class numbers

@@ -21,6 +21,8 @@ CHUNK_ELEMENTS = {"cpu": 2**20, "cuda": 2**27}
 
 
 class Accuracy(Metric):
+    """The share of rows that are predicted rightly."""
+
     higher_is_better = needs_classes = True
 
     def score(self, labels: np.ndarray, outputs: np.ndarray) -> float:
@@ -28,6 +30,8 @@ class Accuracy(Metric):
 
 
 class Risk(Metric):
+    """The mean cross-entropy, or a regression's mean square error."""
+
     higher_is_better = False
 
     def score(self, labels: np.ndarray, outputs: np.ndarray) -> float:

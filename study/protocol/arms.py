@@ -24,7 +24,9 @@ from study.streams import digest
 COMMON = {"lr": {"log_uniform": [1e-4, 1e-2]}, "weight_decay": 0, "batch_size": 64, "steps": 1000}
 SCHEDULE = ("penalty_weight", "warmup_fraction")
 MAX_STEPS = 10_000_000
+"""Steps of a run."""
 MAX_ARMS = 500
+"""Arms in an experiment."""
 
 
 def _number(value: Any) -> bool:

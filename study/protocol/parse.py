@@ -16,9 +16,13 @@ from study.errors import InputError
 from study.protocol.source import Node, Place
 
 MAX_BYTES = 128_000
-MAX_VALUES = 100_000  # with every alias and merge key expanded
-MAX_CHARACTERS = 5_000_000  # likewise
+"""Bytes of a protocol."""
+MAX_VALUES = 100_000
+"""Values in a protocol, with every alias and merge key expanded."""
+MAX_CHARACTERS = 5_000_000
+"""Characters in a protocol, with every alias and merge key expanded."""
 MAX_DEPTH = 32
+"""Levels of nesting in a protocol."""
 MAX_DIGITS = 40
 
 TAG = "tag:yaml.org,2002:"

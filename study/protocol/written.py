@@ -23,8 +23,10 @@ from study.protocol.source import Node
 
 MAX_REPLICATES = 10_000
 MAX_TRIALS = 10_000
-MAX_EXPERIMENTS = 500  # in a profile
+MAX_EXPERIMENTS = 500
+"""Experiments listed in a profile."""
 MAX_RUNS = 2_000_000
+"""Runs in a profile."""
 
 
 class Family(Settings):

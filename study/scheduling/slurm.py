@@ -51,11 +51,17 @@ class Slurm(Scheduler):
     """What each job asks Slurm for."""
 
     partition: str | None = None
+    """By default Slurm's own."""
     time: str = "4:00:00"
+    """A job's limit, as sbatch reads it. At least 3 minutes."""
     gpus: int = 0
-    cpus: int | None = None  # None: 1, or `CPUS_A_GPU` for each
+    """For each job, which has a worker for each."""
+    cpus: int | None = None
+    """For each job: by default 1, or 4 a GPU. Without GPUs, a job has a worker for each."""
     jobs: int = 8
-    sbatch: Sequence[str] = ()  # further options, as NAME=VALUE
+    """The size of the array, at most."""
+    sbatch: Sequence[str] = ()
+    """Further options of sbatch, as NAME=VALUE."""
 
     def on(self, device: str, workers: int | None) -> Self:
         kind = "cuda" if self.gpus else "cpu"

@@ -16,22 +16,31 @@ class Candidate:
     """All that a strategy may know of a trial's checkpoint. Scores are in points, and higher is better."""
 
     trial: int
-    training: Mapping[str, float]  # each training environment's score
-    unseen: Mapping[str, float]  # each unseen one's; empty unless the strategy `sees_unseen`
-    constant: float  # the constant predictor's mean score on the training environments
-    metrics: Mapping[str, float]  # as recorded, on those environments' training and validation splits
+    """Its number in the replicate."""
+    training: Mapping[str, float]
+    """Each training environment's validation score, by name."""
+    unseen: Mapping[str, float]
+    """Each unseen one's. Empty unless the strategy `sees_unseen`."""
+    constant: float
+    """The constant predictor's mean score on the training environments."""
+    metrics: Mapping[str, float]
+    """As recorded, on those environments' training and validation splits. Never on a test split."""
     mechanism: str | None  # its arm's
-    checkpoint: int | None = None  # None: the final one
-    groups: Mapping[str, float] = field(default_factory=dict)  # on the training environments' rows
-    # Each training environment's score on its training split, when the trial was trained without it.
+    checkpoint: int | None = None
+    """Its number, or None for the final one."""
+    groups: Mapping[str, float] = field(default_factory=dict)
+    """Each group's score on the training environments' rows, if the strategy `reads_groups`."""
     left_out: Mapping[str, float] = field(default_factory=dict)
+    """Each training environment's score on its training split, when the trial was trained without it."""
 
     @property
     def scores(self) -> list[float]:
+        """Those of `training` and `unseen`, as one list."""
         return [*self.training.values(), *self.unseen.values()]
 
     @property
     def mean(self) -> float:
+        """Of `scores`."""
         return fmean(self.scores)
 
 
@@ -39,16 +48,23 @@ class Strategy:
     """A subclass needs `score`. The highest wins, and of equals the first by `precedence`."""
 
     revision: ClassVar[int] = 1
-    description: ClassVar[str] = ""  # a phrase, for the report
-    sees_unseen: ClassVar[bool] = False  # its results are then labelled as oracle selection
-    reads_groups: ClassVar[bool] = False  # so `Candidate.groups` is measured by its metric
-    leaves_out: ClassVar[bool] = False  # so the trainings behind `Candidate.left_out` are made
-    split: ClassVar[Literal["fit", "validation"]] = "validation"  # on which candidates are scored
+    """Raise it when the choices change."""
+    description: ClassVar[str] = ""
+    """A phrase for the report, which completes "chooses"."""
+    sees_unseen: ClassVar[bool] = False
+    """Fills `Candidate.unseen`. Its results are then labelled as oracle selection."""
+    reads_groups: ClassVar[bool] = False
+    """Fills `Candidate.groups`."""
+    leaves_out: ClassVar[bool] = False
+    """Fills `Candidate.left_out`, at the cost of those trainings."""
+    split: ClassVar[Literal["fit", "validation"]] = "validation"
+    """On which candidates are scored."""
 
     def __init__(self, analysis: Analysis) -> None:
         self.analysis = analysis
 
     def score(self, candidate: Candidate) -> float:
+        """Higher is better. The runs that it chooses are probed, and their weights kept."""
         raise NotImplementedError
 
     def shortlist(self, candidates: Sequence[Candidate]) -> list[Candidate]:

@@ -50,7 +50,8 @@ class Stage:
         return cls.every_run is not Stage.every_run
 
     def measure(self, model: Models) -> Numbers:
-        """Of one selected model, as a stack of one."""
+        """Of one selected model. `model.network` and `model.weights` are a stack of one,
+        `model.outputs(split, rows)` gives its logits, and `self.draw.environments` has the splits."""
         return {}
 
     def records(self, kind: str, followup: "Followup") -> list[Record]:

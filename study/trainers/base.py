@@ -43,15 +43,26 @@ Split = tuple[Tensor, Tensor]  # inputs [n, ...] and labels [n]
 class Problem:
     """All that one run may learn from: no validation or test row, and no unseen environment."""
 
-    run: str  # its id
+    run: str
+    """The run's id."""
     method: Method
+    """The arm's, with its `options`."""
     signature: Signature
+    """The input's `shape`, the `classes` and the `outputs`."""
     hyperparameters: dict[str, Value]
-    seed: int  # of the trial, so the same for every arm. The global generators start from it
+    """The trial's `lr`, `weight_decay`, `batch_size` and `steps`, the network's drawn options, and the
+    method's `search`."""
+    seed: int
+    """The trial's, the same for every arm. Python's, NumPy's and torch's global generators start from it;
+    seed any other yourself, or replays will differ."""
     device: torch.device
-    checkpoints: list[int]  # the steps after which a state is wanted; the last ends the run
-    splits: Callable[[], list[Split]]  # each training environment's whole training split
-    batch: Callable[[int], list[Split]]  # each one's rows at a step: those that every arm gets
+    """Where the inputs are."""
+    checkpoints: list[int]
+    """The steps after which a state is wanted. The last ends the run."""
+    splits: Callable[[], list[Split]]
+    """Called, it gives the inputs and labels of each training environment's whole training split."""
+    batch: Callable[[int], list[Split]]
+    """Called with a step from 0, it gives each one's rows at that step: those that every arm gets."""
 
 
 @dataclass(frozen=True)

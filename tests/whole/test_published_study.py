@@ -58,11 +58,11 @@ def effect(entry):
     return f"{estimate} ({lower} to {upper})".replace("-", "−")
 
 
-def test_the_readme_gives_every_confirmatory_verdict_as_reported(committed):
+def test_the_docs_give_every_confirmatory_verdict_as_reported(committed):
     family = [entry for entry in committed["hypotheses"] if entry["confirmatory"]]
     rows = re.findall(
         r"^\| (H1.?): .+? \| (.+?) \| (.+?) \| (.+?) \|",
-        (ROOT / "README.md").read_text("utf-8"),
+        (ROOT / "docs/study.md").read_text("utf-8"),
         re.MULTILINE,
     )
     assert rows == [
@@ -72,13 +72,21 @@ def test_the_readme_gives_every_confirmatory_verdict_as_reported(committed):
     assert all(entry["confirmed"] for entry in family)
 
 
-def test_no_headline_is_a_yes_and_the_readme_gives_the_test_across_mechanisms(committed):
+def test_the_readme_gives_each_loss_as_reported(committed):
+    lost = [e for e in committed["hypotheses"] if e["confirmatory"] and e["verdict"] == "contradicted"]
+    text = " ".join((ROOT / "README.md").read_text("utf-8").split())
+    assert re.findall(r"to (?:IRM|ERM) on (\w+ MNIST) by ([\d.]+\d)", text) == [
+        (TITLES[entry["experiment"]], f"{-entry['estimate']:.1f}") for entry in lost
+    ]
+
+
+def test_no_headline_is_a_yes_and_the_docs_give_the_test_across_mechanisms(committed):
     assert not any("Yes" in line for line in summary(committed))
     for entry in committed["hypotheses"]:
         if entry["confirmatory"] and (across := entry.get("across_mechanisms")):
             assert across["verdict"] == "inconclusive"
             figures = f"τ = {across['tau']:+.2f}, p = {across['p_two_sided']:.2f}"
-            assert figures in (ROOT / "README.md").read_text("utf-8")
+            assert figures in (ROOT / "docs/study.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", ["background-mnist", "teacher-anticausal", "teacher-causal"])

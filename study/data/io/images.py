@@ -21,7 +21,9 @@ from study.data.io.tables import fold
 from study.errors import InputError
 
 MAX_PIXELS = 80_000_000
+"""Pixels of an image."""
 MAX_FILE_BYTES = 500_000_000
+"""Bytes of an image file."""
 ENDINGS = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # not those that Pillow hands to a program
 # What lies beside images. Any other file in a class folder was meant as one.

@@ -27,7 +27,9 @@ SEPARATORS = "\t;|,"
 """In order of preference: a comma that splits as well as another separator is a decimal comma."""
 
 MAX_BYTES = 100_000_000
+"""Bytes of a CSV file, unpacked."""
 MAX_ROWS = 5_000_000
+"""Rows of a CSV file of data."""
 _SAMPLE_ROWS = 200
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")

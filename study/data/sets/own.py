@@ -13,6 +13,7 @@ from study.data.stored import StoredDomains
 from study.errors import InputError, expected_one_of
 
 MAX_CLASSES = 10_000
+"""Classes in your own data."""
 # How R, pandas and spreadsheets write a missing value. As a label it would pass for one more class.
 NO_VALUE = ("", "na", "n/a", "nan", "null", "<na>", "#n/a", "?")
 DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}", ".")  # missing too, unless other labels are signs

@@ -21,6 +21,7 @@ from study.protocol.settings import Settings
 
 ALL = "all"  # the one environment of a fixed split that names no domains
 MAX_GROUPS = 1000
+"""Groups in your own data."""
 LABEL_NAMES = ("label", "labels", "class", "y", "target")
 ENVIRONMENT_NAMES = ("environment", "environments", "domain", "domains", "env")
 SPLIT_NAMES = ("split", "splits", "partition", "subset")

@@ -18,7 +18,9 @@ from study.data.sheets import Sheet
 from study.errors import InputError, expected_one_of
 
 MAX_CATEGORIES = 1000
-MAX_INPUTS = 200_000_000  # rows times inputs
+"""Values of a categorical column."""
+MAX_INPUTS = 200_000_000
+"""Rows times inputs of a data table, with an input for each category."""
 # `y` is more often a coordinate than a second label.
 UNLIKELY_FEATURES = {"id", "index", "unnamed: 0", *LABEL_NAMES, *ENVIRONMENT_NAMES} - {"y"}
 Features = dict[int, list[str]]  # each feature's column, with its values if it is categorical

@@ -1,0 +1,52 @@
+site_name: girm
+strict: true
+use_directory_urls: false  # so that site/index.html opens from the disk
+hooks: [scripts/manual/home.py]
+validation: {omitted_files: warn, anchors: warn, unrecognized_links: warn, absolute_links: warn}
+
+theme:
+  name: material
+  font: false  # the site loads nothing from elsewhere
+  features: [content.code.copy, navigation.footer, navigation.sections]
+extra_css: [style.css]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+nav:
+  - Overview: index.md
+  - tutorial.md
+  - How to:
+      - protocol.md
+      - data.md
+      - networks.md
+      - extending.md
+      - trainers.md
+      - running.md
+      - clusters.md
+      - report.md
+      - auditing.md
+      - python.md
+      - your-results.md
+  - Explanation:
+      - study.md
+      - methods.md
+      - baselines.md
+      - constraints.md
+      - statistics.md
+      - reproductions.md
+      - performance.md
+      - architecture.md
+  - Reference:
+      - glossary.md
+      - reference/protocol.md
+      - reference/data.md
+      - reference/networks.md
+      - reference/methods.md
+      - reference/command.md
+      - Python API: reference/python.md
+      - Extension API: reference/extend.md
+      - records.md
+      - reference/limits.md

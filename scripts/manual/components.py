@@ -1,0 +1,56 @@
+"""The built-in components that a protocol can name."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from scripts.manual import docstrings, tables
+from study import registry
+from study.data.base import DataSet
+
+
+def data_sets() -> Iterator[str]:
+    yield "# Data sets"
+    yield "[Use data](../data.md) says where their files go. Every data set has these options:"
+    yield tables.of_fields(DataSet)
+    for name, kind in _built_in(registry.DATA_SETS):
+        yield from (f"## `{name}`", docstrings.of(kind), tables.of_fields(kind, DataSet.model_fields))
+
+
+def networks() -> Iterator[str]:
+    yield "# Network options"
+    yield "A trial may draw any option from a range. See also [Networks](../networks.md)."
+    for name, kind in _built_in(registry.NETWORKS):
+        yield from (f"## `{name}`", docstrings.of(kind), tables.of_fields(kind))
+
+
+def methods() -> Iterator[str]:
+    yield "# Methods, mechanisms, strategies and metrics"
+    yield "[Methods](../methods.md) explains them."
+    yield "## Methods"
+    for name, kind in _built_in(registry.METHODS):
+        yield from (f"### `{name}`", docstrings.of(kind))
+        ranges = (
+            (f"`{key}`", "the experiment's" if value is None else tables.as_yaml(value))
+            for key, value in kind.search.items()
+        )
+        yield tables.table(("Hyperparameter", "Range"), ranges)
+        if options := tables.of_fields(kind.Options):
+            yield from ("An arm's `options`:", options)
+    for title, known in (
+        ("Mechanisms", registry.MECHANISMS),
+        ("Selection strategies", registry.STRATEGIES),
+        ("Metrics", registry.METRICS),
+        ("Stages", registry.STAGES),
+    ):
+        yield f"## {title}"
+        rows = ((f"`{name}`", docstrings.of(kind) or _described(kind)) for name, kind in _built_in(known))
+        yield tables.table(("Name", "Meaning"), rows)
+
+
+def _described(kind: type) -> str:
+    """A strategy has a phrase for the report."""
+    return f"Chooses {phrase}." if (phrase := getattr(kind, "description", "")) else ""
+
+
+def _built_in(known: registry.Registry[Any]) -> list[tuple[str, Any]]:
+    return [(name, known[name]) for name in known.names() if known.is_built_in(name)]

@@ -1,0 +1,77 @@
+"""The protocol's fields, and the limits on input."""
+
+import ast
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any, get_args
+
+from pydantic import BaseModel
+
+from scripts.manual import docstrings, tables
+from study.protocol import written
+from study.protocol.arms import COMMON
+from study.protocol.settings import Range
+
+SECTIONS: dict[str, type[BaseModel]] = {
+    "Top level": written.Document,
+    "A profile": written.WrittenProfile,
+    "A hypothesis": written.WrittenHypothesis,
+    "An experiment": written.WrittenExperiment,
+    "An arm": written.WrittenArm,
+}
+
+
+def fields() -> Iterator[str]:
+    yield "# Protocol fields"
+    yield (
+        "[Write a protocol](../protocol.md) shows how these fit together. [Data sets](data.md), "
+        "[networks](networks.md) and [methods](methods.md) have options of their own."
+    )
+    shown = {Range, *SECTIONS.values()}
+    for title, model in SECTIONS.items():
+        yield from _section(f"## {title}", model, shown)
+    yield "## Ranges"
+    yield (
+        "A fixed value, or one of `{uniform: [low, high]}`, `{log_uniform: [low, high]}`, "
+        "`{powers_of_two: [low, high]}` and `{choice: [a, b, c]}`. The ends may come in either order, and a "
+        "drawn number has six significant digits."
+    )
+    yield "What every arm draws, where `search` does not say:"
+    yield tables.table(("Name", "Default"), ((f"`{n}`", tables.as_yaml(v)) for n, v in COMMON.items()))
+    yield "## The paper's profiles"
+    _, paper = written.read(docstrings.ROOT / "protocol.yaml")
+    yield tables.table(
+        ("Profile", "What it is"), ((f"`{n}`", p.description) for n, p in paper.profiles.items())
+    )
+
+
+def _section(heading: str, model: type[BaseModel], shown: set[type]) -> Iterator[str]:
+    """A model's fields, and then those of the mappings in it."""
+    yield heading
+    yield tables.of_fields(model)
+    for name, field in model.model_fields.items():
+        for inner in _models(field.annotation):
+            if inner not in shown:
+                shown.add(inner)
+                yield from _section(f"### `{name}`", inner, shown)
+
+
+def _models(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models(argument)
+
+
+def limits() -> Iterator[str]:
+    """Every constant MAX_... that has a docstring."""
+    yield "# Limits"
+    yield "Input past one of these is refused. A field's own bounds stand beside it."
+    rows = []
+    for package in docstrings.PACKAGES:
+        for path in (docstrings.ROOT / package).rglob("*.py"):
+            module = ".".join(path.relative_to(docstrings.ROOT).with_suffix("").parts)
+            for name, text in docstrings.of_assignments(ast.parse(path.read_bytes()).body).items():
+                if name.startswith("MAX_"):
+                    rows.append((text, f"{getattr(import_module(module), name):,.0f}"))
+    yield tables.table(("What", "At most"), sorted(rows))
