@@ -15,12 +15,13 @@ ADAPTED = ("accuracy/before", "accuracy/after", "risk/before", "risk/after", "lr
 
 
 def adaptations(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
-    parts = []
+    parts, patient = [], any(each.adaptation.patience for each in experiments)
+    metrics = (*ADAPTED, "step", "converged") if patient else ADAPTED
     for experiment in experiments:
         frame = stacked([contents.frame(kind, experiment.name) for kind in KINDS])
         head = frame.rename(columns={"subject": "run_id"})[[*PLACE, "kind", "mechanism", "status"]]
         for name in experiment.environments:
-            columns = {f"{metric}/{name}": metric.replace("/", "_") for metric in ADAPTED}
+            columns = {f"{metric}/{name}": metric.replace("/", "_") for metric in metrics}
             values = frame.reindex(columns=[*columns, "parameters"]).rename(columns=columns)
             unseen = name in experiment.unseen_environments
             parts.append(pd.concat([head.assign(environment=name, unseen=unseen), values], axis=1))

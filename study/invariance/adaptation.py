@@ -1,18 +1,18 @@
 """Supervised domain adaptation (equation 2): fit α to each environment, with the shared weights frozen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from study import loss
 from study.data.base import Draw
 from study.metrics.scores import Models
 from study.networks.adapter import Adapter
-from study.networks.base import Network, Weights, each_repeated, stack
+from study.networks.base import Network, Weights, stack
 from study.networks.chain import Chain
 from study.protocol.schema import Adaptation, Training
 from study.trainers.stacked import graphs, optimiser, schedule
@@ -25,27 +25,58 @@ GRAPH_STEPS, GRAPH_ELEMENTS = 100, 2**23  # up to which a whole adaptation is ke
 FRUGAL_ROWS = 16  # at a time, once memory has run out
 
 
-def _adapted_forward(
+@dataclass(frozen=True)
+class Fits:
+    """Adaptations of one model that train side by side, each with its own α, rows and learning rate."""
+
+    network: Network
+    adapter: Adapter
+    weights: Weights  # [1, ...]
+    alpha: Weights  # [S, ...], at the start
+    x: Tensor  # [S, n, ...]
+    y: Tensor
+    lr: np.ndarray
+    environments: list[int]  # each one's place in the draw
+    frugal: bool
+
+    def rates(self, ages: np.ndarray) -> np.ndarray:
+        """[ages, 2, S]: Adam's step size and ε after so many updates."""
+        return np.stack(np.broadcast_arrays(*schedule.adam_rates(self.lr, ages[:, None], ADAM)), 1)
+
+
+def on_activations(network: Network, adapter: Adapter) -> bool:
+    """Whether α can be applied to the layers' outputs, with the weights left as they are."""
+    dense = isinstance(network, Chain) and not any(layer.kernel for layer in network.layers)
+    return dense and all(p.mechanism.can_apply for p in adapter.placements)
+
+
+def adapted_forward(
     network: Network, adapter: Adapter, weights: Weights, x: Tensor
 ) -> Callable[[Weights], Tensor]:
     """α -> the logits on fixed rows."""
-    frozen = {name: w.expand(len(x), *w.shape[1:]) for name, w in weights.items()}
-    dense = isinstance(network, Chain) and not any(layer.kernel for layer in network.layers)
-    if not (dense and all(p.mechanism.can_apply for p in adapter.placements)):
+    if not on_activations(network, adapter):
+        frozen = {name: w.expand(len(x), *w.shape[1:]) for name, w in weights.items()}
         return lambda alpha: network.forward(adapter.adapt(frozen, alpha), x).logits
     assert isinstance(network, Chain)
-    first = min(network.layers.index(p.layer) for p in adapter.placements)
-    tap = network.forward(frozen, x).taps[network.layers[first].name]  # no α changes it
+    activate = Tensor.relu_ if network.activation == "relu" else network.activate
     placed = [[p for p in adapter.placements if p.layer == layer] for layer in network.layers]
+    first = next(i for i, here in enumerate(placed) if here)
+
+    def linear(i: int, hidden: Tensor) -> Tensor:
+        name = network.layers[i].name
+        return (hidden @ weights[f"{name}.weight"][0].T).add_(weights[f"{name}.bias"][0])
+
+    inputs = x.flatten(2)  # no α changes these
+    for i in range(first):
+        inputs = activate(linear(i, inputs))
+    outputs = linear(first, inputs)
 
     def forward(alpha: Weights) -> Tensor:
-        hidden, output = tap.input, tap.output
-        for i, layer in enumerate(network.layers[first:], first):
+        hidden, output = inputs, outputs
+        for i in range(first, len(placed)):
             if i > first:
-                hidden = network.activate(output)
-                output = functional.linear(
-                    hidden, weights[f"{layer.name}.weight"][0], weights[f"{layer.name}.bias"][0]
-                )
+                hidden = activate(output)
+                output = linear(i, hidden)
             for placement in placed[i]:
                 output = placement.mechanism.apply(hidden, output, placement.own(alpha))
         return output
@@ -53,59 +84,92 @@ def _adapted_forward(
     return forward
 
 
-def fit(
-    network: Network,
-    adapter: Adapter,
-    weights: Weights,
-    alpha: Weights,
-    x: Tensor,
-    y: Tensor,
-    lr: list[float],
-    steps: int,
-    frugal: bool = False,
-) -> Weights:
-    """Full-batch Adam on α [S, ...], each with its own rows x [S, n, ...] and learning rate.
+def gradient_at(fits: Fits, flat: Tensor) -> Callable[[], Tensor]:
+    """The full batch's gradient in a packed α [S, P], at whatever values it has when this is called.
 
-    `weights` [1, ...] are shared. Normalisation statistics stay frozen, so α is all that adapts.
+    Normalisation statistics stay frozen, so α is all that adapts, and no row affects another.
     """
-    layout = Layout(alpha)
+    layout, rows = Layout(fits.alpha), fits.y.shape[1]
+    size = FRUGAL_ROWS if fits.frugal else rows
+    forwards = [adapted_forward(fits.network, fits.adapter, fits.weights, x) for x in fits.x.split(size, 1)]
+    leaves = {name: view.requires_grad_() for name, view in layout.unpack(flat.detach()).items()}
+    pieces = fits.y.split(size, 1)
 
-    def descend(start: Tensor, weights: Weights, x: Tensor, y: Tensor, rates: Tensor) -> Tensor:
+    def gradient(forward: Callable[[Weights], Tensor], labels: Tensor) -> Tensor:
+        logits = forward(leaves)
+        slopes = loss.slopes(logits.detach(), labels).div_(rows)
+        return layout.pack(list(torch.autograd.grad(logits, list(leaves.values()), slopes)))
+
+    return lambda: reduce(Tensor.add_, map(gradient, forwards, pieces))
+
+
+def descend_(flat: Tensor, moments: list[Tensor], gradient: Callable[[], Tensor], rates: Tensor) -> None:
+    """A step of Adam for each of `Fits.rates`."""
+    for step_size, epsilon in rates.unsqueeze(-1):
+        optimiser.update_(flat, gradient(), moments, step_size, epsilon, ADAM)
+
+
+def fit(fits: Fits, steps: int) -> Weights:
+    """α after so many steps."""
+    layout, network = Layout(fits.alpha), fits.network
+
+    def fitted(start: Tensor, weights: Weights, x: Tensor, y: Tensor, rates: Tensor) -> Tensor:
         flat = start.clone()
-        moments = optimiser.moments(flat, ADAM)
-        # No row affects another, so their gradients can be added up piece by piece.
-        size = FRUGAL_ROWS if frugal else y.shape[1]
-        forwards = [_adapted_forward(network, adapter, weights, rows) for rows in x.split(size, 1)]
-        leaves = {name: view.requires_grad_() for name, view in layout.unpack(flat.detach()).items()}
-
-        def gradient(forward: Callable[[Weights], Tensor], labels: Tensor) -> Tensor:
-            logits = forward(leaves)
-            slopes = loss.slopes(logits.detach(), labels).div_(y.shape[1])
-            return layout.pack(list(torch.autograd.grad(logits, list(leaves.values()), slopes)))
-
-        pieces = y.split(size, 1)
-        for step_size, epsilon in rates.unsqueeze(-1):
-            total = reduce(Tensor.add_, map(gradient, forwards, pieces))
-            optimiser.update_(flat, total, moments, step_size, epsilon, ADAM)
+        gradient = gradient_at(replace(fits, weights=weights, x=x, y=y), flat)
+        descend_(flat, optimiser.moments(flat, ADAM), gradient, rates)
         return flat
 
-    rates = np.broadcast_arrays(*schedule.adam_rates(np.array(lr), np.arange(1, steps + 1)[:, None], ADAM))
-    packed = layout.pack(list(alpha.values()))
-    arguments = (packed, weights, x, y, torch.from_numpy(np.stack(rates, 1)).to(packed))
+    packed = layout.pack(list(fits.alpha.values()))
+    rates = torch.from_numpy(fits.rates(np.arange(1, steps + 1))).to(packed)
+    arguments = (packed, fits.weights, fits.x, fits.y, rates)
     # Small adaptations are all launches, and the same one recurs for every selected model and replicate.
-    small = steps <= GRAPH_STEPS and _elements(network, x) <= GRAPH_ELEMENTS
-    if frugal:
-        graphs.forget()
-    elif x.is_cuda and network.capturable and small:
+    small = steps <= GRAPH_STEPS and _elements(network, fits.x) <= GRAPH_ELEMENTS
+    if fits.x.is_cuda and network.capturable and small and not fits.frugal:
         # α's names too, since their order is that of the packed tensor.
-        recipe = (repr(network), *adapter.placements, *alpha, torch.backends.cuda.matmul.allow_tf32)
-        return layout.unpack(graphs.replayed(recipe, descend, *arguments))
-    return layout.unpack(descend(*arguments))
+        recipe = (repr(network), *fits.adapter.placements, *fits.alpha, torch.backends.cuda.matmul.allow_tf32)
+        return layout.unpack(graphs.replayed(recipe, fitted, *arguments))
+    return layout.unpack(fitted(*arguments))
 
 
 def _elements(network: Network, x: Tensor) -> int:
     """The weights and activations of adapting to rows [S, n, ...]."""
     return len(x) * (network.size.weights + x.shape[1] * network.size.activations)
+
+
+def stacks(
+    network: Network,
+    adapter: Adapter,
+    model: Weights,
+    draw: Draw,
+    settings: Adaptation,
+    start: Weights | None = None,
+    frugal: bool = False,
+) -> Iterator[Fits]:
+    """Each environment at each learning rate. `start` [E, ...] defaults to the initial α."""
+    if frugal:
+        graphs.forget()
+    environments, rates = draw.environments, settings.learning_rates
+    weights = {name: w.unsqueeze(0) for name, w in model.items()}
+    like = model[f"{network.layers[0].name}.weight"]
+    start = start or stack([adapter.initial(like)] * len(environments))
+    # Every environment has the same budget, so the smallest sets it.
+    rows = torch.arange(min(settings.samples, *(len(e.fit) for e in environments)), device=like.device)
+    x = network.cast(torch.stack([draw.inputs(e.fit, rows) for e in environments]), like.dtype)
+    y = torch.stack([e.fit.y[rows] for e in environments])
+    lr = np.array(rates * len(environments))
+    width = max(1, STACK_ELEMENTS[like.device.type] // _elements(network, x[:1]))
+    for members in torch.arange(len(lr)).split(width if network.capturable and not frugal else 1):
+        which = members // len(rates)
+        alpha = {name: value[which] for name, value in start.items()}
+        yield Fits(
+            network, adapter, weights, alpha, x[which], y[which], lr[members.numpy()], which.tolist(), frugal
+        )
+
+
+def joined(found: list[Weights], settings: Adaptation) -> Weights:
+    """The results of `stacks`, as [E, learning rates, ...]."""
+    shape = (-1, len(settings.learning_rates))
+    return {name: torch.cat([each[name] for each in found]).unflatten(0, shape) for name in found[0]}
 
 
 def fit_all(
@@ -117,23 +181,9 @@ def fit_all(
     start: Weights | None = None,
     frugal: bool = False,
 ) -> Weights:
-    """α [E, learning rates, ...] after the budget. `start` [E, ...] defaults to the initial α."""
-    environments, rates = draw.environments, settings.learning_rates
-    weights = {name: w.unsqueeze(0) for name, w in model.items()}
-    like = model[f"{network.layers[0].name}.weight"]
-    start = start or stack([adapter.initial(like)] * len(environments))
-    # Every environment has the same budget, so the smallest sets it.
-    rows = torch.arange(min(settings.samples, *(len(e.fit) for e in environments)), device=like.device)
-    x = network.cast(torch.stack([draw.inputs(e.fit, rows) for e in environments]), like.dtype)
-    y = torch.stack([e.fit.y[rows] for e in environments])
-    alpha, lr = each_repeated(start, len(rates)), rates * len(environments)
-    width = max(1, STACK_ELEMENTS[like.device.type] // _elements(network, x[:1]))
-    fitted = []
-    for members in torch.arange(len(lr)).split(width if network.capturable and not frugal else 1):
-        own, which = {name: value[members] for name, value in alpha.items()}, members // len(rates)
-        given = own, x[which], y[which], [lr[i] for i in members]
-        fitted.append(fit(network, adapter, weights, *given, settings.steps, frugal))
-    return {name: torch.cat([each[name] for each in fitted]).unflatten(0, (-1, len(rates))) for name in alpha}
+    """α [E, learning rates, ...] after all of `settings.steps`."""
+    every = stacks(network, adapter, model, draw, settings, start, frugal)
+    return joined([fit(fits, settings.steps) for fits in every], settings)
 
 
 def score(
@@ -144,9 +194,11 @@ def score(
     draw: Draw,
     settings: Adaptation,
     test_limit: int,
+    notes: Weights | None = None,
 ) -> dict[str, Tensor]:
     """Each environment's test scores with `fit_all`'s α. Its validation split picks the learning rate: the
-    most accurate, then the lowest risk. Scores are NaN where every rate diverged."""
+    most accurate, then the lowest risk. Scores are NaN where every rate diverged. `notes`
+    [E, learning rates] are recorded for that rate."""
     rates = settings.learning_rates
     frozen = {name: w.expand(len(rates), *w.shape) for name, w in model.items()}
     metrics = {"parameters": torch.tensor(sum(zero.numel() for zero in adapter.zeros().values()))}
@@ -162,4 +214,5 @@ def score(
         metrics[f"accuracy/after/{environment.name}"] = accuracy[0]
         metrics[f"risk/after/{environment.name}"] = risk[0]
         metrics[f"lr/{environment.name}"] = torch.tensor(rates[best], dtype=torch.float64)
+        metrics |= {f"{name}/{environment.name}": note[e, best] for name, note in (notes or {}).items()}
     return metrics

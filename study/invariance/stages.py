@@ -7,7 +7,7 @@ from statistics import fmean
 
 import torch
 
-from study.invariance import adaptation
+from study.invariance import adaptation, early_stopping
 from study.invariance.joint import Joint
 from study.methods.base import Setup
 from study.networks.adapter import Adapter
@@ -34,8 +34,12 @@ class _Adapting(Stage):
             (network.tapping([]), Adapter(mechanism, network), weights),
             self.experiment.adaptation,
         )
-        alpha = adaptation.fit_all(*given, self.draw, budget, start, frugal)
-        return adaptation.score(*given, alpha, self.draw, budget, self.experiment.evaluation.max_samples)
+        if budget.patience:
+            alpha, notes = early_stopping.fit_all(*given, self.draw, budget, start, frugal)
+        else:
+            alpha, notes = adaptation.fit_all(*given, self.draw, budget, start, frugal), {}
+        limit = self.experiment.evaluation.max_samples
+        return adaptation.score(*given, alpha, self.draw, budget, limit, notes)
 
     def record(
         self,

@@ -68,7 +68,7 @@ class Mechanism:
         raise NotImplementedError
 
     def apply(self, x: Tensor, output: Tensor, alpha: Weights) -> Tensor:
-        """A dense layer's adapted output [S, n, out], from its input and its output without α.
+        """A dense layer's adapted output [S, n, out], a new tensor, from its input and output without α.
 
         With it, fitting α on an MLP neither recomputes the frozen layers nor takes their weights' gradients.
         """

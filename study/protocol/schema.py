@@ -203,16 +203,20 @@ class Evaluation(Samples):
 
 
 class Adaptation(Settings):
-    """The fixed budget for fitting a mechanism's α to one environment."""
+    """The budget for fitting a mechanism's α to one environment."""
 
     samples: Annotated[int, Field(ge=2)] = 128
     """Labelled rows of the environment to adapt on."""
     steps: Count = 20
-    """Steps of adaptation."""
+    """Steps of adaptation. With `patience`, the most."""
+    patience: Count | None = None
+    """Stop after so many steps without a higher validation accuracy, and keep the best α."""
+    interval: Count = 5
+    """With `patience`: the steps between two validations."""
     learning_rates: Annotated[list[Positive], Field(min_length=1)] = Field(default=[1e-3, 1e-2, 1e-1])
     """Adaptation's own search."""
     validation_samples: Count = 1000
-    """Rows that choose among the learning rates."""
+    """Rows that choose among the learning rates and, with `patience`, the steps."""
     joint: bool = True
     """Also train the shared weights together with α (equation 3), once a mechanism and replicate."""
 
