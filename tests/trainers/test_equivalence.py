@@ -148,7 +148,7 @@ def test_the_traced_step_equals_the_plain_loop(tmp_path, monkeypatch):
     """All of compiling but Inductor's own part."""
     monkeypatch.setattr(compilation, "_compiled", {})
     monkeypatch.setattr("torch._inductor.compile", lambda graph, inputs, options: graph)
-    protocol = in_float64(tmp_path, {"arms": ["erm", "A2"]})
+    protocol = in_float64(tmp_path, {"arms": ["erm", "A2+lora(2)"]})
     site, replicate, records = search(tmp_path, protocol, ExecutionStrategy(compile=True))
     assert len(compilation._compiled) == 2 and not any(r.details["fallbacks"] for r in records.values())
     assert_equals_plain_loop(site, replicate)

@@ -103,7 +103,7 @@ def test_a_graph_runs_only_when_replayed_and_keeps_the_hosts_values():
 def whole_study(folder, device):
     convnet = {"name": "convnet", "channels": 2, "width": 4, "norm": "batch", "activation": "elu"}
     experiments = {
-        "dense": {"trials": 2, "arms": ["erm", "A1", "A3-all"]},
+        "dense": {"trials": 2, "arms": ["erm", "A1", "A3-all@first+lora(2)@last"]},
         "convolutions": MODULE | {"network": convnet, "arms": ["erm", "A2"]},
         "module": MODULE | {"arms": ["erm", "A2"], "adaptation": {"joint": False}},
     }
