@@ -33,8 +33,6 @@ nav:
   - Explanation:
       - study.md
       - methods.md
-      - baselines.md
-      - constraints.md
       - statistics.md
       - reproductions.md
       - performance.md

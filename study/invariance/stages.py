@@ -110,14 +110,14 @@ class _FromErm(_Adapting):
 
 
 class Sda(_FromErm):
-    """Equation 2."""
+    """Equation 2: each arm's mechanism adapts the ERM run that S2 chose."""
 
     def repeat(self, network: Network, weights: Weights, mechanism: str) -> dict[str, float]:
         return {name: float(value) for name, value in self.adapt(network, weights, mechanism).items()}
 
 
 class JointSda(_FromErm):
-    """Equation 3, trained anew with that run's hyperparameters and streams, and then adapted."""
+    """Equation 3: trained anew with that ERM run's hyperparameters and streams, and then adapted."""
 
     @classmethod
     def mechanisms(cls, experiment: Experiment) -> list[str]:

@@ -45,18 +45,26 @@ class Broadcast(Mechanism):
 
 
 class AcrossInputs(Broadcast):
+    """A number for each input channel, added to each hidden weight."""
+
     inputs = True
 
 
 class AcrossOutputs(Broadcast):
+    """A number for each output channel, added to each hidden weight."""
+
     outputs = True
 
 
 class AcrossKernel(Broadcast):
+    """A number for each position in the kernel, added to each hidden weight. A dense layer has one."""
+
     kernel = True
 
 
 class Full(Broadcast):
+    """A number for each entry of each hidden weight."""
+
     outputs = inputs = kernel = True
 
 
