@@ -7,10 +7,10 @@ defaults:
   trials: 4
   network: {name: linear, start: 3}
   training: {betas: [0.975, 0.999], rescale: false}
-  search: {lr: 0.005, weight_decay: 0, batch_size: full, steps: 2000, penalty_weight: 5e4, warmup_fraction: 0}
+  search: {lr: 0.005, weight_decay: 0, batch_size: full, steps: 2000, warmup_fraction: 0}
   arms:
     - {name: erm, method: erm, search: {steps: 1}}  # every experiment needs this arm; no figure reads it
-    - {name: IRM-v1, mechanism: irmv1, training: {clip_norm: 2}}
+    - {name: IRM-v1, mechanism: irmv1, search: {penalty_weight: 5e4}, training: {clip_norm: 2}}
     - {name: MRI-v1, method: mri, search: {penalty_weight: 5e4}, training: {clip_norm: 2}}
   evaluation: {probe_samples: 12, curve_points: 50, curve_samples: 16, curve_weights: 5}
   adaptation: {samples: 16, steps: 1, learning_rates: [1e-2], validation_samples: 16, joint: false}
@@ -32,10 +32,10 @@ profiles:
         training: {optimizer: sgd, precision: float64}  # so that rounding cannot change which root a start reaches
         arms:
           - {name: erm, method: erm, search: {lr: 0.1, steps: 200}}
-          - {name: IRM-v1, mechanism: irmv1, training: {clip_norm: 2}}
-          - {name: IRM-relaxed, method: girm-centred, mechanism: irmv1, training: {clip_norm: 2}}
+          - {name: IRM-v1, mechanism: irmv1, search: {penalty_weight: 5e4}, training: {clip_norm: 2}}
+          - {name: IRM-relaxed, method: girm-centred, mechanism: irmv1, search: {penalty_weight: 5e4}, training: {clip_norm: 2}}
           - {name: MRI-v1, method: mri, search: {penalty_weight: 5e4, steps: 6000}, training: {clip_norm: 2}}
-          - {name: IRM-v1 (small steps), mechanism: irmv1, search: {lr: 3e-6}, training: {momentum: 0.99, clip_norm: 30}}
+          - {name: IRM-v1 (small steps), mechanism: irmv1, search: {lr: 3e-6, penalty_weight: 5e4}, training: {momentum: 0.99, clip_norm: 30}}
           - name: IRM-v1 (ALM)
             method: girm-alm
             mechanism: irmv1

@@ -145,6 +145,12 @@ def test_mris_halves_multiply_and_padding_has_no_weight():
     assert method.penalty(step_at(network, model, x, y, 1, shares)).item() == 1.5**2
 
 
+@pytest.mark.parametrize(("data", "revision"), [("binary", 1), ("real", 1), ("complex", 2)])
+def test_mris_revision_is_raised_only_where_its_constraint_changed(tmp_path, data, revision):
+    experiment = tiny_protocol(tmp_path, data=DATA[data], arms=["mri", "mri-alm"]).experiments[0]
+    assert [arm.revision for arm in experiment.arms] == [revision] * 2
+
+
 def test_mri_on_several_classes_is_the_papers_at_two():
     o, y = torch.linspace(-2, 3, 6)[:, None], torch.tensor([0, 1, 1, 0, 1, 0])
     torch.testing.assert_close(loss.alignments(torch.cat([0 * o, o], 1) + 5, y), loss.alignments(o, y))

@@ -20,6 +20,7 @@ from torch.utils.data import TensorDataset
 from torchvision.datasets import MNIST
 
 from study.data.augment import TILT_DRAWS, tilted
+from study.scheduling.worker import tune_process
 from tests.reproductions.steps import BATCH, CASES, RECORD, STEPS, fingerprint, prepared
 
 ALGORITHMS = {
@@ -107,6 +108,7 @@ def steps(given):
 def train(given):
     sets, misc = import_module("custom_datasets"), import_module("domainbed.lib.misc")
     sets.MNIST = lambda root, train, download: MNIST(root, train)  # nothing is fetched
+    tune_process(1)
     torch.manual_seed(given.seed)
     theirs = algorithm(given.experiment, given.arm, (2, 28, 28))
     splits, tables = [], []

@@ -148,6 +148,22 @@ def test_misses_are_followed_up_on_the_reduced_forms_first_seed(tmp_path, name):
         assert one.experiment.data == first[one.experiment.name].experiment.data
 
 
+@pytest.mark.parametrize(("name", "judged"), [("mri-shape-texture", 36), ("mri-cmnist", 48)])
+def test_one_seed_has_every_cell_at_the_published_settings(tmp_path, name, judged):
+    recipe, store = RECIPES[name], Store(tmp_path / "runs")
+    write_mnist(tmp_path / "MNIST", 900, 60)
+    one, published = (resolve.load_protocol(recipe.protocol, f, tmp_path) for f in ("one-seed", "published"))
+    for part in one.experiments:
+        whole = published.experiment(part.name.partition(".")[0])
+        assert (part.data, part.network) == (whole.data, whole.network) and part.arms[0] in whole.arms
+    protocol = one.model_copy(update={"experiments": [shrunk(e) for e in one.experiments]})
+    freeze(store, protocol, tmp_path, CPU)
+    train(store, protocol, tmp_path)
+    outcome, _ = compare(recipe, Contents(store), tmp_path)
+    cells = {(c["experiment"].partition(".")[0], c["arm"], c["quantity"]) for c in outcome["cells"]}
+    assert outcome["finished"] and len(cells) == len(outcome["cells"]) == judged
+
+
 def test_the_list_and_the_refusals(girm):
     listed = girm("reproduce", "--json").json["recipes"]
     assert [one["name"] for one in listed] == [
