@@ -1,3 +1,4 @@
+import gc
 import json
 import socket
 import sys
@@ -6,6 +7,17 @@ from dataclasses import dataclass
 import pytest
 
 from girm import cli
+
+# Started first, so that no worker is left with one of them at the end.
+LONG = ("tests/released/", "tests/whole/", "tests/scheduling/", "tests/examples/", "tests/test_running.py")
+
+# With torch imported, the garbage collector has a million objects to look through.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(LONG))
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -44,10 +56,14 @@ def girm(monkeypatch, capsys):
     return call
 
 
+def draw_nothing(patch):
+    """Reports get empty pictures, which saves most of their time."""
+    patch.setattr("analysis.report.drawing._draw", lambda _, kinds: dict.fromkeys(kinds, b"<svg/>"))
+
+
 @pytest.fixture
 def undrawn(monkeypatch):
-    """Reports get empty pictures, which saves most of their time."""
-    monkeypatch.setattr("analysis.report.drawing._draw", lambda _, kinds: dict.fromkeys(kinds, b"<svg/>"))
+    draw_nothing(monkeypatch)
 
 
 def pytest_runtest_setup(item):

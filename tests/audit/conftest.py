@@ -38,12 +38,17 @@ def paged(honest, tmp_path):
     return Case(shutil.copytree(honest.root, tmp_path / "paged"))
 
 
-@pytest.fixture
-def case(tmp_path):
-    """The least that can be tampered with: H1 in two replicates, without the page."""
-    case = Case(tmp_path / "case")
+@pytest.fixture(scope="session")
+def least(tmp_path_factory):
+    """Read-only. The least that can be tampered with: H1 in two replicates, without the page."""
+    case = Case(tmp_path_factory.mktemp("least"))
     synthetic.write_store(case.store.root, lenient(small("planted", replicates=2), hypotheses=[0]))
     return case.report_again()
+
+
+@pytest.fixture
+def case(least, tmp_path):
+    return Case(shutil.copytree(least.root, tmp_path / "case"))
 
 
 @pytest.fixture(scope="session")

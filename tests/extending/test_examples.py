@@ -1,25 +1,19 @@
 """The files of docs/extending.md, run as the page says."""
 
 import json
-import os
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from study.store.contents import Contents
 from study.store.folder import Store
+from tests.audit import forge
+from tests.conftest import draw_nothing
+from tests.extending.conftest import register_for_a_while
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text(encoding="utf-8")
-
-
-def launch(folder, *arguments):
-    environment = os.environ | {"GIRM_CACHE": str(folder / "cache")}
-    command = [sys.executable, "-m", "girm", *arguments]
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +24,12 @@ def study(tmp_path_factory):
     for name, text in files:
         (folder / name).write_text(text, encoding="utf-8")
     (command,) = re.findall(r"```sh\ngirm (.*?)\n```", PAGE, re.DOTALL)
-    done = launch(folder, *shlex.split(command.replace("\\\n", "")), "--workers", "1")
-    assert done.returncode == 0, done.stderr
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        register_for_a_while(patch)
+        draw_nothing(patch)
+        done = forge.girm(*shlex.split(command.replace("\\\n", "")), "--workers", "1")
+    assert done.status == 0, done.err
     return folder
 
 

@@ -6,9 +6,14 @@ from study import plugins
 from tests.scheduling import harness
 
 
+@pytest.fixture(autouse=True)
+def no_pictures(undrawn):
+    pass
+
+
 @pytest.fixture
 def no_report(monkeypatch):
-    """Drawing takes longer than the tiny study."""
+    """A report takes longer than the tiny study."""
     monkeypatch.setattr("analysis.report.write_report", lambda *_: {"hypotheses": []})
     monkeypatch.setattr("analysis.report.summary", lambda _: [])
 

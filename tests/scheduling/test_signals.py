@@ -7,7 +7,7 @@ import time
 import pytest
 
 from scripts.kill_test import await_no_survivors, kill_test, survivors
-from tests.scheduling.harness import FAULTS, TINY, command, launch, records, run, until
+from tests.scheduling.harness import FAULTS, TINY, command, files, launch, records, run, until
 
 
 def held_midway(runs, orders):
@@ -50,7 +50,9 @@ def test_ctrl_c_while_torch_is_imported(runs):
     assert err.splitlines() == ["girm: stopped. Finished runs are kept, and the same command resumes."]
 
 
-def test_killing_the_parent_alone_leaves_no_worker_and_no_wait(runs, orders, unbroken, capsys):
+def test_killing_the_parent_alone_leaves_no_worker_and_no_wait(
+    runs, orders, unbroken, unbroken_store, capsys
+):
     process = held_midway(runs, orders)
     process.kill()
     await_no_survivors(process.pid)
@@ -60,7 +62,9 @@ def test_killing_the_parent_alone_leaves_no_worker_and_no_wait(runs, orders, unb
     process.communicate()
     assert "waiting" not in capsys.readouterr().err
     assert records(runs) == unbroken
+    assert files(runs / "weights") == files(unbroken_store.weights)
 
 
+@pytest.mark.slow  # the test above, and those of test_faults.py, kill at chosen moments
 def test_random_kills(tmp_path):
-    assert kill_test([str(TINY), "--profile", "tiny"], 2, 0, tmp_path).total() == 2
+    assert kill_test([str(TINY), "--profile", "tiny"], 5, 0, tmp_path).total() == 5
