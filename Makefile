@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 PIP ?= $(BIN)/pip
+# A file goes to one worker, so its fixtures are made once. tests/conftest.py puts the long files first.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: study report test test-slow test-slurm lint bench gpu-check install
+.PHONY: study report test test-slow test-slurm lint docs bench gpu-check install
 
 study: $(READY)  ## Run a profile, print its verdicts and write its report
 	$(BIN)/girm run --profile $(or $(PROFILE),quick)
@@ -12,10 +14,10 @@ report: $(READY)  ## Write the published study's report again, from its store al
 	$(BIN)/girm report --profile $(or $(PROFILE),core)
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
 
 test-slow: $(READY)  ## Long reproductions, calibrations and compilation; not in CI
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow
+	$(PYTEST) -m slow
 
 test-slurm: $(READY)  ## Needs root
 	scripts/loopback_slurm.sh
@@ -25,6 +27,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+docs: $(READY)  ## The manual and its generated reference, in site/
+	$(BIN)/python -m scripts.manual
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict --quiet
 
 bench: $(READY)  ## The runner against the usual loop
 	$(BIN)/python -m benchmarks.throughput
