@@ -1,5 +1,7 @@
 """The `girm` command: registers the commands and turns errors into exit statuses."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -56,6 +58,9 @@ app.add_typer(data.app, name="data")
 
 
 def main() -> None:
+    # The objects of torch's import all stay. Looking through them takes a second, and again at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a Windows pipe's code page has no prime or τ

@@ -19,6 +19,8 @@ MODULES = (
 
 if os.environ.pop(TETHERED, None):  # otherwise it would outlive a command that ends during these imports
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+gc.disable()  # it would spend a fifth of the imports' time on finding next to nothing
 for name in MODULES:
     import_module(name)
 gc.freeze()  # a worker's collections would touch, and so copy, every page that it shares
+gc.enable()

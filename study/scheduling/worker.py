@@ -53,6 +53,7 @@ class Worker:
                 "from it. Run the command again; in a notebook, restart the kernel first."
             )
         self.checked: Replicate | None = None
+        self._inputs: dict[tuple[str, str], dict[str, str]] = {}  # by experiment, and a run's arm
 
     def run(
         self, task: Task, should_stop: Callable[[], bool], advance: Callable[[float], None]
@@ -124,10 +125,14 @@ class Worker:
     def _disclosed(self, record: Record) -> Record:
         """With all that made it, and how this machine departs from the frozen one."""
         protocol, details = self.lock.protocol, dict(record.details)
-        experiment = protocol.experiment(record.experiment)
-        arms = [experiment.arm(record.arm)] if record.kind == "run" else experiment.arms
-        used = {name for arm in arms for name in inputs.components(protocol, experiment, arm)}
-        details["inputs"] = self.lock.inputs(experiment.name) | {n: self.sources[n].checksum for n in used}
+        if (key := (record.experiment, record.arm if record.kind == "run" else "")) not in self._inputs:
+            experiment = protocol.experiment(record.experiment)
+            arms = [experiment.arm(record.arm)] if record.kind == "run" else experiment.arms
+            used = {name for arm in arms for name in inputs.components(protocol, experiment, arm)}
+            self._inputs[key] = self.lock.inputs(experiment.name) | {
+                n: self.sources[n].checksum for n in used
+            }
+        details["inputs"] = dict(self._inputs[key])
         if self.departures and record.kind in ("run", "followup"):
             details["fallbacks"] = sorted({*details.get("fallbacks", []), *self.departures})
         return replace(record, details=details)
