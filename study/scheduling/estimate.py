@@ -91,7 +91,9 @@ class _Trial:
 
     def _alone(self, method: Method) -> float:
         """One run of a method that is no arm's."""
-        trainer = TRAINERS[method.trainer](self.loaded, ExecutionStrategy(graph=self.strategy.graph))
+        trainer = TRAINERS[method.trainer](
+            self.loaded, ExecutionStrategy(graph=self.strategy.graph, fused=self.strategy.fused)
+        )
         return trainer.seconds([Fit(method, self.runs[:1], "timed")])[0]
 
     def _time(self, work: Callable[[], object]) -> float:

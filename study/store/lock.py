@@ -22,6 +22,7 @@ class ExecutionStrategy(Settings):
     stack_size: Count = 1
     compile: bool = False
     graph: bool = False  # capture the step as a CUDA graph
+    fused: bool = False  # on a CPU: repeat the step as a trace of its kernels, with a fused optimiser
 
 
 class Execution(Settings):

@@ -5,11 +5,15 @@ Each position of a trial's batch has a fixed random number a, and each step a mu
 can be drawn alone, so an arm can start at its switch and a checkpoint needs no random state.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from copy import copy
 from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from study.data.base import Draw
@@ -17,6 +21,7 @@ from study.methods.step import uniform
 from study.plan import Run
 from study.protocol.schema import FULL
 from study.streams import Key, stream
+from study.trainers.sparse import SparseRows, compress
 
 PRIME = 2**31 - 1
 
@@ -40,7 +45,7 @@ def single(x: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Batch:
-    x: Tensor  # [S, E·n, ...]
+    x: Any  # [S, E·n, ...]: a tensor, except from `Pool.sparse`
     labels: Tensor  # [S, E, n]
     row_weights: Tensor | None = None  # as in `Step`
 
@@ -56,7 +61,18 @@ class Pool:
         self.x = torch.cat(resident) if len(resident) == len(self.parts) else None  # None: it streams
         sizes = torch.tensor([len(part) for part in self.parts]).unsqueeze(1)
         self.sizes, self.starts = sizes.to(self.y.device), (sizes.cumsum(0) - sizes).to(self.y.device)
-        self._full: dict[torch.dtype, tuple[Tensor, Tensor | None, Batch | None]] = {}
+        self._full: dict[Hashable, tuple[Tensor, Tensor | None, Batch | None]] = {}
+        self._matrix: csr_array | None = None
+        self.latest: tuple[object, Batch] | None = None  # for the next stack that wants the same batch
+
+    @cached_property
+    def sparse(self) -> "Pool":
+        """The same, but where the inputs are mostly zero its batches hold them as `SparseRows`."""
+        if self.x is None or self.draw.augment:
+            return self
+        pool = copy(self)
+        pool._full, pool.latest, pool._matrix = {}, None, compress(self.x, self.draw.decode)
+        return self if pool._matrix is None else pool
 
     def splits(self) -> list[tuple[Tensor, Tensor]]:
         """Each environment's inputs and labels, whole."""
@@ -98,12 +114,14 @@ class Pool:
 
     def full(self, seed: Tensor, dtype: torch.dtype, cast: Cast) -> Batch:
         """Every row. Each half of each environment is padded to the largest half."""
-        if dtype not in self._full:
+        runs, copies = len(seed), 1 if self._matrix is None else len(seed)
+        if (dtype, copies) not in self._full:
             rows, weights = self._layout(dtype)
-            self._full[dtype] = rows, weights, None if self.draw.augment else self._gather(rows, seed, cast)
-        rows, weights, fixed = self._full[dtype]
-        batch = fixed or self._gather(rows.expand(len(seed), -1, -1), seed, cast)
-        x, labels = (value.expand(len(seed), *value.shape[1:]) for value in (batch.x, batch.labels))
+            fixed = None if self.draw.augment else self._gather(rows.expand(copies, -1, -1), seed, cast)
+            self._full[dtype, copies] = rows, weights, fixed
+        rows, weights, fixed = self._full[dtype, copies]
+        batch = fixed or self._gather(rows.expand(runs, -1, -1), seed, cast)
+        x, labels = (v if len(v) == runs else v.expand(runs, *v.shape[1:]) for v in (batch.x, batch.labels))
         return Batch(x, labels, weights)
 
     def _layout(self, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
@@ -119,6 +137,15 @@ class Pool:
     def _gather(self, rows: Tensor, seed: Tensor, cast: Cast) -> Batch:
         """rows [S, E, n], counted within each environment."""
         index = (rows + self.starts).flatten()
+        labels, dense = (
+            self.y.index_select(0, index).view(rows.shape),
+            partial(self._inputs, rows, index, seed, cast),
+        )
+        if self._matrix is None:
+            return Batch(dense(), labels)
+        return Batch(SparseRows(self._matrix, index, (len(rows), len(index) // len(rows)), dense), labels)
+
+    def _inputs(self, rows: Tensor, index: Tensor, seed: Tensor, cast: Cast) -> Tensor:
         if self.x is not None:
             stored = self.x.index_select(0, index)
         else:
@@ -133,4 +160,4 @@ class Pool:
             x = draw.augment(stored, numbers.flatten(0, 1))
         else:
             x = draw.decode(stored)
-        return Batch(cast(x).unflatten(0, (len(rows), -1)), self.y.index_select(0, index).view(rows.shape))
+        return cast(x).unflatten(0, (len(rows), -1))

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -89,18 +90,23 @@ def test_mechanisms_that_coincide_are_refused(tmp_path, arms, depth):
 
 
 def test_execution_strategies_follow_the_device_the_shape_and_the_length(tmp_path):
-    def chosen(device, **changes):
+    def chosen(device, plugged=False, **changes):
         protocol = tiny_protocol(tmp_path, **changes)
         (workload,) = execution.workloads(protocol, protocol.experiments[0], tmp_path).values()
-        return execution.strategy_for(workload, device)
+        return execution.strategy_for(replace(workload, plugged=plugged), device)
 
     wide = {"network": {"width": 512}, "search": {"batch_size": 256}}
     conv = {"data": {"name": "test_pictures"}, "network": {"name": "convnet"}}
-    assert chosen("cpu") == ExecutionStrategy(stack_size=16)
-    assert chosen("cpu", **wide) == chosen("cpu", **conv) == ExecutionStrategy()
-    assert chosen("cpu", **wide | {"search": {"batch_size": 256, "steps": 5000}}) == ExecutionStrategy(
-        compile=True
+    long = wide | {"search": {"batch_size": 256, "steps": 5000}}
+    assert chosen("cpu") == ExecutionStrategy(stack_size=16, fused=True)
+    assert (
+        chosen("cpu", **wide)
+        == chosen("cpu", **long)
+        == chosen("cpu", **conv)
+        == ExecutionStrategy(fused=True)
     )
+    assert chosen("cpu", plugged=True, **wide) == ExecutionStrategy(fused=True)
+    assert chosen("cpu", plugged=True, **long) == ExecutionStrategy(compile=True, fused=True)
     assert chosen("cuda", **wide).stack_size > 16 and chosen("cuda", **conv) == ExecutionStrategy(graph=True)
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 
 import torch
 
+from study import inputs
 from study.networks.base import Network
 from study.plan import Replicate, Run
 from study.protocol import resolve
@@ -16,14 +17,14 @@ from study.protocol.schema import FULL, Experiment, Protocol
 from study.store.lock import Execution, ExecutionStrategy
 from study.units import shape
 
-# A stack's activations and weights: on a CPU they should stay in a core's share of the cache.
-STACK_ELEMENTS = {"cpu": 600_000, "cuda": 2**27}
+# A stack's activations and weights: on a CPU, where it is half full on average, they should stay in cache.
+STACK_ELEMENTS = {"cpu": 1_200_000, "cuda": 2**27}
 MAX_STACK = {"cpu": 16, "cuda": 256}
 STEP_OVERHEAD_FLOPS = 4e6  # what a step costs besides arithmetic, in forward-pass operations
 CONVOLUTION_OVERHEAD_FLOPS = 6e7  # and each convolution's calls, which dominate a small network's step
 COST_PER_SECOND = {"cpu": 1.2e10, "cuda": 2e12}  # eager; the GPU's is an estimate
 COMPILE_SECONDS = 60  # of one arm's eager training at one shape; less does not repay compiling it
-COMPILE_BELOW = 8
+COMPILE_BELOW = 15
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Workload:
     rows: int  # of a step's batch, over all environments
     trials: int  # over all replicates
     streams: bool  # its batches are read from disk
+    plugged: bool = False  # some arm's step runs a plugin's code
 
     @property
     def step_cost(self) -> float:
@@ -52,34 +54,33 @@ def workloads(protocol: Protocol, experiment: Experiment, data: Path) -> dict[st
     signature, streams = data_set.signature(data), not all(isinstance(part.x, torch.Tensor) for part in fits)
     trials = [run for replicate in replicates for run in replicate.runs[:: len(experiment.arms)]]
     counts = Counter(shape(experiment, run) for run in trials)
-    found = {}
+    used = {name for arm in experiment.arms for name in inputs.components(protocol, experiment, arm)}
+    plugged, found = any(name.startswith(("method ", "mechanism ", "network ")) for name in used), {}
     for label, run in {shape(experiment, run): run for run in trials}.items():
         size = run.hyperparameters["batch_size"]
         rows = len(fits) * (max(map(len, fits)) if size == FULL else int(size))
         network = resolve.architecture(experiment, run.hyperparameters).build(signature)
-        found[label] = Workload(run, network, rows, counts[label], streams)
+        found[label] = Workload(run, network, rows, counts[label], streams, plugged)
     return found
 
 
 def strategy_for(workload: Workload, device: str) -> ExecutionStrategy:
-    network = workload.network
+    network, fused = workload.network, device == "cpu"
     if not network.capturable or workload.streams:
-        return ExecutionStrategy()
+        return ExecutionStrategy(fused=fused)
     if any(layer.kernel for layer in network.layers):
         # Stacking convolutions only adds copies, and compiling them gains nothing. On a GPU the arms overlap.
-        return ExecutionStrategy(graph=device == "cuda")
+        return ExecutionStrategy(graph=device == "cuda", fused=fused)
     elements = workload.rows * network.size.activations + network.size.weights
     size = max(1, min(MAX_STACK[device], STACK_ELEMENTS[device] // elements))
     # An arm trains about half of its steps itself; the rest it shares with ERM.
     seconds = workload.trials * workload.example.steps / 2 * workload.step_cost / COST_PER_SECOND[device]
     if device == "cuda":
         return ExecutionStrategy(stack_size=size, compile=seconds > COMPILE_SECONDS, graph=True)
-    # A compiled stack cannot shrink as its runs end. One compiled run beats all but the largest stacks.
-    return (
-        ExecutionStrategy(compile=True)
-        if seconds > COMPILE_SECONDS and size <= COMPILE_BELOW
-        else ExecutionStrategy(stack_size=size)
-    )
+    # A compiled stack cannot shrink as its runs end. One compiled run beats all but the largest eager stacks.
+    if workload.plugged and seconds > COMPILE_SECONDS and size <= COMPILE_BELOW:
+        return ExecutionStrategy(compile=True, fused=True)
+    return ExecutionStrategy(stack_size=size, fused=True)
 
 
 def choose(

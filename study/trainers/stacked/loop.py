@@ -16,7 +16,7 @@ from study.timing import now
 from study.trainers.base import NOT_CAPTURED, NOT_COMPILED
 from study.trainers.batches import Pool
 from study.trainers.checkpoint import Checkpoint, under
-from study.trainers.stacked import compilation, graphs, schedule
+from study.trainers.stacked import compilation, fusion, graphs, schedule
 from study.trainers.stacked.by_environment import StepByEnvironment
 from study.trainers.stacked.graphs import STREAMS
 from study.trainers.stacked.stack import Segment, Stack
@@ -40,7 +40,7 @@ class Job:
     until: int | None = None  # the number of steps after which to stop, if before the segments end
     by_environment: bool = False
     results: Weights = field(default_factory=dict)
-    preparation: float = 0.0  # seconds spent compiling and capturing
+    preparation: float = 0.0  # seconds spent tracing, compiling and capturing
 
     @property
     def fallbacks(self) -> frozenset[str]:
@@ -62,7 +62,9 @@ class Job:
 def train(jobs: Sequence[Job], checkpoint: Checkpoint) -> None:
     """Fill the `results` of up to `STREAMS` jobs. They take turns, and captured ones overlap on a GPU."""
     assert len(jobs) <= STREAMS
-    turns = {_advance(job, checkpoint): _stream(job, number) for number, job in enumerate(jobs)}
+    # Fused ones go step by step, so that they can share each batch.
+    longest = 1 if len(jobs) > 1 and jobs[0].strategy.fused else MAX_BURST
+    turns = {_advance(job, checkpoint, longest): _stream(job, number) for number, job in enumerate(jobs)}
     streams = [stream for stream in turns.values() if stream is not None]
     try:
         while turns:
@@ -82,7 +84,7 @@ def _stream(job: Job, number: int) -> torch.cuda.Stream | None:
     return graphs.stream(device, number) if job.strategy.graph and device.type == "cuda" else None
 
 
-def _advance(job: Job, checkpoint: Checkpoint) -> Iterator[bool]:
+def _advance(job: Job, checkpoint: Checkpoint, longest_burst: int) -> Iterator[bool]:
     """Train one job, yielding whenever its state could be saved."""
     if job.name in checkpoint.pieces:
         job.results = _on_device(checkpoint.pieces[job.name], job)
@@ -103,6 +105,7 @@ def _advance(job: Job, checkpoint: Checkpoint) -> Iterator[bool]:
         stack.iteration = int(saved["counter"])
         events = {iteration: due for iteration, due in events.items() if iteration > stack.iteration}
     started = now(stack.device)
+    tracing = fusion.fuse_(stack, job.recipe).tracing if job.strategy.fused else []
     step = _stepper(job, stack) if stack.iteration < max(events, default=0) else stack.step_
     job.preparation = now(stack.device) - started
     checkpoint.live |= {state: stack.changing, under_way: lambda: job.results}
@@ -112,7 +115,7 @@ def _advance(job: Job, checkpoint: Checkpoint) -> Iterator[bool]:
         while stack.iteration < iteration:
             # This waits for the last burst, so a GPU's queue never holds more than a stop can wait for.
             last, started = started, now(stack.device)
-            burst = max(1, min(MAX_BURST, int(BURST_SECONDS * count / (started - last + 1e-9))))
+            burst = max(1, min(longest_burst, int(BURST_SECONDS * count / (started - last + 1e-9))))
             count = min(burst, iteration - stack.iteration)
             for _ in range(count):
                 step()
@@ -126,6 +129,7 @@ def _advance(job: Job, checkpoint: Checkpoint) -> Iterator[bool]:
         if shrinks and 0 < running < len(stack):
             stack.shrink_(running)
         yield True
+    job.preparation += sum(tracing)
     del checkpoint.live[state], checkpoint.live[under_way]
     checkpoint.pieces[job.name] = job.results
 

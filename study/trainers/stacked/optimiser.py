@@ -1,5 +1,7 @@
 """Adam and SGD on [S, P] matrices, with each run's own rates. Both follow torch.optim."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -33,3 +35,18 @@ def update_(
     else:
         direction = state[0].mul_(training.momentum).add_(gradient) if state else gradient
     flat.addcmul_(direction, step_size, value=-1)
+
+
+def fused_adam_(
+    flat: Tensor, gradient: Tensor, state: list[Tensor], rates: list[list[float]], training: Training
+) -> None:
+    """One pass over each run, in place of eight. `rates` has each run's step size, ε and weight decay."""
+    kernel = torch._fused_adamw_ if training.optimizer == "adamw" else torch._fused_adam_
+    age = [torch.full((), torch.inf)]  # the rates hold the bias corrections
+    settings: dict[str, Any] = dict(zip(("beta1", "beta2"), training.betas, strict=True))
+    for *own, (step_size, epsilon, decay) in zip(flat, gradient, *state, rates, strict=True):
+        if training.optimizer == "adamw":  # its kernel multiplies the two
+            decay = step_size and decay / step_size
+        weights, slope, mean, square = ([tensor] for tensor in own)
+        settings |= {"lr": step_size, "eps": epsilon, "weight_decay": decay}
+        kernel(weights, slope, mean, square, [], age, amsgrad=False, maximize=False, **settings)

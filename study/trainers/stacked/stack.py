@@ -73,6 +73,9 @@ class Stack:
         self.host_seeds, self.seeds = self.seeds[:, 0], self.seeds.to(self.device)
         size = segments[0].run.hyperparameters["batch_size"]
         self.starts = torch.tensor([segment.start for segment in segments], device=self.device)
+        self.shares_batches = False
+        settings = (size, self.training.batches, self.training.precision)
+        self.draws = [(segment.run.key, settings) for segment in segments]  # with the seed, they fix a batch
         self.slots = None
         if size != FULL:
             slots = [batches.slots(segment.run.key, names, int(size)) for segment in segments]
@@ -85,16 +88,7 @@ class Stack:
         """Those of `Update` at the current step."""
         row = self.rates.index_select(0, self.counter)[0]
         seed = self.seeds.index_select(0, self.counter)[0]
-        dtype = compute_type(self.training)
-        cast = partial(self.network.cast, dtype=dtype)
-        if self.slots is None:
-            batch = self.pool.full(seed, dtype, cast)
-        elif self.training.batches == "rotating":
-            batch = self.pool.rotate(
-                self.starts[: len(self)] + self.counter, self.slots.shape[-1], seed, cast
-            )
-        else:
-            batch = self.pool.sample(self.slots, seed, cast)
+        batch = self._shared_batch(seed) if self.shares_batches else self._batch(seed)
         changing = (self.flat, self.moments, self.buffers, self.state, self.last_penalty)
         return (*changing, self.hyperparameters, row, seed, batch.x, batch.labels, batch.row_weights)
 
@@ -137,6 +131,23 @@ class Stack:
         )
         self.rates, self.seeds = self.rates[:, :, :count].contiguous(), self.seeds[:, :count].contiguous()
         self.slots = None if self.slots is None else self.slots[:count]
+
+    def _batch(self, seed: Tensor) -> batches.Batch:
+        dtype = compute_type(self.training)
+        cast = partial(self.network.cast, dtype=dtype)
+        if self.slots is None:
+            return self.pool.full(seed, dtype, cast)
+        if self.training.batches == "rotating":
+            return self.pool.rotate(self.starts[: len(self)] + self.counter, self.slots.shape[-1], seed, cast)
+        return self.pool.sample(self.slots, seed, cast)
+
+    def _shared_batch(self, seed: Tensor) -> batches.Batch:
+        """A trial's arms get the same rows at a step. Stacks that take turns gather them once."""
+        key = (self.network, self.draws[: len(self)], seed.tolist())
+        if self.pool.latest is None or self.pool.latest[0] != key:
+            self.pool.latest = None
+            self.pool.latest = key, self._batch(seed)
+        return self.pool.latest[1]
 
     def _stack(self, models: list[Weights]) -> Weights:
         dtype = storage_type(self.training)

@@ -18,7 +18,7 @@ from study.timing import MAX_CALLS, now, seconds_a_call
 from study.trainers.base import Fit, Trained, Trainer
 from study.trainers.batches import Pool
 from study.trainers.checkpoint import under
-from study.trainers.stacked import compilation, graphs, loop
+from study.trainers.stacked import compilation, fusion, graphs, loop
 from study.trainers.stacked.by_environment import StepByEnvironment
 from study.trainers.stacked.calibration import calibrated
 from study.trainers.stacked.loop import Job
@@ -27,6 +27,7 @@ from study.trainers.stacked.update import OWN
 from study.trainers.stacked.warmup import Warmup, own_warmup
 
 TIMED_SECONDS = 0.15
+TURNS_UP_TO = 2**20  # weights; all the stacks that take turns are in memory at once
 
 
 class Stacked(Trainer):
@@ -58,9 +59,7 @@ class Stacked(Trainer):
 
         others = [fit for fit in fits if fit not in erm]
         while others:
-            group = (
-                list(takewhile(lambda fit: self._strategy(fit).graph, others[: graphs.STREAMS])) or others[:1]
-            )
+            group = list(takewhile(self._takes_turns, others[: graphs.STREAMS])) or others[:1]
             started = now(self.loaded.device)
             firsts = [shared if fit in served else self._own_warmup(fit) for fit in group]
             jobs, measured = zip(*map(self._after, group, firsts), strict=True)
@@ -111,6 +110,8 @@ class Stacked(Trainer):
             steps = fmean(run.steps - run.switch * skips for run in runs if run.arm is arm)
             # A stack of runs that start at different switches is on average about half full.
             stacked = self._rehearsal(fit, (size + 2) // 2 if shared and not strategy.graph else size)
+            if strategy.fused:
+                fusion.fuse_(stacked, _recipe(fit))
             with graphs.on_stream(stacked.device) if strategy.graph else nullcontext():
                 replay = (
                     graphs.capture(stacked.step_, stacked.changing().values()) if strategy.graph else None
@@ -121,8 +122,19 @@ class Stacked(Trainer):
         return total, compiling
 
     def _strategy(self, fit: Fit) -> ExecutionStrategy:
-        """The frozen one was chosen for the experiment's network, and says nothing of an arm's own."""
-        return ExecutionStrategy() if self.frugal or fit.runs[0].arm.network else self.strategy
+        if self.frugal or fit.runs[0].arm.network:  # the frozen one was chosen for the experiment's network
+            return ExecutionStrategy()
+        strategy = self.strategy
+        # A plugin's step, which is not traced, is compiled instead where the strategy has both.
+        fused = strategy.fused and self.loaded.device.type == "cpu"
+        fused = fused and (fusion.traceable(fit.method) or not strategy.compile)
+        return strategy.model_copy(update={"fused": fused, "compile": strategy.compile and not fused})
+
+    def _takes_turns(self, fit: Fit) -> bool:
+        """Graphs overlap on a GPU. On a CPU, small networks spend much of a step on gathering its batch."""
+        strategy, network = self._strategy(fit), fit.method.setup.network
+        small = strategy.fused and fusion.traceable(fit.method) and network.size.weights <= TURNS_UP_TO
+        return strategy.graph or small
 
     def _pool(self, fit: Fit) -> Pool:
         return self.loaded.pool_of(fit.method, bool(fit.arm and fit.arm.by_groups))
@@ -183,4 +195,4 @@ class Stacked(Trainer):
 
 def _recipe(fit: Fit) -> str:
     settings = {k: v for k, v in fit.runs[0].arm.identity().items() if k not in ("search", "name", "role")}
-    return digest([fit.name, settings, repr(fit.method.setup.network)])
+    return digest([fit.name, settings, repr(fit.method.setup.network), list(fit.method.setup.sizes)])

@@ -1,6 +1,7 @@
 """One update of a stack: the only definition of the objective. Every way of executing runs this."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from study.trainers.stacked.flat import Layout
 from study.trainers.stacked.schedule import Rates
 
 OWN = "own/"  # prefix of a method's trained tensors among the network's
+GRADIENT, PENALTY = "gradient", "penalty"
 
 
 def storage_type(training: Training) -> torch.dtype:
@@ -46,8 +48,21 @@ class Update:
         row_weights: Tensor | None,
     ) -> None:
         """Changes its first five arguments in place. `row` [fields, S, 1] holds this step's `Rates`."""
-        rates, training = Rates(*row.unbind()), self.training
-        leaves, step = self.begin(flat, buffers, state, hyperparameters, row, seed, x, labels, row_weights)
+        given = (flat, buffers, state, hyperparameters, row, seed, x, labels, row_weights)
+        found = self.differentiate(*given)
+        with torch.no_grad():
+            gradient, rates, training = found.pop(GRADIENT), Rates(*row.unbind()), self.training
+            if training.clip_norm:
+                optimiser.clip_(gradient, training.clip_norm)
+            self.descend_(flat, gradient, moments, rates)
+            kept = _named(buffers, state) | {PENALTY: last_penalty}
+            for name, value in found.items():
+                kept[name].copy_(value)
+
+    def differentiate(self, *given: Any) -> Weights:
+        """From the arguments of `begin`: the gradient [S, P], the penalty, and the new buffers and state."""
+        leaves, step = self.begin(*given)
+        rates = Rates(*given[4].unbind())
         terms, scales = [self.method.risk(step)], [rates.risk.squeeze(1)]
         penalty = self.method.penalty(step)
         if penalty is not None:
@@ -55,19 +70,15 @@ class Update:
             scales.append(rates.penalty.squeeze(1))
         gradients = torch.autograd.grad(terms, list(leaves.values()), scales, materialize_grads=True)
         with torch.no_grad():
-            gradient = self.layout.pack(list(gradients))
-            if training.clip_norm:
-                optimiser.clip_(gradient, training.clip_norm)
-            if training.optimizer == "adamw":
-                flat.mul_(1 - rates.decay)
-            else:
-                gradient.addcmul_(flat, rates.decay)
-            optimiser.update_(flat, gradient, moments, rates.step_size, rates.epsilon, training)
-            for kept, changed in ((buffers, step.buffers), (state, step.state)):
-                for name, value in changed.items():
-                    kept[name].copy_(value)
-            if penalty is not None:
-                last_penalty.copy_(penalty)
+            found = {GRADIENT: self.layout.pack(list(gradients))} | _named(step.buffers, step.state)
+        return found if penalty is None else found | {PENALTY: penalty}
+
+    def descend_(self, flat: Tensor, gradient: Tensor, moments: list[Tensor], rates: Rates) -> None:
+        if self.training.optimizer == "adamw":
+            flat.mul_(1 - rates.decay)
+        else:
+            gradient.addcmul_(flat, rates.decay)
+        optimiser.update_(flat, gradient, moments, rates.step_size, rates.epsilon, self.training)
 
     def begin(
         self,
@@ -102,6 +113,10 @@ class Update:
             penalised=Rates(*row.unbind()).penalised.squeeze(1),
             seed=seed,
         )
+
+
+def _named(buffers: Weights, state: Weights) -> Weights:
+    return {f"buffer/{n}": v for n, v in buffers.items()} | {f"state/{n}": v for n, v in state.items()}
 
 
 def dealt(rows: Tensor) -> Tensor:
