@@ -42,8 +42,8 @@ def _measure(method: Method, pool: Pool, segments: Sequence[Segment], kind: type
     ]
     stack = Stack(method, pool, still, kind)
     update = Update(method, training, stack.layout, kind)
-    other = {"squared": "halves", "halves": "squared"}[training.estimator]
-    updates = {training.estimator: update}
+    other = "halves" if training.estimator == "squared" else "squared"
+    updates: dict[str, Update] = {training.estimator: update}
     if method.uses_estimator and stack.arguments()[-2].shape[-1] % 2 == 0:
         updates[other] = replace(update, training=training.model_copy(update={"estimator": other}))
     gradients: dict[str, list[Tensor]] = {}
