@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         Results,
     )
     from analysis.evidence.pool import Pool
+    from analysis.inference.results import Array
     from analysis.report.charts import Chart
     from analysis.report.document import Block, Section, Span, Table, Text
     from analysis.report.sections.context import Context, View
@@ -58,6 +59,10 @@ class Test(Generic[E]):
     def examine(self, pool: Pool, entry: E) -> None:
         """Fills in an entry that has at least one replicate."""
         raise NotImplementedError
+
+    def measures(self, pool: Pool, arms: list[str], strategy: str) -> list[Array]:
+        """For a power analysis: the two [R, M] tables that it correlates across arms, if it does."""
+        return []
 
     def question(self, question: Question) -> str:
         """Where the protocol words none."""

@@ -1,16 +1,26 @@
 """What can be said of a protocol's tests before it runs: whether they can reject, and with what power."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 from analysis.evidence.choices import Choices
 from analysis.evidence.gains import Comparison
 from analysis.evidence.grid import load
 from analysis.evidence.pool import Pool
-from analysis.inference.power import power_curve
+from analysis.hooks import TESTS
+from analysis.inference.power import PairedStudies, power_curve, smallest_tau, spread_up_to
+from analysis.inference.results import Array
 from analysis.inference.verdicts import at_most, fewest_replicates, smallest_attainable_p
 from study.errors import InputError
-from study.protocol.schema import Experiment, Hypothesis, Protocol
+from study.protocol.schema import CONSTANT, Experiment, Hypothesis, Protocol
 from study.store.contents import Contents
+
+SIZES = (12, 16, 20, 30)  # replicates, shown beside those planned
 
 
 def attainable(protocol: Protocol) -> list[dict[str, Any]]:
@@ -59,26 +69,103 @@ def _warning(protocol: Protocol, hypothesis: Hypothesis, experiment: Experiment,
     return None
 
 
-def power(protocol: Protocol, pilot: Contents, effect: float) -> list[dict[str, Any]]:
-    """The replicates that `effect` points need in `protocol`'s family, given a pilot's spread."""
-    rows = []
-    grids = {experiment.name: load(pilot, experiment) for experiment in pilot.protocol.experiments}
-    for hypothesis in (one for one in protocol.hypotheses if one.baseline):
-        for name, members in pilot.protocol.pools(hypothesis).items():
-            if hypothesis.outcome not in ("accuracy", "risk", *members[0].evaluation.metrics):
+@dataclass(frozen=True)
+class Piloted:
+    """A test, and the pilot's records for it."""
+
+    hypothesis: Hypothesis
+    name: str
+    pool: Pool
+    arms: list[str]  # the pilot's
+    planned: Experiment | None  # None where only the pilot has this experiment
+
+
+def power(protocol: Protocol, pilot: Contents, effect: float) -> dict[str, list[dict[str, Any]]]:
+    """Given a pilot's spread: the replicates that `effect` points need, and each test's smallest effect.
+
+    Both are at the strictest level of Holm's correction over `protocol`'s family.
+    """
+    if not 0 < effect < math.inf:
+        raise InputError(f"the effect must be a positive number of points, not {effect:g}")
+    size, alpha = max(1, len(protocol.family())), protocol.analysis.alpha
+    family = {(hypothesis.name, experiment.name) for hypothesis, experiment in protocol.family()}
+    curves, found = [], {}
+    for one in _piloted(protocol, pilot):
+        hypothesis, planned = one.hypothesis, one.planned
+        place = {"hypothesis": hypothesis.name, "experiment": one.name}
+        arms = len(planned.contenders(hypothesis) if planned else one.arms)
+        if hypothesis.test == "paired":
+            tables = [
+                Comparison(one.pool, "descriptive", one.arms, hypothesis.baselines, hypothesis.strategy).gains
+            ]
+        else:
+            tables = TESTS[hypothesis.test]().measures(one.pool, one.arms, hypothesis.strategy)
+        if tables and not np.isfinite(tables).all():
+            raise InputError(
+                f"the pilot's {one.name} lacks {hypothesis.name}'s outcome; give it that hypothesis"
+            )
+        if hypothesis.test == "paired":
+            curve = power_curve(tables[0], effect, family=size, alpha=alpha, arms=arms)
+            curves.append(place | {"pilot_replicates": len(tables[0])} | curve.to_json())
+        if tables and planned and (hypothesis.name, planned.name) in family:
+            found[hypothesis.name, one.name] = _smallest(tables, planned.replicates, arms, size, alpha)
+    if not (curves or found):
+        raise InputError(f"{pilot.store.root} has the arms of none of this protocol's hypotheses")
+    confirmatory = [
+        (row["hypothesis"], row["experiment"]) for row in attainable(protocol) if row["confirmatory"]
+    ]
+    tests = {hypothesis.name: hypothesis.test for hypothesis in protocol.hypotheses}
+    smallest = [
+        {"hypothesis": name, "experiment": where, "test": tests[name], "family": size, "sizes": []}
+        | found.get((name, where), {})
+        for name, where in confirmatory
+    ]
+    return {"power": curves, "smallest_effects": smallest}
+
+
+def _piloted(protocol: Protocol, pilot: Contents) -> Iterator[Piloted]:
+    """Experiments are matched by name. A family draws other arms on other seeds, so the pilot's stand in."""
+    present = {experiment.name: experiment for experiment in pilot.protocol.experiments}
+    grid = cache(lambda name: load(pilot, present[name]))
+    for hypothesis in protocol.hypotheses:
+        planned = protocol.pools(hypothesis)
+        pools = {name: own for name, own in planned.items() if all(e.name in present for e in own)}
+        covered = {member.name for members in pools.values() for member in members}
+        others = pilot.protocol.pools(hypothesis).items()
+        pools |= {name: own for name, own in others if covered.isdisjoint(e.name for e in own)}
+        for name, members in pools.items():
+            first, own = present[members[0].name], planned[name][0] if name in planned else None
+            arms = first.contenders(hypothesis)
+            if own and len(arms) < len(own.contenders(hypothesis)):
+                namesakes = (
+                    first.contenders(h) for h in pilot.protocol.hypotheses if h.name == hypothesis.name
+                )
+                arms = max([arms, *namesakes], key=len)
+            if not arms or not {*hypothesis.baselines} <= {CONSTANT, *(arm.name for arm in first.arms)}:
+                continue
+            if hypothesis.outcome not in ("accuracy", "risk", *first.evaluation.metrics):
                 raise InputError(
                     f"the pilot's {name} has no {hypothesis.outcome}; give it the same hypotheses"
                 )
-            pool = Pool([Choices(grids[member.name], hypothesis.target) for member in members])
-            arms = members[0].contenders(hypothesis)
-            gains = Comparison(
-                pool, "descriptive", arms, hypothesis.baselines, hypothesis.strategy
-            ).differences
-            found = power_curve(
-                gains, effect, family=max(1, len(protocol.family())), alpha=protocol.analysis.alpha
-            )
-            place = {"hypothesis": hypothesis.name, "experiment": name}
-            rows.append(place | {"pilot_replicates": len(gains)} | found.to_json())
-    if not rows:
-        raise InputError(f"{pilot.store.root} has the arms of none of this protocol's paired hypotheses")
-    return rows
+            pool = Pool([Choices(grid(member.name), hypothesis.target) for member in members])
+            yield Piloted(hypothesis, name, pool, arms, own)
+
+
+def _smallest(tables: list[Array], planned: int, arms: int, family: int, alpha: float) -> dict[str, Any]:
+    """`tables` are a paired test's gains, or a correlation test's two measures."""
+    sizes = sorted({planned, *SIZES})
+    found: dict[str, Any] = {"replicates": planned, "arms": arms, "pilot_replicates": len(tables[0])}
+    if len(tables) == 1:
+        studies = {size: PairedStudies(tables[0], size, arms, family, alpha) for size in sizes}
+        effects = {size: own.smallest_effect() for size, own in studies.items()}
+        found["effect_not_fragile"] = studies[planned].smallest_effect(not_fragile=True)
+    else:
+        effects = {size: smallest_tau(tables[0], tables[1], size, arms, family, alpha) for size in sizes}
+        found["effect_with_twice_the_arms"] = smallest_tau(
+            tables[0], tables[1], planned, 2 * arms, family, alpha
+        )
+    return found | {
+        "effect": effects[planned],
+        "sizes": [{"replicates": size, "effect": effect} for size, effect in effects.items()],
+        "spread_up_to": spread_up_to(len(tables[0])),
+    }

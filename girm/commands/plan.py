@@ -29,7 +29,9 @@ def plan(
     device: options.Device = "auto",
     power: Annotated[
         Path | None,
-        typer.Option(metavar="PILOT_RUNS", help="Tell from a pilot how many replicates are needed."),
+        typer.Option(
+            metavar="PILOT_RUNS", help="Tell from a pilot what each test can find, and the replicates needed."
+        ),
     ] = None,
     effect: Annotated[float | None, typer.Option(help="For --power, in points. Default: the margin.")] = None,
     plugin: options.Plugins = None,
@@ -80,7 +82,7 @@ def plan(
                 file=sys.stderr,
             )
         points = resolved.analysis.margin_points if effect is None else effect
-        result["power"] = planning.power(resolved, pilot, points)
+        result |= planning.power(resolved, pilot, points)
     if estimate:
         result["estimate"] = _estimate(
             resolved, folder, device, [e["name"] for e in experiments if e["missing_data"]]
@@ -174,6 +176,42 @@ def _layer_lines(experiments: list[dict[str, Any]]) -> Iterator[str]:
             yield f"Warning: no mechanism can reach {_some(unreached)} ({where}). --json lists them all."
 
 
+def _smallest_lines(rows: list[dict[str, Any]]) -> Iterator[str]:
+    from analysis.inference.summaries import aligned
+
+    def shown(row: dict[str, Any], effect: float | None) -> str:
+        return "none" if effect is None else f"{effect:.2f}" if row["test"] == "paired" else f"τ {effect:.2f}"
+
+    sized = [row for row in rows if row["sizes"]]
+    sizes = sorted({point["replicates"] for row in sized for point in row["sizes"]})
+    table = [
+        ["test", "arms", "planned R", "effect", "not fragile", "twice the arms", *(f"R={n}" for n in sizes)]
+    ]
+    for row in sized:
+        own = {point["replicates"]: point["effect"] for point in row["sizes"]} | row
+        keys = ("effect", "effect_not_fragile", "effect_with_twice_the_arms", *sizes)
+        cells = [shown(row, own[key]) if key in own else "-" for key in keys]
+        table.append(
+            [f"{row['hypothesis']} on {row['experiment']}", str(row["arms"]), str(row["replicates"]), *cells]
+        )
+    if sized:
+        least = min(sized, key=lambda row: row["pilot_replicates"])
+        yield (
+            "\nThe smallest effect that each confirmatory test finds with 80% power, at the strictest level\n"
+            f"of Holm's correction over {least['family']} tests: in points over the toughest baseline, "
+            "or in τ of true means."
+        )
+        yield from aligned(table)
+        yield (
+            f"From {least['pilot_replicates']} pilot replicates, an effect in points may be "
+            f"{least['spread_up_to']:.2f} times as large (80% bound)."
+        )
+    for row in (row for row in rows if not row["sizes"]):
+        fixed = "it holds the mechanisms fixed; `test: correlation` takes them as the sample"
+        why = fixed if row["test"] == "concordance" else "the pilot lacks its experiment, arms or records"
+        yield f"Not sized: {row['hypothesis']} on {row['experiment']}, as {why}."
+
+
 def _lines(result: dict[str, Any], data: Path) -> Iterator[str]:
     experiments, tests = result["experiments"], result["tests"]
     yield f"Profile {result['profile']} is valid. {result['description']}"
@@ -208,6 +246,8 @@ def _lines(result: dict[str, Any], data: Path) -> Iterator[str]:
             f"points takes {needed} replicates; {robust} to pass the fragility check too "
             f"(from {row['pilot_replicates']} pilot replicates)"
         )
+    if rows := result.get("smallest_effects"):
+        yield from _smallest_lines(rows)
     if cost := result.get("estimate"):
         if cost["seconds"]:
             where = f"{cost['workers']} × {cost['device']}"

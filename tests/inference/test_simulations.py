@@ -3,8 +3,10 @@ import pytest
 from scipy import stats
 from statsmodels.stats.power import TTestPower
 
-from analysis.inference.power import power_curve
-from benchmarks.calibration import LIMIT, SCENARIOS, simulate
+from analysis.inference.correlation import correlation_test
+from analysis.inference.paired import p_greater
+from analysis.inference.power import PairedStudies, power_curve, saddlepoint_p, smallest_tau, spread_up_to
+from benchmarks.calibration import LIMIT, SCENARIOS, sampled_arms, simulate
 from study.errors import InputError
 
 BY_NAME = {scenario.name: scenario for scenario in SCENARIOS}
@@ -63,6 +65,49 @@ def test_power_on_normal_noise_is_near_the_t_tests(mechanisms, family):
     expected = TTestPower().power(2 / 3, 20, alpha=0.025 / mechanisms / family, alternative="larger")
     assert point.power == pytest.approx(expected, abs=0.05)
     assert point.power_not_fragile < point.power
+
+
+def test_the_saddlepoint_is_near_the_exact_p():
+    rng = np.random.default_rng(0)
+    tables = rng.standard_t(4, size=(60, 20)) + np.linspace(0.2, 1.2, 60)[:, None]
+    exact = np.array(p_greater(tables.T))
+    tail = (exact > 1e-4) & (exact < 0.5)
+    assert saddlepoint_p(tables)[tail] == pytest.approx(exact[tail], rel=0.15)
+    wins, losses, ties = saddlepoint_p(np.array([[1.0] * 25, [-1.0] * 25, [0.0] * 25]))
+    assert wins < 1e-6 and min(losses, ties) > 0.49
+
+
+@pytest.mark.parametrize("replicates", [16, 40])
+def test_the_smallest_effect_is_near_the_t_tests(replicates):
+    pilot = np.random.default_rng(0).normal(size=2000)
+    studies = PairedStudies(3 * pilot / pilot.std(), replicates, arms=2, family=3)
+    expected = 3 * TTestPower().solve_power(None, replicates, 0.025 / 6, 0.8, alternative="larger")
+    assert (effect := studies.smallest_effect()) == pytest.approx(expected, rel=0.08)
+    assert len(studies.confirming(range(400), effect)) in range(320, 325)
+
+
+def test_a_worse_baseline_costs_power_only_if_it_is_noisy():
+    noise = np.random.default_rng(0).normal(size=(200, 1, 2))
+
+    def smallest(gains):
+        return PairedStudies(gains, 24, studies=100).smallest_effect()
+
+    assert smallest(noise + np.array([0, 9])) == pytest.approx(smallest(noise[..., 0]), rel=0.01)
+    assert smallest(noise * [1, 10] + [0, 2]) > 4 * smallest(noise[..., 0])
+    assert PairedStudies(noise, 10, arms=8, family=12, studies=20).smallest_effect() is None
+
+
+@pytest.mark.slow
+def test_the_smallest_tau_is_confirmed_in_four_studies_of_five():
+    rng = np.random.default_rng(0)
+    tau = smallest_tau(*sampled_arms(rng, arms=300), 12, 24, family=5)
+    found = [correlation_test(*sampled_arms(rng, tau)).p_two_sided <= 0.01 for _ in range(200)]
+    assert np.mean(found) == pytest.approx(0.8, abs=0.1)
+
+
+def test_no_tau_is_found_where_arms_do_not_differ_and_a_small_pilot_is_doubted():
+    assert smallest_tau(np.arange(60.0).reshape(6, 10), np.ones((6, 10)), 12, 24) is None
+    assert spread_up_to(4) == pytest.approx((3 / stats.chi2.ppf(0.2, 3)) ** 0.5)
 
 
 def test_a_huge_effect_needs_the_fewest_replicates_that_can_reject():

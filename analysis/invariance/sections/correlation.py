@@ -8,6 +8,7 @@ from typing import ClassVar
 from analysis.evidence.models import Question
 from analysis.evidence.pool import Pool
 from analysis.inference.correlation import CorrelationResult
+from analysis.inference.results import Array
 from analysis.invariance.correlation import FIXED_COUNT, Sample, SampledAgreement, examine_correlation
 from analysis.invariance.sections.concordance import Concordance, SdaRecord, WithSda, means
 from analysis.report.charts import LinePlot
@@ -38,6 +39,10 @@ class Correlation(Concordance[SampledAgreement]):
     def examine(self, pool: Pool, entry: SampledAgreement) -> None:
         if len(entry.arms) > 1:
             examine_correlation(pool, entry)
+
+    def measures(self, pool: Pool, arms: list[str], strategy: str) -> list[Array]:
+        sample = Sample(pool, arms)
+        return [sample.gain(), sample.outcomes(strategy)] if sample.kept.any() else []
 
     def method(self, question: Question) -> str:
         where = f"the {question.over} environments" if question.over in ("unseen", "training") else None
