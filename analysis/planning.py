@@ -13,7 +13,7 @@ from analysis.evidence.gains import Comparison
 from analysis.evidence.grid import load
 from analysis.evidence.pool import Pool
 from analysis.hooks import TESTS
-from analysis.inference.power import PairedStudies, power_curve, smallest_tau, spread_up_to
+from analysis.inference.power import FEWEST_PILOTED, PairedStudies, power_curve, smallest_tau, spread_up_to
 from analysis.inference.results import Array
 from analysis.inference.verdicts import at_most, fewest_replicates, smallest_attainable_p
 from study.errors import InputError
@@ -100,17 +100,16 @@ def power(protocol: Protocol, pilot: Contents, effect: float) -> dict[str, list[
             ]
         else:
             tables = TESTS[hypothesis.test]().measures(one.pool, one.arms, hypothesis.strategy)
-        if tables and not np.isfinite(tables).all():
-            raise InputError(
-                f"the pilot's {one.name} lacks {hypothesis.name}'s outcome; give it that hypothesis"
-            )
         if hypothesis.test == "paired":
             curve = power_curve(tables[0], effect, family=size, alpha=alpha, arms=arms)
             curves.append(place | {"pilot_replicates": len(tables[0])} | curve.to_json())
         if tables and planned and (hypothesis.name, planned.name) in family:
             found[hypothesis.name, one.name] = _smallest(tables, planned.replicates, arms, size, alpha)
     if not (curves or found):
-        raise InputError(f"{pilot.store.root} has the arms of none of this protocol's hypotheses")
+        raise InputError(
+            f"{pilot.store.root} has the arms of none of this protocol's hypotheses in at least "
+            f"{FEWEST_PILOTED} complete replicates"
+        )
     confirmatory = [
         (row["hypothesis"], row["experiment"]) for row in attainable(protocol) if row["confirmatory"]
     ]
@@ -148,6 +147,12 @@ def _piloted(protocol: Protocol, pilot: Contents) -> Iterator[Piloted]:
                     f"the pilot's {name} has no {hypothesis.outcome}; give it the same hypotheses"
                 )
             pool = Pool([Choices(grid(member.name), hypothesis.target) for member in members])
+            if len(pool.replicates) < FEWEST_PILOTED:
+                continue
+            if not all(np.isfinite(one.outcomes(arms[0], hypothesis.strategy)).all() for one in pool.members):
+                raise InputError(
+                    f"the pilot's {name} lacks {hypothesis.name}'s outcome; give it that hypothesis"
+                )
             yield Piloted(hypothesis, name, pool, arms, own)
 
 

@@ -18,6 +18,7 @@ from study.errors import InputError
 
 REPLICATES = (10, 12, 14, 16, 18, 20, 25, 30, 35, 40, 50, 60, 80, 100)
 TARGET = 0.8
+FEWEST_PILOTED = 3
 
 
 @dataclass(frozen=True)
@@ -198,8 +199,10 @@ def spread_up_to(replicates: int) -> float:
 
 def _residuals(pilot: Array) -> Array:
     """Resampling has the population variance, so they are scaled up to the sample variance."""
-    if (count := len(pilot)) < 3:
-        raise InputError(f"a power analysis needs at least 3 complete pilot replicates, not {count}")
+    if (count := len(pilot)) < FEWEST_PILOTED:
+        raise InputError(
+            f"a power analysis needs at least {FEWEST_PILOTED} complete pilot replicates, not {count}"
+        )
     return (pilot - pilot.mean(axis=0)) * math.sqrt(count / (count - 1))
 
 

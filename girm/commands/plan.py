@@ -208,7 +208,11 @@ def _smallest_lines(rows: list[dict[str, Any]]) -> Iterator[str]:
         )
     for row in (row for row in rows if not row["sizes"]):
         fixed = "it holds the mechanisms fixed; `test: correlation` takes them as the sample"
-        why = fixed if row["test"] == "concordance" else "the pilot lacks its experiment, arms or records"
+        why = (
+            fixed
+            if row["test"] == "concordance"
+            else "the pilot lacks its arms, or three complete replicates"
+        )
         yield f"Not sized: {row['hypothesis']} on {row['experiment']}, as {why}."
 
 

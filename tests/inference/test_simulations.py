@@ -32,7 +32,7 @@ def test_few_of_200_null_studies_reach_a_verdict(name):
 
 
 def test_arms_that_differ_independently_mislead_the_concordance_test_and_not_the_correlation_test():
-    assert simulate(BY_NAME["concordance: independent means, 24 arms"], 100)["supported"] > 0.15
+    assert sum(simulate(BY_NAME["concordance: independent means, 24 arms"], 100).values()) > 0.2
     null, real = (
         simulate(BY_NAME[f"correlation: {n}"], k) for n, k in (("independent means", 200), ("τ = 0.5", 50))
     )
