@@ -11,7 +11,7 @@ __all__ = ["data_folder", "packaged_protocol", "protocol_file", "reports_folder"
 
 ProtocolFile = Annotated[
     Path | None,
-    typer.Argument(metavar="[PROTOCOL]", help="Default: ./protocol.yaml, else the packaged one."),
+    typer.Argument(metavar="PROTOCOL", help="Default: ./protocol.yaml, else the packaged one."),
 ]
 Profile = Annotated[str | None, typer.Option(help="Default: the protocol's only one, else quick.")]
 Runs = Annotated[Path | None, typer.Option(help="The run store. Default: runs/PROFILE.")]

@@ -24,7 +24,7 @@ def networks() -> Iterator[str]:
 
 
 def methods() -> Iterator[str]:
-    yield "# Methods, mechanisms, strategies and metrics"
+    yield "# Methods and other components"
     yield "[Methods](../methods.md) explains them."
     yield "## Methods"
     for name, kind in _built_in(registry.METHODS):

@@ -18,4 +18,5 @@ def pages() -> dict[str, str]:
         "python.md": api.python(),
         "extend.md": api.extend(),
     }
-    return {name: "\n\n".join([NOTICE, *filter(None, page)]) + "\n" for name, page in blocks.items()}
+    # The notice follows the title, which MkDocs reads from the first line.
+    return {name: "\n\n".join([next(page), NOTICE, *filter(None, page)]) + "\n" for name, page in blocks.items()}
