@@ -96,6 +96,7 @@ class Study:
         `accuracy_after`, `risk_before`, `risk_after`, `lr`, `parameters`.
 
         `run_id` is the run that was adapted, and `kind` is `sda`, `joint` or `readaptation`.
+        With `patience`, `step` and `converged` follow.
         """
         return self._table("adaptations", experiment)
 

@@ -29,12 +29,19 @@ class Finding:
     """A test's result. `print` gives it in words."""
 
     verdict: str
-    estimate: float  # the best arm's mean gain, or τ
+    """`supported`, `contradicted`, `equivalent`, `inconclusive` or `not testable`."""
+    estimate: float
+    """The best arm's mean gain, or τ."""
     interval: tuple[float, float]
+    """Of the estimate."""
     p_two_sided: float
-    fragile: bool  # supported, but the mean gain is not established
-    arms: pd.DataFrame = field(repr=False)  # a row an arm
-    statistics: dict[str, Any] = field(repr=False)  # keys as in `girm test --json`
+    """In a paired test, corrected for choosing among the arms."""
+    fragile: bool
+    """Supported, but the mean gain is not established."""
+    arms: pd.DataFrame = field(repr=False)
+    """A DataFrame with a row an arm."""
+    statistics: dict[str, Any] = field(repr=False)
+    """Every number of the test, with the keys of `girm test --json`."""
     text: str = field(repr=False)
 
     def __str__(self) -> str:

@@ -19,4 +19,6 @@ def pages() -> dict[str, str]:
         "extend.md": api.extend(),
     }
     # The notice follows the title, which MkDocs reads from the first line.
-    return {name: "\n\n".join([next(page), NOTICE, *filter(None, page)]) + "\n" for name, page in blocks.items()}
+    return {
+        name: "\n\n".join([next(page), NOTICE, *filter(None, page)]) + "\n" for name, page in blocks.items()
+    }

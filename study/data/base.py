@@ -109,14 +109,17 @@ class Signature:
     """What a network must know of the data."""
 
     shape: tuple[int, ...]
+    """Of one input row."""
     classes: int
-    # Where the classes are ImageNet's: each one's row in a pretrained 1,000-way head.
+    """How many there are."""
     imagenet_classes: tuple[int, ...] | None = None
-    # Regression: 1 for real targets, 2 for complex ones, of mean square 1. `classes` is then 2: their signs.
+    """Where the classes are ImageNet's: each one's row in a pretrained 1,000-way head."""
     targets: int = 0
-    # Groups of a row's channels, or features, whose sums hold nothing of the spurious feature. Those in no
-    # group are spurious. Empty where the data set knows no such groups.
+    """Regression: 1 for real targets, 2 for complex ones, of mean square 1. `classes` is then 2: their
+    signs."""
     blind_sums: tuple[tuple[int, ...], ...] = ()
+    """Groups of a row's channels, or features, whose sums hold nothing of the spurious feature. Those in
+    no group are spurious. Empty where the data set knows no such groups."""
     # No training row comes twice. Not in the repr, which names compiled steps.
     augmented: bool = field(default=False, repr=False, compare=False)
 

@@ -28,26 +28,43 @@ class Setup:
 
 
 class Method:
-    """Override `penalty`, `risk` or both. Raise `revision` when the objective changes."""
+    """Override `penalty`, `risk` or both. Raise `revision` when the objective changes.
+
+    A nested class `Options(Settings)` declares an arm's `options`, which the method gets as
+    `self.options`. S3 reads a mechanism's gradient penalty, not a method's own, so a hypothesis that ranks
+    your method by S3 must say `stand_in: true`.
+    """
 
     revision: ClassVar[int] = 1
+    """Part of its runs' ids."""
     trainer: ClassVar[str] = STACKED
-    # Name -> its range as the protocol would write it, or None to take the experiment's. `penalty_weight`
-    # is λ; with `warmup_fraction`, λ follows the warm-up. The others are in `step.hyperparameters`.
+    """The name of the registered trainer that runs it."""
     search: ClassVar[dict[str, Any]] = {}
-    per_environment: ClassVar[tuple[str, ...]] = ()  # those drawn once for each training environment
+    """Each hyperparameter's range as the protocol would write it, or None to take the experiment's.
+    `penalty_weight` is λ; with `warmup_fraction`, λ follows the warm-up."""
+    per_environment: ClassVar[tuple[str, ...]] = ()
+    """The hyperparameters that are drawn once for each training environment."""
     needs_mechanism: ClassVar[bool] = False
-    needs_oracle: ClassVar[bool] = False  # trains on the environments' `oracle_fit`
-    is_oracle: ClassVar[bool] = False  # it is told the spurious feature, as one that `needs_oracle` is
-    needs_hidden_layer: ClassVar[bool] = False  # it acts on features, which a linear model cannot change
-    needs_classes: ClassVar[bool] = False  # it cannot do regression
-    prefers_groups: ClassVar[bool] = False  # where the data has groups, they are its environments
-    has_steps: ClassVar[bool] = True  # if not, it draws no `lr` or `weight_decay`, and its `steps` are 1
+    """Its arms must name one."""
+    needs_oracle: ClassVar[bool] = False
+    """It trains on the environments' `oracle_fit`."""
+    is_oracle: ClassVar[bool] = False
+    """It is told the spurious feature, as one that `needs_oracle` is."""
+    needs_hidden_layer: ClassVar[bool] = False
+    """It acts on features, which a linear model cannot change."""
+    needs_classes: ClassVar[bool] = False
+    """It cannot do regression."""
+    prefers_groups: ClassVar[bool] = False
+    """Where the data has groups, they are its environments."""
+    has_steps: ClassVar[bool] = True
+    """If false, it draws no `lr` or `weight_decay`, and its `steps` are 1."""
     min_environments: ClassVar[int] = 1
-    uses_estimator: ClassVar[bool] = False  # its penalty follows `training.estimator`; see `distance`
-    # Until λ is switched on it is exactly ERM, so that stretch can be computed once for all such arms.
-    # `parameters` and `state` then start at the switch.
+    """With fewer training environments it is refused."""
+    uses_estimator: ClassVar[bool] = False
+    """Its penalty follows `training.estimator`; see `distance`."""
     starts_as_erm: ClassVar[bool] = False
+    """Until λ is switched on it is exactly ERM, so that stretch can be computed once for all such arms.
+    `parameters` and `state` then start at the switch."""
 
     class Options(Settings):
         """An arm's `options` in the protocol."""
@@ -83,7 +100,7 @@ class Method:
         return {}
 
     def risk(self, step: Step) -> Tensor:
-        """[S]."""
+        """[S]. By default the mean of the training environments' risks."""
         return step.risks.mean(1)
 
     def penalty(self, step: Step) -> Tensor | None:

@@ -80,6 +80,8 @@ class Mri(Constrained):
 
 
 class LagrangianMri(Mri):
+    """MRI-v1's constraint, by the augmented Lagrangian."""
+
     search: ClassVar[dict[str, Any]] = {
         "penalty_weight": {"uniform": [1, 10]},
         "multiplier_rate": {"uniform": [1, 10]},

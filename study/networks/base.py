@@ -23,11 +23,16 @@ class Layer:
     """A linear, convolutional or normalisation layer. Its weights are `<name>.weight` and `<name>.bias`."""
 
     name: str
-    shape: tuple[int, ...]  # (out, in) or (out, in, k, k); (channels,) of a normalisation
-    norm: str | None = None  # the normalisation that directly follows it
+    shape: tuple[int, ...]
+    """(out, in) or (out, in, k, k); (channels,) of a normalisation."""
+    norm: str | None = None
+    """The name of the normalisation that directly follows it."""
     stride: tuple[int, int] = (1, 1)
+    """Of a convolution."""
     padding: tuple[int, int] = (0, 0)
-    tokens: bool = False  # a linear layer applied at each of T tokens: its tap is [S, N, channels, T]
+    """Of a convolution."""
+    tokens: bool = False
+    """A linear layer applied at each of T tokens: its tap is [S, N, channels, T]."""
 
     @property
     def kernel(self) -> tuple[int, ...]:

@@ -15,9 +15,13 @@ class Site:
     """One layer in one pass, each tensor [B, n, channels, ...]. A linear layer's tokens count as rows."""
 
     layer: Layer
+    """The `Layer`."""
     input: Tensor
-    output: Tensor  # after the normalisation, for a mechanism that acts there
-    delta: Tensor  # the derivative of its group's risk in `output`
+    """What the layer was given."""
+    output: Tensor
+    """What it gave; after the normalisation, for a mechanism with `after_norm`."""
+    delta: Tensor
+    """The derivative of its group's risk in `output`. B counts the runs times their groups of n rows."""
 
     def correlate(self, x: Tensor, delta: Tensor) -> Tensor:
         """The weight's gradient [B, out, in, ...] if the layer had this input and delta."""
@@ -39,10 +43,15 @@ class Mechanism:
     constructor, which raises InputError for a wrong one."""
 
     revision: ClassVar[int] = 1
-    on_readout: ClassVar[bool] = False  # else on the hidden layers
-    on_norms: ClassVar[bool] = False  # on the normalisations, in place of the hidden layers
-    is_baseline: ClassVar[bool] = False  # an arm with it alone has the role `baseline`
-    after_norm: ClassVar[bool] = False  # which output `gradient` wants
+    """Raise it when the map changes."""
+    on_readout: ClassVar[bool] = False
+    """It acts on the last layer, in place of the hidden ones."""
+    on_norms: ClassVar[bool] = False
+    """It acts on the normalisations, in place of the hidden layers."""
+    is_baseline: ClassVar[bool] = False
+    """An arm with it alone has the role `baseline`."""
+    after_norm: ClassVar[bool] = False
+    """`gradient` wants the site's `output` and `delta` after the normalisation."""
 
     def shapes(self, layer: Layer) -> dict[str, tuple[int, ...]]:
         """α's tensors on this layer, without the axis S."""
