@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from girm.commands.options import data_folder, packaged_protocol
+from girm.folders import data_folder, packaged_protocol
 from study import plan
 from study.data.base import Draw, Environment, Part, Signature
 from study.methods.base import method_of

@@ -16,7 +16,7 @@ from analysis.evidence.choices import Choices
 from analysis.evidence.grid import load
 from benchmarks import ours
 from benchmarks.throughput import workers
-from girm.commands.options import data_folder, packaged_protocol
+from girm.folders import data_folder, packaged_protocol
 from study.devices import find_device
 from study.protocol.resolve import load_protocol
 from study.protocol.schema import Protocol

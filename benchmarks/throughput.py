@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from benchmarks import ours, usual
-from girm.commands.options import data_folder
+from girm.folders import data_folder
 from study import plan
 from study.data.sets import mnist
 from study.data.sets.colored_mnist import ColoredMnist

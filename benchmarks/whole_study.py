@@ -16,7 +16,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from girm.commands.options import packaged_protocol
+from girm.folders import packaged_protocol
 from study.store.contents import Contents
 from study.store.folder import Store
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from girm import folders
 from girm.commands import options
 from girm.commands.export import check_target
 from girm.commands.replay import replay_json, replay_lines, retrain
@@ -61,7 +62,7 @@ def audit(
 
     if plugins:
         load_plugins(plugins)
-    store = Store(options.runs_folder(runs, profile))
+    store = Store(folders.runs_folder(runs, profile))
     if bundle:
         check_target("--bundle", bundle, store.root)
     names: list[str] = []
@@ -69,7 +70,7 @@ def audit(
         hypothesis = None if hypothesis is None else chain.named_hypothesis(protocol, hypothesis)
         names, profile = [one.name for one in named_experiments(protocol, experiment)], protocol.profile
     found = auditing.audit(
-        store, options.reports_folder(reports, profile or store.root.name), figures=figures
+        store, folders.reports_folder(reports, profile or store.root.name), figures=figures
     )
     contents, results = found.contents, found.results
     traced: list[chain.Chain] = []

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from girm.commands.options import Data, Json, data_folder
+from girm.commands.options import Data, Json
+from girm.folders import data_folder
 from study.errors import InputError, RunError, expected_one_of
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from girm import folders
 from girm.commands import options
 from study.errors import InputError, expected_one_of
 
@@ -58,7 +59,7 @@ def export(
         raise InputError(f"--format {form} needs --out")
     if form == "tensorboard" and table != "runs":
         raise InputError("TensorBoard takes the runs, with their curves. Leave --table out.")
-    study = Study(options.runs_folder(runs, profile), data=data)
+    study = Study(folders.runs_folder(runs, profile), data=data)
     contents = study.contents
     experiments = named_experiments(contents.protocol, experiment)
     if out:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from girm import folders
 from girm.commands import options
 from study.errors import InputError
 
@@ -30,7 +31,7 @@ def merge(
     profile = Store(sources[0]).lock().protocol.profile
     if runs is None and (Path(profile).name != profile or profile in ("", "..")):
         raise InputError(f"the store's profile {profile!r} cannot name a folder. Give one with --runs.")
-    target = Store(options.runs_folder(runs, profile))
+    target = Store(folders.runs_folder(runs, profile))
     merged = stores.merge([Store(source) for source in sources], target)
     for note in merged.notes:
         print(f"girm: {note}", file=sys.stderr)

@@ -1,13 +1,9 @@
-"""Options that several commands share, and their defaults. They choose where and how much, never what."""
+"""Options that several commands share. They choose where and how much, never what."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
-
-from girm.folders import data_folder, packaged_protocol, protocol_file, reports_folder, runs_folder
-
-__all__ = ["data_folder", "packaged_protocol", "protocol_file", "reports_folder", "runs_folder"]
 
 ProtocolFile = Annotated[
     Path | None,

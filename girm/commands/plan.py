@@ -48,8 +48,8 @@ def plan(
     if effect is not None and power is None:
         raise InputError("--effect goes with --power PILOT_RUNS")
     plugins.load(plugin or [])
-    folder = options.data_folder(data)
-    path = options.protocol_file(protocol)
+    folder = folders.data_folder(data)
+    path = folders.protocol_file(protocol)
     resolved = resolve.load_protocol(path, profile or folders.default_profile(path), folder)
     experiments: list[dict[str, Any]] = [
         {

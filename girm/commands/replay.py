@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from girm import folders
 from girm.commands import options
 from girm.commands.export import check_target
 from study.errors import InputError, RunError
@@ -38,7 +39,7 @@ def replay(
     from study.store.contents import Contents
     from study.store.folder import Store
 
-    contents = Contents(Store(options.runs_folder(runs, profile)))
+    contents = Contents(Store(folders.runs_folder(runs, profile)))
     whole = _named_run(contents, run_id)
     target = (
         out
@@ -85,7 +86,7 @@ def retrain(
 
     plugins.load(plugin_files or [])
     on_cpu = device.casefold() == "auto" and contents.locks[-1].execution.device == "cpu"
-    place = options.data_folder(data), devices.find_device("cpu" if on_cpu else device)
+    place = folders.data_folder(data), devices.find_device("cpu" if on_cpu else device)
     found = replay.replay(contents, run_ids, *place, weights=(lambda _: weights) if weights else None)
     console = Console(stderr=True)
     return list(

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from girm import folders
 from girm.commands import options
 from study.errors import InputError
 
@@ -46,11 +47,11 @@ def report(
         print(json.dumps(models.schema(), indent=1))
         return
     wanted = chosen_formats(formats or ["html"])
-    store = Store(options.runs_folder(runs, profile))
+    store = Store(folders.runs_folder(runs, profile))
     frozen = store.lock().protocol.profile
     if reports is None and (Path(frozen).name != frozen or frozen in ("", "..")):
         raise InputError(f"the store's profile {frozen!r} cannot name a folder. Give one with --reports.")
-    folder = options.reports_folder(reports, frozen)
+    folder = folders.reports_folder(reports, frozen)
     results = write_report(store, folder, wanted)
     if as_json:
         print(json.dumps(results))

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
+from girm import folders
 from girm.commands import options
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def status(
     from study.store.contents import STATES, Contents
     from study.store.folder import Store
 
-    contents = Contents(Store(options.runs_folder(runs, profile)))
+    contents = Contents(Store(folders.runs_folder(runs, profile)))
     found = contents.tally(contents.replicates) | _remarks(contents)
     if as_json:
         print(json.dumps(found))

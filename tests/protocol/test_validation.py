@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from girm.commands.options import packaged_protocol
+from girm.folders import packaged_protocol
 from study.errors import InputError
 from study.protocol import written
 from study.protocol.resolve import load_protocol
