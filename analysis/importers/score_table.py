@@ -55,6 +55,11 @@ def read_scores(path: Path, layout: Layout, *, seen: set[str] | None = None) -> 
     return checked(replace(scores, notes=notes), layout)
 
 
+def read_counts(path: Path, arms: Sequence[str]) -> Scores:
+    """A column an arm. Counts may be large or equal, so they get none of the checks of scores."""
+    return _row_a_replicate(path, Layout(arms=arms), [], set())
+
+
 def check_ignored(layout: Layout, seen: set[str]) -> None:
     for name in layout.ignore:
         if label_key(name) not in map(label_key, seen):

@@ -90,7 +90,7 @@ def test(
         raise InputError(f"--where: expected COLUMN=VALUE, not '{bad[0]}'")
 
     from analysis.importers import comparisons
-    from analysis.importers.score_table import check_ignored, read_scores
+    from analysis.importers.score_table import check_ignored, read_counts, read_scores
     from analysis.importers.scores import Layout, align
 
     layout = Layout(
@@ -115,8 +115,9 @@ def test(
     elif rank:
         found = comparisons.ranks(scores, lower_is_better, alpha)
     elif across_arms:
-        counts = read_scores(parameters, Layout(as_is=True)) if parameters else None
-        found = comparisons.correlation(*align(scores, *other), alpha, margin, counts)
+        own, second = align(scores, *other)
+        counts = read_counts(parameters, own.arms) if parameters else None
+        found = comparisons.correlation(own, second, alpha, margin, counts)
     else:
         found = comparisons.concordance(*align(scores, *other), alpha, margin)
 

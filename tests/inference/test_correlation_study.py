@@ -90,7 +90,7 @@ def test_the_audit_cites_every_split_and_its_bundle_recomputes_p(pooled, girm, t
 def test_girm_test_and_python_give_the_studys_result(pooled, girm, tmp_path):
     (entry,) = pooled[1]["hypotheses"]
     frames = {name: pd.DataFrame(entry["matrices"][name], columns=NAMES) for name in ("girm", "sda")}
-    frames["sizes"] = pd.DataFrame([entry["parameters"]], columns=NAMES)[NAMES[::-1]]
+    frames["sizes"] = pd.DataFrame([entry["parameters"]], columns=NAMES)[NAMES[::-1]] * 10**6
     for name, frame in frames.items():
         frame.to_csv(tmp_path / f"{name}.csv", index=False)
     command = ("test", tmp_path / "girm.csv", "--against", tmp_path / "sda.csv", "--json")
