@@ -192,7 +192,7 @@ def correlation(
 
     def study(rng: Generator) -> Outcome:
         tables = np.array(draw(rng, **named))
-        z = rng.uniform(-1, 1, tables.shape[2])
+        z = rng.uniform(-1, 1, [tables.shape[2]])
         found = correlation_test(*tables + (size(z) if size else 0), parameter_counts=size and np.exp(z))
         return {
             "supported": found.verdict == "supported",
@@ -293,7 +293,9 @@ SCENARIOS = (
     Scenario("failure", "correlation: replicates swing the ranking", correlation(swing=2)),
     Scenario("failure", "correlation: three unrelated families", correlation(unrelated_families)),
     Scenario(
-        "failure", "correlation: both a step in size, held fixed", correlation(size=lambda z: 6.0 * (z > 0))
+        "failure",
+        "correlation: both a step in size, held fixed",
+        correlation(size=lambda z: np.where(z > 0, 6.0, 0.0)),
     ),
     Scenario("power", "correlation: τ = 0.3", correlation(tau=0.3)),
     Scenario("power", "correlation: τ = 0.5", correlation(tau=0.5)),

@@ -82,8 +82,10 @@ def permuted(gains: np.ndarray, outcomes: np.ndarray) -> tuple[float, float]:
     else:
         orders = np.tile(np.arange(arms), (SAMPLED, 1))
         orders[1:] = np.random.default_rng(0).permuted(orders[1:], axis=1)
-    sums = sum(left[a, b] * right[orders[:, a], orders[:, b]] for a, b in combinations(range(arms), 2))
-    return np.mean(sums >= sums[0]), np.mean(sums <= sums[0])
+    sums = np.zeros(len(orders))
+    for a, b in combinations(range(arms), 2):
+        sums += left[a, b] * right[orders[:, a], orders[:, b]]
+    return float(np.mean(sums >= sums[0])), float(np.mean(sums <= sums[0]))
 
 
 def correlation(gains: np.ndarray, outcomes: np.ndarray) -> float:

@@ -57,7 +57,10 @@ def read_scores(path: Path, layout: Layout, *, seen: set[str] | None = None) -> 
 
 def read_counts(path: Path, arms: Sequence[str]) -> Scores:
     """A column an arm. Counts may be large or equal, so they get none of the checks of scores."""
-    return _row_a_replicate(path, Layout(arms=arms), [], set())
+    try:
+        return _row_a_replicate(path, Layout(arms=arms), [], set())
+    except InputError as error:
+        raise InputError(f"--parameters needs a column an arm, whatever the other options. {error}") from None
 
 
 def check_ignored(layout: Layout, seen: set[str]) -> None:
