@@ -9,9 +9,9 @@ import pytest
 
 import girm
 from study import plugins
-from tests.scheduling.harness import edited, files
+from tests.scheduling.harness import PROBED, edited, files
 
-ONE = [("replicates: 3", "replicates: 1"), ("trials: 2", "trials: 1")]
+ONE = [("replicates: 3", "replicates: 1"), ("trials: 2", "trials: 1"), PROBED]
 METHOD = """
 from girm.extend import Method, register
 

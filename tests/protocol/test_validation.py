@@ -93,8 +93,8 @@ def test_a_mistake_is_placed_and_explained(tmp_path, old, new, field, message):
         ("A tiny study", "A study: tiny", 2, "in quotes"),
         ("[erm, A1, A2]", "[erm, A1, A2", 17, "from line 16"),
         ("trials: 2", "trials: *nowhere", 7, "undefined alias"),
-        ("profiles:", "---\nprofiles:", 28, "a second starts here"),
-        ("    seed: 7\n", "", 28, "profiles.tiny.seed: this field is required"),
+        ("profiles:", "---\nprofiles:", 29, "a second starts here"),
+        ("    seed: 7\n", "", 29, "profiles.tiny.seed: this field is required"),
     ],
 )
 def test_broken_yaml_is_placed(tmp_path, old, new, line, message):

@@ -19,6 +19,7 @@ TINY = ROOT / "tests/fixtures/tiny.yaml"
 FAULTS = Path(__file__).with_name("faults.py")
 CPU = torch.device("cpu")
 RUNS = 18
+PROBED = ("skip: [probe]", "skip: []")  # for `edited`
 
 __all__ = ["records"]
 

@@ -15,7 +15,7 @@ from study.store.claims import Claims
 from study.store.contents import Contents
 from study.trainers import checkpoint
 from study.trainers.stacked import loop
-from tests.scheduling.harness import CPU, command, edited, files, frozen, records, run
+from tests.scheduling.harness import CPU, PROBED, command, edited, files, frozen, records, run
 
 
 class Specks(ArrayData):
@@ -81,7 +81,7 @@ def work_through(store, after_stop=None):
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.usefixtures("here")
 def test_stopping_after_every_other_step(tmp_path, case):
-    protocol = edited(tmp_path / "protocol.yaml", *CASES[case])
+    protocol = edited(tmp_path / "protocol.yaml", PROBED, *CASES[case])
     whole, broken, saved = frozen(tmp_path / "whole", protocol), frozen(tmp_path / "broken", protocol), set()
 
     def note(path):

@@ -192,10 +192,14 @@ def test_a_damaged_shard_is_named_set_aside_and_recomputed(girm, finished, unbro
     assert set(aside.values()) <= set(before.values())
 
 
+@pytest.fixture(scope="module")
+def shard(unbroken_store):
+    return search_shard(unbroken_store.root, 0)
+
+
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.data())
-def test_no_flipped_bit_changes_a_record_unnoticed(unbroken_store, data):
-    shard = search_shard(unbroken_store.root, 0)
+def test_no_flipped_bit_changes_a_record_unnoticed(unbroken_store, shard, data):
     content = bytearray(shard.read_bytes())
     content[data.draw(st.integers(0, len(content) - 1))] ^= 1 << data.draw(st.integers(0, 7))
     copy = unbroken_store.root.with_name("flipped.parquet")

@@ -19,7 +19,7 @@ from study.store import claims
 from study.store.claims import Claims
 from study.store.folder import Store
 from study.store.shards import encode, read_records
-from tests.scheduling.harness import CPU, RUNS, command, edited, files, frozen, records, run, until
+from tests.scheduling.harness import CPU, PROBED, RUNS, command, edited, files, frozen, records, run, until
 
 
 def log(orders):
@@ -32,11 +32,14 @@ def shards(tmp_path_factory):
     return [run(folder / str(i), share=Share(i, 3)).root for i in (1, 2, 3)]
 
 
-def test_two_workers_give_one_worker_s_records(runs, orders, unbroken, unbroken_store):
-    run(runs, workers=2)
+def test_two_workers_give_one_worker_s_records(runs, orders, tmp_path):
+    protocol = edited(tmp_path / "protocol.yaml", PROBED)
+    run(runs, protocol, workers=2)
     assert len({pid for _, pid, _ in log(orders)}) == 2
-    assert records(runs) == unbroken
-    assert files(runs / "weights") == files(unbroken_store.weights)
+    alone = run(tmp_path / "alone", protocol, workers=1)
+    assert records(runs) == records(alone.root)
+    assert "probe" in {record.kind for record in records(runs).values()}
+    assert files(runs / "weights") == files(alone.weights)
 
 
 def test_a_worker_that_is_spawned_as_for_a_gpu_gives_them_too(runs, unbroken, monkeypatch):
