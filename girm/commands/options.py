@@ -15,6 +15,7 @@ Reports = Annotated[Path | None, typer.Option(help="The report's folder. Default
 Data = Annotated[Path | None, typer.Option(help="The data folder. Default: $GIRM_DATA, else your cache.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Plugins = Annotated[
-    list[Path] | None, typer.Option("--plugin", help="A Python file that registers components. Repeatable.")
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE", help="A Python file that registers components. Repeatable."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
