@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from study import loss
 from study.data.base import Draw
@@ -54,29 +55,23 @@ def adapted_forward(
     network: Network, adapter: Adapter, weights: Weights, x: Tensor
 ) -> Callable[[Weights], Tensor]:
     """α -> the logits on fixed rows."""
+    frozen = {name: w.expand(len(x), *w.shape[1:]) for name, w in weights.items()}
     if not on_activations(network, adapter):
-        frozen = {name: w.expand(len(x), *w.shape[1:]) for name, w in weights.items()}
         return lambda alpha: network.forward(adapter.adapt(frozen, alpha), x).logits
     assert isinstance(network, Chain)
     activate = Tensor.relu_ if network.activation == "relu" else network.activate
+    first = min(network.layers.index(p.layer) for p in adapter.placements)
+    tap = network.forward(frozen, x).taps[network.layers[first].name]  # no α changes it
     placed = [[p for p in adapter.placements if p.layer == layer] for layer in network.layers]
-    first = next(i for i, here in enumerate(placed) if here)
-
-    def linear(i: int, hidden: Tensor) -> Tensor:
-        name = network.layers[i].name
-        return (hidden @ weights[f"{name}.weight"][0].T).add_(weights[f"{name}.bias"][0])
-
-    inputs = x.flatten(2)  # no α changes these
-    for i in range(first):
-        inputs = activate(linear(i, inputs))
-    outputs = linear(first, inputs)
 
     def forward(alpha: Weights) -> Tensor:
-        hidden, output = inputs, outputs
-        for i in range(first, len(placed)):
+        hidden, output = tap.input, tap.output
+        for i, layer in enumerate(network.layers[first:], first):
             if i > first:
                 hidden = activate(output)
-                output = linear(i, hidden)
+                output = functional.linear(
+                    hidden, weights[f"{layer.name}.weight"][0], weights[f"{layer.name}.bias"][0]
+                )
             for placement in placed[i]:
                 output = placement.mechanism.apply(hidden, output, placement.own(alpha))
         return output

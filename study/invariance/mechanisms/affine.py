@@ -50,8 +50,8 @@ class Affine(Mechanism):
         alpha = self._padded(alpha, output.shape[2])
         if "scale" not in alpha:
             return output + alpha["shift"].unsqueeze(1)
-        scaled = output * (1 + alpha["scale"]).unsqueeze(1)  # addcmul's backward would take a further pass
-        return scaled.add_(alpha["shift"].unsqueeze(1)) if "shift" in alpha else scaled
+        scale = (1 + alpha["scale"]).unsqueeze(1)
+        return alpha["shift"].unsqueeze(1).addcmul(output, scale) if "shift" in alpha else output * scale
 
     def identity(self, layer: Layer) -> Hashable:
         return (type(self), self.channels(layer))

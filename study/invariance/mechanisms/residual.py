@@ -34,8 +34,7 @@ class Broadcast(Mechanism):
 
     def apply(self, x: Tensor, output: Tensor, alpha: Weights) -> Tensor:
         if not self.inputs:
-            total, weight = x.sum(2, keepdim=True), alpha["weight"].mT
-            return output.baddbmm(total, weight) if self.outputs else output + total * weight
+            return output.addcmul(x.sum(2, keepdim=True), alpha["weight"].mT)
         return (
             output.baddbmm(x, alpha["weight"].mT) if self.outputs else output + alpha["weight"].bmm(x.mT).mT
         )
