@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from analysis.report.sections.context import Context, View
     from analysis.report.sections.trail import Row, Step
     from analysis.tidy import TableMaker
-    from study.protocol.schema import Analysis, Experiment
+    from study.protocol.schema import Analysis, Arm, Experiment
 
 E = TypeVar("E", bound="Entry")
 StoredRecord = dict[Any, Any]  # a row of `Contents.frame`
@@ -45,6 +45,7 @@ class Test(Generic[E]):
     form: ClassVar[str]  # the format of its estimate
     quantity: ClassVar[str]  # the estimate's name on an axis
     scope: ClassVar[str] = ""  # follows a tested verdict
+    sides: ClassVar[tuple[str, str]] = ("Yes", "The reverse")  # supported and contradicted, in plain words
     caption: ClassVar[str]  # of `chart`
     analyses: ClassVar[Mapping[str, str]] = {}  # the names of its sensitivity analyses
     bundled: ClassVar[tuple[str, ...]] = ()  # the tables that a bundle needs besides `runs`
@@ -67,6 +68,19 @@ class Test(Generic[E]):
     def question(self, question: Question) -> str:
         """Where the protocol words none."""
         raise NotImplementedError
+
+    def claims(self, question: Question, results: Results) -> tuple[str, str, str]:
+        """For the opening sentence: that it holds, that its opposite does, and that neither is shown."""
+        name = question.name
+        return f"{name} held", f"the opposite of {name} held", f"{name} was not shown to hold"
+
+    def compared(self, entries: list[E], results: Results) -> str:
+        """For the opening figure, in a few words."""
+        return ""
+
+    def axis(self, entry: E) -> str:
+        """In the opening figure. Effects with the same words share a scale."""
+        return self.quantity
 
     def method(self, question: Question) -> str:
         raise NotImplementedError
@@ -139,11 +153,25 @@ class Extension:
         """By their opening words, the analyses without which a verdict could mislead."""
         return {}
 
-    def design(self, context: Context) -> list[Block]:
+    def introduction(self, results: Results) -> list[str | Span]:
+        """For the first screen: whose study this is, and what it compares."""
         return []
 
-    def terms(self, analysis: Analysis) -> dict[str, str]:
+    def spoken(self, entry: Entry, arms: list[str], results: Results) -> str:
+        """What the first screen calls these arms together, if it has a name for them."""
+        return ""
+
+    def meaning(self, arm: Arm) -> str:
+        """What one of its own arms is."""
+        return ""
+
+    def terms(self, results: Results) -> dict[str, dict[str, str]]:
+        """For the glossary: the anchor of one of its parts -> term -> meaning."""
         return {}
+
+    def representations(self, context: Context) -> list[Block]:
+        """What it concludes from the probes."""
+        return []
 
     def panels(self, arms: list[ArmSummary]) -> dict[str, tuple[str, list[ArmSummary]]]:
         """role -> the title and the arms of its panel of means."""

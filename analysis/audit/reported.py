@@ -22,7 +22,7 @@ from study.store.folder import Store
 
 # results.json has twelve digits, and another machine's sums can differ in the last of them.
 RELATIVE, ABSOLUTE = 1e-9, 1e-11
-PICTURE = re.compile(r"(?<=src='data:image/svg\+xml,)[^']*")
+PICTURE = re.compile(r"(?<=='data:image/svg\+xml,)[^']*")
 LABELS = ("hypothesis", "experiment", "name", "replicate")
 ABSENT = object()
 ESSENTIAL = ("questions", "hypotheses", "experiments", "provenance", "verdict", "labels", "confirmed")

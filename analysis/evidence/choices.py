@@ -184,6 +184,8 @@ class Choices:
                     ),
                 )
             )
+            if pool:
+                found[-1].hyperparameters = grid.drawn[row]
             if grid.experiment.evaluation.earlier:
                 found[-1].checkpoint, found[-1].step = grid.checkpoint(row), grid.step(row)
                 found[-1].shortlist.checkpoints = [c.checkpoint for c in kept]

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from analysis.evidence.choices import Choices
 from analysis.evidence.grid import NO_ROW, Grid, Rows, metric_names, values
@@ -33,6 +34,13 @@ def spread(sample: Array) -> Spread:
     )
 
 
+def margin(table: Array, alpha: float) -> Array:
+    """Half the width of the t interval of `mean(table)`. NaN with under two values."""
+    counts = np.isfinite(table).sum(axis=0)
+    freedom = np.where(counts > 1, counts - 1, np.nan)
+    return stdtrit(freedom, 1 - alpha / 2) * np.sqrt(mean((table - mean(table)) ** 2) / freedom)
+
+
 def describe_arm(choices: Choices, arm: Arm, strategy: str) -> ArmSummary:
     grid, name = choices.grid, arm.name
     summary = ArmSummary(
@@ -52,7 +60,10 @@ def describe_arm(choices: Choices, arm: Arm, strategy: str) -> ArmSummary:
     summary.budget = Budget(trials=budgets, outcome=searches)
     summary.curve = _curve(grid.runs["curve"].iloc[rows[rows != NO_ROW]])
     summary.sweep = _sweep(grid, rows)
-    summary.probes = _means(grid.followups["probe"], grid.about("probe", rows))
+    probed = grid.about("probe", rows)
+    summary.probes = _means(grid.followups["probe"], probed)
+    margins = margin(values(grid.followups["probe"], list(summary.probes), probed), grid.analysis.alpha)
+    summary.probe_margins = dict(zip(summary.probes, margins.tolist(), strict=True))
     for kind in grid.experiment.stages:
         means = _means(grid.followups[kind], grid.about(kind, rows))
         summary.stages = summary.stages | {f"{kind}/{key}": value for key, value in means.items()}

@@ -208,6 +208,7 @@ class ArmSummary(Extensible):
     curve: Curve | None = None
     sweep: Sweep | None = None
     probes: dict[str, float] = {}
+    probe_margins: dict[str, Statistic] = {}  # half the width of each mean's t interval
     stages: dict[str, float] = {}  # of a plugin's stages, as STAGE/NAME
 
 
@@ -243,6 +244,7 @@ class Choice(Model):
     outcome: Statistic
     finite_trials: int
     shortlist: Shortlist
+    hyperparameters: dict[str, Value] = {}
 
 
 class Failure(Model):
@@ -253,7 +255,7 @@ class Failure(Model):
     message: str
 
 
-class ExperimentSummary(Model):
+class ExperimentSummary(Extensible):
     name: str
     role: str
     trials: int
@@ -334,6 +336,7 @@ class Note(Settings):
     text: str
     hypothesis: str | None = None
     experiment: str | None = None
+    headline: bool = False  # it is the author's summary, and stands under the computed answer
 
 
 class Results(Model):

@@ -59,6 +59,12 @@ def splits(experiments: Sequence[Experiment]) -> list[list[Experiment]]:
     return found
 
 
+def common_name(experiments: Sequence[Experiment]) -> str:
+    names = zip(*(one.name.split("-") for one in experiments), strict=False)
+    shared = takewhile(lambda words: len(set(words)) == 1, names)
+    return "-".join(word for word, *_ in shared) or experiments[0].name
+
+
 def breakdown(pool: Pool, strategy: str, *, by_group: bool) -> Breakdown:
     """The field's table: each arm's test score in each held-out domain, or else in each group."""
     experiments = [one.grid.experiment for one in pool.members]
@@ -75,13 +81,11 @@ def breakdown(pool: Pool, strategy: str, *, by_group: bool) -> Breakdown:
             cells=[*map(spread, table.T)], average=spread(table.mean(axis=1)), stand_in=stand_in
         )
 
-    names = zip(*(one.name.split("-") for one in experiments), strict=False)
     arms = [
         a.name for a in experiments[0].arms if all(strategy in m.strategies([a.name]) for m in pool.members)
     ]
     return Breakdown(
-        name="-".join(word for word, *_ in takewhile(lambda words: len(set(words)) == 1, names))
-        or experiments[0].name,
+        name=common_name(experiments),
         strategy=strategy,
         metric=pool.first.measure.name,
         by="group" if by_group else "held-out domain",

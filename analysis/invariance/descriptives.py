@@ -11,6 +11,7 @@ from analysis.evidence.models import ExperimentSummary, Model
 from analysis.inference.medians import median_interval
 from analysis.inference.results import Array, Statistic
 from analysis.invariance.controls import penalty
+from analysis.invariance.expectations import observe
 from study.invariance.selection import recorded_mechanisms
 from study.protocol.schema import ERM
 
@@ -75,6 +76,7 @@ def describe(choices: Choices, summary: ExperimentSummary) -> Cloud:
             binned = [medians(rows[places == b]) for b in range(len(centres))]
             lines = {mechanism: [each[mechanism] for each in binned] for mechanism in binned[0]}
         effect.add(ErmPenalties(erm_penalties=lines))
+    summary.add(observe(choices, summary))
     return cloud
 
 

@@ -2,10 +2,11 @@
 
 from typing import Any, ClassVar
 
-from analysis.evidence.models import ArmSummary, Control, Effect, Entry, Result, Results
+from analysis.evidence.models import ArmSummary, Control, Effect, Entry, ExperimentSummary, Result, Results
 from analysis.hooks import Extension
 from analysis.invariance import controls, descriptives, records
-from analysis.invariance.sections import design, experiments, reading
+from analysis.invariance.expectations import Observations
+from analysis.invariance.sections import design, expectations, experiments, reading
 from analysis.report.document import Block
 from analysis.report.sections.context import View
 from study.invariance.selection import VARIANTS
@@ -15,6 +16,7 @@ class Invariance(Extension):
     parts: ClassVar = {
         ArmSummary: descriptives.ArmPenalties,
         Effect: descriptives.ErmPenalties,
+        ExperimentSummary: Observations,
         Control: controls.PenaltyControl,
     }
     strategies = ("S3a", "S3b", *VARIANTS)
@@ -32,7 +34,10 @@ class Invariance(Extension):
     panels = staticmethod(experiments.panels)
     control_columns = staticmethod(experiments.control_columns)
     sections = staticmethod(reading.reading)
-    design = staticmethod(design.design)
+    introduction = staticmethod(design.introduction)
+    spoken = staticmethod(design.spoken)
+    meaning = staticmethod(design.meaning)
+    representations = staticmethod(expectations.of_study)
 
     def concerns(self, results: Results) -> bool:
         asked = (
@@ -53,5 +58,5 @@ class Invariance(Extension):
         return [
             *view.part("Adaptation", experiments.adaptation(view)),
             *view.part("Penalties", experiments.penalties(view, kept)),
-            *view.part("The paper's expectations of representations", reading.expectations(view)),
+            *view.part("The paper's expectations of representations", expectations.of_experiment(view)),
         ]

@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 
 from analysis.report.charts import Chart
 
-Style = Literal["", "strong", "code", "caveat", "verdict"]
+Style = Literal["", "strong", "code", "caveat", "verdict", "term", "cite"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,26 +33,19 @@ def words(text: Text) -> str:
 class Paragraph:
     text: Text
     warning: bool = False
+    lead: bool = False  # the study's answer
 
 
 @dataclass
 class Bullets:
     items: Sequence[Text]
+    small: bool = False  # definitions, set apart from the findings
+    anchors: list[str] | None = None  # one for each item
 
 
 @dataclass
 class Listing:
     text: str
-
-
-@dataclass
-class Answer:
-    """A question of the study, answered in plain words."""
-
-    label: Span
-    question: str
-    lead: str
-    lines: Sequence[Text]
 
 
 @dataclass
@@ -85,11 +78,11 @@ class Section:
     title: str
     anchor: str
     blocks: list["Block"]
-    folded: bool | None = None  # on the page: closed, open, or (None) not foldable
+    folded: bool = False  # on the page, until it is opened
     trail: bool = False  # long and made for following links, so left out of PDF and Markdown
 
 
-Block = Paragraph | Bullets | Listing | Answer | Table | Figure | Section
+Block = Paragraph | Bullets | Listing | Table | Figure | Section
 B = TypeVar("B", Table, Figure, Section)
 
 
@@ -97,10 +90,8 @@ B = TypeVar("B", Table, Figure, Section)
 class Document:
     title: str
     subtitle: str
-    notices: list[Paragraph]
-    answers: list[Answer]
+    opening: list[Block]  # the first screen
     sections: list[Section] = field(default_factory=list)
-    note: str = ""  # under the answers
 
     def find(self, kind: type[B], *, trail: bool = True) -> Iterator[B]:
         """Every block of one kind, in reading order."""
@@ -114,4 +105,4 @@ class Document:
                 if isinstance(block, Section):
                     yield from walk(block.blocks)
 
-        return walk(self.sections)
+        return walk([*self.opening, *self.sections])

@@ -11,6 +11,7 @@ from analysis.report import manifest
 from analysis.report.charts import Kind
 from analysis.report.compose import compose
 from analysis.report.document import Document, Figure, Table
+from analysis.report.drawing import draw
 from analysis.report.formats import html, markdown, names, pdf, tables
 from study.errors import InputError, expected_one_of
 from study.store.contents import Contents
@@ -19,7 +20,7 @@ from study.store.folder import Store
 
 # Each format, and the drawings that it needs.
 DRAWINGS: dict[str, tuple[Kind, ...]] = {
-    "html": ("page",),
+    "html": ("svg",),
     "markdown": ("svg",),
     "pdf": ("svg",),
     "figures": ("svg", "pdf"),
@@ -27,7 +28,8 @@ DRAWINGS: dict[str, tuple[Kind, ...]] = {
 }
 FORMATS = (*DRAWINGS, "all")
 PANELS_A_BATCH = 12
-PANELS_FOR_WORKERS = 120  # fewer are drawn sooner than workers start
+PANELS_FOR_WORKERS = 60  # as PDF; fewer are drawn sooner than workers start
+INDENTED = 4  # levels of results.json
 
 
 def write_report(store: Store, reports: Path, formats: Iterable[str] = ("html",)) -> Json:
@@ -40,9 +42,7 @@ def write_report(store: Store, reports: Path, formats: Iterable[str] = ("html",)
         raise InputError(f"{reports} is a file; expected a folder for the report")
     evidence = analyse(Contents(store))
     results, files = evidence.json, _render(compose(evidence), wanted)
-    files["results.json"] = (
-        json.dumps(results, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
-    ).encode()
+    files["results.json"] = f"{_json(results)}\n".encode()
     # Figures and tables are numbered, so those of an earlier report would pass for this one's.
     for pattern in {_family(name) for name in files if "/" in name}:
         for path in Path(reports).glob(pattern):
@@ -62,6 +62,18 @@ def chosen_formats(formats: Iterable[str]) -> set[str]:
     if "pdf" in wanted:
         pdf.require_typst()
     return wanted
+
+
+def _json(value: object, depth: int = 0) -> str:
+    """Only the upper levels are indented, which saves two fifths of the bytes."""
+    if not (value and isinstance(value, dict | list)) or depth == INDENTED:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    if isinstance(value, dict):
+        ends, items = "{}", [f"{_json(key)}: {_json(item, depth + 1)}" for key, item in value.items()]
+    else:
+        ends, items = "[]", [_json(item, depth + 1) for item in value]
+    indent = "\n" + " " * depth
+    return f"{ends[0]}{indent} {f',{indent} '.join(items)}{indent}{ends[1]}"
 
 
 def _family(name: str) -> str:
@@ -85,7 +97,7 @@ def _render(document: Document, wanted: set[str]) -> dict[str, bytes]:
     if "pdf" in wanted:
         files["report.pdf"] = pdf.pdf(document, drawn["svg"])
     if "html" in wanted:
-        files["index.html"] = html.page(document, drawn["page"])
+        files["index.html"] = html.page(document, drawn["svg"])
     return files
 
 
@@ -93,14 +105,10 @@ def _drawings(document: Document, kinds: list[Kind]) -> dict[Kind, dict[str, byt
     """kind -> file stem -> content."""
     if not kinds:
         return {}
-    from analysis.report.drawing import draw, style  # matplotlib takes a second to import
-
     figures = list(document.find(Figure))
     stems = [stem for figure in figures for stem in names.panel_stems(figure)]
-    panels, settings = [panel for figure in figures for panel in figure.panels], style()
-    batches = [
-        (panels[at : at + PANELS_A_BATCH], kinds, settings) for at in range(0, len(panels), PANELS_A_BATCH)
-    ]
-    worthwhile = len(panels) * len(kinds) >= PANELS_FOR_WORKERS
+    panels = [panel for figure in figures for panel in figure.panels]
+    batches = [(panels[at : at + PANELS_A_BATCH], kinds) for at in range(0, len(panels), PANELS_A_BATCH)]
+    worthwhile = "pdf" in kinds and len(panels) >= PANELS_FOR_WORKERS
     drawn = [one for batch in spread_over_workers(draw, batches, worthwhile) for one in batch]
     return {kind: {stem: one[kind] for stem, one in zip(stems, drawn, strict=True)} for kind in kinds}

@@ -2,6 +2,9 @@
 
 import math
 from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
 
 from analysis.evidence.models import (
     FRAGILE,
@@ -47,30 +50,38 @@ def effect(entry: Entry, results: Results) -> str:
     return test.effect(entry, estimate(entry, test.form).text, bounds if entry.tested else "")
 
 
+def level(entry: Entry, results: Results, value: float, arm: str | None) -> str:
+    """A mean outcome, in its metric's own unit."""
+    text = f"{shown(value)}%" if entry.outcome == "accuracy" else shown(value / entry.points, ".3f")
+    return text + STAND_IN * bool(results.diverged(entry, arm))
+
+
+def yardsticks(entry: Entry, results: Results) -> dict[str | None, float]:
+    """The mean outcomes of ERM, unless it is a baseline, and (None) of the constant predictor."""
+    experiment, found = results.experiment(entry.experiments[0]), dict[str | None, float]()
+    members = [*map(results.experiment, entry.experiments)]
+    erm = [arm.outcome.get(entry.strategy) for one in members for arm in one.arms if arm.name == ERM]
+    comparable = all(
+        one.described_outcome == entry.target and one.replicates == experiment.replicates for one in members
+    )
+    if erm and all(erm) and comparable and ERM not in entry.baselines:
+        found[ERM] = fmean(own.mean for own in erm if own)
+    return found | {None: getattr(entry, "constant", experiment.constant)}
+
+
+def yardstick(entry: Entry, results: Results, value: float, arm: str | None) -> str:
+    name = "ERM, chosen the same way," if arm else "a constant prediction"
+    return f"{name} scores {level(entry, results, value, arm)}"
+
+
 def levels(entry: Entry, results: Results) -> str:
     """The outcomes behind an effect: a large one can still end below ERM or the constant predictor."""
     if math.isnan(entry.estimate):
         return ""
-
-    def level(value: float, arm: str | None) -> str:
-        text = f"{shown(value)}%" if entry.outcome == "accuracy" else shown(value / entry.points, ".3f")
-        return text + STAND_IN * bool(results.diverged(entry, arm))
-
-    experiment, others = results.experiment(entry.experiments[0]), []
-    erm = next((arm.outcome.get(entry.strategy) for arm in experiment.arms if arm.name == ERM), None)
-    if (
-        erm
-        and experiment.described_outcome == entry.target
-        and not entry.pooled
-        and ERM not in entry.baselines
-    ):
-        others.append(f"ERM scores {level(erm.mean, ERM)}")
-    others.append(
-        f"a constant prediction scores {level(getattr(entry, 'constant', experiment.constant), None)}"
-    )
+    others = [yardstick(entry, results, value, arm) for arm, value in yardsticks(entry, results).items()]
     scope = f" in {outcome_name(entry.target)}" * (entry.target != Outcome())
     scope += f", averaged over {counted(len(entry.pooled), 'split')}" * bool(entry.pooled)
-    return f" {kind_of(entry).levels(entry, level)}{scope}; {listed(others)}."
+    return f" {kind_of(entry).levels(entry, partial(level, entry, results))}{scope}; {listed(others)}."
 
 
 def beside(entry: Entry) -> dict[str, Result]:
@@ -86,13 +97,27 @@ def companions(entry: Entry) -> Parts:
     return parts
 
 
+def notes_on(entry: Entry, results: Results) -> list[str]:
+    own = (note for note in results.notes if note.hypothesis == entry.hypothesis)
+    return [note.text for note in own if note.experiment in (None, entry.experiment)]
+
+
 def _noted(entry: Entry, results: Results) -> Parts:
-    return [
-        part
-        for note in results.notes
-        if note.hypothesis == entry.hypothesis and note.experiment in (None, entry.experiment)
-        for part in (" ", Span("Noted after the fact:", "caveat"), f" {note.text}")
-    ]
+    opening = Span("Noted after the fact:", "caveat")
+    return [part for text in notes_on(entry, results) for part in (" ", opening, f" {text}")]
+
+
+def reservation(entry: Entry) -> str:
+    """Why a supported or contradicted verdict is not confirmed. Empty if it is."""
+    if not entry.confirmatory:
+        return " (exploratory)"
+    if entry.confirmed:
+        return ""
+    if entry.baseline_diverged:
+        return ", but it does not count"
+    if entry.forfeited:
+        return ", but the protocol was amended after a verdict"
+    return ", but not after correction for multiple tests"
 
 
 def _decision(result: Result, link: str = "") -> Parts:
@@ -100,15 +125,7 @@ def _decision(result: Result, link: str = "") -> Parts:
     parts: Parts = [Span(result.verdict or "provisional", "verdict", link)]
     if not (isinstance(result, Entry) and result.tested):
         return parts
-    if not result.confirmatory:
-        status = "exploratory"
-    elif result.confirmed or result.baseline_diverged:
-        status = "confirmed" if result.confirmed else "not confirmed"
-    else:
-        status = "not confirmed" + (
-            ": amended after a verdict" if result.forfeited else " after Holm's correction"
-        )
-    return [*parts, kind_of(result).scope, f", {status}" * result.decisive]
+    return [*parts, kind_of(result).scope, reservation(result) * result.decisive]
 
 
 def _labels(result: Result, *, oracle: bool = True) -> Parts:
@@ -139,7 +156,7 @@ def finding(entry: Entry, results: Results, link: str = "") -> Parts:
     return [*_decision(entry, link), ". ", *_details(entry, results), *closing]
 
 
-def _doubt(entry: Entry) -> str:
+def doubt(entry: Entry) -> str:
     """Why a verdict answers nothing; empty if it does."""
     if entry.baseline_diverged:
         baselines = " or ".join(entry.baselines)
@@ -152,34 +169,56 @@ def _doubt(entry: Entry) -> str:
     return kind_of(entry).doubt(entry)
 
 
-def lead(question: Question, results: Results) -> str:
-    """The study-wide answer."""
+@dataclass(frozen=True)
+class Answer:
+    """To a question, over the whole study."""
+
+    word: str
+    reason: str = ""
+    qualified: bool = False
+    counting: tuple[Entry, ...] = ()  # the verdicts on which it rests
+
+    @property
+    def brief(self) -> str:
+        return self.word + ", with caveats" * self.qualified
+
+
+def qualified(entry: Entry, results: Results) -> bool:
+    return bool({*entry.labels} - {ORACLE} or entry.stand_in or notes_on(entry, results))
+
+
+def answer(question: Question, results: Results) -> Answer:
     family = results.entries(question, confirmatory=True)
     if results.provisional:
-        return "No verdict yet: the study is unfinished."
+        return Answer("No verdict yet", "the study is unfinished.")
     if not family:
-        return "No confirmatory experiment tests this."
-    doubts = Counter(filter(None, map(_doubt, family)))
-    why = "".join(f" In {counted(count, 'experiment')} {doubt}." for doubt, count in doubts.items())
+        return Answer("Exploratory", "no confirmatory experiment tests this.")
+    doubts = Counter(filter(None, map(doubt, family)))
+    why = "".join(f" In {counted(count, 'experiment')} {text}." for text, count in doubts.items())
     if all(entry.standing == "descriptive" for entry in family):
-        return f"No verdict: the study is too small for one.{why}"
+        return Answer("No verdict", f"the study is too small for one.{why}")
     equal = question.equivalent_everywhere and not doubts
-    counting = family if equal else [entry for entry in family if entry.confirmed and not _doubt(entry)]
+    counting = family if equal else [entry for entry in family if entry.confirmed and not doubt(entry)]
     yes, no = (sum(entry.verdict == side for entry in counting) for side in ("supported", "contradicted"))
-    qualified = any({*e.labels} - {ORACLE} or e.stand_in or _noted(e, results) for e in counting)
-    caveats, of = ", with caveats" * qualified, f"of {counted(len(family), 'experiment')}"
+    caveats, of = any(qualified(e, results) for e in counting), f"of {counted(len(family), 'experiment')}"
     if yes and no:
-        return f"Mixed{caveats}: support confirmed in {yes} {of}, the opposite in {no}.{why}"
-    if yes:
-        word = f"{'Yes' if yes == len(family) else 'In part'}{caveats}"
-        word = FRAGILE.capitalize() if all(FRAGILE in entry.labels for entry in counting) else word
-        return f"{word}: confirmed in {yes} {of}.{why}"
-    if no:
-        word = "No" if no == len(family) else "Not shown"
-        return f"{word}{caveats}: the opposite is confirmed in {no} {of}.{why}"
-    if equal:
-        return f"No effect that matters{caveats}: equivalent within the margin in {len(family)} {of}."
-    return f"Not established.{why}" if why else f"Not established: confirmed in 0 {of}."
+        word, reason = "Mixed", f"supported in {yes} {of}, contradicted in {no}"
+    elif yes:
+        word, reason = "Yes" if yes == len(family) else "In part", f"supported in {yes} {of}"
+        if all(FRAGILE in entry.labels for entry in counting):
+            word, caveats = FRAGILE.capitalize(), False
+    elif no:
+        word, reason = "No" if no == len(family) else "Not shown", f"contradicted in {no} {of}"
+    elif equal:
+        word, reason = "No effect that matters", f"equivalent within the margin in {len(family)} {of}"
+    else:
+        word, reason = "Not established", f"shown in 0 {of}"
+    return Answer(word, f"{reason}.{why}", caveats, tuple(counting))
+
+
+def lead(question: Question, results: Results) -> str:
+    found = answer(question, results)
+    return f"{found.brief}: {found.reason}"
 
 
 def divergence(results: Results) -> str:

@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from analysis.evidence.models import ArmSummary, Result, Spread
+from analysis.evidence.models import ArmSummary, Entry, Result, Results, Spread
 from analysis.hooks import extensions
 from analysis.report.document import Span
-from study.protocol.schema import Outcome
+from study.protocol.schema import CONSTANT, ERM, Outcome
 from study.registry import STRATEGIES
 
 NONE = "–"
+CONSTANT_LINE = "constant prediction"
 STAND_IN = "†"
 STAND_IN_NOTE = f"{STAND_IN} rests on a stand-in, the constant predictor's score, where every trial diverged."
 
@@ -22,6 +23,20 @@ def display(name: str) -> str:
 
 def strategy_name(strategy: str) -> str:
     return display(strategy) + " (oracle)" * STRATEGIES[strategy].sees_unseen
+
+
+def spoken(entry: Entry, arms: list[str], results: Results) -> str:
+    """Some arms, without a name that the first screen has not explained, where there is a way."""
+    if name := next(filter(None, (each.spoken(entry, arms, results) for each in extensions())), ""):
+        return name
+    if arms[1:]:
+        return f"the best of {len(arms)} arms"
+    return {ERM: "ERM", CONSTANT: "a constant prediction"}.get(arms[0], arms[0])
+
+
+def sentence(text: str) -> str:
+    """With a capital, unless it begins with a user's name for something."""
+    return text[:1].upper() + text[1:] if text.startswith(("the ", "a ", "better ")) else text
 
 
 def outcome_name(target: Outcome, points: float = 1) -> str:

@@ -310,7 +310,7 @@ def test_a_report_from_before_manifests_is_audited_on_its_numbers(case):
 
 def test_an_edited_figure(paged):
     page = paged.reports / "index.html"
-    page.write_bytes(page.read_bytes().replace(b"</svg>", b"<text>p = 0</text></svg>", 1))
+    page.write_bytes(page.read_bytes().replace(b"</svg>'", b"<text>p = 0</text></svg>'", 1))
     assert paged.faults("--figures") == {"figures": "picture 1 of index.html was edited"}
 
 

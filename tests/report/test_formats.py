@@ -1,26 +1,27 @@
 """The report's files, as a user gets them."""
 
 import csv
+import io
 import json
-import os
 import re
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from html.parser import HTMLParser
 from importlib.util import find_spec
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
 from analysis.evidence import results as evidence
 from analysis.report import folder, write_report
-from analysis.report.charts import Dot, DotPlot
+from analysis.report.charts import FAINT, Dot, DotPlot, LinePlot
 from analysis.report.compose import compose
 from analysis.report.document import Document, Figure, Section, Table
+from analysis.report.drawing import draw
 from analysis.report.formats.tables import as_latex
 from study.data.base import provenance
 from study.errors import InputError
@@ -29,42 +30,11 @@ from study.store.contents import Contents
 from study.store.folder import Store
 from study.streams import stream
 from tests import synthetic_store as synthetic
+from tests.report.page import Page, page_of
 from tests.synthetic_store import arm, experiment, protocol, write_store
 
 AWKWARD = ["<script>", "=1+1", "a_b%#", "$x^$ \\b", "../../up", "*a* | [b](c)", "#panic() '\""]
 PDF = ["pdf"] if find_spec("typst") else []
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-
-
-class Page(HTMLParser):
-    """Tags, ids, links and images; and the text under each id, up to the next one."""
-
-    def __init__(self, source):
-        super().__init__()
-        self.tags, self.ids, self.images, self.text, self.links = set(), [""], [], {"": ""}, {"": []}
-        self.feed(source)
-
-    def handle_starttag(self, tag, attrs):
-        attributes = dict(attrs)
-        self.tags.add(tag)
-        if "id" in attributes:
-            self.ids.append(attributes["id"])
-            self.text[self.ids[-1]], self.links[self.ids[-1]] = "", []
-        if tag == "a" and "href" in attributes:
-            self.links[self.ids[-1]].append(attributes["href"])
-        if tag == "img":
-            self.images.append(attributes["src"])
-
-    def handle_data(self, data):
-        self.text[self.ids[-1]] += data
-
-    @property
-    def words(self):
-        return "".join(self.text.values())
-
-
-def page_of(reports):
-    return Page((reports / "index.html").read_text(encoding="utf-8"))
 
 
 def files_of(reports):
@@ -117,7 +87,7 @@ def test_the_command_imports_no_torch_and_a_copied_store_gives_the_same_bytes(pl
     (tmp_path / "matplotlibrc").write_text("font.size: 20\nlines.markersize: 20\ntext.usetex: True\n")
     done = launch("--profile", "other", "--json", "--format", "HTML", "--format", "tables", cwd=tmp_path)
     assert done.returncode == 0 and json.loads(done.stdout) == results
-    assert "matplotlib" in done.stderr and not re.search(r"\| +torch\b", done.stderr)
+    assert "pandas" in done.stderr and not re.search(r"\| +(torch|matplotlib)\b", done.stderr)
     assert files_of(tmp_path / "reports" / "synthetic") == files_of(reports)
 
 
@@ -131,8 +101,8 @@ def test_workers_give_the_same_bytes(awkward, tmp_path, monkeypatch):
     assert len(again) > 20 and again.items() <= files_of(reports).items()
 
 
-def test_links_lead_from_a_verdict_to_the_hash_of_a_shard(planted):
-    _, reports, results = planted
+def test_links_lead_from_a_verdict_to_a_run_its_hyperparameters_and_the_hash_of_its_file(planted):
+    store, reports, results = planted
     page = page_of(reports)
     assert len(page.ids) == len(set(page.ids))
     assert {link for links in page.links.values() for link in links} <= {f"#{name}" for name in page.ids}
@@ -144,18 +114,36 @@ def test_links_lead_from_a_verdict_to_the_hash_of_a_shard(planted):
     run = follow(replicates, "run", 1)  # after the baseline's: A2 in replicate 0
     choice = results["experiments"][0]["selections"]["S1"]["A2"][0]
     assert f"{results['hypotheses'][0]['matrices']['differences'][0][0]:+.2f}" in page.text[replicates]
-    assert (
-        choice["run_id"] in page.text[run] and f"{max(choice['shortlist']['accuracy']):.2f}" in page.text[run]
-    )
+    runs = Contents(store).frame("run", "planted").set_index("id")
+    drawn = json.loads(runs.loc[choice["run_id"], "hyperparameters"])
+    facts = choice["run_id"], runs.loc[choice["run_id"], "shard"], f"{drawn['lr']:.3g}", str(drawn["width"])
+    assert all(fact in page.text[run] for fact in (*facts, f"{max(choice['shortlist']['accuracy']):.2f}"))
+    assert choice["hyperparameters"] == pytest.approx(drawn)
     assert results["provenance"]["shards"][choice["shard"]] in page.text[follow(run, "shard")]
 
 
-def test_the_first_screen_gives_effect_interval_and_caveats(planted):
+def test_the_first_screen_gives_every_effect_with_its_interval_and_selection(planted):
     _, reports, results = planted
-    first, tested = page_of(reports).text[""], results["hypotheses"][0]
-    lower, upper = tested["interval"]
-    effect = f"{tested['estimate']:.1f} points above A1 (95% interval {lower:+.1f} to {upper:+.1f})"
-    assert effect in first and first.count("oracle selection") == 2 and "scalar IRMv1" in first
+    first = page_of(reports).text[""].replace("−", "-")
+    for entry, digits in zip(results["hypotheses"], (1, 1, 2), strict=True):
+        value, lower, upper = (f"{x:+.{digits}f}" for x in (entry["estimate"], *entry["interval"]))
+        assert f"{value} ({lower} to {upper})" in first
+    assert first.count("practice cannot do (S1)") == 2 and "Schneider" in first
+    # It beats A1, and only ties with the scalar penalty.
+    assert re.search(r"scalar IRMv1: [+-]0\.\d, equivalent", first)
+
+
+def test_every_figure_and_table_is_numbered_in_order_and_can_be_downloaded(planted):
+    _, reports, _ = planted
+    page = page_of(reports)
+    for kind in ("Figure", "Table"):
+        numbers = [int(n) for n in re.findall(rf"{kind} (\d+)\.", page.words)]
+        saved = {int(name.split("-")[1][:3]) for name in page.downloads if name.startswith(kind.lower())}
+        assert numbers == sorted(saved) == list(range(1, len(numbers) + 1)) and len(numbers) > 10
+    assert {unquote(image.partition(",")[2]) for image in page.images} <= set(page.downloads.values())
+    for path in reports.glob("tables/*.csv"):
+        theirs, ours = (pd.read_csv(source) for source in (path, io.StringIO(page.downloads[path.name])))
+        pd.testing.assert_frame_equal(theirs, ours, check_dtype=False, rtol=1e-5)
 
 
 @pytest.mark.usefixtures("undrawn")
@@ -171,7 +159,7 @@ def test_a_win_that_ends_below_a_constant_shows_its_levels_and_carries_no_readin
     results = write_report(write_store(tmp_path / "runs", frozen, edit=edit), tmp_path / "report")
     page = page_of(tmp_path / "report")
     assert "That is 30.0% against 10.0%; a constant prediction scores 50.0%." in page.text[""]
-    assert "2 deviations" in page.text[""] and "#deviations" in page.links[""]
+    assert "2 declared deviations" in page.text[""] and "#deviations" in page.links[""]
     assert [row["verdict"] for row in results["hypotheses"][1:]] == ["supported", "inconclusive"]
     link = page.text["reading"].rpartition("H1″")[2]
     assert "With H1′ supported" in link and "That reading does not hold here" in link
@@ -186,9 +174,9 @@ def test_a_win_over_irm_that_ends_below_erm_shows_erms_level(tmp_path):
         return replace(record, metrics=record.metrics | {"accuracy/test/reversed": level})
 
     write_report(write_store(tmp_path / "runs", protocol(experiment("planted", 2, 1)), edit=edit), tmp_path)
-    first = page_of(tmp_path).text[""]
-    assert "That is 58.0% against 54.0%; ERM scores 62.0% and a constant prediction scores 50.0%." in first
-    assert "That is 58.0% against 62.0%; a constant prediction scores 50.0%." in first
+    page = page_of(tmp_path)
+    assert re.search(r"58.0% against 54.0%; ERM\D+62.0%\..*58.0% against 62.0%\.", page.text[""], re.S)
+    assert re.search(r"58.0% against 54.0%; ERM\D+62.0% and a constant\D+50.0%", page.words)
 
 
 @pytest.mark.parametrize(
@@ -210,7 +198,7 @@ def test_support_among_the_penalties_is_qualified_when_none_of_them_is_good(tmp_
     page = page_of(tmp_path / "report")
     assert page.text["reading"].count(" But ") == (2 if limit else 0)
     assert not limit or limit in page.text["reading"].rpartition("H1″")[2]
-    found = re.search(r"As penalties they score (.+?)% to (.+?)%; ERM scores (.+?)%", page.text[""])
+    found = re.search(r"As penalties they score (.+?)% to (.+?)%; ERM\D+(.+?)%", page.words)
     assert [float(level) for level in found.groups()] == pytest.approx([52, 67, erm], abs=1.5)
     # Six mechanisms in the same order: one of 6! orders.
     assert link["across_mechanisms"]["p_greater"] == pytest.approx(1 / 720)
@@ -233,40 +221,29 @@ def test_a_verdict_that_rests_on_another_arm_than_the_best_says_so(tmp_path):
     )
 
 
-@pytest.mark.usefixtures("undrawn")
-def test_only_the_mechanisms_in_use_are_defined(tmp_path):
-    arms = [arm("erm", "erm", "baseline"), arm("A1"), arm("A2@last")]
-    store = write_store(tmp_path / "runs", protocol(experiment("planted", 2, 1, arms=arms)))
-    write_report(store, tmp_path / "report")
-    text = page_of(tmp_path / "report").text["mechanisms"]
-    assert [name for name in ("irmv1", "A1", "A2", "A3-all", "+", "@") if f"{name}: " in text] == [
-        "A1",
-        "A2",
-        "@",
-    ]
-
-
 def test_a_secondary_arm_is_no_baseline_and_does_not_hide_its_mechanisms_adaptation(tmp_path):
     arms = [arm("erm", "erm", "baseline"), arm("A1 ramp", role="secondary", mechanism="A1"), arm("A1")]
     contents = Contents(write_store(tmp_path, protocol(experiment("planted", 2, 1, arms=arms))))
     document = compose(evidence.analyse(contents))
-    panels = {panel.title[:4]: panel for figure in document.find(Figure) for panel in figure.panels}
+    panels = {
+        panel.title.removeprefix("planted: ")[:4]: panel
+        for figure in document.find(Figure)
+        for panel in figure.panels
+    }
     assert [dot.label for dot in panels["Base"].dots] == ["erm", "A1"]
     assert [series.label for series in panels["SDA:"].series] == ["erm", "A1"]
 
 
-def test_the_expectations_of_cka_stand_beside_the_oracles(planted):
-    _, reports, results = planted
-    oracle = next(arm for arm in results["experiments"][0]["arms"] if arm["role"] == "oracle")
-    (path,) = reports.glob("tables/*-expectations.csv")
-    row = f'the oracle: CKA between environments",last,{oracle["probes"]["cka/linear/last"]:.2f},'
-    assert row in path.read_text(encoding="utf-8")
-
-
-def test_an_arm_has_one_colour_and_no_other_arm_has_it(planted):
-    source = (planted[1] / "index.html").read_text(encoding="utf-8")
-    keys = set(re.findall(r'<i style="color:(#\w+)">.</i> ([^<]+)', source))
-    assert len(keys) == len(dict(keys)) == len({name for _, name in keys}) == 10
+def test_an_arm_has_one_colour_and_every_panel_names_its_lines(planted):
+    document = compose(evidence.analyse(Contents(planted[0])))
+    plots = [p for figure in document.find(Figure) for p in figure.panels if isinstance(p, LinePlot)]
+    colours = set()
+    for plot in plots:
+        named = [series for series in plot.series if series.look != FAINT]
+        texts = set(ElementTree.fromstring(draw([plot], ["svg"])[0]["svg"]).itertext())
+        assert {series.label for series in named} <= texts and len(named) <= 8
+        colours |= {(series.look.colour, series.label) for series in named}
+    assert len(colours) == len(dict(colours)) == len({name for _, name in colours}) == 10
 
 
 def test_csv_holds_the_unrounded_numbers(planted):
@@ -323,7 +300,7 @@ def test_names_stay_text_in_the_pdf(awkward):
 def test_figures_are_written_as_svg_and_pdf_under_safe_names():
     panel = DotPlot(AWKWARD[3], "x", [Dot(AWKWARD[4], 1.0, interval=(-float("inf"), 2.0))])
     section = Section("s", "s", [Figure(AWKWARD[4], "caption", [panel], 1)])
-    files = folder._render(Document("t", "", [], [], [section]), {"figures"})
+    files = folder._render(Document("t", "", [], [section]), {"figures"})
     starts = {name: content[:4] for name, content in files.items()}
     assert starts == {"figures/figure-001-up.svg": b"<svg", "figures/figure-001-up.pdf": b"%PDF"}
 
@@ -395,8 +372,8 @@ def test_an_unfinished_study_is_provisional_and_shows_no_verdict(tmp_path, edit)
     store = write_store(tmp_path / "runs", protocol(experiment(replicates=2, trials=1)), edit=edit)
     write_report(store, tmp_path / "report")
     page = page_of(tmp_path / "report")
-    shown = page.words.replace(page.text["terms"], "")
-    assert "Provisional." in page.text[""] and page.text[""].count("No verdict yet") == 3
+    shown = page.words.rpartition("Glossary")[0]
+    assert "Provisional." in page.text[""] and page.text[""].count("No verdict yet") == 4
     assert not re.search(r"supported|contradicted|inconclusive|confirmed|\bNone\b|\bnan\b", shown)
 
 
@@ -421,33 +398,3 @@ def test_bad_input_is_named_and_writes_nothing(tmp_path, girm, monkeypatch):
     with pytest.raises(InputError, match="is a file"):
         write_report(store, tmp_path / "runs" / "lock.json")
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
-
-
-# The report runs no script, so a page of the test's own measures it through a frame of a phone's width.
-MEASURE = """<iframe src="index.html" width="375" height="700" onload="
-  const page = this.contentDocument;
-  const run = page.querySelector('tr[id^=run-]');
-  const hidden = !run.checkVisibility();
-  page.querySelector(`a[href='#${run.id}']`).click();
-  const revealed = run.checkVisibility();
-  page.querySelectorAll('details').forEach(part => part.open = true);
-  const overflow = page.documentElement.scrollWidth - page.documentElement.clientWidth;
-  const drawn = [...page.images].filter(image => image.naturalWidth && image.width > 280).length;
-  document.title = JSON.stringify({hidden, revealed, overflow, drawn})"></iframe>"""
-
-
-@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
-def test_the_page_works_in_chromium_at_a_phones_width(planted, tmp_path):
-    shutil.copy(planted[1] / "index.html", tmp_path)
-    (tmp_path / "measure.html").write_text(MEASURE)
-    flags = [
-        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-        *("--disable-background-networking", "--disable-component-update", "--allow-file-access-from-files"),
-        f"--user-data-dir={tmp_path / 'profile'}",
-        *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
-    ]
-    command = [CHROMIUM, *flags, "--dump-dom", (tmp_path / "measure.html").as_uri()]
-    dump = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    measured = json.loads(re.search("<title>(.*)</title>", dump)[1])
-    drawn = len(page_of(planted[1]).images)
-    assert measured == {"hidden": True, "revealed": True, "overflow": 0, "drawn": drawn} and drawn > 30

@@ -4,7 +4,7 @@ import pytest
 
 from analysis.evidence.results import analyse
 from analysis.report.compose import compose
-from analysis.report.document import Paragraph, Section, Table, words
+from analysis.report.document import Figure, Section, Table, words
 from study.protocol.schema import Hypothesis
 from study.store.contents import Contents
 from tests import synthetic_store as synthetic
@@ -25,9 +25,11 @@ def test_experiments_that_read_alike_are_read_once_and_a_win_below_a_constant_is
     experiments = [experiment(name, 10, 1, arms=ARMS) for name in ("one", "two")]
     frozen = protocol(*experiments, hypotheses=synthetic.HYPOTHESES[:1])
     document = document_of(tmp_path, frozen, gains={"A1": -40, "A2": -25})
-    ((_, names, bullets),) = (section.blocks for section in readings(document))
+    ((_, names, bullets, *_),) = (section.blocks for section in readings(document))
     assert words(names.text) == "one and two" and "does not hold" in words(bullets.items[0])
-    assert "Yes" not in document.answers[0].lead and "constant" in document.answers[0].lead
+    (group,) = next(document.find(Figure)).panels[0].groups
+    assert "Yes" not in words(document.opening[0].text) + group.answer
+    assert [(row.side, "constant" in row.remarks) for row in group.rows] == [(0, True)] * 2
 
 
 @pytest.mark.parametrize(
@@ -46,9 +48,9 @@ def test_an_arm_that_never_trained_is_marked_and_never_the_highest(tmp_path):
 
     frozen = protocol(experiment("x", 2, 1, arms=ARMS), hypotheses=synthetic.HYPOTHESES[1:2])
     document = document_of(tmp_path, frozen, gains={"erm": -20, "A1": -30}, edit=edit)
-    opening = next(s.blocks[0] for s in document.find(Section) if s.anchor.startswith("experiment-"))
-    assert isinstance(opening, Paragraph) and "(erm)" in opening.text and "(A2)" not in opening.text
+    ranked = next(table for table in document.find(Table) if table.name == "best arms")
+    assert {(words(row[2]), row[4]) for row in ranked.rows} == {("erm", "A1")}
     marked = {t.name for t in document.find(Table) if any("†" in words(c) for row in t.rows for c in row)}
     assert {"x arms", "H1p verdicts", "H1p x arms", "H1p x replicates", "x selected by S3a"} <= marked
     assert all("†" in table.caption for table in document.find(Table) if table.name in marked)
-    assert "2 of 6 runs diverged" in words(document.notices[0].text)
+    assert "2 of 6 runs diverged" in words(document.opening[1].text)

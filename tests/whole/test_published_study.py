@@ -5,9 +5,7 @@ import re
 import runpy
 import sys
 from pathlib import Path
-from xml.etree import ElementTree
 
-import matplotlib
 import pytest
 
 from analysis.audit import audit
@@ -97,17 +95,8 @@ def test_the_docs_give_the_secondary_verdicts_as_reported(committed, name):
 
 def test_the_readmes_figure_is_that_of_the_results(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["answer_figure.py", "--out", str(tmp_path / "answer.svg")])
-    with matplotlib.rc_context():
-        runpy.run_path(str(ROOT / "scripts/answer_figure.py"), run_name="__main__")
-    drawn, kept = (
-        [
-            float(mark.attrib["x"])
-            for mark in ElementTree.parse(folder / "answer.svg").findall(".//{*}use[@x]")
-        ]
-        for folder in (tmp_path, ROOT / "docs")
-    )
-    # 12 arms, 2 strategies and 2 panels, and the legend. The layout's last digits depend on the processor.
-    assert len(kept) > 48 and drawn == pytest.approx(kept, abs=0.05)
+    runpy.run_path(str(ROOT / "scripts/answer_figure.py"), run_name="__main__")
+    assert (tmp_path / "answer.svg").read_bytes() == (ROOT / "docs/answer.svg").read_bytes()
 
 
 @pytest.mark.slow  # the audit recomputes them too

@@ -8,7 +8,7 @@ from typing import ClassVar, TypeVar, cast
 import numpy as np
 
 from analysis.evidence.descriptives import spread
-from analysis.evidence.models import Question, Spread
+from analysis.evidence.models import Question, Results, Spread
 from analysis.evidence.pool import Pool
 from analysis.hooks import Test
 from analysis.inference.concordance import ConcordanceResult
@@ -58,7 +58,8 @@ class Concordance(Test[A]):
     form = "+.2f"
     quantity = "Cross-replicate τ"
     scope = " for these mechanisms"
-    caption = "The first panel gives means, with one standard error on both axes."
+    sides = ("Same order", "Reverse order")
+    caption = "Each mechanism's mean gain as an adapter and outcome as a penalty, with one standard error."
     bundled = ("adaptations",)
     analyses: ClassVar = {
         "floor_at_constant": "G-IRM raised to the constant",
@@ -88,6 +89,19 @@ class Concordance(Test[A]):
 
     def question(self, question: Question) -> str:
         return "Do mechanisms that adapt better also generalise better as a penalty?"
+
+    def claims(self, question: Question, results: Results) -> tuple[str, str, str]:
+        return (
+            "better adapters made better penalties",
+            "better adapters made worse penalties",
+            "better adapters were not shown to make better penalties",
+        )
+
+    def compared(self, entries: list[A], results: Results) -> str:
+        return "Mechanisms ranked as adapters, and as penalties."
+
+    def axis(self, entry: A) -> str:
+        return "Agreement of the two rankings (Kendall's τ, from −1 to +1)"
 
     def method(self, question: Question) -> str:
         return (

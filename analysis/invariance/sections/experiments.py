@@ -16,7 +16,7 @@ from analysis.report.sections.experiments import (
     environment_plot,
     environment_tables,
 )
-from analysis.report.wording import NONE, cell, counted, listed, median, number, shown
+from analysis.report.wording import CONSTANT_LINE, NONE, cell, counted, listed, median, number, shown
 from study.invariance.selection import IRM
 from study.protocol.schema import ERM
 
@@ -132,6 +132,7 @@ def penalties(view: View, cloud: Cloud) -> list[Block]:
             log_x=True,
             reference=view.experiment.constant,
             scatter=True,
+            reference_name=CONSTANT_LINE,
         )
         for title, main in (("All trials: mechanisms", True), ("All trials: other arms", False))
     ]
@@ -151,8 +152,7 @@ def penalties(view: View, cloud: Cloud) -> list[Block]:
                 effect_plot(effect, (f"ERM's penalties by {name}", name, "Median penalty"), lines, True)
             )
     caption = (
-        "Penalty against the outcome over all finite trials. An arm without a mechanism has A1's penalty. "
-        "The dashed line is the constant predictor."
+        "Penalty against the outcome over all finite trials. An arm without a mechanism has A1's penalty."
     )
     if len(charts) > 2:
         caption += " Penalties also depend on the network's size, and selection does not correct for that."

@@ -1,20 +1,15 @@
 """What the paper said in advance that each combination of verdicts would mean (its section 3)."""
 
-import re
-from statistics import fmean
-
-from analysis.evidence.models import NO_BETTER_THAN_CONSTANT, ORACLE, ArmSummary, Entry, Results
+from analysis.evidence.models import NO_BETTER_THAN_CONSTANT, ORACLE, Entry, Results
 from analysis.invariance.concordance import Agreement
-from analysis.report.document import Block, Bullets, Paragraph, Section, Span, Table, Text
-from analysis.report.sections.context import Context, View
-from analysis.report.sections.representations import probe_form, probed_depths
-from analysis.report.wording import NONE, display, listed, shown
+from analysis.report.document import Block, Bullets, Paragraph, Section, Span, Text
+from analysis.report.sections.context import Context
+from analysis.report.wording import display, listed
 from study.invariance.selection import IRM
 from study.protocol.schema import ERM, Outcome
 
 TITLE = "Generalized Invariant Risk Minimization"
 HYPOTHESES = {"H1": ("paired", IRM), "H1p": ("paired", ERM), "H1pp": ("concordance", None)}
-HIGH_CKA = 0.5  # the paper says only "low" and "high"
 WOULD = "The paper would conclude that"
 READINGS = {
     ("H1", "supported"): f"{WOULD} the choice of mechanism matters in practice.",
@@ -40,7 +35,7 @@ LEAST_HARM = " But no mechanism scores above ERM, so this may only show which pe
 NO_USE = " But none of these penalties is shown to beat both ERM and a constant prediction in H1′."
 
 
-def _is_papers(entry: Entry, results: Results) -> bool:
+def is_papers(entry: Entry, results: Results) -> bool:
     """A name is not enough: it is the paper's test against the paper's baseline, of G-IRM arms alone."""
     kind = "concordance" if isinstance(entry, Agreement) else entry.test
     return (
@@ -55,7 +50,7 @@ def reading(context: Context) -> list[Section]:
     """Experiments with the same verdicts and caveats are read together."""
     results, groups = context.results, dict[tuple[tuple[str, str, str, str], ...], list[str]]()
     tested = [
-        e for e in results.hypotheses if e.confirmatory and e.standing == "tested" and _is_papers(e, results)
+        e for e in results.hypotheses if e.confirmatory and e.standing == "tested" and is_papers(e, results)
     ]
     for experiment in results.experiments:
         if entries := [entry for entry in tested if entry.experiment == experiment.name]:
@@ -81,7 +76,7 @@ def reading(context: Context) -> list[Section]:
             for hypothesis, verdict, caveats, limit in findings
         ]
         blocks += [Paragraph(Span(listed(names, len(names)), "strong")), Bullets(items)]
-    return [Section("What the verdicts mean", "reading", blocks)] if groups else []
+    return [Section("What the paper would conclude", "reading", blocks)] if groups else []
 
 
 def _verdict(entry: Entry) -> str:
@@ -142,51 +137,3 @@ def _meaning(hypothesis: str, verdicts: dict[str, str]) -> str:
         if verdict == "inconclusive"
         else "."
     )
-
-
-def expectations(view: View) -> list[Block]:
-    """CKA and decoding against what the paper expects in its sections 2.2 and 3."""
-    if view.context.results.title != TITLE or not (depths := probed_depths(view)):
-        return []
-    erm = [arm for arm in view.arms if arm.name == ERM]
-    girm = [arm for arm in view.arms if arm.role == "mechanism" and arm.mechanism]
-    oracle = [arm for arm in view.arms if arm.role == "oracle"]
-    irm = [arm for arm in girm if arm.mechanism == IRM]
-    distributed = [arm for arm in girm if re.search("A2|A3", arm.mechanism or "")]
-    inner, last = depths[max(0, len(depths) - 2)], depths[-1]
-
-    def sample(arms: list[ArmSummary], key: str) -> list[float]:
-        return [arm.probes[key] for arm in arms if key in arm.probes]
-
-    def observed(values: list[float], key: str) -> str:
-        return " to ".join(
-            dict.fromkeys(shown(value, probe_form(key)) for value in (min(values), max(values)))
-        )
-
-    def agreement(holds: list[bool]) -> str:
-        return f"{sum(holds)} of {len(holds)} arms" if len(holds) > 1 else "yes" if holds[0] else "no"
-
-    rows: list[list[Text]] = []
-    for expectation, arms, key, high in (
-        ("ERM: low CKA between environments", erm, f"cka/linear/{last}", False),
-        ("For scale, the oracle: CKA between environments", oracle, f"cka/linear/{last}", None),
-        ("G-IRM: low or high CKA between environments", girm, f"cka/linear/{last}", None),
-        ("G-IRM against ERM: low CKA", girm, f"cka_erm/linear/{last}", False),
-        ("If H1″ holds, A2 and A3: high CKA within the network", distributed, f"cka/linear/{inner}", True),
-        ("If H1″ holds, A2 and A3: high CKA at its end", distributed, f"cka/linear/{last}", True),
-    ):
-        if values := sample(arms, key):
-            met = NONE if high is None else agreement([(value >= HIGH_CKA) == high for value in values])
-            rows.append([expectation, key.rsplit("/", 1)[1], observed(values, key), met])
-    key = f"decode/logistic/domain_within_class/{inner}"
-    if (values := sample(distributed, key)) and (reference := sample(irm, key)):
-        text = f"{observed(values, key)}; IRM {observed(reference, key)}"
-        met = agreement([value < fmean(reference) for value in values])
-        rows.append(["A2 and A3 may hide the domain better than IRM", inner, text, met])
-    caption = (
-        f"The paper's expectations against the means in {view.name}, under {view.strategy}. The paper gives "
-        f"no threshold; here a linear CKA from {HIGH_CKA} counts as high. No test is made. Where "
-        "environments share no source images, rows are paired by label alone, and CKA between them can be "
-        "low even for an invariant model."
-    )
-    return [Table(f"{view.name} expectations", caption, ["Expectation", "Layer", "Observed", "Met"], rows)]

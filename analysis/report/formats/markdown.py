@@ -17,7 +17,7 @@ from analysis.report.document import (
 )
 from analysis.report.formats.names import panel_stems
 
-MARKS = {"strong": "**", "verdict": "**", "caveat": "*"}
+MARKS = {"strong": "**", "verdict": "**", "caveat": "*", "cite": "*"}
 
 
 def markdown(document: Document) -> bytes:
@@ -26,11 +26,8 @@ def markdown(document: Document) -> bytes:
     parts = [
         f"# {_escape(document.title)}",
         writer.text(document.subtitle),
-        *writer.blocks(document.notices, 2),
+        *writer.blocks(document.opening, 2),
     ]
-    for answer in document.answers:
-        parts += [f"**{writer.text(answer.label)} {_escape(answer.question)}** {_escape(answer.lead)}"]
-        parts += writer.blocks([Bullets(answer.lines)], 2)
     contents = [f"{n}. [{_escape(s.title)}](#{s.anchor})" for n, s in enumerate(document.sections, 1)]
     parts += ["## Contents", "\n".join(contents), *writer.blocks(document.sections, 2)]
     return ("\n\n".join(filter(None, parts)) + "\n").encode()

@@ -5,9 +5,8 @@ from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
-import matplotlib
-
 from analysis.evidence.models import Json
+from analysis.report.charts import Forest
 from analysis.report.document import (
     Block,
     Bullets,
@@ -31,6 +30,7 @@ def require_typst() -> None:
 
 def pdf(document: Document, drawings: dict[str, bytes]) -> bytes:
     """`drawings` holds each panel's SVG, by its file stem."""
+    import matplotlib
     import typst
 
     anchors = {section.anchor for section in document.find(Section, trail=False)}
@@ -42,9 +42,9 @@ def pdf(document: Document, drawings: dict[str, bytes]) -> bytes:
         fields: Json = {}
         match block:
             case Paragraph():
-                fields = {"text": text(block.text), "warning": block.warning}
+                fields = {"text": text(block.text), "warning": block.warning, "lead": block.lead}
             case Bullets():
-                fields = {"items": [text(item) for item in block.items]}
+                fields = {"items": [text(item) for item in block.items], "small": block.small}
             case Listing():
                 fields = {"text": block.text}
             case Table():
@@ -53,6 +53,7 @@ def pdf(document: Document, drawings: dict[str, bytes]) -> bytes:
             case Figure():
                 panels = [drawings[stem].decode() for stem in panel_stems(block)]
                 fields = {"number": block.number, "caption": block.caption, "panels": panels}
+                fields["wide"] = isinstance(block.panels[0], Forest)
             case Section():
                 inner = [convert(b) for b in block.blocks if not (isinstance(b, Section) and b.trail)]
                 fields = {"title": block.title, "anchor": block.anchor, "blocks": inner}
@@ -61,11 +62,7 @@ def pdf(document: Document, drawings: dict[str, bytes]) -> bytes:
     content = {
         "title": document.title,
         "subtitle": document.subtitle,
-        "notices": [convert(notice) for notice in document.notices],
-        "answers": [
-            {"question": text([a.label, " ", a.question]), "lead": a.lead, "lines": [*map(text, a.lines)]}
-            for a in document.answers
-        ],
+        "opening": [convert(block) for block in document.opening],
         "sections": [convert(section) for section in document.sections],
     }
     fonts = Path(matplotlib.get_data_path()) / "fonts" / "ttf"

@@ -43,11 +43,19 @@ LATEX = {
     "′": "$'$",
     "″": "$''$",
     "⁺": "$^+$",
+    "“": "``",
+    "”": "''",
 }
 
 
-def as_csv(table: Table) -> bytes:
+def as_csv(table: Table, digits: int | None = None) -> bytes:
     """A cell of several numbers, such as an interval, gets a column for each."""
+
+    def field(cell: Text, key: str) -> str | float | None:
+        if key not in (numbers := _numbers(cell)):
+            return _inert(words(cell))
+        return f"{numbers[key]:.{digits}g}" if digits and isinstance(numbers[key], float) else numbers[key]
+
     columns = [
         (place, key)
         for place in range(len(table.header))
@@ -57,7 +65,7 @@ def as_csv(table: Table) -> bytes:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(_inert(f"{table.header[place]} {key}".strip()) for place, key in columns)
     for row in table.rows:
-        writer.writerow(_numbers(row[place]).get(key, _inert(words(row[place]))) for place, key in columns)
+        writer.writerow(field(row[place], key) for place, key in columns)
     return file.getvalue().encode("utf-8-sig")  # without the mark, Excel misreads τ
 
 

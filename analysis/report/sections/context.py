@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 from analysis.evidence.models import ArmSummary, Entry, ExperimentSummary, Results
 from analysis.evidence.results import Evidence
 from analysis.hooks import Extension, extensions
-from analysis.report.charts import Chart, LinePlot, Look, Numbers, Series, looks
-from analysis.report.document import Block, Bullets, Figure, Section, Span
-from analysis.report.wording import STAND_IN, outcome_name, strategy_name
+from analysis.report.charts import FAINT, Chart, LinePlot, Look, Numbers, Series, looks
+from analysis.report.document import Block, Figure, Section
+from analysis.report.wording import STAND_IN, listed, outcome_name, strategy_name
+from study.protocol.schema import ERM
 from study.selection import rules
 from study.streams import digest
 
-UNFOLDED_UP_TO = 3  # experiments
+NAMED_LINES = 7  # in a panel; more cannot be followed
 
 
 def anchor(kind: str, *names: object) -> str:
@@ -24,10 +26,6 @@ def anchor(kind: str, *names: object) -> str:
 
 def entry_anchor(kind: str, entry: Entry) -> str:
     return anchor(kind, entry.hypothesis, entry.experiment)
-
-
-def definitions(terms: dict[str, str]) -> Bullets:
-    return Bullets([[Span(term, "strong"), f": {text}"] for term, text in terms.items()])
 
 
 @dataclass(frozen=True)
@@ -59,16 +57,20 @@ class Context:
         arm = self.evidence.protocol.experiment(experiment).arm
         arms = [name for name in arms if not self.evidence.protocol.experiment(experiment).is_constant(name)]
         chosen = [rules.strategy(name, self.results.analysis) for name in strategies]
-        notes = (rule.note(arm(name)) for name in arms for rule in chosen if rule.applies(arm(name)))
-        return "".join(f" {note}" for note in dict.fromkeys(notes) if note)
+        alike: dict[str, dict[str, None]] = {}  # a note without its arm's name -> the arms
+        for name, rule in product(arms, chosen):
+            if rule.applies(arm(name)) and (note := rule.note(arm(name))):
+                alike.setdefault(note.replace(f"'{name}'", "\0", 1), {})[name] = None
+        return "".join(
+            " " + note.replace("\0", listed([*names], len(names))) for note, names in alike.items()
+        )
 
     def arm_name(self, entry: Entry, name: str) -> str:
         return name + STAND_IN * bool(self.results.diverged(entry, name))
 
-    def folded(self, experiment: str) -> bool:
-        """A small study shows its confirmatory experiments at once; a large one lists them."""
-        main = [one.name for one in self.results.experiments if one.role == "confirmatory"]
-        return len(main) > UNFOLDED_UP_TO or experiment not in main
+    @cached_property
+    def views(self) -> list["View"]:
+        return [View(self, one) for one in self.results.experiments if one.replicates]
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,27 @@ class View:
     def environments(self) -> list[str]:
         return self.experiment.training_environments + self.experiment.unseen_environments
 
+    @cached_property
+    def _ranks(self) -> dict[str, int]:
+        """ERM and the oracles, then the arms on which verdicts rest, and then the others from the best."""
+        entries = [entry for entry in self.context.results.hypotheses if self.name in entry.experiments]
+        decisive = {name for entry in entries for name in (*entry.baselines, entry.best_arm)}
+
+        def rank(arm: ArmSummary) -> tuple[bool, bool, float]:
+            score = arm.outcome[self.experiment.described_strategy].mean
+            return arm.name == ERM or arm.role == "oracle", arm.name in decisive, score
+
+        return {arm.name: place for place, arm in enumerate(sorted(self.arms, key=rank, reverse=True))}
+
+    def _uncrowded(self, panel: Chart) -> Chart:
+        if not isinstance(panel, LinePlot) or len(panel.series) <= NAMED_LINES + 1:
+            return panel
+        named = sorted((one.label for one in panel.series), key=lambda name: self._ranks.get(name, 0))
+        faint = named[NAMED_LINES:]
+        return replace(
+            panel, series=[replace(s, look=FAINT) if s.label in faint else s for s in panel.series]
+        )
+
     def series(self, line: Callable[[ArmSummary], tuple[Numbers, Numbers] | None]) -> list[Series]:
         """A series for each arm that has anything to show."""
         return [
@@ -107,8 +130,12 @@ class View:
         ]
 
     def figure(self, name: str, caption: str, panels: list[Chart]) -> list[Block]:
-        filled = [panel for panel in panels if not isinstance(panel, LinePlot) or panel.series]
-        caption = f"{self.name}: {caption[0].lower()}{caption[1:]}"
+        filled = [
+            replace(self._uncrowded(panel), title=f"{self.name}: {panel.title}")
+            for panel in panels
+            if not isinstance(panel, LinePlot) or panel.series
+        ]
+        caption = f"{self.name}. {caption}"
         return [Figure(f"{self.name} {name}", caption, filled)] if filled else []
 
     def part(self, title: str, blocks: list[Block]) -> list[Block]:

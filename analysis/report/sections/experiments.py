@@ -7,8 +7,9 @@ from analysis.evidence.models import ArmSummary, Breakdown, Effect, EffectLine
 from analysis.report.charts import Chart, Dot, DotPlot, LinePlot, Look, Numbers, Series
 from analysis.report.document import Block, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import Context, View, anchor
-from analysis.report.sections.representations import representations
+from analysis.report.sections.representations import details
 from analysis.report.wording import (
+    CONSTANT_LINE,
     STAND_IN_NOTE,
     arm_name,
     counted,
@@ -53,8 +54,23 @@ def breakdowns(context: Context) -> list[Section]:
         name = f"{found.name} by {found.by} {found.strategy} {found.metric}"
         return Table(name, caption, ["Method", *found.columns, *average], rows)
 
-    tables: list[Block] = [*map(table, context.results.breakdowns)]
-    return [Section("Results by held-out domain or group", "breakdowns", tables)] if tables else []
+    def tested(found: Breakdown) -> bool:
+        """Whether it breaks down a confirmatory verdict."""
+        return any(
+            (entry.experiment, entry.strategy, entry.outcome) == (found.name, found.strategy, found.metric)
+            and (entry.pooled or entry.over == "groups")
+            for entry in context.results.hypotheses
+            if entry.confirmatory
+        )
+
+    blocks: list[Block] = [table(found) for found in context.results.breakdowns if tested(found)]
+    others = [found for found in context.results.breakdowns if not tested(found)]
+    if not blocks and len({found.name for found in others}) == 1:
+        blocks, others = [*map(table, others)], []
+    for name in dict.fromkeys(found.name for found in others):
+        own: list[Block] = [table(found) for found in others if found.name == name]
+        blocks.append(Section(name, anchor("breakdown", name), own, folded=True))
+    return [Section("Scores by held-out domain or group", "breakdowns", blocks)] if blocks else []
 
 
 def experiments(context: Context) -> Section:
@@ -62,9 +78,7 @@ def experiments(context: Context) -> Section:
     for one in context.results.experiments:
         inner = _blocks(View(context, one)) if one.replicates else [Paragraph("No replicate is complete.")]
         title = one.name + (" (secondary)" if one.role == "secondary" else "")
-        blocks.append(
-            Section(title, anchor("experiment", one.name), [*inner], folded=context.folded(one.name))
-        )
+        blocks.append(Section(title, anchor("experiment", one.name), [*inner], folded=True))
     return Section("The experiments in detail", "experiments", blocks)
 
 
@@ -74,17 +88,8 @@ def _blocks(view: View) -> list[Block]:
         f"Over {counted(len(one.replicates), 'replicate')} of {counted(one.trials, 'trial')}, the constant "
         f"predictor's {view.outcome} averages {shown(one.constant)}."
     )
-    trained = [arm for arm in view.arms if arm.role != "oracle" and not arm.all_diverged]
-    if means := {arm.name: arm.outcome[one.described_strategy].mean for arm in trained}:
-        best = max(means, key=lambda name: means[name])
-        opening += (
-            f" Selecting by {view.strategy}, the highest mean of an arm that is no oracle and trained "
-            f"in every replicate is {shown(means[best])} ({best})."
-        )
     if one.regression:
         opening += " Risk is the mean squared error, of targets scaled to variance 1 on the training splits."
-    if any(arm.method == "oracle" for arm in view.arms):
-        opening += " The method `oracle` is ERM trained with the spurious feature randomised."
     if any(arm.all_diverged for arm in view.arms):
         opening += f" {STAND_IN_NOTE}"
     return [
@@ -92,7 +97,7 @@ def _blocks(view: View) -> list[Block]:
         *_arms(view),
         *view.part("Environments", _environments(view)),
         *view.part("Search and training", [*_search(view), *_curves(view)]),
-        *view.part("Representations", representations(view)),
+        *view.part("Representations", details(view)),
         *view.part("Further stages", _stages(view)),
         *(block for each in view.context.extensions for block in each.experiment(view, kept[type(each)])),
     ]
@@ -119,7 +124,9 @@ def _arms(view: View) -> list[Block]:
     for extension in context.extensions:
         groups |= extension.panels(view.arms)
     panels: list[Chart] = [
-        DotPlot(f"{title}, {view.strategy}", view.outcome, [*map(dot, arms)], one.constant)
+        DotPlot(
+            f"{title}, {view.strategy}", view.outcome, [*map(dot, arms)], one.constant, None, CONSTANT_LINE
+        )
         for title, arms in groups.values()
         if arms
     ]
@@ -133,9 +140,7 @@ def _arms(view: View) -> list[Block]:
         + context.strategy_notes(view.name, [arm.name for arm in view.arms], strategies)
     )
     return [
-        *view.figure(
-            "arms", "Means with one standard error. The vertical line is the constant predictor.", panels
-        ),
+        *view.figure("arms", "Means with one standard error.", panels),
         Table(f"{view.name} arms", caption, ["Arm", "Role", *map(strategy_name, strategies)], rows),
     ]
 

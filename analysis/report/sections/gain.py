@@ -7,16 +7,25 @@ from statistics import fmean
 from typing import ClassVar
 
 from analysis.evidence.gains import Gain, examine_gain
-from analysis.evidence.models import Question
+from analysis.evidence.models import Question, Results
 from analysis.evidence.pool import Pool
 from analysis.hooks import Test
 from analysis.inference.paired import PairedResult
-from analysis.report.charts import Chart, Dot, DotPlot
+from analysis.report.charts import Chart, Dot, DotPlot, Look
 from analysis.report.document import Block, Table, Text
 from analysis.report.sections.context import Context
 from analysis.report.sections.trail import Row, Step, selected_cell
 from analysis.report.verdicts import Parts, effect, verdict
-from analysis.report.wording import counted, listed, number, outcome_name, p_value, shown, strategy_name
+from analysis.report.wording import (
+    counted,
+    listed,
+    number,
+    outcome_name,
+    p_value,
+    shown,
+    spoken,
+    strategy_name,
+)
 from study.protocol.schema import Analysis, Outcome
 
 
@@ -40,9 +49,8 @@ class Paired(Test[Gain]):
     entry = Gain
     form = "+.1f"
     quantity = "Best mean gain (points)"
-    caption = (
-        "In the first panel a small dot is one replicate's difference, and the large mark is their mean."
-    )
+    sides = ("Better", "Worse")
+    caption = "A small dot is one replicate's difference, and the large mark is their mean."
     analyses: ClassVar = {"equal_budget": "Equal tuning cost", "diverged_as_zero": "Diverged arms score 0"}
 
     def margin(self, analysis: Analysis) -> float:
@@ -53,6 +61,28 @@ class Paired(Test[Gain]):
 
     def question(self, question: Question) -> str:
         return f"Does the best of the declared arms beat {listed(question.baselines)}?"
+
+    def claims(self, question: Question, results: Results) -> tuple[str, str, str]:
+        entries = results.entries(question, confirmatory=True)
+        names = {spoken(entry, entry.arms, results) for entry in entries}
+        arms = "the best arm" if len(names) > 1 else names.pop()
+        rivals = [spoken(entries[0], [name], results) for name in question.baselines]
+        beaten, beating = listed(rivals), f"one of {listed(rivals)}" if rivals[1:] else rivals[0]
+        return f"{arms} beat {beaten}", f"{arms} lost to {beating}", f"{arms} was not shown to beat {beaten}"
+
+    def compared(self, entries: list[Gain], results: Results) -> str:
+        first, counts = entries[0], sorted({len(entry.arms) for entry in entries})
+        many = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
+        arms = (
+            f"The best of {many} arms"
+            if counts != [1]
+            else listed([*dict.fromkeys(e.arms[0] for e in entries)])
+        )
+        rivals = listed([spoken(first, [name], results) for name in first.baselines])
+        return f"{arms} against {'the toughest of ' * bool(first.baselines[1:])}{rivals}."
+
+    def axis(self, entry: Gain) -> str:
+        return f"Points gained in {outcome_name(entry.target, entry.points)}"
 
     def method(self, question: Question) -> str:
         metric = question.outcome
@@ -127,9 +157,11 @@ class Paired(Test[Gain]):
             for arm, mean, column in zip(entry.arms, entry.statistics.mean_difference, columns, strict=True)
         ]
         axis = f"Gain over {_rival(context, entry)} (points)"
-        return DotPlot(
-            f"Paired differences, {selection}", axis, dots, 0.0, self.margin(context.results.analysis)
+        margin, legend = (
+            self.margin(context.results.analysis),
+            {"one replicate": Look(marker="."), "mean": Look()},
         )
+        return DotPlot(f"Each arm's gain, {selection}", axis, dots, 0.0, margin, legend=legend)
 
     def by_arm(self, context: Context, entry: Gain, name: str, caption: str) -> Table:
         statistics, tests = entry.statistics, {}
@@ -180,9 +212,7 @@ class Paired(Test[Gain]):
             ]
             for r, replicate in enumerate(matrices.replicates)
         ]
-        note = (
-            f" Each baseline's outcome, then gains over {_rival(context, entry)}. A number leads to its run."
-        )
+        note = f" Each baseline's outcome, then gains over {_rival(context, entry)}."
         return [Table(name, caption + note, ["Replicate", *entry.baselines, *entry.arms], rows)]
 
     def chain(self, entry: Gain, step: Callable[[str, int, float], Step]) -> Iterator[Row]:

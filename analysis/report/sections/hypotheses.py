@@ -1,14 +1,15 @@
-"""A section for each hypothesis: the experiments side by side, then each one's test and its checks."""
+"""A section for each hypothesis, with its experiments side by side; and each one's test and checks."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from analysis.evidence.models import Entry, Question, Result
 from analysis.hooks import extensions, kind_of
-from analysis.report.charts import Dot, DotPlot, Look
-from analysis.report.document import Block, Figure, Paragraph, Section, Span, Table, Text
-from analysis.report.sections.answers import question_text
+from analysis.report.charts import Chart, Dot, DotPlot, Look
+from analysis.report.document import Block, Bullets, Figure, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import Context, anchor, entry_anchor
-from analysis.report.verdicts import companions, confidence, finding, lead, verdict
+from analysis.report.sections.opening import question_text
+from analysis.report.verdicts import answer, companions, confidence, finding, verdict
 from analysis.report.wording import (
     NONE,
     STAND_IN,
@@ -23,18 +24,84 @@ from analysis.report.wording import (
     strategy_name,
 )
 
+IN_FULL_UP_TO = 3  # experiments
+
 
 def hypothesis(context: Context, question: Question) -> Section:
-    results, method = context.results, kind_of(question).method(question)
-    blocks: list[Block] = [Paragraph([Span(lead(question, results), "strong"), " ", method])]
-    if family := results.entries(question, confirmatory=True):
-        blocks += _experiments(context, family)
-    if others := results.entries(question, confirmatory=False):
-        note = Paragraph("These are outside the confirmatory family, so their verdicts are exploratory.")
-        inner = [note, *_experiments(context, others)]
-        blocks.append(Section("Secondary experiments", anchor("secondary", question.name), inner))
-    title = f"{display(question.name)}: {question_text(question)}"
-    return Section(title, anchor("hypothesis", question.name), blocks)
+    results, test, name = context.results, kind_of(question), display(question.name)
+    entries = _ordered(context, question)
+    main, found = _main(context, question), answer(question, results)
+    selection = f"selection by {strategy_name(question.strategy)}"
+    findings: list[Text] = [
+        [
+            Span(entry.experiment, "strong"),
+            ": ",
+            *finding(entry, results),
+            " ",
+            Span("The test", link=entry_anchor("test", entry)),
+            ".",
+        ]
+        for entry in main
+    ]
+    panels = [_chart(context, entry) for entry in main if entry.statistics]
+    caption = f"{name}. {test.caption}" * bool(panels)
+    if len(entries) > len(main):
+        title = f"{name} in every experiment, {selection}"
+        panels.append(_dot_plot(context, entries[0], title, {entry.experiment: entry for entry in entries}))
+        caption += f" The last panel has every experiment's estimate and {confidence(results)} interval."
+    further = any(map(companions, entries[len(main) :]))
+    rows: list[dict[str, Text]] = [
+        {
+            "Experiment": Span(entry.experiment, link=entry_anchor("test", entry)),
+            "Replicates": number(entry.replicates, "d"),
+            **_columns(context, entry, entry),
+            "Corrected p": p_value(entry.p_holm),
+            "Verdict": [
+                *verdict(entry, oracle=False),
+                *([".", *companions(entry)] * (further and entry not in main)),
+            ],
+        }
+        for entry in entries
+    ]
+    note = f"{name}, {selection}. p is two-sided, and corrected over the confirmatory tests by Holm's method."
+    blocks: list[Block] = [
+        Paragraph([Span(f"{found.brief}:", "strong"), f" {found.reason}"]),
+        *([Bullets(findings)] if findings else []),
+        *([Figure(question.name, caption.strip(), panels)] if panels else []),
+        *([_table(f"{question.name} verdicts", note, rows)] if rows else []),
+    ]
+    return Section(f"{name}: {question_text(question)}", anchor("hypothesis", question.name), blocks)
+
+
+def tests(context: Context) -> list[Section]:
+    blocks: list[Block] = [
+        Section(
+            f"{display(question.name)}: {question_text(question)}",
+            anchor("tests", question.name),
+            [
+                Paragraph(kind_of(question).method(question)),
+                *(_test(context, question, entry) for entry in _ordered(context, question)),
+            ],
+            folded=True,
+        )
+        for question in context.results.questions
+    ]
+    return [Section("The tests in detail", "tests", blocks)] if blocks else []
+
+
+def _ordered(context: Context, question: Question) -> list[Entry]:
+    return sorted(context.results.entries(question), key=lambda entry: not entry.confirmatory)
+
+
+def _main(context: Context, question: Question) -> list[Entry]:
+    """Those whose findings and charts stand in the hypothesis's own section."""
+    family = context.results.entries(question, confirmatory=True) or context.results.entries(question)
+    return family if len(family) <= IN_FULL_UP_TO else []
+
+
+def _chart(context: Context, entry: Entry) -> Chart:
+    chart = kind_of(entry).chart(context, entry, strategy_name(entry.strategy))
+    return replace(chart, title=f"{entry.experiment}: {chart.title}")
 
 
 def _dot_plot(context: Context, entry: Entry, title: str, results: Mapping[str, Result]) -> DotPlot:
@@ -43,14 +110,15 @@ def _dot_plot(context: Context, entry: Entry, title: str, results: Mapping[str, 
         Dot(
             label + STAND_IN * result.stand_in,
             result.estimate,
-            context.looks.get(result.best_arm or "", Look()),
+            Look(),
             result.interval if result.tested else None,
-            hollow=not result.decisive and result.verdict != "equivalent",
+            hollow=not (result.decisive or result.verdict == "equivalent"),
         )
         for label, result in results.items()
     ]
     test = kind_of(entry)
-    return DotPlot(title, test.quantity, dots, 0.0, test.margin(context.results.analysis))
+    legend = {"undecided" if dot.hollow else "decided": Look(hollow=dot.hollow) for dot in dots}
+    return DotPlot(title, test.quantity, dots, 0.0, test.margin(context.results.analysis), legend=legend)
 
 
 def _columns(context: Context, entry: Entry, result: Result) -> dict[str, Text]:
@@ -70,48 +138,25 @@ def _table(name: str, caption: str, rows: list[dict[str, Text]]) -> Table:
     return Table(name, caption, list(rows[0]), [list(row.values()) for row in rows])
 
 
-def _experiments(context: Context, entries: list[Entry]) -> list[Block]:
-    first, further = entries[0], any(map(companions, entries))
-    name, selection = display(first.hypothesis), f"selection by {strategy_name(first.strategy)}"
-    forest = _dot_plot(context, first, f"{name}, {selection}", {entry.experiment: entry for entry in entries})
-    rows: list[dict[str, Text]] = [
-        {
-            "Experiment": Span(entry.experiment, link=entry_anchor("test", entry)),
-            "Replicates": number(entry.replicates, "d"),
-            **_columns(context, entry, entry),
-            "Holm p": p_value(entry.p_holm),
-            "Verdict": verdict(entry),
-            **({"Beside it": companions(entry) or NONE} if further else {}),
-        }
-        for entry in entries
-    ]
-    caption = (
-        f"{name} in each experiment: estimate and interval. The grey band is the margin of equivalence; an "
-        "open mark has no decisive verdict." + " A mark has its best arm's colour." * bool(first.baseline)
-    )
-    return [
-        Figure(f"{first.hypothesis} forest", caption, [forest]),
-        _table(f"{first.hypothesis} verdicts", f"{name}, {selection}. p is two-sided.", rows),
-        *(_test(context, entry) for entry in entries),
-    ]
-
-
-def _test(context: Context, entry: Entry) -> Section:
+def _test(context: Context, question: Question, entry: Entry) -> Section:
     name, data = f"{display(entry.hypothesis)} in {entry.experiment}", entry_anchor("replicates", entry)
     reason = entry.descriptive_because or getattr(entry.statistics, "not_testable_because", None)
     opening = [
         "The result, from ",
-        Span(counted(entry.replicates, "replicate"), link=data if entry.statistics else ""),
+        counted(entry.replicates, "replicate"),
         ", is ",
         *finding(entry, context.results),
         f" There is no test, because {reason}." if reason else "",
         context.strategy_notes(entry.experiments[0], [*entry.baselines, *entry.arms], [entry.strategy]),
+        *([" ", Span("Each replicate, and the runs behind it", link=data), "."] if entry.statistics else []),
     ]
-    blocks = [Paragraph(opening), *(_analyses(context, entry, name) if entry.statistics else [])]
-    return Section(name, entry_anchor("test", entry), blocks, folded=context.folded(entry.experiments[0]))
+    charted = any(entry is shown for shown in _main(context, question))
+    blocks = [Paragraph(opening), *(_analyses(context, entry, name, charted) if entry.statistics else [])]
+    title = name + " (exploratory)" * (not entry.confirmatory)
+    return Section(title, entry_anchor("test", entry), blocks, folded=True)
 
 
-def _analyses(context: Context, entry: Entry, name: str) -> list[Block]:
+def _analyses(context: Context, entry: Entry, name: str, charted: bool) -> list[Block]:
     test, stem, selection = (
         kind_of(entry),
         f"{entry.hypothesis} {entry.experiment}",
@@ -124,11 +169,13 @@ def _analyses(context: Context, entry: Entry, name: str) -> list[Block]:
     variants = {titles.get(key, key): result for key, result in entry.sensitivity.items()}
     strategies = {strategy_name(key): entry.strategies[key] for key in context.strategies(entry.strategies)}
     panels = [
-        test.chart(context, entry, selection),
-        _dot_plot(context, entry, "Every selection strategy", strategies),
+        *([] if charted else [_chart(context, entry)]),
+        _dot_plot(context, entry, f"{name}, under every selection", strategies),
     ]
     if variants:
-        panels.append(_dot_plot(context, entry, f"Sensitivity, {selection}", {"Primary": entry} | variants))
+        panels.append(
+            _dot_plot(context, entry, f"{name}, analysed in other ways", {"Primary": entry} | variants)
+        )
     checks: list[Block] = [
         _table(
             f"{stem} {first}",
@@ -153,20 +200,16 @@ def _analyses(context: Context, entry: Entry, name: str) -> list[Block]:
         )
         if results
     ]
-    replicates = test.replicates(
-        context, entry, f"{stem} replicates", f"{name}, by replicate, under {selection}."
-    )
     return [
         Paragraph(test.findings(context, entry)),
         Figure(
             stem,
-            f"{name}. {test.caption} The other panels give each analysis's estimate and interval.",
+            f"{name}. {f'{test.caption} ' * (not charted)}Each analysis has its estimate and interval.",
             panels,
         ),
         test.by_arm(context, entry, f"{stem} arms", f"{name}, by arm, under {selection}."),
         _controls(context, entry, f"{stem} controls", f"Controls for {name}, under {selection}"),
-        Section("Strategies and sensitivity analyses", entry_anchor("checks", entry), checks, folded=True),
-        Section("Each replicate", entry_anchor("replicates", entry), replicates, folded=True, trail=True),
+        *checks,
     ]
 
 

@@ -61,20 +61,17 @@ def completeness(context: Context) -> Section:
         for lost in one.dropped_replicates
     ]
     header = ["Experiment", *COUNTS, "Searches all diverged", "Replicates used", "Planned", "Compute (min)"]
-    blocks: list[Block] = [
-        Paragraph(opening),
-        Table("run counts", "Runs and compute by experiment.", header, by_experiment),
-    ]
+    blocks: list[Block] = [Table("run counts", "Runs and compute by experiment.", header, by_experiment)]
     if failures:
         header = ["Experiment", "Replicate", "Kind", "Record", "Error"]
         blocks.append(
             Table("dropped replicates", "Dropped replicates, and their first failure.", header, failures)
         )
     header = ["Experiment", "Arm", *COUNTS, "Selected and collapsed", "All diverged in replicates"]
-    blocks.append(
-        Section("By arm", "counts", [Table("run counts by arm", "Runs by arm.", header, by_arm)], True)
+    blocks.append(Table("run counts by arm", "Runs by arm.", header, by_arm))
+    return Section(
+        "Diverged, collapsed and missing runs", "completeness", [Paragraph(opening), *blocks], True
     )
-    return Section("Diverged, collapsed and missing runs", "completeness", blocks)
 
 
 def protocol(context: Context) -> Section:
@@ -91,16 +88,20 @@ def protocol(context: Context) -> Section:
         ),
     ]
     lists = (
-        ("Interpretations", "interpretations", results.interpretations),
         ("Declared deviations", "deviations", results.deviations),
         ("Noted after the fact, and no part of the protocol", "notes", [*map(_note, results.notes)]),
+        ("Interpretations", "interpretations", results.interpretations),
     )
     blocks: list[Block] = [
         Paragraph(opening),
-        *(Section(title, key, [Bullets(items)]) for title, key, items in lists if items),
+        *(
+            Section(title, key, [Bullets(items)], key == "interpretations")
+            for title, key, items in lists
+            if items
+        ),
         *(_amendment(place, amendment) for place, amendment in enumerate(source.amendments, 1)),
     ]
-    return Section("Protocol", "protocol", blocks)
+    return Section("Protocol and limits", "protocol", blocks)
 
 
 def _note(note: Note) -> Text:
@@ -150,9 +151,9 @@ def provenance(context: Context) -> Section:
             ["Item", "Value"],
             machine,
         ),
-        Section("Settings and checksums", "checksums", _settings(context), folded=True),
+        Section("Settings and checksums", "checksums", _settings(context)),
     ]
-    return Section("Data, software and compute", "provenance", blocks)
+    return Section("Data, software and compute", "provenance", blocks, folded=True)
 
 
 def _settings(context: Context) -> list[Block]:

@@ -1,4 +1,4 @@
-"""The end of the chain from a verdict: each selected run, why it won, and the shard that holds it."""
+"""The end of the chain from a verdict: each selected run, its hyperparameters, and the file that holds it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -6,12 +6,13 @@ from itertools import zip_longest
 
 from analysis.evidence.models import Choice, Entry, ExperimentSummary
 from analysis.hooks import kind_of
-from analysis.report.document import Block, Paragraph, Section, Span, Table, Text
-from analysis.report.sections.context import Context, anchor
+from analysis.report.document import Block, Paragraph, Section, Span, Table, Text, words
+from analysis.report.sections.context import Context, anchor, entry_anchor
 from analysis.report.wording import (
     NONE,
     STAND_IN,
     counted,
+    display,
     listed,
     marked,
     number,
@@ -19,6 +20,7 @@ from analysis.report.wording import (
     shown,
     strategy_name,
 )
+from study.protocol.settings import Value
 
 
 @dataclass(kw_only=True)
@@ -68,11 +70,10 @@ class Row:
 
 
 def selected_cell(context: Context, entry: Entry, arm: str, replicate: int, value: float, form: str) -> Span:
-    """A number that leads to the selected run: in a pool, to that of its first experiment."""
+    """A number that leads to the selected run. In a pool it is a mean, and leads nowhere."""
     first = context.results.experiment(entry.experiments[0])
-    link = anchor("run", first.name, entry.selection, arm, replicate) * (
-        arm in first.selections[entry.selection]
-    )
+    linked = not entry.pooled and arm in first.selections[entry.selection]
+    link = anchor("run", first.name, entry.selection, arm, replicate) * linked
     return marked(number(value, form, link), replicate in context.results.diverged(entry, arm))
 
 
@@ -80,19 +81,34 @@ def shard_anchor(name: str) -> str:
     return anchor("shard", name)
 
 
-def why(choice: Choice) -> str:
-    if choice.trial is None:
-        return "Every trial diverged: scored as the constant predictor, and no higher than a baseline."
-    pool, parts = choice.shortlist, []
-    place = list(zip_longest(pool.trials, pool.checkpoints)).index((choice.trial, choice.checkpoint))
+def _criteria(choice: Choice) -> dict[str, tuple[float, float | None, str]]:
+    """What the strategy compared: the run's own value, the best of its rivals', and their format."""
+    pool, found = choice.shortlist, {}
     for name, values, best, form in (
         ("Score", pool.accuracy, max, ".2f"),
         ("penalty", pool.penalty, min, ".3g"),
     ):
         if values:
-            rivals = [value for other, value in enumerate(values) if other != place]
-            other = f" (best other {shown(best(rivals), form)})" if rivals else ""
-            parts.append(f"{name} {shown(values[place], form)}{other}")
+            place = list(zip_longest(pool.trials, pool.checkpoints)).index((choice.trial, choice.checkpoint))
+            found[name] = values[place], best([*values[:place], *values[place + 1 :]], default=None), form
+    return found
+
+
+def _reasons(choice: Choice) -> dict[str, Text]:
+    cells: dict[str, Text] = {"Step": number(choice.step, ",")} if choice.step else {}
+    for name, (own, other, form) in _criteria(choice).items():
+        cells |= {name.capitalize(): number(own, form), f"Best other {name.lower()}": number(other, form)}
+    return cells
+
+
+def why(choice: Choice) -> str:
+    if choice.trial is None:
+        return "Every trial diverged: scored as the constant predictor, and no higher than a baseline."
+    parts = [
+        f"{name} {shown(own, form)}" + f" (best other {shown(other, form)})" * (other is not None)
+        for name, (own, other, form) in _criteria(choice).items()
+    ]
+    pool = choice.shortlist
     trials = list(dict.fromkeys(pool.trials))
     kept = f", which it cut to {listed(trials, 9)}" if len(trials) < choice.finite_trials else ""
     step = f"; at step {choice.step:,}" if choice.step else ""
@@ -101,49 +117,107 @@ def why(choice: Choice) -> str:
 
 def trail(context: Context) -> Section:
     opening: Text = [
-        "Each verdict leads to its test, the test to each replicate's difference, that to the "
-        "selected run, and the run to its shard. ",
+        "Each verdict leads to its test, the test to each replicate, and that to the selected run, with its "
+        "hyperparameters and the file that holds its record. ",
         Span("results.json", "code"),
-        " has the same chain with every shortlist and the hash of every shard, and ",
+        " has the same chain with every rival of each run, ",
         Span("girm audit", "code"),
-        " checks it against the store. Hashes show that files are unchanged since this report. "
+        " checks it against the store, and ",
+        Span("girm replay", "code"),
+        " trains a run again. Hashes show that files are unchanged since this report. "
         "They cannot show that the runs were trained as recorded, or that no other study was run "
         "and discarded.",
     ]
-    sections = [_experiment(context, one) for one in context.results.experiments if one.replicates]
-    return Section("Audit trail", "trail", [Paragraph(opening), *sections])
+    results, sections = context.results, list[Block]()
+    for question in results.questions:
+        if own := [_replicates(context, entry) for entry in results.entries(question) if entry.statistics]:
+            title = f"{display(question.name)}, replicate by replicate"
+            sections.append(Section(title, anchor("replicates", question.name), [*own], True, trail=True))
+    sections += [
+        _experiment(context, one) for one in results.experiments if one.replicates and one.selections
+    ]
+    return Section(
+        "From a verdict to its runs",
+        "trail",
+        [Paragraph(opening), *sections, *([_files(context)] if sections else [])],
+    )
+
+
+def _replicates(context: Context, entry: Entry) -> Section:
+    name = f"{display(entry.hypothesis)} in {entry.experiment}"
+    caption = f"{name}, by replicate, under {strategy_name(entry.strategy)}."
+    tables = kind_of(entry).replicates(
+        context, entry, f"{entry.hypothesis} {entry.experiment} replicates", caption
+    )
+    splits = [
+        part for one in entry.pooled for part in (", ", Span(one, link=anchor("runs", one, entry.selection)))
+    ]
+    opening: Text = (
+        ["Each number is a mean over the runs selected in ", *splits[1:], "."]
+        if splits
+        else "Each number leads to its record."
+    )
+    return Section(name, entry_anchor("replicates", entry), [Paragraph(opening), *tables], folded=True)
+
+
+def _setting(value: Value | None) -> Text:
+    if isinstance(value, bool | str):
+        return str(value)
+    return number(value, "d" if isinstance(value, int) else ".3g")
+
+
+def _runs(experiment: ExperimentSummary, entry: Entry) -> Section:
+    name, selection = experiment.name, entry.selection
+    choices = [(arm, choice) for arm, own in experiment.selections[selection].items() for choice in own]
+    drawn: dict[str, dict[Value, None]] = {}
+    for _, choice in choices:
+        for key, value in choice.hyperparameters.items():
+            drawn.setdefault(key, {})[value] = None
+    varied = [key for key, values in drawn.items() if len(values) > 1]
+    fixed = [f"{key} = {words(_setting(*values))}" for key, values in drawn.items() if key not in varied]
+    reasons = [_reasons(choice) for _, choice in choices]
+    columns = list(dict.fromkeys(key for own in reasons for key in own))
+    rows: list[list[Text]] = [
+        [
+            arm,
+            number(choice.replicate, "d"),
+            number(choice.trial, "d"),
+            marked(number(choice.outcome, ".2f"), choice.trial is None),
+            *(_setting(choice.hyperparameters.get(key)) for key in varied),
+            *(own.get(key, number(None)) for key in columns),
+            choice.run_id or NONE,
+            Span(choice.shard, link=shard_anchor(choice.shard)) if choice.shard else NONE,
+        ]
+        for (arm, choice), own in zip(choices, reasons, strict=True)
+    ]
+    caption = (
+        f"Runs that {strategy_name(entry.strategy)} selected in {name}. The outcome is "
+        f"{outcome_name(entry.target, entry.points)}. The score is that by which the run won its shortlist."
+        + f" The same wherever they apply: {listed(fixed, len(fixed))}."
+        * bool(fixed)
+    )
+    header = ["Arm", "Replicate", "Trial", "Outcome", *varied, *columns, "Run", "File in shards/"]
+    anchors = [anchor("run", name, selection, arm, choice.replicate) for arm, choice in choices]
+    table = Table(f"{name} selected by {selection}", caption, header, rows, anchors)
+    return Section(f"Selected by {selection}", anchor("runs", name, selection), [table])
 
 
 def _experiment(context: Context, experiment: ExperimentSummary) -> Section:
-    name, blocks = experiment.name, list[Block]()
+    name = experiment.name
     entries = [entry for entry in context.results.hypotheses if name in entry.experiments]
-    cited = {shard for entry in entries for shard in kind_of(entry).shards(entry)}
-    for selection, entry in {entry.selection: entry for entry in entries}.items():
-        choices = [(arm, choice) for arm, own in experiment.selections[selection].items() for choice in own]
-        cited |= {choice.shard for _, choice in choices if choice.shard}
-        rows: list[list[Text]] = [
-            [
-                arm,
-                number(choice.replicate, "d"),
-                number(choice.trial, "d"),
-                Span(choice.run_id, "code", shard_anchor(choice.shard or "")) if choice.run_id else NONE,
-                marked(number(choice.outcome, ".2f"), choice.trial is None),
-                why(choice),
-            ]
-            for arm, choice in choices
-        ]
-        caption = (
-            f"Runs that {strategy_name(entry.strategy)} selected in {name}. The outcome is "
-            f"{outcome_name(entry.target, entry.points)}, and the score is the strategy's. "
-            "A run's id leads to its shard."
-        )
-        header = ["Arm", "Replicate", "Trial", "Run", "Outcome", "Why it won"]
-        anchors = [anchor("run", name, selection, arm, choice.replicate) for arm, choice in choices]
-        blocks.append(Table(f"{name} selected by {selection}", caption, header, rows, anchors))
-    shards, hashes = sorted(cited), context.results.provenance.shards
-    files = [[Span(shard, "code"), Span(hashes[shard], "code")] for shard in shards]
-    caption = f"The shards that hold the tested records of {name}."
-    blocks.append(Table(f"{name} shards", caption, ["Shard", "SHA-256"], files, [*map(shard_anchor, shards)]))
-    return Section(
-        f"Selected runs and shards of {name}", anchor("trail", name), blocks, folded=True, trail=True
+    blocks: list[Block] = [_runs(experiment, entry) for entry in {e.selection: e for e in entries}.values()]
+    return Section(f"The selected runs of {name}", anchor("trail", name), blocks, folded=True, trail=True)
+
+
+def _files(context: Context) -> Section:
+    """Each once, because a shard may hold records of several experiments."""
+    results = context.results
+    selected = (
+        own for one in results.experiments for arms in one.selections.values() for own in arms.values()
     )
+    cited = {choice.shard for own in selected for choice in own if choice.shard}
+    shards = sorted(cited.union(*(kind_of(entry).shards(entry) for entry in results.hypotheses)))
+    rows: list[list[Text]] = [[f"shards/{shard}", results.provenance.shards[shard]] for shard in shards]
+    caption = "The files of the run store that hold the tested records."
+    table = Table("shards", caption, ["File", "SHA-256"], rows, [*map(shard_anchor, shards)])
+    return Section("Files and their hashes", "shards", [table], folded=True, trail=True)

@@ -8,6 +8,7 @@
 
 #let words(spans) = for (content, style, anchor) in spans {
   let body = if style in ("strong", "verdict") { strong(content) }
+    else if style == "cite" { emph(content) }
     else if style == "code" { raw(content) }
     else if style == "caveat" { highlight(fill: rgb("#fdf0d5"), content) }
     else { content }
@@ -34,8 +35,10 @@
 #let show-block(item, level) = {
   if item.kind == "Paragraph" {
     if item.warning { block(fill: rgb("#fdf6e7"), inset: 6pt, width: 100%, words(item.text)) }
+    else if item.lead { par(text(size: 13pt, words(item.text))) }
     else { par(justify: true, [#words(item.text)]) }
   } else if item.kind == "Bullets" {
+    set text(size: 8.5pt) if item.small
     list(..item.items.map(words))
   } else if item.kind == "Listing" {
     raw(item.text, block: true)
@@ -43,7 +46,7 @@
     block(sticky: true, above: 1.5em, below: 0.6em, caption("Table", item))
     tabulate(item)
   } else if item.kind == "Figure" {
-    let columns = if item.panels.len() in (1, 2, 4) { (72mm, 72mm) } else { (1fr, 1fr, 1fr) }
+    let columns = if item.wide { (1fr,) } else if item.panels.len() in (1, 2, 4) { (72mm, 72mm) } else { (1fr, 1fr, 1fr) }
     block(breakable: item.panels.len() > 9, above: 1.5em, {
       grid(columns: columns, gutter: 2mm, ..item.panels.map(svg => image(bytes(svg), format: "svg", width: 100%)))
       block(above: 0.6em, caption("Figure", item))
@@ -58,15 +61,7 @@
 
 #text(fill: luma(90), report.subtitle)
 
-#for notice in report.notices { show-block(notice, 1) }
-
-#for answer in report.answers {
-  block(stroke: (left: 2pt), inset: (left: 8pt, y: 3pt), above: 1.4em, {
-    par(text(size: 11.5pt, words(answer.question)))
-    par(strong(answer.lead))
-    list(..answer.lines.map(words))
-  })
-}
+#for item in report.opening { show-block(item, 1) }
 
 #outline(depth: 1)
 

@@ -1,0 +1,1 @@
+"""From a chart to marks on a canvas, and from those to SVG and PDF."""

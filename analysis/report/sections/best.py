@@ -1,0 +1,162 @@
+"""Which arm did best on each data set, and under which selection."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+from analysis.evidence.models import Spread
+from analysis.evidence.pool import common_name, splits
+from analysis.report.charts import Chart, Dot, DotPlot, Look
+from analysis.report.document import Block, Figure, Paragraph, Section, Span, Table, Text
+from analysis.report.sections.context import Context, View, anchor
+from analysis.report.wording import (
+    CONSTANT_LINE,
+    NONE,
+    STAND_IN,
+    display,
+    listed,
+    marked,
+    number,
+    strategy_name,
+    with_error,
+)
+from study.protocol.schema import ERM
+from study.registry import STRATEGIES
+
+# By whether the strategy sees the unseen environments.
+LOOKS = {False: Look("#0173b2", "o"), True: Look("#d55e00", "s", hollow=True)}
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """One experiment, or those that hold out each of its domains in turn."""
+
+    name: str
+    views: list[View]
+
+    @property
+    def constant(self) -> float:
+        return fmean(view.experiment.constant for view in self.views)
+
+    @cached_property
+    def lost(self) -> set[str]:
+        return {arm.name for view in self.views for arm in view.arms if arm.all_diverged}
+
+    @cached_property
+    def scores(self) -> dict[str, dict[str, Spread]]:
+        """strategy -> arm -> its mean. One over several experiments has no standard error here."""
+        found: dict[str, dict[str, list[Spread]]] = {}
+        for view in self.views:
+            for arm in view.arms:
+                for strategy in view.context.strategies(arm.outcome):
+                    found.setdefault(strategy, {}).setdefault(arm.name, []).append(arm.outcome[strategy])
+        return {
+            strategy: {
+                arm: Spread(mean=fmean(one.mean for one in own), se=math.nan) if own[1:] else own[0]
+                for arm, own in arms.items()
+                if len(own) == len(self.views)
+            }
+            for strategy, arms in found.items()
+        }
+
+    def ranking(self, strategy: str) -> list[str]:
+        """Without oracles, and arms that did not train in every replicate."""
+        aside = self.lost | {arm.name for arm in self.views[0].arms if arm.role == "oracle"}
+        own = self.scores[strategy]
+        return sorted((arm for arm in own if arm not in aside), key=lambda arm: -own[arm].mean)
+
+    @cached_property
+    def strategies(self) -> list[str]:
+        """Those with the best score: first without the unseen environments, then with them."""
+        tops = {
+            name: own[self.ranking(name)[0]].mean for name, own in self.scores.items() if self.ranking(name)
+        }
+        kinds = ([name for name in tops if STRATEGIES[name].sees_unseen == sees] for sees in (False, True))
+        found = [max(names, key=tops.__getitem__) for names in kinds if names]
+        return found if self.views[0].experiment.unseen_environments else found[:1]
+
+
+def _data_sets(context: Context) -> Iterator[DataSet]:
+    views = {view.name: view for view in context.views}
+    for group in splits(context.evidence.protocol.experiments):
+        own = [views[one.name] for one in group if one.name in views]
+        if len(own) == len(group) and len({view.outcome for view in own}) == 1:
+            yield DataSet(common_name(group), own)
+        else:
+            yield from (DataSet(view.name, [view]) for view in own)
+
+
+def _row(data: DataSet, strategy: str) -> list[Text]:
+    scores, (first, *others) = data.scores[strategy], data.ranking(strategy)
+    return [
+        Span(data.name, link=anchor("experiment", data.views[0].name)),
+        strategy_name(strategy),
+        Span(first, "strong"),
+        with_error(scores[first]),
+        *([others[0], with_error(scores[others[0]])] if others else [NONE, with_error(None)]),
+        marked(with_error(scores.get(ERM)), ERM in data.lost),
+        number(data.constant),
+    ]
+
+
+def _panel(data: DataSet) -> Chart:
+    looks = {name: LOOKS[STRATEGIES[name].sees_unseen] for name in data.strategies}
+    arms = {arm: own.mean for name in looks for arm, own in data.scores[name].items()}
+    dots = [
+        Dot(
+            arm + STAND_IN * (arm in data.lost),
+            own.mean,
+            look,
+            (own.mean - own.se, own.mean + own.se),
+            (),
+            look.hollow,
+        )
+        for arm in sorted(arms, key=lambda arm: -arms[arm])
+        for name, look in looks.items()
+        if (own := data.scores[name].get(arm))
+    ]
+    legend = {
+        f"chosen {'with' if look.hollow else 'without'} unseen environments ({display(name)})": look
+        for name, look in looks.items()
+    }
+    return DotPlot(data.name, data.views[0].outcome, dots, data.constant, None, CONSTANT_LINE, legend)
+
+
+def best(context: Context) -> list[Section]:
+    if not (sets := [data for data in _data_sets(context) if data.strategies]):
+        return []
+    outcomes: dict[str, list[str]] = {}
+    for data in sets:
+        outcomes.setdefault(data.views[0].outcome, []).append(data.name)
+    units = [name + f" in {listed(own)}" * (len(outcomes) > 1) for name, own in outcomes.items()]
+    caption = (
+        f"The best arm under the best selection without the unseen environments, and under the best with "
+        f"them. Scores are {listed(units)}, as mean ± standard error, and a row has one selection throughout."
+        + " Where each domain is held out in turn, they are means over those."
+        * any(d.views[1:] for d in sets)
+    )
+    winners: dict[str, list[str]] = {}
+    for data in sets:
+        if not STRATEGIES[strategy := data.strategies[0]].sees_unseen:
+            arm = data.ranking(strategy)[0]
+            useful = data.scores[strategy][arm].mean > data.constant
+            winners.setdefault(f"{arm} did best" if useful else "", []).append(data.name)
+    clauses = [
+        f"{words or 'no arm scored above a constant prediction'} on {listed(names, len(names))}"
+        for words, names in sorted(winners.items(), key=lambda pair: not pair[0])
+    ]
+    opening = f"Chosen without the unseen environments, {'; '.join(clauses)}. " * bool(clauses) + (
+        "This ranks means and tests nothing: the best of many arms and selections looks better than it is. "
+        "Arms that are oracles, or did not train in every replicate, are not ranked."
+    )
+    header = ["Data set", "Selection", "Best arm", "Its score", "Second", "Second's score", "ERM", "Constant"]
+    blocks: list[Block] = [
+        Paragraph(opening),
+        Table("best arms", caption, header, [_row(data, name) for data in sets for name in data.strategies]),
+        Figure(
+            "best arms", "Every arm under those selections, with one standard error.", [*map(_panel, sets)]
+        ),
+    ]
+    return [Section("Which method did best", "best", blocks)]
