@@ -103,7 +103,7 @@ def _adapt(task: Task) -> tuple[float, int, set[str]]:
     loaded, device, seconds = worker.workspace.load(replicate), worker.workspace.device, 0.0
     for arguments in _adaptations(loaded, device):
         started = time.perf_counter()
-        alpha = adaptation.fit_all(*arguments, loaded.draw, experiment.adaptation)
+        alpha = adaptation.fit_all(*arguments, loaded.draw, experiment.adaptation, fused=True)
         next(iter(alpha.values())).sum().item()
         seconds += time.perf_counter() - started
         adaptation.score(

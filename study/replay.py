@@ -197,7 +197,7 @@ def _compare(
         weights = workspace.read_weights(run.at(checkpoint))
         assert weights
         stage = STAGES[record.kind](current.experiment, loaded.draw)  # with the protocol in force
-        if scores := stage.repeat(loaded.network(run), weights, record.mechanism):
+        if scores := stage.repeat(loaded.network(run), weights, record.mechanism, unit.strategy.fused):
             repeated.add(record.kind)
             prefix, finite = f"{record.kind}/{record.mechanism}", all(map(math.isfinite, scores.values()))
             then[f"{prefix}/status"], now[f"{prefix}/status"] = (

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from study import loss
+from study import loss, plugins
 from study.data.base import Draw
 from study.metrics.scores import Models
 from study.networks.adapter import Adapter
@@ -18,6 +18,8 @@ from study.networks.chain import Chain
 from study.protocol.schema import Adaptation, Training
 from study.trainers.stacked import graphs, optimiser, schedule
 from study.trainers.stacked.flat import Layout
+from study.trainers.stacked.fusion import FUSED_ADAM_FROM
+from study.trainers.tracing.program import traced
 
 ADAM = Training()
 # Weights and activations of the adaptations that train side by side.
@@ -39,6 +41,7 @@ class Fits:
     lr: np.ndarray
     environments: list[int]  # each one's place in the draw
     frugal: bool
+    fused: bool  # as in `ExecutionStrategy`. It changes the last bits, so it follows the store's
 
     def rates(self, ages: np.ndarray) -> np.ndarray:
         """[ages, 2, S]: Adam's step size and ε after so many updates."""
@@ -79,10 +82,9 @@ def adapted_forward(
     return forward
 
 
-def gradient_at(fits: Fits, flat: Tensor) -> Callable[[], Tensor]:
-    """The full batch's gradient in a packed α [S, P], at whatever values it has when this is called.
-
-    Normalisation statistics stay frozen, so α is all that adapts, and no row affects another.
+def descent(fits: Fits, flat: Tensor, moments: list[Tensor]) -> Callable[[Tensor], None]:
+    """A function that takes a step of full-batch Adam, in place on the packed α [S, P], for each of
+    `Fits.rates`. Normalisation statistics stay frozen, so α is all that adapts, and no row affects another.
     """
     layout, rows = Layout(fits.alpha), fits.y.shape[1]
     size = FRUGAL_ROWS if fits.frugal else rows
@@ -90,18 +92,27 @@ def gradient_at(fits: Fits, flat: Tensor) -> Callable[[], Tensor]:
     leaves = {name: view.requires_grad_() for name, view in layout.unpack(flat.detach()).items()}
     pieces = fits.y.split(size, 1)
 
-    def gradient(forward: Callable[[Weights], Tensor], labels: Tensor) -> Tensor:
+    def of_piece(forward: Callable[[Weights], Tensor], labels: Tensor) -> Tensor:
         logits = forward(leaves)
         slopes = loss.slopes(logits.detach(), labels).div_(rows)
         return layout.pack(list(torch.autograd.grad(logits, list(leaves.values()), slopes)))
 
-    return lambda: reduce(Tensor.add_, map(gradient, forwards, pieces))
+    def eager(flat: Tensor) -> list[Tensor]:
+        return [reduce(Tensor.add_, map(of_piece, forwards, pieces))]
 
+    parts = (fits.network, *(p.mechanism for p in fits.adapter.placements))
+    traceable = fits.network.capturable and all(plugins.is_built_in(type(part)) for part in parts)
+    gradient = (traced(eager, [flat]) if fits.fused and traceable else None) or eager
 
-def descend_(flat: Tensor, moments: list[Tensor], gradient: Callable[[], Tensor], rates: Tensor) -> None:
-    """A step of Adam for each of `Fits.rates`."""
-    for step_size, epsilon in rates.unsqueeze(-1):
-        optimiser.update_(flat, gradient(), moments, step_size, epsilon, ADAM)
+    def descend_(rates: Tensor) -> None:
+        for step_size, epsilon in rates.unsqueeze(-1):
+            if fits.fused and flat.shape[1] >= FUSED_ADAM_FROM:
+                numbers = [[*each, 0] for each in torch.cat([step_size, epsilon], 1).tolist()]
+                optimiser.fused_adam_(flat, gradient(flat)[0], moments, numbers, ADAM)
+            else:
+                optimiser.update_(flat, gradient(flat)[0], moments, step_size, epsilon, ADAM)
+
+    return descend_
 
 
 def fit(fits: Fits, steps: int) -> Weights:
@@ -110,8 +121,7 @@ def fit(fits: Fits, steps: int) -> Weights:
 
     def fitted(start: Tensor, weights: Weights, x: Tensor, y: Tensor, rates: Tensor) -> Tensor:
         flat = start.clone()
-        gradient = gradient_at(replace(fits, weights=weights, x=x, y=y), flat)
-        descend_(flat, optimiser.moments(flat, ADAM), gradient, rates)
+        descent(replace(fits, weights=weights, x=x, y=y), flat, optimiser.moments(flat, ADAM))(rates)
         return flat
 
     packed = layout.pack(list(fits.alpha.values()))
@@ -139,6 +149,7 @@ def stacks(
     settings: Adaptation,
     start: Weights | None = None,
     frugal: bool = False,
+    fused: bool = False,
 ) -> Iterator[Fits]:
     """Each environment at each learning rate. `start` [E, ...] defaults to the initial α."""
     if frugal:
@@ -156,9 +167,8 @@ def stacks(
     for members in torch.arange(len(lr)).split(width if network.capturable and not frugal else 1):
         which = members // len(rates)
         alpha = {name: value[which] for name, value in start.items()}
-        yield Fits(
-            network, adapter, weights, alpha, x[which], y[which], lr[members.numpy()], which.tolist(), frugal
-        )
+        own = alpha, x[which], y[which], lr[members.numpy()], which.tolist()
+        yield Fits(network, adapter, weights, *own, frugal, fused and like.is_cpu and not frugal)
 
 
 def joined(found: list[Weights], settings: Adaptation) -> Weights:
@@ -175,9 +185,10 @@ def fit_all(
     settings: Adaptation,
     start: Weights | None = None,
     frugal: bool = False,
+    fused: bool = False,
 ) -> Weights:
     """α [E, learning rates, ...] after all of `settings.steps`."""
-    every = stacks(network, adapter, model, draw, settings, start, frugal)
+    every = stacks(network, adapter, model, draw, settings, start, frugal, fused)
     return joined([fit(fits, settings.steps) for fits in every], settings)
 
 

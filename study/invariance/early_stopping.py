@@ -29,13 +29,14 @@ def fit_all(
     settings: Adaptation,
     start: Weights | None = None,
     frugal: bool = False,
+    fused: bool = False,
 ) -> tuple[Weights, Weights]:
     """The best α [E, learning rates, ...]; and its `step`, and whether it `converged` before the last."""
     models = Models(network, {name: w.unsqueeze(0) for name, w in model.items()}, draw)
     validation = cache(partial(_validation, models, adapter, settings.validation_samples, frugal))
     found = [
         _fit(fits, [validation(e) for e in fits.environments], settings)
-        for fits in adaptation.stacks(network, adapter, model, draw, settings, start, frugal)
+        for fits in adaptation.stacks(network, adapter, model, draw, settings, start, frugal, fused)
     ]
     alpha, notes = (adaptation.joined(list(each), settings) for each in zip(*found, strict=True))
     return alpha, notes
@@ -65,7 +66,7 @@ def _fit(fits: Fits, validations: list[Validation], settings: Adaptation) -> tup
     layout = Layout(fits.alpha)
     flat = layout.pack(list(fits.alpha.values()))
     best, moments = flat.clone(), optimiser.moments(flat, adaptation.ADAM)
-    gradient, going = adaptation.gradient_at(fits, flat), list(range(len(flat)))
+    descend_, going = adaptation.descent(fits, flat, moments), list(range(len(flat)))
     ranks, best_steps, rises = [(-np.inf, -np.inf)] * len(flat), [0] * len(flat), [0] * len(flat)
     step = 0
     while True:
@@ -81,9 +82,9 @@ def _fit(fits: Fits, validations: list[Validation], settings: Adaptation) -> tup
         if stopped:
             flat, *moments = (each[kept] for each in (flat, *moments))
             fits = replace(fits, x=fits.x[kept], y=fits.y[kept], lr=fits.lr[kept])
-            gradient = adaptation.gradient_at(fits, flat)
+            descend_ = adaptation.descent(fits, flat, moments)
         ages = np.arange(step, min(step + settings.interval, settings.steps)) + 1
-        adaptation.descend_(flat, moments, gradient, torch.from_numpy(fits.rates(ages)).to(flat))
+        descend_(torch.from_numpy(fits.rates(ages)).to(flat))
         step += len(ages)
     converged = [m not in going for m in range(len(best))]
     return layout.unpack(best), {"step": torch.tensor(best_steps), "converged": torch.tensor(converged)}

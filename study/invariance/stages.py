@@ -29,15 +29,16 @@ class _Adapting(Stage):
         mechanism: str,
         start: Weights | None = None,
         frugal: bool = False,
+        fused: bool = False,
     ) -> Weights:
         given, budget = (
             (network.tapping([]), Adapter(mechanism, network), weights),
             self.experiment.adaptation,
         )
         if budget.patience:
-            alpha, notes = early_stopping.fit_all(*given, self.draw, budget, start, frugal)
+            alpha, notes = early_stopping.fit_all(*given, self.draw, budget, start, frugal, fused)
         else:
-            alpha, notes = adaptation.fit_all(*given, self.draw, budget, start, frugal), {}
+            alpha, notes = adaptation.fit_all(*given, self.draw, budget, start, frugal, fused), {}
         limit = self.experiment.evaluation.max_samples
         return adaptation.score(*given, alpha, self.draw, budget, limit, notes)
 
@@ -52,9 +53,8 @@ class _Adapting(Stage):
         """The run's scores before adapting, and after."""
 
         def as_it_is() -> Weights:
-            return self.adapt(
-                followup.loaded.network(run), followup.weights(run), mechanism, frugal=followup.frugal
-            )
+            given = followup.loaded.network(run), followup.weights(run), mechanism
+            return self.adapt(*given, None, followup.frugal, followup.units[run.trial].strategy.fused)
 
         before = {
             f"{metric}/before/{name}": followup.finite[run.id][
@@ -68,7 +68,7 @@ class _Adapting(Stage):
 
     def adapting_seconds(self, rehearsal: Rehearsal, mechanisms: list[str]) -> float:
         """Of adapting once with each, from the times of a few."""
-        adapt = partial(self.adapt, rehearsal.network, rehearsal.weights)
+        adapt = partial(self.adapt, rehearsal.network, rehearsal.weights, fused=True)
         return len(mechanisms) * fmean([rehearsal.time(partial(adapt, m)) for m in mechanisms[::4]] or [0])
 
 
@@ -112,8 +112,9 @@ class _FromErm(_Adapting):
 class Sda(_FromErm):
     """Equation 2: each arm's mechanism adapts the ERM run that S2 chose."""
 
-    def repeat(self, network: Network, weights: Weights, mechanism: str) -> dict[str, float]:
-        return {name: float(value) for name, value in self.adapt(network, weights, mechanism).items()}
+    def repeat(self, network: Network, weights: Weights, mechanism: str, fused: bool) -> dict[str, float]:
+        found = self.adapt(network, weights, mechanism, fused=fused)
+        return {name: float(value) for name, value in found.items()}
 
 
 class JointSda(_FromErm):
@@ -146,7 +147,7 @@ class JointSda(_FromErm):
             start = {
                 n: torch.cat([a, a.mean(0).expand(unseen, *a.shape[1:])]) for n, a in trained.own[0].items()
             }
-            return self.adapt(network, trained.states[0], name, start, frugal)
+            return self.adapt(network, trained.states[0], name, start, frugal, strategy.fused)
 
         todo = [name for name in mechanisms if f"{kind} {name} {source.model_id}" not in checkpoint.pieces]
         fits = [Fit(self._method(network, name), [source], f"equation 3 {name}") for name in todo]

@@ -76,8 +76,9 @@ class Stage:
         """The runs whose weights `records` reads, besides the chosen ones."""
         return []
 
-    def repeat(self, network: Network, weights: Weights, mechanism: str) -> dict[str, float]:
-        """For a replay: one of its records' metrics again, from its subject's weights. Or none."""
+    def repeat(self, network: Network, weights: Weights, mechanism: str, fused: bool) -> dict[str, float]:
+        """For a replay: one of its records' metrics again, from its subject's weights and with the kernels
+        of its execution strategy. Or none."""
         return {}
 
     @classmethod

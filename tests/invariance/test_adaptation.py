@@ -32,12 +32,14 @@ CONV = {
 }
 
 
-def followed_up(folder, device="cpu", **changes):
+def followed_up(folder, device="cpu", fused=False, **changes):
     protocol = tiny_protocol(
         folder, **{"arms": ["erm", *MECHANISMS], "training": {"precision": "float64"}} | changes
     )
     site, replicate, runs = search(folder, protocol, device=torch.device(device))
-    tactics = {"tiny": {"batch_size=16": ExecutionStrategy(stack_size=3, graph=device == "cuda")}}
+    tactics = {
+        "tiny": {"batch_size=16": ExecutionStrategy(stack_size=3, graph=device == "cuda", fused=fused)}
+    }
     execution = Execution(device=device, threads=1, tactics=tactics)
     finite = {run_id: record.metrics for run_id, record in runs.items() if record.status == "done"}
     return site, replicate, runs, run_followup(site, replicate, execution, finite, Checkpoint())
@@ -96,7 +98,7 @@ def test_sda_and_readaptation_equal_the_plain_loop(tmp_path, changes, device):
 
 
 def test_equation_3_equals_the_plain_loop(tmp_path):
-    site, replicate, _, records = followed_up(tmp_path, arms=["erm", "A2", "A3-in", "lora(2)"])
+    site, replicate, _, records = followed_up(tmp_path, fused=True, arms=["erm", "A2", "A3-in", "lora(2)"])
     loaded, by_id = site.load(replicate), {run.id: run for run in replicate.runs}
     joint = [record for record in records if record.kind == "joint"]
     assert [record.mechanism for record in joint] == ["A2", "A3-in", "lora(2)"]

@@ -14,14 +14,14 @@ from tests.trainers.pretend_gpu import pretend_gpu
 BUDGET = {"samples": 20, "steps": 13, "patience": 6, "interval": 2, "learning_rates": [0.003, 0.1]}
 
 
-def adapted(folder, mechanism, device=CPU, frugal=False, **changes):
+def adapted(folder, mechanism, device=CPU, frugal=False, fused=False, **changes):
     protocol = tiny_protocol(folder, **changes | {"adaptation": BUDGET, "arms": ["erm"], "trials": 1})
     loaded = Loaded(plan.replicates(protocol)[0], folder, device)
     network = loaded.network(loaded.replicate.runs[0])
     weights = {
         n: w.to(device, torch.float64) for n, w in (network.initialise((0,)) | network.buffers()).items()
     }
-    found = Sda(loaded.experiment, loaded.draw).adapt(network, weights, mechanism, frugal=frugal)
+    found = Sda(loaded.experiment, loaded.draw).adapt(network, weights, mechanism, None, frugal, fused)
     return loaded.draw, network, weights, {name: float(value) for name, value in found.items()}
 
 
@@ -50,7 +50,7 @@ def plain(net, draw, environment, lr):
 def test_it_keeps_the_best_step_and_says_whether_it_converged(tmp_path, changes, mechanisms):
     endings = set()
     for mechanism in mechanisms:
-        draw, network, weights, found = adapted(tmp_path, mechanism, **changes)
+        draw, network, weights, found = adapted(tmp_path, mechanism, fused=True, **changes)
         for environment in draw.environments:
             by_rate = [
                 plain(plain_loop.PlainNet(network, weights, mechanism).eval(), draw, environment, lr)
@@ -71,3 +71,9 @@ def test_it_is_the_same_one_at_a_time_and_on_a_pretended_gpu(tmp_path):
     with pretend_gpu() as gpu:
         assert adapted(tmp_path, "lora(1)", torch.device("cuda", 0))[3] == expected
     assert not gpu.faults
+
+
+def test_fused_adam_gives_the_same(tmp_path):
+    wide = {"network": {"width": 96}}  # enough numbers in α for that kernel
+    plain, fused = (adapted(tmp_path, "A3-all", fused=each, **wide)[3] for each in (False, True))
+    assert fused == pytest.approx(plain) and any(n.startswith("step/") and v for n, v in fused.items())
