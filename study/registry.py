@@ -95,6 +95,7 @@ NETWORKS: "Registry[Architecture]" = Registry(
         "resnet18": "vision:ResNet18",
         "resnet50": "vision:ResNet50",
         "densenet121": "vision:DenseNet121",
+        "timm": "timm:TimmModel",
         "linear": "small:Linear",
         "one_convolution": "small:OneConvolution",
         "lenet": "small:LeNet",

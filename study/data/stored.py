@@ -114,7 +114,7 @@ class StoredDomains(Domains):
             [DiskRows(x[name], places[name][0], np.asarray) for name in training], list(x.values())
         )
         size = sum(x[name].itemsize * math.prod(shape) * len(rows) for name in x for rows in dealt[name])
-        in_memory = size <= _memory_limit()
+        in_memory = size <= memory_limit()
         mean, deviation = _target_scale([pools[name].column("target", dealt[name][0]) for name in training])
 
         def part(name: str, rows: np.ndarray, at: np.ndarray) -> Part:
@@ -237,7 +237,7 @@ def _warn(root: Path, line: str) -> None:
     say(f"Warning: {line}")
 
 
-def _memory_limit() -> float:
+def memory_limit() -> float:
     written = os.environ.get("GIRM_MEMORY_MB") or MEMORY_MB
     try:
         return float(written) * 1e6

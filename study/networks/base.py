@@ -69,6 +69,7 @@ class Network:
     capturable: bool = True
     sequential: bool = False  # only its first layer sees the inputs, and sees them as they are
     reads_ids: bool = False  # it takes inputs as whole numbers, such as tokens, which must not be rounded
+    revision: int = 0  # added to its architecture's, where a change of the code altered only some networks
     unreached: Sequence[str] = ()  # its weight matrices that are not among `layers`, so carry no mechanism
 
     @cached_property
@@ -77,10 +78,7 @@ class Network:
         return [Layer(layer.norm, layer.shape[:1]) for layer in self.layers if layer.norm]
 
     def tapping(self, names: Iterable[str]) -> "Network":
-        """The same network, whose passes need tap only these layers and norms, and the read-out.
-
-        Only if a hidden one is among them is its attention sure to have a second derivative.
-        """
+        """The same network, whose passes need tap only these layers and norms, and the read-out."""
         return self
 
     def initialise(self, key: Key) -> Weights:

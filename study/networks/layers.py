@@ -3,15 +3,17 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils.hooks import RemovableHandle
 
+from study.data.backbones.folding import foldable
 from study.errors import InputError
 from study.networks.base import Layer, Size
 
@@ -23,7 +25,12 @@ ROWS = 3  # of the watched pass
 @dataclass(frozen=True)
 class Structure:
     module: nn.Module  # only its structure is used; its tensors may be on the meta device
+    shape: tuple[int, ...]  # of a row
     layers: list[Layer]
+    positions: dict[str, int]  # by layer: the pixels or tokens of one row's output
+    row_axes: dict[str, int]  # by layer on tokens: the axis along which the rows follow one another
+    norms: list[Layer]  # as in `Network`
+    norm_axes: dict[str, int]  # the channels' axis, for those whose output can be told apart by row
     # By normalisation: the layers whose channels it is the first to see, with the first channel of each.
     channels: dict[str, list[tuple[Layer, int]]]
     direct: set[str]  # the layers whose output goes straight into their normalisation
@@ -34,9 +41,26 @@ class Structure:
     unreached: list[str]  # as in `Network`
     id_types: list[torch.dtype]  # if it reads inputs as ids: those of float32 and int64 that it runs on
 
+    @cached_property
+    def folds(self) -> dict[str, str]:
+        """Convolution -> the BatchNorm that it can take over."""
+        if self.id_types or not any(isinstance(part, nn.BatchNorm2d) for part in self.module.modules()):
+            return {}
+        device = next(self.module.parameters()).device
+        return foldable(self.module, torch.zeros(ROWS, *self.shape, device=device))
 
-def find_layers(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Structure:
-    """`shape` is that of one row."""
+
+def after_norm(part: nn.Module, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    """Hooks a normalisation's output. timm's can go on to a dropout and an activation of their own."""
+    if isinstance(following := getattr(part, "drop", None), nn.Module):
+        return following.register_forward_pre_hook(lambda _, inputs: hook(inputs[0]))
+    return part.register_forward_hook(lambda _, inputs, output: hook(output))
+
+
+def find_layers(
+    module: nn.Module, shape: tuple[int, ...], outputs: int, rows_lead: bool = False
+) -> Structure:
+    """`shape` is that of one row. `rows_lead`: on an axis of rows' windows, a row's are adjacent."""
     for name, each in module.named_modules():
         if isinstance(each, BATCH_NORMS) and not each.track_running_stats:
             raise InputError(f"'{name}' keeps no running statistics, so a test row would depend on its batch")
@@ -49,7 +73,8 @@ def find_layers(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Stru
         keys = [f"{name}.weight", *([f"{name}.bias"] if module.get_submodule(name).bias is not None else [])]
         return watcher.calls[name] == 1 and all(uses[id(parameters.get(key))] == 1 for key in keys)
 
-    names = [name for name in watcher.outputs if is_its_own(name)]
+    row_axes = _row_axes(module, shape, watcher, rows_lead)
+    names = [n for n in watcher.outputs if (n in row_axes or n not in watcher.on_tokens) and is_its_own(n)]
     if not names or logits is not watcher.outputs[names[-1]] or logits.ndim != 2 or logits._version:
         raise InputError("expected the module to return the output of its last nn.Linear: logits, unchanged")
     if logits.shape[1] != outputs:
@@ -71,7 +96,9 @@ def find_layers(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Stru
             affine = f"{name}.after"
             stand_ins |= {f"{affine}.weight": (size, 1), f"{affine}.bias": (size, 0)}
         geometry = (part.stride, part.padding) if isinstance(part, nn.Conv2d) else ()
-        layers.append(Layer(name, tuple(part.weight.shape), affine, *geometry))
+        layers.append(
+            replace(Layer(name, tuple(part.weight.shape), affine, *geometry), tokens=name in row_axes)
+        )
         if affine:
             channels.setdefault(norm, []).append((layers[-1], first))
     counts = [watcher.outputs[name].numel() // ROWS for name in names]
@@ -79,8 +106,49 @@ def find_layers(module: nn.Module, shape: tuple[int, ...], outputs: int) -> Stru
     weights = sum(tensor.numel() for tensor in (*module.parameters(), *module.buffers()))
     matrices = [name.removesuffix(".weight") for name, p in module.named_parameters() if p.ndim > 1]
     unreached = [name for name in matrices if name not in names]
-    total = Size(weights, sum(counts), 2 * work)
-    return Structure(module, layers, channels, watcher.direct, stand_ins, total, unreached, id_types)
+    norms, norm_axes = [], {}
+    for name, seen in watcher.norms.items():
+        sizes = {getattr(parameters.get(f"{name}.{kind}"), "shape", ()) for kind in ("weight", "bias")}
+        if len(sizes) == 1 and len(own := sizes.pop()) == 1 and is_its_own(name):
+            norms.append(Layer(name, tuple(own)))
+            axes = [1]
+            if name in watcher.on_tokens:  # a LayerNorm, which may have its channels first or last
+                axes = [
+                    a for a in (1, -1) if seen[a] == own[0] and seen[0] == ROWS and row_axes.get(name) == 0
+                ]
+            norm_axes |= {name: axes[0]} if len(axes) == 1 else {}
+    return Structure(
+        module=module,
+        shape=shape,
+        layers=layers,
+        positions={layer.name: n // layer.shape[0] for n, layer in zip(counts, layers, strict=True)},
+        row_axes=row_axes,
+        norms=norms,
+        norm_axes=norm_axes,
+        channels=channels,
+        direct=watcher.direct,
+        stand_ins=stand_ins,
+        size=Size(weights, sum(counts), 2 * work),
+        unreached=unreached,
+        id_types=id_types,
+    )
+
+
+def _row_axes(
+    module: nn.Module, shape: tuple[int, ...], first: "_Watcher", rows_lead: bool
+) -> dict[str, int]:
+    """For what acts on tokens: the one axis that grows with the rows, seen in a pass with one more."""
+    if not first.on_tokens:
+        return {}
+    second, found = _watch(module, shape, first.dtype, ROWS + 1)[0], {}
+    for name, sizes in first.on_tokens.items():
+        pairs = list(zip(sizes, second.on_tokens.get(name, sizes), strict=True))
+        grown = [axis for axis, (a, b) in enumerate(pairs) if a != b]
+        if len(grown) == 1:
+            a, b = pairs[grown[0]]
+            if a * (ROWS + 1) == b * ROWS and (a == ROWS or (rows_lead and grown == [0])):
+                found[name] = grown[0]
+    return found
 
 
 def _watch_either_type(
@@ -101,8 +169,10 @@ def _watch_either_type(
     return *next(iter(passes.values())), list(passes)
 
 
-def _watch(module: nn.Module, shape: tuple[int, ...], dtype: torch.dtype) -> tuple["_Watcher", Tensor]:
-    x = torch.zeros(ROWS, *shape, dtype=dtype, device=next(module.parameters(), torch.empty(0)).device)
+def _watch(
+    module: nn.Module, shape: tuple[int, ...], dtype: torch.dtype, rows: int = ROWS
+) -> tuple["_Watcher", Tensor]:
+    x = torch.zeros(rows, *shape, dtype=dtype, device=next(module.parameters(), torch.empty(0)).device)
     watcher = _Watcher(x)
     with ExitStack() as hooks, torch.no_grad():
         for name, part in module.named_modules():
@@ -148,7 +218,9 @@ class _Watcher(TorchFunctionMode):
     def __init__(self, x: Tensor) -> None:
         super().__init__()
         self.inputs = {x}  # and what is made of them without weights
-        self.made_integers = False
+        self.rows, self.dtype, self.made_integers = len(x), x.dtype, False
+        self.norms: dict[str, torch.Size] = {}  # with the shape of their input
+        self.on_tokens: dict[str, torch.Size] = {}  # linear layers and LayerNorms on more than [N, d]
         self.calls: Counter[str] = Counter()
         self.outputs: dict[str, Tensor] = {}
         self.reached: dict[str, tuple[str, int]] = {}  # layer -> its normalisation and first channel there
@@ -157,11 +229,16 @@ class _Watcher(TorchFunctionMode):
 
     def after_layer(self, name: str, part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         self.calls[name] += 1
-        if len(output) == ROWS and output.ndim == (4 if isinstance(part, nn.Conv2d) else 2):
+        if len(output) == self.rows and output.ndim == (4 if isinstance(part, nn.Conv2d) else 2):
             self.outputs[name], self.origins[output] = output, {name: 0}
+        elif isinstance(part, nn.Linear):
+            self.outputs[name], self.on_tokens[name] = output, output.shape
 
     def before_norm(self, name: str, part: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         self.calls[name] += 1
+        self.norms[name] = shape = inputs[0].shape
+        if shape[0] != self.rows or (isinstance(part, nn.LayerNorm) and len(shape) > 2):
+            self.on_tokens[name] = shape
         for layer, first in self.origins.get(inputs[0], {}).items():
             self.reached.setdefault(layer, (name, first))
             if inputs[0] is self.outputs[layer] and not inputs[0]._version:

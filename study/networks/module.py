@@ -1,8 +1,9 @@
 """Any torch.nn.Module as a `Network`. The module is called as it is, with other tensors as its weights."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,11 +14,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from study.data.backbones.folding import folded
 from study.data.base import Signature
 from study.errors import InputError
-from study.networks.base import Architecture, Network, Pass, Size, Tap, Weights
+from study.networks.attention import attend, unfused
+from study.networks.base import Architecture, Layer, Network, Pass, Size, Tap, Weights
 from study.networks.convolution import convolve
-from study.networks.layers import BATCH_NORMS, Structure, find_layers, makes_integers
+from study.networks.freezing import Stem
+from study.networks.layers import BATCH_NORMS, Structure, after_norm, find_layers, makes_integers
 from study.networks.perturbation import COEFFICIENTS, perturbed
 from study.streams import Key, digest
 
@@ -28,9 +32,8 @@ MOMENTUM = 0.1  # torch's default, for a BatchNorm that names none
 class ModuleArchitecture(Architecture):
     """A subclass needs `module`. Its fields are its options in the protocol."""
 
-    # batch: a training pass uses each environment's own statistics, and updates the running ones.
-    # frozen: the running statistics are used throughout, and never change.
     batch_norm: BatchNormMode = "batch"
+    """`batch`: each environment's own statistics, which move the running ones. `frozen`: the running ones."""
 
     def module(self, signature: Signature) -> nn.Module:
         """A new module from rows [N, *signature.shape] to logits [N, signature.outputs], ending in an
@@ -41,7 +44,7 @@ class ModuleArchitecture(Architecture):
         make = partial(self.module, signature)
         try:
             # This key seeds the tensors that a module does not register, so results depend on it.
-            structure = find_layers(_seeded(make, ("anatomy",)), signature.shape, signature.outputs)
+            structure = find_layers(seeded(make, ("anatomy",)), signature.shape, signature.outputs)
         except Exception as error:  # it is the user's code, and the planner is the first to run it
             file = type(self).module.__code__.co_filename
             lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
@@ -52,7 +55,7 @@ class ModuleArchitecture(Architecture):
         return ModuleNetwork(repr(self), signature, self.batch_norm, structure, make)
 
 
-def _seeded(make: Callable[[], nn.Module], key: Key) -> nn.Module:
+def seeded(make: Callable[[], nn.Module], key: Key) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(digest([*key, "weights"])[:15], 16))
         return make()
@@ -69,11 +72,16 @@ class ModuleNetwork(Network):
     structure: Structure = field(repr=False)
     make: Callable[[], nn.Module] = field(repr=False)  # with its first weights
     transform: Callable[[Tensor], Tensor] = field(repr=False, default=lambda x: x)  # of the inputs [N, ...]
+    stem: Stem | None = field(repr=False, default=None)  # frozen stages, in the transform's place
 
     def __post_init__(self) -> None:
         self.capturable = False  # a module may draw random numbers or read a tensor's value
         self.layers, module = self.structure.layers, self.structure.module
         self.reads_ids, self.unreached = bool(self.structure.id_types), self.structure.unreached
+        self.norms = self.structure.norms
+        self.tapped = {layer.name for layer in (*self.layers, *self.norms)}
+        self.revision = int(any(layer.tokens for layer in self.layers))  # they once carried no mechanism
+        self._fixed: list[Weights] = []  # made once, for this network and those that `tapping` gives
         self.batch_norms = {
             name: part for name, part in module.named_modules() if isinstance(part, BATCH_NORMS)
         }
@@ -91,16 +99,22 @@ class ModuleNetwork(Network):
     def size(self) -> Size:
         return self.structure.size
 
+    def tapping(self, names: Iterable[str]) -> Network:
+        other = copy(self)
+        other.tapped = set(names)
+        return other
+
     def initialise(self, key: Key) -> Weights:
-        parameters = _seeded(self.make, key).named_parameters()
+        parameters = seeded(self.make, key).named_parameters()
         return {name: value.detach() for name, value in parameters if value.requires_grad}
 
     def buffers(self) -> Weights:
-        return dict(self._buffers)
+        if not self._fixed:
+            self._fixed.append(self._buffers())
+        return dict(self._fixed[0])
 
-    @cached_property
     def _buffers(self) -> Weights:
-        module = _seeded(self.make, ("buffers",))
+        module = seeded(self.make, ("buffers",))
         fixed = {name: value.detach() for name, value in module.named_parameters() if not value.requires_grad}
         fixed |= {name: value for name, value in module.named_buffers() if name in self.running | self.others}
         return fixed | {name: torch.full((n,), float(v)) for name, (n, v) in self.structure.stand_ins.items()}
@@ -115,17 +129,18 @@ class ModuleNetwork(Network):
     def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
         if COEFFICIENTS in weights:
             return perturbed(self, weights, x, groups)
+        folds = self.structure.folds if groups is None or self.batch_norm == "frozen" else {}
         self.structure.module.train(groups is not None)
         for part in self.batch_norms.values():
             part.eval()  # so that it writes to no tensor; `_Run` takes the batch's statistics
         if len(x) == 1:  # a squeeze, whose gradient copies nothing
-            run = _Run(
-                self, {name: w.squeeze(0) for name, w in weights.items()}, groups, torch.is_grad_enabled()
+            own = {name: w.squeeze(0) for name, w in weights.items()}
+            return _Run(self, own, groups, self.tapped if torch.is_grad_enabled() else set(), folds)(
+                x.squeeze(0)
             )
-            return run(x.squeeze(0))
         columns = zip(*(w.unbind() for w in weights.values()), strict=True)
         passes = [
-            _Run(self, dict(zip(weights, column, strict=True)), groups, False)(rows)
+            _Run(self, dict(zip(weights, column, strict=True)), groups, set(), folds)(rows)
             for column, rows in zip(columns, x.unbind(), strict=True)
         ]
         readout = self.layers[-1].name
@@ -141,9 +156,19 @@ class ModuleNetwork(Network):
 class _Run(TorchFunctionMode):
     """One run's pass. Hooks tap the layers, and a few of torch's functions are replaced while it lasts."""
 
-    def __init__(self, network: ModuleNetwork, weights: Weights, groups: int | None, tap_all: bool) -> None:
+    def __init__(
+        self,
+        network: ModuleNetwork,
+        weights: Weights,
+        groups: int | None,
+        tapped: set[str],
+        folds: dict[str, str],
+    ) -> None:
         super().__init__()
-        self.network, self.weights, self.groups, self.tap_all = network, weights, groups, tap_all
+        self.network, self.weights, self.groups = network, weights, groups
+        self.tapped, self.folds = tapped | {network.layers[-1].name}, folds
+        self.skipped: set[str] = set()  # the BatchNorms that are folded into their convolutions
+        self.plain = tapped & network.structure.norm_axes.keys()  # norms whose scale and shift we apply
         self.norm_names = {weights[f"{name}.running_mean"]: name for name in network.batch_norms}
         self.taps: dict[str, Tap] = {}
         self.hidden: Weights = {}
@@ -152,43 +177,84 @@ class _Run(TorchFunctionMode):
     def __call__(self, x: Tensor) -> Pass:
         network, module = self.network, self.network.structure.module
         dtype = self.weights[f"{network.layers[-1].name}.weight"].dtype if network.reads_ids else x.dtype
-        self.inputs = _base(x)
+        self.inputs, self.rows = _base(x), len(x)
         for name, weight in self.weights.items():
             if weight.is_floating_point() and name not in network.running:
                 self.weights[name] = weight.to(dtype)
         # A module may write to its buffers, so it gets copies.
         copies = {name: self.weights[name].clone() for name in network.others}
         given = {name: w for name, w in self.weights.items() if name not in network.outside} | copies
+        for name in self.plain:
+            scale = given[f"{name}.weight"]
+            given |= {f"{name}.weight": torch.ones_like(scale), f"{name}.bias": torch.zeros_like(scale)}
+        self._fold(given)
+        x = network.stem(x, self.groups is not None) if network.stem else network.transform(x)
         with ExitStack() as hooks:
             for layer in network.layers:
-                hook = partial(self._after_layer, layer.name)
-                hooks.enter_context(module.get_submodule(layer.name).register_forward_hook(hook))
-            for name in network.structure.channels:
-                hook = partial(self._after_norm, name)
-                hooks.enter_context(module.get_submodule(name).register_forward_hook(hook))
+                if layer.name in self.tapped or layer.name in network.probed:
+                    hook = partial(self._after_layer, layer)
+                    hooks.enter_context(module.get_submodule(layer.name).register_forward_hook(hook))
+            for name in self.plain | network.structure.channels.keys():
+                hooks.enter_context(after_norm(module.get_submodule(name), partial(self._after_norm, name)))
             with self:
-                torch.func.functional_call(module, given, (network.transform(x),))
-        for name, copy in copies.items() if self.groups else ():
-            if given[name] is not copy or copy._version:
+                torch.func.functional_call(module, given, (x,))
+        for name, copied in copies.items() if self.groups else ():
+            if given[name] is not copied or copied._version:
                 self.buffers[name] = given[name].detach().unsqueeze(0)
         hidden = [self.hidden[name] for name in network.probed]
         return Pass(self.taps[network.layers[-1].name].output, self.taps, hidden, self.buffers)
 
-    def _after_layer(self, name: str, part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        if name in self.network.probed:
-            self.hidden[name] = inputs[0].unsqueeze(0)
-        if not self.tap_all and name != self.network.layers[-1].name:
-            return output
-        tapped = output.unsqueeze(0)
-        if self.groups and not tapped.requires_grad:  # behind frozen weights only
-            tapped.requires_grad_()
-        self.taps[name] = Tap(inputs[0].unsqueeze(0), tapped, tapped)
-        # The pass goes on from the tap, so that it has a gradient, and from a copy wherever an in-place
-        # activation or `+=` could overwrite it.
-        return tapped.squeeze(0) if name in self.network.structure.direct else tapped.squeeze(0).clone()
+    def _fold(self, given: Weights) -> None:
+        """Scaling a convolution's weight is quicker than scaling its output, where that is the larger."""
+        for name, norm in self.folds.items():
+            weight, positions = given.get(f"{name}.weight"), self.network.structure.positions.get(name)
+            if weight is None or name in self.tapped or norm in self.tapped:
+                continue
+            if positions is None or self.rows * positions >= 2 * weight[0].numel():
+                held: Any = [
+                    given.get(f"{norm}.{k}") for k in ("running_mean", "running_var", "weight", "bias")
+                ]
+                both = folded(weight, given.get(f"{name}.bias"), held, self.network.batch_norms[norm].eps)
+                given[f"{name}.weight"], given[f"{name}.bias"] = both
+                self.skipped.add(norm)
 
-    def _after_norm(self, name: str, part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        for layer, first in self.network.structure.channels[name]:
+    def _tap(self, name: str, x: Tensor, output: Tensor) -> Tensor:
+        """The pass must go on from what this returns, so that the tap has a gradient."""
+        tapped = output.unsqueeze(0)
+        if not tapped.requires_grad and torch.is_grad_enabled() and self.groups:  # behind frozen weights only
+            tapped.requires_grad_()
+        self.taps[name] = Tap(x.unsqueeze(0), tapped, tapped)
+        return tapped.squeeze(0)
+
+    def _after_layer(
+        self, layer: Layer, part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor
+    ) -> Tensor:
+        name, x, axis = layer.name, inputs[0], self.network.structure.row_axes.get(layer.name, 0)
+
+        def by_row(value: Tensor) -> Tensor:
+            return value.movedim(axis, 0).reshape(self.rows, -1, value.shape[-1]).mT
+
+        if name in self.network.probed:
+            self.hidden[name] = (by_row(x).mean(2) if layer.tokens else x).unsqueeze(0)
+        if name not in self.tapped:
+            return output
+        if layer.tokens:
+            shape = output.movedim(axis, 0).shape
+            output = self._tap(name, by_row(x), by_row(output)).mT.reshape(shape).movedim(0, axis)
+        else:
+            output = self._tap(name, x, output)
+        # A copy, wherever an in-place activation or `+=` could overwrite the tap.
+        return output if name in self.network.structure.direct else output.clone()
+
+    def _after_norm(self, name: str, output: Tensor) -> Tensor:
+        if name in self.plain:
+            axis = self.network.structure.norm_axes[name]
+            x = output.movedim(axis, 1)
+            scale, shift = (_per_channel(self.weights[f"{name}.{k}"], x) for k in ("weight", "bias"))
+            output = self._tap(name, x, torch.addcmul(shift, x, scale)).movedim(1, axis).clone()
+        for layer, first in self.network.structure.channels.get(name, ()):
+            if layer.norm == name and layer.name not in self.tapped:
+                continue
             own, rest = output, output.shape[1] - first - layer.shape[0]
             if first or rest:
                 before, own, after = output.split([first, layer.shape[0], rest], 1)
@@ -197,14 +263,14 @@ class _Run(TorchFunctionMode):
                     _per_channel(self.weights[f"{layer.norm}.{k}"], own) for k in ("weight", "bias")
                 )
                 own = torch.addcmul(shift, own, scale)
-            if self.tap_all:
+            if layer.name in self.tapped:
                 tap = self.taps[layer.name]
                 self.taps[layer.name] = tap = Tap(tap.input, tap.output, own.unsqueeze(0))
                 own = tap.normed.squeeze(0)
             if first or rest:
                 output = torch.cat([piece for piece in (before, own, after) if piece.shape[1]], 1)
             else:
-                output = own.clone() if self.tap_all else own
+                output = own.clone() if layer.name in self.tapped else own
         return output
 
     def __torch_function__(
@@ -213,6 +279,10 @@ class _Run(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is functional.batch_norm and args[1] in self.norm_names:
             return self._batch_norm(self.norm_names[args[1]], args[0])
+        if func is functional.scaled_dot_product_attention and torch.is_grad_enabled():
+            return attend(*args, **kwargs)
+        if func is functional.multi_head_attention_forward and torch.is_grad_enabled():
+            return unfused(func, *args, **kwargs)
         if func is torch.conv2d and len(args) == 7 and args[0].ndim == 4 and args[5:] == ((1, 1), 1):
             x, weight, bias, stride, padding = args[:5]
             if bias is not None and all(
@@ -230,6 +300,8 @@ class _Run(TorchFunctionMode):
         return _whole(args[0], result) if converted else result
 
     def _batch_norm(self, name: str, x: Tensor) -> Tensor:
+        if name in self.skipped:
+            return x
         part, keys = self.network.batch_norms[name], [f"{name}.running_mean", f"{name}.running_var"]
         mean, variance = (self.weights[key] for key in keys)
         # In bfloat16 the statistics stay wide, and torch then wants the scale and the shift wide too.

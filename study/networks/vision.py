@@ -1,11 +1,10 @@
 """Torchvision's AlexNet, ResNet-18, ResNet-50 and DenseNet-121, from scratch or pretrained."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torchvision.models import get_model
 
 from study.data import augment
@@ -13,21 +12,16 @@ from study.data.base import DataSet, Signature
 from study.data.io.weights import Source
 from study.data.sets.photos import ImageDomains
 from study.errors import InputError
-from study.networks.base import Architecture, Network, Weights
-from study.networks.layers import Structure, find_layers
-from study.networks.module import BatchNormMode, ModuleNetwork
+from study.networks.base import Weights
+from study.networks.images import ImageNetwork
 from study.networks.pretrained import find_source
 
 
-class Vision(Architecture):
+class Vision(ImageNetwork):
     model: ClassVar[str]  # torchvision's name
     head: ClassVar[str]
+    ends: ClassVar[tuple[str, ...]] = ("layer1", "layer2", "layer3", "layer4")  # of its stages
     smallest: ClassVar[int] = 1  # side of an image
-
-    pretrained: bool | str = False  # true means `torchvision`
-    # The planner fills in these two, so that a frozen protocol states them.
-    batch_norm: BatchNormMode = "batch"
-    normalise: bool = False  # inputs in [0, 1], by ImageNet's mean and deviation
 
     def implied(self, data: DataSet) -> dict[str, Any]:
         return {
@@ -36,39 +30,36 @@ class Vision(Architecture):
         }
 
     def prepare(self) -> dict[str, Any]:
-        source = self._source()
+        source = self.source()
         if source is None:
             return {}
         self._body(source)
         return source.provenance()
 
-    def build(self, signature: Signature) -> Network:
-        shape = signature.shape
-        if len(shape) != 3 or shape[0] > 3:
-            raise InputError(
-                f"{self.model} expects images of 1 to 3 channels, but the data's rows have the shape {shape}"
-            )
-        if min(shape[1:]) < self.smallest:
-            raise InputError(
-                f"{self.model} expects images of at least {self.smallest}×{self.smallest}, not "
-                f"{shape[1]}×{shape[2]}; raise the data's `size`, or use resnet18 or convnet"
-            )
-        structure = _structure(self.model, shape[1:], signature.outputs)
-        make = partial(self._module, signature, self._source())
-        return ModuleNetwork(repr(self), signature, self.batch_norm, structure, make, self._inputs)
+    def label(self) -> str:
+        return self.model
 
-    def _source(self) -> Source | None:
+    def source(self) -> Source | None:
         if self.pretrained is False:
             return None
         return find_source(self.model, "torchvision" if self.pretrained is True else self.pretrained)
 
-    def _inputs(self, x: Tensor) -> Tensor:
-        """Grey is repeated; Colored MNIST's two channels are red and green."""
-        if x.shape[1] < 3:
-            x = x.expand(-1, 3, -1, -1) if x.shape[1] == 1 else functional.pad(x, (0, 0, 0, 0, 0, 1))
+    def sides(self, signature: Signature) -> tuple[int, ...]:
+        if min(sides := signature.shape[1:]) < self.smallest:
+            raise InputError(
+                f"{self.model} expects images of at least {self.smallest}×{self.smallest}, not "
+                f"{sides[0]}×{sides[1]}; raise the data's `size`, or use resnet18 or convnet"
+            )
+        return sides
+
+    def stages(self, module: nn.Module) -> list[str]:
+        return list(self.ends)
+
+    def transform(self, x: Tensor) -> Tensor:
+        x = super().transform(x)
         return augment.normalised(x) if self.normalise else x
 
-    def _module(self, signature: Signature, source: Source | None) -> nn.Module:
+    def module(self, signature: Signature, source: Source | None) -> nn.Module:
         module = get_model(self.model, num_classes=signature.outputs)
         if source:
             module.load_state_dict(self._body(source) | self._head(source, signature), strict=False)
@@ -112,24 +103,27 @@ def _skeleton(model: str) -> nn.Module:
         return get_model(model)
 
 
-@lru_cache
-def _structure(model: str, size: tuple[int, ...], outputs: int) -> Structure:
-    with torch.device("meta"):
-        module = get_model(model, num_classes=outputs)
-    return find_layers(module, (3, *size), outputs)
-
-
 class AlexNet(Vision):
+    """Torchvision's AlexNet, for images from 63×63. It has dropout, no BatchNorm, and five stages."""
+
     model, head, smallest = "alexnet", "classifier.6", 63
+    ends = tuple(f"features.{i}" for i in (2, 5, 7, 9, 12))
 
 
 class ResNet18(Vision):
+    """Torchvision's ResNet-18, in four stages."""
+
     model, head = "resnet18", "fc"
 
 
 class ResNet50(Vision):
+    """Torchvision's ResNet-50, in four stages."""
+
     model, head = "resnet50", "fc"
 
 
 class DenseNet121(Vision):
+    """Torchvision's DenseNet-121, for images from 29×29. Its stages are its four dense blocks."""
+
     model, head, smallest = "densenet121", "classifier", 29
+    ends = tuple(f"features.denseblock{i}" for i in range(1, 5))

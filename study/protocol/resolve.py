@@ -186,4 +186,5 @@ def _network(node: Node, data: DataSet, signature: Signature) -> tuple[Component
             raise node.error(f"`{key}` would differ between trials; set it, or write two experiments")
     with node.blamed():
         examples = [each.model_copy(update=implied).build(signature) for each in architectures]
-    return Component(name=name, options=fixed | implied, search=search, revision=kind.revision), examples
+    revision = kind.revision + max(each.revision for each in examples)
+    return Component(name=name, options=fixed | implied, search=search, revision=revision), examples

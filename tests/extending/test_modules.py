@@ -125,7 +125,8 @@ def test_the_plan_says_which_layers_of_a_transformer_carry_a_mechanism(tmp_path,
     if arms == ["A1"]:
         assert (found["mechanisms"], found["unreached_layers"], warnings) == ({"A1": ["head"]}, [], [])
         return
-    assert found["mechanisms"] == {"A2": ["patches"], "A1+A3-all": ["head", "patches"]}
-    inside = ["self_attn.in_proj_weight", "self_attn.out_proj", "linear1", "linear2"]
+    reached = ["patches", "block.linear1", "block.linear2"]
+    assert found["mechanisms"] == {"A2": reached, "A1+A3-all": ["head", *reached]}
+    inside = ["self_attn.in_proj_weight", "self_attn.out_proj"]
     assert found["unreached_layers"] == ["position", *(f"block.{name}" for name in inside)]
-    assert len(warnings) == 1 and "block.linear1" in warnings[0]
+    assert len(warnings) == 1 and "block.self_attn.out_proj" in warnings[0]

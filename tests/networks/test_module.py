@@ -132,7 +132,7 @@ def test_statistics_never_leak_between_groups_runs_or_passes():
 
 
 @pytest.mark.parametrize("mode", ["batch", "frozen"])
-@pytest.mark.parametrize("name", [name for name in MECHANISMS.names() if name != "norm"])
+@pytest.mark.parametrize("name", MECHANISMS.names())
 def test_shortcut_equals_the_definition_and_so_does_its_gradient(name, mode):
     network, (x, y) = wrap(Awkward, batch_norm=mode), batch()
     weights, placements = model(network), Adapter(name, network).placements

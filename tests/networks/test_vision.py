@@ -71,7 +71,7 @@ def test_no_mechanisms_penalty_is_zero_on_any_layer(built):
 @pytest.mark.parametrize(
     ("name", "mode", "mechanisms"),
     [
-        ("resnet18", "batch", [name for name in MECHANISMS.names() if name != "norm"]),
+        ("resnet18", "batch", MECHANISMS.names()),
         ("resnet18", "frozen", ["A1+A2+A3-in"]),
         ("densenet121", "batch", ["A2"]),
     ],

@@ -25,19 +25,18 @@ class Backbone:
     fixed_size: bool  # it must be built for one size, as a ViT must
     preprocessing: dict[str, Any]
 
-    def module(self, size: int, outputs: int, weights: Source | None = None, **options: Any) -> nn.Module:
-        """With no outputs it gives its pooled features. timm fits the weights to the size and the head."""
+    def module(self, size: int, weights: Source | None = None) -> nn.Module:
+        """From images to pooled features. timm fits the weights to the size."""
         import timm
 
-        if self.fixed_size and size != self.size:
-            options["img_size"] = size
+        options: dict[str, Any] = {"img_size": size} if self.fixed_size and size != self.size else {}
         if weights:
             if not weights.weights():  # timm would turn to the hub
                 raise InputError(f"{weights.label} holds no weights")
-            # A copy, because timm drops a head of another size from it.
+            # A copy, because timm drops the head from it.
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": dict(weights.weights())}}
         try:
-            module = timm.create_model(self.name, num_classes=outputs, **options)
+            module = timm.create_model(self.name, num_classes=0, **options)
         except (RuntimeError, TypeError, ValueError, AssertionError, KeyError) as error:
             given = f" with the weights of {weights.label}" if weights else ""
             cause = " ".join(str(error).split())[:300]
@@ -47,8 +46,8 @@ class Backbone:
         return module
 
     def _check(self, module: Any, weights: Source) -> None:
-        """Under a new head timm loads what fits, and leaves the rest random without a word."""
-        heads = module.pretrained_cfg["classifier"] or ()
+        """Without the head timm loads what fits, and leaves the rest random without a word."""
+        heads = module.pretrained_cfg.get("classifier") or ()
         heads = {name.split(".")[0] for name in ([heads] if isinstance(heads, str) else heads)}
         own, given = (
             {name for name in state if name.split(".")[0] not in heads and "num_batches_tracked" not in name}
@@ -66,7 +65,7 @@ class Backbone:
 
         def find() -> int:
             with torch.device("meta"), torch.no_grad():
-                module = self.module(size, 0).eval()
+                module = self.module(size).eval()
                 try:
                     return module(torch.zeros(1, 3, size, size)).shape[1]
                 except (RuntimeError, AssertionError, ValueError) as error:

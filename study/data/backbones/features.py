@@ -97,7 +97,7 @@ class Extractor:
     @cached_property
     def _network(self) -> Frozen:
         with torch.random.fork_rng(devices=[]):
-            return Frozen(self.backbone.module(self.size, 0, self.weights), (3, self.size, self.size))
+            return Frozen(self.backbone.module(self.size, self.weights), (3, self.size, self.size))
 
     @cached_property
     def _transform(self) -> Any:

@@ -1,0 +1,54 @@
+"""Attention that is fused, yet has a second derivative, which the fused kernels lack."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+
+def unfused(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    with sdpa_kernel(SDPBackend.MATH):
+        return function(*args, **kwargs)
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    **options: Any,
+) -> Tensor:
+    """As `scaled_dot_product_attention`."""
+    function = partial(
+        functional.scaled_dot_product_attention, dropout_p=dropout_p, is_causal=is_causal, **options
+    )
+    if dropout_p:  # computing it again would draw another mask
+        return unfused(function, query, key, value, attn_mask)
+    return _Twice.apply(function(query, key, value, attn_mask), function, query, key, value, attn_mask)
+
+
+class _Twice(torch.autograd.Function):
+    """A gradient goes on to the fused kernel, unless it will be differentiated: then it goes round it."""
+
+    @staticmethod
+    def forward(ctx: Any, output: Tensor, function: Callable[..., Tensor], *inputs: Tensor | None) -> Tensor:
+        ctx.function = function
+        ctx.save_for_backward(*inputs)
+        return output.clone()
+
+    @staticmethod
+    def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, ...]:
+        if not torch.is_grad_enabled():
+            return delta, None, None, None, None, None
+        # Aliases, because the query, the key and the value may be one tensor.
+        inputs = [x if x is None else x.view_as(x) for x in ctx.saved_tensors]
+        wanted = ctx.needs_input_grad[2:]
+        leaves = [x for x, needed in zip(inputs, wanted, strict=True) if needed]
+        found = iter(torch.autograd.grad(unfused(ctx.function, *inputs), leaves, delta, create_graph=True))
+        return None, None, *(next(found) if needed else None for needed in wanted)
