@@ -208,6 +208,12 @@ def _spell_padding(part: nn.Conv2d) -> bool:
     return True
 
 
+def _moved(given: Tensor, result: Tensor) -> bool:
+    """Whether a view has another axis in the channels' place, which can happen to be as long."""
+    is_view = result._base is (given if given._base is None else given._base)
+    return is_view and result.ndim > 1 and result.shape[1] > 1 and result.stride(1) != given.stride(1)
+
+
 class _Watcher(TorchFunctionMode):
     """Follows each layer's channels through activations, pooling and concatenation to a normalisation.
 
@@ -263,7 +269,9 @@ class _Watcher(TorchFunctionMode):
                 origins |= {layer: offset + first for layer, first in self.origins.get(piece, {}).items()}
         elif func is torch.cat and args and len(args[0]) == 1:
             origins = self.origins.get(args[0][0], {})
-        elif len(tensors) == 1 and tensors[0].shape[:2] == result.shape[:2]:
+        elif (
+            len(tensors) == 1 and tensors[0].shape[:2] == result.shape[:2] and not _moved(tensors[0], result)
+        ):
             origins = self.origins.get(tensors[0], {})
         self.origins[result] = origins
         return result
