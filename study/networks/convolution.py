@@ -24,7 +24,7 @@ def _fast(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)
 
 
-def _wanted(ctx: Any, position: int) -> bool:
+def wanted(ctx: Any, position: int) -> bool:
     """Whether this backward pass goes on through an input. `needs_input_grad` alone says that some might."""
     if not ctx.needs_input_grad[position]:
         return False
@@ -43,9 +43,9 @@ class _Forward(torch.autograd.Function):
     def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         return (
-            _Input.apply(delta, weight, x.shape, ctx.geometry) if _wanted(ctx, 0) else None,
-            _Weight.apply(delta, x, weight.shape, ctx.geometry) if _wanted(ctx, 1) else None,
-            delta.sum((0, 2, 3)) if _wanted(ctx, 2) else None,
+            _Input.apply(delta, weight, x.shape, ctx.geometry) if wanted(ctx, 0) else None,
+            _Weight.apply(delta, x, weight.shape, ctx.geometry) if wanted(ctx, 1) else None,
+            delta.sum((0, 2, 3)) if wanted(ctx, 2) else None,
             None,
         )
 
@@ -62,8 +62,8 @@ class _Input(torch.autograd.Function):
     def backward(ctx: Any, x: Tensor) -> tuple[Tensor | None, ...]:
         delta, weight = ctx.saved_tensors
         return (
-            _Forward.apply(x, weight, None, ctx.geometry) if _wanted(ctx, 0) else None,
-            _Weight.apply(delta, x, weight.shape, ctx.geometry) if _wanted(ctx, 1) else None,
+            _Forward.apply(x, weight, None, ctx.geometry) if wanted(ctx, 0) else None,
+            _Weight.apply(delta, x, weight.shape, ctx.geometry) if wanted(ctx, 1) else None,
             None,
             None,
         )
@@ -85,11 +85,16 @@ class _Weight(torch.autograd.Function):
     def backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:
         delta, x = ctx.saved_tensors
         return (
-            _Forward.apply(x, weight, None, ctx.geometry) if _wanted(ctx, 0) else None,
-            _Input.apply(delta, weight, x.shape, ctx.geometry) if _wanted(ctx, 1) else None,
+            _Forward.apply(x, weight, None, ctx.geometry) if wanted(ctx, 0) else None,
+            _Input.apply(delta, weight, x.shape, ctx.geometry) if wanted(ctx, 1) else None,
             None,
             None,
         )
+
+
+def convolve_one(x: Tensor, weight: Tensor, bias: Tensor, geometry: Geometry) -> Tensor:
+    """Without the axis S. The result is no view, so changing it in place copies no gradient."""
+    return _Forward.apply(x, weight, bias, geometry)
 
 
 def _runs(tensor: Tensor) -> tuple[Tensor, ...]:

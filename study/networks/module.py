@@ -17,9 +17,10 @@ from torch.overrides import TorchFunctionMode
 from study.data.backbones.folding import folded
 from study.data.base import Signature
 from study.errors import InputError
+from study.networks import small_maps
 from study.networks.attention import attend, unfused
 from study.networks.base import Architecture, Layer, Network, Pass, Size, Tap, Weights
-from study.networks.convolution import convolve
+from study.networks.convolution import convolve_one
 from study.networks.freezing import Stem
 from study.networks.layers import BATCH_NORMS, Structure, after_norm, find_layers, makes_integers
 from study.networks.perturbation import COEFFICIENTS, perturbed
@@ -288,7 +289,8 @@ class _Run(TorchFunctionMode):
             if bias is not None and all(
                 isinstance(pair, tuple) and len(pair) == 2 for pair in (stride, padding)
             ):
-                return convolve(x[None], weight[None], bias[None], (stride, padding)).squeeze(0)
+                small = small_maps.suits(x, weight, (stride, padding))
+                return (small_maps.convolve if small else convolve_one)(x, weight, bias, (stride, padding))
         if func is Tensor.view and not kwargs and not isinstance(args[1], torch.dtype):
             func = Tensor.reshape  # `convolve` leaves the channels last, which the usual view cannot flatten
         if not self.network.reads_ids:

@@ -24,9 +24,9 @@ EFFICIENTNET, CONVNEXT = "test_efficientnet.r160_in1k", "test_convnext.r160_in1k
 
 @timm.models.register_model
 def tiny_swin(pretrained=False, **options):
-    """Four windows an image, and a learned bias in their attention."""
+    """Four windows an image, a learned bias in their attention, and as many channels as lines."""
     module = timm.models.SwinTransformer(
-        options.get("img_size", 32), embed_dim=8, depths=(2,), num_heads=(2,), window_size=4, num_classes=0
+        32, drop_path_rate=0, embed_dim=8, depths=(2,), num_heads=(2,), window_size=4, num_classes=0
     )
     module.pretrained_cfg = {}
     return module
@@ -151,6 +151,7 @@ def test_fused_attention_has_the_unfused_ones_first_and_second_derivatives(optio
 def test_folding_and_leaving_out_taps_change_no_gradient(monkeypatch):
     whole, (x, _) = built(EFFICIENTNET), batch()
     weights, normalised, batch_norm = model(whole), [], torch.batch_norm
+    assert len(whole.structure.folds) == len(whole.batch_norms)
     monkeypatch.setattr(torch, "batch_norm", lambda *args: normalised.append(1) or batch_norm(*args))
 
     def passed(network):
