@@ -161,7 +161,7 @@ class Bench:
         return {"network": network, "data": {"size": self.given.size}, "search": {"steps": steps}}
 
     def _images(self, size: int) -> Path:
-        """A data folder with some of each domain, already at the size, which spares the peer's loader most."""
+        """A data folder with some of each domain, already at the size, which spares the peer's loader."""
         root = self.folder / f"{size} pixels"
         for domain in () if root.exists() else self.given.pacs.glob("*/"):
             classes = zip_longest(*(sorted(each.iterdir()) for each in domain.glob("*/")))

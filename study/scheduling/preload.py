@@ -13,7 +13,6 @@ MODULES = (
     "study.scheduling.pool",
     # These are otherwise imported at the first gradient and the first probe.
     "torch.fx.experimental.symbolic_shapes",
-    "sklearn.linear_model",
     "sklearn.svm",
 )
 

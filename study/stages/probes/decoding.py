@@ -1,6 +1,5 @@
 """How well class and domain can be read from features, by cross-validation. Accuracies are in points."""
 
-import warnings
 from statistics import fmean
 
 import numpy as np
@@ -49,7 +48,8 @@ def decode(features: np.ndarray, sample: Sample, decoder: str, folds: int) -> di
     spurious feature go together.
     """
     environments, n, _ = features.shape
-    x, fold = features.reshape(environments * n, -1), np.tile(sample.folds(folds), environments)
+    x = np.ascontiguousarray(features.reshape(environments * n, -1), float)
+    fold = np.tile(sample.folds(folds), environments)
     label, domain = np.tile(sample.labels, environments), np.repeat(np.arange(environments), n)
     within = [
         _cross_validate(decoder, x[label == c], domain[label == c], fold[label == c]) for c in set(label)
@@ -62,26 +62,36 @@ def decode(features: np.ndarray, sample: Sample, decoder: str, folds: int) -> di
 
 
 def _cross_validate(decoder: str, x: np.ndarray, y: np.ndarray, fold: np.ndarray) -> float:
-    from sklearn import config_context
-    from sklearn.svm import SVC
+    """With scikit-learn's solvers, called directly: on so few rows its classes take longer over checks."""
+    predict = _support_vectors if decoder == "svc" else _logistic
+    folds = (fold == k for k in np.unique(fold))
+    return float(
+        100 * sum((predict(x[~held], y[~held], x[held]) == y[held]).sum() for held in folds) / len(y)
+    )
 
-    hits = 0
-    with config_context(assume_finite=True, skip_parameter_validation=True), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        for held in (fold == k for k in np.unique(fold)):
-            known = x[~held], y[~held]
-            predicted = SVC().fit(*known).predict(x[held]) if decoder == "svc" else _logistic(*known, x[held])
-            hits += (predicted == y[held]).sum()
-    return float(100 * hits / len(y))
+
+def _support_vectors(x: np.ndarray, y: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """`SVC()`."""
+    from sklearn.svm import _libsvm
+
+    _libsvm.set_verbosity_wrap(0)
+    classes, codes = np.unique(y, return_inverse=True)
+    gamma = 1 / (x.shape[1] * variance) if (variance := x.var()) else 1.0
+    model = _libsvm.fit(x, codes.astype(float), gamma=gamma, class_weight=np.ones(len(classes)))
+    return classes[_libsvm.predict(held, *model[:7], gamma=gamma).astype(int)]
 
 
 def _logistic(x: np.ndarray, y: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """Each class against the rest, with liblinear: on so few rows the other solvers are mostly overhead."""
-    from sklearn.linear_model import LogisticRegression
+    """`LogisticRegression(solver="liblinear", tol=1e-2)`, for each class against the rest."""
+    from sklearn.svm import _liblinear
+
+    _liblinear.set_verbosity_wrap(0)
+    # is_sparse, solver, tol, the intercept's scale, C, class_weight, max_iter, seed, epsilon, sample_weight
+    settings = (False, 0, 1e-2, 1.0, 1.0, np.ones(2), 100, 0, 0.1, np.ones(len(y)))
 
     def margin(label: int) -> np.ndarray:
-        model = LogisticRegression(solver="liblinear", tol=1e-2, random_state=0).fit(x, y == label)
-        return held @ model.coef_[0] + model.intercept_[0]
+        (weights,), _ = _liblinear.train_wrap(x, (y == label).astype(float), *settings)
+        return held @ weights[:-1] + weights[-1]
 
     classes = range(y.max() + 1)
     return margin(1) > 0 if len(classes) == 2 else np.argmax([margin(label) for label in classes], 0)

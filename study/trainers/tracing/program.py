@@ -1,6 +1,5 @@
 """A trace as a Python function with no autograd, few views and nothing that its results do not need."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -94,13 +93,12 @@ def _multiply_add(trace: Trace) -> list[Call]:
         if call.kernel is not aten.add.Tensor or call.kwargs or len(call.inputs) < 2 or not call.result:
             continue
         for term, other in (call.args, call.args[::-1]):
-            if term.memory in products and _alike(call.result, term, other):
-                product, factors = products[term.memory]
-                if math.prod(product.shape) == math.prod(
-                    term.shape
-                ):  # so the sum can take the product's shape
-                    addend, total = (replace(product, memory=each.memory) for each in (other, call.result))
-                    calls[i] = Call(aten.addcmul.default, [addend, *factors], {}, [total])
+            product, factors = products.get(term.memory, (None, ()))
+            if product == term and _alike(call.result, term) and other.dtype == term.dtype:
+                calls[i] = Call(aten.addcmul.default, [other, *factors], {}, [call.result])
+            elif product and product.size == term.size and _alike(call.result, term, other):
+                addend, total = (replace(product, memory=each.memory) for each in (other, call.result))
+                calls[i] = Call(aten.addcmul.default, [addend, *factors], {}, [total])
     return calls
 
 
@@ -158,6 +156,7 @@ class _Writer:
             kernel = getattr(torch, name)
         elif "grad_input" in kwargs:
             kernel = getattr(aten, name).grad_input
+        kernel = getattr(kernel, "op", kernel)  # an operator without its Python wrapper
         texts = [*map(self._text, args), *(f"{key}={self._text(value)}" for key, value in kwargs.items())]
         targets = ", ".join(f"m{view.memory}" if view else "_" for view in call.results)
         line = f"{self._text(kernel)}({', '.join(texts)})"

@@ -28,6 +28,10 @@ class View:
     offset: int = 0
     dtype: torch.dtype | None = None  # None: it is a `SparseRows`
 
+    @property
+    def size(self) -> int:
+        return torch.Size(self.shape).numel()
+
 
 @dataclass
 class Call:

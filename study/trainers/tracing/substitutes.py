@@ -41,31 +41,35 @@ def _sum(recorder: Recorder, x: Tensor, axes: Sequence[int], keep: bool = False)
     return None
 
 
-def _patches(x: Tensor, weight: Tensor, *geometry: Any) -> Tensor | None:
-    """[in·k·k, N·H'·W'], for a plain convolution of few channels."""
-    stride, padding, dilation, transposed, _, groups = geometry
-    if weight.ndim != 4 or weight[0].numel() > MAX_PATCH or transposed or groups > 1 or max(dilation) > 1:
-        return None
+def _patches(x: Tensor, kernel: list[int], stride: list[int], padding: list[int]) -> Tensor:
+    """[in·k·k + 1, N, H', W']. The last is ones, for the bias."""
     x = functional.pad(x.contiguous(), (padding[1], padding[1], padding[0], padding[0]))
-    windows = x.unfold(2, weight.shape[2], stride[0]).unfold(3, weight.shape[3], stride[1])
-    return windows.permute(1, 4, 5, 0, 2, 3).contiguous()
+    windows = x.unfold(2, kernel[0], stride[0]).unfold(3, kernel[1], stride[1]).permute(1, 4, 5, 0, 2, 3)
+    patches = x.new_empty(windows.shape[:3].numel() + 1, *windows.shape[3:])
+    patches[:-1].view_as(windows).copy_(windows)
+    patches[-1] = 1
+    return patches
+
+
+def _few_patches(recorder: Recorder, x: Tensor, weight: Tensor, *geometry: Any) -> Tensor | None:
+    stride, padding, dilation, transposed, _, groups = geometry
+    if weight.ndim != 4 or weight.shape[1:].numel() > MAX_PATCH or transposed or max(groups, *dilation) > 1:
+        return None
+    return recorder.call(_patches, x, weight.shape[2:], stride, padding)
 
 
 def _convolution(recorder: Recorder, x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Any:
-    if (patches := _patches(x, weight, *geometry)) is None:
+    if (patches := _few_patches(recorder, x, weight, *geometry)) is None:
         return None
-    output = patches.flatten(3).flatten(0, 2).T.mm(weight.flatten(1).T)
-    output = output if bias is None else output.add_(bias)
-    return output.view(*patches.shape[3:], -1).permute(0, 3, 1, 2)
+    matrix = weight.flatten(1).T if bias is None else torch.cat([weight.flatten(1).T, bias.unsqueeze(0)])
+    return patches[: len(matrix)].flatten(1).T.mm(matrix).view(*patches.shape[1:], -1).permute(0, 3, 1, 2)
 
 
-def _convolution_backward(
-    recorder: Recorder, delta: Tensor, x: Tensor, weight: Tensor, _: Any, *rest: Any
-) -> Any:
-    *geometry, wanted = rest
-    if list(wanted) != [False, True, False] or (patches := _patches(x, weight, *geometry)) is None:
+def _convolution_backward(recorder: Recorder, delta: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> Any:
+    _, *geometry, wanted = rest
+    if wanted != [False, True, False] or (patches := _few_patches(recorder, x, weight, *geometry)) is None:
         return None
-    gradient = patches.flatten(3).flatten(0, 2).mm(delta.permute(0, 2, 3, 1).flatten(0, 2))
+    gradient = patches[:-1].flatten(1).mm(delta.permute(0, 2, 3, 1).flatten(0, 2))
     return None, gradient.T.contiguous().view(weight.shape), None
 
 
