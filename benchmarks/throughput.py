@@ -26,12 +26,12 @@ from study.timing import seconds_a_call
 from study.workspace import Loaded
 
 # Steady-state speed-ups that we aim for, on 2 CPU cores and on an H100.
-TARGETS = {
-    "mlp-mini": {"cpu": 3, "cuda": 100},
-    "mlp-full": {"cpu": 2, "cuda": 5},
-    "conv": {"cpu": 2, "cuda": 8},
-    "teacher": {"cpu": 10, "cuda": 300},
-    "sda": {"cpu": 3, "cuda": 30},
+TARGETS: dict[str, dict[str, float]] = {
+    "mlp-mini": {"cpu": 7, "cuda": 100},
+    "mlp-full": {"cpu": 2.6, "cuda": 5},
+    "conv": {"cpu": 2.8, "cuda": 8},
+    "teacher": {"cpu": 30, "cuda": 300},
+    "sda": {"cpu": 8, "cuda": 30},
 }
 
 

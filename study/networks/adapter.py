@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -169,9 +169,10 @@ class Rows:
         if inner:
             found = torch.autograd.grad(logits, inner, slopes, create_graph=self.training)
             deltas |= dict(zip(inner, found, strict=True))
+        site = cache(self._site)  # it copies inputs that a stack shares, and a layer may have many mechanisms
         with torch.set_grad_enabled(self.training):
             return {
-                p: p.mechanism.gradient(self._site(p.layer, taps[p.layer.name].input, output, deltas[output]))
+                p: p.mechanism.gradient(site(p.layer, taps[p.layer.name].input, output, deltas[output]))
                 for p, output in outputs.items()
             }
 

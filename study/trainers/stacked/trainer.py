@@ -122,9 +122,9 @@ class Stacked(Trainer):
         return total, compiling
 
     def _strategy(self, fit: Fit) -> ExecutionStrategy:
-        if self.frugal or fit.runs[0].arm.network:  # the frozen one was chosen for the experiment's network
-            return ExecutionStrategy()
         strategy = self.strategy
+        if self.frugal or fit.runs[0].arm.network:  # the frozen one was chosen for the experiment's network
+            strategy = ExecutionStrategy(fused=strategy.fused and not self.frugal)
         # A plugin's step, which is not traced, is compiled instead where the strategy has both.
         fused = strategy.fused and self.loaded.device.type == "cpu"
         fused = fused and (fusion.traceable(fit.method) or not strategy.compile)
