@@ -225,14 +225,14 @@ PATHS = {  # what each names, and what must lie in it
     "irm": ("the IRM authors' code/colored_mnist/main.py", ""),
     "earlier": ("a checkout of an earlier girm", "girm/__main__.py"),
 }
-SIZES = {
-    "size": (64, "pixels, in `step` and `search`"),
-    "images": (100, "of each domain"),
-    "trials": (2, "of each arm"),
-    "steps": (5, "that are timed, where the time of one is wanted"),
-    "search-steps": (30, "of a run in `search`"),
-    "head-steps": (500, "of a run in `heads`"),
-    "irm-steps": (61, "the recipe has 501"),
+SIZES = {  # the default, the least and what it is
+    "size": (64, 32, "pixels, in `step` and `search`"),
+    "images": (100, 40, "of each domain"),  # DomainBed's loader hangs on a split smaller than a batch
+    "trials": (2, 1, "of each arm"),
+    "steps": (5, 2, "that are timed, where the time of one is wanted"),
+    "search-steps": (30, 2, "of a run in `search`"),
+    "head-steps": (500, 2, "of a run in `heads`"),
+    "irm-steps": (61, 2, "the recipe has 501"),
 }
 
 
@@ -245,7 +245,7 @@ def main() -> None:
     )
     for name, (text, _) in PATHS.items():
         parser.add_argument(f"--{name}", type=Path, help=text)
-    for name, (default, text) in SIZES.items():
+    for name, (default, _, text) in SIZES.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"{text}; default: {default}")
     parser.add_argument("--data", type=Path, help="with MNIST; default: $GIRM_DATA, else your cache")
     parser.add_argument("--network", choices=["resnet18", "resnet50"], default="resnet18")
@@ -255,8 +255,9 @@ def main() -> None:
     for name, (text, inside) in PATHS.items():
         if (path := getattr(given, name)) and not (path / inside).exists():
             parser.error(f"--{name}: expected {text}, but there is no {path / inside}")
-    if small := [name for name in SIZES if getattr(given, name.replace("-", "_")) < 1 + ("steps" in name)]:
-        parser.error(f"--{small[0]} is too small: a size is at least 1, and steps at least 2")
+    for name, (_, least, _) in SIZES.items():
+        if getattr(given, name.replace("-", "_")) < least:
+            parser.error(f"--{name}: expected at least {least}")
     ready = [name for name, (_, needs) in ROWS.items() if all(getattr(given, need) for need in needs)]
     if not ready or set(given.rows) - set(ready):
         needed = (f"{name} needs --{' and --'.join(needs)}" for name, (_, needs) in ROWS.items())
