@@ -56,14 +56,10 @@ def girm(monkeypatch, capsys):
     return call
 
 
-def draw_nothing(patch):
-    """Reports get empty pictures, which saves most of their time."""
-    patch.setattr("analysis.report.drawing._draw", lambda _, kinds: dict.fromkeys(kinds, b"<svg/>"))
-
-
 @pytest.fixture
 def undrawn(monkeypatch):
-    draw_nothing(monkeypatch)
+    """Reports get empty pictures."""
+    monkeypatch.setattr("analysis.report.drawing._draw", lambda _, kinds: dict.fromkeys(kinds, b"<svg/>"))
 
 
 def pytest_runtest_setup(item):

@@ -15,7 +15,6 @@ from study.registry import METHODS
 from study.replay import replay
 from study.store.contents import Contents
 from tests.audit.forge import Case, edit_json, girm, with_metrics
-from tests.conftest import draw_nothing
 
 PROTOCOL = """
 version: 1
@@ -62,7 +61,6 @@ def trained(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(root / "cache"))
         patch.chdir(root)
-        draw_nothing(patch)
         folders = ("--runs", "runs", "--reports", "reports", "--data", "data")
         ended = girm("run", "--profile", "tiny", "--device", "cpu", "--workers", 1, *folders)
     assert ended.status == 0, ended.err

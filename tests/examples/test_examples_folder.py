@@ -18,7 +18,7 @@ DATA = Path(os.environ.get("GIRM_DATA", "no data"))
 
 
 @pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch, undrawn):
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
     before = [registry.names() for registry in REGISTRIES]
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(plugins, "_files", [])

@@ -10,7 +10,6 @@ import pytest
 from study.store.contents import Contents
 from study.store.folder import Store
 from tests.audit import forge
-from tests.conftest import draw_nothing
 from tests.extending.conftest import register_for_a_while
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text(encoding="utf-8")
@@ -27,7 +26,6 @@ def study(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         register_for_a_while(patch)
-        draw_nothing(patch)
         done = forge.girm(*shlex.split(command.replace("\\\n", "")), "--workers", "1")
     assert done.status == 0, done.err
     return folder

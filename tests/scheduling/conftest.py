@@ -6,11 +6,6 @@ from study import plugins
 from tests.scheduling import harness
 
 
-@pytest.fixture(autouse=True)
-def no_pictures(undrawn):
-    pass
-
-
 @pytest.fixture
 def no_report(monkeypatch):
     """A report takes longer than the tiny study."""

@@ -37,7 +37,6 @@ def ask(girm, tmp_path, monkeypatch):
     torch.set_flush_denormal(False)  # as it was before --estimate
 
 
-@pytest.mark.usefixtures("undrawn")
 def test_smoke_runs_from_protocol_to_an_audited_report(ask, tmp_path):
     planned = ask("plan", "--profile", "smoke", "--estimate")
     assert planned["missing_data"] == [] and planned["estimate"]["seconds"] > 0
