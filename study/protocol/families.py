@@ -26,7 +26,7 @@ def draw(family: Family, networks: list[Network], key: Key) -> list[str]:
 
 def members(family: Family, networks: list[Network]) -> list[str]:
     """Each kind with each argument on each set of layers. Of those that coincide on a network, the first."""
-    written = []
+    written: list[str] = []
     for kind, space in family.kinds.items():
         if space and not space.discrete:
             raise InputError(f"'{kind}': expected null, a number, a choice or powers_of_two")

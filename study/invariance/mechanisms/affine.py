@@ -54,7 +54,7 @@ class Affine(Mechanism):
         return alpha["shift"].unsqueeze(1).addcmul(output, scale) if "shift" in alpha else output * scale
 
     def identity(self, layer: Layer) -> Hashable:
-        return (type(self), self.channels(layer))
+        return (super().identity(layer), self.channels(layer))
 
     def _padded(self, alpha: Weights, channels: int) -> Weights:
         if self.share == 1:
