@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from study.plan import Replicate, replicates
 from study.store.folder import Store
@@ -16,6 +18,8 @@ from study.store.shards import SCHEMA, Kind, Record, read_records, read_table
 
 INDEX_COLUMNS = ["id", "kind", "unit", "experiment", "replicate", "subject", "status", "seconds"]
 SHARDS_A_BATCH = 64  # enough to spread the cost of a call, and few enough to keep the metrics' names small
+NO_RECORDS = SCHEMA.empty_table().drop_columns("metrics")
+ORDER = [(name, "ascending") for name in ("replicate", "trial", "arm", "mechanism")]
 STATES = ("done", "diverged", "failed", "pending")
 
 
@@ -40,6 +44,7 @@ class Contents:
         self.protocol = self.locks[-1].protocol
         self.replicates = replicates(self.protocol)
         self.shards = store.shard_paths()
+        self._kept: dict[str, dict[str, pa.Table]] = {}
 
     @cached_property
     def index(self) -> pd.DataFrame:
@@ -128,34 +133,50 @@ class Contents:
         The columns are those of `Record`, then `shard`, then one for each metric (NaN where a record lacks
         it). `hyperparameters`, `curve` and `details` stay JSON text, to be parsed where needed.
         """
-        index = self.index
-        chosen = index[index["current"] & (index["kind"] == kind) & (index["experiment"] == experiment)]
-        heads, blocks = [SCHEMA.empty_table().drop_columns("metrics")], []
+        places = self._places.get((kind, experiment), {})
+        heads, blocks = [NO_RECORDS], []
         columns: dict[str, int] = {}
-        for table in self._read(chosen):
+        for table in self._read(places, None if kind == "run" else experiment):
             heads.append(table.drop_columns("metrics"))
             metrics = table["metrics"].combine_chunks()
             keys = metrics.keys.dictionary_encode()
-            places = [columns.setdefault(key, len(columns)) for key in keys.dictionary.to_pylist()]
-            block = np.full((len(table), len(places)), np.nan)
+            found = [columns.setdefault(key, len(columns)) for key in keys.dictionary.to_pylist()]
+            block = np.full((len(table), len(found)), np.nan)
             owners = np.repeat(np.arange(len(table)), np.diff(metrics.offsets.to_numpy()))
             block[owners, keys.indices.to_numpy()] = metrics.items.to_numpy()
-            blocks.append((places, block))
-        values, start = np.full((len(chosen), len(columns)), np.nan), 0
-        for places, block in blocks:
-            values[start : start + len(block), places] = block
+            blocks.append((found, block))
+        shards = pa.array([name for name, rows in places.items() for _ in rows], pa.string())
+        head = pa.concat_tables(heads).append_column("shard", shards)
+        values, start = np.full((len(head), len(columns)), np.nan), 0
+        for found, block in blocks:
+            values[start : start + len(block), found] = block
             start += len(block)
-        head = pa.concat_tables(heads).to_pandas().assign(shard=chosen["shard"].to_numpy())
-        frame = pd.concat([head, pd.DataFrame(values, columns=list(columns))[sorted(columns)]], axis=1)
-        return frame.sort_values(["replicate", "trial", "arm", "mechanism"], ignore_index=True)
+        order, names = pc.sort_indices(head, sort_keys=ORDER).to_numpy(), sorted(columns)
+        values = values[np.ix_(order, [columns[name] for name in names])]
+        return pd.concat([head.take(order).to_pandas(), pd.DataFrame(values, columns=names)], axis=1)
 
-    def _read(self, chosen: pd.DataFrame) -> Iterator[pa.Table]:
-        """The records of some rows of `index`, in their order, a batch of shards at a time."""
-        places, names = pd.factorize(chosen["shard"])
-        rows = chosen["row"].to_numpy()
-        for first in range(0, len(names), SHARDS_A_BATCH):
-            batch = names[first : first + SHARDS_A_BATCH]
-            tables = [read_table(self.store.root / "shards" / name) for name in batch]
-            starts = np.cumsum([0, *map(len, tables)])
-            within = (places >= first) & (places < first + len(batch))
-            yield pa.concat_tables(tables).take(starts[places[within] - first] + rows[within])
+    @cached_property
+    def _places(self) -> dict[tuple[str, str], dict[str, list[int]]]:
+        """(kind, experiment) -> shard -> the rows of the current records there."""
+        current, places = self.index[self.index["current"]], dict[tuple[str, str], dict[str, list[int]]]()
+        columns = (current[name].tolist() for name in ("kind", "experiment", "shard", "row"))
+        for kind, experiment, shard, row in zip(*columns, strict=True):
+            places.setdefault((kind, experiment), {}).setdefault(shard, []).append(row)
+        return places
+
+    def _read(self, places: dict[str, list[int]], keep: str | None) -> Iterator[pa.Table]:
+        """Those rows of those shards, in their order, a batch of shards at a time.
+
+        A follow-up's shard holds several kinds of record, so those of the experiment `keep` stay in memory.
+        """
+        if keep is not None and keep not in self._kept:
+            self._kept = {keep: {}}
+        shards = list(places)
+        for first in range(0, len(shards), SHARDS_A_BATCH):
+            batch, held = shards[first : first + SHARDS_A_BATCH], {} if keep is None else self._kept[keep]
+            held |= {
+                name: read_table(self.store.root / "shards" / name) for name in batch if name not in held
+            }
+            starts = accumulate((len(held[name]) for name in batch), initial=0)
+            rows = [start + row for name, start in zip(batch, starts, strict=False) for row in places[name]]
+            yield pa.concat_tables([held[name] for name in batch]).take(rows)
