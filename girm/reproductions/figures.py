@@ -226,7 +226,7 @@ def write_figures(recipe: str, grids: dict[str, Grid], protocol: Protocol, folde
     paths = []
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
-        matplotlib.rcParams.update(OWN_STYLE | {"axes.titlesize": 8, "figure.titlesize": 8})  # type: ignore[arg-type]
+        matplotlib.rcParams.update(OWN_STYLE | {"axes.titlesize": 8, "figure.titlesize": 8})
         for number, figure in _figures(recipe, grids, protocol):
             figure.savefig(file := io.BytesIO(), format="png", dpi=130)
             paths.append(folder / f"figure-{number}.png")
