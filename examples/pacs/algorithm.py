@@ -8,18 +8,14 @@ from girm.extend import domainbed, register
 
 
 class Smoothed(nn.Module):
-    """ERM with label smoothing, on a small convolutional network of its own."""
+    """ERM with label smoothing, on a head of its own."""
 
     def __init__(
         self, input_shape: tuple[int, ...], num_classes: int, num_domains: int, hparams: dict
     ) -> None:
         super().__init__()
         self.smoothing = hparams["smoothing"]
-        self.network = nn.Sequential(
-            *(nn.Conv2d(input_shape[0], 8, 3, stride=2, padding=1), nn.ReLU()),
-            *(nn.Conv2d(8, 16, 3, stride=2, padding=1), nn.ReLU()),
-            *(nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(256, num_classes)),
-        )
+        self.network = nn.Sequential(nn.Linear(input_shape[0], 128), nn.ReLU(), nn.Linear(128, num_classes))
         self.optimizer = torch.optim.Adam(
             self.parameters(), hparams["lr"], weight_decay=hparams["weight_decay"]
         )

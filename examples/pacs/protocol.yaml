@@ -1,6 +1,6 @@
-# girm run --plugin algorithm.py
-# Sized for a laptop, so its accuracies are far below published ones. The class brings its own network, so a
-# gain may be that network's as much as the smoothing's.
+# girm run --plugin algorithm.py        (needs `pip install timm`)
+# The first run downloads ResNet-18 and computes its features of all 9,991 images, once. Every arm then trains
+# a head of the same shape on them.
 version: 1
 title: A DomainBed-style algorithm against ERM and CORAL on PACS
 
@@ -17,11 +17,11 @@ profiles:
     seed: 1
     experiments:
       pacs:
-        data: {name: pacs, test: each, size: 16, images: 500, augment: false}
-        network: {name: convnet, channels: 8, width: 32}
+        data: {name: pacs, test: each, features: timm/resnet18.a1_in1k}
+        network: {name: mlp, depth: 1, width: 128}
         arms: [erm, coral, smoothed]
         replicates: 10
         trials: 1
         evaluation: {checkpoints: 2}
-        probes: {samples: 28, folds: 2}
-        search: {lr: 3e-3, weight_decay: 1e-4, batch_size: 16, steps: 100}
+        skip: [probe]
+        search: {lr: 1e-3, weight_decay: 1e-4, batch_size: 32, steps: 500}

@@ -12,6 +12,7 @@ import pytest
 import girm as api
 from study import plugins
 from study.registry import REGISTRIES
+from tests.data.test_features import RESNET, random_weights
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DATA = Path(os.environ.get("GIRM_DATA", "no data"))
@@ -30,7 +31,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 def tiny_run(girm, *arguments):
     """Returns the one hypothesis's entry, and the study."""
     text = Path("protocol.yaml").read_text()
-    for field, value in {"replicates": 1, "trials": 1, "steps": 4, "images": 150}.items():
+    for field, value in {"replicates": 1, "trials": 1, "steps": 4, "images": 80}.items():
         text = re.sub(rf"\b{field}: \d+", f"{field}: {value}", text)
     Path("protocol.yaml").write_text(text)
     answer = girm("run", "--workers", "1", "--json", *arguments)
@@ -73,6 +74,10 @@ def test_an_example_runs(girm, monkeypatch, name, needs, plugin, runs, column):
     shutil.copytree(
         EXAMPLES / name, ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("runs", "reports")
     )
+    if name == "pacs":  # a tiny backbone with random weights, since nothing may be downloaded
+        random_weights(RESNET, "weights.safetensors")
+        tiny = f"{RESNET}, feature_weights: weights.safetensors, size: 32, images: 80"
+        Path("protocol.yaml").write_text(Path("protocol.yaml").read_text().replace("resnet18.a1_in1k", tiny))
     if Path("prepare.py").exists():
         monkeypatch.setattr(sys, "argv", ["prepare.py", str(DATA / "heart")])
         runpy.run_path("prepare.py")
