@@ -25,7 +25,7 @@ def attend(
     **options: Any,
 ) -> Tensor:
     """As `scaled_dot_product_attention`."""
-    function = partial(
+    function: Callable[..., Tensor] = partial(
         functional.scaled_dot_product_attention, dropout_p=dropout_p, is_causal=is_causal, **options
     )
     if dropout_p:  # computing it again would draw another mask
@@ -47,7 +47,7 @@ class _Twice(torch.autograd.Function):
         if not torch.is_grad_enabled():
             return delta, None, None, None, None, None
         # Aliases, because the query, the key and the value may be one tensor.
-        inputs = [x if x is None else x.view_as(x) for x in ctx.saved_tensors]
+        inputs: list[Any] = [x if x is None else x.view_as(x) for x in ctx.saved_tensors]
         wanted = ctx.needs_input_grad[2:]
         leaves = [x for x, needed in zip(inputs, wanted, strict=True) if needed]
         found = iter(torch.autograd.grad(unfused(ctx.function, *inputs), leaves, delta, create_graph=True))

@@ -106,9 +106,11 @@ def find_layers(
     weights = sum(tensor.numel() for tensor in (*module.parameters(), *module.buffers()))
     matrices = [name.removesuffix(".weight") for name, p in module.named_parameters() if p.ndim > 1]
     unreached = [name for name in matrices if name not in names]
-    norms, norm_axes = [], {}
+    norms, norm_axes = [], dict[str, int]()
     for name, seen in watcher.norms.items():
-        sizes = {getattr(parameters.get(f"{name}.{kind}"), "shape", ()) for kind in ("weight", "bias")}
+        sizes: set[Any] = {
+            getattr(parameters.get(f"{name}.{kind}"), "shape", ()) for kind in ("weight", "bias")
+        }
         if len(sizes) == 1 and len(own := sizes.pop()) == 1 and is_its_own(name):
             norms.append(Layer(name, tuple(own)))
             axes = [1]

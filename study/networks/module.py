@@ -282,6 +282,9 @@ class _Run(TorchFunctionMode):
             return self._batch_norm(self.norm_names[args[1]], args[0])
         if func is functional.scaled_dot_product_attention and torch.is_grad_enabled():
             return attend(*args, **kwargs)
+        if func is functional.hardsigmoid:  # torch's has no second derivative
+            result = functional.relu6(args[0] + 3) / 6
+            return args[0].copy_(result) if kwargs.get("inplace") else result
         if func is functional.multi_head_attention_forward and torch.is_grad_enabled():
             return unfused(func, *args, **kwargs)
         if func is torch.conv2d and len(args) == 7 and args[0].ndim == 4 and args[5:] == ((1, 1), 1):

@@ -52,7 +52,9 @@ def read(monkeypatch):
     return paths
 
 
-@pytest.mark.parametrize("name", [RESNET, VIT, "test_efficientnet.r160_in1k"])
+@pytest.mark.parametrize(
+    "name", [RESNET, VIT, pytest.param("test_efficientnet.r160_in1k", marks=pytest.mark.slow)]
+)
 def test_features_are_timms_own(pets, root, name):
     rng = np.random.default_rng(0)
     Image.fromarray(rng.integers(256, size=(50, 90, 3), dtype=np.uint8)).save(root / "pets/zoo/cat/pic_0.png")

@@ -11,6 +11,7 @@ from torchvision.models import get_model
 from study.data.backbones.folding import Frozen
 from study.data.base import Signature
 from study.errors import InputError
+from study.model import Model
 from study.networks import freezing
 from study.networks.timm import TimmModel
 from study.registry import NETWORKS
@@ -68,7 +69,7 @@ def assert_the_rest_trains_as_in_the_whole(architecture, stages, first, x=X):
         (VIT, 4, "backbone.blocks.4.attn.qkv"),
         (RESNET, 1, "backbone.layer2.0.conv1"),
         (RESNET, 4, "readout"),
-        ("test_convnext.r160_in1k", 2, "backbone.stages.2.downsample.1"),
+        pytest.param("test_convnext.r160_in1k", 2, "backbone.stages.2.downsample.1", marks=pytest.mark.slow),
     ],
 )
 def test_a_timm_models_rest_trains_as_in_the_whole(options, name, stages, first):
@@ -119,6 +120,10 @@ def test_a_study_saves_no_frozen_weight(tmp_path, options):
     erm, lora = (read_tensors(site.waiting(run)) for run in replicate.runs)
     assert all(name.startswith(("backbone.blocks.5.", "backbone.norm.", "readout.")) for name in lora)
     assert not torch.equal(*(each["backbone.blocks.5.attn.qkv.weight"] for each in (erm, lora)))
+    loaded, run = site.load(replicate), replicate.runs[1]
+    test = loaded.draw.unseen[0].test
+    right = (Model(loaded.network(run), lora, loaded.draw)(test.x)[:, 0] > 0) == test.y
+    assert 100 * right.float().mean().item() == pytest.approx(records[run.id].metrics["accuracy/test/unseen"])
 
 
 def test_what_cannot_be_frozen_is_refused(options):

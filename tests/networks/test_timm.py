@@ -38,7 +38,7 @@ class SequenceFirst(nn.Module):
     def __init__(self):
         super().__init__()
         self.embed, self.head = nn.Linear(1024, 4), nn.Linear(4, 3)
-        self.block = nn.TransformerEncoderLayer(4, 2, 8, dropout=0, activation="gelu")
+        self.block = nn.TransformerEncoderLayer(4, 2, 8, dropout=0, activation=nn.Hardsigmoid(inplace=True))
 
     def forward(self, x):
         return self.head(self.block(self.embed(x.flatten(2)).transpose(0, 1)).mean(0))
@@ -96,7 +96,9 @@ def test_every_linear_layer_of_a_transformer_is_reached():
     assert network.revision == 1 and built(RESNET).revision == 0
 
 
-@pytest.mark.parametrize("name", [VIT, "tiny_swin", "torch", EFFICIENTNET, CONVNEXT])
+@pytest.mark.parametrize(
+    "name", [VIT, "tiny_swin", "torch", EFFICIENTNET, pytest.param(CONVNEXT, marks=pytest.mark.slow)]
+)
 def test_gradients_in_alpha_and_the_penaltys_own_match_finite_differences(name):
     whole, (x, y) = built(name), batch()
     adapter, generator = Adapter("A2+lora(2)+norm", whole), torch.Generator().manual_seed(0)

@@ -1,6 +1,7 @@
 """timm's models by name. Importing timm takes seconds, so what a study must know of a model is cached."""
 
 import json
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -29,6 +30,7 @@ class Backbone:
         """From images to pooled features. timm fits the weights to the size."""
         import timm
 
+        logging.getLogger("timm.models._builder").setLevel(logging.ERROR)  # it warns of the head's weights
         options: dict[str, Any] = {"img_size": size} if self.fixed_size and size != self.size else {}
         if weights:
             if not weights.weights():  # timm would turn to the hub
@@ -50,10 +52,10 @@ class Backbone:
         heads = module.pretrained_cfg.get("classifier") or ()
         heads = {name.split(".")[0] for name in ([heads] if isinstance(heads, str) else heads)}
         own, given = (
-            {name for name in state if name.split(".")[0] not in heads and "num_batches_tracked" not in name}
+            {name for name in state if not name.endswith("num_batches_tracked")}
             for state in (module.state_dict(), weights.weights())
         )
-        parts = {name.split(".")[0] for name in own}
+        parts = {name.split(".")[0] for name in own} - heads
         extra = {name for name in given - own if name.split(".")[0] in parts and name.endswith(".weight")}
         if wrong := [f"lacks {name}" for name in sorted(own - given)] + [
             f"also has {n}" for n in sorted(extra)

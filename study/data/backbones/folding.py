@@ -48,9 +48,10 @@ class Frozen:
 
     def __init__(self, module: nn.Module, shape: tuple[int, ...]) -> None:
         self.module: Any = module.eval().requires_grad_(False)
-        self.skipped = []
+        self.skipped: list[Any] = []
         for name, norm_name in foldable(module, torch.zeros(1, *shape)).items():
-            part, norm = self.module.get_submodule(name), self.module.get_submodule(norm_name)
+            part: Any = module.get_submodule(name)
+            norm: Any = module.get_submodule(norm_name)
             held = norm.running_mean, norm.running_var, norm.weight, norm.bias
             both = folded(part.weight, part.bias, held, norm.eps)
             part.weight, part.bias = (nn.Parameter(each, requires_grad=False) for each in both)
