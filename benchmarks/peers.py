@@ -251,7 +251,10 @@ def main() -> None:
     parser.add_argument("--network", choices=["resnet18", "resnet50"], default="resnet18")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--profile", default="quick", help="for `study`; default: quick, as `make study`")
+    parser.add_argument("--keep", type=Path, help="a new folder for the stores and reports")
     given = parser.parse_args()
+    if given.keep and given.keep.exists():
+        parser.error(f"--keep: {given.keep} exists, and a store in it would be resumed")
     for name, (text, inside) in PATHS.items():
         if (path := getattr(given, name)) and not (path / inside).exists():
             parser.error(f"--{name}: expected {text}, but there is no {path / inside}")
@@ -263,8 +266,9 @@ def main() -> None:
         needed = (f"{name} needs --{' and --'.join(needs)}" for name, (_, needs) in ROWS.items())
         parser.error(f"expected rows with their paths: {'; '.join(needed)}")
     with tempfile.TemporaryDirectory() as scratch:
+        (folder := (given.keep or Path(scratch)).resolve()).mkdir(parents=True, exist_ok=True)
         for name in dict.fromkeys(given.rows or ready):
-            row = ROWS[name][0](Bench(given, Path(scratch)))
+            row = ROWS[name][0](Bench(given, folder))
             print(json.dumps({"row": name} | row, ensure_ascii=False), flush=True)
 
 
