@@ -229,8 +229,8 @@ SIZES = {  # the default, the least and what it is
     "size": (64, 32, "pixels, in `step` and `search`"),
     "images": (100, 40, "of each domain"),  # DomainBed's loader hangs on a split smaller than a batch
     "trials": (2, 1, "of each arm"),
-    "steps": (5, 2, "that are timed, where the time of one is wanted"),
-    "search-steps": (30, 2, "of a run in `search`"),
+    "steps": (5, 4, "that are timed, where the time of one is wanted"),  # one includes an evaluation
+    "search-steps": (30, 4, "of a run in `search`"),
     "head-steps": (500, 2, "of a run in `heads`"),
     "irm-steps": (61, 2, "the recipe has 501"),
 }
