@@ -88,7 +88,7 @@ def irm_script(script: str, digits: str, rows: int, arguments: list[str]) -> flo
     torchvision.datasets.MNIST = mnist
     if not torch.cuda.is_available():
         for kind in (torch.Tensor, torch.nn.Module):
-            kind.cuda = lambda self: self  # type: ignore[assignment, method-assign, misc]
+            kind.cuda = lambda self: self  # type: ignore[assignment, method-assign]
     return _script(Path(script), arguments)
 
 

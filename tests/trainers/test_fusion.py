@@ -135,6 +135,7 @@ OPERATIONS = [
     lambda a, b: a * b + a,
     lambda a, b: a.mT,
     lambda a, b: a.relu(),
+    lambda a, b: a * 1 + b**1,
     lambda a, b: a[:, :1].expand_as(b),
     lambda a, b: a.flip(1).mul_(0.5).add_(b),
     lambda a, b: (own := a + 1) * b + own.mul_(b.mT),

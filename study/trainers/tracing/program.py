@@ -23,6 +23,7 @@ OUT: dict[Any, str] = {
 # torch's functions of these names take the operator's arguments, and are called in half the time.
 FUNCTIONS = {"add", "sub", "mul", "div", "addcmul", "clamp_min", "bmm", "mm", "sum", "mean", "pow", "cat"}
 ARITHMETIC = {"add", "sub", "mul", "div"}
+NEUTRAL_ONE = {aten.mul.Tensor, aten.mul.Scalar, aten.pow.Tensor_Scalar}  # autograd writes x·1 and x¹
 FULL_PRECISION = (torch.float32, torch.float64)
 
 Program = Callable[..., list[Tensor]]
@@ -58,7 +59,7 @@ def _changed(trace: Trace) -> dict[int, int]:
 
 
 def _without_repeats(trace: Trace) -> list[Call]:
-    """A kernel that has already run on the same inputs does not run again."""
+    """A kernel that has already run on the same inputs does not run again, nor one that changes nothing."""
     changed, returned = _changed(trace), {view.memory for view in trace.results}
     first: dict[str, int] = {}
     same: dict[int, int] = {}
@@ -74,7 +75,11 @@ def _without_repeats(trace: Trace) -> list[Call]:
         if not (result := call.result) or result.memory in returned:
             continue
         if all(changed.get(view.memory, -1) < i for view in (result, *call.inputs)):
-            same[result.memory] = first.setdefault(repr((call.kernel, call.args, call.kwargs)), result.memory)
+            if call.kernel in NEUTRAL_ONE and call.args[1] == 1 and _alike(result, call.args[0]):
+                same[result.memory] = call.args[0].memory
+            else:
+                key = repr((call.kernel, call.args, call.kwargs))
+                same[result.memory] = first.setdefault(key, result.memory)
     return trace.calls
 
 
