@@ -80,6 +80,7 @@ def run_unit(
             for trained in train(loaded, fits, strategy, checkpoint, frugal):
                 measure = partial(_measure, workspace, loaded, trained)
                 checkpoint.once(pieces(trained.fit.runs)[left_out], measure)
+                del trained, measure  # or their weights would stay while the next arm trains
             checkpoint.forget(f"{unit.trials} without ")
         made = (_records(whole, unit, r, [checkpoint.pieces[n] for n in pieces(r).values()]) for r in arms)
         return [record for records in made for record in records if record.id in wanted]

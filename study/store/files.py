@@ -3,6 +3,7 @@
 import errno
 import os
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,13 +17,13 @@ REMEDIES = {
 }
 
 
-def write_whole(path: Path, content: bytes, *, replace: bool = False) -> bool:
+def write_whole(path: Path, content: bytes | Iterable[bytes | memoryview], *, replace: bool = False) -> bool:
     """Write under a temporary name, then publish. False if `path` exists and may not be replaced."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}{TEMPORARY}")
     try:
         with temporary.open("wb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         if not replace:

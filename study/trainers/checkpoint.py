@@ -1,10 +1,13 @@
 """A unit's checkpoint: its finished pieces of work, and the state of those under way."""
 
 import gc
+import json
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache, reduce
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -96,8 +99,7 @@ class Checkpoint:
             torch.cuda.synchronize()  # stacks run on streams of their own
         pieces = self.pieces | {name: state() for name, state in self.live.items()}
         tensors = {piece + SEPARATOR + name: t for piece, held in pieces.items() for name, t in held.items()}
-        content = to_bytes(tensors)
-        write_whole(self.path, _checksum(content) + content, replace=True)
+        write_whole(self.path, chain([_checksum(_streamed(tensors))], _streamed(tensors)), replace=True)
         self.saved_at = time.monotonic()
 
     def discard(self) -> None:
@@ -125,15 +127,39 @@ def under(prefix: str, tensors: Weights) -> Weights:
     return {name.removeprefix(prefix): tensors[name] for name in sorted(tensors) if name.startswith(prefix)}
 
 
-def _checksum(content: bytes) -> bytes:
-    return zlib.crc32(content).to_bytes(CHECKSUM_BYTES)
+def _checksum(content: Iterable[bytes | memoryview]) -> bytes:
+    return reduce(lambda value, part: zlib.crc32(part, value), content, 0).to_bytes(CHECKSUM_BYTES)
+
+
+def _streamed(tensors: Weights) -> Iterator[bytes | memoryview]:
+    """As `to_bytes`, a tensor at a time. That holds three copies, which would set a worker's peak memory."""
+    header, end = {}, 0
+    for name, t in tensors.items():
+        header[name] = _described(t.dtype) | {"shape": t.shape, "data_offsets": [end, end := end + t.nbytes]}
+    text = json.dumps(header).encode()
+    yield len(text).to_bytes(8, "little") + text
+    for tensor in (t for t in tensors.values() if t.numel()):
+        yield (
+            tensor.detach()
+            .cpu()
+            .contiguous()
+            .as_strided([tensor.numel()], [1])
+            .view(torch.uint8)
+            .numpy()
+            .data
+        )
+
+
+@cache
+def _described(dtype: torch.dtype) -> dict[str, object]:
+    return json.loads(save({"example": torch.empty(0, dtype=dtype)})[8:])["example"]
 
 
 def _read_checkpoint(path: Path) -> Weights:
     """Empty if it is missing or damaged. One wrong bit would pass unseen into every later metric."""
     with suppress(FileNotFoundError, SafetensorError), path.open("rb") as file:
         checksum, content = file.read(CHECKSUM_BYTES), file.read()
-        if checksum == _checksum(content):
+        if checksum == _checksum([content]):
             return load(content)
     return {}
 

@@ -166,3 +166,19 @@ def test_sparse_products_equal_dense_ones_in_blocks_and_with_empty_rows(groups, 
     weight, delta = weight.double(), delta.double().view(groups, -1, 3)
     torch.testing.assert_close(rows.times(weight), x @ weight)
     torch.testing.assert_close(rows.transposed_times(delta), x.mT @ delta)
+
+
+def test_a_checkpoint_gives_back_tensors_of_any_type_and_layout(tmp_path):
+    matrix = torch.arange(12.0).view(3, 4)
+    held = {
+        "mT": matrix.mT,
+        "row": matrix[1],
+        "one": matrix[1:2, 2],
+        "scalar": torch.tensor(3),
+        "é": matrix > 4,
+    }
+    held |= {"half": matrix.bfloat16(), "wide": matrix.double(), "none": torch.empty(0, 2)}
+    saved = Checkpoint(tmp_path / "checkpoint")
+    saved.pieces["piece"] = held
+    saved.save()
+    torch.testing.assert_close(Checkpoint(saved.path).pieces, {"piece": held}, rtol=0, atol=0)

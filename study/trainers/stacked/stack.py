@@ -58,6 +58,7 @@ class Stack:
         self.layout = Layout(trained)
         self.update: Callable[..., Any] = Update(method, self.training, self.layout, step)
         self.flat = self.layout.pack(list(trained.values()))
+        del starts, trained  # so that the moments can take their memory
         self.moments = optimiser.moments(self.flat, self.training)
         self.state = self._stack([method.state() for _ in segments])
         self.last_penalty = torch.full_like(self.flat[:, 0], torch.nan)

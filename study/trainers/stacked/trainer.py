@@ -60,16 +60,20 @@ class Stacked(Trainer):
         others = [fit for fit in fits if fit not in erm]
         while others:
             group = list(takewhile(self._takes_turns, others[: graphs.STREAMS])) or others[:1]
-            started = now(self.loaded.device)
-            firsts = [shared if fit in served else self._own_warmup(fit) for fit in group]
-            jobs, measured = zip(*map(self._after, group, firsts), strict=True)
-            seconds = (now(self.loaded.device) - started) / len(group) + self._timed(list(jobs))
+            yield from self._together(group, [shared if fit in served else None for fit in group])
             others = others[len(group) :]
-            for fit, job, first, metrics in zip(group, jobs, firsts, measured, strict=True):
-                yield replace(self._trained(fit, job, seconds, first), metrics=metrics)
-                del self.checkpoint.pieces[job.name]
-                if first and first is not shared:
-                    del self.checkpoint.pieces[first.name]
+
+    def _together(self, fits: list[Fit], shared: list[Job | None]) -> Iterator[Trained]:
+        """Fits that take turns, each with the warm-up that it shares, if any."""
+        started = now(self.loaded.device)
+        firsts = [job or self._own_warmup(fit) for fit, job in zip(fits, shared, strict=True)]
+        jobs, measured = zip(*map(self._after, fits, firsts), strict=True)
+        seconds = (now(self.loaded.device) - started) / len(fits) + self._timed(list(jobs))
+        for fit, job, first, common, metrics in zip(fits, jobs, firsts, shared, measured, strict=True):
+            yield replace(self._trained(fit, job, seconds, first), metrics=metrics)
+            del self.checkpoint.pieces[job.name]
+            if first and not common:
+                del self.checkpoint.pieces[first.name]
 
     def _own_warmup(self, fit: Fit) -> Job | None:
         runs = [first for run in fit.runs if fit.arm and (first := own_warmup(run))]
