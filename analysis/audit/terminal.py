@@ -20,22 +20,24 @@ def printable(line: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
-def lines(found: Audit, traced: list[Chain], *, every_arm: bool) -> Iterator[str]:
+def lines(found: Audit, traced: list[Chain], *, every_arm: bool, brief: bool = False) -> Iterator[str]:
     """The checks come last, where a terminal leaves them in view."""
     for chain in traced:
         assert found.results
         yield f"{display(chain.entry.hypothesis)} in {chain.entry.experiment}"
-        yield from _indented(_chain(chain, found.results, every_arm))
+        yield from _indented(_chain(chain, found.results, every_arm, brief))
         yield ""
     yield from _checks(found)
 
 
-def _chain(chain: Chain, results: Results, every_arm: bool) -> Iterator[str]:
+def _chain(chain: Chain, results: Results, every_arm: bool, brief: bool) -> Iterator[str]:
     """Without `every_arm`, it lists the runs of the baseline and the leading arm only."""
     entry = chain.entry
     test, measure, closing = kind_of(entry).derivation(entry)
     yield f"Verdict: {words(verdict(entry))}"
     yield f"Effect: {effect(entry, results)}{words(companions(entry))}"
+    if brief:
+        return
     if entry.standing == "tested":
         family = f"; {shown(entry.p_holm, '.4g')} after Holm's correction over {results.family_size} tests"
         yield from (*test, f"Two-sided p = {entry.p_two_sided:.4g}{family * entry.confirmatory}")

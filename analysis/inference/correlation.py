@@ -84,7 +84,7 @@ def correlation_test(
     else:
         blocks = [_blocks(side) for side in (left, right)]
         reliability = [float(_agreement(side, side).mean()) for side in blocks]
-        tau, se, freedom = _jackknife(*blocks, fitted)
+        tau, se, freedom = _jackknife(blocks[0], blocks[1], fitted)
         # As in Wilson's interval, the variance at a true τ is taken to be proportional to 1 − τ².
         at_zero = se / math.sqrt(max(1 - tau**2, 2 / math.comb(arms, 2)))
         p, c = float(stdtr(freedom, -tau / at_zero)), float(stdtrit(freedom, 1 - alpha / 2) * at_zero) ** 2

@@ -136,7 +136,7 @@ class PairedStudies:
         """[studies, R, B] -> whether each study beats every baseline."""
         if self._rows.shape[1] > EXACT_UP_TO:
             p = np.maximum(saddlepoint_p(gains.swapaxes(1, 2)), 1 / SAMPLED_SUBSETS)
-            return (p <= level).all(axis=1)
+            return np.asarray((p <= level).all(axis=1))
         flips = sign_flips(gains.shape[1], True)
         return np.array([all(at_most(flips.p_greater(d), level) for d in one.T) for one in gains], dtype=bool)
 

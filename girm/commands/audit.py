@@ -28,6 +28,7 @@ def audit(
     reports: options.Reports = None,
     profile: options.Profile = None,
     experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Trace only this one.")] = None,
+    brief: Annotated[bool, typer.Option("--brief", help="Only the verdicts and the checks.")] = False,
     figures: Annotated[bool, typer.Option("--figures", help="Also draw the figures again.")] = False,
     replay: Annotated[int, typer.Option(metavar="N", min=0, help="Retrain N runs and compare.")] = 0,
     seed: Annotated[int, typer.Option(help="Chooses the runs to retrain.")] = 0,
@@ -100,8 +101,9 @@ def audit(
         }
         print(json.dumps(_summary(found) | extra | {"limits": auditing.LIMITS}))
     else:
-        lines = list(terminal.lines(found, traced, every_arm=hypothesis is not None))
+        lines = list(terminal.lines(found, traced, every_arm=hypothesis is not None, brief=brief))
         lines += [f"Bundle: {packed or 'not written, because of the faults'}"] if bundle else []
+        lines += [] if found.faults else ["The audit found no fault."]
         typer.echo("\n".join(map(terminal.printable, lines)))
     if found.faults:
         more = f" (and {len(found.faults) - 1:,} more)" if len(found.faults) > 1 else ""

@@ -52,6 +52,13 @@ def worst(record, part):
     return min(value for name, value in record.metrics.items() if name.startswith(f"accuracy/{part}/"))
 
 
+def test_a_brief_audit_has_the_verdict_and_every_check_but_no_run(honest):
+    whole, text = honest.audit("H1", "--json").json, honest.audit("H1", "--brief").out
+    (entry,) = whole["hypotheses"]
+    assert entry["verdict"] in text and all(check["name"] in text for check in whole["checks"])
+    assert not any(one["baseline"]["run_id"] in text for one in entry["chain"])
+
+
 def test_the_chain_leads_to_records_that_give_its_numbers(honest):
     (entry,) = honest.audit("H1", "--json").json["hypotheses"]
     text, records = honest.audit("H1").out, honest.records()
