@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from study.stages.base import Stage
 
 T = TypeVar("T")
-PLUGIN_HINT = "If it is your own, give its file with --plugin."
+PLUGIN_HINT = "(if it is your own, give its file with --plugin)"
 _imported = cache(resolve_name)  # selection asks once for every run
 
 
@@ -50,7 +50,7 @@ class Registry(Generic[T]):
         known = self.find(name)
         if known is None:
             raise InputError(
-                f"unknown {self.kind} '{name}': {expected_one_of(name, self._entries)}. {PLUGIN_HINT}"
+                f"unknown {self.kind} '{name}' {PLUGIN_HINT}: {expected_one_of(name, self._entries)}"
             )
         return known
 

@@ -23,9 +23,9 @@ def new(folder: Folder = Path(), as_json: options.Json = False) -> None:
     starter = files("girm") / "starter"
     contents = {name: (starter / name).read_bytes() for name in ("protocol.yaml", "method.py")}
     steps = {
-        "girm plan": "check it, and see the grid",
+        "girm plan": "check protocol.yaml, and see the grid",
         "girm try erm": "train one run, and watch its loss",
-        "girm run": "freeze it, run it and write the report",
+        "girm run": "freezes protocol.yaml, so edit that first; then runs and reports",
         "girm audit": "trace the verdict to its runs",
     }
     _write(folder, contents | {"data.csv": _made_up_table()}, steps, as_json)

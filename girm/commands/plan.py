@@ -53,7 +53,7 @@ def plan(
     resolved = resolve.load_protocol(path, profile or folders.default_profile(path), folder)
     experiments: list[dict[str, Any]] = [
         {
-            **experiment.model_dump(include={"name", "role", "replicates", "trials"}),
+            **experiment.model_dump(include={"name", "role", "replicates", "trials", "pool"}),
             "data": experiment.data.name,
             "network": experiment.network.name,
             "arms": [arm.name for arm in experiment.arms],
@@ -222,14 +222,14 @@ def _lines(result: dict[str, Any], data: Path) -> Iterator[str]:
     width = max(len("experiment"), *(len(experiment["name"]) for experiment in experiments))
     yield f"\n{'experiment':{width}}  {'role':14}{'network':13}replicates  trials  arms     runs  smallest p"
     for e in experiments:
-        p = max(
-            (t["smallest_p"] for t in tests if t["experiment"] == e["name"] and t["smallest_p"]), default=None
-        )
+        own = (t["smallest_p"] for t in tests if t["experiment"] in (e["name"], e["pool"]))
+        p = max(filter(None, own), default=None)
         yield (
             f"{e['name']:{width}}  {e['role']:14}{e['network']:13}{e['replicates']:10}{e['trials']:8}"
             f"{len(e['arms']):6}{e['runs']:9,}{format(p, '.2g') if p else '-':>12}"
         )
-    yield f"\n{result['runs']:,} runs. Holm's correction covers {result['family']} confirmatory tests."
+    yield "\nThe smallest p is the best that so many replicates could give."
+    yield f"{result['runs']:,} runs. Confirmatory tests, corrected for their number: {result['family']}."
     for arms in dict.fromkeys(tuple(experiment["arms"]) for experiment in experiments):
         names = [e["name"] for e in experiments if tuple(e["arms"]) == arms]
         yield f"Arms of {_some(names)}: {', '.join(arms)}"

@@ -3,7 +3,7 @@ version: 1
 title: Does V-REx beat ERM at a site that it has not seen?
 
 hypotheses:
-  Main:
+  Main:                           # any name
     arms: [vrex]                  # the contenders
     baseline: [erm, constant]     # all of these must be beaten
     strategy: training-domain     # how one trial is chosen for each arm and replicate
@@ -11,7 +11,7 @@ hypotheses:
     pool: splits                  # one test over all held-out sites
 
 profiles:
-  main:
+  main:                           # one study; names its folders in runs/ and reports/
     seed: 1
     experiments:
       sites:

@@ -160,8 +160,8 @@ def _names(at: Node, written: WrittenArm) -> tuple[str, str, str | None]:
         head = mechanism_names(name)[0]
         if not (METHODS.find(name) or MECHANISMS.find(head)):
             raise at.error(
-                f"unknown arm '{name}': {expected_one_of(head, METHODS.names() + MECHANISMS.names())}. "
-                + PLUGIN_HINT
+                f"unknown arm '{name}' {PLUGIN_HINT}: "
+                + expected_one_of(head, METHODS.names() + MECHANISMS.names())
             )
         name, method, mechanism = (None, name, None) if METHODS.find(name) else (None, None, name)
     with at.blamed():

@@ -11,6 +11,7 @@ import typer
 
 from girm.cli import app
 from girm.commands.init import new
+from girm.commands.plan import plan
 from study import plugins
 from study.protocol.resolve import load_protocol
 from tests.extending.conftest import nothing_stays_registered  # noqa: F401
@@ -75,3 +76,9 @@ def test_the_tutorial_works_to_its_end(tmp_path):
             else:
                 subprocess.run([sys.executable, "-m", program, *words], cwd=folder, check=True)
     assert (folder / "evidence.zip").exists() and (folder / "runs/main/amendments/0001.json").exists()
+
+
+def test_the_plan_of_the_starter_gives_its_pooled_tests_smallest_p(starter, capsys):
+    plan()
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("sites-")]
+    assert [float(row[-1]) for row in rows] == pytest.approx([2 / 2**10] * 3, rel=0.05)
