@@ -98,7 +98,14 @@ class Result(Model):
 
 
 class Entry(Result):
-    """A hypothesis in one experiment or pool. Each test adds its `statistics` and `matrices`."""
+    """A hypothesis in one experiment or pool. Each test adds its `statistics` and `matrices`.
+
+    `estimate` is the best mean gain in points, or τ. `labels` are the caveats, and `labelled_arms` the arms
+    that each concerns. `strategies`, `sensitivity` and `secondary_arms` are exploratory comparisons.
+    `confirmed`: it survives Holm's correction over the `confirmatory` entries. `forfeited`: an amendment
+    after a verdict touched its experiment. `outcome`, `points`, `over` and `aggregate` are absent for the
+    worst accuracy over all environments. With nothing to compare, `statistics` is null.
+    """
 
     hypothesis: str
     experiment: str
@@ -233,7 +240,10 @@ class Shortlist(Model):
 
 
 class Choice(Model):
-    """A replicate's selected run, where it is stored, and its rivals. It has none if every trial diverged."""
+    """A replicate's selected run, where it is stored, and its rivals. It has none if every trial diverged.
+
+    `selections` holds them by strategy and arm. Another outcome follows the strategy's name: `S2 by risk`.
+    """
 
     replicate: int
     trial: int | None

@@ -53,7 +53,7 @@ class Findings:
 
 
 def gather(contents: Contents) -> Json:
-    """The content of results.json. It depends on the store's files alone; docs/report.md lists its keys."""
+    """The content of results.json. It depends on the store's files alone."""
     return analyse(contents).json
 
 

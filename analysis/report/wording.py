@@ -25,6 +25,14 @@ def strategy_name(strategy: str) -> str:
     return display(strategy) + " (oracle)" * STRATEGIES[strategy].sees_unseen
 
 
+def chosen_by(strategy: str, unseen: bool) -> str:
+    """What matters most of a strategy. `unseen`: whether there are such environments."""
+    if not unseen:
+        return f"by {display(strategy)}"
+    side = "with" if STRATEGIES[strategy].sees_unseen else "without"
+    return f"{side} the unseen environments ({display(strategy)})"
+
+
 def spoken(entry: Entry, arms: list[str], results: Results) -> str:
     """Some arms, without a name that the first screen has not explained, where there is a way."""
     if name := next(filter(None, (each.spoken(entry, arms, results) for each in extensions())), ""):

@@ -17,7 +17,6 @@ from study.store.contents import Contents
 from study.streams import stream
 from tests.synthetic_store import arm, experiment, protocol, write_store
 
-pytestmark = pytest.mark.usefixtures("undrawn")
 ROOT = Path(__file__).parents[2]
 PAPERS = re.compile(r"IRM|SDA|\bA1\b|\bS3|H1|mechanism")
 STRATEGY = """

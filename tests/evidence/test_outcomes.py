@@ -157,7 +157,6 @@ def test_a_pool_uses_the_replicates_of_all_its_splits_and_a_lost_baseline_confir
     assert results["breakdowns"][0]["arms"]["coral"]["stand_in"]
 
 
-@pytest.mark.usefixtures("undrawn")
 def test_the_worst_group_on_a_fixed_split_with_the_datas_warnings_first(tmp_path, girm):
     def edit(record):
         rare = 40.0 + 20 * (record.arm == "vrex") + record.replicate

@@ -32,7 +32,6 @@ def overconfident(record):
     return replace(record, metrics=record.metrics | risks)
 
 
-@pytest.mark.usefixtures("undrawn")
 def test_risk_contradicts_what_accuracy_supports(tmp_path):
     asked = {"test": "paired", "strategy": "S2", "baseline": "A1", "arms": ["A2"]}
     hypotheses = [Hypothesis(name="accurate", **asked), Hypothesis(name="safe", outcome="risk", **asked)]

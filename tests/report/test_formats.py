@@ -128,7 +128,7 @@ def test_the_first_screen_gives_every_effect_with_its_interval_and_selection(pla
     for entry, digits in zip(results["hypotheses"], (1, 1, 2), strict=True):
         value, lower, upper = (f"{x:+.{digits}f}" for x in (entry["estimate"], *entry["interval"]))
         assert f"{value} ({lower} to {upper})" in first
-    assert first.count("practice cannot do (S1)") == 2 and "Schneider" in first
+    assert first.count("(S1), which practice cannot do") == 2 and "Schneider" in first
     # It beats A1, and only ties with the scalar penalty.
     assert re.search(r"scalar IRMv1: [+-]0\.\d, equivalent", first)
 
@@ -146,7 +146,6 @@ def test_every_figure_and_table_is_numbered_in_order_and_can_be_downloaded(plant
         pd.testing.assert_frame_equal(theirs, ours, check_dtype=False, rtol=1e-5)
 
 
-@pytest.mark.usefixtures("undrawn")
 def test_a_win_that_ends_below_a_constant_shows_its_levels_and_carries_no_reading(tmp_path):
     def edit(record):
         if record.kind != "run":
@@ -165,7 +164,6 @@ def test_a_win_that_ends_below_a_constant_shows_its_levels_and_carries_no_readin
     assert "With H1′ supported" in link and "That reading does not hold here" in link
 
 
-@pytest.mark.usefixtures("undrawn")
 def test_a_win_over_irm_that_ends_below_erm_shows_erms_level(tmp_path):
     def edit(record):
         if record.kind != "run":
@@ -187,7 +185,6 @@ def test_a_win_over_irm_that_ends_below_erm_shows_erms_level(tmp_path):
         (66.5, "none of these penalties is shown to beat both"),
     ],
 )
-@pytest.mark.usefixtures("undrawn")
 def test_support_among_the_penalties_is_qualified_when_none_of_them_is_good(tmp_path, erm, limit):
     gains = synthetic.GAINS | {"erm": erm - synthetic.BASE}
     store = write_store(
@@ -205,7 +202,6 @@ def test_support_among_the_penalties_is_qualified_when_none_of_them_is_good(tmp_
     assert "τ = +1.00" in page.text[""] and "p = 0.0028" in page.text[""]
 
 
-@pytest.mark.usefixtures("undrawn")
 def test_a_verdict_that_rests_on_another_arm_than_the_best_says_so(tmp_path):
     def edit(record):
         if record.kind != "run":
@@ -305,7 +301,6 @@ def test_figures_are_written_as_svg_and_pdf_under_safe_names():
     assert starts == {"figures/figure-001-up.svg": b"<svg", "figures/figure-001-up.pdf": b"%PDF"}
 
 
-@pytest.mark.usefixtures("undrawn")
 def test_resolved_options_and_plugin_hashes_are_shown(tmp_path):
     options = {"data": {"label_noise": 0.125}, "network": {"depth": 7}, "arms": {"A1": {"balanced": False}}}
     fields = {"options": {"planted": options}, "plugins": {"method mine": {"files": {"mine.py": "ab12"}}}}
@@ -328,7 +323,6 @@ def test_failures_amendments_and_unofficial_data_are_disclosed(awkward):
     assert "official ones: x.gz" in page.text["provenance"] and "data: y" in page.text["provenance"]
 
 
-@pytest.mark.usefixtures("undrawn")
 def test_records_that_were_made_with_a_fallback_are_counted(tmp_path):
     def edit(record):
         moved = record.kind == "run" and record.replicate == 0 and record.arm == "erm" and record.trial == 0
@@ -338,7 +332,6 @@ def test_records_that_were_made_with_a_fallback_are_counted(tmp_path):
     assert "moved, 1 record: ran on <cuda>." in page_of(tmp_path).text["provenance"]
 
 
-@pytest.mark.usefixtures("undrawn")
 def test_what_a_data_set_records_is_disclosed_once_and_only_if_there_is_any(tmp_path):
     stray = {f"{n:02}.txt": "hidden" for n in range(12)}
     faulty = provenance({}, left_out=stray) | {
@@ -367,7 +360,6 @@ def test_what_a_data_set_records_is_disclosed_once_and_only_if_there_is_any(tmp_
     ],
     ids=["no record", "one replicate without its follow-up", "all diverged"],
 )
-@pytest.mark.usefixtures("undrawn")
 def test_an_unfinished_study_is_provisional_and_shows_no_verdict(tmp_path, edit):
     store = write_store(tmp_path / "runs", protocol(experiment(replicates=2, trials=1)), edit=edit)
     write_report(store, tmp_path / "report")

@@ -36,7 +36,7 @@ MECHANISMS = {
     "basis": "the logits, by non-linear functions",
     "offset": "a number added to each output",
     "phase": "the phase of a complex output",
-    "lora": "the weights, by an update of low rank",
+    "lora": "the weights, by a low-rank update",
     "norm": "each normalisation's scale and shift",
 }
 METHODS = {
@@ -79,7 +79,7 @@ def _adapted(mechanism: str) -> str:
             )
         if layers and layers != "all":
             where = f"the {layers} hidden layer" if layers.isalpha() else f"hidden layers {layers}"
-            phrase += f", in {where} only"
+            phrase += f", in {where}"
         phrases.append(phrase.replace("( ", "("))
     return listed(phrases, len(phrases))
 
@@ -111,9 +111,11 @@ def terms(results: Results) -> dict[str, dict[str, str]]:
         "environment.",
         "mechanism": "a way to adapt a network, by rescaling channels (A2) or adding to weights (A3).",
         "λ": "the penalty's weight.",
+        "penalty_weight": "λ; or, with calibration_batches, the penalty's gradient as a multiple of the "
+        "risk's when the penalty is switched on (κ).",
         "SDA": "supervised domain adaptation: a mechanism adapts ERM's model to one environment.",
         "τ": "Kendall's rank correlation, from −1 (opposite rankings) to +1 (the same).",
-        "held fixed": "the test concerns only these very mechanisms. A test across mechanisms asks "
+        "mechanisms held fixed": "the test concerns only these very ones. A test across mechanisms asks "
         "whether their rankings agree more than by chance, and the answer follows the weaker.",
     }
     guard = (

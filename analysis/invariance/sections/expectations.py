@@ -66,7 +66,8 @@ def _table(name: str, views: list[View]) -> list[Block]:
         f"The paper's expectations, under {listed([*dict.fromkeys(view.strategy for view in views)])}: means "
         f"over arms and replicates, with {confidence(views[0].context.results)} intervals, at the last "
         "hidden layer or the inner one before it. A finding needs the whole interval on one side: of "
-        f"zero for a difference in points, and of {HIGH_CKA} for linear CKA. That threshold is ours."
+        f"zero for a difference in points, and of {HIGH_CKA} for linear CKA. That threshold is ours, "
+        "and a finding near it says little."
     )
     return [Table(f"{name} expectations", caption, ["Measure", "Expected", *observed], rows)] if rows else []
 

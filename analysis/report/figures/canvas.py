@@ -14,7 +14,7 @@ import numpy as np
 
 FONT_SIZE, LINE = 11, 14
 LETTER = 6.2  # generously, for a character of a label
-LABEL_LENGTH = 26
+LABEL_LENGTH = 28
 INK, SOFT, GRID, SHADE = "#222", "#666", "#e3e3e3", "#eee"
 Point = tuple[float, float]
 

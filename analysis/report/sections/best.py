@@ -15,7 +15,7 @@ from analysis.report.wording import (
     CONSTANT_LINE,
     NONE,
     STAND_IN,
-    display,
+    chosen_by,
     listed,
     marked,
     number,
@@ -39,6 +39,10 @@ class DataSet:
     @property
     def constant(self) -> float:
         return fmean(view.experiment.constant for view in self.views)
+
+    @property
+    def unseen(self) -> bool:
+        return bool(self.views[0].experiment.unseen_environments)
 
     @cached_property
     def lost(self) -> set[str]:
@@ -75,7 +79,7 @@ class DataSet:
         }
         kinds = ([name for name in tops if STRATEGIES[name].sees_unseen == sees] for sees in (False, True))
         found = [max(names, key=tops.__getitem__) for names in kinds if names]
-        return found if self.views[0].experiment.unseen_environments else found[:1]
+        return found if self.unseen else found[:1]
 
 
 def _data_sets(context: Context) -> Iterator[DataSet]:
@@ -95,7 +99,8 @@ def _row(data: DataSet, strategy: str) -> list[Text]:
         strategy_name(strategy),
         Span(first, "strong"),
         with_error(scores[first]),
-        *([others[0], with_error(scores[others[0]])] if others else [NONE, with_error(None)]),
+        others[0] if others else NONE,
+        with_error(scores[others[0]] if others else None),
         marked(with_error(scores.get(ERM)), ERM in data.lost),
         number(data.constant),
     ]
@@ -117,10 +122,7 @@ def _panel(data: DataSet) -> Chart:
         for name, look in looks.items()
         if (own := data.scores[name].get(arm))
     ]
-    legend = {
-        f"chosen {'with' if look.hollow else 'without'} unseen environments ({display(name)})": look
-        for name, look in looks.items()
-    }
+    legend = {f"chosen {chosen_by(name, data.unseen)}": look for name, look in looks.items()}
     return DotPlot(data.name, data.views[0].outcome, dots, data.constant, None, CONSTANT_LINE, legend)
 
 
@@ -131,9 +133,11 @@ def best(context: Context) -> list[Section]:
     for data in sets:
         outcomes.setdefault(data.views[0].outcome, []).append(data.name)
     units = [name + f" in {listed(own)}" * (len(outcomes) > 1) for name, own in outcomes.items()]
+    unseen = any(data.unseen for data in sets)
     caption = (
-        f"The best arm under the best selection without the unseen environments, and under the best with "
-        f"them. Scores are {listed(units)}, as mean ± standard error, and a row has one selection throughout."
+        "The best arm under the best selection"
+        + " without the unseen environments, and under the best with them" * unseen
+        + f". Scores are {listed(units)}, as mean ± standard error, and a row has one selection throughout."
         + " Where each domain is held out in turn, they are means over those."
         * any(d.views[1:] for d in sets)
     )
@@ -147,7 +151,8 @@ def best(context: Context) -> list[Section]:
         f"{words or 'no arm scored above a constant prediction'} on {listed(names, len(names))}"
         for words, names in sorted(winners.items(), key=lambda pair: not pair[0])
     ]
-    opening = f"Chosen without the unseen environments, {'; '.join(clauses)}. " * bool(clauses) + (
+    how = "Chosen without the unseen environments" if unseen else "Under the best selection"
+    opening = f"{how}, {'; '.join(clauses)}. " * bool(clauses) + (
         "This ranks means and tests nothing: the best of many arms and selections looks better than it is. "
         "Arms that are oracles, or did not train in every replicate, are not ranked."
     )

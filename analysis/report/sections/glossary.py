@@ -52,7 +52,7 @@ WORDS = {
 }
 PROBES = {
     "CKA": "centred kernel alignment: how alike two sets of features are, from 0 to 1.",
-    "decoding": "how well a simple classifier reads something from a layer's features, cross-validated.",
+    "Decoding": "how well a simple classifier reads something from a layer's features, cross-validated.",
 }
 
 
@@ -86,7 +86,8 @@ def glossary(context: Context) -> Glossary:
             "descriptive": f"not tested, as with under {analysis.min_replicates} replicates.",
             "confirmatory": f"one of the {results.family_size} tests that the protocol declared. Its "
             "verdict counts only if it survives Holm's correction over them.",
-            "exploratory": "outside those tests, and not corrected for their number.",
+            "exploratory": "outside the confirmatory tests, and not corrected for their number.",
+            "secondary": "said of an experiment or arm that is there to be explored.",
             ORACLE: "the strategy looks at the unseen environments, which practice cannot do.",
             FRAGILE: "the support is fragile: one more replicate as bad as the worst seen would remove it.",
             NEGLIGIBLE: "supported, but too small to matter.",

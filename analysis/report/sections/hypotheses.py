@@ -24,7 +24,7 @@ from analysis.report.wording import (
     strategy_name,
 )
 
-IN_FULL_UP_TO = 3  # experiments
+IN_FULL_UP_TO = 6  # experiments
 
 
 def hypothesis(context: Context, question: Question) -> Section:
@@ -44,11 +44,11 @@ def hypothesis(context: Context, question: Question) -> Section:
         for entry in main
     ]
     panels = [_chart(context, entry) for entry in main if entry.statistics]
-    caption = f"{name}. {test.caption}" * bool(panels)
+    caption = f"{name}." + f" {test.caption}" * bool(panels)
     if len(entries) > len(main):
         title = f"{name} in every experiment, {selection}"
         panels.append(_dot_plot(context, entries[0], title, {entry.experiment: entry for entry in entries}))
-        caption += f" The last panel has every experiment's estimate and {confidence(results)} interval."
+        caption += f" Each experiment's estimate has its {confidence(results)} interval."
     further = any(map(companions, entries[len(main) :]))
     rows: list[dict[str, Text]] = [
         {
@@ -67,7 +67,7 @@ def hypothesis(context: Context, question: Question) -> Section:
     blocks: list[Block] = [
         Paragraph([Span(f"{found.brief}:", "strong"), f" {found.reason}"]),
         *([Bullets(findings)] if findings else []),
-        *([Figure(question.name, caption.strip(), panels)] if panels else []),
+        *([Figure(question.name, caption, panels)] if panels else []),
         *([_table(f"{question.name} verdicts", note, rows)] if rows else []),
     ]
     return Section(f"{name}: {question_text(question)}", anchor("hypothesis", question.name), blocks)
@@ -141,7 +141,7 @@ def _table(name: str, caption: str, rows: list[dict[str, Text]]) -> Table:
 def _test(context: Context, question: Question, entry: Entry) -> Section:
     name, data = f"{display(entry.hypothesis)} in {entry.experiment}", entry_anchor("replicates", entry)
     reason = entry.descriptive_because or getattr(entry.statistics, "not_testable_because", None)
-    opening = [
+    opening: Text = [
         "The result, from ",
         counted(entry.replicates, "replicate"),
         ", is ",

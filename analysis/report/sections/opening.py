@@ -1,6 +1,9 @@
 """The first screen: the answer, what was compared, and whatever a reader must know before both."""
 
-from analysis.evidence.models import Entry, Json, Question, Results, total
+import re
+from itertools import pairwise
+
+from analysis.evidence.models import ORACLE, Entry, Json, Question, Results, total
 from analysis.hooks import kind_of
 from analysis.report.document import Block, Figure, Paragraph, Span
 from analysis.report.sections.context import Context
@@ -8,7 +11,8 @@ from analysis.report.verdicts import Answer, Parts, answer, divergence, qualifie
 from analysis.report.wording import counted, display, listed, sentence
 
 SPELT_OUT_UP_TO = 3  # questions, and experiments that a clause names
-# By how an answer begins. Any other is open.
+SUBJECT = re.compile(r".+?(?= (beat|lost to|was not shown to beat) )")
+# By an answer's word. Any other is open.
 TALLIES = {"Yes": "yes to", "In part": "yes in part to", "Mixed": "mixed for", "No": "no to"}
 
 
@@ -42,15 +46,21 @@ def headline(results: Results) -> Parts:
     if all(found.word == "No verdict" for _, found in answers):
         return [Span("No verdict: the study is too small for one.", "strong")]
     yes = [found for _, found in answers if found.word == "Yes"]
-    caveats = ", with caveats" * any(found.qualified for found in yes)
+    caveats = ", with caveats" * any(a.qualified or ORACLE in a.counting[0].labels for a in yes)
     if len(answers) == 1:
         gist = f"{answers[0][1].brief}."
     elif yes:
-        gist = f"Yes to {len(yes)} of the {len(answers)} questions{caveats}."
+        share = "all" if len(yes) == len(answers) else f"{len(yes)} of the"
+        gist = f"Yes to {share} {len(answers)} questions{caveats}."
     else:
         gist = f"None of the {len(answers)} questions gets a clear yes."
     if len(answers) <= SPELT_OUT_UP_TO:
-        rest = sentence("; ".join(_clause(question, found, results) for question, found in answers))
+        clauses = [_clause(question, found, results) for question, found in answers]
+        subjects = [SUBJECT.match(clause) for clause in clauses]
+        for place, (last, own) in enumerate(pairwise(subjects), 1):
+            if last and own and last[0] == own[0]:
+                clauses[place] = f"it{clauses[place][own.end() :]}"
+        rest = sentence("; ".join(clauses))
     else:
         names: dict[str, list[str]] = {phrase: [] for phrase in (*TALLIES.values(), "open for")}
         for question, found in answers:
@@ -76,6 +86,8 @@ def _clause(question: Question, found: Answer, results: Results) -> str:
     yes, no = ([e for e in found.counting if e.verdict == side] for side in ("supported", "contradicted"))
     rest = on([e for e in family if not any(e is other for other in found.counting)])
     holds += on(yes) + " (with caveats)" * (found.word != "Yes" and any(qualified(e, results) for e in yes))
+    if yes and ORACLE in yes[0].labels and not holds.endswith(")"):
+        holds += f" (with {ORACLE})"
     if yes and no:
         return f"{holds}, but the reverse held{on(no)}"
     if yes:

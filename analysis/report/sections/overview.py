@@ -21,8 +21,7 @@ from analysis.report.verdicts import (
     yardstick,
     yardsticks,
 )
-from analysis.report.wording import STAND_IN_NOTE, display, estimate, interval, sentence
-from study.registry import STRATEGIES
+from analysis.report.wording import STAND_IN_NOTE, chosen_by, display, estimate, interval, sentence, spoken
 
 PLAIN = {
     "equivalent": "No difference that matters",
@@ -47,18 +46,16 @@ def overview(results: Results) -> list[Figure]:
         ends = (
             value for e in alike for value in (e.estimate, *(e.interval if e.interval and e.tested else ()))
         )
-        chosen = "Models chosen " + (
-            "with the unseen environments, which practice cannot do"
-            if STRATEGIES[question.strategy].sees_unseen
-            else "without the unseen environments"
-        )
+        unseen = any(results.experiment(entry.experiments[0]).unseen_environments for entry in entries)
+        chosen = f"Models chosen {chosen_by(question.strategy, unseen)}"
+        chosen += ", which practice cannot do" * (unseen and ORACLE in entries[0].labels)
         groups.append(
             ForestGroup(
                 label=display(question.name),
                 link=anchor("hypothesis", question.name),
                 question=question_text(question),
                 answer=f"{answer(question, results).brief}.",
-                how=f"{test.compared(entries, results)} {chosen} ({display(question.strategy)}).",
+                how=f"{test.compared(entries, results)} {chosen}.",
                 rows=[_row(entry, results) for entry in entries],
                 scale=Scale.around([-margin, margin, *ends]),
                 axis=axis,
@@ -67,8 +64,8 @@ def overview(results: Results) -> list[Figure]:
         )
     legend = (
         f"Bars are {confidence(results)} intervals. A filled mark counts for or against the hypothesis, and "
-        "an open one does not. An effect within the grey band is too small to matter."
-    )
+        "an open one does not. "
+    ) * any(entry.tested for entry in shown) + "An effect within the grey band is too small to matter."
     if len({question.strategy for question, _ in asked}) > 1:
         legend += " A method's score differs between questions because its models are chosen differently."
     legend += f" {STAND_IN_NOTE}" * any(entry.stand_in for entry in shown)
@@ -109,6 +106,7 @@ def _remarks(entry: Entry, results: Results) -> list[str]:
     found = []
     if entry.baseline:
         levels = test.levels(entry, worded)
+        levels += f" for {spoken(entry, [entry.toughest], results)}" if entry.toughest else ""
         higher = {arm: value for arm, value in yardsticks(entry, results).items() if value > scores[0]}
         if NO_BETTER_THAN_CONSTANT in entry.labels:
             higher[None] = yardsticks(entry, results)[None]
@@ -127,6 +125,5 @@ def _remarks(entry: Entry, results: Results) -> list[str]:
         ]
     found += [text for label, text in SPELT_OUT.items() if label in entry.labels]
     found += [f"Noted later: {re.split(r'(?<=[.!?]) ', text)[0]}" for text in notes_on(entry, results)]
-    further = [display(label) for label in entry.labels if label not in {*said, *SPELT_OUT}]
-    found += [f"Caveat: {'; '.join(further)}."] * bool(further)
+    found += ["Its test has a caveat."] * bool(entry.tested and {*entry.labels} - said - {*SPELT_OUT})
     return found

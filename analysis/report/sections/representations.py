@@ -54,7 +54,7 @@ def representations(context: Context) -> list[Section]:
     ]
     blocks: list[Block] = [
         Paragraph(
-            "Features that ignore the environment are alike in all environments (high CKA), and let a "
+            "Features that ignore the environment should be alike in all of them (high CKA), and let a "
             "classifier find the class but not the environment. Everything here is exploratory."
         ),
         *(block for each in context.extensions for block in each.representations(context)),

@@ -184,9 +184,9 @@ def _runs(experiment: ExperimentSummary, entry: Entry) -> Section:
             number(choice.trial, "d"),
             marked(number(choice.outcome, ".2f"), choice.trial is None),
             *(_setting(choice.hyperparameters.get(key)) for key in varied),
-            *(own.get(key, number(None)) for key in columns),
             choice.run_id or NONE,
             Span(choice.shard, link=shard_anchor(choice.shard)) if choice.shard else NONE,
+            *(own.get(key, number(None)) for key in columns),
         ]
         for (arm, choice), own in zip(choices, reasons, strict=True)
     ]
@@ -196,7 +196,7 @@ def _runs(experiment: ExperimentSummary, entry: Entry) -> Section:
         + f" The same wherever they apply: {listed(fixed, len(fixed))}."
         * bool(fixed)
     )
-    header = ["Arm", "Replicate", "Trial", "Outcome", *varied, *columns, "Run", "File in shards/"]
+    header = ["Arm", "Replicate", "Trial", "Outcome", *varied, "Run", "File in shards/", *columns]
     anchors = [anchor("run", name, selection, arm, choice.replicate) for arm, choice in choices]
     table = Table(f"{name} selected by {selection}", caption, header, rows, anchors)
     return Section(f"Selected by {selection}", anchor("runs", name, selection), [table])
