@@ -302,6 +302,108 @@ profiles:
         trials: 1
         search: {steps: 400, batch_size: 32, warmup_fraction: 0.95}   # SDA starts from ERM, so the other arms may be short
 
+  extended-pilot:
+    description: The design of a second study, with three replicates on the pilot's seeds. Too small for verdicts.
+    seed: 3
+    deviations:
+      - Three small experiments and one for H1″, each with one network. The natural images are PACS as frozen ResNet-18 features, without augmentation, so no mechanism reaches a convolution there.
+      - λ is not drawn from the paper's range. It is κ·‖∇R‖/‖∇P‖ at the switch, and all mechanisms of an experiment share one grid of κ, which includes 0.
+      - Short runs on mini-batches, with a learning rate that falls along a cosine, and few trials that cover each range evenly.
+      - On Rotated MNIST and PACS the penalty is the inner product of two half batches' gradients, since the squared one is mostly sampling variance there.
+      - MNIST has 14×14 pixels. Rotated MNIST holds out 0° and 75° only, and its `@last` is the dense hidden layer.
+      - Three forms that the paper does not have were chosen on the pilot's seeds. Only the hypothesis `New` tests them.
+    hypotheses:
+      H1pp: {test: correlation, arms: [drawn], outcome: {over: unseen, aggregate: mean}, pool: splits}
+      H1: {pool: splits}
+      H1p: {pool: splits}
+      Success: &success
+        question: Does one of the paper's mechanisms beat IRMv1, ERM and a constant together?
+        baseline: [irmv1, erm, constant]
+        strategy: S1
+        pool: splits
+      New:
+        <<: *success
+        question: Does one of three new forms beat IRMv1, ERM and a constant together?
+        arms: [A2-scale@last, irmv1+A2-scale, basis]
+      Unseen:
+        <<: *success
+        question: Selected on the training domains, does a mechanism beat all three on the mean of the unseen ones?
+        strategy: training-domain
+        outcome: {over: unseen, aggregate: mean}
+        confirmatory: false
+      Shuffled:
+        question: Does A2's penalty need the environments?
+        arms: [A2]
+        baseline: A2 shuffled
+        strategy: S1
+        pool: splits
+        confirmatory: false
+    defaults:
+      replicates: 3
+      trials: 6
+      stratified: true
+      training: {calibration_batches: 16, lr_schedule: cosine}
+      search: {lr: {log_uniform: [2e-3, 1e-2]}, weight_decay: {log_uniform: [1e-4, 3e-3]}}
+      arms:
+        [erm, erm-reset, irmv1, A1, A2, A3-all, A1+A2, A3-all@last,
+         {mechanism: A2-scale@last, role: secondary}, {mechanism: irmv1+A2-scale, role: secondary}, {mechanism: basis, role: secondary},
+         {name: A2 shuffled, mechanism: A2, training: {shuffle_environments: true}}]
+      skip: [sda, joint, readaptation]
+      evaluation: {max_samples: 5000, penalty_samples: 2000, penalties: own, probe_samples: 70, curve_points: 4}
+      probes: {samples: 140, folds: 2}
+    experiments:
+      colored-mnist:
+        trials: 8
+        network: {width: 32}
+        search:
+          <<: &coloured {penalty_weight: {choice: [0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7]}, warmup_fraction: {uniform: [0.2, 0.6]}}
+          steps: 600
+          batch_size: 1024
+        extra_arms:
+          [tied-oracle, A2@last, A3-in, A3-out, A1+A3-all,
+           {mechanism: A2-scale, role: secondary}, {mechanism: A2-shift, role: secondary}, {mechanism: A2-shift@last, role: secondary},
+           {method: girm-centred, mechanism: A2}, {method: girm-centred, mechanism: A2-scale},
+           {name: A2 from tied, mechanism: A2, training: {warmup_method: tied-oracle}},
+           {name: A2-scale from tied, mechanism: A2-scale, training: {warmup_method: tied-oracle}},
+           {method: vrex, search: *coloured}, {method: sil, search: *coloured}, {method: fishr, search: *coloured}, coral, groupdro]
+      rotated-mnist:
+        data: {size: 14, test: [0, 75]}
+        network: {depth: 4, kernel: 3, channels: 16, width: 32, norm: none, activation: relu}
+        training: {estimator: halves}
+        search: {steps: 800, batch_size: 32, penalty_weight: {choice: [0, 1e-2, 1e-1, 1, 1e1, 1e3]}, warmup_fraction: {uniform: [0.6, 0.8]}}
+        evaluation: {max_samples: 1000, penalty_samples: 256, curve_samples: 64}
+      pacs: &heads
+        data: {features: timm/resnet18.a1_in1k}
+        network: {name: mlp, depth: 2, width: 64, activation: relu}
+        training: {estimator: halves}
+        search:
+          <<: &natural {penalty_weight: {choice: [0, 1, 1e1, 1e2, 1e4, 1e6]}, warmup_fraction: {uniform: [0.2, 0.6]}}
+          steps: 400
+          batch_size: 64
+          lr: {log_uniform: [1e-3, 1e-2]}
+          weight_decay: {log_uniform: [1e-4, 1e-2]}
+        extra_arms: [{method: vrex, search: *natural}, {method: sil, search: *natural}, {method: fishr, search: *natural}, coral, groupdro]
+      pacs-adapters:
+        <<: *heads
+        extends: pacs
+        data: {features: timm/resnet18.a1_in1k, test: [sketch]}
+        arms:
+          - erm
+          - name: drawn
+            role: secondary
+            family:
+              size: 32
+              kinds:
+                A2-scale: {choice: [0.125, 0.25, 0.5, 1]}
+                A2-shift: {choice: [0.125, 0.25, 0.5, 1]}
+                lora: {powers_of_two: [1, 16]}
+                A3-in: null
+                A3-all: null
+              layers: [first, last, all]
+        extra_arms: []
+        skip: [joint, readaptation, probe]
+        adaptation: {samples: 256, steps: 600, patience: 60, interval: 10, learning_rates: [1e-3, 1e-2, 1e-1], validation_samples: 400}
+
   images-short:
     description: Real digits and PACS through to a report, short enough for a CPU. Too small for verdicts.
     seed: 4
