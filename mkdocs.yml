@@ -32,6 +32,7 @@ nav:
       - your-results.md
   - Explanation:
       - study.md
+      - findings.md
       - methods.md
       - statistics.md
       - reproductions.md
