@@ -45,7 +45,6 @@ class Test(Generic[E]):
     form: ClassVar[str]  # the format of its estimate
     quantity: ClassVar[str]  # the estimate's name on an axis
     scope: ClassVar[str] = ""  # follows a tested verdict
-    sides: ClassVar[tuple[str, str]] = ("Yes", "The reverse")  # supported and contradicted, in plain words
     caption: ClassVar[str]  # of `chart`
     analyses: ClassVar[Mapping[str, str]] = {}  # the names of its sensitivity analyses
     bundled: ClassVar[tuple[str, ...]] = ()  # the tables that a bundle needs besides `runs`
@@ -96,6 +95,10 @@ class Test(Generic[E]):
     def remarks(self, entry: E) -> list[str | Span]:
         """Further results, which stand wherever the verdict does."""
         return []
+
+    def tally(self, entry: E) -> str:
+        """Follows the word `fragile`."""
+        return ""
 
     def doubt(self, entry: E) -> str:
         """Why a confirmed verdict must not count in the headline."""

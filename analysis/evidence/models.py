@@ -315,6 +315,9 @@ class Breakdown(Model):
     replicates: int
     arms: dict[str, BreakdownRow]
     constant: BreakdownRow
+    outcome: dict[
+        str, Spread
+    ] = {}  # of several experiments: each arm's described outcome, averaged over them
 
 
 class DatedAmendment(Amendment):

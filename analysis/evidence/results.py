@@ -1,14 +1,14 @@
 """The whole of results.json, put together one experiment at a time."""
 
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from analysis.evidence.choices import Choices, require_strategies
 from analysis.evidence.controls import result_of
-from analysis.evidence.descriptives import describe_arm, hyperparameter_effects
+from analysis.evidence.descriptives import describe_arm, hyperparameter_effects, spread
 from analysis.evidence.grid import Grid, load
 from analysis.evidence.models import (
     Breakdown,
@@ -123,6 +123,12 @@ def examine(grids: list[Grid], protocol: Protocol, finished: bool) -> Findings:
         pool = Pool([choices(name, Outcome(metric=metric)) for name in by_name])
         if pool.replicates and (by_group or grids[0].experiment.unseen_environments):
             found.breakdowns.append(breakdown(pool, strategy, by_group=by_group))
+            if grids[1:]:
+                scored = Pool([choices(name, summaries[name].described_outcome) for name in by_name])
+                found.breakdowns[-1].outcome = {
+                    arm: spread(scored.mean(partial(Choices.outcomes, arm=arm, strategy=strategy)))
+                    for arm in found.breakdowns[-1].arms
+                }
     found.experiments = list(summaries.values())
     return found
 

@@ -34,7 +34,7 @@ def describe_paired(
         "not testable": "every difference is zero",
     }[result.verdict]
     if result.fragile:
-        meaning = f"{subject} is usually better than {every}; mean gain not established (fragile)"
+        meaning += ", but this is fragile: one more bad replicate could overturn it"
     if result.negligible:
         meaning += f"; the gain is negligible, under {margin:g}{unit}"
     form = number_format(result, margin)

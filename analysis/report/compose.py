@@ -5,9 +5,10 @@ from analysis.report.document import Document, Figure, Section, Table, words
 from analysis.report.explaining import Explainer
 from analysis.report.sections import glossary, record
 from analysis.report.sections.best import best
+from analysis.report.sections.breakdowns import breakdowns
 from analysis.report.sections.context import Context
 from analysis.report.sections.design import design
-from analysis.report.sections.experiments import breakdowns, experiments
+from analysis.report.sections.experiments import experiments
 from analysis.report.sections.hypotheses import hypothesis, tests
 from analysis.report.sections.opening import opening
 from analysis.report.sections.overview import overview
@@ -27,7 +28,7 @@ def compose(evidence: Evidence) -> Document:
         *(section for extension in context.extensions for section in extension.sections(context)),
         *representations(context),
         record.protocol(context),
-        *breakdowns(context),
+        *breakdowns(results),
         *tests(context),
         experiments(context),
         Section(

@@ -103,4 +103,9 @@ def _labels(chart: Chart) -> Iterator[str]:
             yield from (series.label for series in chart.series if series.look != FAINT)
         case Forest():
             for group in chart.groups:
-                yield from (group.question, group.how, group.axis, *(row.remarks for row in group.rows))
+                yield from (
+                    group.question,
+                    group.how,
+                    group.axis,
+                    *(f"{row.verdict.lower()} {row.remarks}" for row in group.rows),
+                )

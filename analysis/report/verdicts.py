@@ -80,7 +80,7 @@ def levels(entry: Entry, results: Results) -> str:
         return ""
     others = [yardstick(entry, results, value, arm) for arm, value in yardsticks(entry, results).items()]
     scope = f" in {outcome_name(entry.target)}" * (entry.target != Outcome())
-    scope += f", averaged over {counted(len(entry.pooled), 'split')}" * bool(entry.pooled)
+    scope += f", averaged over {counted(len(entry.pooled), 'held-out domain')}" * bool(entry.pooled)
     return f" {kind_of(entry).levels(entry, partial(level, entry, results))}{scope}; {listed(others)}."
 
 
@@ -108,31 +108,35 @@ def _noted(entry: Entry, results: Results) -> Parts:
 
 
 def reservation(entry: Entry) -> str:
-    """Why a supported or contradicted verdict is not confirmed. Empty if it is."""
+    """What keeps a supported or contradicted verdict from counting. Empty if it counts."""
     if not entry.confirmatory:
         return " (exploratory)"
+    if doubt(entry):
+        return ", but it does not count"
     if entry.confirmed:
         return ""
-    if entry.baseline_diverged:
-        return ", but it does not count"
     if entry.forfeited:
         return ", but the protocol was amended after a verdict"
     return ", but not after correction for multiple tests"
 
 
-def _decision(result: Result, link: str = "") -> Parts:
-    """The verdict, and what the correction over the family made of it."""
+def decision(result: Result, link: str = "") -> Parts:
+    """The verdict, in the same words wherever it stands."""
     parts: Parts = [Span(result.verdict or "provisional", "verdict", link)]
-    if not (isinstance(result, Entry) and result.tested):
-        return parts
-    return [*parts, kind_of(result).scope, reservation(result) * result.decisive]
+    but, tally = "", ""
+    if isinstance(result, Entry) and result.tested:
+        but, tally = reservation(result) * result.decisive, kind_of(result).tally(result)
+        parts += [kind_of(result).scope, but]
+    if FRAGILE in result.labels:
+        parts += [", and " if "but" in but else ", but ", Span(display(FRAGILE), "caveat"), tally]
+    return parts
 
 
 def _labels(result: Result, *, oracle: bool = True) -> Parts:
     """Each label with the arms that it concerns, after a semicolon."""
     parts: Parts = []
     for label in [DIVERGED_BASELINE] * result.baseline_diverged + result.labels:
-        if oracle or label != ORACLE:
+        if label != FRAGILE and (oracle or label != ORACLE):
             parts += ["; ", Span(display(label), "caveat")]
             if isinstance(result, Entry) and (arms := result.labelled_arms.get(label)):
                 every = len(arms) > 2 and set(arms) >= set(result.arms)
@@ -142,7 +146,7 @@ def _labels(result: Result, *, oracle: bool = True) -> Parts:
 
 def verdict(result: Result, *, oracle: bool = True) -> Parts:
     """A verdict with all its labels. `oracle=False` is for a place that already names the strategy."""
-    return [*_decision(result), *_labels(result, oracle=oracle)]
+    return [*decision(result), *_labels(result, oracle=oracle)]
 
 
 def _details(entry: Entry, results: Results) -> Parts:
@@ -153,7 +157,7 @@ def finding(entry: Entry, results: Results, link: str = "") -> Parts:
     """A verdict, its effect and its caveats, as sentences."""
     caveats = _labels(entry)[1:]
     closing = [" Caveats: ", *caveats, "."] if caveats else []
-    return [*_decision(entry, link), ". ", *_details(entry, results), *closing]
+    return [*decision(entry, link), ". ", *_details(entry, results), *closing]
 
 
 def doubt(entry: Entry) -> str:
@@ -206,13 +210,18 @@ def answer(question: Question, results: Results) -> Answer:
     elif yes:
         word, reason = "Yes" if yes == len(family) else "In part", f"supported in {yes} {of}"
         if all(FRAGILE in entry.labels for entry in counting):
-            word, caveats = FRAGILE.capitalize(), False
+            word, caveats = f"{word}, but fragile", False
     elif no:
         word, reason = "No" if no == len(family) else "Not shown", f"contradicted in {no} {of}"
     elif equal:
         word, reason = "No effect that matters", f"equivalent within the margin in {len(family)} {of}"
     else:
-        word, reason = "Not established", f"shown in 0 {of}"
+        rest = Counter(
+            "the verdict does not count" if e.decisive else e.verdict for e in family if not doubt(e)
+        )
+        if not rest:
+            return Answer("Not shown", f"in{why.removeprefix(' In')}")
+        word, reason = "Not shown", f"{listed([f'{name} in {count}' for name, count in rest.items()])} {of}"
     return Answer(word, f"{reason}.{why}", caveats, tuple(counting))
 
 

@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from analysis.evidence.models import ArmSummary, Entry, Result, Results, Spread
+from analysis.evidence.models import FRAGILE, ArmSummary, Entry, Result, Results, Spread
 from analysis.hooks import extensions
 from analysis.report.document import Span
 from study.protocol.schema import CONSTANT, ERM, Outcome
 from study.registry import STRATEGIES
 
 NONE = "–"
+SHOWN = {FRAGILE: "fragile"}  # labels whose stored words are not the plainest
 CONSTANT_LINE = "constant prediction"
 STAND_IN = "†"
 STAND_IN_NOTE = f"{STAND_IN} rests on a stand-in, the constant predictor's score, where every trial diverged."
@@ -18,7 +19,7 @@ STAND_IN_NOTE = f"{STAND_IN} rests on a stand-in, the constant predictor's score
 
 def display(name: str) -> str:
     """A hypothesis, strategy or label, as an extension would have it shown."""
-    return next((each.names[name] for each in extensions() if name in each.names), name)
+    return next((each.names[name] for each in extensions() if name in each.names), SHOWN.get(name, name))
 
 
 def strategy_name(strategy: str) -> str:

@@ -291,7 +291,7 @@ def test_controls_label_a_verdict_everywhere_and_do_not_change_it(tmp_path, effe
         arms,
     )
     answer, line = summary(results)[:2]
-    leads = {FRAGILE: FRAGILE.capitalize(), "no better than constant": "Not established"}
+    leads = {FRAGILE: "Yes, but fragile", "no better than constant": "Not shown"}
     assert display(label) in line and leads.get(label, "with caveats") in answer
 
 

@@ -20,7 +20,7 @@ from study.registry import MECHANISMS, METHODS
 from study.store.contents import Contents
 from tests.synthetic_store import arm, experiment, protocol, write_store
 
-ARMS = [arm("erm", "erm", "baseline"), arm("mine", "vrex"), arm("theirs", "coral")]
+ARMS = [arm("erm", "erm", "baseline"), arm("mine", "vrex", "baseline"), arm("theirs", "coral")]
 
 
 def asked(name, contender="mine", **fields):
@@ -77,10 +77,26 @@ def test_a_users_own_question_is_answered_in_its_own_words(tmp_path, first, seco
     assert [row.value for row in group.rows] == pytest.approx([first, second], abs=0.1)
     ranked = [(words(row[0]), row[1], words(row[2])) for row in table(document, "best arms").rows]
     best = ["mine" if gain > 0 else "theirs" for gain in (first, second)]
-    assert ranked == [
-        (name, how, own) for name, own in zip("ab", best, strict=True) for how in ("S2", "S1 (oracle)")
-    ]
+    assert ranked == [("a", "S2", best[0]), ("b", "S2", best[1])]
+    roles = {row[0]: row[1] for row in table(document, "a arms").rows}
+    assert (roles["mine"], roles["erm"]) == ("contender", "baseline")
     assert not re.search("G-IRM|Schneider|S3", repr(document))
+
+
+def test_a_pooled_study_leads_with_its_held_out_table_and_its_own_standard_error(tmp_path):
+    def held_out(site):
+        return experiment(f"sites-{site}", 3, 1, arms=ARMS, pool="sites", **sides(site))
+
+    def sides(site):
+        return {"training_environments": [s for s in "xyz" if s != site], "unseen_environments": [site]}
+
+    frozen = protocol(*map(held_out, "xyz"), title="Own", hypotheses=[asked("Q", pool="splits")])
+    store = write_store(tmp_path, frozen, gains={"mine": 9})
+    document, frames = document_of(store), [Contents(store).frame("run", f"sites-{site}") for site in "xyz"]
+    worst = np.mean([f[f["arm"] == "mine"].filter(regex="^accuracy/test/").min(axis=1) for f in frames], 0)
+    _, first, ranked, *_ = document.find(Table)
+    assert first.header == ["Method", "x", "y", "z", "Average"]
+    assert ranked.rows[0][3].numbers == pytest.approx({"mean": worst.mean(), "se": stats.sem(worst)})
 
 
 def test_many_questions_are_tallied_and_the_authors_summary_is_marked_as_such(tmp_path):

@@ -58,7 +58,6 @@ class Concordance(Test[A]):
     form = "+.2f"
     quantity = "Cross-replicate τ"
     scope = " for these mechanisms"
-    sides = ("Same order", "Reverse order")
     caption = "Each mechanism's mean gain as an adapter and outcome as a penalty, with one standard error."
     bundled = ("adaptations",)
     analyses: ClassVar = {

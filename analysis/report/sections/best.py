@@ -1,15 +1,16 @@
 """Which arm did best on each data set, and under which selection."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 from statistics import fmean
 
 from analysis.evidence.models import Spread
 from analysis.evidence.pool import common_name, splits
 from analysis.report.charts import Chart, Dot, DotPlot, Look
 from analysis.report.document import Block, Figure, Paragraph, Section, Span, Table, Text
+from analysis.report.sections.breakdowns import leading, table
 from analysis.report.sections.context import Context, View, anchor
 from analysis.report.wording import (
     CONSTANT_LINE,
@@ -25,8 +26,7 @@ from analysis.report.wording import (
 from study.protocol.schema import ERM
 from study.registry import STRATEGIES
 
-# By whether the strategy sees the unseen environments.
-LOOKS = {False: Look("#0173b2", "o"), True: Look("#d55e00", "s", hollow=True)}
+LOOKS = (Look("#0173b2", "o"), Look("#d55e00", "s", hollow=True), Look("#029e73", "^"), Look("#882255", "D"))
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,16 @@ class DataSet:
 
     @cached_property
     def scores(self) -> dict[str, dict[str, Spread]]:
-        """strategy -> arm -> its mean. One over several experiments has no standard error here."""
-        found: dict[str, dict[str, list[Spread]]] = {}
-        for view in self.views:
-            for arm in view.arms:
-                for strategy in view.context.strategies(arm.outcome):
-                    found.setdefault(strategy, {}).setdefault(arm.name, []).append(arm.outcome[strategy])
+        """strategy -> arm -> its mean. The hypotheses' strategies only, and first those that practice has."""
+        first, results = self.views[0], self.views[0].context.results
+        declared = [entry.strategy for entry in results.hypotheses if first.name in entry.experiments]
+        names = dict.fromkeys(declared or [first.experiment.described_strategy])
+        pooled = {found.strategy: found.outcome for found in results.breakdowns if found.name == self.name}
         return {
-            strategy: {
-                arm: Spread(mean=fmean(one.mean for one in own), se=math.nan) if own[1:] else own[0]
-                for arm, own in arms.items()
-                if len(own) == len(self.views)
-            }
-            for strategy, arms in found.items()
+            name: pooled.get(name, {})
+            if self.views[1:]
+            else {arm.name: arm.outcome[name] for arm in first.arms if name in arm.outcome}
+            for name in sorted(names, key=lambda name: STRATEGIES[name].sees_unseen)
         }
 
     def ranking(self, strategy: str) -> list[str]:
@@ -73,20 +70,17 @@ class DataSet:
 
     @cached_property
     def strategies(self) -> list[str]:
-        """Those with the best score: first without the unseen environments, then with them."""
-        tops = {
-            name: own[self.ranking(name)[0]].mean for name, own in self.scores.items() if self.ranking(name)
-        }
-        kinds = ([name for name in tops if STRATEGIES[name].sees_unseen == sees] for sees in (False, True))
-        found = [max(names, key=tops.__getitem__) for names in kinds if names]
-        return found if self.unseen else found[:1]
+        return [name for name in self.scores if self.ranking(name)]
 
 
 def _data_sets(context: Context) -> Iterator[DataSet]:
     views = {view.name: view for view in context.views}
     for group in splits(context.evidence.protocol.experiments):
         own = [views[one.name] for one in group if one.name in views]
-        if len(own) == len(group) and len({view.outcome for view in own}) == 1:
+        pooled = any(
+            found.outcome for found in context.results.breakdowns if found.name == common_name(group)
+        )
+        if pooled and len(own) == len(group) and len({view.outcome for view in own}) == 1:
             yield DataSet(common_name(group), own)
         else:
             yield from (DataSet(view.name, [view]) for view in own)
@@ -107,7 +101,7 @@ def _row(data: DataSet, strategy: str) -> list[Text]:
 
 
 def _panel(data: DataSet) -> Chart:
-    looks = {name: LOOKS[STRATEGIES[name].sees_unseen] for name in data.strategies}
+    looks = dict(zip(data.strategies, cycle(LOOKS), strict=False))
     arms = {arm: own.mean for name in looks for arm, own in data.scores[name].items()}
     dots = [
         Dot(
@@ -122,7 +116,7 @@ def _panel(data: DataSet) -> Chart:
         for name, look in looks.items()
         if (own := data.scores[name].get(arm))
     ]
-    legend = {f"chosen {chosen_by(name, data.unseen)}": look for name, look in looks.items()}
+    legend = {chosen_by(name, data.unseen): look for name, look in looks.items()}
     return DotPlot(data.name, data.views[0].outcome, dots, data.constant, None, CONSTANT_LINE, legend)
 
 
@@ -133,32 +127,31 @@ def best(context: Context) -> list[Section]:
     for data in sets:
         outcomes.setdefault(data.views[0].outcome, []).append(data.name)
     units = [name + f" in {listed(own)}" * (len(outcomes) > 1) for name, own in outcomes.items()]
-    unseen = any(data.unseen for data in sets)
     caption = (
-        "The best arm under the best selection"
-        + " without the unseen environments, and under the best with them" * unseen
-        + f". Scores are {listed(units)}, as mean ± standard error, and a row has one selection throughout."
+        f"The best arm under each selection that a hypothesis declares. Scores are {listed(units)}, as mean "
+        "± standard error, and a row has one selection throughout."
         + " Where each domain is held out in turn, they are means over those."
         * any(d.views[1:] for d in sets)
     )
-    winners: dict[str, list[str]] = {}
+    winners: dict[str, dict[str, list[str]]] = {}
     for data in sets:
-        if not STRATEGIES[strategy := data.strategies[0]].sees_unseen:
-            arm = data.ranking(strategy)[0]
-            useful = data.scores[strategy][arm].mean > data.constant
-            winners.setdefault(f"{arm} did best" if useful else "", []).append(data.name)
-    clauses = [
-        f"{words or 'no arm scored above a constant prediction'} on {listed(names, len(names))}"
-        for words, names in sorted(winners.items(), key=lambda pair: not pair[0])
-    ]
-    how = "Chosen without the unseen environments" if unseen else "Under the best selection"
-    opening = f"{how}, {'; '.join(clauses)}. " * bool(clauses) + (
-        "This ranks means and tests nothing: the best of many arms and selections looks better than it is. "
+        strategy = data.strategies[0]
+        arm = data.ranking(strategy)[0]
+        useful = data.scores[strategy][arm].mean > data.constant
+        words = f"{arm} did best" if useful else "no arm scored above a constant prediction"
+        winners.setdefault(chosen_by(strategy, data.unseen), {}).setdefault(words, []).append(data.name)
+    clauses = {
+        how: "; ".join(f"{words} on {listed(names, len(names))}" for words, names in own.items())
+        for how, own in winners.items()
+    }
+    opening = "".join(f"With models chosen {how}, {text}. " for how, text in clauses.items()) + (
+        "This ranks means and tests nothing: the best of many arms looks better than it is. "
         "Arms that are oracles, or did not train in every replicate, are not ranked."
     )
     header = ["Data set", "Selection", "Best arm", "Its score", "Second", "Second's score", "ERM", "Constant"]
     blocks: list[Block] = [
         Paragraph(opening),
+        *map(table, leading(context.results)),
         Table("best arms", caption, header, [_row(data, name) for data in sets for name in data.strategies]),
         Figure(
             "best arms", "Every arm under those selections, with one standard error.", [*map(_panel, sets)]

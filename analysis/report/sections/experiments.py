@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from analysis.evidence.models import ArmSummary, Breakdown, Effect, EffectLine
+from analysis.evidence.models import ArmSummary, Effect, EffectLine
 from analysis.report.charts import Chart, Dot, DotPlot, LinePlot, Look, Numbers, Series
 from analysis.report.document import Block, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import Context, View, anchor
@@ -29,48 +29,6 @@ CURVES = {
 }
 FORMS = {"accuracy": ".1f", "risk": ".3f"}
 ENVIRONMENTS_A_TABLE = 7
-
-
-def breakdowns(context: Context) -> list[Section]:
-    """The field's table: methods by held-out domain, with the average."""
-
-    def table(found: Breakdown) -> Table:
-        form, average = ".1f" if found.metric == "accuracy" else ".3f", ["Average"] * (len(found.columns) > 1)
-        rows: list[list[Text]] = [
-            [
-                name,
-                *(
-                    marked(with_error(c, form), row.stand_in)
-                    for c in [*row.cells, *[row.average] * len(average)]
-                ),
-            ]
-            for name, row in (*found.arms.items(), ("constant prediction", found.constant))
-        ]
-        caption = (
-            f"Test {found.metric} in {found.name} by {found.by}, selecting by "
-            f"{strategy_name(found.strategy)}: "
-            f"mean ± standard error over {counted(found.replicates, 'replicate')}."
-        )
-        name = f"{found.name} by {found.by} {found.strategy} {found.metric}"
-        return Table(name, caption, ["Method", *found.columns, *average], rows)
-
-    def tested(found: Breakdown) -> bool:
-        """Whether it breaks down a confirmatory verdict."""
-        return any(
-            (entry.experiment, entry.strategy, entry.outcome) == (found.name, found.strategy, found.metric)
-            and (entry.pooled or entry.over == "groups")
-            for entry in context.results.hypotheses
-            if entry.confirmatory
-        )
-
-    blocks: list[Block] = [table(found) for found in context.results.breakdowns if tested(found)]
-    others = [found for found in context.results.breakdowns if not tested(found)]
-    if not blocks and len({found.name for found in others}) == 1:
-        blocks, others = [*map(table, others)], []
-    for name in dict.fromkeys(found.name for found in others):
-        own: list[Block] = [table(found) for found in others if found.name == name]
-        blocks.append(Section(name, anchor("breakdown", name), own, folded=True))
-    return [Section("Scores by held-out domain or group", "breakdowns", blocks)] if blocks else []
 
 
 def experiments(context: Context) -> Section:
@@ -113,16 +71,27 @@ def _arms(view: View) -> list[Block]:
             arm_name(arm), found.mean, context.looks[arm.name], (found.mean - error, found.mean + error)
         )
 
+    entries = [entry for entry in context.results.hypotheses if view.name in entry.experiments]
+    contenders = {name for entry in entries for name in entry.arms}
+    baselines = {name for entry in entries for name in entry.baselines}
+
+    def role(arm: ArmSummary) -> str:
+        """In the hypotheses."""
+        own = ["contender"] * (arm.name in contenders) + ["baseline"] * (arm.name in baselines)
+        return " and ".join(own) or ("oracle" if arm.role == "oracle" else "not in a hypothesis")
+
+    kinds = {
+        a.name: "mechanism" if a.name in contenders else a.role.replace("oracle", "baseline")
+        for a in view.arms
+    }
+    titles = {"baseline": "For comparison", "mechanism": "Contenders", "secondary": "Secondary arms"}
     groups = {
-        role: (title, [arm for arm in view.arms if arm.role.replace("oracle", "baseline") == role])
-        for role, title in (
-            ("baseline", "Baselines"),
-            ("mechanism", "Contenders"),
-            ("secondary", "Secondary arms"),
-        )
+        kind: (title, [a for a in view.arms if kinds[a.name] == kind]) for kind, title in titles.items()
     }
     for extension in context.extensions:
         groups |= extension.panels(view.arms)
+    drawn = {arm.name for _, arms in groups.values() for arm in arms}
+    groups["other"] = ("Further contenders", [arm for arm in view.arms if arm.name not in drawn])
     panels: list[Chart] = [
         DotPlot(
             f"{title}, {view.strategy}", view.outcome, [*map(dot, arms)], one.constant, None, CONSTANT_LINE
@@ -132,7 +101,7 @@ def _arms(view: View) -> list[Block]:
     ]
     strategies = context.strategies(name for arm in view.arms for name in arm.outcome)
     rows: list[list[Text]] = [
-        [arm.name, arm.role, *(marked(with_error(arm.outcome.get(s)), arm.all_diverged) for s in strategies)]
+        [arm.name, role(arm), *(marked(with_error(arm.outcome.get(s)), arm.all_diverged) for s in strategies)]
         for arm in view.arms
     ]
     caption = (

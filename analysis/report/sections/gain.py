@@ -49,7 +49,6 @@ class Paired(Test[Gain]):
     entry = Gain
     form = "+.1f"
     quantity = "Best mean gain (points)"
-    sides = ("Better", "Worse")
     caption = "A small dot is one replicate's difference, and the large mark is their mean."
     analyses: ClassVar = {"equal_budget": "Equal tuning cost", "diverged_as_zero": "Diverged arms score 0"}
 
@@ -60,7 +59,10 @@ class Paired(Test[Gain]):
         examine_gain(pool, entry)
 
     def question(self, question: Question) -> str:
-        return f"Does the best of the declared arms beat {listed(question.baselines)}?"
+        arms = (
+            question.arms[0] if question.arms and not question.arms[1:] else "the best of the declared arms"
+        )
+        return f"Does {arms} beat {listed(question.baselines)}?"
 
     def claims(self, question: Question, results: Results) -> tuple[str, str, str]:
         entries = results.entries(question, confirmatory=True)
@@ -118,6 +120,11 @@ class Paired(Test[Gain]):
         baseline = fmean(entry.matrices.baseline)
         best = level(baseline + entry.estimate, entry.best_arm)
         return f"That is {best} against {level(baseline, entry.toughest or entry.baselines[0])}"
+
+    def tally(self, entry: Gain) -> str:
+        assert entry.statistics and entry.winner
+        wins = entry.statistics.wins_ties_losses[entry.arms.index(entry.winner)][0]
+        return f" (won {wins} of {entry.replicates} replicates)"
 
     def findings(self, context: Context, entry: Gain) -> Text:
         statistics, text = entry.statistics, Parts()

@@ -45,7 +45,7 @@ WORDS = {
     "environment": "one domain of the data. An unseen one is tested on, and never trained on.",
     "arm": "one method with its settings.",
     "trial": "one draw of hyperparameters, shared by all arms. An arm trained in a trial is a run.",
-    "replicate": "one repeat of the whole search, with a fresh data draw, split and list of trials.",
+    "replicate": "one repeat of the whole search, with fresh data splits, seeds and trials.",
     "worst-case": "the lowest score over the environments.",
     "constant prediction": "the same answer for every input, such as the commonest class.",
     "point": "one percentage point of accuracy, or 0.01 of another metric.",
@@ -78,18 +78,21 @@ def glossary(context: Context) -> Glossary:
             for name in context.strategies(used)
         },
         "terms": {
-            "supported": f"the whole {confidence(results)} interval lies above zero.",
-            "contradicted": f"the whole {confidence(results)} interval lies below zero.",
+            "supported": f"the whole {confidence(results)} interval lies above zero: better.",
+            "contradicted": f"the whole {confidence(results)} interval lies below zero: worse.",
             "equivalent": f"the whole interval lies within ±{analysis.margin_points:g} points.",
             "inconclusive": "the interval allows both no effect and one that matters.",
             "not testable": "the data cannot tell the arms apart.",
             "descriptive": f"not tested, as with under {analysis.min_replicates} replicates.",
-            "confirmatory": f"one of the {results.family_size} tests that the protocol declared. Its "
-            "verdict counts only if it survives Holm's correction over them.",
+            "confirmatory": "declared in the protocol as a test. Its verdict counts only if it survives "
+            f"Holm's correction over all such tests ({results.family_size} here).",
             "exploratory": "outside the confirmatory tests, and not corrected for their number.",
             "secondary": "said of an experiment or arm that is there to be explored.",
             ORACLE: "the strategy looks at the unseen environments, which practice cannot do.",
-            FRAGILE: "the support is fragile: one more replicate as bad as the worst seen would remove it.",
+            display(
+                FRAGILE
+            ): "supported, but one more replicate as bad as the worst seen would overturn it. The "
+            "arm is usually better, but a rare failure could cancel its mean gain.",
             NEGLIGIBLE: "supported, but too small to matter.",
             NO_BETTER_THAN_CONSTANT: "the winning arm (without one, every arm) is not shown to beat a "
             "constant prediction.",
@@ -108,7 +111,8 @@ def _meaning(context: Context, experiment: Experiment, arm: Arm) -> str:
     usual = experiment.arms[0].training
     settings = {key: value for key, value in arm.training if value != getattr(usual, key)} | arm.options
     settings |= {"network": arm.network.name} if arm.network else {}
-    text = own or METHODS.get(arm.method) or f"the study's own method {arm.method}"
+    named = f", {arm.method}" * (arm.method != arm.name)
+    text = own or METHODS.get(arm.method) or f"a method from a plugin{named}"
     return text + f" ({', '.join(f'{key}: {value}' for key, value in settings.items())})" * bool(settings)
 
 

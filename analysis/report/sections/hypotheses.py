@@ -148,7 +148,7 @@ def _test(context: Context, question: Question, entry: Entry) -> Section:
         *finding(entry, context.results),
         f" There is no test, because {reason}." if reason else "",
         context.strategy_notes(entry.experiments[0], [*entry.baselines, *entry.arms], [entry.strategy]),
-        *([" ", Span("Each replicate, and the runs behind it", link=data), "."] if entry.statistics else []),
+        *((" ", Span("Each replicate, and the runs behind it", link=data), ".") if entry.statistics else ()),
     ]
     charted = any(entry is shown for shown in _main(context, question))
     blocks = [Paragraph(opening), *(_analyses(context, entry, name, charted) if entry.statistics else [])]

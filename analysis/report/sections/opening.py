@@ -13,7 +13,14 @@ from analysis.report.wording import counted, display, listed, sentence
 SPELT_OUT_UP_TO = 3  # questions, and experiments that a clause names
 SUBJECT = re.compile(r".+?(?= (beat|lost to|was not shown to beat) )")
 # By an answer's word. Any other is open.
-TALLIES = {"Yes": "yes to", "In part": "yes in part to", "Mixed": "mixed for", "No": "no to"}
+TALLIES = {
+    "Yes": "yes to",
+    "Yes, but fragile": "a fragile yes to",
+    "In part": "yes in part to",
+    "In part, but fragile": "yes in part to",
+    "Mixed": "mixed for",
+    "No": "no to",
+}
 
 
 def opening(context: Context, figure: list[Figure]) -> list[Block]:
@@ -85,7 +92,9 @@ def _clause(question: Question, found: Answer, results: Results) -> str:
 
     yes, no = ([e for e in found.counting if e.verdict == side] for side in ("supported", "contradicted"))
     rest = on([e for e in family if not any(e is other for other in found.counting)])
-    holds += on(yes) + " (with caveats)" * (found.word != "Yes" and any(qualified(e, results) for e in yes))
+    holds += on(yes) + " (with caveats)" * (
+        not found.word.startswith("Yes") and any(qualified(e, results) for e in yes)
+    )
     if yes and ORACLE in yes[0].labels and not holds.endswith(")"):
         holds += f" (with {ORACLE})"
     if yes and no:

@@ -14,24 +14,16 @@ from analysis.report.verdicts import (
     answer,
     beside,
     confidence,
+    decision,
     doubt,
     level,
     notes_on,
-    reservation,
     yardstick,
     yardsticks,
 )
 from analysis.report.wording import STAND_IN_NOTE, chosen_by, display, estimate, interval, sentence, spoken
 
-PLAIN = {
-    "equivalent": "No difference that matters",
-    "inconclusive": "Unclear",
-    "not testable": "Not testable",
-}
-SPELT_OUT = {
-    FRAGILE: "Usually better, but the mean gain is not established.",
-    NEGLIGIBLE: "Too small to matter.",
-}
+SPELT_OUT = {FRAGILE: "One more bad replicate could overturn it.", NEGLIGIBLE: "It is too small to matter."}
 
 
 def overview(results: Results) -> list[Figure]:
@@ -76,17 +68,14 @@ def overview(results: Results) -> list[Figure]:
 def _row(entry: Entry, results: Results) -> ForestRow:
     test, supported = kind_of(entry), entry.verdict == "supported"
     counts = entry.decisive and entry.confirmed and not doubt(entry)
-    if entry.decisive:
-        word = "Does not count" if doubt(entry) else test.sides[not supported] + reservation(entry)
-    else:
-        word = PLAIN.get(entry.verdict or "", "No verdict")
+    word = words(decision(entry)).replace(test.scope, "") if entry.tested else entry.verdict or "provisional"
     bounds = entry.interval if entry.tested else None
     return ForestRow(
         label=entry.experiment,
         link=entry_anchor("test", entry),
         value=entry.estimate,
         interval=bounds,
-        verdict=word,
+        verdict=word[0].upper() + word[1:],
         effect=estimate(entry, test.form).text + f" ({interval(bounds, test.form).text})" * bool(bounds),
         remarks=" ".join(filter(None, _remarks(entry, results))),
         side=counts * (1 if supported else -1),
@@ -119,7 +108,7 @@ def _remarks(entry: Entry, results: Results) -> list[str]:
     else:
         found.append(words(test.remarks(entry)).strip())
         found += [
-            f"{opening}: {estimate(other, test.form).text}, {other.verdict}."
+            f"{opening}: {estimate(other, test.form).text}, {words(decision(other))}."
             for opening, other in beside(entry).items()
             if other.tested and other.verdict != entry.verdict
         ]
