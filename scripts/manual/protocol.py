@@ -27,7 +27,7 @@ def fields() -> Iterator[str]:
         "[Write a protocol](../protocol.md) shows how these fit together. [Data sets](data.md), "
         "[networks](networks.md) and [methods](methods.md) have options of their own."
     )
-    shown = {Range, *SECTIONS.values()}
+    shown: set[type] = {Range, *SECTIONS.values()}
     for title, model in SECTIONS.items():
         yield from _section(f"## {title}", model, shown)
     yield "## Ranges"
