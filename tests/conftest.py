@@ -56,12 +56,6 @@ def girm(monkeypatch, capsys):
     return call
 
 
-@pytest.fixture
-def undrawn(monkeypatch):
-    """Reports get empty pictures."""
-    monkeypatch.setattr("analysis.report.drawing._draw", lambda _, kinds: dict.fromkeys(kinds, b"<svg/>"))
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

@@ -73,7 +73,7 @@ def test_both_measures_are_means_over_the_held_out_domains(pooled):
     assert "parameter count" in "".join(summary(results))
 
 
-def test_the_audit_cites_every_split_and_its_bundle_recomputes_p(pooled, girm, tmp_path, capsys, undrawn):
+def test_the_audit_cites_every_split_and_its_bundle_recomputes_p(pooled, girm, tmp_path, capsys):
     store, results = pooled
     folders = ("--runs", store.root, "--reports", tmp_path / "report")
     assert girm("report", *folders).status == 0
