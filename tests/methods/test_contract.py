@@ -96,8 +96,8 @@ def test_all_its_parameters_train(bench, name):
         assert (change.flatten(1).abs().amax(1) > 0).all(), tensor
 
 
-# On environments of one size, pooled ERM is ERM.
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("erm", "erm-pooled")])
+# On environments of one size, pooled ERM is ERM. erm-reset differs only in its optimiser: see test_switch.py.
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("erm", "erm-pooled", "erm-reset")])
 def test_it_moves_the_gradient_away_from_erms(bench, name):
     def direction(arm):
         stack = bench.stack(bench.runs(arm))

@@ -89,7 +89,8 @@ def test_a_plugins_trainers_run_beside_ours_through_to_records_and_replay(tmp_pa
     again = list(replay(Contents(store), kept, tmp_path, CPU))
     assert [each.differences for each in again] == [{}] * len(kept)
 
-    _, _, alone = search(tmp_path, tiny_protocol(tmp_path, arms=["erm", "A1"]))
+    (strategy,) = store.lock().execution.tactics["tiny"].values()
+    _, _, alone = search(tmp_path, tiny_protocol(tmp_path, arms=["erm", "A1"]), strategy)
     assert all(record.metrics == runs[record.arm, record.trial].metrics for record in alone.values())
 
 

@@ -184,5 +184,6 @@ def test_an_error_names_its_line_and_fails_only_its_own_arm(tmp_path, monkeypatc
     )
     assert f"learners.py, line {line_of('in a method')}: RuntimeError" in records["bad-risk", 1].message
     assert "register_buffer" in records["Forgetful", 1].message
-    _, _, alone = search(tmp_path, tiny_protocol(tmp_path, arms=["erm", "A1"], trials=2))
+    (strategy,) = store.lock().execution.tactics["tiny"].values()
+    _, _, alone = search(tmp_path, tiny_protocol(tmp_path, arms=["erm", "A1"], trials=2), strategy)
     assert all(record.metrics == records[record.arm, record.trial].metrics for record in alone.values())

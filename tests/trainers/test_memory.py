@@ -126,7 +126,7 @@ def test_a_follow_up_that_does_not_fit_gives_the_same_records_and_says_so(tmp_pa
 
 def test_an_arm_that_cannot_be_made_to_fit_is_named(tmp_path):
     protocol = tiny_protocol(tmp_path, arms=["erm", "iga"], **MANY_ENVIRONMENTS)
-    with pretend_gpu(CAPACITY), pytest.raises(RunError, match=r"'iga'.*batch_size"):
+    with pretend_gpu(CAPACITY * 2 // 3), pytest.raises(RunError, match=r"'iga'.*batch_size"):
         search(tmp_path, protocol, device=GPU)
 
 
