@@ -5,7 +5,7 @@ PIP ?= $(BIN)/pip
 # A file goes to one worker, so its fixtures are made once. tests/conftest.py puts the long files first.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: study report test test-slow test-slurm lint docs bench gpu-check install
+.PHONY: study report test test-slow test-slurm lint docs site bench gpu-check install
 
 study: $(READY)  ## Run a profile, print its verdicts and write its report
 	$(BIN)/girm run --profile $(or $(PROFILE),quick)
@@ -30,6 +30,9 @@ lint: $(READY)
 
 docs: $(READY)  ## The manual and its generated reference, in site/
 	$(BIN)/python -m scripts.manual
+	$(MAKE) site
+
+site: $(READY)  ## The same from the reference as it stands
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict --quiet
 
 bench: $(READY)  ## The runner against the usual loop
