@@ -148,6 +148,7 @@ def test_misses_are_followed_up_on_the_reduced_forms_first_seed(tmp_path, name):
         assert one.experiment.data == first[one.experiment.name].experiment.data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "judged"), [("mri-shape-texture", 36), ("mri-cmnist", 48)])
 def test_one_seed_has_every_cell_at_the_published_settings(tmp_path, name, judged):
     recipe, store = RECIPES[name], Store(tmp_path / "runs")
