@@ -20,13 +20,11 @@ EXTRA = ["speckle_noise", "gaussian_blur", "spatter", "saturate"]
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_built_in_set_can_be_planned_without_its_files(name, root, mirror):
-    data_set = DATA_SETS[name]()
+    data_set = DATA_SETS[name](**{"example": 2} if name == "linear_unit_test" else {})
     training, unseen = data_set.environments()
     assert len(training) >= 2 and unseen and not set(training) & set(unseen)
     assert data_set.signature(root).classes >= 2
-    assert bool(data_set.missing(root)) != name.startswith(
-        ("teacher", "shape_texture", "two_bit", "linear_model")
-    )
+    assert bool(data_set.missing(root)) != name.startswith(("teacher", "shape_texture", "two_bit", "linear_"))
     assert mirror.requests == [] and not list(root.iterdir())
 
 
