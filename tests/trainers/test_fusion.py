@@ -182,3 +182,15 @@ def test_a_checkpoint_gives_back_tensors_of_any_type_and_layout(tmp_path):
     saved.pieces["piece"] = held
     saved.save()
     torch.testing.assert_close(Checkpoint(saved.path).pieces, {"piece": held}, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("network", [{"name": "mlp"}, CONV], ids=["mlp", "conv"])
+def test_in_bf16_a_fused_search_follows_the_eager_one(tmp_path, network):
+    training = {"optimizer": "sgd", "precision": "bf16"}
+    changes = {"data": PICTURES, "network": network, "arms": ["erm", "A2"], "search": {"steps": 4}}
+    protocol = tiny_protocol(tmp_path, **changes, training=training, trials=1)
+    eager, fused = (
+        [record.metrics["risk/fit/seen0"] for record in search(tmp_path, protocol, strategy)[2].values()]
+        for strategy in (None, FUSED)
+    )
+    assert fusion._programs and fused == pytest.approx(eager, rel=0.02)
