@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from study import loss, plugins
+from study import loss
 from study.data.base import Draw
 from study.metrics.scores import Models
 from study.networks.adapter import Adapter
@@ -18,7 +18,7 @@ from study.networks.chain import Chain
 from study.protocol.schema import Adaptation, Training
 from study.trainers.stacked import graphs, optimiser, schedule
 from study.trainers.stacked.flat import Layout
-from study.trainers.stacked.fusion import FUSED_ADAM_FROM
+from study.trainers.stacked.fusion import FUSED_ADAM_FROM, can_trace
 from study.trainers.tracing.program import traced
 
 ADAM = Training()
@@ -100,9 +100,8 @@ def descent(fits: Fits, flat: Tensor, moments: list[Tensor]) -> Callable[[Tensor
     def eager(flat: Tensor) -> list[Tensor]:
         return [reduce(Tensor.add_, map(of_piece, forwards, pieces))]
 
-    parts = (fits.network, *(p.mechanism for p in fits.adapter.placements))
-    traceable = fits.network.capturable and all(plugins.is_built_in(type(part)) for part in parts)
-    gradient = (traced(eager, [flat]) if fits.fused and traceable else None) or eager
+    traceable = fits.fused and can_trace(fits.network, fits.adapter)
+    gradient = (traced(eager, [flat]) if traceable else None) or eager
 
     def descend_(rates: Tensor) -> None:
         for step_size, epsilon in rates.unsqueeze(-1):

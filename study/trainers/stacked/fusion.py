@@ -10,7 +10,8 @@ from torch import Tensor
 
 from study import plugins
 from study.methods.base import Method
-from study.networks.base import Weights
+from study.networks.adapter import Adapter
+from study.networks.base import Network, Weights
 from study.trainers.sparse import SparseRows
 from study.trainers.stacked import optimiser
 from study.trainers.stacked.schedule import Rates
@@ -24,11 +25,14 @@ Compiled = tuple[Program | None, list[str]]  # with the names of its results
 _programs: dict[Hashable, Compiled] = {}
 
 
-def traceable(method: Method) -> bool:
+def can_trace(network: Network, adapter: Adapter | None) -> bool:
     """A plugin's code might keep Python state, or read a value in a way that a trace cannot see."""
-    network, adapter = method.setup.network, method.setup.adapter
-    parts = (method, network, *(placement.mechanism for placement in (adapter.placements if adapter else ())))
+    parts = (network, *(placement.mechanism for placement in (adapter.placements if adapter else ())))
     return network.capturable and all(plugins.is_built_in(type(part)) for part in parts)
+
+
+def traceable(method: Method) -> bool:
+    return plugins.is_built_in(type(method)) and can_trace(method.setup.network, method.setup.adapter)
 
 
 def fuse_(stack: Stack, recipe: Hashable) -> "FusedUpdate":
