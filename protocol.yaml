@@ -302,18 +302,21 @@ profiles:
         trials: 1
         search: {steps: 400, batch_size: 32, warmup_fraction: 0.95}   # SDA starts from ERM, so the other arms may be short
 
-  extended-pilot:
-    description: The design of a second study, with three replicates on the pilot's seeds. Too small for verdicts.
-    seed: 3
+  extended:
+    description: The second study, with a calibrated λ, controls and natural images. Sized for two CPU cores.
+    seed: 9
     deviations:
       - Three small experiments and one for H1″, each with one network. The natural images are PACS as frozen ResNet-18 features, without augmentation, so no mechanism reaches a convolution there.
-      - λ is not drawn from the paper's range. It is κ·‖∇R‖/‖∇P‖ at the switch, and all mechanisms of an experiment share one grid of κ, which includes 0.
-      - Short runs on mini-batches, with a learning rate that falls along a cosine, and few trials that cover each range evenly.
+      - λ is not drawn from the paper's range. It is κ·‖∇R‖/‖∇P‖ at the switch, and all mechanisms of an experiment share one grid of κ, which includes 0. An arm has one trial for each κ.
+      - Short runs on mini-batches, with a learning rate that falls along a cosine. The other ranges are narrower than the paper's, and the trials cover them evenly.
       - On Rotated MNIST and PACS the penalty is the inner product of two half batches' gradients, since the squared one is mostly sampling variance there.
       - MNIST has 14×14 pixels. Rotated MNIST holds out 0° and 75° only, and its `@last` is the dense hidden layer.
-      - Three forms that the paper does not have were chosen on the pilot's seeds. Only the hypothesis `New` tests them.
-    hypotheses:
-      H1pp: {test: correlation, arms: [drawn], outcome: {over: unseen, aggregate: mean}, pool: splits}
+      - Of the paper's mechanisms, A3-kernel and A3-1x1 are not run. Rotated MNIST and PACS have fewer mechanisms than Colored MNIST, and Rotated MNIST has no baselines but ERM and IRMv1.
+      - H1″ is tested on 32 mechanisms drawn from a declared family, on Colored MNIST whose unseen environment has random colours, so that there is no flipped rule to learn. On PACS's features the pilot's mechanisms scored too alike to rank.
+      - Only that experiment has SDA. Equation 3 and adaptation of the penalised models are not run.
+      - Three forms that the paper does not have were chosen by their test accuracy on the pilot's seeds. Only the hypothesis `New` tests them. All ranges were set on those seeds too, so the design is not blind to the arms.
+    hypotheses: &second_hypotheses
+      H1pp: {test: correlation, arms: [drawn], outcome: {over: unseen}}
       H1: {pool: splits}
       H1p: {pool: splits}
       Success: &success
@@ -321,58 +324,59 @@ profiles:
         baseline: [irmv1, erm, constant]
         strategy: S1
         pool: splits
-      New:
+      New: &new
         <<: *success
         question: Does one of three new forms beat IRMv1, ERM and a constant together?
         arms: [A2-scale@last, irmv1+A2-scale, basis]
-      Unseen:
+      Unseen: &unseen
         <<: *success
         question: Selected on the training domains, does a mechanism beat all three on the mean of the unseen ones?
         strategy: training-domain
         outcome: {over: unseen, aggregate: mean}
         confirmatory: false
-      Shuffled:
+      Shuffled: &shuffled
         question: Does A2's penalty need the environments?
         arms: [A2]
         baseline: A2 shuffled
         strategy: S1
         pool: splits
         confirmatory: false
-    defaults:
-      replicates: 3
+    defaults: &second
+      replicates: 14
       trials: 6
       stratified: true
       training: {calibration_batches: 16, lr_schedule: cosine}
       search: {lr: {log_uniform: [2e-3, 1e-2]}, weight_decay: {log_uniform: [1e-4, 3e-3]}}
       arms:
-        [erm, erm-reset, irmv1, A1, A2, A3-all, A1+A2, A3-all@last,
+        [erm, erm-reset, irmv1, A1, A2, A3-all, A3-all@last,
          {mechanism: A2-scale@last, role: secondary}, {mechanism: irmv1+A2-scale, role: secondary}, {mechanism: basis, role: secondary},
          {name: A2 shuffled, mechanism: A2, training: {shuffle_environments: true}}]
       skip: [sda, joint, readaptation]
       evaluation: {max_samples: 5000, penalty_samples: 2000, penalties: own, probe_samples: 70, curve_points: 4}
       probes: {samples: 140, folds: 2}
     experiments:
-      colored-mnist:
+      colored-mnist: &second_colored
+        replicates: 16
         trials: 8
         network: {width: 32}
         search:
-          <<: &coloured {penalty_weight: {choice: [0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7]}, warmup_fraction: {uniform: [0.2, 0.6]}}
+          <<: &coloured {penalty_weight: {choice: [0, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e9]}, warmup_fraction: {uniform: [0.2, 0.6]}}
           steps: 600
           batch_size: 1024
         extra_arms:
-          [tied-oracle, A2@last, A3-in, A3-out, A1+A3-all,
+          [tied-oracle, A1+A2, A2@last, A3-in, A3-out, A1+A3-all,
            {mechanism: A2-scale, role: secondary}, {mechanism: A2-shift, role: secondary}, {mechanism: A2-shift@last, role: secondary},
            {method: girm-centred, mechanism: A2}, {method: girm-centred, mechanism: A2-scale},
            {name: A2 from tied, mechanism: A2, training: {warmup_method: tied-oracle}},
            {name: A2-scale from tied, mechanism: A2-scale, training: {warmup_method: tied-oracle}},
            {method: vrex, search: *coloured}, {method: sil, search: *coloured}, {method: fishr, search: *coloured}, coral, groupdro]
-      rotated-mnist:
+      rotated-mnist: &second_rotated
         data: {size: 14, test: [0, 75]}
         network: {depth: 4, kernel: 3, channels: 16, width: 32, norm: none, activation: relu}
         training: {estimator: halves}
         search: {steps: 800, batch_size: 32, penalty_weight: {choice: [0, 1e-2, 1e-1, 1, 1e1, 1e3]}, warmup_fraction: {uniform: [0.6, 0.8]}}
         evaluation: {max_samples: 1000, penalty_samples: 256, curve_samples: 64}
-      pacs: &heads
+      pacs: &second_pacs
         data: {features: timm/resnet18.a1_in1k}
         network: {name: mlp, depth: 2, width: 64, activation: relu}
         training: {estimator: halves}
@@ -382,11 +386,14 @@ profiles:
           batch_size: 64
           lr: {log_uniform: [1e-3, 1e-2]}
           weight_decay: {log_uniform: [1e-4, 1e-2]}
-        extra_arms: [{method: vrex, search: *natural}, {method: sil, search: *natural}, {method: fishr, search: *natural}, coral, groupdro]
-      pacs-adapters:
-        <<: *heads
-        extends: pacs
-        data: {features: timm/resnet18.a1_in1k, test: [sketch]}
+        extra_arms: [A1+A2, {method: vrex, search: *natural}, {method: sil, search: *natural}, {method: fishr, search: *natural}, coral, groupdro]
+      adapters: &adapters
+        extends: colored-mnist
+        replicates: 12
+        trials: 4
+        data: {test: [0.5]}
+        network: {width: 32}
+        search: {steps: 600, batch_size: 1024, penalty_weight: {choice: [0, 1e3, 1e5, 1e7]}, warmup_fraction: {uniform: [0.2, 0.6]}}
         arms:
           - erm
           - name: drawn
@@ -400,9 +407,21 @@ profiles:
                 A3-in: null
                 A3-all: null
               layers: [first, last, all]
-        extra_arms: []
         skip: [joint, readaptation, probe]
-        adaptation: {samples: 256, steps: 600, patience: 60, interval: 10, learning_rates: [1e-3, 1e-2, 1e-1], validation_samples: 400}
+        adaptation: {samples: 1024, steps: 600, patience: 60, interval: 10, learning_rates: [1e-3, 1e-2, 1e-1], validation_samples: 1000}
+
+  extended-pilot:
+    description: The design of `extended`, with four replicates on the pilot's seeds. Too small for verdicts.
+    seed: 3
+    deviations:
+      - Those of `extended`, and fewer replicates.
+    hypotheses: *second_hypotheses
+    defaults: {<<: *second, replicates: 4}
+    experiments:
+      colored-mnist: {<<: *second_colored, replicates: 4}
+      rotated-mnist: *second_rotated
+      pacs: *second_pacs
+      adapters: {<<: *adapters, replicates: 4}
 
   images-short:
     description: Real digits and PACS through to a report, short enough for a CPU. Too small for verdicts.
