@@ -25,6 +25,15 @@ class Adaptation(Model):
     accuracy_after: list[Statistic]
     risk_before: list[Statistic]
     risk_after: list[Statistic]
+    converged: list[Statistic] = Field(default=[])  # the share that stopped by `patience`
+
+
+class Calibration(Model):
+    """Medians at the switch, over all finite trials, and the κ of each replicate's selected run."""
+
+    weight_per_kappa: Statistic
+    sampling_share: Statistic
+    selected: list[Statistic]
 
 
 class ArmPenalties(Model):
@@ -33,6 +42,7 @@ class ArmPenalties(Model):
     readapted: Adaptation | None = None
     sda: Adaptation | None = None
     joint: Adaptation | None = None
+    calibration: Calibration | None = None
 
 
 class ErmPenalties(Model):
@@ -67,6 +77,8 @@ def describe(choices: Choices, summary: ExperimentSummary) -> Cloud:
             part.sda, part.joint = (
                 _adaptation(grid, k, adapted(grid, k, arm.mechanism)) for k in ("sda", "joint")
             )
+            if calibration := _calibration(grid, finite, rows):
+                part.calibration = calibration
         arm.add(part)
     for name, effect in summary.hyperparameters.items():
         lines = None
@@ -85,7 +97,24 @@ def _adaptation(grid: Grid, kind: str, rows: Rows) -> Adaptation | None:
         names = [f"{field.replace('_', '/')}/{name}" for name in grid.experiment.environments]
         return mean(values(grid.followups[kind], names, rows)).tolist()
 
-    return None if (rows == NO_ROW).all() else Adaptation(**{f: means(f) for f in Adaptation.model_fields})
+    if (rows == NO_ROW).all():
+        return None
+    found = {field: means(field) for field in Adaptation.model_fields}
+    if not np.isfinite(found["converged"]).any():
+        del found["converged"]
+    return Adaptation(**found)
+
+
+def _calibration(grid: Grid, finite: Rows, selected: Rows) -> Calibration | None:
+    names = [f"switch/{name}" for name in ("risk_gradient", "penalty_gradient", "sampling_share")]
+    risk, own, share = values(grid.runs, names, finite).T
+    if not np.isfinite(own).any():
+        return None
+    return Calibration(
+        weight_per_kappa=median_interval(risk / np.where(own > 0, own, np.nan)).median,
+        sampling_share=median_interval(share).median,
+        selected=[np.nan if row == NO_ROW else float(grid.drawn[row]["penalty_weight"]) for row in selected],
+    )
 
 
 def _rank_correlation(penalties: Array, outcomes: Array) -> float:

@@ -57,6 +57,6 @@ class Invariance(Extension):
     def experiment(self, view: View, kept: Any) -> list[Block]:
         return [
             *view.part("Adaptation", experiments.adaptation(view)),
-            *view.part("Penalties", experiments.penalties(view, kept)),
+            *view.part("Penalties", [*experiments.penalties(view, kept), *experiments.calibration(view)]),
             *view.part("The paper's expectations of representations", expectations.of_experiment(view)),
         ]

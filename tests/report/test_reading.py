@@ -1,12 +1,16 @@
 """What the report concludes, read from its document so that nothing is drawn."""
 
+from dataclasses import replace
+
 import pytest
 
 from analysis.evidence.results import analyse
+from analysis.invariance.sections.reading import LEAST_HARM
 from analysis.report.compose import compose
 from analysis.report.document import Figure, Section, Table, words
 from study.protocol.schema import Hypothesis
 from study.store.contents import Contents
+from study.store.shards import read_records
 from tests import synthetic_store as synthetic
 from tests.synthetic_store import arm, experiment, protocol, write_store
 
@@ -54,3 +58,36 @@ def test_an_arm_that_never_trained_is_marked_and_never_the_highest(tmp_path):
     assert {"x arms", "H1p verdicts", "H1p x arms", "H1p x replicates", "x selected by S3a"} <= marked
     assert all("†" in table.caption for table in document.find(Table) if table.name in marked)
     assert "2 of 6 runs diverged" in words(document.opening[1].text)
+
+
+def test_held_out_domains_are_read_as_one_and_by_their_mean_score(tmp_path):
+    splits = [experiment(f"pacs-{name}", 10, 1, arms=ARMS, pool="pacs") for name in ("art", "photo")]
+    pooled = Hypothesis(name="H1", test="paired", strategy="S1", baseline="A1", pool="splits")
+    harmless = []
+    for folder, gain in (("below", 10), ("above", 20)):
+        frozen = protocol(*splits, hypotheses=[pooled])
+        (section,) = readings(document_of(tmp_path / folder, frozen, gains={"A1": 0, "A2": gain, "erm": 15}))
+        _, names, bullets = section.blocks
+        assert words(names.text) == "pacs"
+        harmless.append(LEAST_HARM in words(bullets.items[0]))
+    assert harmless == [True, False]
+
+
+def test_calibration_gives_medians_and_the_selected_kappa(tmp_path):
+    def edit(record):
+        if record.kind != "run" or record.arm != "A2":
+            return record
+        at_switch = {"risk_gradient": 6.0, "penalty_gradient": 2.0**record.trial, "sampling_share": 0.25}
+        metrics = record.metrics | {f"switch/{name}": value for name, value in at_switch.items()}
+        return replace(record, metrics=metrics)
+
+    frozen = protocol(experiment("x", 2, 3, arms=ARMS), hypotheses=synthetic.HYPOTHESES[:1])
+    store = write_store(tmp_path, frozen, edit=edit)
+    (table,) = (t for t in compose(analyse(Contents(store))).find(Table) if t.name == "x calibration")
+    ((name, ratio, noise, selected),) = (map(words, row) for row in table.rows)
+    assert (name, float(ratio), float(noise)) == ("A2", 3, 0.25)
+    runs = [r for path in store.shard_paths() for r in read_records(path) if (r.kind, r.arm) == ("run", "A2")]
+    for replicate in range(2):
+        own = [run for run in runs if run.replicate == replicate]
+        best = max(own, key=lambda run: run.metrics["accuracy/validation/reversed"])
+        assert f"{best.hyperparameters['penalty_weight']:.3g} (1)" in selected

@@ -1,12 +1,14 @@
 """The ablation, the controls, adaptation and the penalties, in figures and tables."""
 
+import math
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
 from analysis.evidence.models import ArmSummary, EffectLine, Entry
 from analysis.invariance.controls import PenaltyControl, Ratio
-from analysis.invariance.descriptives import Adaptation, ArmPenalties, Cloud, ErmPenalties
+from analysis.invariance.descriptives import Adaptation, ArmPenalties, Calibration, Cloud, ErmPenalties
 from analysis.report.charts import Chart, LinePlot, Series
 from analysis.report.document import Block, Span, Table, Text
 from analysis.report.sections.context import View
@@ -109,6 +111,8 @@ def adaptation(view: View) -> list[Block]:
             f"Mean test {metric} in each environment of {view.name}, before → after adaptation to it. "
             f"Arms are selected by {view.strategy}; SDA starts from the ERM run that S2 selects."
         )
+        if shares := [share for own in sda.values() for share in own.converged]:
+            caption += f" Of its adaptations, {np.nanmean(shares):.1%} converged within their steps."
         rows = {name: cells(own, metric, form) for name, own in models.items()}
         blocks += environment_tables(view, f"{metric} adapted", caption, rows)
     return blocks
@@ -176,3 +180,23 @@ def penalties(view: View, cloud: Cloud) -> list[Block]:
     )
     header = ["Arm", "ρ", *parts[view.arms[0].name].penalties]
     return [*view.figure("penalties", caption, charts), Table(f"{view.name} penalties", note, header, rows)]
+
+
+def calibration(view: View) -> list[Block]:
+    found = {arm.name: own for arm in view.arms if (own := arm.part(ArmPenalties).calibration)}
+
+    def chosen(own: Calibration) -> str:
+        counts = Counter(kappa for kappa in own.selected if math.isfinite(kappa))
+        return ", ".join(f"{kappa:.3g} ({counts[kappa]})" for kappa in sorted(counts)) or NONE
+
+    rows: list[list[Text]] = [
+        [name, number(own.weight_per_kappa, ".2g"), number(own.sampling_share, ".2f"), chosen(own)]
+        for name, own in found.items()
+    ]
+    caption = (
+        f"Calibration in {view.name}, as medians over all finite trials. At the switch, λ is set to κ times "
+        "the norm of the risk's gradient over that of the penalty's. Noise is the share of the squared "
+        "penalty that is sampling variance there, which the estimator from two half batches removes."
+    )
+    header = ["Arm", "λ ÷ κ", "Noise", f"κ that {view.strategy} selects (replicates)"]
+    return [Table(f"{view.name} calibration", caption, header, rows)] if rows else []

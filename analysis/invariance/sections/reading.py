@@ -1,5 +1,7 @@
 """What the paper said in advance that each combination of verdicts would mean (its section 3)."""
 
+from collections import defaultdict
+
 from analysis.evidence.models import NO_BETTER_THAN_CONSTANT, ORACLE, Entry, Results
 from analysis.invariance.concordance import Agreement
 from analysis.report.document import Block, Bullets, Paragraph, Section, Span, Text
@@ -38,11 +40,14 @@ NO_USE = " But none of these penalties is shown to beat both ERM and a constant 
 def is_papers(entry: Entry, results: Results) -> bool:
     """A name is not enough: it is the paper's test against the paper's baseline, of G-IRM arms alone."""
     kind = "concordance" if isinstance(entry, Agreement) else entry.test
+    # The paper compares worst cases. For H1″ it does not say of which environments.
+    outcome = Outcome(over=entry.over) if kind == "concordance" else Outcome()
+    first = results.experiment(entry.experiments[0])
     return (
         results.title == TITLE
         and HYPOTHESES.get(entry.hypothesis) == (kind, entry.baseline)
-        and (entry.target, entry.pooled) == (Outcome(), [])
-        and all(results.experiment(entry.experiment).arm(arm).method == "girm" for arm in entry.arms)
+        and entry.target == outcome
+        and all(first.arm(arm).method == "girm" for arm in entry.arms)
     )
 
 
@@ -52,12 +57,10 @@ def reading(context: Context) -> list[Section]:
     tested = [
         e for e in results.hypotheses if e.confirmatory and e.standing == "tested" and is_papers(e, results)
     ]
-    for experiment in results.experiments:
-        if entries := [entry for entry in tested if entry.experiment == experiment.name]:
-            key = tuple(
-                (e.hypothesis, _verdict(e), _caveats(e), _limit(e, entries, results)) for e in entries
-            )
-            groups.setdefault(key, []).append(experiment.name)
+    for name in dict.fromkeys(entry.experiment for entry in tested):
+        entries = [entry for entry in tested if entry.experiment == name]
+        key = tuple((e.hypothesis, _verdict(e), _caveats(e), _limit(e, entries, results)) for e in entries)
+        groups.setdefault(key, []).append(name)
     blocks: list[Block] = [
         Paragraph(
             "The paper said in advance how it would read each outcome. A caveat limits the reading beside it."
@@ -106,14 +109,14 @@ def _limit(entry: Entry, entries: list[Entry], results: Results) -> str:
     # H1 and H1″ compare penalties with each other, so support for them does not make any penalty good.
     if entry.hypothesis == "H1p" or verdict != "supported":
         return ""
-    experiment = results.experiment(entry.experiment)
-    means = {
-        arm.name: arm.outcome[entry.strategy].mean for arm in experiment.arms if entry.strategy in arm.outcome
-    }
+    experiments = [results.experiment(name) for name in entry.experiments]
+    totals = defaultdict[str, float](float)
+    for arm in (arm for one in experiments for arm in one.arms if entry.strategy in arm.outcome):
+        totals[arm.name] += arm.outcome[entry.strategy].mean
     if (
-        ERM in means
-        and experiment.described_outcome == entry.target
-        and all(means[arm] <= means[ERM] for arm in entry.arms)
+        ERM in totals
+        and experiments[0].described_outcome == entry.target
+        and all(totals[arm] <= totals[ERM] for arm in entry.arms)
     ):
         return LEAST_HARM
     return NO_USE if no_gain or hollow_gain else ""
@@ -126,7 +129,9 @@ def _meaning(hypothesis: str, verdicts: dict[str, str]) -> str:
     if (hypothesis, verdict) in READINGS:
         return READINGS[hypothesis, verdict]
     # H1″ is not supported, and the paper's reading depends on the other two.
-    if verdicts.get("H1p") != "supported":
+    if "H1p" not in verdicts:
+        meaning = "The paper's reading depends on H1′, which this experiment does not test"
+    elif verdicts["H1p"] != "supported":
         meaning = f"Without support for H1′ either, the paper would conclude that {OTHER_FAMILIES}"
     elif verdicts.get("H1") == "supported":
         meaning = f"With H1 and H1′ supported, the paper would conclude that {MORE_WORK}"
@@ -134,6 +139,6 @@ def _meaning(hypothesis: str, verdicts: dict[str, str]) -> str:
         meaning = f"With H1′ supported and H1 not, the paper would conclude that {NO_SPECIAL_CHOICE}"
     return meaning + (
         ", but an inconclusive test does not show that there is no link."
-        if verdict == "inconclusive"
+        if verdict == "inconclusive" and "H1p" in verdicts
         else "."
     )
