@@ -1,4 +1,4 @@
-"""runs/core and reports/core, as committed."""
+"""The published studies' stores and reports, as committed."""
 
 import json
 import re
@@ -31,14 +31,17 @@ def committed():
     return json.loads((REPORT / "results.json").read_bytes())
 
 
-def test_the_protocol_is_the_frozen_one_and_the_docs_give_its_first_hash(tmp_path):
-    assert load_protocol(ROOT / "protocol.yaml", "core", tmp_path).hash() == STORE.lock().protocol_hash
-    assert STORE.locks()[0].protocol_hash in (ROOT / "docs/study.md").read_text("utf-8")
+@pytest.mark.parametrize(("profile", "page"), [("core", "study.md"), ("extended", "findings.md")])
+def test_the_protocol_is_the_frozen_one_and_the_docs_give_its_first_hash(tmp_path, profile, page):
+    store = Store(ROOT / "runs" / profile)
+    assert load_protocol(ROOT / "protocol.yaml", profile, tmp_path).hash() == store.lock().protocol_hash
+    assert store.locks()[0].protocol_hash in (ROOT / "docs" / page).read_text("utf-8")
 
 
-def test_no_other_profile_draws_on_its_seed():
+@pytest.mark.parametrize("profile", ["core", "extended"])
+def test_no_other_profile_draws_on_its_seed(profile):
     seeds = re.findall(r"^ +seed: (\d+)", (ROOT / "protocol.yaml").read_text("utf-8"), re.MULTILINE)
-    assert seeds.count(str(STORE.lock().protocol.seed)) == 1
+    assert seeds.count(str(Store(ROOT / "runs" / profile).lock().protocol.seed)) == 1
 
 
 def test_the_records_stay_under_25_mb():
