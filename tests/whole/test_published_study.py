@@ -9,10 +9,13 @@ from pathlib import Path
 import pytest
 
 from analysis.audit import audit
+from analysis.audit.files import damaged_shards
+from analysis.audit.records import check_records
 from analysis.audit.reported import check_results
 from analysis.report import summary, write_report
 from analysis.report.wording import display
 from study.protocol.resolve import load_protocol
+from study.store.contents import Contents
 from study.store.folder import Store
 
 ROOT = Path(__file__).parent.parent.parent
@@ -51,6 +54,13 @@ def test_the_records_stay_under_25_mb():
 
 def test_the_study_is_finished_and_the_audit_finds_no_fault(committed):
     assert audit(STORE, REPORT).faults == [] and not committed["provisional"]
+
+
+def test_the_second_studys_records_so_far_are_those_that_its_protocol_plans():
+    store = Store(ROOT / "runs/extended")
+    assert store.shard_paths() and damaged_shards(store) == []
+    faults = [fault for check in check_records(Contents(store)) for fault in check.faults]
+    assert [fault for fault in faults if " missing" not in fault] == []
 
 
 def effect(entry):
