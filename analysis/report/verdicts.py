@@ -31,7 +31,7 @@ from analysis.report.wording import (
     p_value,
     shown,
 )
-from study.protocol.schema import ERM, Outcome
+from study.protocol.schema import CONSTANT, ERM, Outcome
 
 DIVERGED_BASELINE = "the baseline diverged"
 Parts = list[str | Span]
@@ -78,10 +78,15 @@ def levels(entry: Entry, results: Results) -> str:
     """The outcomes behind an effect: a large one can still end below ERM or the constant predictor."""
     if math.isnan(entry.estimate):
         return ""
-    others = [yardstick(entry, results, value, arm) for arm, value in yardsticks(entry, results).items()]
+    others = [
+        yardstick(entry, results, value, arm)
+        for arm, value in yardsticks(entry, results).items()
+        if arm or (entry.toughest or entry.baseline) != CONSTANT
+    ]
     scope = f" in {outcome_name(entry.target)}" * (entry.target != Outcome())
     scope += f", averaged over {counted(len(entry.pooled), 'held-out domain')}" * bool(entry.pooled)
-    return f" {kind_of(entry).levels(entry, partial(level, entry, results))}{scope}; {listed(others)}."
+    rest = f"; {listed(others)}" if others else ""
+    return f" {kind_of(entry).levels(entry, partial(level, entry, results))}{scope}{rest}."
 
 
 def beside(entry: Entry) -> dict[str, Result]:

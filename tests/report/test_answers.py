@@ -15,7 +15,7 @@ from analysis.report.document import Bullets, Figure, Paragraph, Section, Table,
 from analysis.report.drawing import canvas
 from analysis.report.figures.canvas import Label, Lines, Markers
 from analysis.report.sections import glossary
-from study.protocol.schema import Hypothesis
+from study.protocol.schema import Hypothesis, Training
 from study.registry import MECHANISMS, METHODS
 from study.store.contents import Contents
 from tests.synthetic_store import arm, experiment, protocol, write_store
@@ -147,6 +147,17 @@ def test_the_glossary_knows_every_built_in_method_and_mechanism_and_defines_only
     (listing,) = next(one for one in paper[2].find(Section) if one.anchor == "arms").blocks
     assert [item[0].text for item in listing.items] == [one.name for one in paper[1].experiments[0].arms]
     assert all(part in design.meaning(arm("lora(4)@last+A2(0.25)")) for part in ("rank 4", "last", "0.25"))
+
+
+def test_an_arms_definition_has_only_the_settings_that_set_it_apart(tmp_path):
+    def trained(name, **training):
+        return arm(name).model_copy(update={"training": Training(estimator="halves", **training)})
+
+    arms = [arm("erm", "erm", "baseline"), trained("A1"), trained("A2"), trained("A3-in", clip_norm=2)]
+    store = write_store(tmp_path, protocol(experiment("a", 2, 1, arms=arms)))
+    (listing,) = next(s for s in compose(analyse(Contents(store))).find(Section) if s.anchor == "arms").blocks
+    settings = [re.findall(r"estimator|clip_norm", words(item)) for item in listing.items]
+    assert settings == [[], [], [], ["clip_norm"]]
 
 
 def test_probes_and_expectations_have_scipys_intervals(paper):

@@ -1,5 +1,7 @@
 """What every name in the report means."""
 
+from statistics import mode
+
 from analysis.evidence.models import FRAGILE, NEGLIGIBLE, NO_BETTER_THAN_CONSTANT, ORACLE
 from analysis.report.document import Bullets, Section, Span
 from analysis.report.sections.context import Context, anchor
@@ -106,10 +108,16 @@ def glossary(context: Context) -> Glossary:
 
 
 def _meaning(context: Context, experiment: Experiment, arm: Arm) -> str:
-    """With whatever sets it apart from the experiment's first arm."""
+    """With the settings that set it apart from the first arm, and from a method that most arms have."""
     own = next(filter(None, (each.meaning(arm) for each in context.extensions)), None)
-    usual = experiment.arms[0].training
-    settings = {key: value for key, value in arm.training if value != getattr(usual, key)} | arm.options
+    commonest = mode(other.method for other in experiment.arms)
+    alike = [other for other in experiment.arms if other.method == commonest]
+    usual = [experiment.arms[:1], *[alike] * (2 * len(alike) > len(experiment.arms))]
+    settings = {
+        key: value
+        for key, value in arm.training
+        if not any(all(getattr(other.training, key) == value for other in arms) for arms in usual)
+    } | arm.options
     settings |= {"network": arm.network.name} if arm.network else {}
     named = f", {arm.method}" * (arm.method != arm.name)
     text = own or METHODS.get(arm.method) or f"a method from a plugin{named}"
