@@ -31,8 +31,9 @@ nav:
       - python.md
       - your-results.md
   - Explanation:
-      - study.md
       - findings.md
+      - study.md
+      - first-study.md
       - methods.md
       - statistics.md
       - reproductions.md

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--results", type=Path, default=ROOT / "reports/core/results.json")
+    parser.add_argument("--results", type=Path, default=ROOT / "reports/extended/results.json")
     parser.add_argument("--out", type=Path, default=ROOT / "docs/answer.svg")
     arguments = parser.parse_args()
     (figure,) = overview(Results.model_validate_json(arguments.results.read_bytes()))

@@ -66,13 +66,13 @@ profiles:
       - One seed in place of ten, and each arm has its own.
     defaults: {<<: *as_coded, replicates: 1, skip: [sda, joint, readaptation, probe]}
     experiments:
-      cmnist-a.mri: {extends: cmnist-a, arms: [*mri]}
-      cmnist-b.mri: {extends: cmnist-b, arms: [*mri]}
       cmnist-a.irm-alm: {extends: cmnist-a, arms: [*irm_alm_a]}
       cmnist-b.irm-alm: {extends: cmnist-b, arms: [*irm_alm]}
+      cmnist-a.erm: {extends: cmnist-a, arms: [erm]}
+      cmnist-a.mri: {extends: cmnist-a, arms: [*mri]}
+      cmnist-b.mri: {extends: cmnist-b, arms: [*mri]}
       cmnist-a.mri-alm: {extends: cmnist-a, arms: [*mri_alm_a]}
       cmnist-b.irm: {extends: cmnist-b, arms: [*irm]}
-      cmnist-a.erm: {extends: cmnist-a, arms: [erm]}
       cmnist-b.mri-alm: {extends: cmnist-b, arms: [*mri_alm]}
       cmnist-b.erm: {extends: cmnist-b, arms: [erm]}
       cmnist-a.irm: {extends: cmnist-a, arms: [*irm]}

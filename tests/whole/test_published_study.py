@@ -4,63 +4,69 @@ import json
 import re
 import runpy
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from analysis.audit import audit
-from analysis.audit.files import damaged_shards
-from analysis.audit.records import check_records
 from analysis.audit.reported import check_results
 from analysis.report import summary, write_report
 from analysis.report.wording import display
 from study.protocol.resolve import load_protocol
-from study.store.contents import Contents
 from study.store.folder import Store
 
 ROOT = Path(__file__).parent.parent.parent
-STORE, REPORT = Store(ROOT / "runs/core"), ROOT / "reports/core"
+PROFILES = ["core", "extended"]
 TITLES = {
     "colored-mnist": "Colored MNIST",
     "rotated-mnist": "Rotated MNIST",
     "background-mnist": "Background and foreground Colored MNIST",
     "teacher-anticausal": "Anti-causal teacher",
     "teacher-causal": "Causal teacher",
+    "pacs": "PACS",
+    "adapters": "`adapters`",
 }
 
 
-@pytest.fixture(scope="module")
-def committed():
-    return json.loads((REPORT / "results.json").read_bytes())
+@cache
+def committed(profile):
+    return json.loads((ROOT / "reports" / profile / "results.json").read_bytes())
 
 
-@pytest.mark.parametrize(("profile", "page"), [("core", "study.md"), ("extended", "findings.md")])
-def test_the_protocol_is_the_frozen_one_and_the_docs_give_its_first_hash(tmp_path, profile, page):
-    store = Store(ROOT / "runs" / profile)
+def stored(profile):
+    return Store(ROOT / "runs" / profile)
+
+
+def page(name):
+    return (ROOT / name).read_text("utf-8")
+
+
+@pytest.mark.parametrize(("profile", "name"), [("core", "first-study.md"), ("extended", "study.md")])
+def test_the_protocol_is_the_frozen_one_and_the_docs_give_its_first_hash(tmp_path, profile, name):
+    store = stored(profile)
     assert load_protocol(ROOT / "protocol.yaml", profile, tmp_path).hash() == store.lock().protocol_hash
-    assert store.locks()[0].protocol_hash in (ROOT / "docs" / page).read_text("utf-8")
+    assert store.locks()[0].protocol_hash in page(f"docs/{name}")
 
 
-@pytest.mark.parametrize("profile", ["core", "extended"])
+@pytest.mark.parametrize("profile", PROFILES)
 def test_no_other_profile_draws_on_its_seed(profile):
-    seeds = re.findall(r"^ +seed: (\d+)", (ROOT / "protocol.yaml").read_text("utf-8"), re.MULTILINE)
-    assert seeds.count(str(Store(ROOT / "runs" / profile).lock().protocol.seed)) == 1
+    seeds = re.findall(r"^ +seed: (\d+)", page("protocol.yaml"), re.MULTILINE)
+    assert seeds.count(str(stored(profile).lock().protocol.seed)) == 1
 
 
-def test_the_records_stay_under_25_mb():
-    files = [STORE.root / "lock.json", *STORE.root.glob("amendments/*"), *STORE.shard_paths()]
-    assert sum(path.stat().st_size for path in files) < 25e6
+@pytest.mark.parametrize(("profile", "megabytes"), [("core", 30), ("extended", 20)])
+def test_the_records_and_the_report_stay_small(profile, megabytes):
+    store = stored(profile)
+    files = [store.root / "lock.json", *store.root.glob("amendments/*"), *store.shard_paths()]
+    files += [ROOT / "reports" / profile / name for name in ("index.html", "results.json")]
+    assert sum(path.stat().st_size for path in files) < megabytes * 1e6
 
 
-def test_the_study_is_finished_and_the_audit_finds_no_fault(committed):
-    assert audit(STORE, REPORT).faults == [] and not committed["provisional"]
-
-
-def test_the_second_studys_records_so_far_are_those_that_its_protocol_plans():
-    store = Store(ROOT / "runs/extended")
-    assert store.shard_paths() and damaged_shards(store) == []
-    faults = [fault for check in check_records(Contents(store)) for fault in check.faults]
-    assert [fault for fault in faults if " missing" not in fault] == []
+@pytest.mark.parametrize("profile", PROFILES)
+def test_the_study_is_finished_and_the_audit_finds_no_fault(profile):
+    assert audit(stored(profile), ROOT / "reports" / profile).faults == []
+    assert not committed(profile)["provisional"]
 
 
 def effect(entry):
@@ -69,41 +75,41 @@ def effect(entry):
     return f"{estimate} ({lower} to {upper})".replace("-", "−")
 
 
-def test_the_docs_give_every_confirmatory_verdict_as_reported(committed):
-    family = [entry for entry in committed["hypotheses"] if entry["confirmatory"]]
-    rows = re.findall(
-        r"^\| (H1.?): .+? \| (.+?) \| (.+?) \| (.+?) \|",
-        (ROOT / "docs/study.md").read_text("utf-8"),
-        re.MULTILINE,
-    )
-    assert rows == [
-        (display(entry["hypothesis"]), TITLES[entry["experiment"]], entry["verdict"], effect(entry))
-        for entry in family
-    ]
-    assert all(entry["confirmed"] for entry in family)
+@pytest.mark.parametrize(("profile", "name"), [("core", "first-study.md"), ("extended", "findings.md")])
+def test_the_docs_give_every_confirmatory_verdict_as_reported(profile, name):
+    def verdict(entry):
+        unconfirmed = entry["verdict"] in ("supported", "contradicted") and not entry["confirmed"]
+        return entry["verdict"] + ", but not after correction" * unconfirmed
 
-
-def test_the_readme_gives_each_loss_as_reported(committed):
-    lost = [e for e in committed["hypotheses"] if e["confirmatory"] and e["verdict"] == "contradicted"]
-    text = " ".join((ROOT / "README.md").read_text("utf-8").split())
-    assert re.findall(r"to (?:IRM|ERM) on (\w+ MNIST) by ([\d.]+\d)", text) == [
-        (TITLES[entry["experiment"]], f"{-entry['estimate']:.1f}") for entry in lost
+    cells = r"^\| (H1.?|Success|New)(?:: .+?)? \| (.+?) \| (.+?) \| (.+?) \|"
+    assert re.findall(cells, page(f"docs/{name}"), re.MULTILINE) == [
+        (display(entry["hypothesis"]), TITLES[entry["experiment"]], verdict(entry), effect(entry))
+        for entry in committed(profile)["hypotheses"]
+        if entry["confirmatory"]
     ]
 
 
-def test_no_headline_is_a_yes_and_the_docs_give_the_test_across_mechanisms(committed):
-    assert not any("Yes" in line for line in summary(committed))
-    for entry in committed["hypotheses"]:
+def test_the_readme_gives_the_loss_to_irm_as_reported():
+    first = committed("extended")["hypotheses"][0]
+    assert (first["hypothesis"], first["verdict"], first["confirmed"]) == ("H1", "contradicted", True)
+    text = " ".join(page("README.md").split())
+    assert re.findall(r"to IRM on (\w+ MNIST) by ([\d.]+\d)", text) == [
+        (TITLES[first["experiment"]], f"{-first['estimate']:.1f}")
+    ]
+
+
+def test_the_first_study_has_no_yes_and_the_docs_give_its_test_across_mechanisms():
+    assert not any("Yes" in line for line in summary(committed("core")))
+    for entry in committed("core")["hypotheses"]:
         if entry["confirmatory"] and (across := entry.get("across_mechanisms")):
             assert across["verdict"] == "inconclusive"
-            figures = f"τ = {across['tau']:+.2f}, p = {across['p_two_sided']:.2f}"
-            assert figures in (ROOT / "docs/study.md").read_text("utf-8")
+            assert f"τ = {across['tau']:+.2f}, p = {across['p_two_sided']:.2f}" in page("docs/first-study.md")
 
 
 @pytest.mark.parametrize("name", ["background-mnist", "teacher-anticausal", "teacher-causal"])
-def test_the_docs_give_the_secondary_verdicts_as_reported(committed, name):
-    cells = [f"{e['verdict']}, {effect(e)}" for e in committed["hypotheses"] if e["experiment"] == name]
-    assert f"| {TITLES[name]} | {' | '.join(cells)} |" in (ROOT / "docs/study.md").read_text("utf-8")
+def test_the_docs_give_the_secondary_verdicts_as_reported(name):
+    cells = [f"{e['verdict']}, {effect(e)}" for e in committed("core")["hypotheses"] if e["experiment"] == name]
+    assert f"| {TITLES[name]} | {' | '.join(cells)} |" in page("docs/first-study.md")
 
 
 def test_the_readmes_figure_is_that_of_the_results(tmp_path, monkeypatch):
@@ -113,9 +119,10 @@ def test_the_readmes_figure_is_that_of_the_results(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow  # the audit recomputes them too
-def test_the_regenerated_results_equal_the_committed_ones(committed, tmp_path):
-    write_report(STORE, tmp_path)
+@pytest.mark.parametrize("profile", PROFILES)
+def test_the_regenerated_results_equal_the_committed_ones(profile, tmp_path):
+    write_report(stored(profile), tmp_path)
     regenerated = json.loads((tmp_path / "results.json").read_bytes())
     # As in the audit, another processor's sums may differ in the last digits.
-    assert [check.faults for check in check_results(committed, regenerated)] == [[], []]
-    assert regenerated["provenance"] == committed["provenance"]
+    assert [check.faults for check in check_results(committed(profile), regenerated)] == [[], []]
+    assert regenerated["provenance"] == committed(profile)["provenance"]
