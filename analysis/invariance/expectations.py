@@ -61,7 +61,7 @@ def _groups(arms: list[ArmSummary]) -> dict[str, list[str]]:
     girm = [arm for arm in arms if arm.role == "mechanism" and arm.method == "girm"]
     return {
         "erm": [arm.name for arm in arms if arm.name == ERM],
-        "oracle": [arm.name for arm in arms if arm.role == "oracle"],
+        "oracle": [arm.name for arm in arms if arm.role == "oracle" and not arm.mechanism],
         "girm": [arm.name for arm in girm],
         "irm": [arm.name for arm in girm if arm.mechanism == IRM],
         "distributed": [arm.name for arm in girm if re.search("A2|A3", arm.mechanism or "")],

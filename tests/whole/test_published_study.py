@@ -108,7 +108,9 @@ def test_the_first_study_has_no_yes_and_the_docs_give_its_test_across_mechanisms
 
 @pytest.mark.parametrize("name", ["background-mnist", "teacher-anticausal", "teacher-causal"])
 def test_the_docs_give_the_secondary_verdicts_as_reported(name):
-    cells = [f"{e['verdict']}, {effect(e)}" for e in committed("core")["hypotheses"] if e["experiment"] == name]
+    cells = [
+        f"{e['verdict']}, {effect(e)}" for e in committed("core")["hypotheses"] if e["experiment"] == name
+    ]
     assert f"| {TITLES[name]} | {' | '.join(cells)} |" in page("docs/first-study.md")
 
 
