@@ -114,6 +114,7 @@ def test_many_questions_are_tallied_and_the_authors_summary_is_marked_as_such(tm
 def paper(tmp_path_factory):
     names = ("A1", "A2@last", "A1+A2")
     arms = [arm("erm", "erm", "baseline"), arm("oracle", "oracle", "oracle"), *map(arm, names)]
+    arms.append(arm("A1 from tied", role="oracle", mechanism="A1"))
     frozen = protocol(*(experiment(name, 4, 1, arms=arms) for name in "ab"))
     contents = Contents(write_store(tmp_path_factory.mktemp("paper"), frozen, gains={"A2@last": 40}, noise=3))
     evidence = analyse(contents)
