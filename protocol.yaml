@@ -423,6 +423,25 @@ profiles:
       pacs: *second_pacs
       adapters: {<<: *adapters, replicates: 4}
 
+  extended-early:
+    description: The Colored MNIST of `extended`, with the penalty switched on earlier. Exploratory.
+    seed: 19
+    deviations:
+      - Those of `extended`. It was designed after that study's results, in which A1 did best at the shortest warm-up.
+    hypotheses:
+      H1: {confirmatory: false}
+      H1p: {confirmatory: false}
+      H1pp: {confirmatory: false}
+      Success: {<<: *success, confirmatory: false}
+    defaults: {<<: *second, role: secondary, skip: [joint, readaptation, probe]}
+    experiments:
+      colored-mnist:
+        replicates: 10
+        trials: 8
+        network: {width: 32}
+        search: {<<: *coloured, warmup_fraction: {uniform: [0, 0.2]}, steps: 600, batch_size: 1024}
+        arms: [erm, irmv1, A1, A2, A3-all, A3-all@last]
+
   images-short:
     description: Real digits and PACS through to a report, short enough for a CPU. Too small for verdicts.
     seed: 4

@@ -110,6 +110,12 @@ def test_many_questions_are_tallied_and_the_authors_summary_is_marked_as_such(tm
     assert [group.label for group in next(document.find(Figure)).panels[0].groups] == [*"PQRS"]
 
 
+def test_a_tally_keeps_a_loss_on_one_data_set_apart_from_no_finding(tmp_path):
+    hypotheses = [asked("P"), asked("Q", "theirs"), asked("R"), asked("S")]
+    store = own_study(tmp_path, hypotheses, {"a": {"theirs": -5}, "b": {"theirs": -0.135}})
+    assert re.search("no in part to Q[;.]", words(document_of(store).opening[0].text))
+
+
 @pytest.fixture(scope="module")
 def paper(tmp_path_factory):
     names = ("A1", "A2@last", "A1+A2")

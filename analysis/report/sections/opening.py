@@ -12,7 +12,7 @@ from analysis.report.wording import counted, display, listed, sentence
 
 SPELT_OUT_UP_TO = 3  # questions, and experiments that a clause names
 SUBJECT = re.compile(r".+?(?= (beat|lost to|was not shown to beat) )")
-# By an answer's word. Any other is open.
+# By an answer's word. Any other is not shown.
 TALLIES = {
     "Yes": "yes to",
     "Yes, but fragile": "a fragile yes to",
@@ -20,6 +20,7 @@ TALLIES = {
     "In part, but fragile": "yes in part to",
     "Mixed": "mixed for",
     "No": "no to",
+    "No in part": "no in part to",
 }
 
 
@@ -69,10 +70,11 @@ def headline(results: Results) -> Parts:
                 clauses[place] = f"it{clauses[place][own.end() :]}"
         rest = sentence("; ".join(clauses))
     else:
-        names: dict[str, list[str]] = {phrase: [] for phrase in (*TALLIES.values(), "open for")}
+        names: dict[str, list[str]] = {phrase: [] for phrase in (*TALLIES.values(), "not shown for")}
         for question, found in answers:
             word = "No" if found.word == "No effect that matters" else found.word
-            names[TALLIES.get(word, "open for")].append(display(question.name))
+            word = "No in part" if word == "Not shown" and found.counting else word
+            names[TALLIES.get(word, "not shown for")].append(display(question.name))
         rest = "The answer is " + "; ".join(
             f"{key} {listed(own, len(own))}" for key, own in names.items() if own
         )
