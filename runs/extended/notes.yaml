@@ -1,12 +1,23 @@
 # Noted after the verdicts were known. None of this is in the frozen protocol, and none changes a record or a verdict.
 - headline: true
   text: >-
-    Where a spurious colour misleads ERM, the paper's richer mechanisms lose to IRM. On Rotated MNIST and PACS, the best of
-    them is within 2 points of IRM and of ERM. The networks are small.
+    Where a spurious colour misleads ERM, the paper's richer mechanisms lose to IRM. On PACS the best of them is within 2
+    points of IRM and of ERM. So it is on Rotated MNIST, where the penalties hardly act. The networks are small.
+- hypothesis: Success
+  experiment: colored-mnist
+  text: >-
+    The gap depends on the warm-up. EARLY
+- experiment: rotated-mnist
+  text: >-
+    Equivalence was almost built in. No penalty is shown to fall on held-out rows, and 32 of S1's 42 selections for richer
+    mechanisms have κ of at most 0.1.
+- text: >-
+    On PACS the worst environment is a training domain whenever photo is held out, and in a third of the models for art.
+    The tables by held-out domain show the unseen one alone.
 - hypothesis: H1pp
   text: >-
-    There was little to rank. Of the 384 selections, 257 chose no penalty at all, and three of the 32 mechanisms are
-    clearly above ERM.
+    There was little to rank. Of the 384 selections, 257 chose no penalty at all, and 29 of the 32 mechanisms are
+    within a point of ERM.
 - text: >-
     The three new forms are the best of those tried on the pilot's seeds, none of which beat IRMv1. The manual's page
     docs/study.md lists them all. Those runs were not stored.
