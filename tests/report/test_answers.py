@@ -16,6 +16,7 @@ from analysis.report.drawing import canvas
 from analysis.report.figures.canvas import Label, Lines, Markers
 from analysis.report.sections import glossary
 from study.protocol.schema import Hypothesis, Training
+from study.protocol.settings import Range
 from study.registry import MECHANISMS, METHODS
 from study.store.contents import Contents
 from tests.synthetic_store import arm, experiment, protocol, write_store
@@ -190,6 +191,17 @@ def test_probes_and_expectations_have_scipys_intervals(paper):
     findings = {row[0]: words(row[2]).partition(" ")[0] for row in table(document, "main expectations").rows}
     assert findings["G-IRM: CKA with ERM"] == findings["Decoding the environment: G-IRM − ERM"] == "met"
     assert findings["ERM: CKA between environments"] in ("not", "unclear")
+
+
+def test_a_grid_and_an_interval_of_one_hyperparameter_get_a_panel_each(tmp_path):
+    grid = {"penalty_weight": Range.of({"choice": [0.0, 1e3, 1e9]})}
+    arms = [arm("erm", "erm", "baseline"), arm("A1"), arm("A2")]
+    arms[1] = arms[1].model_copy(update={"search": arms[1].search | grid})
+    document = document_of(write_store(tmp_path, protocol(experiment("a", 4, 6, arms=arms))))
+    search = next(figure for figure in document.find(Figure) if figure.name == "a search")
+    first, second = (panel for panel in search.panels if "penalty_weight" in panel.title)
+    assert [[line.label for line in panel.series] for panel in (first, second)] == [["A1"], ["A2"]]
+    assert [*map(float, first.x_names)] == [0, 1e3, 1e9]
 
 
 def test_a_mark_and_its_interval_stand_where_the_axis_says():

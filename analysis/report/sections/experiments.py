@@ -150,17 +150,26 @@ def effect_plot(
     log_y: bool = False,
 ) -> LinePlot:
     """Lines over a hyperparameter. `labels` are the title and the axes'."""
-    names = list(
-        dict.fromkeys(str(v) for line in effect.arms.values() for v in line.values if effect.discrete)
-    )
+    values = list(dict.fromkeys(v for line in effect.arms.values() for v in line.values if effect.discrete))
+    names = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in values]
 
     def positions(line: EffectLine) -> Numbers:
-        return [names.index(str(value)) if effect.discrete else float(value) for value in line.values]
+        return [values.index(value) if effect.discrete else float(value) for value in line.values]
 
     series = [Series(label, positions(line), line.outcome, look) for label, line, look in lines]
     return LinePlot(
         *labels, series, log_x=effect.logarithmic and not effect.discrete, log_y=log_y, x_names=names
     )
+
+
+def _by_range(effect: Effect) -> list[Effect]:
+    """Arms with unlike ranges, such as a grid from 0 to 1e9 and an interval, fit no one linear axis."""
+    ranges: dict[tuple, dict[str, EffectLine]] = {}
+    for arm, line in effect.arms.items():
+        ranges.setdefault(tuple(line.values), {})[arm] = line
+    if effect.discrete or effect.logarithmic or len(ranges) == 1:
+        return [effect]
+    return [Effect(discrete=True, logarithmic=False, arms=arms) for arms in ranges.values()]
 
 
 def _search(view: View) -> list[Block]:
@@ -169,9 +178,11 @@ def _search(view: View) -> list[Block]:
     panels: list[Chart] = [
         LinePlot(f"Search budget, {view.strategy}", "Trials searched", view.outcome, series, x_names=budgets)
     ]
-    for name, effect in view.experiment.hyperparameters.items():
-        lines = [(arm, line, view.context.looks[arm]) for arm, line in effect.arms.items()]
-        panels.append(effect_plot(effect, (f"Effect of {name}", name, view.outcome), lines))
+    for name, whole in view.experiment.hyperparameters.items():
+        for place, effect in enumerate(_by_range(whole), 1):
+            lines = [(arm, line, view.context.looks[arm]) for arm, line in effect.arms.items()]
+            title = f"Effect of {name}" + f", range {place}" * (place > 1)
+            panels.append(effect_plot(effect, (title, name, view.outcome), lines))
     caption = (
         "The selected trial's mean outcome had only the first trials been run; then the mean outcome of "
         "all finite trials at each value of a hyperparameter, or in each fifth of its range."

@@ -131,7 +131,8 @@ class Paired(Test[Gain]):
         assert statistics and entry.winner
         if len(entry.arms) > 1 and entry.replicates > 1:
             text.append(
-                "The best mean is optimistic: when each replicate uses the arm that is best in the others, "
+                "The best mean can be optimistic. When each replicate uses the arm that is best in the others"
+                f"{', and the baseline that is toughest there' * (len(entry.baselines) > 1)}, "
                 f"the gain is {shown(statistics.leave_one_out_mean, '+.1f')} points. "
             )
         if entry.winner != entry.best_arm:

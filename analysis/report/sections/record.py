@@ -166,10 +166,14 @@ def _settings(context: Context) -> list[Block]:
         options, facts = source.options.get(one.name, {}), dict(source.data.get(one.name, {}))
         for file, checksum in facts.pop("files", {}).items():
             readers.setdefault((file, str(checksum)), []).append(one.name)
-        methods = {arm: f"({_text(own)})" for arm, own in options.get("arms", {}).items() if own}
+        alike: dict[str, list[str]] = {}
+        for arm, own in options.get("arms", {}).items():
+            if own:
+                alike.setdefault(_text(own), []).append(arm)
+        methods = "; ".join(f"{listed(arms, len(arms))} ({own})" for own, arms in alike.items())
         data = _component(one.data, options.get("data", {}), facts)
         network = _component(one.network, options.get("network", {}), source.networks.get(one.name, {}))
-        settings.append([one.name, data, network, _text(methods) or NONE])
+        settings.append([one.name, data, network, methods or NONE])
     kinds = {key: f"Data of {listed(names)}" for key, names in readers.items()}
     kinds |= dict.fromkeys(source.plugins.items(), "Plugin") | dict.fromkeys(source.locks.items(), "Lock")
     files: list[list[Text]] = [
