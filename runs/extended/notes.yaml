@@ -3,10 +3,15 @@
   text: >-
     Where a spurious colour misleads ERM, the paper's richer mechanisms lose to IRM. On PACS the best of them is within 2
     points of IRM and of ERM. So it is on Rotated MNIST, where the penalties hardly act. The networks are small.
+- hypothesis: H1
+  experiment: colored-mnist
+  text: >-
+    An earlier switch halves the gap. In the exploratory profile extended-early it is −6.4 (−9.1 to −4.1).
 - hypothesis: Success
   experiment: colored-mnist
   text: >-
-    The gap depends on the warm-up. EARLY
+    The gap depends on the warm-up. With the penalty switched on earlier, in the exploratory profile extended-early, the
+    result is inconclusive: +3.0 (−0.7 to +5.5).
 - experiment: rotated-mnist
   text: >-
     Equivalence was almost built in. No penalty is shown to fall on held-out rows, and 32 of S1's 42 selections for richer

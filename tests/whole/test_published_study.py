@@ -89,6 +89,16 @@ def test_the_docs_give_every_confirmatory_verdict_as_reported(profile, name):
     ]
 
 
+def test_the_check_of_the_warm_up_is_quoted_as_its_records_give_it(tmp_path):
+    store = stored("extended-early")
+    protocol = load_protocol(ROOT / "protocol.yaml", "extended-early", tmp_path)
+    assert protocol.hash() == store.lock().protocol_hash
+    write_report(store, tmp_path)
+    entries = {e["hypothesis"]: e for e in json.loads((tmp_path / "results.json").read_bytes())["hypotheses"]}
+    for name in ("docs/findings.md", "runs/extended/notes.yaml"):
+        assert effect(entries["H1"]) in page(name) and effect(entries["Success"]) in page(name)
+
+
 def test_the_readme_gives_the_loss_to_irm_as_reported():
     first = committed("extended")["hypotheses"][0]
     assert (first["hypothesis"], first["verdict"], first["confirmed"]) == ("H1", "contradicted", True)
