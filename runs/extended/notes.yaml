@@ -29,3 +29,7 @@
 - text: >-
     A provisional report, with means but no tests, was read once three quarters of the runs were in. The lock names an AMD
     EPYC, on which it was written; every record was made on a Xeon.
+- experiment: colored-mnist
+  text: >-
+    G-IRM's CKA with ERM is a mean over arms, many of whose selected runs have no penalty. For the two that gain it is
+    lower: 0.50 for A1, and 0.62 for A3-all@last.

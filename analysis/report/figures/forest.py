@@ -14,7 +14,7 @@ def forest(chart: Forest) -> Canvas:
     canvas = Canvas(WIDTH, 4)
     for group in chart.groups:
         canvas.height += 5
-        _write(canvas, 8, f"{group.label} {group.question} {group.answer}", LETTERS - 14, bold=True)
+        _write(canvas, 8, f"{group.label}: {group.question} {group.answer}", LETTERS - 14, bold=True)
         _write(canvas, 8, group.how, LETTERS, colour=SOFT)
         canvas.height += 6
         if group.rows:
