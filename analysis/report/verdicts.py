@@ -222,7 +222,9 @@ def answer(question: Question, results: Results) -> Answer:
         word, reason = "No effect that matters", f"equivalent within the margin in {len(family)} {of}"
     else:
         rest = Counter(
-            e.verdict + f" ({reservation(e).removeprefix(', ')})" * e.decisive for e in family if not doubt(e)
+            f"{e.verdict} ({reservation(e).removeprefix(', ')})" if e.decisive else e.verdict
+            for e in family
+            if not doubt(e)
         )
         if not rest:
             return Answer("Not shown", f"in{why.removeprefix(' In')}")
