@@ -151,7 +151,7 @@ def effect_plot(
 ) -> LinePlot:
     """Lines over a hyperparameter. `labels` are the title and the axes'."""
     values = list(dict.fromkeys(v for line in effect.arms.values() for v in line.values if effect.discrete))
-    names = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in values]
+    names = [f"{value:g}" if isinstance(value, float) else str(value) for value in values]
 
     def positions(line: EffectLine) -> Numbers:
         return [values.index(value) if effect.discrete else float(value) for value in line.values]
