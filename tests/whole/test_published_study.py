@@ -59,6 +59,7 @@ def test_no_other_profile_draws_on_its_seed(profile):
 def test_the_records_and_the_report_stay_small(profile, megabytes):
     store = stored(profile)
     files = [store.root / "lock.json", *store.root.glob("amendments/*"), *store.shard_paths()]
+    assert sum(path.stat().st_size for path in files) < 25e6
     files += [ROOT / "reports" / profile / name for name in ("index.html", "results.json")]
     assert sum(path.stat().st_size for path in files) < megabytes * 1e6
 

@@ -112,12 +112,13 @@ def _meaning(context: Context, experiment: Experiment, arm: Arm) -> str:
     own = next(filter(None, (each.meaning(arm) for each in context.extensions)), None)
     commonest = mode(other.method for other in experiment.arms)
     alike = [other for other in experiment.arms if other.method == commonest]
-    usual = [experiment.arms[:1], *[alike] * (2 * len(alike) > len(experiment.arms))]
-    settings = {
-        key: value
-        for key, value in arm.training
-        if not any(all(getattr(other.training, key) == value for other in arms) for arms in usual)
-    } | arm.options
+    majority = 2 * len(alike) > len(experiment.arms)
+
+    def usual(key: str, value: object) -> bool:
+        shared = majority and all(getattr(other.training, key) == value for other in alike)
+        return shared or getattr(experiment.arms[0].training, key) == value
+
+    settings = {key: value for key, value in arm.training if not usual(key, value)} | arm.options
     settings |= {"network": arm.network.name} if arm.network else {}
     named = f", {arm.method}" * (arm.method != arm.name)
     text = own or METHODS.get(arm.method) or f"a method from a plugin{named}"
