@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+from bdb import BdbQuit
 
 import typer
 
@@ -66,6 +67,8 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")  # a Windows pipe's code page has no prime or τ
     try:
         app()
+    except BdbQuit:  # `quit` at a plugin's breakpoint()
+        sys.exit(130)
     except (InputError, RunError, OSError) as error:
         print(f"girm: {explain(error) if isinstance(error, OSError) else error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

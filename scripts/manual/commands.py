@@ -13,7 +13,7 @@ STATUSES = {
     "0": "Done, whatever the verdict; or stopped by `--max-minutes`.",
     "1": "A run failed, an audit or a check found a fault, a shard is damaged, or the disk or Slurm refused.",
     "2": "Bad input: an option, the protocol, a changed protocol, or a store of a newer format.",
-    "130, 143": "Stopped by Ctrl-C or SIGTERM. No report is written.",
+    "130, 143": "Stopped by Ctrl-C, a debugger's `quit` or SIGTERM. No report is written.",
 }
 
 

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import sys
+from bdb import BdbQuit
 
 import numpy as np
 import pandas as pd
@@ -247,6 +248,16 @@ def test_try_prints_the_loss_between_the_stops_at_a_breakpoint(girm, home, tmp_p
         "3",
     ]
     assert "stop risk" in answer.out
+
+
+def test_quitting_the_debugger_stops_the_command(girm, home, tmp_path, monkeypatch):
+    def quit_():
+        raise BdbQuit
+
+    write_protocol(tmp_path, {"e": {"arms": ["stops"]}})
+    monkeypatch.setattr(sys, "breakpointhook", quit_)
+    answer = girm("try", "stops", tmp_path / "protocol.yaml")
+    assert (answer.status, answer.err) == (130, "")
 
 
 @pytest.mark.parametrize(
