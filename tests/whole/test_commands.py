@@ -64,8 +64,10 @@ def test_the_full_profile_validates_without_data_and_covers_every_component(ask,
     ]
     own |= {e.data.name for e in recipes}
     assert {e["data"] for e in experiments} >= set(DATA_SETS.names()) - own
-    assert {e["network"] for e in experiments} >= set(NETWORKS.names()) - {e.network.name for e in recipes}
-    methods = {arm.method for e in recipes for arm in e.arms} | {"tied-oracle", "erm-pooled"}
+    networks = {e.network.name for e in recipes} | {"timm"}  # a model of the user's choice
+    assert {e["network"] for e in experiments} >= set(NETWORKS.names()) - networks
+    controls = {"tied-oracle", "erm-pooled", "erm-reset"}
+    methods = {arm.method for e in recipes for arm in e.arms} | controls
     assert {arm for e in experiments for arm in e["arms"]} >= set(METHODS.names()) - methods
     assert not any(test["warning"] for test in planned["tests"])
     h1 = planned["tests"][0]
