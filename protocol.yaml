@@ -16,7 +16,7 @@ hypotheses:
     strategy: S3a
   H1pp:
     question: Do better adapters make better regularisers?
-    test: concordance
+    test: correlation   # across mechanisms; confirmatory only where 20 or more are drawn from a family
     strategy: S1
 
 # The paper names no tests. These thresholds are ours.
@@ -97,6 +97,26 @@ experiments:
       samples: 4000
       features: 16
       logit_scale: 3
+  # For H1″. Every mechanism gets the same grid of κ, so that none is favoured by the scale of its penalty.
+  teacher-adapters:
+    extends: teacher-anticausal
+    data: {test: [0.1, 0.5]}
+    stratified: true
+    training: {calibration_batches: 16, lr_schedule: cosine}
+    arms:
+      - erm
+      - name: drawn
+        role: secondary
+        search: {penalty_weight: {choice: [1e1, 1e3, 1e5]}, warmup_fraction: {log_uniform: [0.03, 0.7]}}
+        family:
+          size: 24
+          kinds:
+            A2-scale: {choice: [0.125, 0.25, 0.5, 1]}
+            A2-shift: {choice: [0.125, 0.25, 0.5, 1]}
+            lora: {powers_of_two: [1, 16]}
+          layers: [first, last, all]
+    evaluation: {penalties: own}
+    skip: [joint, readaptation, probe]
   colored-mnist:
     data:
       name: colored_mnist
@@ -183,6 +203,9 @@ profiles:
     deviations:
       - Width 32, batch 256, 300 steps and 6 trials, to fit five minutes on two cores.
       - Learning rates from 1e-3 and λ up to 1e7, because shorter runs learn nothing at lower rates.
+      - H1″ is tested on 24 mechanisms drawn from a family, on the anti-causal teacher, with 3 trials and a calibrated λ.
+    hypotheses:
+      H1pp: &drawn {arms: [drawn], outcome: {over: unseen}}
     defaults:
       replicates: 12
       trials: 6
@@ -193,6 +216,7 @@ profiles:
     experiments:
       teacher-anticausal:
       teacher-causal:
+      teacher-adapters: {trials: 3}
 
   pilot:
     description: Real Colored MNIST at narrowed ranges, on seeds of its own. Never pooled with another profile.
@@ -247,6 +271,8 @@ profiles:
       - Of the combinations with A1, only A1+A2 is run; of the layer subsets, only the last hidden layer.
       - Accuracy is measured on up to 5,000 rows of each part, and on 1,000 on Rotated MNIST, where the held-out penalty gets 256.
       - On Rotated MNIST, SDA gets 256 samples and lower learning rates, because on pilot seeds 64 samples gained almost nothing. Equation 3 and ERM with tuned environment weights are not run there.
+    hypotheses: &first_hypotheses
+      H1pp: {test: concordance}
     defaults: &core
       role: secondary
       replicates: 20
@@ -291,6 +317,7 @@ profiles:
     seed: 3
     deviations:
       - The sizes of `core`, with five replicates. One trial shows whether SDA tells the mechanisms apart, and twelve whether IRMv1 works.
+    hypotheses: *first_hypotheses
     defaults: {<<: *core, replicates: 5, trials: 1, adaptation: {joint: false}}
     experiments:
       colored-mnist:
@@ -431,7 +458,7 @@ profiles:
     hypotheses:
       H1: {confirmatory: false}
       H1p: {confirmatory: false}
-      H1pp: {confirmatory: false}
+      H1pp: {test: concordance, confirmatory: false}
       Success: {<<: *success, confirmatory: false}
     defaults: {<<: *second, role: secondary, skip: [joint, readaptation, probe]}
     experiments:
@@ -504,6 +531,14 @@ profiles:
     deviations:
       - The paper gives no number of steps, trials or replicates. Natural images get 8 trials, batch 32 and learning rates up to 3e-4.
       - Terra Incognita is added. It, MNIST-C and the variations of architecture and optimiser are secondary, so that the confirmatory family can reach significance.
+      - H1″ is confirmatory on 24 mechanisms drawn from a family, on the anti-causal teacher. The paper's own mechanisms are too few and too alike for that.
+    hypotheses:
+      H1pp: *drawn
+      Declared:
+        question: Among the paper's own mechanisms, do better adapters make better regularisers?
+        test: correlation
+        strategy: S1
+        confirmatory: false
     defaults:
       extra_arms:
         [vrex, mmrex, sil, groupdro, coral, mmd, mixup, dann, cdann, mldg, iga, fishr, sd, ib-erm, ib-irm,
@@ -515,6 +550,7 @@ profiles:
           [erm, erm-tuned, oracle, irmv1, A1, A2, A3-in, A3-out, A3-kernel, A3-all,
            A1+A2, A1+A3-in, A1+A3-out, A1+A3-kernel, A1+A3-all, A2@first, A2@last, A3-all@first, A3-all@last]
       teacher-causal: *mlp
+      teacher-adapters: {extra_arms: []}
       # Students with fewer and with far more weights than their teachers, which have one layer of 32 units.
       teacher-anticausal-under: {extends: teacher-anticausal, role: secondary, network: {width: 4}, arms: *mlp_arms}
       teacher-anticausal-over: {extends: teacher-anticausal, role: secondary, network: {width: 1024, depth: 4}, arms: *mlp_arms}

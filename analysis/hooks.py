@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from analysis.report.sections.context import Context, View
     from analysis.report.sections.trail import Row, Step
     from analysis.tidy import TableMaker
-    from study.protocol.schema import Analysis, Arm, Experiment
+    from study.protocol.schema import Analysis, Arm, Experiment, Hypothesis
 
 E = TypeVar("E", bound="Entry")
 StoredRecord = dict[Any, Any]  # a row of `Contents.frame`
@@ -44,7 +44,6 @@ class Test(Generic[E]):
     entry: type[E]
     form: ClassVar[str]  # the format of its estimate
     quantity: ClassVar[str]  # the estimate's name on an axis
-    scope: ClassVar[str] = ""  # follows a tested verdict
     caption: ClassVar[str]  # of `chart`
     analyses: ClassVar[Mapping[str, str]] = {}  # the names of its sensitivity analyses
     bundled: ClassVar[tuple[str, ...]] = ()  # the tables that a bundle needs besides `runs`
@@ -55,6 +54,14 @@ class Test(Generic[E]):
     def sample(self, pool: Pool, arms: list[str]) -> tuple[int, str | None]:
         """How many replicates it can use, and what else it lacks for a verdict."""
         return len(pool.replicates), None
+
+    def verdict(self, pool: Pool, hypothesis: Hypothesis, arms: list[str], alpha: float) -> str | None:
+        """For a look: the verdict that `examine` would give. A test that has none runs to its last look."""
+        return None
+
+    def scope(self, entry: E) -> str:
+        """What a verdict holds for, in words that follow it."""
+        raise NotImplementedError
 
     def examine(self, pool: Pool, entry: E) -> None:
         """Fills in an entry that has at least one replicate."""
@@ -95,14 +102,6 @@ class Test(Generic[E]):
     def remarks(self, entry: E) -> list[str | Span]:
         """Further results, which stand wherever the verdict does."""
         return []
-
-    def tally(self, entry: E) -> str:
-        """Follows the word `fragile`."""
-        return ""
-
-    def doubt(self, entry: E) -> str:
-        """Why a confirmed verdict must not count in the headline."""
-        return ""
 
     def findings(self, context: Context, entry: E) -> Text:
         raise NotImplementedError

@@ -2,22 +2,31 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from analysis.evidence.choices import Choices
-from analysis.evidence.gains import Comparison
+from analysis.evidence.gains import BELOW_CONSTANT, Comparison
 from analysis.evidence.grid import load
 from analysis.evidence.pool import Pool
 from analysis.hooks import TESTS
-from analysis.inference.power import FEWEST_PILOTED, PairedStudies, power_curve, smallest_tau, spread_up_to
+from analysis.inference.one_sided import Variance
+from analysis.inference.power import (
+    FEWEST_PILOTED,
+    PairedStudies,
+    Pilot,
+    power_curve,
+    smallest_tau,
+    spread_up_to,
+)
 from analysis.inference.results import Array
+from analysis.inference.spending import levels
 from analysis.inference.verdicts import at_most, fewest_replicates, smallest_attainable_p
 from study.errors import InputError
-from study.protocol.schema import CONSTANT, Experiment, Hypothesis, Protocol
+from study.protocol.schema import CONSTANT, FEWEST_DRAWN, Experiment, Hypothesis, Protocol
 from study.store.contents import Contents
 
 SIZES = (12, 16, 20, 30)  # replicates, shown beside those planned
@@ -45,6 +54,7 @@ def attainable(protocol: Protocol) -> list[dict[str, Any]]:
                     "confirmatory": member,
                     "smallest_p": smallest_attainable_p(experiment.replicates, arms) if paired else None,
                     "warning": _warning(protocol, hypothesis, experiment, len(family) if member else 1),
+                    "looks": _looks(protocol, hypothesis, experiment, len(family) if member else 1),
                 }
             )
     return rows
@@ -56,17 +66,37 @@ def _warning(protocol: Protocol, hypothesis: Hypothesis, experiment: Experiment,
         return "does not apply, because the experiment lacks its arms"
     if experiment.replicates < analysis.min_replicates:
         return f"is descriptive with fewer than {analysis.min_replicates} replicates"
-    if hypothesis.test != "paired":
-        few = arms < analysis.min_mechanisms
-        return f"is descriptive with fewer than {analysis.min_mechanisms} mechanisms" if few else None
-    for size, outcome in (
-        (1, "cannot reject"),
-        (family, f"may be unable to pass Holm's correction over {family} tests"),
+    if hypothesis.test != "paired" and arms < analysis.min_mechanisms:
+        return f"is descriptive with fewer than {analysis.min_mechanisms} mechanisms"
+    if (
+        hypothesis.confirmatory
+        and experiment.role == "confirmatory"
+        and not experiment.can_confirm(hypothesis)
     ):
-        if not at_most(smallest_attainable_p(experiment.replicates, arms, size), analysis.alpha):
-            needed = fewest_replicates(arms, size, alpha=analysis.alpha)
-            return outcome + (f"; that takes {needed} replicates" if needed else "")
+        return f"is exploratory: only `test: correlation` on {FEWEST_DRAWN} or more mechanisms of one family is not"
+    futile = [look for look in _looks(protocol, hypothesis, experiment, family) if not look["can_reject"]]
+    if futile and experiment.looks:
+        counts = " or ".join(str(look["replicates"]) for look in futile)
+        return f"cannot reject at the look after {counts} replicates"
+    if futile:
+        needed = fewest_replicates(arms, family, alpha=analysis.alpha)
+        among = f" as one of {family} confirmatory tests" if family > 1 else ""
+        return f"cannot reject{among}" + (f"; that takes {needed} replicates" if needed else "")
     return None
+
+
+def _looks(
+    protocol: Protocol, hypothesis: Hypothesis, experiment: Experiment, family: int
+) -> list[dict[str, Any]]:
+    """Each look's level, and whether a win in every replicate would reach it."""
+    analysis, arms = protocol.analysis, len(experiment.contenders(hypothesis))
+    counts, found = experiment.looks or [experiment.replicates], []
+    for count, alpha in zip(counts, levels(tuple(counts), analysis.alpha / family), strict=True):
+        reached = hypothesis.test != "paired" or at_most(smallest_attainable_p(count, arms), alpha)
+        found.append(
+            {"replicates": count, "alpha": alpha, "can_reject": reached and count >= analysis.min_replicates}
+        )
+    return found
 
 
 @dataclass(frozen=True)
@@ -83,7 +113,7 @@ class Piloted:
 def power(protocol: Protocol, pilot: Contents, effect: float) -> dict[str, list[dict[str, Any]]]:
     """Given a pilot's spread: the replicates that `effect` points need, and each test's smallest effect.
 
-    Both are at the strictest level of Holm's correction over `protocol`'s family.
+    Both are at the level of one of `protocol`'s confirmatory tests, at its last look.
     """
     if not 0 < effect < math.inf:
         raise InputError(f"the effect must be a positive number of points, not {effect:g}")
@@ -94,17 +124,19 @@ def power(protocol: Protocol, pilot: Contents, effect: float) -> dict[str, list[
         hypothesis, planned = one.hypothesis, one.planned
         place = {"hypothesis": hypothesis.name, "experiment": one.name}
         arms = len(planned.contenders(hypothesis) if planned else one.arms)
+        level = alpha
+        if planned and planned.looks:
+            level = size * levels(tuple(planned.looks), alpha / size)[-1]
+        sample: Pilot | list[Array]
         if hypothesis.test == "paired":
-            tables = [
-                Comparison(one.pool, "descriptive", one.arms, hypothesis.baselines, hypothesis.strategy).gains
-            ]
+            sample = _gains(one, protocol.analysis.margin_points)
+            curve = power_curve(sample, effect, family=size, alpha=level, arms=arms)
+            scope = "domains" if sample.domains else "rows" if sample.rows else "seeds"
+            curves.append(place | {"pilot_replicates": len(sample.gains), "scope": scope} | curve.to_json())
         else:
-            tables = TESTS[hypothesis.test]().measures(one.pool, one.arms, hypothesis.strategy)
-        if hypothesis.test == "paired":
-            curve = power_curve(tables[0], effect, family=size, alpha=alpha, arms=arms)
-            curves.append(place | {"pilot_replicates": len(tables[0])} | curve.to_json())
-        if tables and planned and (hypothesis.name, planned.name) in family:
-            found[hypothesis.name, one.name] = _smallest(tables, planned.replicates, arms, size, alpha)
+            sample = TESTS[hypothesis.test]().measures(one.pool, one.arms, hypothesis.strategy)
+        if sample and planned and (hypothesis.name, planned.name) in family:
+            found[hypothesis.name, one.name] = _smallest(sample, planned.replicates, arms, size, level)
     if not (curves or found):
         raise InputError(
             f"{pilot.store.root} has the arms of none of this protocol's hypotheses in at least "
@@ -156,21 +188,41 @@ def _piloted(protocol: Protocol, pilot: Contents) -> Iterator[Piloted]:
             yield Piloted(hypothesis, name, pool, arms, own)
 
 
-def _smallest(tables: list[Array], planned: int, arms: int, family: int, alpha: float) -> dict[str, Any]:
-    """`tables` are a paired test's gains, or a correlation test's two measures."""
-    sizes = sorted({planned, *SIZES})
-    found: dict[str, Any] = {"replicates": planned, "arms": arms, "pilot_replicates": len(tables[0])}
-    if len(tables) == 1:
-        studies = {size: PairedStudies(tables[0], size, arms, family, alpha) for size in sizes}
-        effects = {size: own.smallest_effect() for size, own in studies.items()}
-        found["effect_not_fragile"] = studies[planned].smallest_effect(not_fragile=True)
-    else:
-        effects = {size: smallest_tau(tables[0], tables[1], size, arms, family, alpha) for size in sizes}
-        found["effect_with_twice_the_arms"] = smallest_tau(
-            tables[0], tables[1], planned, 2 * arms, family, alpha
+def _gains(one: Piloted, margin: float) -> Pilot:
+    """With the constant predictor as one more baseline. A pilot without blocks tells nothing of rows."""
+    comparison = Comparison.of(one.pool, one.hypothesis, one.arms, 1.0)
+    recorded = all(member.grid.experiment.evaluation.blocks for member in one.pool.members)
+    comparison = replace(comparison, new_rows=comparison.new_rows and recorded)
+    sides = [comparison.sides.ahead, *filter(None, [comparison.sides.conditions.get(BELOW_CONSTANT)])]
+
+    def joined(variances: list[Variance | None]) -> Variance | None:
+        known = [variance for variance in variances if variance]
+        return (
+            Variance(np.hstack([v.value for v in known]), np.hstack([v.freedom for v in known]))
+            if known
+            else None
         )
+
+    gains = np.concatenate([side.differences for side in sides], axis=2) - comparison.means[:, None]
+    return Pilot(
+        gains, joined([side.rows for side in sides]), joined([side.domains for side in sides]), margin
+    )
+
+
+def _smallest(
+    sample: Pilot | list[Array], planned: int, arms: int, family: int, alpha: float
+) -> dict[str, Any]:
+    """`sample` holds a paired test's gains, or a correlation test's two measures."""
+    sizes, piloted = sorted({planned, *SIZES}), len(sample.gains if isinstance(sample, Pilot) else sample[0])
+    found: dict[str, Any] = {"replicates": planned, "arms": arms, "pilot_replicates": piloted}
+    if isinstance(sample, Pilot):
+        effects = {size: PairedStudies(sample, size, arms, family, alpha).smallest_effect() for size in sizes}
+    else:
+        left, right = sample
+        effects = {size: smallest_tau(left, right, size, arms, family, alpha) for size in sizes}
+        found["effect_with_twice_the_arms"] = smallest_tau(left, right, planned, 2 * arms, family, alpha)
     return found | {
         "effect": effects[planned],
         "sizes": [{"replicates": size, "effect": effect} for size, effect in effects.items()],
-        "spread_up_to": spread_up_to(len(tables[0])),
+        "spread_up_to": spread_up_to(piloted),
     }

@@ -1,8 +1,8 @@
 """A store's current records as tidy tables. docs/python.md lists their columns."""
 
 import json
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,10 @@ TableMaker = Callable[[Contents, Sequence[Experiment]], pd.DataFrame]
 PLACE = ["run_id", "experiment", "replicate", "trial", "arm"]
 HEAD = [*PLACE, "status", "worst_case_error", "mechanism"]
 TAIL = ["seconds", "shard", "message"]
-NUMBERS = ["estimate", "lower", "upper", "p_two_sided", "p_holm"]
+NUMBERS = ["estimate", "lower", "upper", "p_two_sided", "p_holm", "alpha"]
 DESIGN = ["confirmatory", "confirmed", "standing", "test", "strategy", "baseline", "best_arm", "replicates"]
 DESIGN += ["outcome", "over", "aggregate", "stand_in", "baseline_diverged"]
+DESIGN += ["scope", "inconclusive_because", "after_amendment"]
 CURVE = ("step", "risk", "accuracy", "unseen_accuracy", "penalty")
 
 
@@ -72,43 +73,46 @@ def metrics(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFra
 
 
 def selections(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
-    require_strategies(contents.locks[-1])
-    found = []
-    for experiment in experiments:
-        accuracy = Choices(grid := load(contents, experiment))
-        runs = list(zip(grid.runs["id"].tolist(), grid.runs["trial"].tolist(), strict=True))
-        # Beyond the default strategies, only the selections that the hypotheses make.
-        asked = {each.label: each for each in experiment.selections}
-        usual = [name for name in accuracy.strategies([]) if name in registry.DEFAULT_STRATEGIES]
-        for selection in ({name: Selection(strategy=name) for name in usual} | asked).values():
-            choices = (
-                Choices(grid, Outcome(metric=selection.metric))
-                if selection.metric != "accuracy"
-                else accuracy
+    require_strategies(contents.locks[-1:])
+    frames = [frame for experiment in experiments for frame in _selected(contents, experiment)]
+    table = stacked(frames).astype(dict.fromkeys(("trial", "checkpoint", "step"), "Int64"))
+    return table.sort_values(["experiment", "replicate", "arm", "strategy"], ignore_index=True)
+
+
+def _selected(contents: Contents, experiment: Experiment) -> Iterator[pd.DataFrame]:
+    """A frame for each default strategy and each selection that a hypothesis makes, and each arm."""
+    grid = load(contents, experiment)
+    scoring = cache(partial(Choices, grid))
+    hypotheses = [one for one in contents.protocol.hypotheses if experiment.contenders(one)]
+    usual = [name for name in scoring(Outcome()).strategies([]) if name in registry.DEFAULT_STRATEGIES]
+    asked = {each.label: each for each in experiment.selections}
+    ids, trials = ([*grid.runs[column].tolist(), None] for column in ("id", "trial"))
+    for selection in ({name: Selection(strategy=name) for name in usual} | asked).values():
+        choices = scoring(Outcome(metric=selection.metric))
+        rule = choices.rule(selection.strategy)
+        own = [
+            one for one in hypotheses if (one.strategy, one.outcome) == (selection.strategy, selection.metric)
+        ]
+        target = next((one.target for one in own + hypotheses), Outcome())
+        for arm in filter(rule.applies, experiment.arms):
+            rows = choices.chosen(arm.name, selection.strategy)
+            columns = {
+                "run_id": pd.array([ids[row] for row in rows], "str"),
+                "experiment": experiment.name,
+                "replicate": grid.replicates,
+                "trial": [trials[row] for row in rows],
+                "arm": arm.name,
+                "strategy": selection.label,
+                "oracle": rule.sees_unseen,
+                "outcome": scoring(target).score(rows),
+                "worst_case_accuracy": scoring(Outcome()).score(rows),
+                "stand_in": rows == NO_ROW,
+                "checkpoint": [*map(grid.checkpoint, rows)],
+                "step": [*map(grid.step, rows)],
+            }
+            yield pd.DataFrame(
+                columns | {f"outcome/{h.name}": scoring(h.target).score(rows) for h in hypotheses}
             )
-            rule = choices.rule(selection.strategy)
-            for arm in filter(rule.applies, experiment.arms):
-                chosen = choices.chosen(arm.name, selection.strategy)
-                for replicate, row, outcome in zip(
-                    grid.replicates, chosen, accuracy.score(chosen), strict=True
-                ):
-                    run, trial = (None, None) if row == NO_ROW else runs[row]
-                    place = (
-                        run,
-                        experiment.name,
-                        replicate,
-                        trial,
-                        arm.name,
-                        selection.label,
-                        rule.sees_unseen,
-                    )
-                    found.append((*place, outcome, row == NO_ROW, grid.checkpoint(row), grid.step(row)))
-    columns = [*PLACE, "strategy", "oracle", "worst_case_accuracy", "stand_in", "checkpoint", "step"]
-    table = pd.DataFrame(found, columns=columns)
-    order = ["experiment", "replicate", "arm", "strategy"]
-    return table.astype(dict.fromkeys(("trial", "checkpoint", "step"), "Int64")).sort_values(
-        order, ignore_index=True
-    )
 
 
 def probes(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
@@ -142,10 +146,9 @@ def curves(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFram
 
 
 def verdicts(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
-    # Holm's correction covers the whole family, so every experiment is analysed.
     names, rows = {experiment.name for experiment in experiments}, []
-    for entry in analyse(contents).results.hypotheses:
-        if names.intersection(entry.experiments):
+    for entry in analyse(contents).results.every_entry:
+        if names.intersection(entry.experiments) or len(names) == len(contents.protocol.experiments):
             lower, upper = entry.interval or (np.nan, np.nan)
             texts = {"labels": "; ".join(entry.labels), "baseline": "; ".join(entry.baselines) or None}
             rows.append(dict(entry) | {"lower": lower, "upper": upper} | texts)

@@ -9,13 +9,23 @@ from study.errors import InputError, RunError
 if TYPE_CHECKING:
     from girm.api import Study
     from girm.findings import Finding, concordance_test, paired_test
-    from girm.running import Slurm, run
+    from girm.running import Slurm, register, run
 
-__all__ = ["Finding", "InputError", "RunError", "Slurm", "Study", "concordance_test", "paired_test", "run"]
+__all__ = [
+    "Finding",
+    "InputError",
+    "RunError",
+    "Slurm",
+    "Study",
+    "concordance_test",
+    "paired_test",
+    "register",
+    "run",
+]
 _MODULES = {
     "Study": "api",
     **dict.fromkeys(("Finding", "concordance_test", "paired_test"), "findings"),
-    **dict.fromkeys(("Slurm", "run"), "running"),
+    **dict.fromkeys(("Slurm", "register", "run"), "running"),
 }
 
 

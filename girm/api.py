@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from analysis import tidy
+from analysis.evidence.registration import as_stopped
 from girm import folders
+from study.plan import replicates, within
 from study.plugins import load as load_plugins
 from study.scheduling.share import EVERYTHING, Share
 from study.store.contents import Contents
@@ -32,7 +34,7 @@ class Study:
         self.data = folders.data_folder(None if data is None else Path(data))
         if files := [Path(file) for file in plugins]:
             load_plugins(files)
-        self.contents = Contents(Store(Path(runs).expanduser()))
+        self.contents = as_stopped(Contents(Store(Path(runs).expanduser())))
         self.folder = self.contents.store.root
         self.results: dict[str, Any] | None = None  # of the report that was last written
 
@@ -52,7 +54,8 @@ class Study:
     def status(self, shard: str | None = None) -> dict[str, Any]:
         """The counts of done, diverged, failed and pending runs, as in `girm run --json`."""
         share = EVERYTHING if shard is None else Share.parse(shard)
-        return self.contents.tally(share.of(self.contents.replicates))
+        planned = share.of(replicates(self.contents.protocol))
+        return self.contents.tally(within(planned, self.contents.stops))
 
     def summary(self) -> str:
         """The verdicts, as `girm run` prints them."""
@@ -82,10 +85,12 @@ class Study:
     def selections(self, experiment: str | None = None) -> pd.DataFrame:
         """The run that each strategy selects for each arm and complete replicate, with its outcome.
 
-        Columns: `strategy`, `oracle`, `worst_case_accuracy`, `stand_in`, `checkpoint`, `step`.
+        Columns: `strategy`, `oracle`, `outcome`, `worst_case_accuracy`, `stand_in`, `checkpoint`, `step`.
 
+        `outcome/NAME` is the outcome of the hypothesis NAME, in points. `outcome` is that of the first
+        hypothesis that selects in this way, or else of the experiment's first.
         A strategy that reads another metric than accuracy is named as in `training-domain by auroc`. An
-        arm whose trials all diverged has no `run_id`, and the constant predictor's accuracy.
+        arm whose trials all diverged has no `run_id`, and the constant predictor's scores.
         """
         return self._table("selections", experiment)
 
@@ -118,10 +123,12 @@ class Study:
         """A row for each hypothesis and experiment. An unfinished study has no verdicts or p-values.
 
         Columns: `hypothesis`, `experiment`, `verdict`, `labels`, `estimate`, `lower`, `upper`,
-        `p_two_sided`, `p_holm`, `confirmatory`, `confirmed`, `standing`, `test`, `strategy`, `baseline`,
-        `best_arm`, `replicates`, `outcome`, `over`, `aggregate`, `stand_in`, `baseline_diverged`.
+        `p_two_sided`, `p_holm`, `alpha`, `confirmatory`, `confirmed`, `standing`, `test`, `strategy`,
+        `baseline`, `best_arm`, `replicates`, `outcome`, `over`, `aggregate`, `stand_in`, `baseline_diverged`,
+        `scope`, `inconclusive_because`, `after_amendment`.
 
-        `labels` holds the caveats that belong with the verdict wherever it is quoted.
+        `alpha` is the interval's two-sided level, and `labels` holds the controls that belong with the
+        verdict wherever it is quoted. A test that was amended has a second row, after its registered one.
         """
         return self._table("verdicts", experiment)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from study import registry
+from study import registry, side_files
 from study.errors import InputError
 from study.protocol.settings import Range, Settings
 
@@ -33,6 +33,8 @@ __all__ = [
     "Settings", "Signature", "Site", "Stage", "Step", "Strategy", "Trainer", "distance", "domainbed",
     "estimator", "probabilities", "register",
 ]  # fmt: skip
+
+side_files.install()  # a script may import its components itself, before any `plugins.load`
 
 _MODULES = {
     "study.data.base": ("DataSet", "Draw", "Signature"),

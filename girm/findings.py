@@ -37,7 +37,7 @@ class Finding:
     p_two_sided: float
     """In a paired test, corrected for choosing among the arms."""
     fragile: bool
-    """Supported, but the mean gain is not established."""
+    """Whether the verdict is `inconclusive` because an arm collapsed."""
     arms: pd.DataFrame = field(repr=False)
     """A DataFrame with a row an arm."""
     statistics: dict[str, Any] = field(repr=False)

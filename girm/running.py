@@ -1,7 +1,7 @@
-"""`girm.run`. It imports little, so that the workers start while this process still loads torch."""
+"""`girm.run` and `girm.register`. It imports little, so that the workers start while torch loads."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -58,13 +58,14 @@ def run(
         store,
         folders.data_folder(_path(data)),
         slurm.on(device, workers) if slurm else Scheduler(device, workers),
-        plugin_files=[*map(Path, [plugins] if isinstance(plugins, str | os.PathLike) else plugins)],
+        plugin_files=_paths(plugins),
         amend=amend,
         same_results=same_results,
         repair=repair,
         share=share,
         max_minutes=max_minutes,
         meanwhile=lambda: import_module("analysis.report" if target else "girm.api"),
+        stops=_stops,
     )
     with signals.immediate():
         from girm.api import Study
@@ -73,6 +74,50 @@ def run(
         if target:
             study.write_report(target)
     return study
+
+
+def register(
+    protocol: Place | None = None,
+    profile: str | None = None,
+    *,
+    runs: Place | None = None,
+    data: Place | None = None,
+    plugins: Place | Sequence[Place] = (),
+    device: str = "auto",
+    amend: str | None = None,
+    same_results: str | None = None,
+    slurm: Slurm | None = None,
+) -> str:
+    """Freeze the study as `run` would, and train nothing. Returns the SHA-256 to publish.
+
+    It covers the resolved protocol, the plugins' source, the files that they read, and the data.
+    """
+    path = folders.protocol_file(_path(protocol))
+    profile = profile or folders.default_profile(path)
+    store = Store(folders.runs_folder(_path(runs), profile))
+    folders.check_folders(runs=store.root)
+    lock, _ = runner.register(
+        path,
+        profile,
+        store,
+        folders.data_folder(_path(data)),
+        slurm.on(device, None) if slurm else Scheduler(device),
+        plugin_files=_paths(plugins),
+        amend=amend,
+        same_results=same_results,
+    )
+    return lock.hash()
+
+
+def _stops(store: Store) -> Mapping[str, int]:
+    from analysis.evidence.registration import as_stopped
+    from study.store.contents import Contents
+
+    return as_stopped(Contents(store)).stops
+
+
+def _paths(given: Place | Sequence[Place]) -> list[Path]:
+    return [*map(Path, [given] if isinstance(given, str | os.PathLike) else given)]
 
 
 def _path(given: Place | None) -> Path | None:

@@ -1,12 +1,13 @@
 """Freezes a protocol into a store, and holds later commands to it."""
 
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from study import inputs
+from study import inputs, plugins
 from study.errors import InputError
 from study.machine import hardware, software
 from study.metrics.checks import check_draws
@@ -14,6 +15,7 @@ from study.plan import Replicate
 from study.protocol import resolve
 from study.protocol.schema import Protocol
 from study.store.contents import Contents
+from study.store.files import write_whole
 from study.store.folder import Store
 from study.store.lock import (
     FORMAT_VERSION,
@@ -22,8 +24,8 @@ from study.store.lock import (
     Lock,
     conflicts,
     difference,
-    touched_experiments,
 )
+from study.store.upgrade import RELEASES
 from study.trainers.stacked import execution
 
 DIFF_LINES = 60  # shown in a refusal
@@ -51,22 +53,24 @@ def freeze(
             f"{store.root} holds the profile '{frozen.protocol.profile}', not '{protocol.profile}'. "
             f"Give --profile {frozen.protocol.profile}, or another --runs."
         )
-    sources = inputs.sources(protocol, locks, same_results=same_results is not None)
+    declared = amend is not None or same_results is not None
+    sources = inputs.sources(protocol, locks, declared=declared, same_results=same_results is not None)
     protocol = inputs.tagged(inputs.respelled(protocol, locks), sources)
     edited = inputs.edited(frozen, sources) if frozen else []
-    if edited and amend is None and same_results is None:
+    if edited and not declared:
         raise InputError(
             f"the source differs from the one frozen in {store.root}: {'; '.join(edited)}. Undo the edit, or "
             'declare it: --amend "reason" retrains what depends on it, and --same-results "reason" keeps '
             "those runs, on your statement that no result changes."
         )
     if frozen and frozen.protocol != protocol and amend is None:
-        raise InputError(_refusal(store, frozen.protocol, protocol))
+        raise InputError(_refusal(store, locks, protocol))
     lock = Lock(
         format_version=FORMAT_VERSION,
         frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
         protocol_hash=protocol.hash(),
         protocol=protocol,
+        defaults=store.defaults(),
         execution=frozen.execution if frozen else Execution(device="cpu", threads=1, tactics={}),
         data={e.name: resolve.data_set(e).prepare(data) for e in protocol.experiments},
         networks=_pretrained(protocol),
@@ -92,6 +96,7 @@ def freeze(
     # An amendment keeps the first run's device and units of work.
     strategies = execution.choose(protocol, data, device, frozen.execution if frozen else None)
     lock = lock.model_copy(update={"execution": strategies, "amendment": amendment})
+    _keep_sources(store, lock)
     # If another command froze first, its lock holds.
     return lock if store.freeze(lock, len(locks)) else freeze(store, written, data, device)
 
@@ -101,25 +106,36 @@ def _pretrained(protocol: Protocol) -> dict[str, dict[str, Any]]:
     return {name: provenance for name, provenance in found.items() if provenance}
 
 
-def _refusal(store: Store, frozen: Protocol, protocol: Protocol) -> str:
-    lines = difference(frozen, protocol).splitlines()
+def _keep_sources(store: Store, lock: Lock) -> None:
+    """For the audit's bundle. The other files that a plugin reads may be private, and are only hashed."""
+    for name, component in inputs.all_components(lock.protocol).items():
+        for file, code in plugins.code(component).items():
+            write_whole(store.source_path(file, lock.plugins[name].files[file]), code.text)
+
+
+def _refusal(store: Store, locks: list[Lock], protocol: Protocol) -> str:
+    lines = difference(locks[-1].protocol, protocol).splitlines()
     more = [f"... and {len(lines) - DIFF_LINES} more lines"] if len(lines) > DIFF_LINES else []
     advice = 'Undo the change, give another --runs, or declare it with --amend "reason".'
+    changes = [line for line in lines[2:] if line.startswith(("+", "-"))]
+    if all(re.match(r".\s*\w*revision: \d+$", line) for line in changes):
+        release = RELEASES.get(locks[-1].format_version, f"girm {locks[-1].software.get('girm-study')}")
+        advice = (
+            f"The code behind its runs has changed. Resume it with {release}, which froze it, or retrain "
+            'them with --amend "reason".'
+        )
     return "\n".join(
         [f"the protocol differs from the one frozen in {store.root}:", *lines[:DIFF_LINES], *more, advice]
     )
 
 
 def _amendment(store: Store, frozen: Lock, protocol: Protocol, reason: str, same_results: str) -> Amendment:
-    contents, touches = Contents(store), touched_experiments(frozen.protocol, protocol)
-    undecided = contents.undecided_by_failure
-    concluded = contents.finished and any(e.name not in undecided for e in frozen.protocol.experiments)
+    late = bool(frozen.amendment and frozen.amendment.after_runs)
+    set_aside = any(store.root.glob("set-aside/*"))
     return Amendment(
         reason=reason,
         diff=difference(frozen.protocol, protocol),
         previous_hash=frozen.protocol_hash,
-        touches=touches,
-        after_verdict=bool(frozen.amendment and frozen.amendment.after_verdict) or concluded,
-        spares=[name for name in touches if name in undecided],
+        after_runs=late or set_aside or bool((Contents(store).index["status"] != "failed").any()),
         same_results=same_results,
     )

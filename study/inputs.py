@@ -109,16 +109,29 @@ def all_components(protocol: Protocol) -> dict[str, Any]:
     return dict(sorted({name: component for each in used for name, component in each.items()}.items()))
 
 
-def sources(protocol: Protocol, locks: Sequence[Lock], *, same_results: bool = False) -> dict[str, Source]:
+def sources(
+    protocol: Protocol, locks: Sequence[Lock], *, declared: bool = False, same_results: bool = False
+) -> dict[str, Source]:
     """The plugins' code as loaded. An edit gets a tag of its own, unless it is stated to change no result."""
     found = {}
     for name, component in all_components(protocol).items():
-        source = Source(files=plugins.source_files(component))
         earlier = [lock.plugins[name] for lock in locks if name in lock.plugins]
+        frozen = earlier[-1] if earlier else None
+        source = plugins.source(component, frozen, _texts(protocol, name), declared=declared)
         tags = {one.checksum: one.tag for one in earlier}
         new = "" if not earlier else earlier[-1].tag if same_results else source.checksum
         found[name] = source.model_copy(update={"tag": tags.get(source.checksum, new)})
     return found
+
+
+def _texts(protocol: Protocol, component: str) -> list[str]:
+    """The options of a method or a network that are text, and so may name a file."""
+    written: list[tuple[str, dict[str, Any]]] = []
+    for experiment in protocol.experiments:
+        networks = [experiment.network, *(arm.network for arm in experiment.arms if arm.network)]
+        written += [(f"{NETWORKS.kind} {network.name}", network.options) for network in networks]
+        written += [(f"{METHODS.kind} {arm.method}", arm.options) for arm in experiment.arms]
+    return [v for name, own in written if name == component for v in own.values() if isinstance(v, str)]
 
 
 def tagged(protocol: Protocol, found: dict[str, Source]) -> Protocol:
@@ -137,7 +150,7 @@ def tagged(protocol: Protocol, found: dict[str, Source]) -> Protocol:
 def edited(lock: Lock, found: dict[str, Source]) -> list[str]:
     """The components whose code is not the lock's, each with the files that differ."""
     return [
-        f"the {name} ({', '.join(changed_files(lock.plugins[name].files, source.files))})"
+        f"the {name} ({', '.join(changed_files(lock.plugins[name].checksums, source.checksums))})"
         for name, source in found.items()
         if name in lock.plugins and lock.plugins[name].checksum != source.checksum
     ]
@@ -145,6 +158,17 @@ def edited(lock: Lock, found: dict[str, Source]) -> list[str]:
 
 class ChangedData(RunError):
     """Every further unit would meet it too."""
+
+
+def check_sources(lock: Lock) -> dict[str, Source]:
+    """The plugins' code and the files that it has read so far, which must be the lock's."""
+    found = sources(lock.protocol, [lock])
+    if changes := edited(lock, found):
+        raise ChangedData(
+            f"the source differs from the frozen one: {'; '.join(changes)}. No record was made from it. Undo "
+            "the edit or declare it with --amend; in a notebook, restart the kernel first."
+        )
+    return found
 
 
 def check_data(lock: Lock, replicate: Replicate, data: Path) -> None:

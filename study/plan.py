@@ -1,5 +1,6 @@
 """The runs that a protocol calls for, with their hyperparameters and identifiers. No torch."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,6 +9,10 @@ from study.protocol.settings import Value
 from study.streams import Key, digest, stream, uniform
 
 ID_LENGTH = 16
+
+
+def model_id(run: str, checkpoint: int | None) -> str:
+    return f"{run}.{checkpoint}" if checkpoint else run
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +34,7 @@ class Run:
     @property
     def model_id(self) -> str:
         """Names its weights."""
-        return f"{self.id}.{self.checkpoint}" if self.checkpoint else self.id
+        return model_id(self.id, self.checkpoint)
 
     @property
     def steps(self) -> int:
@@ -100,6 +105,11 @@ def replicates(protocol: Protocol) -> list[Replicate]:
         for experiment in protocol.experiments
         for index in range(experiment.replicates)
     ]
+
+
+def within(some: Sequence[Replicate], limits: Mapping[str, int]) -> list[Replicate]:
+    """Of each experiment that has a limit, only the first so many replicates."""
+    return [one for one in some if one.index < limits.get(one.experiment.name, one.experiment.replicates)]
 
 
 def count_runs(experiment: Experiment) -> int:

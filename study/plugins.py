@@ -15,10 +15,12 @@ from importlib import import_module, metadata
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+from study import side_files
 from study.errors import InputError, RunError
 from study.registry import REGISTRIES
+from study.store.lock import Source
 
 GROUP = "girm.plugins"
 OWN_PACKAGES = ("study", "analysis", "girm")
@@ -32,11 +34,14 @@ def load(files: Sequence[Path] = (), modules: Sequence[str] = ()) -> None:
     """Run every installed plugin, then these files and modules, each at most once in a process."""
     for entry in sorted(metadata.entry_points(group=GROUP), key=lambda entry: entry.value):
         if entry.value not in _entry_points:
+            side_files.install()
             with _explained(
                 f"the installed plugin '{entry.name}' ({entry.value})", entry.module.split(".")[0]
             ):
                 entry.load()
             _entry_points.add(entry.value)
+    if files or modules:
+        side_files.install()
     for given in files:
         path = Path(given).expanduser().resolve()
         if path not in _files:
@@ -80,28 +85,56 @@ def modules_of(components: Iterable[Any]) -> list[str]:
     return sorted({one.__module__ for one in components if not one.__module__.startswith(FILE_PREFIX)})
 
 
-def source_files(component: Any) -> dict[str, str]:
-    """The SHA-256 of the file that defines a component, and of all that it imports except libraries."""
+class Code(NamedTuple):
+    path: Path
+    text: bytes  # as it was first read in this process
+
+
+def source(
+    component: Any, frozen: Source | None = None, options: Iterable[str] = (), *, declared: bool = False
+) -> Source:
+    """The checksums of a component's code, and of the files that it reads or that its `options` name.
+
+    A file that it only names may be one that it writes. So beside the `frozen` source, a change to such a
+    file counts once this process has seen it read, or where the user has `declared` an edit.
+    """
+    own, folder = code(component), Path(sys.modules[component.__module__].__file__ or "").parent
+    files = {name: hashlib.sha256(each.text).hexdigest() for name, each in own.items()}
+    known = frozen.reads if frozen and frozen.files == files else {}
+    if known is None:
+        return Source(files=files)
+    unchanged_code = bool(frozen and frozen.files == files and not declared)
+    reads = {}
+    for name, path in side_files.find(dict(own.values()), [*options, *known], folder).items():
+        if side_files.was_read(path) or not unchanged_code:
+            reads[name] = side_files.checksum(path)
+        elif name in known:
+            reads[name] = known[name]
+    return Source(files=files, reads=reads)
+
+
+def code(component: Any) -> dict[str, Code]:
+    """The file that defines a component, and all that it imports except libraries."""
     module = sys.modules[component.__module__]
     if module.__name__ == "__main__" or not getattr(module, "__file__", None):
         raise InputError(
             f"{component.__name__} is defined in the running script or notebook, where workers cannot load "
             "it and no lock can hash it. Move it to a file of its own, and name that file in `plugins`."
         )
-    return _source_files(module)
+    return _code(module)
 
 
 @cache
-def _source_files(module: ModuleType) -> dict[str, str]:
+def _code(module: ModuleType) -> dict[str, Code]:
     """Cached, so that it stays the source that this process has loaded."""
     start, own = Path(module.__file__ or ""), module.__name__.partition(".")[0]
-    found, pending = dict[Path, str](), [(start, module.__package__ or "")]
+    found, pending = dict[Path, bytes](), [(start, module.__package__ or "")]
     while pending:
         path, package = pending.pop()
         if path in found:
             continue
         text = path.read_bytes().replace(b"\r\n", b"\n")
-        found[path] = hashlib.sha256(text).hexdigest()
+        found[path] = text
         for name in _imported(text, package):
             top = name.partition(".")[0]
             with suppress(ImportError, ValueError):  # an optional import, or a name that is no module
@@ -116,8 +149,8 @@ def _source_files(module: ModuleType) -> dict[str, str]:
                     pending.append((Path(spec.origin), spec.parent or ""))
     names = [path.name for path in found]
     return {
-        path.name if names.count(path.name) == 1 else f"{path.parent.name}/{path.name}": checksum
-        for path, checksum in sorted(found.items())
+        path.name if names.count(path.name) == 1 else f"{path.parent.name}/{path.name}": Code(path, text)
+        for path, text in sorted(found.items())
     }
 
 

@@ -74,7 +74,8 @@ def predictions(
         arms, label = [each for each in experiment.arms if arm in (None, each.name)], labels[experiment.name]
         if arms:
             resolve.data_set(experiment).prepare(data)
-        for index in (i for i in range(experiment.replicates) if replicate in (None, i)):
+        count = contents.stops.get(experiment.name, experiment.replicates)
+        for index in (i for i in range(count) if replicate in (None, i)):
             one = Replicate(contents.protocol, experiment, index)
             records = _records(contents, one)
             chosen = {each.name: _choices(one, each.name, records).get(label) for each in arms}

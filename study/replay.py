@@ -1,6 +1,5 @@
 """Retrains stored runs and compares them with their records. Nothing is written into the store."""
 
-import json
 import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -16,21 +15,21 @@ from study import inputs
 from study.devices import tune_process
 from study.errors import RunError
 from study.machine import hardware, software
-from study.plan import Replicate
+from study.plan import Replicate, Run
 from study.protocol import resolve
-from study.protocol.schema import Arm, Experiment
+from study.protocol.schema import Arm
 from study.protocol.settings import Settings
 from study.registry import DATA_SETS, MECHANISMS, METHODS, NETWORKS, STAGES, mechanism_names
 from study.search import run_unit
 from study.store.contents import Contents
 from study.store.files import write_whole
-from study.store.folder import Store
+from study.store.folder import Store, read_lock
 from study.store.lock import ExecutionStrategy, Lock
 from study.store.shards import Record
 from study.trainers.base import FALLBACKS
 from study.trainers.checkpoint import Checkpoint
 from study.units import Unit, units
-from study.workspace import Workspace
+from study.workspace import Loaded, Workspace
 
 WITHOUT_EFFECT = ("cores", "pyarrow")  # recorded in a lock, but part of no computation
 
@@ -68,6 +67,22 @@ def replay(
     weights: Callable[[str], Path | None] | None = None,
 ) -> Iterator[Replay]:
     """Each run is retrained in the stack that it had. `weights` gives a model's id a file, or none."""
+    left = set(run_ids)
+    for lock in reversed(range(len(contents.locks))):  # a registered verdict may rest on superseded runs
+        planned = contents.under(lock)
+        if own := left & planned.status.keys():
+            yield from _replay(planned, sorted(own), data, device, weights)
+        if not (left := left - own):
+            break
+
+
+def _replay(
+    contents: Contents,
+    run_ids: Sequence[str],
+    data: Path,
+    device: torch.device,
+    weights: Callable[[str], Path | None] | None,
+) -> Iterator[Replay]:
     stacks: dict[tuple[str, int, str, str], list[Record]] = {}
     for record in contents.records(contents.index["id"].isin(run_ids)):
         how = _executed(record).model_dump_json()
@@ -129,10 +144,7 @@ def _departures(store: Store, locks: list[Lock], executed: _Executed, device: to
     here = software() | hardware(device) | {"device": device.type}
     machines = [lock.software | lock.hardware for lock in locks]
     for path in sorted(store.root.glob("merged/[!.]*.json")):  # the record may come from any of those stores
-        try:
-            merged = Lock.model_validate(json.loads(path.read_bytes()))
-        except ValueError as error:
-            raise RunError(f"the merged lock {path} is damaged") from error
+        merged = read_lock(path)
         machines.append(merged.software | merged.hardware)
     machines.append({"device": executed.device})
     found = {
@@ -144,15 +156,18 @@ def _departures(store: Store, locks: list[Lock], executed: _Executed, device: to
     return sorted(found | {f"the record notes: {text}" for text in set(executed.fallbacks) - FALLBACKS})
 
 
-def _revised(experiment: Experiment, arm: Arm) -> list[str]:
+def _revised(loaded: Loaded, run: Run) -> list[str]:
     """The code behind a run that has been changed since, under any version number."""
-    terms = mechanism_names(arm.mechanism)
+    experiment, arm = loaded.experiment, run.arm
     network = arm.network or experiment.network
+    # A network's revision is the highest that any of its trials has.
+    built = max(loaded.architecture(other).revision for other in loaded.replicate.runs if other.arm == arm)
+    mechanisms = sum(MECHANISMS[term].revision - 1 for term in mechanism_names(arm.mechanism))
     revisions = {
         "trainer": resolve.REVISION - experiment.revision,
         "data set": DATA_SETS[experiment.data.name].revision - experiment.data.revision,
-        "network": NETWORKS[network.name].revision - network.revision,
-        "arm": METHODS[arm.method].revision + sum(MECHANISMS[t].revision - 1 for t in terms) - arm.revision,
+        "network": NETWORKS[network.name].revision + built - network.revision,
+        "arm": METHODS[arm.method].revision_on(loaded.signature) + mechanisms - arm.revision,
     }
     return [f"the code of its {part} has another revision" for part, change in revisions.items() if change]
 
@@ -182,16 +197,21 @@ def _as_a_worker(threads: int) -> Iterator[None]:
         torch.set_flush_denormal(False)  # it holds for NumPy too
 
 
+def _values(record: Record) -> dict[str, Any]:
+    blocks = {f"blocks/{name}": packed.hex() for name, packed in record.blocks.items()}
+    return dict(record.metrics | blocks, status=record.status, curve=record.curve)
+
+
 def _compare(
     workspace: Workspace, contents: Contents, unit: Unit, old: Record, new: Record, known: list[str]
 ) -> Replay:
-    then, now = (dict[str, Any](one.metrics, status=one.status, curve=one.curve) for one in (old, new))
+    then, now = _values(old), _values(new)
     departures = known + [f"in the replay: {text}" for text in new.details["fallbacks"]]
     current = Replicate(contents.protocol, contents.protocol.experiment(old.experiment), old.replicate)
     followup = list(contents.records(contents.index["unit"] == current.followup_id))
     run = next(run for run in unit.runs if run.id == old.id)
-    departures += _revised(unit.replicate.experiment, run.arm) + _edited(contents, current, run.arm)
     loaded, repeated = workspace.load(unit.replicate), set()
+    departures += _revised(loaded, run) + _edited(contents, current, run.arm)
     for record in (r for r in followup if r.subject == old.id and new.status == "done"):
         checkpoint = record.details.get("checkpoint")
         weights = workspace.read_weights(run.at(checkpoint))

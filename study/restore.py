@@ -10,6 +10,7 @@ import torch
 from study.errors import RunError, say
 from study.machine import departures
 from study.networks.base import Weights
+from study.plan import model_id
 from study.replay import Replay, replay
 from study.store.contents import Contents
 from study.store.files import write_whole
@@ -84,7 +85,7 @@ def _subjects(contents: Contents) -> set[str]:
         [e.name for e in contents.protocol.experiments if e.evaluation.earlier]
     )
     checkpoints = {(r.subject, r.details.get("checkpoint")) for r in contents.records(about & several)}
-    return {*index.loc[about & ~several, "subject"], *(f"{run}.{k}" if k else run for run, k in checkpoints)}
+    return {*index.loc[about & ~several, "subject"], *(model_id(run, k) for run, k in checkpoints)}
 
 
 def _run_of(model: str) -> str:

@@ -1,7 +1,8 @@
 """The one way through a study: resolve the protocol, freeze it, and run what the store lacks."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,36 @@ if TYPE_CHECKING:
     import torch
 
     from study.protocol.schema import Protocol
+    from study.store.lock import Lock
+
+
+def register(
+    protocol: "Path | Protocol",
+    profile: str,
+    store: Store,
+    data: Path,
+    scheduler: Scheduler,
+    *,
+    plugin_files: Sequence[Path] = (),
+    amend: str | None = None,
+    same_results: str | None = None,
+    repair: bool = False,
+) -> tuple["Lock", "torch.device"]:
+    """Freezes the study or its amendment, and trains nothing. Also gives the device that it would run on."""
+    with signals.deferred():  # an exception inside torch's import can abort the process
+        from study import plugins
+        from study.freeze import freeze
+        from study.protocol.resolve import load_protocol
+        from study.store.repair import set_aside_damaged
+
+    plugins.load(plugin_files)
+    if isinstance(protocol, Path):
+        protocol = load_protocol(protocol, profile, data, store.defaults())
+    device = _device(store, scheduler)
+    if repair and store.exists():
+        for path in set_aside_damaged(store):
+            say(f"set a damaged shard aside as {path}")
+    return freeze(store, protocol, data, device, amend, same_results), device
 
 
 def run(
@@ -31,34 +62,42 @@ def run(
     share: Share = EVERYTHING,
     max_minutes: float | None = None,
     meanwhile: Callable[[], object] = lambda: None,
+    stops: Callable[[Store], Mapping[str, int]] = lambda _: {},
 ) -> None:
     """Returns when nothing is left, or after `max_minutes`. Ctrl-C and SIGTERM raise `Interrupted`.
 
-    `meanwhile` is called while the workers start: the place for the caller's slow imports.
+    `meanwhile` is called while the workers start: the place for the caller's slow imports. `stops` gives the
+    experiments that a look has decided, each with the replicates that it needs.
     """
     deadline = None if max_minutes is None else time.monotonic() + 60 * max_minutes
     with signals.immediate():
-        with signals.deferred():  # an exception inside torch's import can abort the process
-            scheduler.start()
-            from study import plugins
-            from study.freeze import freeze
-            from study.protocol.resolve import load_protocol
-            from study.restore import restore_weights
-            from study.store.repair import set_aside_damaged
-
-        plugins.load(plugin_files)
-        if isinstance(protocol, Path):
-            protocol = load_protocol(protocol, profile, data)
-        device = _device(store, scheduler)
-        if repair and store.exists():
-            for path in set_aside_damaged(store):
-                say(f"set a damaged shard aside as {path}")
-        freeze(store, protocol, data, device, amend, same_results)
         with signals.deferred():
+            scheduler.start()
+        lock, device = register(
+            protocol,
+            profile,
+            store,
+            data,
+            scheduler,
+            plugin_files=plugin_files,
+            amend=amend,
+            same_results=same_results,
+            repair=repair,
+        )
+        with signals.deferred():
+            from study.restore import restore_weights
+
             meanwhile()
-        scheduler.execute(store, data, device, share, deadline)
-        if deadline is None or time.monotonic() < deadline:
-            restore_weights(store, data, device, always=repair)
+        looks = {e.name: e.looks for e in lock.protocol.experiments if e.looks}
+        for number in range(max(map(len, looks.values()), default=1)):
+            limits = {name: own[min(number, len(own) - 1)] for name, own in looks.items()}
+            decided = stops(store) if looks else {}
+            scheduler.execute(store, data, device, replace(share, limits=limits | dict(decided)), deadline)
+            if deadline is not None and time.monotonic() >= deadline:
+                return
+            if decided.keys() == looks.keys():
+                break
+        restore_weights(store, data, device, always=repair)
 
 
 def _device(store: Store, scheduler: Scheduler) -> "torch.device":

@@ -7,11 +7,12 @@ from functools import partial
 
 import torch
 
-from study.metrics.scores import Models, Observer
+from study.metrics.scores import BY_BLOCK, Models, Observer
 from study.networks.base import Weights, stack
 from study.plan import Run
 from study.protocol import resolve
 from study.protocol.schema import STACKED, Arm, prefix
+from study.store.blocks import pack
 from study.store.lock import ExecutionStrategy
 from study.store.shards import Record
 from study.timing import now
@@ -128,7 +129,7 @@ def _together(unit: Unit, wanted: Collection[str]) -> list[list[Run]]:
 def _measure(workspace: Workspace, loaded: Loaded, trained: Trained) -> Weights:
     """Stores the weights. Returns all that the records need, as tensors, which a checkpoint can hold."""
     started, runs, metrics = now(loaded.device), trained.fit.runs, dict[str, torch.Tensor]()
-    network = loaded.network(runs[0])
+    network, changes = loaded.network(runs[0]), dict[str, torch.Tensor]()
     for k, states in (*enumerate(trained.earlier, 1), (None, trained.states)):
         models = Models(network, stack(states), loaded.draw, runs[0].arm)
         if loaded.left_out is None:
@@ -137,8 +138,12 @@ def _measure(workspace: Workspace, loaded: Loaded, trained: Trained) -> Weights:
             measured = loaded.measure(models)
         else:
             measured = loaded.measure.left_out(models, loaded.left_out)
-        metrics |= {f"metric/{prefix(k)}{name}": value.double() for name, value in measured.items()}
-    found = dict(zip(metrics, torch.stack(list(metrics.values())).cpu(), strict=True))
+        for name, value in measured.items():
+            if name.startswith(BY_BLOCK):
+                changes[f"{BY_BLOCK}{prefix(k)}{name.removeprefix(BY_BLOCK)}"] = value
+            else:
+                metrics[f"metric/{prefix(k)}{name}"] = value.double()
+    found = dict(zip(metrics, torch.stack(list(metrics.values())).cpu(), strict=True)) | changes
     if loaded.left_out is None:
         found |= {f"metric/{name}": value for name, value in trained.metrics.items()}
     found |= {f"curve/{i}": torch.tensor(curve) for i, curve in enumerate(trained.curves)}
@@ -171,11 +176,15 @@ def _records(loaded: Loaded, unit: Unit, runs: list[Run], pieces: list[Weights])
         steps, *observed = found[f"curve/{i}"].T.tolist()
         curve = [steps, *([float(f"{v:.5g}") if math.isfinite(v) else None for v in row] for row in observed)]
         weights = [f"weight/{k}" for k in range(len(curve) - len(CURVE_FIELDS) - 1)]
+        changes = {name: rows[i] for name, rows in under(BY_BLOCK, found).items()} if finite else {}
         yield replace(
             run_record(run, unit_id),
             status="done" if finite else "diverged",
             seconds=sum(seconds.values()),
             metrics=loaded.measure.reference | (metrics if finite else {}),
+            blocks={
+                name: pack(row.numpy()) for name, row in (loaded.measure.reference_changes | changes).items()
+            },
             curve=dict(zip((*CURVE_FIELDS, *weights, "penalty"), curve, strict=True)),
             details=details,
         )

@@ -44,7 +44,7 @@ class Loaded:
         self.activate()
         data_set = resolve.data_set(self.experiment)
         self.signature, self.features = data_set.signature(data), data_set.pretrained()
-        self.draw: Draw = data_set.draw(data, replicate.key).to(device)
+        self.draw: Draw = resolve.draw(replicate, data).to(device)
         self.left_out: str | None = None
         self._networks: dict[str, Network] = {}
         self._training: dict[bool, Draw] = {}

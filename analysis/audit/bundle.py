@@ -6,11 +6,16 @@ import zipfile
 from importlib.resources import files
 from textwrap import fill
 
+import numpy as np
+import pandas as pd
+
 from analysis import tidy
 from analysis.audit.chain import Chain
 from analysis.audit.files import file_hashes
 from analysis.audit.outcome import LIMITS
-from analysis.evidence.models import Results
+from analysis.evidence.choices import Choices
+from analysis.evidence.grid import NO_ROW, load
+from analysis.evidence.models import Entry, Json, Results
 from analysis.export import as_csv
 from analysis.hooks import kind_of
 from study.protocol.schema import ERM
@@ -22,8 +27,9 @@ To recompute its p-values, with Python, numpy and scipy alone:  python recompute
 
 evidence.json    For each experiment: the verdict, its test, and each replicate's selected runs
 runs.csv         Every trial of the compared arms, with the metrics that selection reads
+rows.json        For verdicts on new rows: the selected runs' scores, and how they change without each block
 *.csv            Any other records that the test reads
-store/           The frozen protocol, and its amendments
+store/           The frozen protocol, and its amendments, and the plugins' source
 SHA256SUMS       Every lock and shard. In the whole store's folder, run: sha256sum -c SHA256SUMS
 
 Limits
@@ -34,14 +40,16 @@ def pack(contents: Contents, results: Results, traced: list[Chain]) -> bytes:
     """`traced` holds one hypothesis's chains. The same store gives the same bytes."""
     entries = [chain.entry for chain in traced]
     evidence = results.model_dump(include={"title", "profile", "protocol_hash", "analysis"})
-    evidence["family"] = [
-        {"hypothesis": entry.hypothesis, "experiment": entry.experiment, "p": entry.p_entered}
-        for entry in results.hypotheses
-        if entry.confirmatory
-    ]
     evidence["experiments"] = [chain.to_json() for chain in traced]
-    experiments = [contents.protocol.experiment(name) for entry in entries for name in entry.experiments]
-    runs = tidy.runs(contents, experiments)
+    views = [contents.under(lock) for lock in sorted({entry.lock for entry in entries})]
+    names = {name for entry in entries for name in entry.experiments}
+
+    def table(name: str) -> pd.DataFrame:
+        """Over the locks whose runs the entries read."""
+        own = ((view, [e for e in view.protocol.experiments if e.name in names]) for view in views)
+        return tidy.stacked([tidy.tables()[name](*each) for each in own]).drop_duplicates()
+
+    runs = table("runs")
     compared = {
         (name, arm) for e in entries for name in e.experiments for arm in e.arms + (e.baselines or [ERM])
     }
@@ -51,6 +59,7 @@ def pack(contents: Contents, results: Results, traced: list[Chain]) -> bytes:
         "README.txt": GUIDE
         + "".join(fill(f"- {limit}", 100, subsequent_indent="  ") + "\n" for limit in LIMITS),
         "evidence.json": json.dumps(evidence, indent=1),
+        "rows.json": json.dumps([_rows(contents, entry) for entry in entries]),
         "SHA256SUMS": "".join(f"{own}  {name}\n" for name, own in file_hashes(store).items()),
     }
     members = {name: text.encode() for name, text in texts.items()} | {
@@ -58,14 +67,34 @@ def pack(contents: Contents, results: Results, traced: list[Chain]) -> bytes:
         "runs.csv": as_csv(runs[wanted]),
         **{
             f"store/{path.relative_to(store.root).as_posix()}": path.read_bytes()
-            for path in store.lock_paths()
+            for path in (*store.lock_paths(), *store.root.glob("sources/*.txt"))
         },
     }
     for name in kind_of(entries[0]).bundled:
-        members[f"{name}.csv"] = as_csv(tidy.tables()[name](contents, experiments))
+        members[f"{name}.csv"] = as_csv(table(name))
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         for name in sorted(members):
             member = zipfile.ZipInfo(name)  # dated 1980, whenever it is made
             member.create_system, member.external_attr = 3, 0o100644 << 16
             archive.writestr(member, members[name], zipfile.ZIP_DEFLATED)
     return packed.getvalue()
+
+
+def _rows(contents: Contents, entry: Entry) -> Json:
+    """experiment -> arm -> replicate -> its scores in points, on each environment or group."""
+    view, found = contents.under(entry.lock), dict[str, Json]()
+    for name in entry.experiments if entry.scope != "seeds" else ():
+        choices, found[name] = Choices(load(view, view.protocol.experiment(name)), entry.target), {}
+        replicates = choices.grid.replicates
+        for arm in (*entry.arms, *entry.baselines) if replicates else ():
+            is_constant = choices.grid.experiment.is_constant(arm)
+            rows = np.full(len(replicates), NO_ROW) if is_constant else choices.chosen(arm, entry.strategy)
+            test, validation = choices.unit_scores(rows)
+            tables = {"test": test.value, "validation": validation, "changes": test.changes}
+            plain = {
+                key: np.where(np.isnan(own), np.array(None), own).tolist() for key, own in tables.items()
+            }
+            found[name][arm] = {
+                i: {key: own[r] for key, own in plain.items()} for r, i in enumerate(replicates)
+            }
+    return found

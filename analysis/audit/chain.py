@@ -14,6 +14,7 @@ from study.streams import digest
 PRIMES = str.maketrans(dict.fromkeys("'′’‘´`ʹ", "p") | dict.fromkeys('"″”“ʺ', "pp"))
 # What belongs to the report's discussion of a verdict, or is in the chain's rows.
 ASIDE = {"matrices", "sda_records", "sda_splits", "strategies", "sensitivity", "secondary_arms", "controls"}
+ASIDE |= {"amended"}  # which has a chain of its own
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,9 @@ class Chain:
         return self.entry.to_json(exclude=ASIDE) | {"symbol": display(self.entry.hypothesis), "chain": rows}
 
 
-def named_hypothesis(protocol: Protocol, given: str) -> str:
-    """A hypothesis's name in the protocol, from any letter case and any way of typing primes."""
-    names = [hypothesis.name for hypothesis in protocol.hypotheses]
+def named_hypothesis(protocols: list[Protocol], given: str) -> str:
+    """A hypothesis's name in a store's protocols, from any letter case and any way of typing primes."""
+    names = list(dict.fromkeys(one.name for protocol in protocols for one in protocol.hypotheses))
     if given in names:
         return given
     found = [n for n in names if n.translate(PRIMES).casefold() == given.strip().translate(PRIMES).casefold()]
@@ -41,20 +42,20 @@ def named_hypothesis(protocol: Protocol, given: str) -> str:
     return found[0]
 
 
-def chains(results: Results, hypothesis: str | None, experiments: list[str]) -> list[Chain]:
+def chains(results: Results, hypothesis: str | None, experiments: list[str] | None = None) -> list[Chain]:
     entries = [
         e
-        for e in results.hypotheses
-        if hypothesis in (None, e.hypothesis) and {*e.experiments} & {*experiments}
+        for e in results.every_entry
+        if hypothesis in (None, e.hypothesis) and {*e.experiments} & {*(experiments or e.experiments)}
     ]
     return [_chain(entry, results) for entry in entries]
 
 
 def _chain(entry: Entry, results: Results) -> Chain:
     chosen = {
-        (name, arm, choice.replicate): choice
-        for name in entry.experiments
-        for arm, choices in results.experiment(name).selections[entry.selection].items()
+        (member.name, arm, choice.replicate): choice
+        for member in results.members(entry)
+        for arm, choices in member.selections[entry.selection].items()
         for choice in choices
     }
 
@@ -89,6 +90,7 @@ def runs_to_replay(
     steps = [(chain, step) for chain in traced for row in chain.rows for step in row.steps]
     deciding = {run for chain, step in steps for run in (*step.runs() * chain.decides(step), *step.sources())}
     cited, index = deciding | {run for _, step in steps for run in step.runs()}, contents.index
-    stored = index["current"] & (index["kind"] == "run") & (index["status"] != "failed")
-    ids = index.loc[stored & index["experiment"].isin(experiments), "id"].tolist()
+    current = index["current"] & index["experiment"].isin(experiments)
+    stored = (current | index["id"].isin(cited)) & (index["kind"] == "run") & (index["status"] != "failed")
+    ids = set(index.loc[stored, "id"])
     return sorted(ids, key=lambda run: (run not in deciding, run not in cited, digest([seed, run])))[:count]

@@ -12,10 +12,12 @@ from analysis.audit.records import check_records
 from analysis.audit.reported import Report, check_figures, check_pages, check_results
 from analysis.evidence.choices import require_strategies
 from analysis.evidence.models import Json, Results
+from analysis.evidence.registration import as_stopped
 from analysis.evidence.results import analyse
 from study.errors import InputError, RunError
 from study.store.contents import Contents
 from study.store.folder import Store
+from study.store.lock import FORMAT_VERSION, registered
 
 ORDER = ("protocol", "files", "runs", "follow-ups", "selection", "statistics", "page", "figures")
 
@@ -30,6 +32,10 @@ class Audit:
     @property
     def faults(self) -> list[str]:
         return [f"{check.name}: {fault}" for check in self.checks.values() for fault in check.faults]
+
+    @property
+    def registration(self) -> str | None:
+        return self.contents.locks[registered(self.contents.locks)].hash() if self.contents else None
 
     def add(self, *checks: Check) -> None:
         self.checks |= {check.name: check for check in checks}
@@ -46,7 +52,7 @@ class Audit:
 
 
 def audit(store: Store, reports: Path, *, figures: bool = False) -> Audit:
-    """Checks the whole store, because Holm's correction ties each verdict to the others. Writes nothing."""
+    """Checks the whole store, because the confirmatory tests share their error rate. Writes nothing."""
     if not store.shard_paths() and not store.exists():
         store.locks()  # refuses a folder that never was a store
     if not (reports / "results.json").is_file():
@@ -65,8 +71,9 @@ def audit(store: Store, reports: Path, *, figures: bool = False) -> Audit:
     damaged = damaged_shards(store)
     found.checks["files"].faults += damaged
     if found.contents and not damaged:
-        require_strategies(found.contents.locks[-1])
+        require_strategies(found.contents.locks[registered(found.contents.locks) :])
         with found.blaming("runs", "the records are malformed"):
+            found.contents = as_stopped(found.contents)
             found.add(*check_records(found.contents))
         _recompute(found, found.contents, reports, reported)
     if figures and found.results:
@@ -84,7 +91,9 @@ def _recompute(found: Audit, contents: Contents, reports: Path, reported: Json |
     if found.results is None or reported is None:
         return
     report = Report(reports, reported)
-    compared = check_results(reported, evidence.json, earlier=report.may_differ("results.json"))
+    # Only a store that an earlier release froze can have that release's report.
+    earlier = contents.locks[-1].format_version < FORMAT_VERSION and report.may_differ("results.json")
+    compared = check_results(reported, evidence.json, earlier=earlier)
     found.add(*compared)
     if found.checks["files"].faults:
         found.checks["page"].notes.append("it was made from other files than these")

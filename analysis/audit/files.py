@@ -7,7 +7,7 @@ from analysis.evidence.models import Json
 from analysis.evidence.provenance import sha256
 from analysis.report.wording import counted
 from study.store.folder import Store
-from study.store.lock import Lock, conflicts, difference, touched_experiments
+from study.store.lock import Lock, conflicts, difference
 from study.store.shards import DamagedShard, read_table
 from study.streams import digest
 
@@ -22,6 +22,10 @@ def check_protocol(store: Store, locks: list[Lock]) -> Check:
                 f"the protocol in {name} was altered: it hashes to {lock.protocol.hash()[:16]}, "
                 f"and was frozen as {lock.protocol_hash[:16]}"
             )
+        for file, checksum in (item for source in lock.plugins.values() for item in source.files.items()):
+            copy = store.source_path(file, checksum)
+            if copy.exists() and sha256(copy) != checksum:
+                check.faults.append(f"sources/{copy.name} is not the {file} that {name} hashes")
     if locks[0].amendment:
         check.faults.append("lock.json holds an amendment, so the first protocol is gone")
     for number, (name, (before, after)) in enumerate(zip(names[1:], pairwise(locks), strict=True), 1):
@@ -35,8 +39,8 @@ def check_protocol(store: Store, locks: list[Lock]) -> Check:
         if after.amendment and after.amendment.same_results:
             check.notes.append(f"{name} states that edited plugins change no result; a replay can test that")
         if after.amendment:
-            when = "after" if after.amendment.after_verdict else "before"
-            check.notes.append(f"{name} was made {when} a verdict: {after.amendment.reason}")
+            when = "after" if after.amendment.after_runs else "before"
+            check.notes.append(f"{name} was made {when} the first run: {after.amendment.reason}")
     return check
 
 
@@ -44,15 +48,14 @@ def _broken_links(before: Lock, after: Lock) -> list[str]:
     amendment = after.amendment
     if amendment is None:
         return ["gives no reason and no diff"]
-    was_late = bool(before.amendment and before.amendment.after_verdict)
+    was_late = bool(before.amendment and before.amendment.after_runs)
     holds = {
         "does not follow the protocol before it": amendment.previous_hash == before.protocol_hash,
         "has a diff that is not the change it made": _changed_lines(amendment.diff)
         == _changed_lines(difference(before.protocol, after.protocol, as_stored=True)),
-        "misstates the experiments that it touches": amendment.touches
-        == touched_experiments(before.protocol, after.protocol),
-        "claims to precede a verdict, but follows an amendment made after one": amendment.after_verdict
+        "claims to precede every run, but follows an amendment made after one": amendment.after_runs
         or not was_late,
+        "has other defaults than the lock before it": after.defaults == before.defaults,
     }
     return [fault for fault, true in holds.items() if not true]
 

@@ -9,7 +9,7 @@ import pandas as pd
 from analysis.evidence.grid import at_checkpoint, stages
 from analysis.hooks import StoredRecord, Subject, extensions
 from analysis.report.wording import listed
-from study.plan import Replicate
+from study.plan import Replicate, model_id
 from study.registry import DEFAULT_STAGES
 from study.selection import rules
 from study.store.contents import Contents
@@ -22,7 +22,7 @@ def followup_faults(contents: Contents, own: list[Replicate], runs: pd.DataFrame
         for record in contents.frame(kind, experiment.name).to_dict("records"):
             details = json.loads(record["details"])
             record["strategies"] = details.get("strategies")
-            record["subject"] = _model(record["subject"], details.get("checkpoint"))
+            record["subject"] = model_id(record["subject"], details.get("checkpoint"))
             if record["strategies"] is not None:
                 of_each_chosen.add(kind)
             # What a plugin's stage records in a way of its own cannot be known without the plugin.
@@ -44,10 +44,6 @@ def followup_faults(contents: Contents, own: list[Replicate], runs: pd.DataFrame
             yield f"{where}: it is dropped for a failure, yet it was whole when its later stages ran"
 
 
-def _model(run: str, checkpoint: int | None) -> str:
-    return f"{run}.{checkpoint}" if checkpoint else run
-
-
 def _compare(
     replicate: Replicate,
     finite: dict[str, StoredRecord],
@@ -62,7 +58,7 @@ def _compare(
     for arm in experiment.arms:
         trials = {run["trial"]: run for run in finite.values() if run["arm"] == arm.name}
         for label, (trial, k) in rules.choices(experiment, replicate.protocol.analysis, arm, trials).items():
-            own, model = trials[trial], _model(trials[trial]["id"], k)
+            own, model = trials[trial], model_id(trials[trial]["id"], k)
             chosen.setdefault(model, []).append(label)
             models[model] = own | {name: own[recorded] for recorded, name in at_checkpoint(own, k).items()}
     found = Counter(

@@ -9,7 +9,7 @@ LIMITS = (
     "They cannot show that a metric was measured as recorded. Only a replay does, for the runs that it "
     "retrains, and exactly only on the recorded hardware and software.",
     "They cannot show when the protocol was frozen, or that no other study was run and discarded. Compare "
-    "the first protocol hash with one that was published before the runs.",
+    "the registration's hash with one that was published before the runs.",
     "They cannot show that the code is right: the audit selects and tests with the report's own code. "
     "A bundle's script repeats the test without it.",
 )

@@ -7,6 +7,7 @@ Arrays are [R, M]: a row a replicate, a column an arm.
 import json
 import math
 import sys
+from functools import cache
 from itertools import combinations, permutations
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ TIE = 1e-9  # smaller differences are ties
 SAMPLED = 100_000
 
 
+@cache
 def flips(replicates: int) -> np.ndarray:
     """[patterns, R], true where a sign is flipped: all up to R = 20, else none and 99,999 seeded ones."""
     blocks = math.ceil(replicates / 8)
@@ -27,23 +29,69 @@ def flips(replicates: int) -> np.ndarray:
         words = np.random.PCG64(0).random_raw(blocks * SAMPLED // 8)
         octets = np.asarray(words, dtype="<u8").view(np.uint8).reshape(blocks, SAMPLED).T.copy()
         octets[0] = 0
-    return np.unpackbits(octets, axis=1, count=replicates, bitorder="little")
+    return np.unpackbits(octets, axis=1, count=replicates, bitorder="little").astype(float)
 
 
-def paired(differences: np.ndarray) -> float:
-    """Flipping some signs reaches the observed sum when the flipped differences sum to at most zero.
+def p_ahead(values: np.ndarray, scope: str) -> float:
+    """That one arm's gain over one baseline is positive. `values` is [domains, R, 1 + blocks]: the gain, and
+    then how it changes without each block of rows. The p-value is the largest of all the scope's tests."""
+    pooled = values.mean(axis=0)
+    gains, changes, count = pooled[:, 0], pooled[:, 1:], len(pooled)
+    # Flipping some signs reaches the observed sum when the flipped gains sum to at most zero.
+    p = float(np.mean(flips(count) @ (gains - TIE) <= 0))
+    if scope != "seeds":
+        if np.isnan(changes).any(axis=1).all():
+            return max(p, 0.5)
+        changes, blocks = np.nan_to_num(changes), changes.shape[1]
+        centred = changes - changes.mean(axis=1, keepdims=True)
+        products = (centred @ centred.T)[~np.eye(count, dtype=bool)]
+        rows, seeds = max(0.0, (blocks - 1) / blocks * products.mean()), gains.var(ddof=1) / count
+        filled = int((np.abs(changes) > TIE).any(axis=0).sum())
+        spread = seeds**2 / (count - 1) + rows**2 / max(1, filled - 1)
+        p = max(p, student(gains.mean(), rows + seeds, (rows + seeds) ** 2 / spread if spread else 1))
+    if scope == "domains":
+        means = values[:, :, 0].mean(axis=1)
+        p = max(p, student(means.mean(), means.var(ddof=1) / len(means), len(means) - 1))
+    return p
 
-    With B baselines it is [R, M, B]. An arm must beat them all, and is worse if it loses to any.
-    """
-    layers, patterns = np.moveaxis(np.atleast_3d(differences), 2, 0), flips(len(differences))
-    slack, greater, less = TIE * patterns.sum(axis=1, keepdims=True), [], []
-    for layer in layers:
-        sums = patterns @ layer
-        greater.append((sums <= slack).mean(axis=0))
-        less.append((sums >= -slack).mean(axis=0))
-    support = differences.shape[1] * np.max(greater, axis=0).min()
-    contradiction = len(layers) * np.min(less, axis=0).max()
-    return min(1.0, 2 * min(support, contradiction))
+
+def student(mean: float, variance: float, freedom: float) -> float:
+    return float(stdtr(freedom, -mean / max(math.sqrt(variance), TIE)))
+
+
+def estimates(run: dict[str, Any], replicate: int, entry: dict[str, Any], rows: dict[str, Any]) -> np.ndarray:
+    """[2, domains, 1 + blocks]: an outcome as it is, and then with any worst case taken where validation is
+    worst. A stand-in for a diverged arm is taken as reported."""
+    if entry["scope"] == "seeds":
+        return np.full((2, 1, 1), outcome(run))
+    found = []
+    for arms in rows.values():
+        own = {key: np.array(value, float) for key, value in arms[run["arm"]][str(replicate)].items()}
+        units = np.column_stack([own["test"], own["changes"]])
+        if entry.get("aggregate", "worst") == "worst":
+            found.append(units[[own["test"].argmin(), np.nan_to_num(own["validation"], nan=np.inf).argmin()]])
+        else:
+            found.append(np.array([units.mean(axis=0)] * 2))
+    both = np.stack(found, axis=1)
+    if run["stand_in"]:
+        both[:, :, 0] += run["outcome"] - both[0, :, 0].mean()
+    return both
+
+
+def paired(entry: dict[str, Any], rows: dict[str, Any]) -> float:
+    """An arm must beat every baseline, and is worse if it loses to any."""
+
+    def columns(side: str) -> np.ndarray:
+        """[arms, 2, domains, R, 1 + blocks]."""
+        table = [
+            [estimates(run, one["replicate"], entry, rows) for run in one[side]] for one in entry["chain"]
+        ]
+        return np.moveaxis(np.array(table), 0, 3)
+
+    arms, baselines, scope = columns("arms"), columns("baselines"), entry["scope"]
+    ahead = [max(p_ahead(arm[0] - baseline[1], scope) for baseline in baselines) for arm in arms]
+    behind = [min(p_ahead(baseline[0] - arm[1], scope) for baseline in baselines) for arm in arms]
+    return min(1.0, 2 * len(arms) * min(ahead), 2 * len(baselines) * max(behind))
 
 
 def concordance(gains: np.ndarray, outcomes: np.ndarray) -> float:
@@ -120,39 +168,30 @@ def outcome(run: dict[str, Any]) -> float:
     return sum(own) / len(own) if own and not run["stand_in"] else run["outcome"]
 
 
-def p_value(entry: dict[str, Any]) -> float:
-    chain = entry["chain"]
-    outcomes = np.array([[outcome(run) for run in one["arms"]] for one in chain])
+def p_value(entry: dict[str, Any], rows: dict[str, Any]) -> float:
     if entry["test"] == "paired":
-        baselines = np.array([[outcome(run) for run in one["baselines"]] for one in chain])
-        return paired(outcomes[:, :, None] - baselines[:, None, :])
-    gains = np.array([[run["sda"]["gain"] for run in one["arms"]] for one in chain])
+        return paired(entry, rows)
+    outcomes = np.array([[outcome(run) for run in one["arms"]] for one in entry["chain"]])
+    gains = np.array([[run["sda"]["gain"] for run in one["arms"]] for one in entry["chain"]])
     return {"concordance": concordance, "correlation": correlation}[entry["test"]](gains, outcomes)
 
 
-def holm(p: float, family: list[float]) -> float:
-    """The family's p-values are the report's. Each is recomputed in its own hypothesis's bundle."""
-    return min(1.0, max(q * (len(family) - rank) for rank, q in enumerate(sorted(family)) if q <= p))
-
-
 def main() -> int:
-    evidence = json.loads(Path(__file__).with_name("evidence.json").read_bytes())
-    family = {(member["hypothesis"], member["experiment"]): member["p"] for member in evidence["family"]}
+    evidence, blocks = (
+        json.loads(Path(__file__).with_name(n).read_bytes()) for n in ("evidence.json", "rows.json")
+    )
     agreed = True
-    for entry in evidence["experiments"]:
-        key = (entry["hypothesis"], entry["experiment"])
-        print(f"{key[0]} in {key[1]}: {entry['verdict']}")
+    for entry, rows in zip(evidence["experiments"], blocks, strict=True):
+        amended = ", as amended" if entry["after_amendment"] else ""
+        print(f"{entry['hypothesis']} in {entry['experiment']}{amended}: {entry['verdict']}")
         if entry["p_two_sided"] is None:
             print(f"  no p-value: {entry['descriptive_because']}")
             continue
-        found = {"p_two_sided": p_value(entry)}
-        if key in family:
-            entered = 1.0 if entry["verdict"] == "not testable" else found["p_two_sided"]
-            found["p_holm"] = holm(entered, list((family | {key: entered}).values()))
-        for name, p in found.items():
-            same = math.isclose(p, entry[name], rel_tol=1e-8)
-            agreed &= same
-            print(f"  {name} = {p:.10g}; reported {entry[name]:.10g}: {'agrees' if same else 'DIFFERS'}")
+        p, reported = p_value(entry, rows), entry["p_two_sided"]
+        same = math.isclose(p, reported, rel_tol=1e-8)
+        agreed &= same
+        print(f"  p_two_sided = {p:.10g}; reported {reported:.10g}: {'agrees' if same else 'DIFFERS'}")
+        print(f"  its level is {entry['alpha']:.4g}")
     return 0 if agreed else 1
 
 

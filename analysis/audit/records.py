@@ -15,6 +15,7 @@ from analysis.report.wording import counted, listed
 from study.plan import Replicate, Run, replicates
 from study.protocol.schema import Experiment
 from study.store.contents import Contents
+from study.store.lock import registered
 from study.store.shards import read_records
 from study.streams import digest
 
@@ -39,14 +40,25 @@ def check_records(contents: Contents) -> list[Check]:
         if failed := sum(contents.followup_state(replicate) == "failed" for replicate in own):
             runs.notes.append(f"{experiment.name} has {counted(failed, 'replicate')} dropped for a failure")
     if superseded := int((~contents.index["current"]).sum()):
-        runs.notes.append(f"{counted(superseded, 'record')} superseded, and not analysed")
+        runs.notes.append(f"{counted(superseded, 'record')} superseded, or after the last look")
+    # A registered verdict may rest on runs that an amendment has superseded.
+    for earlier in map(contents.under, range(registered(contents.locks), len(contents.locks) - 1)):
+        for experiment in (e for e in earlier.protocol.experiments if e not in contents.protocol.experiments):
+            own = [one for one in earlier.replicates if one.experiment.name == experiment.name]
+            frame = earlier.frame("run", experiment.name)
+            faults = [
+                *_against_plan(own, frame, finished=False),
+                *_incoherent(experiment, frame),
+                *_unpaired(frame),
+            ]
+            runs.faults += [fault for fault in faults if fault not in runs.faults]
     return [runs, followups]
 
 
 def _inventory(contents: Contents) -> Iterator[str]:
     """Every stored record is planned by some lock, and stored once, in the shard that was written for it."""
     index = contents.index
-    plans = [*(replicates(lock.protocol) for lock in contents.locks[:-1]), contents.replicates]
+    plans = [replicates(lock.protocol) for lock in contents.locks]
     runs = [{run.id for replicate in plan for run in replicate.runs} for plan in plans]
     units = [{replicate.followup_id for replicate in plan} for plan in plans]
     is_run = index["kind"] == "run"
@@ -69,16 +81,12 @@ def _inventory(contents: Contents) -> Iterator[str]:
     names = [experiment.name for experiment in contents.protocol.experiments]
     for record in index.loc[index["current"] & ~index["experiment"].isin(names), "id"]:
         yield f"record {record} names an experiment that the protocol lacks"
-    stored, ids = set(kept["id"]), [own | more for own, more in zip(runs, units, strict=True)]
-    for number, earlier in enumerate(ids[:-1], 1):
-        amendment = contents.locks[number].amendment
-        # Records that no later protocol plans can only have been made before the amendment.
-        finished = earlier <= stored and all(map(earlier.isdisjoint, ids[number:]))
-        if finished and amendment and not amendment.after_verdict:
-            yield f"amendment {number} claims to precede a verdict, but the study before it was finished"
-        for name in amendment.spares if amendment else ():
-            if not ((index["experiment"] == name) & (index["status"] == "failed")).any():
-                yield f"amendment {number} claims that failures kept {name} from a verdict; it has none"
+    first = registered(contents.locks)
+    # Records that no later protocol plans can only have been made before the amendment.
+    if set(kept["id"]) & set().union(*runs[:first], *units[:first]) - set().union(
+        *runs[first:], *units[first:]
+    ):
+        yield f"amendment {first} claims to precede every run, but the store has runs from before it"
 
 
 def _other_inputs(contents: Contents, experiment: str, runs: pd.DataFrame) -> Iterator[str]:
@@ -103,7 +111,7 @@ def _named(run: Run) -> str:
     return f"run {run.id} ({run.experiment}, replicate {run.replicate}, trial {run.trial}, {run.arm.name})"
 
 
-def _against_plan(own: list[Replicate], frame: pd.DataFrame) -> Iterator[str]:
+def _against_plan(own: list[Replicate], frame: pd.DataFrame, *, finished: bool = True) -> Iterator[str]:
     columns = ["id", "replicate", "trial", "arm", "mechanism", "hyperparameters", "shard"]
     stored = {record["id"]: record for record in frame[columns].to_dict("records")}
     missing = []
@@ -123,7 +131,7 @@ def _against_plan(own: list[Replicate], frame: pd.DataFrame) -> Iterator[str]:
                     f"{_named(run)} has the hyperparameter {name} = {drawn.get(name)!r} in "
                     f"shards/{record['shard']}; its seed gives {run.hyperparameters.get(name)!r}"
                 )
-    if missing:
+    if missing and finished:
         yield (
             f"{counted(len(missing), 'planned run')} missing, first {_named(missing[0])}: "
             "the study is unfinished, or records were removed"
@@ -134,8 +142,10 @@ def _incoherent(experiment: Experiment, frame: pd.DataFrame) -> Iterator[str]:
     """A run's status and metrics must fit each other."""
     status = frame["status"].to_numpy()
     measured = frame[[name for name in metric_names(frame) if not name.startswith(REFERENCE)]].to_numpy(float)
-    parts = ("fit", "validation", "test")
-    names = [f"accuracy/{part}/{name}" for part in parts for name in experiment.environments]
+    names = [f"accuracy/fit/{name}" for name in experiment.training_environments]
+    names += [
+        f"accuracy/{part}/{name}" for part in ("validation", "test") for name in experiment.environments
+    ]
     accuracies = frame.reindex(columns=names).to_numpy(float)
     worst = accuracies[:, -len(experiment.environments) :].min(axis=1)
     error = frame.reindex(columns=["worst_case_error"]).to_numpy(float)[:, 0]

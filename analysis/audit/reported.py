@@ -25,7 +25,8 @@ RELATIVE, ABSOLUTE = 1e-9, 1e-11
 PICTURE = re.compile(r"(?<=='data:image/svg\+xml,)[^']*")
 LABELS = ("hypothesis", "experiment", "name", "replicate")
 ABSENT = object()
-ESSENTIAL = ("questions", "hypotheses", "experiments", "provenance", "verdict", "labels", "confirmed")
+# What results of version 1 share with today's. The rest follows from the rules for verdicts, which differ.
+LASTING = ("hypothesis", "experiment", "arms", "replicates", "estimate", "p_two_sided", "matrices")
 PAGES: dict[str, Callable[[Document], bytes]] = {
     "index.html": lambda document: html.page(document, defaultdict(bytes)),
     "report.md": markdown.markdown,
@@ -62,29 +63,56 @@ class Report:
 
 
 def check_results(reported: Json, recomputed: Json, *, earlier: bool = False) -> list[Check]:
-    """`earlier`: `reported` may be an earlier release's, which lacks keys and words reasons otherwise."""
+    """`earlier`: `reported` may be an earlier release's."""
     selection = Check("selection", "recomputed, it equals the report's")
     statistics = Check("statistics", "recomputed, they equal the report's")
-    added: dict[str, None] = {}
+    if earlier and reported.get("results_version") == 1:
+        statistics.claim = "recomputed, the estimates and p-values equal the report's"
+        statistics.notes += _changed_verdicts(reported, recomputed)
+        reported, recomputed = _lasting(reported, reported), _lasting(recomputed, reported)
     for path, theirs, ours in _differences(reported, recomputed, ()):
-        if earlier and path[-1].endswith("_because") and isinstance(theirs, str) and isinstance(ours, str):
-            continue
-        # girm 0.1 also counted good models of imbalanced classes as collapsed. No verdict reads the count.
-        counts = path[-1].endswith("collapsed") and isinstance(theirs, int) and isinstance(ours, int)
-        if counts and earlier and "notes" not in reported and theirs > ours:
-            continue
-        if earlier and theirs is ABSENT and path[-1] not in ESSENTIAL:
-            added[path[-1]] = None
-        elif path[:2] not in (
-            ("provenance", "locks"),
-            ("provenance", "shards"),
-        ):  # the files have their check
+        # The files have a check of their own.
+        if path[:2] not in (("provenance", "locks"), ("provenance", "shards")):
             (selection if "selections" in path else statistics).faults.append(
                 f"results.json has {_brief(theirs)} at {' > '.join(path)}; the records give {_brief(ours)}"
             )
-    if added:
-        statistics.notes.append(f"results.json is an earlier release's, without {listed(list(added), 20)}")
     return [selection, statistics]
+
+
+def _in_force(results: Json) -> dict[str, Json]:
+    """The entries of the last protocol, which are all that version 1 has."""
+    entries = (entry.get("amended") or entry for entry in results["hypotheses"])
+    return {f"{entry['hypothesis']} in {entry['experiment']}": entry for entry in entries}
+
+
+def _lasting(results: Json, reported: Json) -> Json:
+    """The estimates, p-values and selected runs of the tests that `reported` has."""
+    entries, experiments = _in_force(results), {one["name"]: one for one in results["experiments"]}
+
+    def selected(experiment: Json, theirs: Json) -> Json:
+        return {
+            name: {arm: [[c["run_id"], c["outcome"]] for c in choices] for arm, choices in arms.items()}
+            for name, arms in experiment["selections"].items()
+            if name in theirs["selections"]
+        }
+
+    return {
+        "hypotheses": {
+            name: {key: entries[name].get(key) for key in LASTING} for name in _in_force(reported)
+        },
+        "selections": {
+            one["name"]: selected(experiments[one["name"]], one) for one in reported["experiments"]
+        },
+    }
+
+
+def _changed_verdicts(reported: Json, recomputed: Json) -> list[str]:
+    notes = ["results.json is an earlier release's, whose verdicts followed other rules and are not checked"]
+    today = {f"{e['hypothesis']} in {e['experiment']}": e for e in recomputed["hypotheses"]}
+    for name, entry in _in_force(reported).items():
+        if entry["verdict"] != today[name]["verdict"]:
+            notes.append(f"{name} is {entry['verdict']} there, and {today[name]['verdict']} by today's rules")
+    return notes
 
 
 def _differences(theirs: Any, ours: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any, Any]]:

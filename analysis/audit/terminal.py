@@ -10,7 +10,7 @@ from analysis.hooks import kind_of
 from analysis.inference.summaries import aligned
 from analysis.report.document import words
 from analysis.report.verdicts import companions, effect, verdict
-from analysis.report.wording import display, outcome_name, shown, strategy_name
+from analysis.report.wording import counted, display, outcome_name, strategy_name
 
 FAULTS_SHOWN = 8  # for each check
 
@@ -24,7 +24,7 @@ def lines(found: Audit, traced: list[Chain], *, every_arm: bool, brief: bool = F
     """The checks come last, where a terminal leaves them in view."""
     for chain in traced:
         assert found.results
-        yield f"{display(chain.entry.hypothesis)} in {chain.entry.experiment}"
+        yield f"{display(chain.entry.hypothesis)} in {chain.entry.place}"
         yield from _indented(_chain(chain, found.results, every_arm, brief))
         yield ""
     yield from _checks(found)
@@ -35,12 +35,16 @@ def _chain(chain: Chain, results: Results, every_arm: bool, brief: bool) -> Iter
     entry = chain.entry
     test, measure, closing = kind_of(entry).derivation(entry)
     yield f"Verdict: {words(verdict(entry))}"
-    yield f"Effect: {effect(entry, results)}{words(companions(entry))}"
+    yield f"Effect: {effect(entry)}{words(companions(entry))}"
     if brief:
         return
     if entry.standing == "tested":
-        family = f"; {shown(entry.p_holm, '.4g')} after Holm's correction over {results.family_size} tests"
-        yield from (*test, f"Two-sided p = {entry.p_two_sided:.4g}{family * entry.confirmatory}")
+        level = f"Two-sided p = {entry.p_two_sided:.4g}, against a level of {entry.alpha:.4g}"
+        if entry.confirmatory:
+            level += f", as one of {counted(results.family_size, 'confirmatory test')}"
+        if entry.looks:
+            level += f", at the look after {entry.replicates} replicates"
+        yield from (*test, level)
     else:
         yield f"Test: none, because {entry.descriptive_because or 'the study is unfinished'}"
     if not chain.rows:
@@ -66,6 +70,7 @@ def _checks(found: Audit) -> Iterator[str]:
     yield from (f"  - {limit}" for limit in LIMITS)
     yield ""
     if found.contents:
+        yield f"Registration         {found.registration}"
         yield f"First protocol hash  {found.contents.locks[0].protocol_hash}"
     yield f"Store fingerprint    {found.fingerprint}"
     yield ""

@@ -1,5 +1,6 @@
 """Which run each strategy selects, why, and what it scores. `study.selection` makes every choice."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,31 +9,36 @@ import numpy as np
 from analysis.evidence.grid import NO_ROW, Grid, Rows, values
 from analysis.evidence.models import Choice, Shortlist
 from analysis.hooks import extensions
+from analysis.inference.outcomes import Bracket, Score
 from analysis.inference.results import Array
 from study import plugins, registry
 from study.errors import InputError
-from study.protocol.schema import Outcome
+from study.plan import model_id
+from study.protocol.schema import Outcome, Selection, prefix
 from study.selection import outcome, rules
 from study.selection.base import Candidate, Strategy
-from study.store.lock import Lock, Source, changed_files
+from study.store.lock import Lock, changed_files
 
 
-def require_strategies(lock: Lock) -> None:
-    """Selection is made again here, so by the frozen code alone.
+def require_strategies(locks: Sequence[Lock]) -> None:
+    """Selection is made again here, so by the code that the last lock to name a strategy froze.
 
     Installed plugins may import torch, so they are loaded only for a strategy that is missing.
     """
-    names = {each.strategy for one in lock.protocol.experiments for each in one.selections}
-    if not all(map(registry.STRATEGIES.find, names)):
+    used = {
+        s.strategy: (s, lock) for lock in locks for one in lock.protocol.experiments for s in one.selections
+    }
+    if not all(map(registry.STRATEGIES.find, used)):
         plugins.load()
-    rules.require(lock.protocol)
-    for name in sorted(names):
+    for name, (selection, lock) in sorted(used.items()):
+        rules.require(selection)
         if frozen := lock.plugins.get(f"{registry.STRATEGIES.kind} {name}"):
-            now = Source(files=plugins.source_files(registry.STRATEGIES[name]))
+            now = plugins.source(registry.STRATEGIES[name], frozen)
             if now.checksum != frozen.checksum:
                 raise InputError(
                     f"the source of the strategy '{name}' is not the frozen one: "
-                    f"{', '.join(changed_files(frozen.files, now.files))}. Undo the edit, or declare it to "
+                    f"{', '.join(changed_files(frozen.checksums, now.checksums))}. Undo the edit, or declare "
+                    "it to "
                     "`girm run` with --amend or --same-results."
                 )
 
@@ -55,6 +61,12 @@ class Choices:
         self.measure, self._columns = grid.experiment.metric(self.target.metric), _Columns(grid)
         self._pools: dict[tuple[str, bool, str], list[list[Candidate]]] = {}
         self._chosen: dict[tuple[str, str], Rows] = {}
+        self._changes: dict[tuple[int, str], Array] = {}
+
+    def first(self, count: int) -> "Choices":
+        """Among the replicates before this index."""
+        grid = self.grid.first(count)
+        return self if grid is self.grid else Choices(grid, self.target)
 
     def scoring(self, target: Outcome) -> "Choices":
         """The same choices, for another outcome in the same metric."""
@@ -125,7 +137,14 @@ class Choices:
         if (key := (arm, rule.sees_unseen, rule.split)) not in self._pools:
             mechanism = self.grid.experiment.arm(arm).mechanism
             self._pools[key] = self._candidates(self.grid.rows[arm], mechanism, strategy)
-        return self._pools[key]
+        recorded = self.grid.recorded.get(Selection(strategy=strategy, metric=self.measure.name).label)
+        if recorded is None:
+            return self._pools[key]
+        ids = self.grid.runs["id"].to_numpy()[self.grid.rows[arm]]
+        return [
+            [each for each in pool if model_id(own[each.trial], each.checkpoint) in recorded]
+            for own, pool in zip(ids, self._pools[key], strict=True)
+        ]
 
     def _choose(self, rows: Rows, pools: list[list[Candidate]], strategy: str) -> Rows:
         picked, count = (rules.pick(pool, strategy, self.grid.analysis) for pool in pools), self.grid.count
@@ -160,6 +179,41 @@ class Choices:
 
     def outcomes(self, arm: str, strategy: str, *, cap: Array | None = None, zero: bool = False) -> Array:
         return self.score(self.chosen(arm, strategy), cap=cap, zero=zero)
+
+    def unit_scores(self, rows: Rows) -> tuple[Score, Array]:
+        """[R, U] in points, for each unit of the outcome: the test and the validation scores of these runs.
+        `NO_ROW` stands for the constant predictor."""
+        grid, measure, lost = self.grid, self.measure, rows == NO_ROW
+        units, rows = outcome.units(grid.experiment, self.target), np.where(lost, self._any_run, rows)
+
+        def on(split: str) -> Array:
+            own, constant = (
+                values(grid.runs, [f"{start}/{unit}" for unit in units], rows)
+                for start in (f"{measure.name}/{split}", measure.constant(split))
+            )
+            return measure.points * np.where(lost[:, None], constant, own)
+
+        def changes(row: int, is_constant: bool) -> Array:
+            start = (
+                measure.constant("test")
+                if is_constant
+                else f"{prefix(grid.checkpoint(row))}{measure.name}/test"
+            )
+            if (key := (row, str(start))) not in self._changes:
+                self._changes[key] = grid.changes(row, [f"{start}/{unit}" for unit in units])
+            return measure.points * self._changes[key]
+
+        return Score(on("test"), np.array([*map(changes, rows.tolist(), lost)])), on("validation")
+
+    def bracket(self, rows: Rows, outcomes: Array) -> Bracket:
+        """[R]: these runs' outcomes as estimates for new rows. `outcomes` are what `score` gave for them."""
+        test, validation = self.unit_scores(rows)
+        found = (
+            Bracket.of_worst(test, validation) if self.target.aggregate == "worst" else Bracket.of_mean(test)
+        )
+        # A stand-in's score may have been lowered.
+        high = found.high.value + outcomes - found.low.value
+        return Bracket(replace(found.low, value=outcomes), replace(found.high, value=high))
 
     def explain(self, arm: str, strategy: str) -> list[Choice]:
         grid, rule = self.grid, self.rule(strategy)

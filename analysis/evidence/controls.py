@@ -13,13 +13,12 @@ from analysis.evidence.models import (
     Result,
     Status,
 )
-from analysis.evidence.outline import Outline
 from analysis.evidence.pool import Pool
 from analysis.hooks import extensions
 from analysis.inference.concordance import ConcordanceResult
 from analysis.inference.correlation import CorrelationResult
 from analysis.inference.medians import median_interval
-from analysis.inference.paired import PairedResult, p_greater
+from analysis.inference.paired import Decision, p_greater
 from analysis.inference.results import Array
 from analysis.inference.verdicts import at_most, holm
 
@@ -28,13 +27,16 @@ def result_of(
     choices: Choices,
     strategy: str,
     standing: Status,
-    test: PairedResult | Outline | ConcordanceResult | CorrelationResult | None = None,
+    test: Decision | ConcordanceResult | CorrelationResult | None = None,
     estimate: float = np.nan,
+    alpha: float | None = None,
 ) -> Result:
+    """`alpha` is the level of the test's interval, if that is not the protocol's."""
     labels = [ORACLE] * choices.rule(strategy).sees_unseen
     found = Result(verdict=None, p_two_sided=None, interval=None, labels=labels, estimate=estimate)
     if test and standing == "tested":
         found.verdict, found.p_two_sided, found.interval = test.verdict, test.p_two_sided, test.interval
+        found.alpha = alpha or choices.grid.analysis.alpha
         found.labels = [NEGLIGIBLE] * test.negligible + labels
     elif standing != "provisional":
         found.verdict = "descriptive"

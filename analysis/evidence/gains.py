@@ -1,6 +1,6 @@
 """A paired hypothesis with its sensitivity analyses. Axes: R replicates, M arms, B baselines."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Literal
@@ -11,13 +11,26 @@ from pydantic import Field
 from analysis.evidence.choices import Choices
 from analysis.evidence.controls import controls, label_verdict, p_over_constant, result_of
 from analysis.evidence.grid import NO_ROW, Rows
-from analysis.evidence.models import FRAGILE, NO_BETTER_THAN_CONSTANT, Entry, Model, Result, Status
-from analysis.evidence.outline import Outline, outline
+from analysis.evidence.models import NO_BETTER_THAN_CONSTANT, Entry, Model, Result, Status
 from analysis.evidence.pool import Pool
 from analysis.hooks import extensions
-from analysis.inference.paired import PairedResult, gains_over, p_support, paired_test, toughest_baselines
+from analysis.inference.one_sided import OneSided
+from analysis.inference.outcomes import Bracket, ahead, behind
+from analysis.inference.paired import (
+    Decision,
+    PairedResult,
+    Sides,
+    decide_paired,
+    gains_over,
+    paired_test,
+    toughest_baselines,
+)
 from analysis.inference.results import TIE, Array, Statistic, zero_if_tied
 from analysis.inference.verdicts import at_most
+from study.protocol.schema import Hypothesis
+
+BELOW_CONSTANT = "no arm that wins is shown to beat a constant prediction"
+BASELINE_DIVERGED = "the result rests on replicates in which every trial of a baseline diverged"
 
 
 class Differences(Model):
@@ -46,6 +59,8 @@ class Gain(Entry):
     test: Literal["paired"]
     constant: Statistic = np.nan  # the constant predictor's mean outcome
     against: list[str] = Field(default=[])  # each arm's toughest baseline, if there are several
+    beat_constant: bool = True
+    new_domain: Result | None = None  # of a pool: the same gain, with the held-out domains as the sample
     statistics: Annotated[PairedResult | Differences | None, Field(union_mode="left_to_right")]
     matrices: GainMatrices = GainMatrices(replicates=[], baseline=[], outcomes=[], differences=[])
 
@@ -59,10 +74,28 @@ class Comparison:
     arms: list[str]
     baseline: str | list[str]
     strategy: str
+    alpha: float
+    new_rows: bool
+    new_domains: bool
+    beat_constant: bool
     baseline_strategy: str | None = None  # None: the same as the arms'
     one_search: bool = False  # the arms share T trials
     zero: bool = False  # an arm whose trials all diverged scores zero
-    primary: bool = False
+
+    @classmethod
+    def of(cls, pool: Pool, asked: Hypothesis | Gain, arms: list[str], alpha: float) -> "Comparison":
+        assert asked.baseline
+        return cls(
+            pool,
+            "tested",
+            arms,
+            asked.baseline,
+            asked.strategy,
+            alpha,
+            new_rows=asked.scope != "seeds",
+            new_domains=asked.scope == "domains",
+            beat_constant=asked.beat_constant,
+        )
 
     @property
     def choices(self) -> Choices:
@@ -77,10 +110,16 @@ class Comparison:
         """The baselines that are arms."""
         return [name for name in self.baselines if not self.choices.grid.experiment.is_constant(name)]
 
+    def _baseline_runs(self, one: Choices) -> Rows:
+        """[R, B]. `NO_ROW` stands for the constant predictor."""
+        strategy, constant = self.baseline_strategy or self.strategy, np.full(len(one.constant), NO_ROW)
+        return np.column_stack(
+            [one.chosen(b, strategy) if b in self.trained else constant for b in self.baselines]
+        )
+
     def _reference(self, one: Choices) -> Array:
-        strategy = self.baseline_strategy or self.strategy
-        own = {name: one.outcomes(name, strategy, zero=self.zero) for name in self.trained}
-        return np.column_stack([own.get(name, one.constant) for name in self.baselines])
+        runs = zip(self.baselines, self._baseline_runs(one).T, strict=True)
+        return np.column_stack([one.score(rows, zero=self.zero and b in self.trained) for b, rows in runs])
 
     @cached_property
     def reference(self) -> Array:
@@ -97,17 +136,15 @@ class Comparison:
             for one in self.pool.members
         }
 
+    def _outcomes(self, one: Choices) -> Array:
+        """Diverging in every trial never counts as a win."""
+        cap = self._reference(one).min(axis=1)
+        return np.column_stack([one.score(rows, cap=cap, zero=self.zero) for rows in self._selected[one].T])
+
     @cached_property
     def outcomes(self) -> Array:
-        """[R, M]. Diverging in every trial never counts as a win."""
-
-        def scores(one: Choices) -> Array:
-            cap = self._reference(one).min(axis=1)
-            return np.column_stack(
-                [one.score(rows, cap=cap, zero=self.zero) for rows in self._selected[one].T]
-            )
-
-        return self.pool.mean(scores)
+        """[R, M]."""
+        return self.pool.mean(self._outcomes)
 
     @cached_property
     def _lost(self) -> np.ndarray:
@@ -115,17 +152,30 @@ class Comparison:
         never = np.zeros(len(self.pool.replicates), dtype=bool)
         return np.column_stack([self.pool.lost(b) if b in self.trained else never for b in self.baselines])
 
-    @property
-    def baseline_diverged(self) -> bool:
-        """Whether the verdict rests on replicates in which a baseline never trained.
+    def _brackets(self, runs: Callable[[Choices], Rows], outcomes: Callable[[Choices], Array]) -> Bracket:
+        """[D, R, N], from each member's [R, N] runs and their outcomes."""
 
-        Support does unless it holds with no gain counted in them, and any verdict does if they are all.
-        """
-        if (always := bool(self._lost.all(axis=0).any())) or not self._lost.any():
-            return always
-        earned = np.where(self._lost[:, None], np.minimum(self.gains, 0), self.gains)
-        level = self.choices.grid.analysis.alpha / 2
-        return self.result.verdict == "supported" and not at_most(p_support(earned), level)
+        def read(one: Choices) -> Bracket:
+            if not self.new_rows:
+                return Bracket.exact(outcomes(one))
+            return Bracket.stack([*map(one.bracket, runs(one).T, outcomes(one).T)], axis=1)
+
+        return self.pool.brackets(read)
+
+    @cached_property
+    def sides(self) -> Sides:
+        arms = self._brackets(self._selected.__getitem__, self._outcomes)
+        baselines = self._brackets(self._baseline_runs, self._reference)
+        leading, conditions = ahead(arms, baselines, new_domains=self.new_domains), dict[str, OneSided]()
+        if self._lost.any():
+            earned = np.where(self._lost[:, None], np.minimum(leading.differences, 0), leading.differences)
+            conditions[BASELINE_DIVERGED] = replace(leading, differences=earned)
+        if self.beat_constant and self.trained == self.baselines:
+            constant = self._brackets(
+                lambda one: np.full((len(one.constant), 1), NO_ROW), lambda one: one.constant[:, None]
+            )
+            conditions[BELOW_CONSTANT] = ahead(arms, constant, new_domains=self.new_domains)
+        return Sides(leading, behind(arms, baselines, new_domains=self.new_domains), conditions)
 
     @cached_property
     def gains(self) -> Array:
@@ -151,56 +201,60 @@ class Comparison:
         return int(np.argmax(self.means > self.means.max() - TIE))
 
     @cached_property
-    def full(self) -> PairedResult:
-        analysis = self.choices.grid.analysis
-        return paired_test(self.gains, alpha=analysis.alpha, margin=analysis.margin_points)
+    def decision(self) -> Decision:
+        found = decide_paired(self.sides, alpha=self.alpha, margin=self.choices.grid.analysis.margin_points)
+        if self._lost.all(axis=0).any() and found.verdict != "not testable":
+            reason = BASELINE_DIVERGED
+            return replace(
+                found, verdict="inconclusive", inconclusive_because=reason, negligible=False, winners=()
+            )
+        return found
 
-    @cached_property
-    def result(self) -> PairedResult | Outline:
-        analysis = self.choices.grid.analysis
-        if self.primary or self.baselines[1:]:
-            return self.full
-        return outline(self.differences, alpha=analysis.alpha, margin=analysis.margin_points)
+    def in_full(self) -> PairedResult:
+        margin = self.choices.grid.analysis.margin_points
+        found = paired_test(self.gains, alpha=self.alpha, margin=margin, sides=self.sides)
+        return replace(found, **vars(self.decision))
 
     @cached_property
     def winner(self) -> int:
-        """The best mean among the arms whose gain is significant; without any, the best mean."""
-        level = self.choices.grid.analysis.alpha / 2
-        significant = [m for m, p in enumerate(self.result.p_greater_holm) if at_most(p, level)]
-        if self.best in significant or not significant:
+        """The best mean among the arms on which support rests; without any, the best mean."""
+        winners = self.decision.winners
+        if self.best in winners or not winners:
             return self.best
-        return max(significant, key=lambda m: self.means[m])
+        return max(winners, key=lambda m: self.means[m])
 
     def brief(self) -> Result:
         choices, best = self.choices, self.arms[self.best]
-        found = result_of(choices, self.strategy, self.standing, self.result, self.means[self.best])
+        decision = self.decision if self.standing == "tested" else None
+        found = result_of(choices, self.strategy, self.standing, decision, self.means[self.best], self.alpha)
         found.best_arm, found.baseline = None if self.one_search else best, self.baseline
-        found.baseline_diverged = self.baseline_diverged
+        found.inconclusive_because = decision.inconclusive_because if decision else None
+        never_trained = bool(self._lost.all(axis=0).any())
+        found.baseline_diverged = never_trained or found.inconclusive_because == BASELINE_DIVERGED
         replaced = self.pool.mean(lambda one: self._selected[one][:, self.best] == NO_ROW)
         found.stand_in = bool(replaced.any() or self._lost.any())
         if self.baselines[1:]:
             found.toughest = self.baselines[self.toughest[self.best]]
-        # A strategy can win by selecting a model that predicts nothing.
-        if found.verdict == "supported":
-            useful = at_most(
-                p_over_constant(self.pool, self.outcomes)[self.winner], choices.grid.analysis.alpha / 2
-            )
-            found.labels = [FRAGILE] * bool(self.result.fragile) + found.labels
-            found.labels += [] if useful else [NO_BETTER_THAN_CONSTANT]
+        if found.verdict == "supported" and not self.beat_constant:
+            p = p_over_constant(self.pool, self.outcomes)[self.winner]
+            if not at_most(p, choices.grid.analysis.alpha / 2):
+                found.labels.append(NO_BETTER_THAN_CONSTANT)
         return found
 
 
 def examine_gain(pool: Pool, entry: Gain) -> None:
-    assert entry.baseline
     experiment, arms, tested = pool.first.grid.experiment, entry.arms, entry.standing == "tested"
-    general = Comparison(pool, entry.standing, arms, entry.baseline, entry.strategy)
-    primary, baselines = replace(general, primary=True), general.trained
+    assert entry.alpha
+    primary = replace(Comparison.of(pool, entry, arms, entry.alpha), standing=entry.standing)
+    general, baselines = replace(primary, alpha=pool.first.grid.analysis.alpha), primary.trained
     entry.take(primary.brief())
+    if entry.pooled and not primary.new_domains:
+        entry.new_domain = replace(general, new_domains=True).brief()
     entry.winner, entry.constant = (
         arms[primary.winner if tested else primary.best],
         pool.mean(lambda one: one.constant).mean(),
     )
-    entry.statistics = primary.full if tested else Differences(**vars(primary.full))
+    entry.statistics = primary.in_full() if tested else Differences(**vars(primary.in_full()))
     entry.matrices = GainMatrices(
         replicates=pool.replicates,
         baseline=primary.reference[:, primary.toughest[primary.best]].tolist(),

@@ -6,7 +6,7 @@ Axes: R complete replicates, T trials, E environments.
 import json
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,8 @@ from analysis.evidence.models import Failure, is_regression
 from analysis.inference.results import Array
 from study.protocol.schema import Analysis, Arm, Experiment, prefix
 from study.protocol.settings import Value
-from study.registry import DEFAULT_STAGES
+from study.registry import DEFAULT_STAGES, STRATEGIES
+from study.store.blocks import unpack
 from study.store.contents import STATES, Contents
 from study.store.shards import SCHEMA
 
@@ -59,11 +60,35 @@ class Grid:
     seconds: float
     runs: pd.DataFrame  # every run's final metrics, and then the same rows again for each earlier checkpoint
     followups: dict[str, pd.DataFrame]  # by stage
+    recorded: dict[str, set[str]]  # by selection, the models that it chose, if its code has changed since
 
     @cached_property
     def count(self) -> int:
         """Of runs. Checkpoint k of the run at a row is k times this further down."""
         return len(self.runs) // self.experiment.evaluation.checkpoints
+
+    def first(self, count: int) -> "Grid":
+        """Without the replicates from this index on."""
+        if all(index < count for index in self.replicates):
+            return self
+
+        def kept(frame: pd.DataFrame) -> pd.DataFrame:
+            return frame[frame["replicate"] < count].reset_index(drop=True)
+
+        return replace(
+            self,
+            replicates=[index for index in self.replicates if index < count],
+            runs=kept(self.runs),
+            followups={kind: kept(frame) for kind, frame in self.followups.items()},
+        )
+
+    def changes(self, row: int, names: list[str]) -> Array:
+        """[names, blocks]: how a run's test scores change without each block of rows. NaN if not recorded."""
+        packed, unknown = (
+            dict(self.runs["blocks"].iat[row]),
+            np.full(self.experiment.evaluation.blocks, np.nan),
+        )
+        return np.array([unpack(packed[name]) if name in packed else unknown for name in names])
 
     def checkpoint(self, row: int) -> int | None:
         return None if row == NO_ROW else int(row) // self.count or None
@@ -180,7 +205,14 @@ def load(contents: Contents, experiment: Experiment) -> Grid:
         if replicate.index not in failures and all(run.id in contents.status for run in replicate.runs):
             complete.append(replicate.index)
     kept = {kind: f[f["replicate"].isin(complete)].reset_index(drop=True) for kind, f in frames.items()}
+    recorded: dict[str, set[str]] = {}
+    for each in experiment.selections:
+        if contents.was_edited(f"{STRATEGIES.kind} {each.strategy}"):
+            for details in map(json.loads, kept["followup"]["details"]):
+                if each.label in details.get("selected", ()):
+                    recorded.setdefault(each.label, set()).update(details["selected"][each.label])
     return Grid(
+        recorded=recorded,
         experiment=experiment,
         analysis=contents.protocol.analysis,
         replicates=complete,

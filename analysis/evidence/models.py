@@ -12,7 +12,17 @@ from pydantic.json_schema import models_json_schema
 from analysis.hooks import TESTS, extensions
 from analysis.inference.results import Interval, Statistic
 from analysis.inference.verdicts import Verdict
-from study.protocol.schema import Aggregate, Analysis, Component, Hypothesis, Outcome, Over, Role, Selection
+from study.protocol.schema import (
+    Aggregate,
+    Analysis,
+    Component,
+    Hypothesis,
+    Outcome,
+    Over,
+    Role,
+    Scope,
+    Selection,
+)
 from study.protocol.settings import Settings, Value
 from study.store.lock import Amendment, Execution
 
@@ -21,7 +31,6 @@ Json = dict[str, Any]
 Status = Literal["tested", "descriptive", "provisional"]  # too small for a test; unfinished
 P = TypeVar("P", bound="Model")
 
-FRAGILE = "usually better; mean gain not established"
 NEGLIGIBLE = "negligible"
 ORACLE = "oracle selection"
 NO_BETTER_THAN_CONSTANT = "no better than constant"
@@ -78,11 +87,13 @@ class Result(Model):
     interval: Interval | None
     labels: list[str]
     estimate: Statistic
+    alpha: float | None = None  # the two-sided level of its interval
+    inconclusive_because: str | None = None  # why an interval that excludes zero decides nothing
     stand_in: bool = False  # it rests on the score of an arm whose trials all diverged
     best_arm: str | None = None
     baseline: str | list[str] | None = None
     toughest: str | None = None  # of several baselines, that over which the best arm gains least
-    baseline_diverged: bool = False  # the verdict rests on a baseline that never trained
+    baseline_diverged: bool = False  # it rests on a baseline that never trained
 
     @property
     def baselines(self) -> list[str]:
@@ -102,9 +113,11 @@ class Entry(Result):
 
     `estimate` is the best mean gain in points, or τ. `labels` are the caveats, and `labelled_arms` the arms
     that each concerns. `strategies`, `sensitivity` and `secondary_arms` are exploratory comparisons.
-    `confirmed`: it survives Holm's correction over the `confirmatory` entries. `forfeited`: an amendment
-    after a verdict touched its experiment. `outcome`, `points`, `over` and `aggregate` are absent for the
-    worst accuracy over all environments. With nothing to compare, `statistics` is null.
+    `confirmed`: it is `confirmatory`, and is supported, contradicted or equivalent. `p_holm` is for
+    reference, and decides nothing. `amended` is the result under the protocol in force, where an amendment
+    has changed this test; that and a test which was added later are `after_amendment`. `outcome`, `points`,
+    `over` and `aggregate` are absent for the worst accuracy over all environments. With nothing to compare,
+    `statistics` is null.
     """
 
     hypothesis: str
@@ -115,6 +128,9 @@ class Entry(Result):
     strategy: str
     arms: list[str]
     replicates: int
+    looks: list[int] = []
+    scope: Scope
+    margin: float
     labelled_arms: dict[str, list[str]]
     statistics: Any
     outcome: str = "accuracy"
@@ -130,7 +146,14 @@ class Entry(Result):
     confirmatory: bool
     p_holm: float | None
     confirmed: bool
-    forfeited: bool
+    lock: int  # the number of the lock whose runs it reads. 0 is lock.json
+    after_amendment: bool
+    amended: SerializeAsAny["Entry"] | None = None
+
+    @field_validator("amended", mode="before")
+    @classmethod
+    def _as_its_test(cls, entry: Any) -> Any:
+        return _typed(entry)
 
     @property
     def selection(self) -> str:
@@ -147,13 +170,17 @@ class Entry(Result):
         return self.pooled or [self.experiment]
 
     @property
-    def p_entered(self) -> float:
-        """The p-value with which it enters Holm's correction."""
-        return self.p_two_sided if self.tested and self.p_two_sided is not None else 1.0
+    def place(self) -> str:
+        """With its hypothesis, it tells the entry from every other."""
+        return f"{self.experiment}, as amended" if self.after_amendment else self.experiment
 
     def take(self, result: Result) -> None:
         for name in result.model_fields_set:
             setattr(self, name, getattr(result, name))
+
+
+def _typed(entry: Any) -> Any:
+    return TESTS[entry["test"]].entry.model_validate(entry) if isinstance(entry, dict) else entry
 
 
 class Question(Hypothesis):
@@ -267,6 +294,7 @@ class Failure(Model):
 
 class ExperimentSummary(Extensible):
     name: str
+    lock: int
     role: str
     trials: int
     data: Component
@@ -329,6 +357,7 @@ class Provenance(Model):
     """`data`, `networks` and `options` are by experiment; `plugins`, `locks` and `shards` give SHA-256."""
 
     frozen_at: str
+    registration: str  # the hash to publish: of the protocol, plugins and data, before any run
     first_protocol_hash: str
     amendments: list[DatedAmendment]
     data: dict[str, Json]
@@ -370,13 +399,14 @@ class Results(Model):
     questions: list[Question]
     hypotheses: list[SerializeAsAny[Entry]]
     experiments: list[ExperimentSummary]
+    earlier_experiments: list[ExperimentSummary]  # as they were for registered tests, before an amendment
     breakdowns: list[Breakdown]
     provenance: Provenance
 
     @field_validator("hypotheses", mode="before")
     @classmethod
     def _as_their_tests(cls, entries: list[Any]) -> list[Entry]:
-        return [TESTS[e["test"]].entry.model_validate(e) if isinstance(e, dict) else e for e in entries]
+        return [*map(_typed, entries)]
 
     @property
     def arms(self) -> list[ArmSummary]:
@@ -385,9 +415,19 @@ class Results(Model):
     def experiment(self, name: str) -> ExperimentSummary:
         return next(one for one in self.experiments if one.name == name)
 
+    @property
+    def every_entry(self) -> list[Entry]:
+        """Each is followed by its amended result, if it has one."""
+        return [one for entry in self.hypotheses for one in (entry, entry.amended) if one]
+
+    def members(self, entry: Entry) -> list[ExperimentSummary]:
+        """Its experiments, as its lock has them."""
+        known = {(one.name, one.lock): one for one in (*self.experiments, *self.earlier_experiments)}
+        return [known[name, entry.lock] for name in entry.experiments]
+
     def diverged(self, entry: Entry, arm: str | None) -> set[int]:
         """The replicates in which an arm has a stand-in score."""
-        own = (each for name in entry.experiments for each in self.experiment(name).arms if each.name == arm)
+        own = (each for one in self.members(entry) for each in one.arms if each.name == arm)
         return {replicate for each in own for replicate in each.all_diverged}
 
     def entries(self, question: Question, *, confirmatory: bool | None = None) -> list[Entry]:

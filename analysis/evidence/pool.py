@@ -8,6 +8,7 @@ import numpy as np
 from analysis.evidence.choices import Choices
 from analysis.evidence.descriptives import spread
 from analysis.evidence.models import Breakdown, BreakdownRow
+from analysis.inference.outcomes import Bracket, Score
 from analysis.inference.results import Array
 from study.protocol.schema import GROUP, Experiment
 
@@ -25,6 +26,16 @@ class Pool:
 
     def mean(self, read: Callable[[Choices], np.ndarray]) -> Array:
         return np.mean(self.each(read), axis=0)
+
+    def brackets(self, read: Callable[[Choices], Bracket]) -> Bracket:
+        """[D, R, ...]: what `read` gives for each member's own replicates."""
+
+        def common(one: Choices, score: Score) -> Score:
+            kept = np.isin(one.grid.replicates, self.replicates)
+            return Score(score.value[kept], score.changes[kept])
+
+        found = ((one, read(one)) for one in self.members)
+        return Bracket.stack([Bracket(common(one, b.low), common(one, b.high)) for one, b in found], axis=0)
 
     def lost(self, arm: str) -> np.ndarray:
         """[R]: whether every trial of an arm diverged, in any member."""

@@ -9,6 +9,7 @@ from ruamel.yaml import YAML, YAMLError
 from analysis.evidence.models import DatedAmendment, Note, Provenance
 from study.errors import InputError, expected_one_of
 from study.store.contents import Contents
+from study.store.lock import registered
 
 
 def sha256(path: Path) -> str:
@@ -20,6 +21,7 @@ def provenance(contents: Contents) -> Provenance:
     root, first, last = contents.store.root, contents.locks[0], contents.locks[-1]
     return Provenance(
         frozen_at=first.frozen_at,
+        registration=contents.locks[registered(contents.locks)].hash(),
         first_protocol_hash=first.protocol_hash,
         amendments=[
             DatedAmendment(frozen_at=lock.frozen_at, protocol_hash=lock.protocol_hash, **dict(lock.amendment))
@@ -41,7 +43,7 @@ def provenance(contents: Contents) -> Provenance:
 
 def notes(contents: Contents) -> list[Note]:
     """The store's notes.yaml, which is no part of the protocol or its hash."""
-    path, protocol = contents.store.root / "notes.yaml", contents.protocol
+    path, protocols = contents.store.root / "notes.yaml", [lock.protocol for lock in contents.locks]
     if not path.is_file():
         return []
     try:
@@ -51,8 +53,10 @@ def notes(contents: Contents) -> list[Note]:
             f"{path}: expected a list of notes, each with a `text` and perhaps a `hypothesis` and an "
             f"`experiment`. {' '.join(str(error).splitlines()[:3])}"
         ) from error
-    hypotheses = [one.name for one in protocol.hypotheses]
-    experiments = [name for one in protocol.experiments for name in (one.name, one.pool) if name]
+    hypotheses = [one.name for protocol in protocols for one in protocol.hypotheses]
+    experiments = [
+        name for each in protocols for one in each.experiments for name in (one.name, one.pool) if name
+    ]
     for note in found:
         for given, names in ((note.hypothesis, hypotheses), (note.experiment, experiments)):
             if given is not None and given not in names:

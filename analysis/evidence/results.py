@@ -1,12 +1,13 @@
 """The whole of results.json, put together one experiment at a time."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from analysis.evidence.choices import Choices, require_strategies
+from analysis.evidence.choices import Choices
 from analysis.evidence.controls import result_of
 from analysis.evidence.descriptives import describe_arm, hyperparameter_effects, spread
 from analysis.evidence.grid import Grid, load
@@ -22,14 +23,17 @@ from analysis.evidence.models import (
 )
 from analysis.evidence.pool import Pool, breakdown, splits
 from analysis.evidence.provenance import notes, provenance
+from analysis.evidence.registration import Reading, Schedule, schedule
+from analysis.evidence.versions import Look
 from analysis.evidence.workers import spread_over_workers
 from analysis.hooks import EXTENSIONS, TESTS, Extension, extensions
-from analysis.inference.verdicts import confirm_family
+from analysis.inference.verdicts import DECIDED, holm
 from study.protocol.schema import Hypothesis, Outcome, Protocol
 from study.registry import DEFAULT_STRATEGIES, STRATEGIES
 from study.store.contents import Contents
+from study.store.lock import registered
 
-RESULTS_VERSION = 1
+RESULTS_VERSION = 2
 REPLICATES_FOR_WORKERS = 100
 Kept = dict[type[Extension], Any]  # what each extension's figures need of one experiment
 
@@ -38,13 +42,31 @@ Kept = dict[type[Extension], Any]  # what each extension's figures need of one e
 class Evidence:
     results: Results  # read back from `json`, so that nothing shows a digit which results.json lacks
     json: Json
-    protocol: Protocol
+    contents: Contents  # as far as its looks
     kept: dict[str, Kept]
+
+    @property
+    def protocol(self) -> Protocol:
+        return self.contents.protocol
+
+
+@dataclass(frozen=True)
+class Request:
+    """An entry to be made. Small enough to send to a process."""
+
+    hypothesis: Hypothesis
+    name: str
+    experiments: list[str]
+    lock: int
+    look: Look
+    unfinished: Status | None  # its standing, if it cannot be tested yet or any more
+    confirmatory: bool
+    after_amendment: bool
 
 
 @dataclass
 class Findings:
-    """What some experiments show by themselves, before the correction over the family."""
+    """What some experiments show under one lock."""
 
     experiments: list[ExperimentSummary] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
@@ -58,41 +80,70 @@ def gather(contents: Contents) -> Json:
 
 
 def analyse(contents: Contents) -> Evidence:
-    protocol = contents.protocol
-    require_strategies(contents.locks[-1])
-    calls = (
-        ([load(contents, e) for e in own], protocol, contents.finished)
-        for own in splits(protocol.experiments)
-    )
+    plan, last = schedule(contents), len(contents.locks) - 1
+    contents = contents.under(last, plan.stops)
+    requests = [_request(one, plan, contents) for one in (*plan.registered.values(), *plan.later.values())]
     # A worker has loaded no plugin.
     built_in = all(
         each.is_built_in(name) for each in (STRATEGIES, TESTS, EXTENSIONS) for name in each.names()
     )
-    found = spread_over_workers(
-        examine, calls, built_in and len(contents.replicates) >= REPLICATES_FOR_WORKERS
-    )
-    entries = [
-        e for asked in protocol.hypotheses for one in found for e in one.entries if e.hypothesis == asked.name
-    ]
-    _confirm(entries, contents)
+    worthwhile = built_in and len(contents.replicates) >= REPLICATES_FOR_WORKERS
+    found = spread_over_workers(examine, _calls(contents, plan, requests), worthwhile)
+    current = [one for one in found if one.experiments[0].lock == last]
+    entries, questions = _entries(plan, found), _questions(contents)
     results = Results(
         results_version=RESULTS_VERSION,
-        **protocol.model_dump(exclude={"hypotheses", "experiments"}),
+        **contents.protocol.model_dump(exclude={"hypotheses", "experiments"}),
         protocol_hash=contents.locks[-1].protocol_hash,
         notes=notes(contents),
         provisional=not contents.finished,
-        family_size=len(protocol.family()),
-        questions=[_tally(hypothesis, entries) for hypothesis in protocol.hypotheses],
-        hypotheses=entries,
-        experiments=[summary for one in found for summary in one.experiments],
-        breakdowns=[table for one in found for table in one.breakdowns],
+        family_size=plan.family_size,
+        questions=[_tally(hypothesis, entries) for hypothesis in questions],
+        hypotheses=[entry for asked in questions for entry in entries if entry.hypothesis == asked.name],
+        experiments=[summary for one in current for summary in one.experiments],
+        earlier_experiments=[own for one in found for own in one.experiments if own.lock != last],
+        breakdowns=[table for one in current for table in one.breakdowns],
         provenance=provenance(contents),
     ).to_json()
-    kept = {name: own for one in found for name, own in one.kept.items()}
-    return Evidence(Results.model_validate(results), results, protocol, kept)
+    kept = {name: own for one in current for name, own in one.kept.items()}
+    return Evidence(Results.model_validate(results), results, contents, kept)
 
 
-def examine(grids: list[Grid], protocol: Protocol, finished: bool) -> Findings:
+def _request(reading: Reading, plan: Schedule, contents: Contents) -> Request:
+    version = reading.version
+    unfinished: Status | None = None
+    now = plan.in_force.get((version.hypothesis.name, version.name))
+    if not (contents.finished or (reading.look.finished and not version.in_force)):
+        unfinished = "provisional"
+    elif not reading.look.finished:
+        unfinished = "descriptive"
+    if now and (now.design, now.members) == (version.design, version.members):
+        version = now  # the same runs, which are then described once
+    return Request(
+        hypothesis=version.hypothesis,
+        name=version.name,
+        experiments=[member.name for member in version.members],
+        lock=version.lock,
+        look=reading.look,
+        unfinished=unfinished,
+        confirmatory=reading.confirmatory,
+        after_amendment=reading.after_amendment,
+    )
+
+
+def _calls(contents: Contents, plan: Schedule, requests: list[Request]) -> Iterator[tuple[Any, ...]]:
+    """The arguments of `examine`: for every experiment in force, and for earlier ones that a test reads."""
+    last = len(contents.locks) - 1
+    for lock in sorted({last, *(request.lock for request in requests)}):
+        view = contents if lock == last else contents.under(lock, plan.registered_stops)
+        for group in splits(view.protocol.experiments):
+            names = [experiment.name for experiment in group]
+            own = [one for one in requests if one.lock == lock and one.experiments[0] in names]
+            if own or lock == last:
+                yield [load(view, experiment) for experiment in group], view.protocol, lock, own
+
+
+def examine(grids: list[Grid], protocol: Protocol, lock: int, requests: list[Request]) -> Findings:
     by_name, found = {grid.experiment.name: grid for grid in grids}, Findings()
     summaries, tables = dict[str, ExperimentSummary](), dict[tuple[str, str, bool], None]()
 
@@ -103,22 +154,23 @@ def examine(grids: list[Grid], protocol: Protocol, finished: bool) -> Findings:
 
     for name, grid in by_name.items():
         strategy, target = _described(grid, protocol.hypotheses)
-        summaries[name] = _summary(choices(name, target), strategy)
+        summaries[name] = _summary(choices(name, target), strategy, lock)
         found.kept[name] = {
             type(each): each.describe(choices(name, target), summaries[name]) for each in extensions()
         }
         tables[strategy, target.metric, False] = None
-    for hypothesis in protocol.hypotheses:
-        for name, members in protocol.pools(hypothesis).items():
-            if members[0].name not in by_name:
-                continue
-            pool = Pool([choices(member.name, hypothesis.target) for member in members])
-            found.entries.append(entry := _entry(name, pool, hypothesis, finished))
-            tables[hypothesis.strategy, hypothesis.outcome, hypothesis.over == "groups"] = None
-            for member, own in zip(members, pool.members, strict=True):
-                selected = summaries[member.name].selections.setdefault(entry.selection, {})
-                for arm in (arm.name for arm in member.tested(hypothesis) if arm.name not in selected):
-                    selected[arm] = own.explain(arm, hypothesis.strategy)
+    for request in requests:
+        hypothesis = request.hypothesis
+        members = [choices(name, hypothesis.target) for name in request.experiments]
+        count = members[0].grid.experiment.replicates if request.unfinished else request.look.replicates
+        found.entries.append(entry := _entry(request, Pool([one.first(count) for one in members])))
+        tables[hypothesis.strategy, hypothesis.outcome, hypothesis.over == "groups"] = None
+        for own in members:
+            selected = summaries[own.grid.experiment.name].selections.setdefault(entry.selection, {})
+            for arm in (
+                arm.name for arm in own.grid.experiment.tested(hypothesis) if arm.name not in selected
+            ):
+                selected[arm] = own.explain(arm, hypothesis.strategy)
     for strategy, metric, by_group in tables:
         pool = Pool([choices(name, Outcome(metric=metric)) for name in by_name])
         if pool.replicates and (by_group or grids[0].experiment.unseen_environments):
@@ -147,10 +199,11 @@ def _described(grid: Grid, hypotheses: list[Hypothesis]) -> tuple[str, Outcome]:
     return strategy if strategy in usable else "S2", target
 
 
-def _summary(choices: Choices, described: str) -> ExperimentSummary:
+def _summary(choices: Choices, described: str, lock: int) -> ExperimentSummary:
     grid, experiment = choices.grid, choices.grid.experiment
     summary = ExperimentSummary(
         **experiment.model_dump(include={"name", "role", "trials", "data", "network"}),
+        lock=lock,
         training_environments=experiment.training_environments,
         unseen_environments=experiment.unseen_environments,
         planned_replicates=experiment.replicates,
@@ -169,54 +222,74 @@ def _summary(choices: Choices, described: str) -> ExperimentSummary:
     return summary
 
 
-def _entry(name: str, pool: Pool, hypothesis: Hypothesis, finished: bool) -> Entry:
+def _entry(request: Request, pool: Pool) -> Entry:
     """`statistics` is None, and the analyses are absent, when there is nothing to compare."""
-    test, choices = TESTS[hypothesis.test](), pool.first
-    arms, least = choices.grid.experiment.contenders(hypothesis), choices.grid.analysis.min_replicates
+    hypothesis, name, choices = request.hypothesis, request.name, pool.first
+    test, experiment, analysis = TESTS[hypothesis.test](), choices.grid.experiment, choices.grid.analysis
+    arms = experiment.contenders(hypothesis)
     count, shortfall = test.sample(pool, arms)
-    if count < least:
-        shortfall = f"a verdict needs {least} replicates, and this has {count}"
-    standing: Status = "provisional" if not finished else "descriptive" if shortfall else "tested"
+    if request.unfinished:
+        shortfall = (
+            f"an amendment ended the registered plan after {count} of {experiment.replicates} replicates"
+        )
+    elif count < analysis.min_replicates:
+        shortfall = f"a verdict needs {analysis.min_replicates} replicates, and this has {count}"
+    standing: Status = request.unfinished or ("descriptive" if shortfall else "tested")
     entry = test.entry(
         **result_of(choices, hypothesis.strategy, standing).model_dump(exclude_unset=True),
-        **hypothesis.model_dump(include={"test", "strategy", "baseline"}),
+        **hypothesis.model_dump(include={"test", "strategy", "baseline", "scope", "beat_constant"}),
         hypothesis=hypothesis.name,
         experiment=name,
         standing=standing,
-        descriptive_because=shortfall if finished else None,
+        descriptive_because=None if standing == "provisional" else shortfall,
         arms=arms,
         replicates=count,
+        alpha=request.look.alpha,
+        margin=test.margin(analysis),
         labelled_arms={},
         statistics=None,
-        confirmatory=False,
+        confirmatory=request.confirmatory,
         p_holm=None,
         confirmed=False,
-        forfeited=False,
+        lock=request.lock,
+        after_amendment=request.after_amendment,
+        amended=None,
     )
+    if experiment.looks:
+        entry.looks = experiment.looks
     if hypothesis.outcome != "accuracy":
         entry.outcome, entry.points = hypothesis.outcome, float(choices.measure.points)
     if (hypothesis.over, hypothesis.aggregate) != ("all", "worst"):
         entry.over, entry.aggregate = hypothesis.over, hypothesis.aggregate
-    if name != choices.grid.experiment.name:
+    if name != experiment.name:
         entry.pooled = [member.grid.experiment.name for member in pool.members]
     if count:
         test.examine(pool, entry)
+    entry.confirmed = entry.confirmatory and entry.verdict in DECIDED
     return entry
 
 
-def _confirm(entries: list[Entry], contents: Contents) -> None:
-    """Holm's correction over the confirmatory family."""
-    protocol, by_name = (
-        contents.protocol,
-        {(entry.hypothesis, entry.experiments[0]): entry for entry in entries},
-    )
-    family = [by_name[hypothesis.name, experiment.name] for hypothesis, experiment in protocol.family()]
-    forfeits = {name for lock in contents.locks if lock.amendment for name in lock.amendment.forfeits}
-    adjusted = confirm_family([entry.p_entered for entry in family], alpha=protocol.analysis.alpha)
-    for entry, p, survives in zip(family, adjusted.p_holm, adjusted.confirmed, strict=True):
-        entry.confirmatory, entry.forfeited = True, not forfeits.isdisjoint(entry.experiments)
-        entry.p_holm = p if entry.standing == "tested" else None
-        entry.confirmed = survives and not (entry.forfeited or entry.baseline_diverged)
+def _entries(plan: Schedule, found: list[Findings]) -> list[Entry]:
+    """The registered ones with their amended results, and then those that were added."""
+    made = {(e.hypothesis, e.experiment, e.after_amendment): e for one in found for e in one.entries}
+    entries = [made[*key, False] for key in plan.registered]
+    for entry in entries:
+        entry.amended = made.get((entry.hypothesis, entry.experiment, True))
+    family = [entry for entry in entries if entry.confirmatory]
+    for entry, p in zip(family, holm([e.p_two_sided if e.tested else None for e in family]), strict=True):
+        entry.p_holm = p if entry.standing == "tested" and not entry.looks else None
+    return entries + [made[*key, True] for key in plan.later if key not in plan.registered]
+
+
+def _questions(contents: Contents) -> list[Hypothesis]:
+    """The registered hypotheses in their latest wording, and then those that were added."""
+    first = {one.name: one for one in contents.locks[registered(contents.locks)].protocol.hypotheses}
+    for one in contents.protocol.hypotheses:
+        if one.name not in first:
+            first[one.name] = one.model_copy(update={"confirmatory": False})
+        elif one.model_copy(update={"question": first[one.name].question}) == first[one.name]:
+            first[one.name] = one
+    return list(first.values())
 
 
 def _tally(hypothesis: Hypothesis, entries: list[Entry]) -> Question:

@@ -9,9 +9,10 @@ import numpy as np
 from analysis.importers.doubts import direction
 from analysis.importers.scores import Scores, name_key
 from analysis.inference import summaries
+from analysis.inference.collapses import collapses
 from analysis.inference.concordance import ConcordanceResult, concordance_test
 from analysis.inference.correlation import CorrelationResult, correlation_test
-from analysis.inference.paired import PairedResult, furthest_fall, gains_over, paired_test, toughest_baselines
+from analysis.inference.paired import PairedResult, gains_over, paired_test, toughest_baselines
 from analysis.inference.ranks import RankResult, rank_test
 from analysis.inference.results import Array, Result
 from analysis.inference.verdicts import MIN_REPLICATES, fewest_replicates
@@ -79,15 +80,13 @@ def paired(
         caveats.append(f"the margin of {used:g} is meant for percentage points; give your own by --margin")
     culprit = None
     if result.fragile:
-        row, arm = furthest_fall(differences)
+        falls = np.max([collapses(layer, used) for layer in np.moveaxis(differences, 2, 0)], axis=0)
+        row, arm = divmod(int(falls.argmax()), len(arms))
         culprit = arms[arm]
-        if len(arms) > 1:
-            caveats.append(
-                f"it is {culprit} that makes this fragile: its gain falls furthest, in {scores.label(row)}, "
-                "and the check assumes that any arm could fall as far"
-            )
+        lines.insert(1, f"The deepest collapse is that of {culprit}, in {scores.label(row)}.")
     context = {
         "test": "paired",
+        "scope": "seeds",
         "baseline": names[0] if baselines == 1 else list(names),
         "toughest_baseline": toughest,
         "fragile_because_of": culprit,

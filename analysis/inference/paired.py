@@ -6,22 +6,41 @@ smallest over the baselines, and its p-value its largest, with no correction for
 need lose to one baseline only, so that side is corrected for B.
 """
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from analysis.inference.collapses import bad_replicate, p_with
+from analysis.inference.one_sided import OneSided
 from analysis.inference.results import TIE, Array, Interval, Lower, Result, Upper, as_scores, zero_if_tied
 from analysis.inference.sign_flips import sign_flips
 from analysis.inference.verdicts import Verdict, at_most, decide, holm, is_negligible
 
+COLLAPSE = "an arm collapsed in some replicate, and one more such collapse would cancel the gain"
+
 
 @dataclass(frozen=True)
-class PairedResult(Result):
-    """The test of θ, the largest expected gain among the arms.
+class Sides:
+    """The evidence for each end of the interval."""
 
-    Tuples have an entry an arm, and describe it against the baseline over which it gains least.
-    """
+    ahead: OneSided  # arm minus baseline
+    behind: OneSided  # baseline minus arm
+    # For support only: what a winner must also be ahead in, by the reason to give where none is.
+    conditions: Mapping[str, OneSided] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, differences: ArrayLike) -> "Sides":
+        """Where seeds are the only chance."""
+        gains = np.stack(_by_baseline(differences), axis=2)
+        return cls(OneSided(gains), OneSided(-gains))
+
+
+@dataclass(frozen=True)
+class Decision(Result):
+    """The test of θ, the largest expected gain among the arms."""
 
     verdict: Verdict
     interval: Interval
@@ -30,8 +49,21 @@ class PairedResult(Result):
     p_contradict: float
     negligible: bool
     """Supported, but shown to be smaller than the margin."""
+    inconclusive_because: str | None
+    """Why an interval above zero is no support."""
     fragile: bool | None
-    """Usually better, but the mean gain is not established. None unless supported."""
+    """Whether a collapse is that reason. None where the guard had nothing to decide."""
+    winners: tuple[int, ...]
+    """The arms on which support rests."""
+    appended_difference: tuple[float, ...] | None
+    """The replicate that the guard added, if it saw a collapse."""
+    p_greater_appended: tuple[float, ...] | None
+
+
+@dataclass(frozen=True)
+class PairedResult(Decision):
+    """Tuples have an entry an arm, and describe it against the baseline over which it gains least."""
+
     replicates: int
     exact: bool
     """Whether every sign vector was counted, rather than a seeded sample."""
@@ -52,19 +84,8 @@ class PairedResult(Result):
     """At level alpha / 2M each, so they hold together."""
     upper_bounds: tuple[Upper, ...]
     """At level alpha / 2 each."""
-    appended_difference: tuple[float, ...] | None
-    p_greater_appended: tuple[float, ...] | None
     p_max_t: float | None
-    """Westfall and Young's one-sided max-T test, if asked for, and if there is one baseline."""
-
-
-@dataclass(frozen=True)
-class Fragility(Result):
-    """Whether support survives one more replicate as bad as the worst that was seen."""
-
-    fragile: bool
-    appended_difference: tuple[float, ...]
-    p_greater_appended: tuple[float, ...]
+    """Westfall and Young's one-sided max-T test over seeds, if asked for, and if there is one baseline."""
 
 
 def gains_over(scores: ArrayLike, baselines: ArrayLike) -> Array:
@@ -72,37 +93,106 @@ def gains_over(scores: ArrayLike, baselines: ArrayLike) -> Array:
     return as_scores(scores, "scores")[:, :, None] - as_scores(baselines, "baselines")[:, None, :]
 
 
-def paired_test(
-    differences: ArrayLike, *, alpha: float = 0.05, margin: float = 2.0, max_t: bool = True
-) -> PairedResult:
-    """The primary test with all that is reported beside it. `alpha` is two-sided.
-
-    `max_t=False` leaves out the costliest sensitivity analysis. For p alone, `p_support` is far cheaper.
-    """
-    layers = _by_baseline(differences)
-    gains = _against_toughest(layers, layers)
-    replicates, arms = gains.shape
-    flips, level = sign_flips(replicates), alpha / 2
-    greater = p_greater(differences)
-    less = np.minimum(1.0, len(layers) * np.min([p_greater(-layer) for layer in layers], axis=0)).tolist()
-    bounds = [[flips.bounds(d, level / arms, level / len(layers)) for d in layer.T] for layer in layers]
-    lower, upper = zero_if_tied(np.min(bounds, axis=0)).T
-    interval = (float(lower.max()), float(upper.max()))
-    verdict = decide(interval, margin, testable=any(layer.any() for layer in layers))
-    check = _fragility(layers, greater, alpha) if verdict == "supported" else None
-    means = zero_if_tied(_means(layers).min(axis=0))
-    best = int(_first_best(means))
-    support = min(1.0, arms * min(greater))
-    return PairedResult(
+def decide_paired(sides: Sides, *, alpha: float = 0.05, margin: float = 2.0) -> Decision:
+    """The verdict alone. `alpha` is two-sided."""
+    gains = sides.ahead.differences
+    arms, baselines = sides.ahead.p.shape
+    level = alpha / 2 / arms
+    interval = (_lower_end(sides.ahead, level), _upper_end(sides.behind, alpha / 2 / baselines))
+    verdict = decide(interval, margin, testable=bool(gains.any() or sides.behind.differences.any()))
+    winners, reason = _ahead(sides.ahead, level) if verdict == "supported" else set(), None
+    for unmet, condition in sides.conditions.items():
+        if winners and not (winners := winners & _ahead(condition, level)):
+            reason = unmet
+    fragile, appended, p_appended = None, None, None
+    if winners:
+        if guarded := _with_a_collapse(sides.ahead, margin):
+            appended, p_appended = guarded
+            winners = {arm for arm in winners if at_most(p_appended[arm], level)}
+        fragile, reason = (False, None) if winners else (True, COLLAPSE)
+    if reason:
+        verdict = "inconclusive"
+    support = min(1.0, arms * float(sides.ahead.p.max(axis=1).min()))
+    contradict = min(1.0, baselines * float(sides.behind.p.min(axis=1).max()))
+    return Decision(
         verdict=verdict,
         interval=interval,
-        p_two_sided=min(1.0, 2 * min(support, max(less))),
+        p_two_sided=min(1.0, 2 * support, 2 * contradict),
         p_support=support,
-        p_contradict=max(less),
+        p_contradict=contradict,
         negligible=is_negligible(verdict, interval, margin),
-        fragile=check.fragile if check else None,
+        inconclusive_because=reason,
+        fragile=fragile,
+        winners=tuple(sorted(winners)),
+        appended_difference=appended,
+        p_greater_appended=p_appended,
+    )
+
+
+def _ahead(side: OneSided, level: float) -> set[int]:
+    """The arms that beat every baseline."""
+    return {arm for arm, p in enumerate(side.p.max(axis=1)) if at_most(p, level)}
+
+
+def _lower_end(ahead: OneSided, level: float) -> float:
+    """The highest of the arms' lower bounds. A bound takes a pass over up to a million subsets, so it is
+    found only for an arm that can exceed those before it."""
+    baselines, end = range(ahead.means.shape[1]), -math.inf
+    for arm in np.argsort(-ahead.means.min(axis=1), kind="stable"):
+        if math.isinf(end) or all(ahead.clears(arm, b, level, end) for b in baselines):
+            end = max(end, min(ahead.lower_bound(arm, b, level) for b in baselines))
+    return float(zero_if_tied(end))
+
+
+def _upper_end(behind: OneSided, level: float) -> float:
+    """The highest of the arms' upper bounds, found likewise."""
+    baselines, end = range(behind.means.shape[1]), -math.inf
+    for arm in np.argsort(behind.means.max(axis=1), kind="stable"):
+        if math.isinf(end) or not any(behind.clears(arm, b, level, -end) for b in baselines):
+            end = max(end, -max(behind.lower_bound(arm, b, level) for b in baselines))
+        if end == math.inf:
+            break
+    return float(zero_if_tied(end))
+
+
+def _with_a_collapse(ahead: OneSided, margin: float) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
+    """Each arm's gain in one more replicate with a collapse, and its p with that. None if none was seen."""
+    p, appended = ahead.p.copy(), np.full_like(ahead.p, np.inf)
+    for baseline, gains in enumerate(np.moveaxis(ahead.differences, 2, 0)):
+        if (bad := bad_replicate(gains, margin)) is not None:
+            appended[:, baseline] = bad
+            p[:, baseline] = [p_with(column, gain) for column, gain in zip(gains.T, bad, strict=True)]
+    if np.isinf(appended).all():
+        return None
+    return tuple(appended.min(axis=1).tolist()), tuple(p.max(axis=1).tolist())
+
+
+def paired_test(
+    differences: ArrayLike,
+    *,
+    alpha: float = 0.05,
+    margin: float = 2.0,
+    max_t: bool = True,
+    sides: Sides | None = None,
+) -> PairedResult:
+    """The verdict with all that is reported beside it. Without `sides`, it holds for new seeds alone.
+
+    `max_t=False` leaves out the costliest sensitivity analysis.
+    """
+    layers, sides = _by_baseline(differences), sides or Sides.of(differences)
+    gains = _against_toughest(layers)
+    (replicates, arms), baselines = gains.shape, range(len(layers))
+    level, means = alpha / 2, zero_if_tied(_means(layers).min(axis=0))
+    greater = tuple(sides.ahead.p.max(axis=1).tolist())
+    lower = [min(sides.ahead.lower_bound(m, b, level / arms) for b in baselines) for m in range(arms)]
+    upper = [
+        -max(sides.behind.lower_bound(m, b, level / len(layers)) for b in baselines) for m in range(arms)
+    ]
+    best = int(_first_best(means))
+    return PairedResult(
+        **vars(decide_paired(sides, alpha=alpha, margin=margin)),
         replicates=replicates,
-        exact=flips.exact,
+        exact=sign_flips(replicates).exact,
         unseen_event_rate=1 - level ** (1 / replicates),
         best_mechanism_index=best,
         best_mean=float(means[best]),
@@ -113,61 +203,17 @@ def paired_test(
             (int(np.sum(d > 0)), int(np.sum(d == 0)), int(np.sum(d < 0))) for d in gains.T
         ),
         p_greater=greater,
-        p_less=tuple(less),
+        p_less=tuple(np.minimum(1.0, len(layers) * sides.behind.p.min(axis=1)).tolist()),
         p_greater_holm=holm(greater),
-        lower_bounds=tuple(lower.tolist()),
-        upper_bounds=tuple(upper.tolist()),
-        appended_difference=check.appended_difference if check else None,
-        p_greater_appended=check.p_greater_appended if check else None,
+        lower_bounds=tuple(zero_if_tied(lower).tolist()),
+        upper_bounds=tuple(zero_if_tied(upper).tolist()),
         p_max_t=p_max_t(gains) if max_t and len(layers) == 1 else None,
     )
 
 
 def p_greater(differences: ArrayLike) -> tuple[float, ...]:
-    """Each arm's one-sided p-value for a gain over every baseline, not corrected for M."""
-    layers = _by_baseline(differences)
-    flips = sign_flips(len(layers[0]))
-    return tuple(np.max([[flips.p_greater(d) for d in layer.T] for layer in layers], axis=0).tolist())
-
-
-def p_support(differences: ArrayLike) -> float:
-    """The one-sided p-value for θ > 0. The verdict is `supported` exactly when it is at most alpha / 2."""
-    greater = p_greater(differences)
-    return min(1.0, len(greater) * min(greater))
-
-
-def fragility(differences: ArrayLike, *, alpha: float = 0.05) -> Fragility:
-    """Append one bad replicate and test again.
-
-    The sign-flip test is not a calibrated test of means when an arm collapses now and then. A collapse seen
-    in any arm is taken to be possible in all of them.
-    """
-    return _fragility(_by_baseline(differences), p_greater(differences), alpha)
-
-
-def _fragility(layers: list[Array], before: tuple[float, ...], alpha: float) -> Fragility:
-    rows = [bad_replicate(layer) for layer in layers]
-    after = np.max([p_greater_appended(*pair) for pair in zip(layers, rows, strict=True)], axis=0).tolist()
-    robust = any(at_most(max(pair), alpha / 2 / len(before)) for pair in zip(before, after, strict=True))
-    return Fragility(not robust, tuple(_against_toughest(rows, layers).tolist()), tuple(after))
-
-
-def furthest_fall(differences: ArrayLike) -> tuple[int, int]:
-    """The replicate and the arm of the largest fall below a median, which the fragility check assumes."""
-    falls = np.max([np.median(layer, axis=0) - layer for layer in _by_baseline(differences)], axis=0)
-    return divmod(int(falls.argmax()), falls.shape[1])
-
-
-def bad_replicate(gains: Array) -> Array:
-    """[M]: each median less the largest fall from median to minimum, but no lower than anything seen."""
-    medians = np.median(gains, axis=0)
-    return np.maximum(medians - (medians - gains.min(axis=0)).max(), gains.min())
-
-
-def p_greater_appended(gains: Array, appended: Array) -> tuple[float, ...]:
-    """`p_greater` with one more row [M], counted exactly whenever the test without it is."""
-    flips = sign_flips(len(gains) + 1, sign_flips(len(gains)).exact)
-    return tuple(flips.p_greater(column) for column in np.vstack([gains, appended]).T)
+    """Each arm's one-sided p-value for a gain over every baseline, over seeds and not corrected for M."""
+    return tuple(Sides.of(differences).ahead.p.max(axis=1).tolist())
 
 
 def p_max_t(differences: ArrayLike) -> float:
@@ -196,9 +242,9 @@ def toughest_baselines(differences: ArrayLike) -> tuple[int, ...]:
     return tuple(_means(_by_baseline(differences)).argmin(axis=0).tolist())
 
 
-def _against_toughest(values: list[Array], layers: list[Array]) -> Array:
-    """[B] of [..., M] -> [..., M]: each arm's entries for its toughest baseline."""
-    return np.stack([values[b][..., m] for m, b in enumerate(_means(layers).argmin(axis=0))], axis=-1)
+def _against_toughest(layers: list[Array]) -> Array:
+    """[R, M]: each arm's differences from its toughest baseline."""
+    return np.column_stack([layers[b][:, m] for m, b in enumerate(_means(layers).argmin(axis=0))])
 
 
 def _means(layers: list[Array]) -> Array:

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import chdtri, ndtr
 from statsmodels.stats.proportion import proportion_confint
 
+from analysis.inference.collapses import bad_replicate
 from analysis.inference.correlation import correlation_test
-from analysis.inference.paired import bad_replicate
+from analysis.inference.one_sided import Variance, of_mean
 from analysis.inference.results import TIE, Array, Result, as_scores
 from analysis.inference.sign_flips import EXACT_UP_TO, SAMPLED_SUBSETS, sign_flips
 from analysis.inference.verdicts import at_most, fewest_replicates
@@ -27,7 +28,6 @@ class Power(Result):
     power: float
     interval: tuple[float, float]
     """Wilson's 95% interval for the simulation's error. It ignores the error of the pilot itself."""
-    power_not_fragile: float
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,29 @@ class PowerResult(Result):
     target: float
     replicates_needed: int | None
     """The first size on the curve with the target power. None if there is none."""
-    replicates_needed_not_fragile: int | None
     fewest_replicates: int | None
     """Below this, no effect can be confirmed."""
     curve: tuple[Power, ...]
 
 
+@dataclass(frozen=True)
+class Pilot:
+    """A paired test's gains, and the chance that they share."""
+
+    gains: Array  # [R, M, B], as the interval's lower end reads them, less each arm's mean gain
+    rows: Variance | None = None  # [M, B]: what no number of replicates averages away
+    domains: Variance | None = None
+    margin: float = 2.0
+
+    @classmethod
+    def of(cls, differences: ArrayLike) -> "Pilot":
+        """From [R, M] or [R, M, B] differences, where seeds are the only chance."""
+        gains = np.atleast_3d(as_scores(differences, "pilot") if np.ndim(differences) < 3 else differences)
+        return cls(gains - gains.mean(axis=0).min(axis=1, keepdims=True))
+
+
 def power_curve(
-    pilot_differences: ArrayLike,
+    pilot: Pilot,
     effect: float,
     *,
     family: int = 1,
@@ -57,8 +72,7 @@ def power_curve(
 ) -> PowerResult:
     """The chance of confirming that one arm gains `effect` points, by number of replicates.
 
-    `pilot_differences` and `arms` are as in `PairedStudies`. The level is Holm's strictest, alpha / family.
-    The curve stops once the target is reached without fragility.
+    The level is alpha / family. The curve stops once the target is reached.
     """
     if not 0 < effect < math.inf:
         raise InputError(f"the effect must be a positive number of points, not {effect:g}")
@@ -66,28 +80,24 @@ def power_curve(
         raise InputError("the target power must be between 0 and 1, and the family and studies at least 1")
     curve = []
     for size in sorted(replicates):
-        drawn = PairedStudies(pilot_differences, size, arms, family, alpha, studies, seed)
-        found = drawn.confirming(range(studies), effect)
-        confirmed, robust = len(found), len(drawn.withstanding(found, effect))
+        drawn = PairedStudies(pilot, size, arms, family, alpha, studies, seed)
+        confirmed = len(drawn.confirming(range(studies), effect))
         lower, upper = proportion_confint(confirmed, studies, method="wilson")
-        curve.append(Power(size, confirmed / studies, (float(lower), float(upper)), robust / studies))
-        if curve[-1].power_not_fragile >= target:
+        curve.append(Power(size, confirmed / studies, (float(lower), float(upper))))
+        if curve[-1].power >= target:
             break
     return PowerResult(
         effect=effect,
         family=family,
         target=target,
         replicates_needed=next((point.replicates for point in curve if point.power >= target), None),
-        replicates_needed_not_fragile=next(
-            (p.replicates for p in curve if p.power_not_fragile >= target), None
-        ),
         fewest_replicates=fewest_replicates(drawn.arms, family, alpha=alpha),
         curve=tuple(curve),
     )
 
 
 class PairedStudies:
-    """Studies of whole replicates resampled from a pilot's [R, M] or [R, M, B] differences.
+    """Studies of whole replicates resampled from a pilot, each with luck of its own in its rows and domains.
 
     The pilot gives the spread, and how far each baseline lies below the toughest. Its arms take turns to beat
     the toughest by the effect, and only finding that arm counts. The study may have another number of `arms`.
@@ -95,7 +105,7 @@ class PairedStudies:
 
     def __init__(
         self,
-        pilot: ArrayLike,
+        pilot: Pilot,
         replicates: int,
         arms: int | None = None,
         family: int = 1,
@@ -103,42 +113,64 @@ class PairedStudies:
         studies: int = 400,
         seed: int = 0,
     ) -> None:
-        gains = np.atleast_3d(as_scores(pilot, "pilot") if np.ndim(pilot) < 3 else np.asarray(pilot, float))
-        self._gains = _residuals(gains) + gains.mean(axis=0) - gains.mean(axis=0).min(axis=1, keepdims=True)
-        self._rows = np.random.default_rng([seed, replicates]).integers(
-            len(gains), size=(studies, replicates)
+        self._pilot, self._gains = pilot, _residuals(pilot.gains) + pilot.gains.mean(axis=0)
+        rng, (count, piloted, _) = np.random.default_rng([seed, replicates]), pilot.gains.shape
+        self._rows = rng.integers(count, size=(studies, replicates))
+        self._arm = np.arange(studies) % piloted
+        self.arms = arms or piloted
+        self._level = alpha / 2 / self.arms / family
+        # The domains' variance holds that of their rows.
+        shared = pilot.domains or pilot.rows
+        spread = np.sqrt(np.nan_to_num(shared.value[self._arm], posinf=0)) if shared else np.zeros(1)
+        self._luck = spread * rng.standard_normal((studies, 1))
+        self._rows_variance, self._domains_variance = (
+            own and self._estimated(own, rng) for own in (pilot.rows, pilot.domains)
         )
-        self.arms = arms or gains.shape[1]
-        self._level, self._family = alpha / 2 / self.arms, family
+
+    def _estimated(self, true: Variance, rng: np.random.Generator) -> Variance:
+        """[studies, B]: as each study would estimate it."""
+        freedom = true.freedom[self._arm]
+        return Variance(true.value[self._arm] * rng.chisquare(freedom) / freedom, freedom)
 
     def confirming(self, studies: Sequence[int], effect: float) -> list[int]:
         at = np.array(studies, dtype=np.intp)
-        own = self._gains[self._rows[at], at[:, None] % self._gains.shape[1]] + effect
-        return at[self._passes(own, self._level / self._family)].tolist()
+        own = self._gains[self._rows[at], self._arm[at, None]] + self._luck[at, None] + effect
+        found = self._passes(own)
+        if rows := self._rows_variance:
+            variance = of_mean(own.swapaxes(0, 1)) + Variance(rows.value[at], rows.freedom[at])
+            found &= (variance.p_greater(own.mean(axis=1)) <= self._level).all(axis=1)
+        if domains := self._domains_variance:
+            variance = Variance(domains.value[at], domains.freedom[at])
+            found &= (variance.p_greater(own.mean(axis=1)) <= self._level).all(axis=1)
+        return [
+            study
+            for study, gains in zip(at[found].tolist(), own[found], strict=True)
+            if self._guarded(study, gains)
+        ]
 
-    def withstanding(self, studies: Sequence[int], effect: float) -> list[int]:
-        """Those in which the arm with the effect passes the fragility check."""
-        own = np.empty((len(studies), self._rows.shape[1] + 1, self._gains.shape[2]))
-        for place, study in enumerate(studies):
-            gains, arm = self._gains[self._rows[study]], study % self._gains.shape[1]
-            gains[:, arm] += effect
-            own[place] = [*gains[:, arm], [bad_replicate(layer)[arm] for layer in np.moveaxis(gains, 2, 0)]]
-        return np.array(studies, dtype=np.intp)[self._passes(own, self._level)].tolist()
+    def _guarded(self, study: int, own: Array) -> bool:
+        """Whether the arm with the effect, whose gains are [R, B], passes the guard against collapses."""
+        gains, arm = self._gains[self._rows[study]], self._arm[study]
+        gains[:, arm] = own
+        for layer in np.moveaxis(gains, 2, 0):
+            bad = bad_replicate(layer, self._pilot.margin)
+            if bad is not None and not self._passes(np.append(layer[:, arm], bad[arm])[None, :, None])[0]:
+                return False
+        return True
 
-    def smallest_effect(self, *, not_fragile: bool = False) -> float | None:
-        def finding(studies: Sequence[int], effect: float) -> list[int]:
-            found = self.confirming(studies, effect)
-            return self.withstanding(found, effect) if not_fragile else found
+    def smallest_effect(self) -> float | None:
+        most = 2 * float(np.ptp(self._gains, axis=0).max() + np.abs(self._gains).max())
+        return _smallest(self.confirming, len(self._rows), most + 30 * float(np.std(self._luck)) + 1e-6, 14)
 
-        return _smallest(finding, len(self._rows), 2 * float(np.ptp(self._gains, axis=0).max()) + 1e-6, 12)
-
-    def _passes(self, gains: Array, level: float) -> NDArray[np.bool_]:
-        """[studies, R, B] -> whether each study beats every baseline."""
+    def _passes(self, gains: Array) -> NDArray[np.bool_]:
+        """[studies, R, B] -> whether each study's sign flips beat every baseline."""
         if self._rows.shape[1] > EXACT_UP_TO:
             p = np.maximum(saddlepoint_p(gains.swapaxes(1, 2)), 1 / SAMPLED_SUBSETS)
-            return np.asarray((p <= level).all(axis=1))
+            return np.asarray((p <= self._level).all(axis=1))
         flips = sign_flips(gains.shape[1], True)
-        return np.array([all(at_most(flips.p_greater(d), level) for d in one.T) for one in gains], dtype=bool)
+        return np.array(
+            [all(at_most(flips.p_greater(d), self._level) for d in one.T) for one in gains], dtype=bool
+        )
 
 
 def saddlepoint_p(differences: Array) -> Array:
@@ -186,8 +218,7 @@ def smallest_tau(
         shares = ndtr([first, math.sin(angle) * first + math.cos(angle) * own])
         drawn = noise[rng.integers(len(noise), size=(replicates, arms)), rng.integers(len(true), size=arms)]
         left, right = (np.quantile(true[:, k], shares[k]) + drawn[..., k] for k in (0, 1))
-        found = correlation_test(left, right, alpha=alpha)
-        return found.verdict == "supported" and at_most(found.p_two_sided, alpha / family)
+        return correlation_test(left, right, alpha=alpha / family).verdict == "supported"
 
     return _smallest(lambda some, tau: [study for study in some if finds(study, tau)], studies, 1.0, 7)
 

@@ -58,22 +58,16 @@ class SignFlips:
         first, second = np.sort(_all_sums(shifted[:half])), np.sort(_all_sums(shifted[half:]))
         return int(np.searchsorted(second, -first, side="right").sum()) / self.count
 
-    def bounds(self, differences: Array, lower_level: float, upper_level: float) -> tuple[float, float]:
-        """One-sided confidence bounds for the centre of the differences; infinite where R is too small."""
+    def lower_bound(self, differences: Array, level: float) -> float:
+        """A one-sided confidence bound for the centre of the differences; infinite where R is too small."""
         if self._sizes is None:
             self._sizes = self.sums(np.ones(self._replicates))
         means = self.sums(differences)
         with np.errstate(invalid="ignore"):
             means /= self._sizes
-        empty = np.isnan(means)
-        # An empty subset ties with the observed sum under any shift, so it lies beyond both bounds.
-        means[empty] = -np.inf
-        empties = int(np.count_nonzero(empty))
-        below, above = (math.floor(level * self.count + TIE) for level in (lower_level, upper_level))
-        lower = _order_statistic(means, below)
-        if above < empties:
-            return lower, math.inf
-        return lower, _order_statistic(means, self.count - 1 - (above - empties))
+        # An empty subset ties with the observed sum under any shift, so it lies beyond the bound.
+        means[np.isnan(means)] = -np.inf
+        return _order_statistic(means, math.floor(level * self.count + TIE))
 
 
 @lru_cache(maxsize=8)
@@ -85,16 +79,8 @@ def sign_flips(replicates: int, exact: bool | None = None) -> SignFlips:
 def _order_statistic(values: Array, rank: int) -> float:
     """`np.sort(values)[rank]`. Bounds lie far out in a tail, so a sample first cuts away most values."""
     sample = np.sort(values[::_STRIDE])
-    from_top = len(values) - 1 - rank
-    reach = min(len(sample) - 1, 2 * min(rank, from_top) // _STRIDE + 8)
-    if rank <= from_top:
-        tail, place = values[values <= sample[reach]], rank
-    else:
-        tail = values[values >= sample[-1 - reach]]
-        place = len(tail) - 1 - from_top
-    if not 0 <= place < len(tail):
-        tail, place = values, rank
-    return float(np.partition(tail, place)[place])
+    tail = values[values <= sample[min(len(sample) - 1, 2 * rank // _STRIDE + 8)]]
+    return float(np.partition(tail if rank < len(tail) else values, rank)[rank])
 
 
 def _all_sums(values: Array) -> Array:

@@ -33,8 +33,7 @@ def describe_paired(
         "inconclusive": "neither a difference nor its absence is shown",
         "not testable": "every difference is zero",
     }[result.verdict]
-    if result.fragile:
-        meaning += ", but this is fragile: one more bad replicate could overturn it"
+    meaning = result.inconclusive_because or meaning
     if result.negligible:
         meaning += f"; the gain is negligible, under {margin:g}{unit}"
     form = number_format(result, margin)
@@ -61,6 +60,7 @@ def describe_paired(
         f"Largest expected gain{unit and ', in' + unit}: {_interval(result.interval, alpha, form)}",
         f"Two-sided p = {result.p_two_sided:.3g} "
         f"({'exact' if result.exact else 'sampled'}, {result.replicates:,} replicates)",
+        "This holds for new seeds, on the test rows behind the table.",
         "",
         *aligned(rows),
         "",

@@ -1,29 +1,21 @@
-"""From an interval to a verdict, and from the verdicts of a family to confirmed claims."""
+"""From an interval to a verdict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from analysis.inference.results import TIE, Result
+from analysis.inference.results import TIE
 from analysis.inference.sign_flips import EXACT_UP_TO, SAMPLED_SUBSETS
 
 Verdict = Literal["not testable", "supported", "contradicted", "equivalent", "inconclusive"]
+DECIDED = ("supported", "contradicted", "equivalent")
 
 MIN_REPLICATES = 10
 """With fewer replicates a result is descriptive."""
 
 MIN_ARMS = 6
 """With fewer arms a concordance is descriptive."""
-
-
-@dataclass(frozen=True)
-class FamilyResult(Result):
-    """Holm's correction over hypotheses and experiments, in the order given."""
-
-    p_holm: tuple[float, ...]
-    confirmed: tuple[bool, ...]
 
 
 def decide(
@@ -55,12 +47,6 @@ def holm(p_values: Sequence[float | None]) -> tuple[float, ...]:
     adjusted = np.empty_like(raw)
     adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1))
     return tuple(np.minimum(adjusted, 1.0).tolist())
-
-
-def confirm_family(p_two_sided: Sequence[float | None], *, alpha: float = 0.05) -> FamilyResult:
-    """Which members of the confirmatory family survive Holm's correction."""
-    adjusted = holm(p_two_sided)
-    return FamilyResult(p_holm=adjusted, confirmed=tuple(at_most(p, alpha) for p in adjusted))
 
 
 def at_most(p: float, level: float) -> bool:

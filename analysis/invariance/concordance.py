@@ -63,13 +63,6 @@ class Agreement(Entry):
         """Of each of its experiments."""
         return [self.sda_records]
 
-    @property
-    def only_if_fixed(self) -> bool:
-        """Whether its verdict is decisive only with the mechanisms held fixed."""
-        return self.decisive and (
-            not self.across_mechanisms or self.across_mechanisms.verdict != self.verdict
-        )
-
 
 class Adapted:
     """The `sda` or `joint` records of some arms' mechanisms. One that diverged gains nothing."""
@@ -114,13 +107,15 @@ def examine_concordance(pool: Pool, entry: Agreement) -> None:
     def outcomes(name: str, zero: bool = False) -> Array:
         return np.column_stack([choices.outcomes(arm, name, zero=zero) for arm in arms])[kept]
 
-    def test(left: Array, right: Array, spearman: bool = False) -> ConcordanceResult:
-        alpha, margin = analysis.alpha, analysis.margin_tau
+    def test(
+        left: Array, right: Array, spearman: bool = False, alpha: float | None = None
+    ) -> ConcordanceResult:
+        alpha, margin = alpha or analysis.alpha, analysis.margin_tau
         return concordance_test(left, right, alpha=alpha, margin=margin, spearman=spearman, names=NAMES)
 
-    def brief(result: ConcordanceResult, name: str = entry.strategy) -> Result:
+    def brief(result: ConcordanceResult, name: str = entry.strategy, alpha: float | None = None) -> Result:
         enough = result.replicates >= analysis.min_replicates
-        found = result_of(choices, name, entry.standing, result if enough else None, result.tau)
+        found = result_of(choices, name, entry.standing, result if enough else None, result.tau, alpha)
         found.stand_in = lost
         return found
 
@@ -146,8 +141,8 @@ def examine_concordance(pool: Pool, entry: Agreement) -> None:
     if lost:
         variants["diverged_as_zero"] = (gain, outcomes(entry.strategy, zero=True))
 
-    primary, replicates = test(gain, girm, spearman=True), np.array(grid.replicates)
-    entry.take(brief(primary))
+    primary, replicates = test(gain, girm, spearman=True, alpha=entry.alpha), np.array(grid.replicates)
+    entry.take(brief(primary, alpha=entry.alpha))
     entry.statistics = primary if tested else Correlations(**vars(primary))
     entry.across_mechanisms = rank_permutation_test(gain, girm, alpha=analysis.alpha) if tested else None
     entry.matrices = AgreementMatrices(

@@ -52,10 +52,6 @@ class SampledAgreement(Agreement):
     def sda_sources(self) -> list[SdaSplit]:
         return self.sda_splits
 
-    @property
-    def only_if_fixed(self) -> bool:
-        return False
-
 
 class Sample:
     """Both measures of some mechanisms, averaged over a pool. SDA's gain is on the outcome's environments."""
@@ -102,13 +98,15 @@ def examine_correlation(pool: Pool, entry: SampledAgreement) -> None:
     sda, joint = Sample(pool, arms), Sample(pool, arms, "joint")
     gain, girm, counts = sda.gain(), sda.outcomes(strategy), sda.parameters()
 
-    def test(left: Array, right: Array, fixed: Array | None = None) -> CorrelationResult:
-        alpha, margin = analysis.alpha, analysis.margin_tau
+    def test(
+        left: Array, right: Array, fixed: Array | None = None, alpha: float | None = None
+    ) -> CorrelationResult:
+        alpha, margin = alpha or analysis.alpha, analysis.margin_tau
         return correlation_test(left, right, parameter_counts=fixed, alpha=alpha, margin=margin, names=NAMES)
 
-    def brief(result: CorrelationResult, name: str = strategy) -> Result:
+    def brief(result: CorrelationResult, name: str = strategy, alpha: float | None = None) -> Result:
         enough = result.replicates >= analysis.min_replicates
-        found = result_of(choices, name, entry.standing, result if enough else None, result.tau)
+        found = result_of(choices, name, entry.standing, result if enough else None, result.tau, alpha)
         found.stand_in = lost
         return found
 
@@ -126,8 +124,8 @@ def examine_correlation(pool: Pool, entry: SampledAgreement) -> None:
     if lost and choices.measure.name == "accuracy":
         variants["diverged_as_zero"] = test(gain, sda.outcomes(strategy, zero=True))
 
-    primary, replicates = test(gain, girm), np.array(pool.replicates)
-    entry.take(brief(primary))
+    primary, replicates = test(gain, girm, alpha=entry.alpha), np.array(pool.replicates)
+    entry.take(brief(primary, alpha=entry.alpha))
     entry.statistics = primary if entry.standing == "tested" else Taus(**vars(primary))
     entry.matrices = AgreementMatrices(
         replicates=replicates[sda.kept].tolist(), sda=gain.tolist(), girm=girm.tolist()

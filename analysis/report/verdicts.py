@@ -7,8 +7,6 @@ from functools import partial
 from statistics import fmean
 
 from analysis.evidence.models import (
-    FRAGILE,
-    NO_BETTER_THAN_CONSTANT,
     ORACLE,
     Entry,
     Json,
@@ -22,6 +20,7 @@ from analysis.report.document import Span, words
 from analysis.report.wording import (
     STAND_IN,
     STAND_IN_NOTE,
+    confidence,
     counted,
     display,
     estimate,
@@ -33,21 +32,22 @@ from analysis.report.wording import (
 )
 from study.protocol.schema import CONSTANT, ERM, Outcome
 
-DIVERGED_BASELINE = "the baseline diverged"
 Parts = list[str | Span]
 
 
-def confidence(results: Results) -> str:
-    return f"{100 * (1 - results.analysis.alpha):g}%"
-
-
-def effect(entry: Entry, results: Results) -> str:
+def effect(entry: Entry) -> str:
     """The estimate and its interval, as a sentence."""
     test = kind_of(entry)
     if math.isnan(entry.estimate):
         return "There is too little for an estimate." if entry.replicates else "No replicate is complete."
-    bounds = f" ({confidence(results)} interval {interval(entry.interval, test.form).text})"
-    return test.effect(entry, estimate(entry, test.form).text, bounds if entry.tested else "")
+    bounds = f" ({bounded(entry, test.form)})" if entry.tested else ""
+    return test.effect(entry, estimate(entry, test.form).text, bounds)
+
+
+def bounded(result: Result, form: str) -> str:
+    """A tested result's interval, with its level."""
+    assert result.alpha
+    return f"{confidence(result.alpha)} interval {interval(result.interval, form).text}"
 
 
 def level(entry: Entry, results: Results, value: float, arm: str | None) -> str:
@@ -58,15 +58,14 @@ def level(entry: Entry, results: Results, value: float, arm: str | None) -> str:
 
 def yardsticks(entry: Entry, results: Results) -> dict[str | None, float]:
     """The mean outcomes of ERM, unless it is a baseline, and (None) of the constant predictor."""
-    experiment, found = results.experiment(entry.experiments[0]), dict[str | None, float]()
-    members = [*map(results.experiment, entry.experiments)]
+    members, found = results.members(entry), dict[str | None, float]()
     erm = [arm.outcome.get(entry.strategy) for one in members for arm in one.arms if arm.name == ERM]
     comparable = all(
-        one.described_outcome == entry.target and one.replicates == experiment.replicates for one in members
+        one.described_outcome == entry.target and len(one.replicates) == entry.replicates for one in members
     )
     if erm and all(erm) and comparable and ERM not in entry.baselines:
         found[ERM] = fmean(own.mean for own in erm if own)
-    return found | {None: getattr(entry, "constant", experiment.constant)}
+    return found | {None: getattr(entry, "constant", members[0].constant)}
 
 
 def yardstick(entry: Entry, results: Results, value: float, arm: str | None) -> str:
@@ -112,36 +111,23 @@ def _noted(entry: Entry, results: Results) -> Parts:
     return [part for text in notes_on(entry, results) for part in (" ", opening, f" {text}")]
 
 
-def reservation(entry: Entry) -> str:
-    """What keeps a supported or contradicted verdict from counting. Empty if it counts."""
-    if not entry.confirmatory:
-        return " (exploratory)"
-    if doubt(entry):
-        return ", but it does not count"
-    if entry.confirmed:
-        return ""
-    if entry.forfeited:
-        return ", but the protocol was amended after a verdict"
-    return ", but not after correction for multiple tests"
-
-
 def decision(result: Result, link: str = "") -> Parts:
-    """The verdict, in the same words wherever it stands."""
+    """The verdict, with its reason or what it holds for, in the same words wherever it stands."""
     parts: Parts = [Span(result.verdict or "provisional", "verdict", link)]
-    but, tally = "", ""
     if isinstance(result, Entry) and result.tested:
-        but, tally = reservation(result) * result.decisive, kind_of(result).tally(result)
-        parts += [kind_of(result).scope, but]
-    if FRAGILE in result.labels:
-        parts += [", and " if "but" in but else ", but ", Span(display(FRAGILE), "caveat"), tally]
+        parts.append(f" {kind_of(result).scope(result)}")
+        if not result.confirmatory:
+            parts.append(" (exploratory)")
+    if result.inconclusive_because:
+        parts.append(f", because {result.inconclusive_because}")
     return parts
 
 
 def _labels(result: Result, *, oracle: bool = True) -> Parts:
     """Each label with the arms that it concerns, after a semicolon."""
     parts: Parts = []
-    for label in [DIVERGED_BASELINE] * result.baseline_diverged + result.labels:
-        if label != FRAGILE and (oracle or label != ORACLE):
+    for label in result.labels:
+        if oracle or label != ORACLE:
             parts += ["; ", Span(display(label), "caveat")]
             if isinstance(result, Entry) and (arms := result.labelled_arms.get(label)):
                 every = len(arms) > 2 and set(arms) >= set(result.arms)
@@ -155,27 +141,30 @@ def verdict(result: Result, *, oracle: bool = True) -> Parts:
 
 
 def _details(entry: Entry, results: Results) -> Parts:
-    return [effect(entry, results), levels(entry, results), *companions(entry), *_noted(entry, results)]
+    return [effect(entry), levels(entry, results), sample(entry), *companions(entry), *_noted(entry, results)]
+
+
+def sample(entry: Entry) -> str:
+    """Why it has no test, or the look at which it had one."""
+    if entry.descriptive_because:
+        return f" There is no test, because {entry.descriptive_because}."
+    if entry.looks and entry.tested:
+        return f" It uses {entry.replicates} replicates, of looks planned at {listed(entry.looks)}."
+    return ""
+
+
+def amendment(entry: Entry) -> Parts:
+    """The second result, which stands after the registered one."""
+    if not entry.amended:
+        return []
+    return [" ", Span("As amended:", "caveat"), " ", *decision(entry.amended), f". {effect(entry.amended)}"]
 
 
 def finding(entry: Entry, results: Results, link: str = "") -> Parts:
     """A verdict, its effect and its caveats, as sentences."""
     caveats = _labels(entry)[1:]
     closing = [" Caveats: ", *caveats, "."] if caveats else []
-    return [*decision(entry, link), ". ", *_details(entry, results), *closing]
-
-
-def doubt(entry: Entry) -> str:
-    """Why a verdict answers nothing; empty if it does."""
-    if entry.baseline_diverged:
-        baselines = " or ".join(entry.baselines)
-        return f"the baseline {baselines} diverged in every trial of replicates that the test needs"
-    if not entry.confirmed:
-        return ""
-    # Collapsing is enough to beat a baseline that is below chance.
-    if entry.verdict == "supported" and NO_BETTER_THAN_CONSTANT in entry.labels:
-        return "the test passes, but with models that are not shown to beat a constant prediction"
-    return kind_of(entry).doubt(entry)
+    return [*decision(entry, link), ". ", *_details(entry, results), *closing, *amendment(entry)]
 
 
 @dataclass(frozen=True)
@@ -198,38 +187,28 @@ def qualified(entry: Entry, results: Results) -> bool:
 
 def answer(question: Question, results: Results) -> Answer:
     family = results.entries(question, confirmatory=True)
-    if results.provisional:
+    if results.provisional and all(entry.standing == "provisional" for entry in family):
         return Answer("No verdict yet", "the study is unfinished.")
     if not family:
         return Answer("Exploratory", "no confirmatory experiment tests this.")
-    doubts = Counter(filter(None, map(doubt, family)))
-    why = "".join(f" In {counted(count, 'experiment')} {text}." for text, count in doubts.items())
-    if all(entry.standing == "descriptive" for entry in family):
-        return Answer("No verdict", f"the study is too small for one.{why}")
-    equal = question.equivalent_everywhere and not doubts
-    counting = family if equal else [entry for entry in family if entry.confirmed and not doubt(entry)]
+    if all(entry.standing != "tested" for entry in family):
+        return Answer("No verdict", "the registered study is too small for one, or was not finished.")
+    equal = question.equivalent_everywhere
+    counting = family if equal else [entry for entry in family if entry.decisive]
     yes, no = (sum(entry.verdict == side for entry in counting) for side in ("supported", "contradicted"))
     caveats, of = any(qualified(e, results) for e in counting), f"of {counted(len(family), 'experiment')}"
     if yes and no:
         word, reason = "Mixed", f"supported in {yes} {of}, contradicted in {no}"
     elif yes:
         word, reason = "Yes" if yes == len(family) else "In part", f"supported in {yes} {of}"
-        if all(FRAGILE in entry.labels for entry in counting):
-            word, caveats = f"{word}, but fragile", False
     elif no:
         word, reason = "No" if no == len(family) else "Not shown", f"contradicted in {no} {of}"
     elif equal:
         word, reason = "No effect that matters", f"equivalent within the margin in {len(family)} {of}"
     else:
-        rest = Counter(
-            f"{e.verdict} ({reservation(e).removeprefix(', ')})" if e.decisive else e.verdict
-            for e in family
-            if not doubt(e)
-        )
-        if not rest:
-            return Answer("Not shown", f"in{why.removeprefix(' In')}")
+        rest = Counter(entry.verdict or "provisional" for entry in family)
         word, reason = "Not shown", f"{listed([f'{name} in {count}' for name, count in rest.items()])} {of}"
-    return Answer(word, f"{reason}.{why}", caveats, tuple(counting))
+    return Answer(word, f"{reason}.", caveats, tuple(counting))
 
 
 def lead(question: Question, results: Results) -> str:
@@ -257,7 +236,7 @@ def summary(content: Results | Json) -> list[str]:
             " ".join([f"{display(question.name)}:", *question.question.split(), lead(question, results)])
         )
         for entry in results.entries(question):
-            name = entry.experiment + ("" if entry.confirmatory else " (secondary)")
-            p = f"; p = {p_value(entry.p_two_sided).text}" if entry.tested else ""
-            lines += [f"  {name}: {words(verdict(entry))}{p}", f"    {words(_details(entry, results))}"]
+            for one in filter(None, (entry, entry.amended)):
+                p = f"; p = {p_value(one.p_two_sided).text}" if one.tested else ""
+                lines += [f"  {one.place}: {words(verdict(one))}{p}", f"    {words(_details(one, results))}"]
     return [*lines, *filter(None, [divergence(results)])]

@@ -4,14 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from analysis.evidence.models import FRAGILE, ArmSummary, Entry, Result, Results, Spread
+from analysis.evidence.models import ArmSummary, Entry, Result, Results, Spread
 from analysis.hooks import extensions
 from analysis.report.document import Span
 from study.protocol.schema import CONSTANT, ERM, Outcome
 from study.registry import STRATEGIES
 
 NONE = "–"
-SHOWN = {FRAGILE: "fragile"}  # labels whose stored words are not the plainest
 CONSTANT_LINE = "constant prediction"
 STAND_IN = "†"
 STAND_IN_NOTE = f"{STAND_IN} rests on a stand-in, the constant predictor's score, where every trial diverged."
@@ -19,7 +18,7 @@ STAND_IN_NOTE = f"{STAND_IN} rests on a stand-in, the constant predictor's score
 
 def display(name: str) -> str:
     """A hypothesis, strategy or label, as an extension would have it shown."""
-    return next((each.names[name] for each in extensions() if name in each.names), SHOWN.get(name, name))
+    return next((each.names[name] for each in extensions() if name in each.names), name)
 
 
 def strategy_name(strategy: str) -> str:
@@ -100,6 +99,11 @@ def p_value(value: float | None) -> Span:
 
 def estimate(result: Result, form: str) -> Span:
     return marked(number(result.estimate, form), result.stand_in)
+
+
+def confidence(alpha: float) -> str:
+    """With two digits of what it lacks of 100%."""
+    return f"{round(100 * (1 - alpha), 1 - math.floor(math.log10(100 * alpha))):.15g}%"
 
 
 def interval(bounds: Sequence[float] | None, form: str) -> Span:

@@ -45,10 +45,11 @@ def audit(
     Without a hypothesis, only the runs of the baseline and the leading arm are listed. H1' and H1'' may
     stand for H1p and H1pp, and `--experiment` may name a pool.
 
-    `--json` has `ok`, `faults`, `protocol_hashes`, `fingerprint`, `bundle` and `limits`. Its `checks` have
-    `name`, `state`, `claim`, `faults` and `notes`. Its `hypotheses` are those of results.json, each with a
-    `chain` that gives every replicate's `baselines` (the first also as `baseline`) and `arms`; in a pool,
-    their runs are under `splits`. Its `replays` are as `girm replay` prints them.
+    `--json` has `ok`, `faults`, `registration`, `protocol_hashes`, `fingerprint`, `bundle` and `limits`. Its
+    `checks` have `name`, `state`, `claim`, `faults` and `notes`. Its `hypotheses` are those of results.json
+    and their amended results, each with a `chain` that gives every replicate's `baselines` (the first also as
+    `baseline`) and `arms`; in a pool, their runs are under `splits`. Its `replays` are as `girm replay`
+    prints them.
     """
     if bundle and hypothesis is None:
         raise InputError("--bundle packs one hypothesis. Name it, as in: girm audit H1 --bundle H1.zip")
@@ -67,8 +68,9 @@ def audit(
     if bundle:
         check_target("--bundle", bundle, store.root)
     names: list[str] = []
-    if protocol := _readable_protocol(store):
-        hypothesis = None if hypothesis is None else chain.named_hypothesis(protocol, hypothesis)
+    if protocols := _readable_protocols(store):
+        protocol = protocols[-1]
+        hypothesis = None if hypothesis is None else chain.named_hypothesis(protocols, hypothesis)
         names, profile = [one.name for one in named_experiments(protocol, experiment)], protocol.profile
     found = auditing.audit(
         store, folders.reports_folder(reports, profile or store.root.name), figures=figures
@@ -76,7 +78,7 @@ def audit(
     contents, results = found.contents, found.results
     traced: list[chain.Chain] = []
     with found.blaming("selection", "the chain cannot be followed"):
-        traced = chain.chains(results, hypothesis, names) if results else []
+        traced = chain.chains(results, hypothesis, names if experiment else None) if results else []
     if results and hypothesis and not traced and not found.faults:
         raise InputError(
             f"{hypothesis} does not apply to {experiment or 'any experiment'}: its arms are absent"
@@ -110,12 +112,12 @@ def audit(
         raise RunError(terminal.printable(f"the audit failed. {found.faults[0]}{more}"))
 
 
-def _readable_protocol(store: "Store") -> "Protocol | None":
+def _readable_protocols(store: "Store") -> list["Protocol"]:
     """None if a lock is damaged or gone, which the audit then reports."""
     try:
-        return store.lock().protocol if store.exists() else None
+        return [lock.protocol for lock in store.locks()] if store.exists() else []
     except RunError:
-        return None
+        return []
 
 
 def _judge(replays: list["Replay"], check: "Check") -> None:
@@ -139,6 +141,7 @@ def _summary(found: "Audit") -> dict[str, Any]:
         "ok": not found.faults,
         "faults": found.faults,
         "checks": [{"state": check.state} | asdict(check) for check in found.checks.values()],
+        "registration": found.registration,
         "protocol_hashes": [lock.protocol_hash for lock in locks],
         "fingerprint": found.fingerprint,
     }

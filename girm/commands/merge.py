@@ -18,14 +18,15 @@ def merge(
         Path | None,
         typer.Option("--runs", "--into", help="The store to make or add to. Default: runs/PROFILE."),
     ] = None,
+    plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
     """Join the stores that `girm run --shard` made on other machines.
 
     It changes only the target, which may be one of the sources, and keeps each source's lock in `merged/`.
     """
+    from girm.api import Study
     from study.store import merge as stores
-    from study.store.contents import Contents
     from study.store.folder import Store
 
     profile = Store(sources[0]).lock().protocol.profile
@@ -35,7 +36,7 @@ def merge(
     merged = stores.merge([Store(source) for source in sources], target)
     for note in merged.notes:
         print(f"girm: {note}", file=sys.stderr)
-    contents = Contents(target)
+    contents = Study(target.root, plugins or ()).contents
     found = contents.tally(contents.replicates)
     if as_json:
         print(

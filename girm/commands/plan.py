@@ -22,6 +22,7 @@ LISTED = 4  # names in a line, before "and so many more"
 def plan(
     protocol: options.ProtocolFile = None,
     profile: options.Profile = None,
+    runs: options.Runs = None,
     data: options.Data = None,
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Time a few steps and predict the cost.")
@@ -50,10 +51,13 @@ def plan(
     plugins.load(plugin or [])
     folder = folders.data_folder(data)
     path = folders.protocol_file(protocol)
-    resolved = resolve.load_protocol(path, profile or folders.default_profile(path), folder)
+    profile = profile or folders.default_profile(path)
+    resolved = resolve.load_protocol(
+        path, profile, folder, Store(folders.runs_folder(runs, profile)).defaults()
+    )
     experiments: list[dict[str, Any]] = [
         {
-            **experiment.model_dump(include={"name", "role", "replicates", "trials", "pool"}),
+            **experiment.model_dump(include={"name", "role", "replicates", "looks", "trials", "pool"}),
             "data": experiment.data.name,
             "network": experiment.network.name,
             "arms": [arm.name for arm in experiment.arms],
@@ -184,12 +188,10 @@ def _smallest_lines(rows: list[dict[str, Any]]) -> Iterator[str]:
 
     sized = [row for row in rows if row["sizes"]]
     sizes = sorted({point["replicates"] for row in sized for point in row["sizes"]})
-    table = [
-        ["test", "arms", "planned R", "effect", "not fragile", "twice the arms", *(f"R={n}" for n in sizes)]
-    ]
+    table = [["test", "arms", "planned R", "effect", "twice the arms", *(f"R={n}" for n in sizes)]]
     for row in sized:
         own = {point["replicates"]: point["effect"] for point in row["sizes"]} | row
-        keys = ("effect", "effect_not_fragile", "effect_with_twice_the_arms", *sizes)
+        keys = ("effect", "effect_with_twice_the_arms", *sizes)
         cells = [shown(row, own[key]) if key in own else "-" for key in keys]
         table.append(
             [f"{row['hypothesis']} on {row['experiment']}", str(row["arms"]), str(row["replicates"]), *cells]
@@ -197,9 +199,8 @@ def _smallest_lines(rows: list[dict[str, Any]]) -> Iterator[str]:
     if sized:
         least = min(sized, key=lambda row: row["pilot_replicates"])
         yield (
-            "\nThe smallest effect that each confirmatory test finds with 80% power, at the strictest level\n"
-            f"of Holm's correction over {least['family']} tests: in points over the toughest baseline, "
-            "or in τ of true means."
+            "\nThe smallest effect that each confirmatory test finds with 80% power, as one of "
+            f"{least['family']}:\nin points over the toughest baseline, or in τ of true means."
         )
         yield from aligned(table)
         yield (
@@ -207,12 +208,7 @@ def _smallest_lines(rows: list[dict[str, Any]]) -> Iterator[str]:
             f"{least['spread_up_to']:.2f} times as large (80% bound)."
         )
     for row in (row for row in rows if not row["sizes"]):
-        fixed = "it holds the mechanisms fixed; `test: correlation` takes them as the sample"
-        why = (
-            fixed
-            if row["test"] == "concordance"
-            else "the pilot lacks its arms, or three complete replicates"
-        )
+        why = "the pilot lacks its arms, or three complete replicates"
         yield f"Not sized: {row['hypothesis']} on {row['experiment']}, as {why}."
 
 
@@ -230,6 +226,9 @@ def _lines(result: dict[str, Any], data: Path) -> Iterator[str]:
         )
     yield "\nThe smallest p is the best that so many replicates could give."
     yield f"{result['runs']:,} runs. Confirmatory tests, corrected for their number: {result['family']}."
+    for looks in dict.fromkeys(tuple(e["looks"]) for e in experiments if e["looks"]):
+        names = [e["name"] for e in experiments if tuple(e["looks"]) == looks]
+        yield f"Looks at {_some(names)}: after {', '.join(map(str, looks))} replicates. It may stop at any."
     for arms in dict.fromkeys(tuple(experiment["arms"]) for experiment in experiments):
         names = [e["name"] for e in experiments if tuple(e["arms"]) == arms]
         yield f"Arms of {_some(names)}: {', '.join(arms)}"
@@ -242,13 +241,10 @@ def _lines(result: dict[str, Any], data: Path) -> Iterator[str]:
     yield f"Missing from {data}:" if result["missing_data"] else "No data is missing."
     yield from (f"  {name}" for name in result["missing_data"])
     for row in result.get("power", []):
-        needed, robust = (
-            row[key] or "over 100" for key in ("replicates_needed", "replicates_needed_not_fragile")
-        )
         yield (
             f"{row['hypothesis']} on {row['experiment']}: {row['target']:.0%} power for {row['effect']:g} "
-            f"points takes {needed} replicates; {robust} to pass the fragility check too "
-            f"(from {row['pilot_replicates']} pilot replicates)"
+            f"points takes {row['replicates_needed'] or 'over 100'} replicates "
+            f"(from {row['pilot_replicates']} pilot replicates, with the scope `{row['scope']}`)"
         )
     if rows := result.get("smallest_effects"):
         yield from _smallest_lines(rows)

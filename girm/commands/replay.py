@@ -59,13 +59,12 @@ def replay(
 def _named_run(contents: "Contents", given: str) -> str:
     start, index = given.strip().casefold(), contents.index
     stored = index[(index["kind"] == "run") & index["id"].str.startswith(start)]
-    ids = sorted(stored.loc[stored["current"], "id"])
+    ids = sorted(set(stored["id"]))
     if len(ids) > 1:
         raise InputError(f"{len(ids):,} run ids begin with '{given}', such as {ids[0]} and {ids[1]}")
     if not ids:
-        cause = "was superseded by an amendment" if len(stored) else f"is not in {contents.store.root}"
-        raise InputError(f"run '{given}' {cause}. `girm export` lists the runs.")
-    if contents.status[ids[0]] == "failed":
+        raise InputError(f"run '{given}' is not in {contents.store.root}. `girm export` lists the runs.")
+    if (stored["status"] == "failed").all():
         raise InputError(f"run {ids[0]} failed, so it has no metrics to compare. `girm run` tries it again.")
     return ids[0]
 

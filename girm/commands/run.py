@@ -1,4 +1,4 @@
-"""`girm run`."""
+"""`girm run`, and `girm register`, which takes the same options."""
 
 import json
 import sys
@@ -16,6 +16,11 @@ from study.errors import InputError, RunError, say
 from study.scheduling import signals
 
 RESUME = "Finished runs are kept, and the same command resumes."
+REGISTER = """Freeze the study, train nothing, and print the SHA-256 to publish.
+
+It covers the resolved protocol, the plugins' source, the files that they read, and the data. The options are
+those of `girm run`, which registers by itself. `--json` has `registration`.
+"""
 
 
 class Executor(StrEnum):
@@ -28,6 +33,7 @@ def _option(text: str, **settings: Any) -> Any:
 
 
 def run(
+    context: typer.Context,
     protocol: options.ProtocolFile = None,
     profile: options.Profile = None,
     runs: options.Runs = None,
@@ -60,7 +66,7 @@ def run(
 ) -> None:
     """Run what the store lacks, then report.
 
-    The first call freezes the protocol, and later ones resume. A run that diverges is a result, not a
+    The first call registers the study, and later ones resume. A run that diverges is a result, not a
     failure.
 
     `--json` has `profile`, `finished`, the counts `done`, `diverged`, `failed` and `pending`, the same
@@ -78,28 +84,37 @@ def run(
     request: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
     if request and executor is Executor.local:
         raise InputError(f"--{next(iter(request))} needs --executor slurm")
+    study_options: dict[str, Any] = {
+        "runs": runs,
+        "data": data,
+        "plugins": plugin or [],
+        "device": device,
+        "amend": amend,
+        "same_results": same_results,
+        "slurm": girm.Slurm(**request) if executor is Executor.slurm else None,
+    }
+    if context.info_name == "register":
+        with resumable():
+            registration = girm.register(protocol, profile, **study_options)
+        print(json.dumps({"registration": registration}) if as_json else registration)
+        return
     with resumable():
         study = girm.run(
             protocol,
             profile,
-            runs=runs,
             reports=reports,
-            data=data,
-            plugins=plugin or [],
-            device=device,
             workers=workers,
             max_minutes=max_minutes,
-            amend=amend,
-            same_results=same_results,
             repair=repair,
             shard=shard,
-            slurm=girm.Slurm(**request) if executor is Executor.slurm else None,
+            **study_options,
         )
     outcome: dict[str, Any] = study.status(shard) | {"runs": str(study.folder), "report": None}
     if study.results:
         page = folders.reports_folder(reports, outcome["profile"]) / "index.html"
         outcome |= {"report": str(page), "hypotheses": study.results["hypotheses"]}
-        text = f"{study.summary()}\nReport: {page}"
+        registration = study.results["provenance"]["registration"]
+        text = f"{study.summary()}\nRegistration: {registration}\nReport: {page}"
     else:
         text = (
             f"Shard {''.join(str(shard).split())} is {'finished' if outcome['finished'] else 'unfinished'}, "

@@ -16,16 +16,18 @@ FOLLOWUPS = "follow-ups, by replicate"
 def status(
     runs: options.Runs = None,
     profile: options.Profile = None,
+    plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
     """Count the done, diverged, failed and pending runs.
 
-    `--json` has the counts as `girm run` does, and `amendments`, `superseded`, `failures` and `fallbacks`.
+    `--json` has the counts as `girm run` does, and `amendments`, `superseded`, `failures`, `fallbacks`
+    and `stops`: the replicates of each experiment that a look has ended.
     """
-    from study.store.contents import STATES, Contents
-    from study.store.folder import Store
+    from girm.api import Study
+    from study.store.contents import STATES
 
-    contents = Contents(Store(folders.runs_folder(runs, profile)))
+    contents = Study(folders.runs_folder(runs, profile), plugins or ()).contents
     found = contents.tally(contents.replicates) | _remarks(contents)
     if as_json:
         print(json.dumps(found))
@@ -36,6 +38,8 @@ def status(
     print(" " * width + "".join(f"{state:>10}" for state in STATES))
     for name, row in rows:
         print(name.ljust(width) + "".join(f"{row[state]:>10,}" for state in STATES))
+    for name, count in found["stops"].items():
+        print(f"{name} is decided after {count} replicates.")
     if found["amendments"]:
         print(f"Amendments: {found['amendments']}")
     if found["superseded"]:
@@ -54,6 +58,7 @@ def _remarks(contents: "Contents") -> dict[str, Any]:
     replaced = ~index["id"].isin(contents.status) & (index["kind"] == "run")
     return {
         "amendments": len(contents.locks) - 1,
+        "stops": dict(contents.stops),
         "superseded": index.loc[replaced, "id"].nunique(),
         "failures": dict(failures),
         "fallbacks": dict(fallbacks),

@@ -57,6 +57,7 @@ def try_arm(
         from study import devices, plugins
         from study.foreground import SingleRun
         from study.protocol.resolve import load_protocol
+        from study.store.folder import Store
 
         plugins.load(plugin or [])
         path, folder, found = (
@@ -64,7 +65,8 @@ def try_arm(
             folders.data_folder(data),
             devices.find_device(device),
         )
-        resolved = load_protocol(path, profile or folders.default_profile(path), folder)
+        profile = profile or folders.default_profile(path)
+        resolved = load_protocol(path, profile, folder, Store(folders.runs_folder(None, profile)).defaults())
         single = SingleRun(resolved, *_find(resolved, experiment, arm), replicate, trial, values)
         run = single.run
         print(f"{run.arm.name} in {run.experiment}, replicate {replicate}, trial {trial}, on {found}")

@@ -1,6 +1,6 @@
 # Every choice that can change a result. The first `girm run` freezes it.
 version: 1
-title: Does V-REx beat ERM at a site that it has not seen?
+title: Does V-REx beat ERM at these three sites, each held out in turn?
 
 hypotheses:
   Main:                           # any name
@@ -9,6 +9,7 @@ hypotheses:
     strategy: training-domain     # how one trial is chosen for each arm and replicate
     outcome: {metric: accuracy, over: unseen, aggregate: mean}
     pool: splits                  # one test over all held-out sites
+    scope: rows                   # for new rows from these sites; `domains` would ask about a new site
 
 profiles:
   main:                           # one study; names its folders in runs/ and reports/

@@ -32,12 +32,18 @@ class Part:
 
     x: Rows  # [n, features] or [n, channels, height, width], as compact as it comes
     y: Tensor  # [n] class numbers, int64; or real or complex targets
-    source: Tensor  # [n] int64: equal where two rows are made from one source image, or one subject
+    source: Tensor  # [n] int64: equal where two rows are made from one source image, in any replicate
     group: Tensor | None = None  # [n] int64: places in `DataSet.groups`; None where there are no groups
     origin: np.ndarray | None = None  # [n]: each row's number in the user's table or array, or its file
+    subject: Tensor | None = None  # [n] int64: equal for one subject's rows, in any replicate
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def cluster(self) -> np.ndarray:
+        """[n]: equal for rows that are not independent, because they share a subject or a source."""
+        return (self.source if self.subject is None else self.subject).cpu().numpy()
 
     def to(self, device: torch.device) -> "Part":
         x = self.x.to(device) if isinstance(self.x, Tensor) else self.x
@@ -54,13 +60,16 @@ class Environment:
     oracle_fit: Part | None = (
         None  # the training split with the spurious feature made independent of the label
     )
+    dealt_test_rows: int | None = None  # where the test split has since taken rows of the training split
 
     def parts(self) -> dict[str, Part]:
-        return {"fit": self.fit, "validation": self.validation, "test": self.test}
+        """The splits that have rows. An unseen environment's training split may have none."""
+        splits = {"fit": self.fit, "validation": self.validation, "test": self.test}
+        return {name: part for name, part in splits.items() if len(part)}
 
     def to(self, device: torch.device) -> "Environment":
-        moved = {name: part.to(device) for name, part in self.parts().items()}
-        return Environment(self.name, **moved, oracle_fit=self.oracle_fit and self.oracle_fit.to(device))
+        moved: dict[str, Any] = {name: part.to(device) for name, part in self.parts().items()}
+        return replace(self, **moved, oracle_fit=self.oracle_fit and self.oracle_fit.to(device))
 
 
 def to_unit_range(x: Tensor) -> Tensor:
@@ -157,6 +166,10 @@ class DataSet(Settings):
     def groups(self, root: Path) -> list[str]:
         """The names of the groups that `Part.group` numbers, the same in every draw. Empty without groups."""
         return []
+
+    def has_fixed_split(self) -> bool:
+        """Whether the data itself says which rows are test rows."""
+        return False
 
     def signature(self, root: Path) -> Signature:
         """May read files only if the options cannot tell."""

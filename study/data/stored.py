@@ -104,6 +104,7 @@ class StoredDomains(Domains):
     def draw(self, root: Path, key: Key) -> Draw:
         classes, shape, pools = self.prepared(root)
         dealt = self._deal(pools, stream(*key, "deal"))
+        subjects = self._subject_numbers(pools)
         x, places = {}, {}
         for name, pool in pools.items():
             stored, places[name] = self.inputs(pool, dealt[name])
@@ -127,6 +128,7 @@ class StoredDomains(Domains):
                 torch.from_numpy(pool.source[rows]),
                 None if group is None else torch.from_numpy(group),
                 pool.column("origin", rows),
+                torch.from_numpy(subjects[name][rows]) if subjects else None,
             )
 
         def environment(name: str) -> Environment:
@@ -143,6 +145,10 @@ class StoredDomains(Domains):
             encode=lambda data: torch.from_numpy(np.ascontiguousarray(convert(self.new_inputs(root, data)))),
             target_scale=(mean, deviation),
         )
+
+    def _subject_numbers(self, pools: dict[str, Pool]) -> dict[str, np.ndarray]:
+        """For each row of each domain, if the data names subjects."""
+        return {}
 
     def _deal(self, pools: dict[str, Pool], rng: np.random.Generator) -> dict[str, list[np.ndarray]]:
         return deal({name: pool.source for name, pool in pools.items()}, self.split, self.images, rng)

@@ -28,7 +28,9 @@ class HeldOutPenalties(Stage):
         placements = list(dict.fromkeys(p for each in placed.values() for p in each))
         metrics = {}
         for environment in self.draw.environments:
-            for split, part in (("fit", environment.fit), ("validation", environment.validation)):
+            for split, part in environment.parts().items():
+                if split == "test":
+                    continue
                 where = f"{split}/{environment.name}"
                 scores, products = self._pass(models, part, placements)
                 metrics[f"accuracy/{where}"], metrics[f"risk/{where}"] = scores

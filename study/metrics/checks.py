@@ -5,7 +5,7 @@ from pathlib import Path
 from study.errors import InputError
 from study.metrics.scores import reference_scores
 from study.plan import replicates
-from study.protocol.resolve import data_set
+from study.protocol.resolve import data_set, draw
 from study.protocol.schema import Protocol
 
 
@@ -17,7 +17,7 @@ def check_draws(protocol: Protocol, data: Path) -> None:
             continue
         source = data_set(experiment)
         try:
-            reference_scores(source.draw(data, replicate.key), settings)
+            reference_scores(draw(replicate, data), settings)
         except InputError as error:
             hint = "" if getattr(source, "stratify", True) else ". The data's `stratify: true` may mend it"
             where = f"the experiment '{experiment.name}', replicate {replicate.index}"

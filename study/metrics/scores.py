@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 import torch
@@ -12,12 +13,14 @@ from study.data.base import Draw, Part
 from study.errors import InputError
 from study.metrics import units
 from study.metrics.base import Metric
+from study.metrics.blocks import changes_by_block
 from study.networks.base import Network, Weights
-from study.protocol.schema import Arm, Evaluation, Experiment
+from study.protocol.schema import Arm, Evaluation, Experiment, Measure
 from study.registry import METRICS
 
 # Activations held at a time: about a core's cache on a CPU, enough to keep a GPU busy.
 CHUNK_ELEMENTS = {"cpu": 2**20, "cuda": 2**27}
+BY_BLOCK = "blocks/"  # before a test score's name: its [S, blocks] changes without each block of rows
 
 
 class Accuracy(Metric):
@@ -119,13 +122,27 @@ def scores(models: Models, experiment: Experiment, known: dict[str, Tensor]) -> 
     """Every metric on every split. Accuracies and risks that are `known` are not measured again."""
     settings, draw = experiment.evaluation, models.draw
     metrics, limit = dict(known), settings.max_samples
+
+    @cache
+    def outputs_on(split: str) -> dict[str, Tensor]:
+        return {
+            e.name: models.outputs(getattr(e, split), limit) for e in draw.environments if split in e.parts()
+        }
+
     for environment in draw.environments:
         for split, part in environment.parts().items():
-            where = f"{split}/{environment.name}"
-            if f"accuracy/{where}" not in metrics:
-                metrics[f"accuracy/{where}"], metrics[f"risk/{where}"] = models.score(part, limit)
+            usual = (f"accuracy/{split}/{environment.name}", f"risk/{split}/{environment.name}")
+            if split == "test" and settings.blocks:
+                outputs, labels = outputs_on(split)[environment.name], part.y[:limit].expand(models.count, -1)
+                metrics.update(zip(usual, averages(sums(outputs, labels), labels.shape[1]), strict=True))
+            elif usual[0] not in metrics:
+                metrics.update(zip(usual, models.score(part, limit), strict=True))
+    if settings.blocks:
+        outputs = torch.cat([*outputs_on("test").values()], 1).cpu()
+        for name, unit, changes in changes_by_block(draw, settings, outputs):
+            metrics[f"{BY_BLOCK}{name}/test/{unit}"] = changes
     for split in units.SPLITS if settings.metrics or settings.groups or settings.pooled else ():
-        outputs = torch.cat([models.outputs(getattr(e, split), limit).cpu() for e in draw.environments], 1)
+        outputs = torch.cat([*outputs_on(split).values()], 1).cpu()
         labels = units.labels(draw, settings, split)
         for unit, rows, names in units.units(draw, settings, split):
             for name in names:
@@ -140,8 +157,8 @@ def scores(models: Models, experiment: Experiment, known: dict[str, Tensor]) -> 
     return metrics | {f"sweep/{name}": models.score(part, limit)[0] for name, part in draw.sweep.items()}
 
 
-def reference_scores(draw: Draw, settings: Evaluation) -> dict[str, float]:
-    """What needs no model: each split's size, and the constant predictor's metrics."""
+def _constant(draw: Draw) -> tuple[Tensor, Tensor]:
+    """The constant predictor's class, and its output [outputs]."""
     seen = torch.cat([environment.fit.y for environment in draw.training]).cpu()
     counts = loss.classes_of(seen).bincount(minlength=draw.classes)
     if loss.are_targets(seen):
@@ -149,11 +166,28 @@ def reference_scores(draw: Draw, settings: Evaluation) -> dict[str, float]:
     else:  # each class's share of the training splits, with one row added to each
         output = (counts + 1).double().log()
         output = output.diff() if draw.classes == 2 else output
+    return counts.argmax(), output
+
+
+def reference_changes(draw: Draw, settings: Evaluation) -> dict[str, Tensor]:
+    """[blocks]: how each of the constant predictor's test scores changes without each block of rows."""
+    if not settings.blocks:
+        return {}
+    outputs = _constant(draw)[1].expand(1, len(units.labels(draw, settings, "test")), -1)
+    return {
+        f"{Measure(name=name).constant('test')}/{unit}": changes[0]
+        for name, unit, changes in changes_by_block(draw, settings, outputs)
+    }
+
+
+def reference_scores(draw: Draw, settings: Evaluation) -> dict[str, float]:
+    """What needs no model: each split's size, and the constant predictor's metrics."""
+    commonest, output = _constant(draw)
     metrics = {}
     for split in units.SPLITS:
         labels = units.labels(draw, settings, split)
         for unit, rows, names in units.units(draw, settings, split):
-            hits = int((loss.classes_of(labels[rows]) == counts.argmax()).sum())
+            hits = int((loss.classes_of(labels[rows]) == commonest).sum())
             metrics[f"size/{split}/{unit}"] = float(len(rows))
             metrics[f"constant/{split}/{unit}"] = 100 * hits / len(rows)
             for name in (name for name in settings.metrics if name in ("risk", *names)):

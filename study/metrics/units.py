@@ -20,7 +20,7 @@ class Unit(NamedTuple):
 
 
 def labels(draw: Draw, settings: Evaluation, split: str) -> Tensor:
-    return torch.cat([getattr(e, split).y[: settings.max_samples] for e in draw.environments]).cpu()
+    return torch.cat([getattr(e, split).y[: settings.max_samples].cpu() for e in draw.environments])
 
 
 def units(draw: Draw, settings: Evaluation, split: str) -> Iterator[Unit]:
@@ -29,20 +29,24 @@ def units(draw: Draw, settings: Evaluation, split: str) -> Iterator[Unit]:
     taken = [min(len(part), settings.max_samples) for part in parts]
     own = torch.arange(sum(taken)).split(taken)
     for environment, rows in zip(draw.environments, own, strict=True):
-        yield Unit(environment.name, rows, [name for name in settings.metrics if name not in ALWAYS_MEASURED])
+        if len(rows):
+            yield Unit(environment.name, rows, [n for n in settings.metrics if n not in ALWAYS_MEASURED])
 
     def pooled(places: range) -> Tensor:
-        """The same share of each, so that `max_samples` does not change the environments' weights."""
-        largest = max(settings.max_samples, *(len(parts[i]) for i in places))
-        return torch.cat([own[i][: -(-len(parts[i]) * settings.max_samples // largest)] for i in places])
+        """The same share of each, so that the environments keep their weights."""
+        sizes = {i: len(parts[i]) for i in places}
+        if split == "test" and places.start < len(draw.training):
+            sizes = {i: draw.environments[i].dealt_test_rows or size for i, size in sizes.items()}
+        largest = max(settings.max_samples, *sizes.values())
+        return torch.cat([own[i][: -(-size * settings.max_samples // largest)] for i, size in sizes.items()])
 
     seen, every = len(draw.training), list(ALWAYS_MEASURED | settings.metrics)
     scopes = {"all": range(len(parts)), "training": range(seen), "unseen": range(seen, len(parts))}
     for scope, places in scopes.items():
-        if settings.pooled and places:
+        if settings.pooled and any(taken[i] for i in places):
             yield Unit(POOLED + scope, pooled(places), every)
     if settings.groups:
-        group = torch.cat([part.group[: settings.max_samples] for part in parts]).cpu()
+        group = torch.cat([part.group[: settings.max_samples].cpu() for part in parts])
         rows = pooled(scopes["all" if split == "test" else "training"])
         asked = [name for name in every if name in ALWAYS_MEASURED or settings.metrics[name].by_group]
         for number, name in enumerate(settings.groups):

@@ -8,10 +8,12 @@ from study.errors import InputError, expected_one_of
 from study.networks.adapter import spell
 from study.protocol.schema import (
     ALWAYS_MEASURED,
+    BLOCKS,
     CONSTANT,
     ERM,
     Analysis,
     Arm,
+    Defaults,
     Experiment,
     Hypothesis,
     Measure,
@@ -24,17 +26,31 @@ from study.registry import DEFAULT_STRATEGIES, METHODS, METRICS, STRATEGIES
 
 
 def resolve_hypotheses(
-    nodes: dict[str, Node], experiments: list[Experiment], signature: Callable[[str], Signature]
+    nodes: dict[str, Node],
+    experiments: list[Experiment],
+    signature: Callable[[str], Signature],
+    defaults: Defaults,
 ) -> tuple[list[Hypothesis], list[Experiment]]:
     """Also the experiments, with what the hypotheses about them need. `signature` takes one's name."""
     arms = {arm.name.casefold(): arm for experiment in experiments for arm in experiment.arms}
-    hypotheses = [_hypothesis(name, node, arms) for name, node in nodes.items()]
+    hypotheses = [_hypothesis(name, node, arms, defaults) for name, node in nodes.items()]
     served = []
     for experiment in experiments:
         own = [hypothesis for hypothesis in hypotheses if experiment.contenders(hypothesis)]
         pool = experiment.pool if any(hypothesis.pool for hypothesis in own) else ""
         for hypothesis in own:
-            experiment = _serving(hypothesis, nodes[hypothesis.name], experiment, signature)
+            experiment = _serving(hypothesis, nodes[hypothesis.name], experiment, signature, defaults)
+            held_out = sum(bool(pool) and other.pool == pool for other in experiments)
+            if hypothesis.scope == "domains" and held_out < 2:
+                raise (
+                    nodes[hypothesis.name]
+                    .get("scope")
+                    .error(
+                        f"`domains` takes the held-out domains as the sample, and '{experiment.name}' is not "
+                        "one "
+                        "of several; give its data `test: each`"
+                    )
+                )
         served.append(experiment.model_copy(update={"pool": pool}))
     return hypotheses, served
 
@@ -51,16 +67,18 @@ def _measure(name: str, signature: Signature) -> Measure:
     return Measure(name=name, higher_is_better=bool(kind.higher_is_better), revision=kind.revision)
 
 
-def _is_basic(hypothesis: Hypothesis) -> bool:
-    """Whether girm 0.1 could read it. It then changes no id, and no default applies that came later."""
+def _is_basic(hypothesis: Hypothesis, defaults: Defaults) -> bool:
+    """See `Defaults.uniform_hypotheses`."""
     return (
-        hypothesis.strategy in DEFAULT_STRATEGIES
+        not defaults.uniform_hypotheses
+        and hypothesis.scope == "seeds"
+        and hypothesis.strategy in DEFAULT_STRATEGIES
         and hypothesis.target in [Outcome(metric=name) for name in ALWAYS_MEASURED]
         and not (hypothesis.pool or hypothesis.baselines[1:] or hypothesis.baseline == CONSTANT)
     )
 
 
-def _hypothesis(name: str, node: Node, arms: dict[str, Arm]) -> Hypothesis:
+def _hypothesis(name: str, node: Node, arms: dict[str, Arm], defaults: Defaults) -> Hypothesis:
     written = node.read(WrittenHypothesis)
 
     def names(field: str, *others: str) -> list[str]:
@@ -89,8 +107,15 @@ def _hypothesis(name: str, node: Node, arms: dict[str, Arm]) -> Hypothesis:
         raise node.get("baseline").error("expected each baseline once")
     if len({*listed, *baselines}) < len(listed + baselines):
         raise node.get("arms").error("expected each arm once, and not the baseline")
+    usual_scope = defaults.scope if written.test == "paired" else "seeds"
+    scope = written.scope if "scope" in node.written() else usual_scope
+    if written.test != "paired" and scope != "seeds":
+        raise node.get("scope").error("only a paired test takes this")
+    if scope == "domains" and not written.pool:
+        raise node.get("scope").error("`domains` needs `pool: splits`")
     hypothesis = Hypothesis(
-        **written.model_dump(include={"test", "question", "confirmatory", "pool"}),
+        **written.model_dump(include={"test", "question", "confirmatory", "pool", "beat_constant"}),
+        scope=scope,
         **written.outcome.model_dump(exclude={"metric"}),
         name=name,
         strategy=strategy,
@@ -105,7 +130,7 @@ def _hypothesis(name: str, node: Node, arms: dict[str, Arm]) -> Hypothesis:
         if any(arm.name in listed and not arm.mechanism for arm in arms.values()):
             raise node.get("arms").error(f"a {hypothesis.test} test expects arms that have a mechanism")
     elif written.arms is None and not (
-        _is_basic(hypothesis) or any(a.role == "mechanism" for a in arms.values())
+        _is_basic(hypothesis, defaults) or any(a.role == "mechanism" for a in arms.values())
     ):
         others = [arm for arm in arms.values() if arm.name not in baselines and arm.role != "oracle"]
         own = [arm for arm in others if not METHODS.is_built_in(arm.method)]
@@ -114,14 +139,14 @@ def _hypothesis(name: str, node: Node, arms: dict[str, Arm]) -> Hypothesis:
 
 
 def _serving(
-    hypothesis: Hypothesis, node: Node, experiment: Experiment, signature: Callable[[str], Signature]
+    hypothesis: Hypothesis,
+    node: Node,
+    experiment: Experiment,
+    signature: Callable[[str], Signature],
+    defaults: Defaults,
 ) -> Experiment:
     """The experiment, with what this hypothesis needs to have trained, measured and selected."""
-    rule, metric, basic = (
-        STRATEGIES[hypothesis.strategy](Analysis()),
-        hypothesis.outcome,
-        _is_basic(hypothesis),
-    )
+    rule, metric = STRATEGIES[hypothesis.strategy](Analysis()), hypothesis.outcome
     evaluation, where = experiment.evaluation, f"the experiment '{experiment.name}'"
     changes: dict[str, object] = {}
     if reason := rule.refusal(experiment):
@@ -145,7 +170,11 @@ def _serving(
     if metric == "risk":
         own = signature(experiment.name)
         changes["zero_risk"] = 1.0 if own.targets else round(math.log(own.classes), 12)
-    if not basic:
+    if hypothesis.scope != "seeds":
+        evaluation = evaluation.model_copy(update={"blocks": BLOCKS})
+    if rule.sees_unseen and rule.split == "fit":  # the rows that it selects on cannot be test rows
+        evaluation = evaluation.model_copy(update={"unseen_rows": "test", "adaptation_rows": 0})
+    if not _is_basic(hypothesis, defaults):
         with node.get("outcome").blamed():
             measure = evaluation.metrics.get(metric) or _measure(metric, signature(experiment.name))
         if rule.reads_groups or (hypothesis.over == "groups" and hypothesis.aggregate != "pooled"):

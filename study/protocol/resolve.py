@@ -6,20 +6,23 @@ from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
-from study.data.base import DataSet, Signature
+from study.data.base import DataSet, Draw, Signature
+from study.data.unseen import with_more_test_rows
 from study.errors import InputError
 from study.networks.base import Architecture, Network
-from study.plan import count_runs
+from study.plan import Replicate, count_runs
 from study.protocol import written
 from study.protocol.arms import resolve_arms
 from study.protocol.hypotheses import measures, resolve_hypotheses
 from study.protocol.schema import (
+    BLOCKS,
     GROUP,
     NETWORK,
     POOLED,
     Analysis,
     Arm,
     Component,
+    Defaults,
     Evaluation,
     Experiment,
     Protocol,
@@ -39,17 +42,22 @@ from study.registry import (
 REVISION = 1
 FOLLOWUP_REVISION = 1
 
+ADAPTING_STAGES = ("sda", "joint", "readaptation")
 T = TypeVar("T")
 
 
-def load_protocol(path: Path, profile: str, data: Path) -> Protocol:
-    """One profile of a protocol file. Reads no data, except a user's own, whose shape only its files know."""
+def load_protocol(path: Path, profile: str, data: Path, defaults: Defaults | None = None) -> Protocol:
+    """One profile of a protocol file. Reads no data, except a user's own, whose shape only its files know.
+
+    `defaults` are those of the store that it is meant for, if that exists.
+    """
+    defaults = defaults or Defaults()
     root, document = written.read(path)
     chosen = document.profiles[written.profile_name(path, document, profile)]
     node = root.get("profiles", profile)
     experiments: list[Experiment] = []
     for name, entry in written.experiments(root, profile):
-        for experiment in _experiments(name, entry, data, chosen.seed):
+        for experiment in _experiments(name, entry, data, chosen.seed, defaults):
             if any(experiment.name == other.name for other in experiments):
                 raise entry.error(f"there is already an experiment named '{experiment.name}'")
             experiments.append(experiment)
@@ -57,7 +65,7 @@ def load_protocol(path: Path, profile: str, data: Path) -> Protocol:
         raise node.error(f"expected at most {written.MAX_RUNS:,} runs, not {runs:,}")
     listed = root.get("hypotheses").overlaid(node.get("hypotheses"))
     signatures = cache(lambda name: next(data_set(e).signature(data) for e in experiments if e.name == name))
-    hypotheses, served = resolve_hypotheses(listed.value, experiments, signatures)
+    hypotheses, served = resolve_hypotheses(listed.value, experiments, signatures, defaults)
     return Protocol(
         title=document.title,
         profile=profile,
@@ -75,6 +83,15 @@ def load_protocol(path: Path, profile: str, data: Path) -> Protocol:
 
 def data_set(experiment: Experiment) -> DataSet:
     return DATA_SETS[experiment.data.name].model_validate(experiment.data.options)
+
+
+def draw(replicate: Replicate, data: Path) -> Draw:
+    """A replicate's data, on the CPU, with the test rows that its experiment scores."""
+    settings = replicate.experiment.evaluation
+    dealt = data_set(replicate.experiment).draw(data, replicate.key)
+    if settings.unseen_rows == "test":
+        return dealt
+    return with_more_test_rows(dealt, settings.adaptation_rows, replicate.key)
 
 
 def architecture(
@@ -98,7 +115,7 @@ def _component(node: Node, registry: Registry[T], usual: str | None = None) -> t
         return registry.spell(name.value), registry[name.value], node.without("name")
 
 
-def _experiments(name: str, node: Node, root: Path, seed: int) -> Iterator[Experiment]:
+def _experiments(name: str, node: Node, root: Path, seed: int, defaults: Defaults) -> Iterator[Experiment]:
     entry = node.read(written.WrittenExperiment)
     data_name, kind, options = _component(node.get("data"), DATA_SETS)
     whole = options.read(kind)
@@ -110,7 +127,9 @@ def _experiments(name: str, node: Node, root: Path, seed: int) -> Iterator[Exper
         skip = _skipped(entry)
     unmeasured = [s for s in skip if STAGES[s].measures_every_run()]
     every_run = {s: revision for s, revision in stages.items() if STAGES[s].measures_every_run()}
-    samples = entry.evaluation.model_dump(exclude={"metrics"})
+    samples = entry.evaluation.model_dump(exclude={"metrics", "unseen_rows"})
+    unseen_rows = entry.evaluation.model_dump(exclude_unset=True).get("unseen_rows", defaults.unseen_rows)
+    looks = entry.replicates.looks
     for suffix, changes in (variants or {"": {}}).items():
         data = options.read(kind, **changes)
         with options.blamed():
@@ -123,10 +142,25 @@ def _experiments(name: str, node: Node, root: Path, seed: int) -> Iterator[Exper
         with node.get("evaluation", "metrics").blamed():
             metrics = measures(entry.evaluation.metrics, signature)
         network, examples = _network(node.get("network"), data, signature)
+        resolve_network = partial(_network, data=data, signature=signature)
+        arms = resolve_arms(node, entry, data, examples, groups, resolve_network, seed)
+        evaluation = Evaluation(
+            **samples,
+            metrics=metrics,
+            stages=every_run,
+            skip=unmeasured,
+            groups=groups,
+            blocks=0 if defaults.scope == "seeds" else BLOCKS,
+        )
+        if unseen and unseen_rows == "all" and not data.has_fixed_split():
+            adapts = any(arm.mechanism for arm in arms) and not {*ADAPTING_STAGES} <= {*skip}
+            kept = entry.adaptation.samples if adapts or stages else 0
+            evaluation = evaluation.model_copy(update={"unseen_rows": "all", "adaptation_rows": kept})
         yield Experiment(
             name=f"{name}-{suffix}" if suffix else name,
             role=entry.role,
-            replicates=entry.replicates,
+            replicates=looks[-1],
+            looks=looks if len(looks) > 1 else [],
             trials=entry.trials,
             stratified=entry.stratified,
             # Only the written options are frozen, so an option added later leaves run ids as they are.
@@ -138,12 +172,8 @@ def _experiments(name: str, node: Node, root: Path, seed: int) -> Iterator[Exper
             training_environments=training,
             unseen_environments=unseen,
             network=network,
-            arms=resolve_arms(
-                node, entry, data, examples, groups, partial(_network, data=data, signature=signature), seed
-            ),
-            evaluation=Evaluation(
-                **samples, metrics=metrics, stages=every_run, skip=unmeasured, groups=groups
-            ),
+            arms=arms,
+            evaluation=evaluation,
             adaptation=entry.adaptation,
             probes=entry.probes,
             stages=stages,

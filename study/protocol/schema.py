@@ -11,6 +11,8 @@ PROTOCOL_VERSION = 1
 Role = Literal["baseline", "mechanism", "secondary", "oracle"]
 Over = Literal["all", "unseen", "training", "groups"]
 Aggregate = Literal["worst", "mean", "pooled"]
+Scope = Literal["rows", "domains", "seeds"]
+UnseenRows = Literal["all", "test"]
 Positive = Annotated[float, Field(gt=0)]
 
 ERM = "erm"  # the method, and the name of the arm that others are set against where there is one
@@ -20,17 +22,29 @@ FULL = "full"  # as a batch size: every row
 ADAM_EPSILON = 1e-8
 NETWORK = "network/"  # before an option of an arm's own network, among its hyperparameters
 STACKED = "stacked"  # our own trainer
+BLOCKS = 32  # of test rows, which a verdict on new rows leaves out in turn
+FEWEST_DRAWN = 20  # mechanisms of one family, for a confirmatory correlation test
+
+
+class Defaults(Settings):
+    """The defaults that differ between releases. A store's lock keeps those that it was frozen with."""
+
+    scope: Scope = "rows"
+    unseen_rows: UnseenRows = "all"
+    # If false, a hypothesis with S1 to S3b, a bare accuracy or risk and one baseline arm has only mechanisms
+    # as its default contenders, and an output of zero as its constant predictor's risk.
+    uniform_hypotheses: bool = True
 
 
 class Analysis(Settings):
     """The thresholds of the statistical plan."""
 
     alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05
-    """The two-sided level of every test."""
+    """The two-sided level. Each of K confirmatory tests gets α/K, and an exploratory one α."""
     margin_points: Positive = 2.0
     """The smallest effect that matters in a paired test, in points."""
     margin_tau: Positive = 0.1
-    """The smallest τ that matters in a concordance test."""
+    """The smallest τ that matters in a correlation or concordance test."""
     min_replicates: Annotated[int, Field(ge=3)] = 10
     """With fewer, a result is descriptive."""
     min_mechanisms: Annotated[int, Field(ge=2)] = 6
@@ -70,6 +84,8 @@ class Hypothesis(Settings):
     over: Over = "all"
     aggregate: Aggregate = "worst"
     pool: Literal["splits"] | None = None  # one test for the experiments that hold out each domain in turn
+    scope: Scope = "seeds"
+    beat_constant: bool = True
 
     @property
     def baselines(self) -> list[str]:
@@ -191,6 +207,9 @@ class Evaluation(Samples):
     """Those of `Experiment.skip` that would measure every run."""
     groups: list[str] = Field(default=[])  # the data set's
     pooled: bool = False  # also over the rows of all, of the training and of the unseen environments
+    unseen_rows: UnseenRows = "test"
+    adaptation_rows: int = 0  # under `all`, so many rows of each unseen environment are kept for stages
+    blocks: int = 0  # a test score is also recorded without each of so many blocks of rows
 
     @property
     def earlier(self) -> range:
@@ -265,7 +284,8 @@ class Experiment(Settings):
 
     name: Name
     role: Literal["confirmatory", "secondary"] = "confirmatory"
-    replicates: Count
+    replicates: Count  # with looks, the most
+    looks: list[Count] = Field(default=[])  # the numbers of replicates at which it is tested, if several
     trials: Count
     stratified: bool = False  # a replicate's trials cover each range evenly, as a Latin hypercube
     data: Component
@@ -316,6 +336,14 @@ class Experiment(Settings):
         names = self.contenders(hypothesis)
         return [arm for arm in self.arms if names and arm.name in (*names, *hypothesis.baselines)]
 
+    def can_confirm(self, hypothesis: Hypothesis) -> bool:
+        """A claim about mechanisms in general needs enough of them, drawn independently from one family."""
+        if hypothesis.test == "paired":
+            return True
+        families = [arm.family for arm in self.tested(hypothesis)]
+        drawn = len(families) >= FEWEST_DRAWN and all(families) and len(set(families)) == 1
+        return hypothesis.test == "correlation" and drawn
+
 
 class Protocol(Settings):
     title: str
@@ -349,10 +377,10 @@ class Protocol(Settings):
         return found
 
     def family(self) -> list[tuple[Hypothesis, Experiment]]:
-        """The confirmatory tests that Holm's correction covers. A pool's first experiment stands for it."""
+        """The confirmatory tests, which share α. A pool's first experiment stands for it."""
         return [
             (hypothesis, first)
             for hypothesis in self.hypotheses
             for first, *_ in self.pools(hypothesis).values()
-            if hypothesis.confirmatory and first.role == "confirmatory"
+            if hypothesis.confirmatory and first.role == "confirmatory" and first.can_confirm(hypothesis)
         ]

@@ -13,8 +13,8 @@ RANGE_KINDS = ("log_uniform", "uniform", "powers_of_two", "choice")
 class Settings(BaseModel):
     """Refuses unknown fields and wrong types.
 
-    Identifiers hash only the fields that differ from their defaults. So a new field needs a default that
-    keeps the old behaviour, and a default never changes.
+    Identifiers hash only the fields that differ from their defaults. So a resolved field's default is what a
+    lock without that field meant, and never changes. What a written protocol gets can: see `Defaults`.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -16,12 +16,16 @@ from study.protocol.schema import (
     Probes,
     Role,
     Samples,
+    Scope,
     Training,
+    UnseenRows,
 )
 from study.protocol.settings import Count, Name, Range, Settings
 from study.protocol.source import Node
 
 MAX_REPLICATES = 10_000
+MAX_LOOKS = 20
+"""Looks at an experiment."""
 MAX_TRIALS = 10_000
 MAX_EXPERIMENTS = 500
 """Experiments listed in a profile."""
@@ -79,28 +83,59 @@ class WrittenArm(Settings):
 class WrittenEvaluation(Samples):
     metrics: list[str] = Field(default=[])
     """Metrics to record, besides accuracy, risk and the hypotheses' outcomes."""
+    unseen_rows: UnseenRows = "all"
+    """`all` scores an unseen environment on its training split too, but for the rows that adaptation trains
+    on, or that share a source or subject with a training or validation row. `test` keeps to its test split,
+    as does a `split_column`."""
+
+
+class Replicates(Settings):
+    """A bare number stands for one look."""
+
+    looks: Annotated[
+        list[Annotated[int, Field(ge=1, le=MAX_REPLICATES)]], Field(min_length=1, max_length=MAX_LOOKS)
+    ]
+    """The hypotheses are tested after so many replicates, and the experiment stops once they are decided."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_number(cls, data: Any) -> Any:
+        if isinstance(data, list):
+            raise ValueError("expected a whole number, or {looks: [10, 15, 20]}")
+        return data if isinstance(data, dict) else {"looks": [data]}
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if self.looks != sorted(set(self.looks)):
+            raise ValueError("expected `looks` that rise, such as [10, 15, 20]")
+        return self
 
 
 class WrittenHypothesis(Settings):
     test: Literal["paired", "concordance", "correlation"] = "paired"
-    """`paired`: the best of `arms` beats `baseline`. `concordance`: SDA ranks `arms` as G-IRM does.
-    `correlation`: the same question, with the mechanisms as the sample."""
+    """`paired`: the best of `arms` beats `baseline`. `correlation`: SDA ranks mechanisms like `arms` as G-IRM
+    does. It is confirmatory only with 20 or more from one `family`. `concordance`: the same for these arms
+    alone, which is always exploratory."""
     strategy: str = "training-domain"
     """The selection strategy that chooses each arm's trial in a replicate."""
     baseline: list[str] | None = None
     """For a paired test: an arm, or a list that must all be beaten. `constant` is the constant predictor."""
     arms: list[str] | None = None
     """The contenders. By default those with the role `mechanism`. If there are none: the plugins' methods,
-    or else all but the baselines and oracles; but not with S1 to S3b, a bare `accuracy` or `risk` and one
-    baseline arm, which keeps the meaning of girm 0.1."""
+    or else all but the baselines and oracles."""
     question: str = ""
     """The report's wording."""
     confirmatory: bool = True
-    """Whether it is in the family that Holm's correction covers."""
+    """Whether it is among the tests that share α, and whose verdicts are confirmed."""
     outcome: Outcome = Outcome()
     """A metric's name, or a mapping. It is in points: times 100, and negated where lower is better."""
     pool: Literal["splits"] | None = None
     """One test for all the experiments that `test: each` makes. A replicate's score is its mean over them."""
+    scope: Scope = "rows"
+    """What a paired verdict holds for. `rows`: new seeds, and new test rows or subjects of these domains.
+    `domains`: also a new domain, which needs `pool: splits`. `seeds`: new seeds, on these rows."""
+    beat_constant: bool = True
+    """Whether a paired test's winner must also beat the constant predictor to be `supported`."""
     stand_in: bool = False
     """Accepts that S3 ranks a plugin's method by a penalty that is not its own."""
 
@@ -118,9 +153,9 @@ class WrittenExperiment(Settings):
     extends: str | None = None
     """The experiment to start from. It must stand above, under the top level's `experiments`."""
     role: Literal["confirmatory", "secondary"] = "confirmatory"
-    """`secondary` keeps it out of the family that Holm's correction covers."""
-    replicates: Annotated[int, Field(ge=1, le=MAX_REPLICATES)]
-    """Fresh draws of the data, the splits and the trials."""
+    """`secondary` makes its tests exploratory."""
+    replicates: Replicates
+    """How many fresh draws of the data, the splits and the trials. `{looks: [10, 15, 20]}` may stop early."""
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)]
     """Draws of the hyperparameters in each replicate, which all arms share."""
     stratified: bool = False
@@ -243,4 +278,6 @@ def experiments(root: Node, profile: str) -> list[tuple[str, Node]]:
 def _runs(experiment: Node) -> int:
     """Each layer has been checked, so a count is a whole number or is missing."""
     arms = sum(len(experiment.get(field).written()) for field in ("arms", "extra_arms"))
-    return (experiment.get("replicates").value or 0) * (experiment.get("trials").value or 0) * arms
+    replicates = experiment.get("replicates")
+    most = replicates.read(Replicates).looks[-1] if replicates.value else 0
+    return most * (experiment.get("trials").value or 0) * arms

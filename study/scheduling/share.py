@@ -1,13 +1,12 @@
 """`--shard i/n`: the replicates that one of several machines runs. No torch."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
 from study.errors import InputError
-
-T = TypeVar("T")
+from study.plan import Replicate, within
 
 
 @dataclass(frozen=True)
@@ -16,6 +15,7 @@ class Share:
 
     index: int = 1
     count: int = 1
+    limits: Mapping[str, int] = field(default_factory=dict)  # experiment -> the replicates of its look
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -24,9 +24,9 @@ class Share:
             raise InputError(f"--shard: expected i/n with i from 1 to n, such as 2/3, not '{text}'")
         return cls(int(found[1]), int(found[2]))
 
-    def of(self, replicates: Sequence[T]) -> Sequence[T]:
+    def of(self, replicates: Sequence[Replicate]) -> list[Replicate]:
         """Dealt out in turn, so that each shard gets as many of each experiment."""
-        return replicates[(self.index - 1) % self.count :: self.count]
+        return within(replicates[(self.index - 1) % self.count :: self.count], self.limits)
 
 
 EVERYTHING = Share()

@@ -46,12 +46,7 @@ class Worker:
         tune_process(lock.execution.threads)
         self.lock, self.workspace = lock, Workspace(data, device, store)
         self.departures = departures(lock, device)
-        self.sources = inputs.sources(lock.protocol, [lock])
-        if edited := inputs.edited(lock, self.sources):
-            raise RunError(
-                f"the source has changed since the command began: {'; '.join(edited)}. No record was made "
-                "from it. Run the command again; in a notebook, restart the kernel first."
-            )
+        self.sources = inputs.check_sources(lock)
         self.checked: Replicate | None = None
         self._inputs: dict[tuple[str, str], dict[str, str]] = {}  # by experiment, and a run's arm
 
@@ -79,6 +74,12 @@ class Worker:
             return []
         except Exception as error:
             records = self._failure(task, error)
+        if any(source.reads for source in self.sources.values()):
+            try:
+                inputs.check_sources(self.lock)
+            except inputs.ChangedData:
+                checkpoint.discard()
+                raise
         failed = [record for record in records if record.status == "failed"]
         made = [self._disclosed(record) for record in records if record.status != "failed"]
         if made:

@@ -17,7 +17,6 @@ from study.protocol.schema import (
     Analysis,
     Arm,
     Experiment,
-    Protocol,
     Selection,
     prefix,
 )
@@ -37,15 +36,14 @@ def strategies(experiment: Experiment) -> list[str]:
     return list(dict.fromkeys([*STRATEGIES, *(each.strategy for each in experiment.selections)]))
 
 
-def require(protocol: Protocol) -> None:
-    """Refuses a frozen protocol whose choices cannot be made again with the strategies that are loaded."""
-    for frozen in (each for experiment in protocol.experiments for each in experiment.selections):
-        known = registry.STRATEGIES.find(frozen.strategy)
-        if not known or registry.STRATEGIES[known].revision != frozen.revision:
-            raise InputError(
-                f"this study selects by revision {frozen.revision} of the strategy '{frozen.strategy}', "
-                "which is not loaded. Give its file with --plugin."
-            )
+def require(frozen: Selection) -> None:
+    """Refuses a frozen selection that cannot be made again with the strategies that are loaded."""
+    known = registry.STRATEGIES.find(frozen.strategy)
+    if not known or registry.STRATEGIES[known].revision != frozen.revision:
+        raise InputError(
+            f"this study selects by revision {frozen.revision} of the strategy '{frozen.strategy}', "
+            "which is not loaded. Give its file with --plugin."
+        )
 
 
 def candidates(

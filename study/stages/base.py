@@ -9,7 +9,7 @@ from torch import Tensor
 
 from study.data.base import Draw
 from study.methods.base import Method
-from study.metrics.scores import Models, of_stack, reference_scores, scores
+from study.metrics.scores import Models, of_stack, reference_changes, reference_scores, scores
 from study.networks.base import Network, Weights, stack
 from study.plan import Replicate, Run
 from study.protocol.schema import ALWAYS_MEASURED, Experiment
@@ -120,6 +120,10 @@ class Measurements:
     def reference(self) -> dict[str, float]:
         """What needs no model, so that a run which diverged has it too."""
         return reference_scores(self.draw, self.experiment.evaluation)
+
+    @cached_property
+    def reference_changes(self) -> dict[str, Tensor]:
+        return reference_changes(self.draw, self.experiment.evaluation)
 
     def __call__(self, models: Models) -> dict[str, Tensor]:
         found = {name: v for stage in self.stages.values() for name, v in stage.every_run(models).items()}

@@ -4,12 +4,14 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import torch
 
 from study.metrics.scores import Models
 from study.networks.base import Weights, stack
 from study.plan import ID_LENGTH, Replicate, Run
+from study.registry import STRATEGIES
 from study.search import run_unit
 from study.selection import rules
 from study.stages.base import Measurements, Numbers, stages_of
@@ -43,7 +45,13 @@ def run_followup(
         return records
 
     records, notes = checkpoint.within_memory("the follow-up", attempt)
-    return [replace(followup_record(replicate), details={"fallbacks": notes} if notes else {}), *records]
+    details: dict[str, Any] = {"fallbacks": notes} if notes else {}
+    # If a plugin's strategy is edited later, these are still the registered study's choices.
+    for each in replicate.experiment.selections:
+        if not STRATEGIES.is_built_in(each.strategy):
+            chosen = [model for model, labels in selected(replicate, finite).items() if each.label in labels]
+            details.setdefault("selected", {})[each.label] = chosen
+    return [replace(followup_record(replicate), details=details), *records]
 
 
 def selected(replicate: Replicate, finite: Finite) -> dict[str, list[str]]:

@@ -1,7 +1,7 @@
 """A store's records set against its plan: which are current, and what is still to do."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -12,7 +12,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from study.plan import Replicate, replicates
+from study.plan import Replicate, replicates, within
+from study.protocol.schema import Protocol
 from study.store.folder import Store
 from study.store.shards import SCHEMA, Kind, Record, read_records, read_table
 
@@ -39,12 +40,41 @@ class Contents:
     """A snapshot of the shards that a store holds when this is made."""
 
     def __init__(self, store: Store) -> None:
-        self.store = store
-        self.locks = store.locks()
-        self.protocol = self.locks[-1].protocol
-        self.replicates = replicates(self.protocol)
-        self.shards = store.shard_paths()
+        self.store, self.locks, self.shards = store, store.locks(), store.shard_paths()
+        self.stops: Mapping[str, int] = {}  # the experiments that stopped at a look, and their replicates
+        self._whole = self  # which reads the shards' index for all that `under` makes of it
         self._kept: dict[str, dict[str, pa.Table]] = {}
+
+    def under(self, lock: int, stops: Mapping[str, int] | None = None) -> "Contents":
+        """The same records, set against the plan of the lock with this number, as far as `stops`."""
+        if (lock, stops or {}) == (len(self.locks) - 1, self.stops):
+            return self
+        other = object.__new__(Contents)
+        other.store, other.shards, other._whole, other._kept = self.store, self.shards, self._whole, {}
+        other.locks, other.stops = self._whole.locks[: lock + 1], stops or {}
+        return other
+
+    @property
+    def protocol(self) -> Protocol:
+        return self.locks[-1].protocol
+
+    def was_edited(self, component: str) -> bool:
+        """Whether a later amendment gives a plugin's component other code than this lock does."""
+        sources = (lock.plugins.get(component) for lock in self._whole.locks[len(self.locks) - 1 :])
+        return len({source.tag for source in sources if source}) > 1
+
+    @cached_property
+    def replicates(self) -> list[Replicate]:
+        return within(replicates(self.protocol), self.stops)
+
+    @cached_property
+    def _stored(self) -> pd.DataFrame:
+        tables = [read_table(path, INDEX_COLUMNS) for path in self.shards]
+        joined = pa.concat_tables([SCHEMA.empty_table().select(INDEX_COLUMNS), *tables])
+        index = joined.combine_chunks().to_pandas()  # with a chunk a shard, choosing rows is slow
+        index["shard"] = np.repeat([path.name for path in self.shards], [len(table) for table in tables])
+        index["row"] = index.groupby("shard").cumcount()
+        return index
 
     @cached_property
     def index(self) -> pd.DataFrame:
@@ -52,17 +82,12 @@ class Contents:
 
         Superseded records, failures that were since made good and second copies are not current.
         """
-        tables = [read_table(path, INDEX_COLUMNS) for path in self.shards]
-        joined = pa.concat_tables([SCHEMA.empty_table().select(INDEX_COLUMNS), *tables])
-        index = joined.combine_chunks().to_pandas()  # with a chunk a shard, choosing rows is slow
-        index["shard"] = np.repeat([path.name for path in self.shards], [len(table) for table in tables])
-        index["row"] = index.groupby("shard").cumcount()
+        index = self._whole._stored
         planned = {run.id for replicate in self.replicates for run in replicate.runs}
         followups = {replicate.followup_id for replicate in self.replicates}
         wanted = index["id"].isin(planned) | index["unit"].isin(followups)
         failed_last = index.iloc[np.argsort(index["status"] == "failed", kind="stable")]
-        index["current"] = wanted & ~failed_last["id"].duplicated().sort_index()
-        return index
+        return index.assign(current=wanted & ~failed_last["id"].duplicated().sort_index())
 
     @cached_property
     def status(self) -> dict[str, str]:
@@ -108,18 +133,6 @@ class Contents:
             "experiments": counts,
             "followups": followups,
         }
-
-    @property
-    def undecided_by_failure(self) -> set[str]:
-        """The experiments with failures that under no lock had the whole replicates that a verdict needs."""
-        index = self.index
-        whole = set(index.loc[(index["kind"] == "followup") & (index["status"] != "failed"), "id"])
-        undecided = set(index.loc[index["status"] == "failed", "experiment"])
-        for protocol in (lock.protocol for lock in self.locks) if undecided else ():
-            counts = Counter(one.experiment.name for one in replicates(protocol) if one.followup_id in whole)
-            needed = protocol.analysis.min_replicates
-            undecided -= {e.name for e in protocol.experiments if counts[e.name] >= min(needed, e.replicates)}
-        return undecided
 
     def records(self, wanted: "pd.Series[bool]") -> Iterator[Record]:
         """The current records that a mask over `index` selects."""

@@ -3,6 +3,7 @@
 lock.json             the protocol as first frozen
 amendments/0001.json  a further lock for each amendment
 shards/*.parquet      records, a file a unit of work
+sources/              the plugins' code, as each lock hashes it
 weights/              selected models; a cache, not evidence
 scratch/              checkpoints, claims, and weights that await selection
 set-aside/            damaged shards and those derived from them; never read
@@ -16,9 +17,11 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from study.errors import InputError, RunError
+from study.protocol.schema import Defaults
 from study.store.files import write_whole
 from study.store.lock import FORMAT_VERSION, Lock
 from study.store.shards import Record, encode
+from study.store.upgrade import upgraded_lock
 from study.streams import digest
 
 
@@ -41,10 +44,17 @@ class Store:
         """The first lock, then one for each amendment. The last is in force."""
         if not self.exists():
             raise InputError(f"{self.root} is not a run store: it has no lock.json. `girm run` makes one.")
-        return [_read_lock(path) for path in self.lock_paths()]
+        return [read_lock(path) for path in self.lock_paths()]
 
     def lock(self) -> Lock:
         return self.locks()[-1]
+
+    def defaults(self) -> Defaults:
+        """Those of its protocol: today's until it is frozen, and from then on its lock's."""
+        return self.lock().defaults if self.exists() else Defaults()
+
+    def source_path(self, name: str, checksum: str) -> Path:
+        return self.root / "sources" / f"{checksum[:16]}-{Path(name).name}.txt"
 
     def freeze(self, lock: Lock, number: int) -> bool:
         """Write the first lock (number 0) or an amendment. False if another command just wrote it."""
@@ -69,7 +79,7 @@ class Store:
         return path
 
 
-def _read_lock(path: Path) -> Lock:
+def read_lock(path: Path) -> Lock:
     try:
         content = json.loads(path.read_bytes())
         version = content["format_version"]
@@ -78,7 +88,7 @@ def _read_lock(path: Path) -> Lock:
                 f"{path} has format version {version}, and this girm reads up to version {FORMAT_VERSION}. "
                 "Install a newer girm."
             )
-        return Lock.model_validate(content)
+        return Lock.model_validate(upgraded_lock(content))
     except (ValidationError, ValueError, KeyError, TypeError) as error:
         cause = str(error).splitlines()[0]
         raise RunError(f"the lock {path} is damaged ({cause}). Restore it from a copy.") from error

@@ -8,11 +8,11 @@ from typing import Any, Literal
 from pydantic import Field
 from ruamel.yaml import YAML
 
-from study.protocol.schema import Protocol
+from study.protocol.schema import Defaults, Protocol
 from study.protocol.settings import Count, Settings
 from study.streams import digest
 
-FORMAT_VERSION = 2  # 1 has no `options`, `plugins`, `spares` or `same_results`
+FORMAT_VERSION = 3
 DIGEST_LENGTH = 16
 
 
@@ -37,26 +37,24 @@ class Amendment(Settings):
     reason: str
     diff: str
     previous_hash: str
-    touches: list[str]  # the experiments whose results it can change
-    after_verdict: bool  # the study had been finished before
-    spares: list[str] = Field(default=[])  # those of `touches` that failures had kept from a verdict
+    after_runs: bool  # a run was stored before, so its scores can have been seen
     same_results: str = ""  # the author's statement that the edited plugins give the same results
-
-    @property
-    def forfeits(self) -> list[str]:
-        """The experiments that can no longer be `confirmed`."""
-        return [name for name in self.touches if self.after_verdict and name not in self.spares]
 
 
 class Source(Settings):
     """The code of one component that a plugin registers."""
 
     files: dict[str, str]  # name -> SHA-256
+    reads: dict[str, str] | None = None  # the same for other files that it reads; None if not recorded
     tag: str = ""  # equal for sources whose runs may be pooled; the first has none
 
     @property
+    def checksums(self) -> dict[str, str]:
+        return self.files | (self.reads or {})
+
+    @property
     def checksum(self) -> str:
-        return digest(sorted(self.files.values()))[:DIGEST_LENGTH]
+        return digest(sorted(self.checksums.values()))[:DIGEST_LENGTH]
 
 
 class Lock(Settings):
@@ -64,6 +62,7 @@ class Lock(Settings):
     frozen_at: str  # UTC, ISO 8601
     protocol_hash: str
     protocol: Protocol
+    defaults: Defaults = Defaults()
     execution: Execution
     data: dict[str, dict[str, Any]]  # experiment -> its files' checksums and other provenance
     networks: dict[str, dict[str, Any]] = Field(default={})  # experiment -> pretrained weights' provenance
@@ -78,12 +77,27 @@ class Lock(Settings):
         return self.data.get(experiment, {}).get("files")
 
     def plugin_files(self) -> dict[str, str]:
-        return {name: checksum for source in self.plugins.values() for name, checksum in source.files.items()}
+        return {name: own for source in self.plugins.values() for name, own in source.checksums.items()}
+
+    def hash(self) -> str:
+        """Of the protocol, the plugins and what they read, the data and any pretrained weights.
+
+        It holds no time, path or hardware, so whoever has the same files gets the same one.
+        """
+        plugins = {name: sorted(source.checksums.values()) for name, source in self.plugins.items()}
+        data = {name: sorted((self.files(name) or {}).values()) for name in self.data}
+        return digest([self.protocol.hash(), self.options, plugins, data, self.networks])
 
     def inputs(self, experiment: str) -> dict[str, str]:
         """The checksums by which a record names the data and the options that made it."""
         named = {"data": self.files(experiment), "options": self.options.get(experiment)}
         return {name: digest(value)[:DIGEST_LENGTH] for name, value in named.items() if value}
+
+
+def registered(locks: Sequence[Lock]) -> int:
+    """The number of the lock that registered the study: the last one before any run was stored."""
+    late = (number for number, lock in enumerate(locks) if lock.amendment and lock.amendment.after_runs)
+    return next(late, len(locks)) - 1
 
 
 def changed_files(then: dict[str, str] | None, now: dict[str, str] | None) -> list[str]:
@@ -137,18 +151,3 @@ def _pruned(value: Any, known: set[tuple[str, ...]], path: tuple[str, ...] = ())
     if isinstance(value, dict):
         return {k: _pruned(item, known, (*path, k)) for k, item in value.items() if (*path, k) in known}
     return [_pruned(item, known, path) for item in value] if isinstance(value, list) else value
-
-
-def touched_experiments(frozen: Protocol, changed: Protocol) -> list[str]:
-    """The experiments of `changed` whose verdicts or confirmation can differ from `frozen`'s."""
-
-    def rules(protocol: Protocol) -> list[object]:
-        hypotheses = [h.model_copy(update={"question": ""}) for h in protocol.hypotheses]
-        return [protocol.seed, protocol.analysis, hypotheses]
-
-    def members(protocol: Protocol) -> set[tuple[str, str]]:
-        return {(hypothesis.name, experiment.name) for hypothesis, experiment in protocol.family()}
-
-    # A smaller family eases Holm's correction for all that remain.
-    everything = rules(frozen) != rules(changed) or bool(members(frozen) - members(changed))
-    return [e.name for e in changed.experiments if everything or e not in frozen.experiments]

@@ -27,7 +27,7 @@ def merge(sources: Sequence[Store], target: Store) -> Merged:
     """Copy what `target` lacks. All is checked before anything is written, and no source is changed."""
     stores = [target, *sources] if target.exists() else [*sources]
     histories = {store.root: store.locks() for store in stores}
-    # A new target inherits the history that admits most: an amendment after a verdict must not be lost.
+    # A new target inherits the history that admits most: an amendment after a run must not be lost.
     model = (
         stores[0]
         if target.exists()
@@ -49,7 +49,7 @@ def merge(sources: Sequence[Store], target: Store) -> Merged:
             if changes := [f"{name} {value}" for name, value in there.items() if here.get(name) != value]:
                 notes.append(f"{store.root} was made with {', '.join(changes)}, unlike {model.root}")
             weights = [*store.weights.glob("*.safetensors"), *store.scratch.glob("weights/*.safetensors")]
-            for path in [*weights, *shards[store.root]]:
+            for path in [*store.root.glob("sources/*.txt"), *weights, *shards[store.root]]:
                 presence.renew()
                 copy = target.root / path.relative_to(store.root)
                 written = not copy.exists() and write_whole(copy, path.read_bytes())
@@ -58,7 +58,7 @@ def merge(sources: Sequence[Store], target: Store) -> Merged:
 
 
 def _late(locks: list[Lock]) -> int:
-    return sum(bool(lock.amendment and lock.amendment.after_verdict) for lock in locks)
+    return sum(bool(lock.amendment and lock.amendment.after_runs) for lock in locks)
 
 
 def _history(locks: list[Lock]) -> list[str]:
@@ -74,9 +74,7 @@ def _check_locks(root: Path, locks: list[Lock], model_root: Path, model: list[Lo
     if _history(locks) != _history(model):
         raise InputError(f"{root} came to this protocol by other amendments than {model_root}")
     if _late(locks) > _late(model):
-        raise InputError(
-            f"{root} was amended after a verdict, and {model_root} was not. Merge into a new one."
-        )
+        raise InputError(f"{root} was amended after a run, and {model_root} was not. Merge into a new one.")
     for name, _ in (conflict for lock in locks for conflict in conflicts(model, lock)):
         raise InputError(f"{root} read other files than {model_root} for the experiment '{name}'")
     known = {(name, one.tag, one.checksum) for lock in model for name, one in lock.plugins.items()}
@@ -117,4 +115,5 @@ def _checked_shards(stores: Sequence[Store]) -> dict[Path, list[Path]]:
 def _outcome(record: Record) -> str:
     """All of a record but its timing."""
     metrics = {name: repr(value) for name, value in record.metrics.items()}
-    return digest([record.status, record.subject, metrics, record.hyperparameters])
+    blocks = {name: packed.hex() for name, packed in record.blocks.items()}
+    return digest([record.status, record.subject, metrics, blocks, record.hyperparameters])

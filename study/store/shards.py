@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from study.errors import RunError
+from study.store.upgrade import upgraded_shard
 
 Kind = str  # `run`, `followup`, or the name of a stage
 Status = Literal["done", "diverged", "failed"]
@@ -24,6 +25,7 @@ SCHEMA = pa.schema(
         ("seconds", pa.float64()),
         ("metrics", pa.map_(pa.string(), pa.float64())),
         *((name, pa.string()) for name in JSON_COLUMNS),
+        ("blocks", pa.map_(pa.string(), pa.binary())),
     ]
 )
 
@@ -57,6 +59,7 @@ class Record:
     hyperparameters: dict[str, Any] = field(default_factory=dict)
     curve: dict[str, list[float | None]] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
+    blocks: dict[str, bytes] = field(default_factory=dict)  # by test score; see `study.store.blocks`
 
 
 def encode(records: Sequence[Record]) -> bytes:
@@ -77,7 +80,7 @@ def read_table(path: Path, columns: Sequence[str] = tuple(SCHEMA.names)) -> pa.T
         try:
             with pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False) as file:
                 table, rows = file.read(list(columns), use_threads=False), file.metadata.num_rows
-            table = table.cast(pa.schema([SCHEMA.field(name) for name in columns]))
+            table = upgraded_shard(table, columns).cast(pa.schema([SCHEMA.field(name) for name in columns]))
         except (pa.ArrowException, OSError, ValueError) as error:
             raise DamagedShard(path, error) from error
     # The checksums cover the pages, but not the footer that describes them.

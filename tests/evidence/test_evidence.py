@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from analysis.evidence.outline import outline
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from analysis.evidence import gather
-from analysis.evidence.outline import outline
 from analysis.inference.paired import paired_test
 from analysis.invariance.concordance import NEEDS_COLLAPSE
 from analysis.report import summary

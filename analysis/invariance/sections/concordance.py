@@ -57,7 +57,6 @@ class Concordance(Test[A]):
     entry = cast(type[A], Agreement)
     form = "+.2f"
     quantity = "Cross-replicate τ"
-    scope = " for these mechanisms"
     caption = "Each mechanism's mean gain as an adapter and outcome as a penalty, with one standard error."
     bundled = ("adaptations",)
     analyses: ClassVar = {
@@ -81,6 +80,9 @@ class Concordance(Test[A]):
 
     def usable(self, pool: Pool, arms: list[str]) -> int:
         return int(Adapted(pool.first.grid, "sda", arms).usable.sum())
+
+    def scope(self, entry: A) -> str:
+        return "for new seeds, with these mechanisms and test rows"
 
     def examine(self, pool: Pool, entry: A) -> None:
         if len(entry.arms) > 1:
@@ -108,9 +110,8 @@ class Concordance(Test[A]):
             f"environments) and a G-IRM outcome, selected by {strategy_name(question.strategy)}. Kendall's τ "
             "compares the two rankings across different replicates, so that shared noise cannot pose as "
             "agreement: +1 is the same order, −1 the reverse. That test holds the mechanisms fixed, so "
-            "enough replicates make any chance agreement of two rankings significant. A second, which the "
-            "protocol does not declare, compares τ of the mechanisms' means with that of shuffled "
-            "mechanisms. The answer follows the weaker."
+            "enough replicates make any chance agreement of two rankings significant, and it is never "
+            "confirmatory. A second compares τ of the mechanisms' means with that of shuffled mechanisms."
         )
 
     def effect(self, entry: A, estimate: str, bounds: str) -> str:
@@ -132,11 +133,6 @@ class Concordance(Test[A]):
             detail * math.isfinite(found.tau),
             ".",
         ]
-
-    def doubt(self, entry: A) -> str:
-        return (
-            "the test passes with the mechanisms held fixed, but not across mechanisms" * entry.only_if_fixed
-        )
 
     def findings(self, context: Context, entry: A) -> Text:
         found, bound, test = entry.statistics, "", ""

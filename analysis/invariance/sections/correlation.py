@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from analysis.evidence.models import Question
 from analysis.evidence.pool import Pool
-from analysis.inference.correlation import CorrelationResult
+from analysis.inference.correlation import CorrelationResult, correlation_test
 from analysis.inference.results import Array
 from analysis.invariance.correlation import FIXED_COUNT, Sample, SampledAgreement, examine_correlation
 from analysis.invariance.sections.concordance import Concordance, SdaRecord, WithSda, means
@@ -17,7 +17,6 @@ from analysis.report.sections.context import Context
 from analysis.report.sections.trail import Row, Step
 from analysis.report.wording import (
     counted,
-    interval,
     number,
     outcome_name,
     p_value,
@@ -25,16 +24,25 @@ from analysis.report.wording import (
     strategy_name,
     with_error,
 )
+from study.protocol.schema import Hypothesis
 
 
 class Correlation(Concordance[SampledAgreement]):
     entry = SampledAgreement
     quantity = "τ across mechanisms"
-    scope = " across mechanisms"
     analyses: ClassVar = {**Concordance.analyses, FIXED_COUNT: "Parameter count held fixed"}
 
     def usable(self, pool: Pool, arms: list[str]) -> int:
         return int(Sample(pool, arms).kept.sum())
+
+    def verdict(self, pool: Pool, hypothesis: Hypothesis, arms: list[str], alpha: float) -> str:
+        gain, outcomes = self.measures(pool, arms, hypothesis.strategy)
+        return correlation_test(
+            gain, outcomes, alpha=alpha, margin=self.margin(pool.first.grid.analysis)
+        ).verdict
+
+    def scope(self, entry: SampledAgreement) -> str:
+        return "for new seeds and mechanisms like these, on these test rows"
 
     def examine(self, pool: Pool, entry: SampledAgreement) -> None:
         if len(entry.arms) > 1:
@@ -63,11 +71,9 @@ class Correlation(Concordance[SampledAgreement]):
 
     def remarks(self, entry: SampledAgreement) -> list[str | Span]:
         found = entry.sensitivity.get(FIXED_COUNT)
-        if not (found and found.verdict and found.interval):
+        if not (found and found.tested):
             return []
-        detail = f": τ = {shown(found.estimate, self.form)}, {interval(found.interval, self.form).text}"
-        opening = " With the parameter count held fixed it is "
-        return [opening, Span(found.verdict, "verdict"), detail * found.tested, "."]
+        return [f" With the parameter count held fixed, τ = {shown(found.estimate, self.form)}."]
 
     def findings(self, context: Context, entry: SampledAgreement) -> Text:
         found, permuted, halves = entry.statistics, "", ""

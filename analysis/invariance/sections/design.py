@@ -64,7 +64,7 @@ def introduction(results: Results) -> list[str | Span]:
 def spoken(entry: Entry, arms: list[str], results: Results) -> str:
     if arms == entry.arms and arms[1:] and is_papers(entry, results):
         return "G-IRM at its best"
-    own = [arm for arm in results.experiment(entry.experiments[0]).arms if [arm.name] == arms]
+    own = [arm for arm in results.members(entry)[0].arms if [arm.name] == arms]
     return next((KNOWN_AS.get(a.name, "") for a in own if (a.method, a.mechanism) == ("girm", a.name)), "")
 
 
@@ -122,7 +122,7 @@ def terms(results: Results) -> dict[str, dict[str, str]]:
         f" The shortlist is {100 * analysis.quantile:g}% of the trials, after those within "
         f"{analysis.guard_points:g} points of a constant prediction, which has no penalty, are set aside."
     )
-    used = {name for entry in results.hypotheses for name in (entry.strategy, *entry.strategies)}
+    used = {name for entry in results.every_entry for name in (entry.strategy, *entry.strategies)}
     strategies = {
         NAMES.get(name, name): f"picks the run with {STRATEGIES[name].description}."
         + (" No trial is set aside first." if name in VARIANTS else guard)

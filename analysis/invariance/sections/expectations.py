@@ -8,8 +8,7 @@ from analysis.invariance.sections.reading import TITLE
 from analysis.report.document import Block, Bullets, Span, Table, Text
 from analysis.report.sections.context import Context, View
 from analysis.report.sections.representations import probed
-from analysis.report.verdicts import confidence
-from analysis.report.wording import NONE, counted, interval, listed, shown
+from analysis.report.wording import NONE, confidence, counted, interval, listed, shown
 
 # What is measured, and what the paper expects.
 ROWS = {
@@ -64,7 +63,8 @@ def _table(name: str, views: list[View]) -> list[Block]:
     ]
     caption = (
         f"The paper's expectations, under {listed([*dict.fromkeys(view.strategy for view in views)])}: means "
-        f"over arms and replicates, with {confidence(views[0].context.results)} intervals, at the last "
+        f"over arms and replicates, with {confidence(views[0].context.results.analysis.alpha)} intervals, at "
+        "the last "
         "hidden layer or the inner one before it. A finding needs the whole interval on one side: of "
         f"zero for a difference in points, and of {HIGH_CKA} for linear CKA. That threshold is ours, "
         "and a finding near it says little."

@@ -42,7 +42,7 @@ def is_papers(entry: Entry, results: Results) -> bool:
     kind = "concordance" if isinstance(entry, Agreement) else entry.test
     # The paper compares worst cases. For H1″ it does not say of which environments.
     outcome = Outcome(over=entry.over) if kind == "concordance" else Outcome()
-    first = results.experiment(entry.experiments[0])
+    first = results.members(entry)[0]
     return (
         results.title == TITLE
         and HYPOTHESES.get(entry.hypothesis) == (kind, entry.baseline)
@@ -59,7 +59,7 @@ def reading(context: Context) -> list[Section]:
     ]
     for name in dict.fromkeys(entry.experiment for entry in tested):
         entries = [entry for entry in tested if entry.experiment == name]
-        key = tuple((e.hypothesis, _verdict(e), _caveats(e), _limit(e, entries, results)) for e in entries)
+        key = tuple((e.hypothesis, str(e.verdict), _caveats(e), _limit(e, entries, results)) for e in entries)
         groups.setdefault(key, []).append(name)
     blocks: list[Block] = [
         Paragraph(
@@ -82,22 +82,15 @@ def reading(context: Context) -> list[Section]:
     return [Section("What the paper would conclude", "reading", blocks)] if groups else []
 
 
-def _verdict(entry: Entry) -> str:
-    """H1″ is a claim about mechanisms, so it is read by the weaker of its two tests."""
-    return "inconclusive" if isinstance(entry, Agreement) and entry.only_if_fixed else str(entry.verdict)
-
-
 def _caveats(entry: Entry) -> str:
-    fixed = [f"{entry.verdict} only with the mechanisms held fixed"] * (_verdict(entry) != entry.verdict)
-    labels = map(display, sorted(entry.labels, key=lambda label: label == ORACLE))
-    return "; ".join([*fixed, *["not confirmed"] * (entry.decisive and not entry.confirmed), *labels])
+    return "; ".join(map(display, sorted(entry.labels, key=lambda label: label == ORACLE)))
 
 
 def _limit(entry: Entry, entries: list[Entry], results: Results) -> str:
     """The sentence, if any, that keeps the paper's reading from saying more than the accuracies do."""
-    verdict = _verdict(entry)
-    if entry.baseline_diverged:
-        return " That reading does not hold here: the baseline diverged."
+    verdict = entry.verdict
+    if entry.inconclusive_because:
+        return f" Here {entry.inconclusive_because}."
     if NO_BETTER_THAN_CONSTANT in entry.labels and verdict in ("supported", "equivalent"):
         return HOLLOW
     gain = next((other for other in entries if other.hypothesis == "H1p"), None)
@@ -109,7 +102,7 @@ def _limit(entry: Entry, entries: list[Entry], results: Results) -> str:
     # H1 and H1″ compare penalties with each other, so support for them does not make any penalty good.
     if entry.hypothesis == "H1p" or verdict != "supported":
         return ""
-    experiments = [results.experiment(name) for name in entry.experiments]
+    experiments = results.members(entry)
     totals = defaultdict[str, float](float)
     for arm in (arm for one in experiments for arm in one.arms if entry.strategy in arm.outcome):
         totals[arm.name] += arm.outcome[entry.strategy].mean

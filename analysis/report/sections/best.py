@@ -52,7 +52,7 @@ class DataSet:
     def scores(self) -> dict[str, dict[str, Spread]]:
         """strategy -> arm -> its mean. The hypotheses' strategies only, and first those that practice has."""
         first, results = self.views[0], self.views[0].context.results
-        declared = [entry.strategy for entry in results.hypotheses if first.name in entry.experiments]
+        declared = [entry.strategy for entry in first.entries]
         names = dict.fromkeys(declared or [first.experiment.described_strategy])
         pooled = {found.strategy: found.outcome for found in results.breakdowns if found.name == self.name}
         return {

@@ -25,7 +25,7 @@ def anchor(kind: str, *names: object) -> str:
 
 
 def entry_anchor(kind: str, entry: Entry) -> str:
-    return anchor(kind, entry.hypothesis, entry.experiment)
+    return anchor(kind, entry.hypothesis, entry.experiment, entry.after_amendment)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Context:
 
     @cached_property
     def looks(self) -> dict[str, Look]:
-        return looks(self.results.arms)
+        return looks([*self.results.arms, *(a for e in self.results.earlier_experiments for a in e.arms)])
 
     @cached_property
     def extensions(self) -> list[Extension]:
@@ -52,10 +52,12 @@ class Context:
         """Without those of an extension that does not concern the study."""
         return [name for name in dict.fromkeys(names) if name not in self._hidden]
 
-    def strategy_notes(self, experiment: str, arms: Iterable[str], strategies: Iterable[str]) -> str:
+    def strategy_notes(
+        self, summary: ExperimentSummary, arms: Iterable[str], strategies: Iterable[str]
+    ) -> str:
         """Where a strategy judges an arm by a stand-in."""
-        arm = self.evidence.protocol.experiment(experiment).arm
-        arms = [name for name in arms if not self.evidence.protocol.experiment(experiment).is_constant(name)]
+        experiment = self.evidence.contents.locks[summary.lock].protocol.experiment(summary.name)
+        arm, arms = experiment.arm, [name for name in arms if not experiment.is_constant(name)]
         chosen = [rules.strategy(name, self.results.analysis) for name in strategies]
         alike: dict[str, dict[str, None]] = {}  # a note without its arm's name -> the arms
         for name, rule in product(arms, chosen):
@@ -100,11 +102,16 @@ class View:
     def environments(self) -> list[str]:
         return self.experiment.training_environments + self.experiment.unseen_environments
 
+    @property
+    def entries(self) -> list[Entry]:
+        """Its tests, as the protocol in force has them."""
+        latest = (entry.amended or entry for entry in self.context.results.hypotheses)
+        return [entry for entry in latest if self.name in entry.experiments]
+
     @cached_property
     def _ranks(self) -> dict[str, int]:
         """ERM and the oracles, then the arms on which verdicts rest, and then the others from the best."""
-        entries = [entry for entry in self.context.results.hypotheses if self.name in entry.experiments]
-        decisive = {name for entry in entries for name in (*entry.baselines, entry.best_arm)}
+        decisive = {name for entry in self.entries for name in (*entry.baselines, entry.best_arm)}
 
         def rank(arm: ArmSummary) -> tuple[bool, bool, float]:
             score = arm.outcome[self.experiment.described_strategy].mean

@@ -71,7 +71,7 @@ def _arms(view: View) -> list[Block]:
             arm_name(arm), found.mean, context.looks[arm.name], (found.mean - error, found.mean + error)
         )
 
-    entries = [entry for entry in context.results.hypotheses if view.name in entry.experiments]
+    entries = view.entries
     contenders = {name for entry in entries for name in entry.arms}
     baselines = {name for entry in entries for name in entry.baselines}
 
@@ -106,7 +106,7 @@ def _arms(view: View) -> list[Block]:
     ]
     caption = (
         f"{view.name} under each strategy: {view.outcome}, as mean ± standard error over replicates."
-        + context.strategy_notes(view.name, [arm.name for arm in view.arms], strategies)
+        + context.strategy_notes(view.experiment, [arm.name for arm in view.arms], strategies)
     )
     return [
         *view.figure("arms", "Means with one standard error.", panels),

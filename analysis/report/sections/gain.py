@@ -6,16 +6,16 @@ from functools import partial
 from statistics import fmean
 from typing import ClassVar
 
-from analysis.evidence.gains import Gain, examine_gain
+from analysis.evidence.gains import Comparison, Gain, examine_gain
 from analysis.evidence.models import Question, Results
 from analysis.evidence.pool import Pool
 from analysis.hooks import Test
 from analysis.inference.paired import PairedResult
 from analysis.report.charts import Chart, Dot, DotPlot, Look
-from analysis.report.document import Block, Table, Text
+from analysis.report.document import Block, Span, Table, Text
 from analysis.report.sections.context import Context
 from analysis.report.sections.trail import Row, Step, selected_cell
-from analysis.report.verdicts import Parts, effect, verdict
+from analysis.report.verdicts import Parts, bounded, effect, verdict
 from analysis.report.wording import (
     counted,
     listed,
@@ -26,7 +26,22 @@ from analysis.report.wording import (
     spoken,
     strategy_name,
 )
-from study.protocol.schema import Analysis, Outcome
+from study.protocol.schema import Analysis, Hypothesis, Outcome
+
+SCOPES = {
+    "rows": "for new seeds and new test rows of these domains",
+    "domains": "for new seeds, new test rows and a new domain",
+    "seeds": "for new seeds on these test rows",
+}
+METHODS = {
+    "rows": " A t-test must agree, whose variance also allows for the test rows or subjects that replicates "
+    "share.",
+    "domains": " A t-test over the held-out domains must agree too.",
+    "worst": " The least of noisy scores is biased downwards, so each end of the interval gives the other "
+    "side "
+    "its test score where its validation score is worst.",
+    "constant": " For support, the winner must also beat a constant prediction.",
+}
 
 
 @dataclass(kw_only=True)
@@ -54,6 +69,12 @@ class Paired(Test[Gain]):
 
     def margin(self, analysis: Analysis) -> float:
         return analysis.margin_points
+
+    def verdict(self, pool: Pool, hypothesis: Hypothesis, arms: list[str], alpha: float) -> str:
+        return Comparison.of(pool, hypothesis, arms, alpha).decision.verdict
+
+    def scope(self, entry: Gain) -> str:
+        return SCOPES[entry.scope]
 
     def examine(self, pool: Pool, entry: Gain) -> None:
         examine_gain(pool, entry)
@@ -87,11 +108,18 @@ class Paired(Test[Gain]):
         return f"Points gained in {outcome_name(entry.target, entry.points)}"
 
     def method(self, question: Question) -> str:
-        metric = question.outcome
+        metric, new_rows = question.outcome, question.scope != "seeds"
+        applies = {
+            "rows": new_rows,
+            "domains": question.scope == "domains",
+            "worst": new_rows and question.aggregate == "worst",
+            "constant": question.beat_constant,
+        }
         sentences = (
             f"Each arm is compared with {listed(question.baselines)} within each replicate, selecting by "
             f"{strategy_name(question.strategy)}. The effect is the largest expected gain among the arms. "
             "Paired sign-flip tests give its p-value and interval, corrected for the choice of the best arm.",
+            *(text for name, text in METHODS.items() if applies[name]),
             " An arm must beat every baseline: its gain is its smallest, and its p-value its largest."
             * (len(question.baselines) > 1),
             f" The outcome is {outcome_name(question.target)}." * (question.target != Outcome()),
@@ -121,10 +149,11 @@ class Paired(Test[Gain]):
         best = level(baseline + entry.estimate, entry.best_arm)
         return f"That is {best} against {level(baseline, entry.toughest or entry.baselines[0])}"
 
-    def tally(self, entry: Gain) -> str:
-        assert entry.statistics and entry.winner
-        wins = entry.statistics.wins_ties_losses[entry.arms.index(entry.winner)][0]
-        return f" (won {wins} of {entry.replicates} replicates)"
+    def remarks(self, entry: Gain) -> list[str | Span]:
+        if not (entry.new_domain and entry.new_domain.tested):
+            return []
+        sample = f"with the {len(entry.pooled)} held-out domains as the sample"
+        return [f" For a new domain, {sample}: {bounded(entry.new_domain, self.form)}."]
 
     def findings(self, context: Context, entry: Gain) -> Text:
         statistics, text = entry.statistics, Parts()
@@ -142,8 +171,10 @@ class Paired(Test[Gain]):
                 f"on {entry.winner}, which gains {shown(gain, '+.1f')} points. "
             )
         if entry.tested and isinstance(statistics, PairedResult):
-            kind = "exact" if statistics.exact else "from sampled sign flips"
-            max_t = f"; the one-sided max-T test gives {p_value(statistics.p_max_t).text}"
+            kind = "exact sign flips" if statistics.exact else "sampled sign flips"
+            if entry.scope != "seeds":
+                kind += ", or the t-test if that is weaker"
+            max_t = f"; over seeds alone, the one-sided max-T test gives {p_value(statistics.p_max_t).text}"
             text.append(
                 f"The two-sided p is {p_value(entry.p_two_sided).text} ({kind})"
                 f"{max_t * (not entry.against)}. With "
@@ -151,7 +182,7 @@ class Paired(Test[Gain]):
                 f"{statistics.unseen_event_rate:.0%}, such as a collapse, may have gone unseen. "
             )
         if shared := entry.sensitivity.get("equal_budget"):
-            sentence = effect(entry.model_copy(update=dict(shared)), context.results)
+            sentence = effect(entry.model_copy(update=dict(shared)))
             text.append(f"Searching every arm costs more than searching one. {sentence} ")
             if shared.interval:
                 text += ["So at equal tuning cost the result is ", *verdict(shared, oracle=False), ". "]
@@ -165,11 +196,8 @@ class Paired(Test[Gain]):
             for arm, mean, column in zip(entry.arms, entry.statistics.mean_difference, columns, strict=True)
         ]
         axis = f"Gain over {_rival(context, entry)} (points)"
-        margin, legend = (
-            self.margin(context.results.analysis),
-            {"one replicate": Look(marker="."), "mean": Look()},
-        )
-        return DotPlot(f"Each arm's gain, {selection}", axis, dots, 0.0, margin, legend=legend)
+        legend = {"one replicate": Look(marker="."), "mean": Look()}
+        return DotPlot(f"Each arm's gain, {selection}", axis, dots, 0.0, entry.margin, legend=legend)
 
     def by_arm(self, context: Context, entry: Gain, name: str, caption: str) -> Table:
         statistics, tests = entry.statistics, {}
@@ -179,7 +207,7 @@ class Paired(Test[Gain]):
             caption += " p⁺ is one-sided, for a gain."
             tests = {"p⁺": statistics.p_greater, "Holm p⁺": statistics.p_greater_holm}
             if statistics.p_greater_appended:
-                tests["p⁺ with a bad replicate"] = statistics.p_greater_appended
+                tests["p⁺ with one more collapse"] = statistics.p_greater_appended
         rows: list[list[Text]] = [
             [
                 context.arm_name(entry, arm),
@@ -242,5 +270,7 @@ class Paired(Test[Gain]):
                 f"{counted(entry.replicates, 'replicate')}. p for a gain = {len(entry.arms)} × the least p⁺, "
                 f"at most 1 = {found.p_support:.4g}; for a loss, {found.p_contradict:.4g}"
             )
+            if entry.scope != "seeds":
+                lines.append(f"Each p⁺ is the larger of that and the t-test's, {SCOPES[entry.scope]}")
         rows += [["against", *entry.against]] * bool(entry.against)
         return lines, "minus the toughest baseline's" if entry.against else f"minus {entry.baseline}'s", rows

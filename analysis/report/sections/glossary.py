@@ -2,11 +2,10 @@
 
 from statistics import mode
 
-from analysis.evidence.models import FRAGILE, NEGLIGIBLE, NO_BETTER_THAN_CONSTANT, ORACLE
+from analysis.evidence.models import NEGLIGIBLE, NO_BETTER_THAN_CONSTANT, ORACLE
 from analysis.report.document import Bullets, Section, Span
 from analysis.report.sections.context import Context, anchor
-from analysis.report.verdicts import DIVERGED_BASELINE, confidence
-from analysis.report.wording import display, listed
+from analysis.report.wording import confidence, display, listed
 from study.protocol.schema import Arm, Experiment
 from study.registry import STRATEGIES
 
@@ -65,7 +64,7 @@ def glossary(context: Context) -> Glossary:
         for arm in one.arms:
             meanings.setdefault(arm.name, {}).setdefault(_meaning(context, one, arm), []).append(one.name)
     used = [*(name for arm in results.arms for name in arm.outcome), *(e.strategy for e in results.questions)]
-    used += [name for entry in results.hypotheses for name in entry.strategies]
+    used += [name for entry in results.every_entry for name in (entry.strategy, *entry.strategies)]
     found: Glossary = {
         "arms": {
             name: " ".join(
@@ -80,25 +79,25 @@ def glossary(context: Context) -> Glossary:
             for name in context.strategies(used)
         },
         "terms": {
-            "supported": f"the whole {confidence(results)} interval lies above zero: better.",
-            "contradicted": f"the whole {confidence(results)} interval lies below zero: worse.",
-            "equivalent": f"the whole interval lies within ±{analysis.margin_points:g} points.",
-            "inconclusive": "the interval allows both no effect and one that matters.",
+            "supported": "the whole interval lies above zero: better.",
+            "contradicted": "the whole interval lies below zero: worse.",
+            "equivalent": "the whole interval lies within the margin, where an effect is too small to "
+            "matter.",
+            "inconclusive": "the interval allows both no effect and one that matters, or a stated reason "
+            "keeps a win from counting.",
             "not testable": "the data cannot tell the arms apart.",
             "descriptive": f"not tested, as with under {analysis.min_replicates} replicates.",
-            "confirmatory": "declared in the protocol as a test. Its verdict counts only if it survives "
-            f"Holm's correction over all such tests ({results.family_size} here).",
-            "exploratory": "outside the confirmatory tests, and not corrected for their number.",
+            "confirmatory": f"registered before any run as a test. All such tests ({results.family_size} "
+            "here) "
+            f"share the error rate of {analysis.alpha:g}, so that their intervals hold together.",
+            "exploratory": f"outside the confirmatory tests, with a {confidence(analysis.alpha)} interval "
+            "that is not "
+            "corrected for their number.",
             "secondary": "said of an experiment or arm that is there to be explored.",
             ORACLE: "the strategy looks at the unseen environments, which practice cannot do.",
-            display(
-                FRAGILE
-            ): "supported, but one more replicate as bad as the worst seen would overturn it. The "
-            "arm is usually better, but a rare failure could cancel its mean gain.",
             NEGLIGIBLE: "supported, but too small to matter.",
             NO_BETTER_THAN_CONSTANT: "the winning arm (without one, every arm) is not shown to beat a "
             "constant prediction.",
-            DIVERGED_BASELINE: "the result rests on replicates in which the baseline never trained.",
         },
         "words": WORDS | (PROBES if any(arm.probes for arm in results.arms) else {}),
     }

@@ -9,10 +9,11 @@ from analysis.report.charts import Chart, Dot, DotPlot, Look
 from analysis.report.document import Block, Bullets, Figure, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import Context, anchor, entry_anchor
 from analysis.report.sections.opening import question_text
-from analysis.report.verdicts import answer, companions, confidence, finding, verdict
+from analysis.report.verdicts import answer, companions, finding, verdict
 from analysis.report.wording import (
     NONE,
     STAND_IN,
+    confidence,
     counted,
     display,
     estimate,
@@ -47,23 +48,23 @@ def hypothesis(context: Context, question: Question) -> Section:
     caption = f"{name}." + f" {test.caption}" * bool(panels)
     if len(entries) > len(main):
         title = f"{name} in every experiment, {selection}"
-        panels.append(_dot_plot(context, entries[0], title, {entry.experiment: entry for entry in entries}))
-        caption += f" Each experiment's estimate has its {confidence(results)} interval."
+        panels.append(_dot_plot(entries[0], title, {entry.experiment: entry for entry in entries}))
+        caption += " Each experiment's estimate has its interval."
     further = any(map(companions, entries[len(main) :]))
     rows: list[dict[str, Text]] = [
         {
-            "Experiment": Span(entry.experiment, link=entry_anchor("test", entry)),
+            "Experiment": Span(entry.place, link=entry_anchor("test", entry)),
             "Replicates": number(entry.replicates, "d"),
-            **_columns(context, entry, entry),
-            "Corrected p": p_value(entry.p_holm),
+            **_columns(entry, entry),
             "Verdict": [
                 *verdict(entry, oracle=False),
                 *([".", *companions(entry)] * (further and entry not in main)),
             ],
         }
-        for entry in entries
+        for entry in _with_amended(entries)
+        if entry.test == question.test
     ]
-    note = f"{name}, {selection}. p is two-sided, and corrected over the confirmatory tests by Holm's method."
+    note = f"{name}, {selection}. p is two-sided. A confirmatory interval's level allows for the other tests."
     blocks: list[Block] = [
         Paragraph([Span(f"{found.brief}:", "strong"), f" {found.reason}"]),
         *([Bullets(findings)] if findings else []),
@@ -80,7 +81,7 @@ def tests(context: Context) -> list[Section]:
             anchor("tests", question.name),
             [
                 Paragraph(kind_of(question).method(question)),
-                *(_test(context, question, entry) for entry in _ordered(context, question)),
+                *(_test(context, question, entry) for entry in _with_amended(_ordered(context, question))),
             ],
             folded=True,
         )
@@ -91,6 +92,10 @@ def tests(context: Context) -> list[Section]:
 
 def _ordered(context: Context, question: Question) -> list[Entry]:
     return sorted(context.results.entries(question), key=lambda entry: not entry.confirmatory)
+
+
+def _with_amended(entries: list[Entry]) -> list[Entry]:
+    return [one for entry in entries for one in (entry, entry.amended) if one]
 
 
 def _main(context: Context, question: Question) -> list[Entry]:
@@ -104,7 +109,7 @@ def _chart(context: Context, entry: Entry) -> Chart:
     return replace(chart, title=f"{entry.experiment}: {chart.title}")
 
 
-def _dot_plot(context: Context, entry: Entry, title: str, results: Mapping[str, Result]) -> DotPlot:
+def _dot_plot(entry: Entry, title: str, results: Mapping[str, Result]) -> DotPlot:
     """Comparisons of one kind, by their labels."""
     dots = [
         Dot(
@@ -118,10 +123,10 @@ def _dot_plot(context: Context, entry: Entry, title: str, results: Mapping[str, 
     ]
     test = kind_of(entry)
     legend = {"undecided" if dot.hollow else "decided": Look(hollow=dot.hollow) for dot in dots}
-    return DotPlot(title, test.quantity, dots, 0.0, test.margin(context.results.analysis), legend=legend)
+    return DotPlot(title, test.quantity, dots, 0.0, entry.margin, legend=legend)
 
 
-def _columns(context: Context, entry: Entry, result: Result) -> dict[str, Text]:
+def _columns(entry: Entry, result: Result) -> dict[str, Text]:
     form, (bounds, p) = (
         kind_of(entry).form,
         (result.interval, result.p_two_sided) if result.tested else (None, None),
@@ -129,7 +134,8 @@ def _columns(context: Context, entry: Entry, result: Result) -> dict[str, Text]:
     return {
         **({"Best arm": result.best_arm or NONE} if entry.baseline else {}),
         "Gain" if entry.baseline else "τ": estimate(result, form),
-        f"{confidence(context.results)} interval": interval(bounds, form),
+        "Interval": interval(bounds, form),
+        "Level": confidence(result.alpha) if result.alpha and result.tested else NONE,
         "p": p_value(p),
     }
 
@@ -139,15 +145,16 @@ def _table(name: str, caption: str, rows: list[dict[str, Text]]) -> Table:
 
 
 def _test(context: Context, question: Question, entry: Entry) -> Section:
-    name, data = f"{display(entry.hypothesis)} in {entry.experiment}", entry_anchor("replicates", entry)
-    reason = entry.descriptive_because or getattr(entry.statistics, "not_testable_because", None)
+    name, data = f"{display(entry.hypothesis)} in {entry.place}", entry_anchor("replicates", entry)
+    first = context.results.members(entry)[0]
+    reason = getattr(entry.statistics, "not_testable_because", None)
     opening: Text = [
         "The result, from ",
         counted(entry.replicates, "replicate"),
         ", is ",
         *finding(entry, context.results),
         f" There is no test, because {reason}." if reason else "",
-        context.strategy_notes(entry.experiments[0], [*entry.baselines, *entry.arms], [entry.strategy]),
+        context.strategy_notes(first, [*entry.baselines, *entry.arms], [entry.strategy]),
         *((" ", Span("Each replicate, and the runs behind it", link=data), ".") if entry.statistics else ()),
     ]
     charted = any(entry is shown for shown in _main(context, question))
@@ -159,7 +166,7 @@ def _test(context: Context, question: Question, entry: Entry) -> Section:
 def _analyses(context: Context, entry: Entry, name: str, charted: bool) -> list[Block]:
     test, stem, selection = (
         kind_of(entry),
-        f"{entry.hypothesis} {entry.experiment}",
+        f"{entry.hypothesis} {entry.place}",
         strategy_name(entry.strategy),
     )
     titles = {
@@ -170,20 +177,15 @@ def _analyses(context: Context, entry: Entry, name: str, charted: bool) -> list[
     strategies = {strategy_name(key): entry.strategies[key] for key in context.strategies(entry.strategies)}
     panels = [
         *([] if charted else [_chart(context, entry)]),
-        _dot_plot(context, entry, f"{name}, under every selection", strategies),
+        _dot_plot(entry, f"{name}, under every selection", strategies),
     ]
     if variants:
-        panels.append(
-            _dot_plot(context, entry, f"{name}, analysed in other ways", {"Primary": entry} | variants)
-        )
+        panels.append(_dot_plot(entry, f"{name}, analysed in other ways", {"Primary": entry} | variants))
     checks: list[Block] = [
         _table(
             f"{stem} {first}",
             caption,
-            [
-                {first: key, **_columns(context, entry, one), "Verdict": verdict(one)}
-                for key, one in results.items()
-            ],
+            [{first: key, **_columns(entry, one), "Verdict": verdict(one)} for key, one in results.items()],
         )
         for first, caption, results in (
             (

@@ -15,9 +15,7 @@ SUBJECT = re.compile(r".+?(?= (beat|lost to|was not shown to beat) )")
 # By an answer's word. Any other is not shown.
 TALLIES = {
     "Yes": "yes to",
-    "Yes, but fragile": "a fragile yes to",
     "In part": "yes in part to",
-    "In part, but fragile": "yes in part to",
     "Mixed": "mixed for",
     "No": "no to",
     "No in part": "no in part to",
@@ -47,12 +45,12 @@ def question_text(question: Question) -> str:
 
 def headline(results: Results) -> Parts:
     answers = [(q, answer(q, results)) for q in results.questions if results.entries(q, confirmatory=True)]
-    if results.provisional:
+    if results.provisional and all(found.word == "No verdict yet" for _, found in answers):
         return [Span("No verdict yet: the study is unfinished.", "strong")]
     if not answers:
         return [Span("The study is exploratory: it has no confirmatory test.", "strong")]
     if all(found.word == "No verdict" for _, found in answers):
-        return [Span("No verdict: the study is too small for one.", "strong")]
+        return [Span("No verdict: the registered study is too small for one, or was not finished.", "strong")]
     yes = [found for _, found in answers if found.word == "Yes"]
     caveats = ", with caveats" * any(a.qualified or ORACLE in a.counting[0].labels for a in yes)
     if len(answers) == 1:
@@ -144,7 +142,7 @@ def notices(results: Results) -> list[Paragraph]:
         notice(
             "Provisional.",
             f"{made:,} of {made + runs.pending:,} runs are in{rest}. Figures describe the complete "
-            "replicates. Nothing is tested until the study is finished, because repeated looks raise "
+            "replicates. Nothing new is tested until the study is finished, because unplanned looks raise "
             "the error rate.",
             "completeness",
         )
@@ -154,8 +152,12 @@ def notices(results: Results) -> list[Paragraph]:
     if diverged := divergence(results):
         notice("Diverged.", diverged, "completeness")
     if amendments := provenance.amendments:
-        late = sum(amendment.after_verdict for amendment in amendments)
-        text = f"The protocol has {counted(len(amendments), 'amendment')}, {late} made after a verdict."
+        late = sum(amendment.after_runs for amendment in amendments)
+        text = f"The protocol has {counted(len(amendments), 'amendment')}, {late} made after runs."
+        if late:
+            text += (
+                " Verdicts are those of the registered protocol; what was amended or added is exploratory."
+            )
         notice("Amended.", text, "protocol")
     for remark in dict.fromkeys(remark for data in provenance.data.values() for remark in _warnings(data)):
         notice("Data.", remark, "provenance")

@@ -3,7 +3,7 @@
 import math
 import re
 
-from analysis.evidence.models import FRAGILE, NEGLIGIBLE, NO_BETTER_THAN_CONSTANT, ORACLE, Entry, Results
+from analysis.evidence.models import NEGLIGIBLE, NO_BETTER_THAN_CONSTANT, ORACLE, Entry, Results
 from analysis.hooks import kind_of
 from analysis.report.charts import Forest, ForestGroup, ForestRow
 from analysis.report.document import Figure, words
@@ -11,19 +11,27 @@ from analysis.report.figures.canvas import Scale
 from analysis.report.sections.context import anchor, entry_anchor
 from analysis.report.sections.opening import question_text
 from analysis.report.verdicts import (
+    amendment,
     answer,
     beside,
-    confidence,
     decision,
-    doubt,
     level,
     notes_on,
     yardstick,
     yardsticks,
 )
-from analysis.report.wording import STAND_IN_NOTE, chosen_by, display, estimate, interval, sentence, spoken
+from analysis.report.wording import (
+    STAND_IN_NOTE,
+    chosen_by,
+    confidence,
+    display,
+    estimate,
+    interval,
+    listed,
+    spoken,
+)
 
-SPELT_OUT = {FRAGILE: "One more bad replicate could overturn it.", NEGLIGIBLE: "It is too small to matter."}
+SPELT_OUT = {NEGLIGIBLE: "It is too small to matter."}
 
 
 def overview(results: Results) -> list[Figure]:
@@ -33,12 +41,12 @@ def overview(results: Results) -> list[Figure]:
     shown, groups = [entry for _, own in asked for entry in own], []
     for question, entries in asked:
         test = kind_of(question)
-        axis, margin = test.axis(entries[0]), test.margin(results.analysis)
+        axis, margin = test.axis(entries[0]), entries[0].margin
         alike = [entry for entry in shown if kind_of(entry).axis(entry) == axis]
         ends = (
             value for e in alike for value in (e.estimate, *(e.interval if e.interval and e.tested else ()))
         )
-        unseen = any(results.experiment(entry.experiments[0]).unseen_environments for entry in entries)
+        unseen = any(results.members(entry)[0].unseen_environments for entry in entries)
         chosen = f"Models chosen {chosen_by(question.strategy, unseen)}"
         chosen += ", which practice cannot do" * (unseen and ORACLE in entries[0].labels)
         groups.append(
@@ -47,17 +55,20 @@ def overview(results: Results) -> list[Figure]:
                 link=anchor("hypothesis", question.name),
                 question=question_text(question),
                 answer=f"{answer(question, results).brief}.",
-                how=f"{test.compared(entries, results)} {chosen}.",
+                how=f"{test.compared(entries, results)} {chosen}. Verdicts hold {test.scope(entries[0])}.",
                 rows=[_row(entry, results) for entry in entries],
                 scale=Scale.around([-margin, margin, *ends]),
                 axis=axis,
                 margin=margin,
             )
         )
-    legend = (
-        f"Bars are {confidence(results)} intervals. A filled mark counts for or against the hypothesis, and "
-        "an open one does not. "
-    ) * any(entry.tested for entry in shown) + "An effect within the grey band is too small to matter."
+    legend = "An effect within the grey band is too small to matter."
+    if alphas := sorted({entry.alpha for entry in shown if entry.alpha and entry.tested}, reverse=True):
+        legend = (
+            f"Bars are {listed([*map(confidence, alphas)])} intervals. A filled mark counts for or against "
+            "the "
+            f"hypothesis, and an open one does not. {legend}"
+        )
     if len({question.strategy for question, _ in asked}) > 1:
         legend += " A method's score differs between questions because its models are chosen differently."
     legend += f" {STAND_IN_NOTE}" * any(entry.stand_in for entry in shown)
@@ -67,8 +78,8 @@ def overview(results: Results) -> list[Figure]:
 
 def _row(entry: Entry, results: Results) -> ForestRow:
     test, supported = kind_of(entry), entry.verdict == "supported"
-    counts = entry.decisive and entry.confirmed and not doubt(entry)
-    word = words(decision(entry)).replace(test.scope, "") if entry.tested else entry.verdict or "provisional"
+    counts = entry.decisive and entry.confirmed
+    word = entry.verdict or "provisional"
     bounds = entry.interval if entry.tested else None
     return ForestRow(
         label=entry.experiment,
@@ -102,17 +113,16 @@ def _remarks(entry: Entry, results: Results) -> list[str]:
         found.append(
             "; ".join([levels, *(yardstick(entry, results, v, arm) for arm, v in higher.items())]) + "."
         )
-    if reason := doubt(entry):
-        found.append(f"{sentence(reason)}.")
-        said |= {NO_BETTER_THAN_CONSTANT}
-    else:
-        found.append(words(test.remarks(entry)).strip())
-        found += [
-            f"{opening}: {estimate(other, test.form).text}, {words(decision(other))}."
-            for opening, other in beside(entry).items()
-            if other.tested and other.verdict != entry.verdict
-        ]
+    if reason := entry.inconclusive_because or entry.descriptive_because:
+        found.append(f"{reason[0].upper()}{reason[1:]}.")
+        said.add(NO_BETTER_THAN_CONSTANT)
+    found.append(words(test.remarks(entry)).strip())
+    found += [
+        f"{opening}: {estimate(other, test.form).text}, {words(decision(other))}."
+        for opening, other in beside(entry).items()
+        if other.tested and other.verdict != entry.verdict
+    ]
     found += [text for label, text in SPELT_OUT.items() if label in entry.labels]
     found += [f"Noted later: {re.split(r'(?<=[.!?]) ', text)[0]}" for text in notes_on(entry, results)]
     found += ["Its test has a caveat."] * bool(entry.tested and {*entry.labels} - said - {*SPELT_OUT})
-    return found
+    return [*found, words(amendment(entry)).strip()]

@@ -76,16 +76,15 @@ def completeness(context: Context) -> Section:
 
 def protocol(context: Context) -> Section:
     results, source = context.results, context.results.provenance
-    now = f". It has {counted(len(source.amendments), 'amendment')}, and is now "
     opening: Text = [
-        f"The profile {results.profile}, with seed {results.seed}, was frozen at {source.frozen_at} "
-        "with the hash ",
+        f"The profile {results.profile}, with seed {results.seed}, was frozen at {source.frozen_at}. Its "
+        "protocol, plugins and data were registered with the hash ",
+        Span(source.registration, "code"),
+        ". The protocol alone first had the hash ",
         Span(source.first_protocol_hash, "code"),
-        *(
-            [now, Span(results.protocol_hash, "code"), "."]
-            if source.amendments
-            else [". It has not been amended."]
-        ),
+        f". It has {counted(len(source.amendments), 'amendment')}."
+        if source.amendments
+        else ". It has not been amended.",
     ]
     lists = (
         ("Declared deviations", "deviations", results.deviations),
@@ -110,10 +109,10 @@ def _note(note: Note) -> Text:
 
 
 def _amendment(place: int, amendment: DatedAmendment) -> Section:
-    touched, lost = (listed(names, len(names)) for names in (amendment.touches, amendment.forfeits))
-    text = f"Made at {amendment.frozen_at}, {'after' if amendment.after_verdict else 'before'} a verdict."
-    text += f" It can change the results of {touched}." if touched else " It can change no result."
-    text += f" {lost} can no longer be confirmed." * bool(lost) + f" The reason given: {amendment.reason}"
+    when = (
+        "after runs whose scores can have been seen" if amendment.after_runs else "before any run was stored"
+    )
+    text = f"Made at {amendment.frozen_at}, {when}. The reason given: {amendment.reason}"
     blocks: list[Block] = [Paragraph(text)]
     if amendment.same_results:
         statement = (
@@ -133,7 +132,7 @@ def provenance(context: Context) -> Section:
         f"The records took {spent} of worker time, on the device {source.execution.device} with "
         f"{counted(source.execution.threads, 'thread')} a worker. The store has "
         f"{counted(len(source.shards), 'shard')}, in which "
-        f"{counted(source.superseded_records, 'superseded record')} count for nothing here."
+        f"{counted(source.superseded_records, 'record')} are superseded, or came after the last look."
     )
     fallbacks = [
         Paragraph([Span(one.name, "strong"), f", {counted(count, 'record')}: {note}."], warning=True)

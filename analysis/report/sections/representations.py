@@ -4,8 +4,7 @@ from analysis.evidence.models import ArmSummary
 from analysis.report.charts import Chart, Dot, DotPlot, Look
 from analysis.report.document import Block, Paragraph, Section, Span, Table, Text
 from analysis.report.sections.context import Context, View, anchor
-from analysis.report.verdicts import confidence
-from analysis.report.wording import cell, shown
+from analysis.report.wording import cell, confidence, shown
 
 DEPTHS = {"first": Look("#de8f05", "s", True), "middle": Look("#029e73", "^"), "last": Look("#0b4f8a", "o")}
 DRAWN_UP_TO = 2  # experiments, in the section itself
@@ -89,7 +88,7 @@ def _figure(view: View) -> list[Block]:
             )
     caption = (
         f"The models that {view.strategy} selects: means over replicates, with "
-        f"{confidence(view.context.results)} intervals. ERM is that of the same trial."
+        f"{confidence(view.context.results.analysis.alpha)} intervals. ERM is that of the same trial."
     )
     return view.figure("representations", caption, panels)
 
@@ -111,7 +110,7 @@ def details(view: View) -> list[Block]:
     ]
     caption = (
         f"Every probe of the models that {view.strategy} selects in {view.name}: means over replicates, with "
-        f"{confidence(view.context.results)} intervals."
+        f"{confidence(view.context.results.analysis.alpha)} intervals."
     )
     drawn = view.name in [one.name for one in probed(view.context)[:DRAWN_UP_TO]]
     table = Table(f"{view.name} probes", caption, ["Arm", "Layer", *COLUMNS.values()], rows)

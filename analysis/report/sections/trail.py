@@ -71,9 +71,9 @@ class Row:
 
 def selected_cell(context: Context, entry: Entry, arm: str, replicate: int, value: float, form: str) -> Span:
     """A number that leads to the selected run. In a pool it is a mean, and leads nowhere."""
-    first = context.results.experiment(entry.experiments[0])
+    first = context.results.members(entry)[0]
     linked = not entry.pooled and arm in first.selections[entry.selection]
-    link = anchor("run", first.name, entry.selection, arm, replicate) * linked
+    link = anchor("run", first.name, first.lock, entry.selection, arm, replicate) * linked
     return marked(number(value, form, link), replicate in context.results.diverged(entry, arm))
 
 
@@ -130,12 +130,12 @@ def trail(context: Context) -> Section:
     ]
     results, sections = context.results, list[Block]()
     for question in results.questions:
-        if own := [_replicates(context, entry) for entry in results.entries(question) if entry.statistics]:
+        entries = (entry for entry in results.every_entry if entry.hypothesis == question.name)
+        if own := [_replicates(context, entry) for entry in entries if entry.statistics]:
             title = f"{display(question.name)}, replicate by replicate"
             sections.append(Section(title, anchor("replicates", question.name), [*own], True, trail=True))
-    sections += [
-        _experiment(context, one) for one in results.experiments if one.replicates and one.selections
-    ]
+    experiments = (*results.earlier_experiments, *results.experiments)
+    sections += [_experiment(context, one) for one in experiments if one.replicates and one.selections]
     return Section(
         "From a verdict to its runs",
         "trail",
@@ -144,13 +144,15 @@ def trail(context: Context) -> Section:
 
 
 def _replicates(context: Context, entry: Entry) -> Section:
-    name = f"{display(entry.hypothesis)} in {entry.experiment}"
+    name = f"{display(entry.hypothesis)} in {entry.place}"
     caption = f"{name}, by replicate, under {strategy_name(entry.strategy)}."
     tables = kind_of(entry).replicates(
-        context, entry, f"{entry.hypothesis} {entry.experiment} replicates", caption
+        context, entry, f"{entry.hypothesis} {entry.place} replicates", caption
     )
     splits = [
-        part for one in entry.pooled for part in (", ", Span(one, link=anchor("runs", one, entry.selection)))
+        part
+        for one in entry.pooled
+        for part in (", ", Span(one, link=anchor("runs", one, entry.lock, entry.selection)))
     ]
     opening: Text = (
         ["Each number is a mean over the runs selected in ", *splits[1:], "."]
@@ -197,26 +199,32 @@ def _runs(experiment: ExperimentSummary, entry: Entry) -> Section:
         * bool(fixed)
     )
     header = ["Arm", "Replicate", "Trial", "Outcome", *varied, "Run", "File in shards/", *columns]
-    anchors = [anchor("run", name, selection, arm, choice.replicate) for arm, choice in choices]
+    anchors = [anchor("run", name, entry.lock, selection, arm, choice.replicate) for arm, choice in choices]
     table = Table(f"{name} selected by {selection}", caption, header, rows, anchors)
-    return Section(f"Selected by {selection}", anchor("runs", name, selection), [table])
+    return Section(f"Selected by {selection}", anchor("runs", name, entry.lock, selection), [table])
 
 
 def _experiment(context: Context, experiment: ExperimentSummary) -> Section:
-    name = experiment.name
-    entries = [entry for entry in context.results.hypotheses if name in entry.experiments]
+    name, results = experiment.name, context.results
+    entries = [e for e in results.every_entry if name in e.experiments and e.lock == experiment.lock]
     blocks: list[Block] = [_runs(experiment, entry) for entry in {e.selection: e for e in entries}.values()]
-    return Section(f"The selected runs of {name}", anchor("trail", name), blocks, folded=True, trail=True)
+    title = f"The selected runs of {name}"
+    if experiment.lock < len(results.provenance.amendments):
+        title += f", before amendment {experiment.lock + 1}"
+    return Section(title, anchor("trail", name, experiment.lock), blocks, folded=True, trail=True)
 
 
 def _files(context: Context) -> Section:
     """Each once, because a shard may hold records of several experiments."""
     results = context.results
     selected = (
-        own for one in results.experiments for arms in one.selections.values() for own in arms.values()
+        own
+        for one in (*results.earlier_experiments, *results.experiments)
+        for arms in one.selections.values()
+        for own in arms.values()
     )
     cited = {choice.shard for own in selected for choice in own if choice.shard}
-    shards = sorted(cited.union(*(kind_of(entry).shards(entry) for entry in results.hypotheses)))
+    shards = sorted(cited.union(*(kind_of(entry).shards(entry) for entry in results.every_entry)))
     rows: list[list[Text]] = [[f"shards/{shard}", results.provenance.shards[shard]] for shard in shards]
     caption = "The files of the run store that hold the tested records."
     table = Table("shards", caption, ["File", "SHA-256"], rows, [*map(shard_anchor, shards)])

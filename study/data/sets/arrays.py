@@ -1,14 +1,17 @@
 """A base for a user's data set that is written in Python."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import torch
 
-from study.data.base import DataSet, Draw, provenance
+from study.data.base import DataSet, Draw, Environment, provenance
 from study.errors import InputError
-from study.streams import Key, stream
+from study.streams import Key, digest, stream
 
 
 class ArrayData(DataSet):
@@ -33,10 +36,28 @@ class ArrayData(DataSet):
         for name in (*training, *unseen):
             x, y = self._checked(root, name, stream(*key, "data", name))
             order = stream(*key, "order", name).permutation(len(y))
-            environments.append(self.environment(name, x[order], y[order], first + order))
+            environment = self.environment(name, x[order], y[order], first + order)
+            environments.append(self._recognised(environment, root))
             first += len(y)
         seen = len(training)
         return Draw(environments[:seen], environments[seen:], self.signature(root).classes)
+
+    def _recognised(self, environment: Environment, root: Path) -> Environment:
+        """`rows` may shuffle or sample its rows, so that their places differ between replicates. If rows of
+        another draw recur here, each is known by its content; otherwise by its place."""
+        parts = environment.parts()
+        x = np.concatenate([np.asarray(part.x) for part in parts.values()])
+        content = _checksums(x)
+        other, _ = self._checked(root, environment.name, stream("checksum", environment.name))
+        if not np.isin(content, _checksums(other)).any():
+            return environment
+        copy = pd.Series(content).groupby(content).cumcount().to_numpy()  # equal rows are separate cases
+        numbers = torch.from_numpy(content + copy + int(digest(environment.name)[:8], 16))
+        pieces = numbers.split([len(part) for part in parts.values()])
+        known: dict[str, Any] = {
+            name: replace(parts[name], subject=own) for name, own in zip(parts, pieces, strict=True)
+        }
+        return replace(environment, **known)
 
     def _checked(self, root: Path, name: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         (x, y), signature = map(np.asarray, self.rows(root, name, rng)), self.signature(root)
@@ -52,3 +73,8 @@ class ArrayData(DataSet):
             raise InputError(f"{where}: expected finite numbers as inputs")
         kind = np.uint8 if x.dtype == np.uint8 else np.int64 if x.dtype.kind in "iu" else np.float32
         return x.astype(kind, copy=False), y.astype(np.int64)
+
+
+def _checksums(x: np.ndarray) -> np.ndarray:
+    """[n]: a number of 56 bits for each row's content."""
+    return np.array([int.from_bytes(hashlib.blake2b(row.tobytes(), digest_size=7).digest()) for row in x])

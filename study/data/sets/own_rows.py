@@ -96,6 +96,9 @@ class OwnRows(Own):
     def holds_out(self) -> bool:
         return not self.split_column or self.test is not None
 
+    def has_fixed_split(self) -> bool:
+        return bool(self.split_column)
+
     def is_one_environment(self) -> bool:
         return not (self.holds_out() or self.domains or self.train or self.environment_column)
 
@@ -190,6 +193,18 @@ class OwnRows(Own):
         """[n]: each cell's place among the names, however it is spelt."""
         places = {self.label_key(name): place for place, name in enumerate(names)}
         return mapped(cells, lambda cell: places[self.label_key(cell)])
+
+    def _subject_numbers(self, pools: dict[str, Pool]) -> dict[str, np.ndarray]:
+        """Subjects that share a source count as one. Its number is its lowest source, so that it is the same
+        in an experiment with other domains."""
+        if not self.subject_column:
+            return {}
+        sources = {domain: pool.source for domain, pool in pools.items()}
+        numbers = joined(sources, {domain: pool.further["subject"] for domain, pool in pools.items()})
+        lowest = np.full(max(own.max() for own in numbers.values()) + 1, np.iinfo(np.int64).max)
+        for domain, own in numbers.items():
+            np.minimum.at(lowest, own, sources[domain])
+        return {domain: lowest[own] for domain, own in numbers.items()}
 
     def _deal(self, pools: dict[str, Pool], rng: np.random.Generator) -> Dealt:
         def column(name: str) -> dict[str, np.ndarray]:

@@ -1,0 +1,83 @@
+"""No model trains on an unseen environment, so most of its training split can be tested on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from study.data.base import Draw, Environment, Part, Rows
+from study.streams import Key, stream
+
+
+def with_more_test_rows(draw: Draw, adaptation_rows: int, key: Key) -> Draw:
+    """Moves each unseen environment's training rows to its test split, where nothing has learnt of them.
+
+    The first `adaptation_rows` stay, and so does every row that shares a source or a subject with one of
+    those, with a training environment's training row, or with a validation row.
+    """
+    kept = min(adaptation_rows, *(len(environment.fit) for environment in draw.environments))
+    used = np.concatenate(
+        [
+            *(environment.fit.cluster for environment in draw.training),
+            *(environment.fit.cluster[:kept] for environment in draw.unseen),
+            *(environment.validation.cluster for environment in draw.environments),
+        ]
+    )
+
+    def moved(environment: Environment) -> Environment:
+        fit, test = environment.fit, environment.test
+        stays = np.isin(fit.cluster, used)
+        if stays.all():
+            return environment
+        tested = np.concatenate([np.flatnonzero(~stays), len(fit) + np.arange(len(test))])
+        tested = stream(*key, "test rows", environment.name).permutation(tested)
+        return replace(
+            environment,
+            fit=_chosen([fit], np.flatnonzero(stays)),
+            test=_chosen([fit, test], tested),
+            oracle_fit=None,
+            dealt_test_rows=len(test),
+        )
+
+    return replace(draw, unseen=[moved(environment) for environment in draw.unseen])
+
+
+def _chosen(parts: Sequence[Part], rows: np.ndarray) -> Part:
+    """Some rows of these splits, numbered as if they stood one after another."""
+
+    def column(name: str) -> Any:
+        pieces = [getattr(part, name) for part in parts]
+        if pieces[0] is None:
+            return None
+        if isinstance(pieces[0], np.ndarray):
+            return np.concatenate(pieces)[rows]
+        if isinstance(pieces[0], Tensor):
+            return torch.cat(pieces)[rows]
+        return _Streamed(pieces, torch.from_numpy(rows))
+
+    return Part(**{name: column(name) for name in vars(parts[0])})
+
+
+@dataclass(frozen=True)
+class _Streamed:
+    """Some rows of inputs that stay on the disk."""
+
+    pieces: Sequence[Rows]
+    rows: Tensor
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        wanted = self.rows[index.cpu()]
+        read, places, start = [], [], 0
+        for piece in self.pieces:
+            own = torch.nonzero((wanted >= start) & (wanted < start + len(piece)))[:, 0]
+            if len(own):
+                read.append(piece[wanted[own] - start])
+                places.append(own)
+            start += len(piece)
+        return torch.cat(read)[torch.cat(places).argsort()]

@@ -1,0 +1,20 @@
+"""How a test score changes without each block of rows, as a record holds it: a float32 scale, and then a
+signed byte for each block."""
+
+import numpy as np
+
+STEPS = 127  # of the largest change
+UNDEFINED = -128
+
+
+def pack(changes: np.ndarray) -> bytes:
+    """[blocks], with NaN where the rows that are left give no score."""
+    defined = np.isfinite(changes)
+    scale = np.abs(changes[defined]).max(initial=0) / STEPS
+    steps = np.where(defined, np.round(changes / (scale or 1)), UNDEFINED)
+    return np.array(scale, "<f4").tobytes() + steps.astype(np.int8).tobytes()
+
+
+def unpack(packed: bytes) -> np.ndarray:
+    (scale,), steps = np.frombuffer(packed[:4], "<f4"), np.frombuffer(packed[4:], np.int8)
+    return np.where(steps == UNDEFINED, np.nan, float(scale) * steps)
