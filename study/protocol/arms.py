@@ -1,13 +1,15 @@
 """An experiment's arms: their methods, mechanisms and search spaces, and what may not go together."""
 
+import json
 import re
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from study import plugins
 from study.data.base import DataSet, Signature
-from study.errors import expected_one_of, say
+from study.errors import InputError, expected_one_of
 from study.methods.base import Method, method_of
 from study.networks.adapter import Adapter, spell
 from study.networks.base import Network
@@ -16,7 +18,7 @@ from study.protocol.schema import ERM, FULL, NETWORK, STACKED, Arm, Component, R
 from study.protocol.settings import MAX_NAME, Range
 from study.protocol.source import Node
 from study.protocol.training import resolve_training
-from study.protocol.written import WrittenArm, WrittenExperiment
+from study.protocol.written import WrittenArm, WrittenExperiment, experiments, read
 from study.registry import DEFAULT_METHOD, MECHANISMS, METHODS, PLUGIN_HINT, TRAINERS, mechanism_names
 from study.streams import digest
 
@@ -48,9 +50,6 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "steps": (lambda v: type(v) is int and 1 <= v <= MAX_STEPS, f"whole numbers from 1 to {MAX_STEPS:,}"),
     "batch_size": (lambda v: v == FULL or (type(v) is int and v >= 2), f"whole numbers from 2, or {FULL}"),
 }
-
-
-_warn = cache(say)  # once, however many experiments share the line
 
 
 def resolve_arms(
@@ -109,11 +108,11 @@ def resolve_arms(
                     raise at.error(
                         f"'{arm.name}' coincides with '{seen[identity]}' on this architecture; keep one"
                     )
+            for key in SCHEDULE:
+                inherits = key in arm.search and key in entry.search and key not in written.search
+                if inherits and arm.search[key] != entry.search[key]:
+                    _check_range_is_needed(node, key, arm)
             arms.append(arm)
-    for key in (key for key in SCHEDULE if key in entry.search):
-        spaces = [arm.search[key] for arm in arms if key in arm.search]
-        if spaces and entry.search[key] not in spaces:
-            _warn(f"{node.get('search', key).error('no arm draws from this')}; set it in an arm's `search`")
     return arms
 
 
@@ -206,19 +205,22 @@ def _arm(
 
     search: dict[str, Range] = {}
     common: dict[str, Any] = dict.fromkeys(COMMON) if method.has_steps else {"batch_size": None, "steps": 1}
-    for key, default in (common | method.search).items():
-        # The experiment's λ and warm-up are the default method's, so they yield to a method's own ranges.
-        shared = None if default is not None and key in (*COMMON, *SCHEDULE) else entry.search.get(key)
+    defaults = common | method.search
+    given = entry.search | written.search
+    for key, default in defaults.items():
+        if default is not None and key in entry.search and key not in written.search:
+            if _is_for_others(key, entry.search[key], method):
+                del given[key]
         usual = COMMON.get(key) if default is None else default
-        space = written.search.get(key) or shared or (None if usual is None else Range.of(usual))
-        if space is None:
+        if key not in given and usual is None:
             raise node.get("search", key).error(f"the arm '{name}' needs this value or range")
+        space = given.get(key) or Range.of(usual)
         search |= (
             {f"{key}/{e}": space for e in environments} if key in method.per_environment else {key: space}
         )
     if method.has_steps and min(map(int, search["steps"].outcomes())) < entry.evaluation.checkpoints:
         raise node.get("evaluation", "checkpoints").error(f"expected at most the steps of the arm '{name}'")
-    own_range = method.search.get("penalty_weight") is not None and "penalty_weight" not in written.search
+    own_range = "penalty_weight" in method.search and "penalty_weight" not in given
     training = resolve_training(node.get("training"), at.get("training"), method, own_range=own_range)
     first = METHODS[training.warmup_method]
     if first.needs_oracle and not data.has_oracle:
@@ -243,6 +245,48 @@ def _arm(
         revision=method.revision_on(signature)
         + sum(MECHANISMS[each].revision - 1 for each in mechanism_names(mechanism)),
     )
+
+
+def _is_for_others(key: str, space: Range, method: type[Method]) -> bool:
+    """Whether a method keeps its own range, although the experiment gives this one."""
+    if key in SCHEDULE:  # penalties differ in scale, so a range is for the methods that have none
+        return len(set(space.outcomes())) > 1
+    return key in COMMON and not method.has_steps
+
+
+def _check_range_is_needed(experiment: Node, key: str, arm: Arm) -> None:
+    """The arm keeps its method's range. If no other method needs the experiment's, it was meant for this one.
+
+    The arm is not simply given that range, because adding G-IRM to the arms would then change its runs.
+    """
+    if _needs(experiment, key):
+        return
+    line = experiment.get("search", key)
+    # Other experiments and profiles may inherit the same line.
+    root, document = read(Path(line.place.file))
+    others = [each for profile in document.profiles for _, each in experiments(root, profile)]
+    for other in (root.get("defaults"), *others):
+        if other.get("search", key).place == line.place and _needs(other, key):
+            return
+    raise line.error(
+        f"no arm would draw from this range, because the method {arm.method} has its own, "
+        f"{json.dumps(arm.search[key].model_dump())}. Put the one that you mean in the `search` of the arm "
+        f"'{arm.name}', as in {{method: {arm.method}, search: {{{key}: {json.dumps(line.plain())}}}}}"
+    )
+
+
+def _needs(experiment: Node, key: str) -> bool:
+    """Whether one of its arms has a method that leaves this hyperparameter to the experiment."""
+    for field in ("arms", "extra_arms"):
+        for index in experiment.get(field).written():
+            at = experiment.get(field, index)
+            with suppress(InputError):  # another profile's plugin need not be loaded
+                arm = at.read(WrittenArm)
+                method = (arm.method or DEFAULT_METHOD) if arm.family else _names(at, arm)[1]
+                defaults = METHODS[method].search
+                if key in defaults and defaults[key] is None:
+                    return True
+    return False
 
 
 def _role(written: WrittenArm, method: type[Method], mechanism: str | None, first: type[Method]) -> Role:

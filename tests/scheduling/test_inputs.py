@@ -226,11 +226,6 @@ def test_a_metrics_error_names_its_line(lab):
         lab.freeze(("hypotheses: {}", "hypotheses: {H: {arms: [erm], baseline: constant, outcome: broken}}"))
 
 
-def test_a_range_that_no_arm_draws_from_is_named(lab, capsys):
-    lab.freeze(("[erm]", "[erm, vrex]"))
-    assert "search.penalty_weight" in capsys.readouterr().err
-
-
 def test_shards_of_two_sources_are_not_merged(lab):
     stores = [Store(lab.folder / name) for name in "ab"]
     for factor, store in zip((1.0, 2.25), stores, strict=True):
