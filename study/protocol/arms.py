@@ -143,6 +143,8 @@ def check_search(node: Node, search: dict[str, Range], known: set[str]) -> None:
 def _rehearse(at: Node, arm: Arm, network: Network, environments: int) -> None:
     """What another's learner can be seen to get wrong without any data."""
     drawn = {name: space.draw(0.5) for name, space in arm.search.items()}
+    if "weight_decay" in drawn and not drawn["weight_decay"]:  # a decay of 0 need not be read; any other must
+        drawn["weight_decay"] = max(map(float, arm.search["weight_decay"].outcomes()))
     try:
         TRAINERS[arm.trainer].check(method_of(arm, network, [1] * environments), drawn)
     except Exception as error:  # it is the user's code
@@ -202,10 +204,15 @@ def _arm(
         )
     for key in (key for key in written.search if key in COMMON and not method.has_steps):
         raise at.get("search", key).error(f"the method {method_name} takes no steps, so it has no `{key}`")
+    with at.blamed():
+        trainer = TRAINERS.spell(method.trainer)
+    not_drawn = TRAINERS[trainer].not_drawn(method)
+    for key in (key for key in written.search if key in not_drawn):
+        raise at.get("search", key).error(f"the method {method_name} is registered without `{key}`")
 
     search: dict[str, Range] = {}
     common: dict[str, Any] = dict.fromkeys(COMMON) if method.has_steps else {"batch_size": None, "steps": 1}
-    defaults = common | method.search
+    defaults = {key: default for key, default in (common | method.search).items() if key not in not_drawn}
     given = entry.search | written.search
     for key, default in defaults.items():
         if default is not None and key in entry.search and key not in written.search:
@@ -230,8 +237,6 @@ def _arm(
     sizes = search["batch_size"].outcomes()
     if training.estimator == "halves" and any(size != FULL and int(size) % 2 for size in sizes):
         raise node.get("search", "batch_size").error("expected even numbers under the estimator `halves`")
-    with at.blamed():
-        trainer = TRAINERS.spell(method.trainer)
     return Arm(
         name=name,
         method=method_name,

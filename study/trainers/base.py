@@ -1,7 +1,7 @@
 """What a trainer is: training splits, hyperparameters and a seed in; a predictor for each checkpoint out."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -118,6 +118,11 @@ class Trainer:
     @classmethod
     def check(cls, method: Method, hyperparameters: dict[str, Value]) -> None:
         """Raise if such a run is sure to fail. It is called when the protocol is read, and has no data."""
+
+    @classmethod
+    def not_drawn(cls, method: type[Method]) -> Collection[str]:
+        """Which of `lr` and `weight_decay` this method's runs do without."""
+        return ()
 
     def restore(self, run: Run, state: Weights) -> Predictor:
         return self.predictor(self.loaded.method_of(run), run.hyperparameters, state)

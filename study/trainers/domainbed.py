@@ -1,6 +1,6 @@
 """Runs an unedited DomainBed `Algorithm`. DomainBed is not imported: any class of that shape will do."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,13 +8,15 @@ import torch
 from pydantic import Field, create_model
 from torch import Tensor, nn
 
-from study.errors import InputError, RunError
+from study.errors import InputError, RunError, expected_one_of
 from study.methods.base import Method
 from study.networks.base import Weights
 from study.protocol.settings import Settings, Value
 from study.trainers.base import Predictor, Problem, Trainer, generators_kept
+from study.trainers.hparams import Hparams, WatchedHparams, names_read
 
-FROM_THE_TRIAL = ("lr", "weight_decay", "batch_size", "steps")
+FOR_THE_OPTIMISER = ("lr", "weight_decay")
+FOR_THE_LOOP = ("batch_size", "steps")
 
 
 class Wrapped(Method):
@@ -22,46 +24,48 @@ class Wrapped(Method):
     needs_classes = True
     algorithm: ClassVar[Any]
     fixed: ClassVar[dict[str, Any]]
+    without: ClassVar[tuple[str, ...]]
 
 
 def domainbed(
-    algorithm: type, *, search: Mapping[str, Any] | None = None, hparams: Mapping[str, Any] | None = None
+    algorithm: type,
+    *,
+    search: Mapping[str, Any] | None = None,
+    hparams: Mapping[str, Any] | None = None,
+    without: Collection[str] = (),
 ) -> type[Method]:
     """A method, for `register`, from a class with `update(minibatches)` and `predict(x)`.
 
     It is built as `algorithm(input_shape, num_classes, num_domains, hparams)`. The trial's values replace
-    those in `hparams`, so DomainBed's `default_hparams` can be given whole.
+    those in `hparams`, so DomainBed's `default_hparams` can be given whole. An algorithm that does not read
+    the trial's `lr` or `weight_decay` must name them in `without`; its runs then draw neither.
     """
     module = isinstance(algorithm, type) and issubclass(algorithm, nn.Module)
     if not (module and hasattr(algorithm, "update") and hasattr(algorithm, "predict")):
         raise InputError(f"domainbed: expected an nn.Module class with update and predict, not {algorithm!r}")
+    without = (without,) if isinstance(without, str) else tuple(without)
+    for name in without:
+        if name not in FOR_THE_OPTIMISER or name in (search or ()):
+            raise InputError(
+                f"domainbed: expected `without` to name lr or weight_decay, if not in `search`; not {name!r}"
+            )
+    drawn = {*FOR_THE_OPTIMISER, *FOR_THE_LOOP, *(search or ())} - set(without)
     fixed = {
         name: value.item() if isinstance(value, np.generic) else value
         for name, value in (hparams or {}).items()
-        if name not in (*FROM_THE_TRIAL, *(search or ()))
+        if name not in drawn
     }
     # As options, they are frozen and reported, and an arm can change them.
     fields: Any = {n: (Value, Field(default=v)) for n, v in fixed.items() if isinstance(v, Value)}
     options = create_model("Options", __base__=Settings, **fields)
     members = {"algorithm": algorithm, "fixed": fixed, "search": dict(search or {}), "Options": options}
-    return type(algorithm.__name__, (Wrapped,), members | {"__module__": __name__})
-
-
-class _Hparams(dict[str, Any]):
-    def __missing__(self, name: str) -> Any:
-        raise _Missing(f"it reads hparams['{name}']. Give that to domainbed(...) in `hparams` or `search`")
-
-
-class _Missing(KeyError):
-    __str__ = Exception.__str__  # a KeyError's own would put it in quotes
+    return type(algorithm.__name__, (Wrapped,), members | {"without": without, "__module__": __name__})
 
 
 class DomainBed(Trainer):
     def fit(self, problem: Problem) -> Iterator[tuple[int, Weights]]:
-        algorithm, last = (
-            _build(problem.method, problem.hyperparameters).to(problem.device),
-            problem.checkpoints[-1],
-        )
+        hparams = _hparams(problem.method, problem.hyperparameters)
+        algorithm, last = _build(problem.method, hparams).to(problem.device), problem.checkpoints[-1]
         for step in range(1, last + 1):
             batch = problem.batch(step - 1)
             algorithm.update(batch)
@@ -72,7 +76,7 @@ class DomainBed(Trainer):
 
     @classmethod
     def predictor(cls, method: Method, hyperparameters: dict[str, Value], state: Weights) -> Predictor:
-        algorithm = _build(method, hyperparameters).to(next(iter(state.values())).device)
+        algorithm = _build(method, _hparams(method, hyperparameters)).to(next(iter(state.values())).device)
         # Not load_state_dict: training may resize a buffer (GroupDRO) or add a module (Fish).
         for name, tensor in algorithm.state_dict(keep_vars=True).items():
             if tensor.shape != state[name].shape:
@@ -82,9 +86,21 @@ class DomainBed(Trainer):
 
     @classmethod
     def check(cls, method: Method, hyperparameters: dict[str, Value]) -> None:
+        hparams = WatchedHparams(_hparams(method, hyperparameters))
         with generators_kept(), torch.no_grad():
-            rows = torch.zeros(3, *method.setup.network.signature.shape)
-            _predictor(_build(method, hyperparameters), method)(rows)
+            algorithm = _build(method, hparams)
+            _predictor(algorithm, method)(torch.zeros(3, *method.setup.network.signature.shape))
+        read = names_read(algorithm, hparams)
+        chosen = [*hyperparameters, *sorted(method.options.model_fields_set)]
+        unread = [name for name in chosen if name not in (*read, *FOR_THE_LOOP)]
+        if hyperparameters.get("weight_decay") == 0 and unread == ["weight_decay"]:
+            return  # the default, which is as good as none
+        if unread:
+            raise InputError(_never_read(type(algorithm).__name__, unread, sorted(read)))
+
+    @classmethod
+    def not_drawn(cls, method: Any) -> Collection[str]:
+        return method.without
 
     def _check_state(self, problem: Problem, algorithm: Any, x: Tensor) -> None:
         """Scores come from a predictor that is built anew, so they would be silently wrong otherwise."""
@@ -100,10 +116,24 @@ class DomainBed(Trainer):
             )
 
 
-def _build(method: Any, hyperparameters: dict[str, Value]) -> Any:
-    signature, hparams = method.setup.network.signature, method.fixed | method.options.model_dump()
-    given = _Hparams(hparams | hyperparameters)
-    return method.algorithm(signature.shape, signature.classes, method.setup.environments, given)
+def _never_read(algorithm: str, unread: list[str], read: list[str]) -> str:
+    if own := [name for name in unread if name not in FOR_THE_OPTIMISER]:
+        return (
+            f"{algorithm} never reads '{own[0]}', so it would have no effect: {expected_one_of(own[0], read)}"
+        )
+    return (
+        f"{algorithm} never reads the trial's {' or '.join(unread)}. It reads {', '.join(read) or 'nothing'}. "
+        f"Call domainbed(...) with without={unread}, and put what it does read in `search` or `hparams`"
+    )
+
+
+def _hparams(method: Any, hyperparameters: dict[str, Value]) -> Hparams:
+    return Hparams(method.fixed | method.options.model_dump() | hyperparameters)
+
+
+def _build(method: Any, hparams: Hparams) -> Any:
+    signature = method.setup.network.signature
+    return method.algorithm(signature.shape, signature.classes, method.setup.environments, hparams)
 
 
 def _predictor(algorithm: Any, method: Method) -> Predictor:

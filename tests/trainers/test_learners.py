@@ -144,6 +144,12 @@ def test_an_estimator_is_fitted_again_where_it_is_needed_and_held_to_its_outputs
         ({"method": "Noisy", "training": {"optimizer": "sgd"}}, "training"),
         ({"method": "forest", "search": {"lr": 0.1}}, "`lr`"),
         ({"method": "Noisy", "options": {"widht": 3}}, "width"),
+        ("misspelt", "'my_wieght'.*'my_weight'.*lr, my_weight, weight_decay, width$"),
+        ("logged", "'logged'"),
+        ({"method": "late", "options": {"spare": 1}}, "'spare'"),
+        ("own-rate", r"lr_g.*without=\['lr', 'weight_decay'\]"),
+        ({"method": "without-lr", "search": {"weight_decay": {"choice": [1, 0]}}}, "weight_decay"),
+        ({"method": "without-lr", "search": {"lr": 0.1}}, "`lr`"),
     ],
     ids=str,
 )
@@ -152,7 +158,19 @@ def test_a_mistake_is_named_when_the_protocol_is_read(tmp_path, arm, cause):
         tiny_protocol(tmp_path, arms=[arm])
 
 
+def test_names_that_are_read_late_or_indirectly_may_be_searched(tmp_path):
+    arms = ["late", "computed", "copying", {"method": "without-lr", "search": {"weight_decay": 0}}]
+    assert len(tiny_protocol(tmp_path, arms=arms).experiments[0].arms) == 4
+
+
+def test_an_algorithm_records_no_value_that_it_does_without(tmp_path):
+    (record,) = search(tmp_path, tiny_protocol(tmp_path, arms=["without-both"], trials=1))[2].values()
+    assert (record.status, record.hyperparameters) == ("done", {"batch_size": 16, "lr_g": 0.1, "steps": 12})
+
+
 def test_a_mistake_in_wrapping_is_named():
+    with pytest.raises(InputError, match="'steps'"):
+        domainbed(METHODS["Noisy"].algorithm, without=["steps"])
     with pytest.raises(InputError, match="update and predict"):
         domainbed(torch.nn.Linear)
     with pytest.raises(InputError, match="classifier or regressor"):
