@@ -4,22 +4,27 @@ It is never pickled, since opening a store must run no code from it. Its state i
 training rows. Where it is needed again it is fitted again, and held to those.
 """
 
+import inspect
+import re
 import weakref
 from collections.abc import Iterator, Mapping
 from functools import cache
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.utils._param_validation import Interval, make_constraint
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
+from study.data.base import Signature
 from study.errors import InputError, RunError, expected_one_of
 from study.methods.base import Method
 from study.networks.base import Network, Weights
 from study.plan import Run
-from study.protocol.settings import Value
+from study.protocol.settings import Range, Value
 from study.trainers.base import Predictor, Problem, Trainer, seed_generators
 
 SMALLEST = 1e-15  # a probability of 0 would give an infinite risk, which passes for divergence
@@ -30,6 +35,14 @@ class Wrapped(Method):
     trainer = "estimator"
     has_steps = False
     model: ClassVar[Any]
+
+    @classmethod
+    def revision_on(cls, signature: Signature) -> int:
+        """Revision 1 rounded a real parameter if its default was written as a whole number."""
+        defaults = cls.model.get_params()
+        if any(type(defaults[name]) is int and not _is_count(cls, name, 1.5) for name in cls.search):
+            return cls.revision + 1
+        return cls.revision
 
     @classmethod
     def refusal(cls, network: Network) -> str | None:
@@ -93,10 +106,32 @@ def _configured(method: Any, hyperparameters: dict[str, Value], seed: int) -> An
         n: seed for n, v in defaults.items() if n.endswith("random_state") and v is None
     }
     for name in method.search:
-        value = hyperparameters[name]  # a range draws real numbers, and a count must be whole
-        counts = type(defaults[name]) is int and isinstance(value, float) and value >= 1
-        chosen[name] = round(float(value)) if counts else value
+        value = hyperparameters[name]
+        chosen[name] = round(value) if isinstance(value, float) and _is_count(method, name, value) else value
     return clone(method.model).set_params(**chosen)
+
+
+def _is_count(method: Any, name: str, value: float) -> bool:
+    """Whether the parameter needs a whole number in place of this one, which a range drew."""
+    if value < 1:  # a count such as `min_samples_leaf` may also be given as a share
+        return False
+    parameters = method.model.get_params()
+    path, _, own_name = name.rpartition("__")
+    owner = parameters[path] if path else method.model
+    declared = getattr(owner, "_parameter_constraints", {}).get(own_name)
+    if isinstance(declared, list):
+        constraints = [make_constraint(each) for each in declared]
+        if any(isinstance(each, Interval) and each.type is Real for each in constraints):
+            return False
+        return not any(each.is_satisfied_by(value) for each in constraints)
+    for kind in type(owner).__mro__:  # a subclass may pass it on in **kwargs
+        if parameter := inspect.signature(kind.__init__).parameters.get(own_name):  # type: ignore[misc]
+            types = set(re.findall(r"\b(?:int|float)\b", str(parameter.annotation)))
+            if len(types) == 1:
+                return types == {"int"}
+    written = method.search[name]
+    ends = [] if written is None else Range.of(written).outcomes()
+    return type(parameters[name]) is int and not any(isinstance(end, float) and end % 1 for end in ends)
 
 
 def _predictor(model: Any, classes: int) -> Predictor:

@@ -6,8 +6,11 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
 
 from girm.extend import domainbed, estimator
 from study import inputs
@@ -25,6 +28,7 @@ from study.store.claims import Claims
 from study.store.contents import Contents
 from study.store.folder import Store
 from study.trainers.base import Trainer, seed_generators
+from study.trainers.estimator import _configured
 from study.workspace import Loaded
 from tests import plain_loop
 from tests.tiny_study import CPU, search, tiny_protocol, work_through
@@ -82,6 +86,33 @@ def test_an_estimator_is_scored_as_scikit_learn_scores_it(tmp_path, classes):
         if run.arm.name == "logit":
             risk = log_loss(unseen.test.y, model.predict_proba(unseen.test.x))
             assert metrics[f"risk/test/{unseen.name}"] == pytest.approx(risk, rel=1e-5)
+
+
+class Undeclared(RegressorMixin, BaseEstimator):
+    def __init__(self, bare=1, real: float = 1, whole: int | None = None):
+        self.bare, self.real, self.whole = bare, real, whole
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "ends", "drawn", "given", "revision"),
+    [
+        (KernelRidge(), "alpha", [1, 10], 2.6, 2.6, 2),
+        (make_pipeline(KernelRidge()), "kernelridge__alpha", [1, 10], 2.6, 2.6, 2),
+        (RandomForestRegressor(), "n_estimators", [1.5, 10], 2.6, 3, 1),
+        (RandomForestRegressor(), "max_depth", [1, 10], 2.6, 3, 1),
+        (RandomForestRegressor(), "min_samples_leaf", [1, 10], 2.6, 3, 1),
+        (RandomForestRegressor(), "min_samples_leaf", [0.1, 0.5], 0.3, 0.3, 1),
+        (RandomForestRegressor(), "max_features", [0.5, 1], 1.0, 1.0, 1),
+        (Undeclared(), "bare", [1, 1e1], 2.6, 3, 1),
+        (Undeclared(), "bare", [0.1, 10], 2.6, 2.6, 2),
+        (Undeclared(), "real", [1, 10], 2.6, 2.6, 2),
+        (Undeclared(), "whole", [1, 10], 2.6, 3, 1),
+    ],
+)
+def test_an_estimators_parameter_is_rounded_only_if_it_is_a_count(model, name, ends, drawn, given, revision):
+    method = estimator(model, search={name: {"uniform": ends}})
+    found = _configured(method, {name: drawn}, 0).get_params()[name]
+    assert (found, type(found), method.revision_on(None)) == (given, type(given), revision)
 
 
 def test_on_a_gpu_they_mix_no_devices(tmp_path):
