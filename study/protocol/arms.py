@@ -215,9 +215,9 @@ def _arm(
     defaults = {key: default for key, default in (common | method.search).items() if key not in not_drawn}
     given = entry.search | written.search
     for key, default in defaults.items():
-        if default is not None and key in entry.search and key not in written.search:
-            if _is_for_others(key, entry.search[key], method):
-                del given[key]
+        inherits = key in entry.search and key not in written.search
+        if inherits and default is not None and _is_for_others(key, entry.search[key], method):
+            del given[key]
         usual = COMMON.get(key) if default is None else default
         if key not in given and usual is None:
             raise node.get("search", key).error(f"the arm '{name}' needs this value or range")

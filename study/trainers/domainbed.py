@@ -122,7 +122,8 @@ def _never_read(algorithm: str, unread: list[str], read: list[str]) -> str:
             f"{algorithm} never reads '{own[0]}', so it would have no effect: {expected_one_of(own[0], read)}"
         )
     return (
-        f"{algorithm} never reads the trial's {' or '.join(unread)}. It reads {', '.join(read) or 'nothing'}. "
+        f"{algorithm} never reads the trial's {' or '.join(unread)}. "
+        f"It reads {', '.join(read) or 'nothing'}. "
         f"Call domainbed(...) with without={unread}, and put what it does read in `search` or `hparams`"
     )
 
