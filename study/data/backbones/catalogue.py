@@ -1,19 +1,17 @@
 """timm's models by name. Importing timm takes seconds, so what a study must know of a model is cached."""
 
-import json
 import logging
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
-from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_module_registration_hook
 
-from study.data.io.cache import entry
-from study.data.io.weights import Source
+from study.data.io.weights import Source, ask_timm
 from study.errors import InputError
 
 PREPROCESSING = ("mean", "std", "interpolation", "crop_pct", "crop_mode")  # timm's names
@@ -38,22 +36,23 @@ class Backbone:
             # A copy, because timm drops the head from it.
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": dict(weights.weights())}}
         try:
-            module = timm.create_model(self.name, num_classes=0, **options)
+            with _loaded_names() as loaded:
+                module = timm.create_model(self.name, num_classes=0, **options)
         except (RuntimeError, TypeError, ValueError, AssertionError, KeyError) as error:
             given = f" with the weights of {weights.label}" if weights else ""
             cause = " ".join(str(error).split())[:300]
             raise InputError(f"timm cannot build {self.name} for {size} pixels{given}: {cause}") from error
         if weights:
-            self._check(module, weights)
+            self._check(module, weights, loaded.get(module, {*weights.weights()}))
         return module
 
-    def _check(self, module: Any, weights: Source) -> None:
+    def _check(self, module: Any, weights: Source, loaded: set[str]) -> None:
         """Without the head timm loads what fits, and leaves the rest random without a word."""
         heads = module.pretrained_cfg.get("classifier") or ()
         heads = {name.split(".")[0] for name in ([heads] if isinstance(heads, str) else heads)}
         own, given = (
             {name for name in state if not name.endswith("num_batches_tracked")}
-            for state in (module.state_dict(), weights.weights())
+            for state in (module.state_dict(), loaded)
         )
         parts = {name.split(".")[0] for name in own} - heads
         extra = {name for name in given - own if name.split(".")[0] in parts and name.endswith(".weight")}
@@ -75,13 +74,31 @@ class Backbone:
                         f"{self.name} does not take images of {size} pixels; its own size is {self.size}"
                     ) from error
 
-        return _remembered([self.name, size], find)
+        return ask_timm([self.name, size], find)
+
+
+@contextmanager
+def _loaded_names() -> Iterator[dict[nn.Module, set[str]]]:
+    """The names that each module built in this block is asked to load.
+
+    They differ from the file's where timm first translates a checkpoint of another library.
+    """
+    loaded: dict[nn.Module, set[str]] = {}
+
+    def note(module: nn.Module, state: dict[str, Any], *_: Any) -> None:
+        loaded[module] = set(state)
+
+    def watch(module: nn.Module, *_: Any) -> None:
+        hooks.enter_context(module.register_load_state_dict_pre_hook(note))
+
+    with ExitStack() as hooks, register_module_module_registration_hook(watch):
+        yield loaded
 
 
 def find_backbone(written: str) -> Backbone:
     """From `timm/NAME.TAG`. The prefix may be left out, and the tag for timm's default. Fetches nothing."""
     name = written.strip().casefold().removeprefix("timm/")
-    return Backbone(**_remembered([name], lambda: _described(name)))
+    return Backbone(**ask_timm([name], lambda: _described(name)))
 
 
 def _described(name: str) -> dict[str, Any]:
@@ -99,15 +116,3 @@ def _described(name: str) -> dict[str, Any]:
         "fixed_size": config.fixed_input_size,
         "preprocessing": {key: getattr(config, key) for key in PREPROCESSING},
     }
-
-
-def _remembered(key: list[Any], find: Callable[[], Any]) -> Any:
-    try:
-        release = version("timm")
-    except PackageNotFoundError:
-        raise InputError("a timm name needs `pip install timm`") from None
-
-    def build(folder: Path) -> None:
-        (folder / "found.json").write_text(json.dumps(find()))
-
-    return json.loads((entry("backbones", [release, *key], build) / "found.json").read_text())
