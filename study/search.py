@@ -76,7 +76,10 @@ def run_unit(
         whole = workspace.load(unit.replicate)
         for left_out in filter(pending, (None, *environments)):
             loaded = whole if left_out is None else whole.without(left_out)
-            fits = [Fit(loaded.method_of(runs[0]), runs) for runs in pending(left_out)]
+            fits = []
+            for runs in pending(left_out):
+                checkpoint.working_on(runs[0].arm.name)
+                fits.append(Fit(loaded.method_of(runs[0]), runs))
             for trained in train(loaded, fits, strategy, checkpoint, frugal):
                 measure = partial(_measure, workspace, loaded, trained)
                 checkpoint.once(pieces(trained.fit.runs)[left_out], measure)

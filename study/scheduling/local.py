@@ -3,18 +3,19 @@
 import time
 from collections import Counter
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from study.errors import RunError, say
 from study.scheduling import capacity, signals
-from study.scheduling.pool import LocalPool, Outcome
+from study.scheduling.pool import SILENT_SECONDS, LocalPool, Outcome
 from study.scheduling.progress import ProgressBar
 from study.scheduling.queue import WorkQueue
 from study.scheduling.scratch import sweep
 from study.scheduling.share import EVERYTHING, Share
-from study.scheduling.worker import failure
+from study.scheduling.worker import Task, failure, runs_of
 from study.store.claims import Claims
 from study.store.contents import Contents
 from study.store.folder import Store
@@ -85,7 +86,8 @@ class _Dispatcher:
         self, queue: WorkQueue, pool: LocalPool, claims: Claims, bar: ProgressBar, interrupts: list[int]
     ) -> None:
         self.queue, self.pool, self.claims, self.bar, self.interrupts = queue, pool, claims, bar, interrupts
-        self.attempts: Counter[str] = Counter()
+        self.attempts: Counter[tuple[str, str]] = Counter()  # by unit, and the arm that its worker died in
+        self.incomplete: set[str] = set()  # the units that go on without an arm that failed
         self.said: set[str] = set()
         self.done = 0.0  # the work that ended tasks reported
         self.fault = ""
@@ -120,11 +122,24 @@ class _Dispatcher:
             self.pool.busy and time.monotonic() < limit and self.interrupts[1:].count(signals.STOPS[0]) == 0
         ):
             self._collect()
+        for task, arm in self.pool.silent(0):
+            self._say_once(
+                f"{_subject(task, arm)} did not stop when asked, and loses its work since the last checkpoint"
+            )
 
     def _collect(self) -> None:
         for outcome in self.pool.collect(TICK_SECONDS):
             self._settle(outcome)
-        self.bar.show(self.done + self.queue.work_elsewhere + sum(self.pool.work.values()))
+        stuck = sorted({_subject(task, arm) for task, arm in self.pool.silent(SILENT_SECONDS)})
+        for subject in stuck:
+            self._say_once(
+                f"{subject} has reported no progress for {SILENT_SECONDS:g} seconds, and may be stuck. "
+                "It is left running; Ctrl-C stops the command"
+            )
+        work = self.done + self.queue.work_elsewhere + sum(self.pool.work.values())
+        self.bar.show(
+            work, remark=", ".join(f"waiting for {subject}" for subject in stuck), stuck=bool(stuck)
+        )
 
     def _settle(self, outcome: Outcome) -> None:
         task, records = outcome.task, outcome.records
@@ -134,25 +149,48 @@ class _Dispatcher:
         for note in sorted({text for record in records for text in record.details.get("fallbacks", [])}):
             self._say_once(note)
         failed = [record for record in records if record.status == "failed"]
-        trouble = f"its worker {outcome.death}" if outcome.death else failed[0].message if failed else ""
+        # A death fails only the arm in which it happened. After an error, the worker has told them apart.
+        lock, arm, trouble = self.queue.contents.locks[-1], "", ""
+        if outcome.death and task.trials and outcome.arm:
+            arm, trouble = outcome.arm, f"the arm '{outcome.arm}': its worker {outcome.death}"
+        elif outcome.death:
+            trouble = f"its worker {outcome.death}"
+        elif failed:
+            trouble = failed[0].message
         if 0 < len(failed) < len(records):
             task = self.queue.narrowed(task, frozenset(record.id for record in failed))
-        self.attempts[task.unit] += bool(trouble)
-        if not (records or trouble) or (trouble and self.attempts[task.unit] < ATTEMPTS):
-            if trouble:
-                self._say_once(f"a unit of {task.experiment} is tried again: {trouble}")
-            self.bar.total += reported
-            self.queue.retry(task)
-            return
         if trouble:
+            self.attempts[task.unit, arm] += 1
+            if self.attempts[task.unit, arm] < ATTEMPTS:
+                self._say_once(f"a unit of {task.experiment} is tried again: {trouble}")
+                self._retry(task, reported)
+                return
             self._say_once(f"a unit of {task.experiment} failed {ATTEMPTS} times; the rest go on: {trouble}")
-            self.queue.store.append(failed or failure(self.queue.contents.locks[-1], task, trouble))
-        else:
+            lost = runs_of(lock, task, arm) or task.wanted
+            self.queue.store.append(failed or failure(lock, replace(task, wanted=lost), trouble))
+            if others := task.wanted - lost:
+                self.incomplete.add(task.unit)
+                self._retry(replace(task, wanted=others), reported)
+                return
+        elif not records:  # it was stopped
+            self._retry(task, reported)
+            return
+        elif task.unit not in self.incomplete:
             self.queue.finish(task)
         self.bar.total -= task.work - reported  # a checkpoint held part of it, or it failed
         self.claims.release(task.unit)
+
+    def _retry(self, task: Task, reported: float) -> None:
+        self.bar.total += reported
+        self.queue.retry(task)
 
     def _say_once(self, note: str) -> None:
         if note not in self.said:
             self.said.add(note)
             say(note)
+
+
+def _subject(task: Task, arm: str) -> str:
+    if not task.trials:
+        return f"a follow-up of {task.experiment}"
+    return f"the arm '{arm}' of {task.experiment}" if arm else f"a unit of {task.experiment}"

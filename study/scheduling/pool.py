@@ -27,6 +27,7 @@ from study.store.lock import Lock
 from study.store.shards import Record
 
 REPORT_SECONDS = 0.2  # between a worker's reports of its progress
+SILENT_SECONDS = 30.0  # without one, after which a worker may be stuck
 FALSE_STARTS = 3  # workers in a row that die before they are ready
 STOP = "stop"
 SIGKILL = 9  # the module `signal` lacks it on Windows
@@ -40,6 +41,7 @@ class Outcome:
     records: Sequence[Record] = ()
     death: str = ""  # how its worker died
     fault: str = ""  # an error that every other task would meet too
+    arm: str = ""  # that its worker was last busy with, if with one alone
 
 
 @dataclass
@@ -49,6 +51,8 @@ class _Slot:
     pipe: Any = None
     task: Task | None = None
     ready: bool = False
+    arm: str = ""  # that it is busy with, if with one alone
+    heard_at: float = 0.0  # of `time.monotonic`
 
 
 class LocalPool:
@@ -69,6 +73,11 @@ class LocalPool:
     def has_room(self) -> bool:
         return self.busy < len(self.slots)
 
+    def silent(self, seconds: float) -> list[tuple[Task, str]]:
+        """The tasks that have reported nothing for so long, each with the arm that it is busy with."""
+        since = time.monotonic() - seconds
+        return [(s.task, s.arm) for s in self.slots if s.task and s.ready and s.heard_at <= since]
+
     def submit(self, task: Task) -> None:
         slot = min((slot for slot in self.slots if slot.task is None), key=lambda slot: slot.process is None)
         if slot.process is None:
@@ -79,6 +88,7 @@ class LocalPool:
                 process.start()
             slot.process, slot.ready = process, False
         slot.task, self.work[task.unit] = task, 0.0
+        slot.arm, slot.heard_at = "", time.monotonic()
         with suppress(OSError):  # it has died, as `collect` will find
             slot.pipe.send(task)
 
@@ -87,6 +97,7 @@ class LocalPool:
         slots = {slot.pipe: slot for slot in self.slots if slot.process}
         for pipe in wait(list(slots), timeout):
             slot = slots[pipe]
+            slot.heard_at = time.monotonic()
             try:
                 kind, content = slot.pipe.recv()
             except (EOFError, OSError):
@@ -96,10 +107,11 @@ class LocalPool:
                     kind, content = "fault", f"workers cannot start: the last one {content}"
             if kind == "ready":
                 slot.ready, self.false_starts = True, 0
-            elif slot.task and kind == "work":
-                self.work[slot.task.unit] += content
+            elif slot.task and kind == "progress":
+                work, slot.arm = content
+                self.work[slot.task.unit] += work
             elif slot.task:
-                outcome, slot.task = Outcome(slot.task, **{kind: content}), None
+                outcome, slot.task = Outcome(slot.task, arm=slot.arm, **{kind: content}), None
                 if any(record.status == "failed" for record in outcome.records):
                     self._retire(slot)  # after a CUDA error, nothing else works in that process
                 yield outcome
@@ -143,6 +155,35 @@ def _without_main() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
+class _Reporter:
+    """A worker's end of the pipe during one task. Every call shows the parent that the task is not stuck."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self.pipe, self.arm = pipe, ""
+        self.unreported, self.sent_at = 0.0, time.monotonic()
+
+    def should_stop(self) -> bool:
+        self.advance(0.0)
+        return self.pipe.poll()
+
+    def advance(self, work: float) -> None:
+        self.unreported += work
+        if time.monotonic() - self.sent_at >= REPORT_SECONDS:
+            self.send()
+
+    def working_on(self, arm: str) -> None:
+        """Another arm is reported at once, because its code may never return."""
+        if arm == self.arm:
+            self.advance(0.0)
+        else:
+            self.arm = arm
+            self.send()
+
+    def send(self) -> None:
+        self.pipe.send(("progress", (self.unreported, self.arm)))
+        self.unreported, self.sent_at = 0.0, time.monotonic()
+
+
 def _serve(
     pipe: Connection,
     device: torch.device,
@@ -160,15 +201,6 @@ def _serve(
     os.environ.clear()  # the fork server's may be older
     os.environ.update(environment)
     os.dup2(2, 1)  # a plugin's prints must not spoil --json
-    unreported, reported_at = 0.0, time.monotonic()
-
-    def advance(amount: float) -> None:
-        nonlocal unreported, reported_at
-        unreported += amount
-        if time.monotonic() - reported_at >= REPORT_SECONDS:
-            pipe.send(("work", unreported))
-            unreported, reported_at = 0.0, time.monotonic()
-
     with suppress(EOFError, ConnectionError):
         try:
             plugins.load(plugin_files, plugin_modules)
@@ -176,9 +208,9 @@ def _serve(
             pipe.send(("ready", None))
             while True:
                 if (task := pipe.recv()) != STOP:  # a request to stop may arrive after its task has ended
-                    records = worker.run(task, pipe.poll, advance)
-                    pipe.send(("work", unreported))
-                    unreported = 0.0
+                    reporter = _Reporter(pipe)
+                    records = worker.run(task, reporter.should_stop, reporter.advance, reporter.working_on)
+                    reporter.send()
                     pipe.send(("records", records))
         except (InputError, RunError, OSError) as error:
             pipe.send(("fault", explain(error) if isinstance(error, OSError) else str(error)))

@@ -42,14 +42,14 @@ class ProgressBar:
             self.bar.update(self.task, left="")
             self.bar.stop()
 
-    def show(self, work: float, *, finished: bool = False, remark: str = "") -> None:
+    def show(self, work: float, *, finished: bool = False, remark: str = "", stuck: bool = False) -> None:
         now, share = time.monotonic(), 1.0 if finished else min(work / max(self.total, 1.0), 0.99)
         if not work:
             self.started = now  # the workers' start says nothing of their pace
         if not finished and now - self.drawn < REDRAW_SECONDS:
             return
         self.drawn, spent = now, now - self.started
-        known = 0 < share < 1 and spent >= SETTLING_SECONDS
+        known = 0 < share < 1 and spent >= SETTLING_SECONDS and not stuck
         left = f"{timedelta(seconds=round(spent * (1 - share) / share))} left" if known else ""
         text = ", ".join(filter(None, (left, remark)))
         self.bar.update(self.task, completed=share, left=text, refresh=True)

@@ -56,7 +56,11 @@ class Worker:
         self._inputs: dict[tuple[str, str], dict[str, str]] = {}  # by experiment, and a run's arm
 
     def run(
-        self, task: Task, should_stop: Callable[[], bool], advance: Callable[[float], None]
+        self,
+        task: Task,
+        should_stop: Callable[[], bool],
+        advance: Callable[[float], None],
+        working_on: Callable[[str], None] = lambda arm: None,
     ) -> list[Record]:
         """The records that it stored; none if it was stopped.
 
@@ -66,7 +70,7 @@ class Worker:
         # By device, so that no run is trained partly on one kind and partly on another.
         name = f"{unit.id if unit else replicate.followup_id}.{self.workspace.device.type}{CHECKPOINT}"
         checkpoint = Checkpoint(
-            store.scratch / name, should_stop, lambda steps: advance(steps * task.step_cost)
+            store.scratch / name, should_stop, lambda steps: advance(steps * task.step_cost), working_on
         )
         try:
             self._load(replicate)
@@ -101,7 +105,7 @@ class Worker:
                 raise
         records: list[Record] = []
         for arm in experiment.arms:
-            wanted = frozenset(run.id for run in unit.runs if run.arm is arm) & task.wanted
+            wanted = runs_of(self.lock, task, arm.name)
             try:
                 records += run_unit(self.workspace, unit, wanted, checkpoint)
             except Stopped:
@@ -147,6 +151,12 @@ def failure(lock: Lock, task: Task, message: str) -> list[Record]:
         else [followup_record(replicate)]
     )
     return [replace(record, status="failed", message=message) for record in blank]
+
+
+def runs_of(lock: Lock, task: Task, arm: str) -> frozenset[str]:
+    """The ids of one arm's runs among those that the task wants."""
+    _, unit = _locate(lock, task)
+    return task.wanted & {run.id for run in (unit.runs if unit else ()) if run.arm.name == arm}
 
 
 def _locate(lock: Lock, task: Task) -> tuple[Replicate, Unit | None]:

@@ -151,6 +151,7 @@ class Trainer:
         A stop here loses the run that is under way, and no other.
         """
         for fit in fits:
+            self.checkpoint.working_on(fit.runs[0].arm.name)
             prefix, device = f"{self._piece(fit)}\t", self.loaded.device
             done = [self.checkpoint.once(prefix + r.id, partial(self._run, fit.method, r)) for r in fit.runs]
             *earlier, final = (
@@ -197,6 +198,12 @@ class Trainer:
         method = method or self.loaded.method_of(run)
         loaded, pool = self.loaded, self.loaded.pool_of(method, run.arm.by_groups)
         interval = -(-run.steps // loaded.experiment.evaluation.curve_points)
+        rows_at = pool.batches(run)
+
+        def batch(step: int) -> list[Split]:
+            self.checkpoint.working_on(run.arm.name)  # a sign of life, between checkpoints that are far apart
+            return rows_at(step)
+
         return Problem(
             run=run.id,
             method=method,
@@ -206,7 +213,7 @@ class Trainer:
             device=loaded.device,
             checkpoints=sorted({*range(interval, run.steps, interval), *self._earlier(run), run.steps}),
             splits=pool.splits,
-            batch=pool.batches(run),
+            batch=batch,
         )
 
 

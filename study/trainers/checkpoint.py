@@ -40,8 +40,11 @@ class Checkpoint:
         path: Path | None = None,
         should_stop: Callable[[], bool] = lambda: False,
         advance: Callable[[float], None] = lambda work: None,
+        working_on: Callable[[str], None] = lambda arm: None,
     ) -> None:
         self.path, self.should_stop, self.advance = path, should_stop, advance
+        # Is given the arm whose code runs next, or "" for no one arm. A crash or a hang is laid to that arm.
+        self.working_on = working_on
         self.watch: Callable[[list[float]], None] | None = (
             None  # is given each point of a curve as it is made
         )

@@ -25,3 +25,10 @@ def test_the_time_left_follows_from_the_pace_since_work_began(clock, capsys, mon
         assert all(part in err for part in ("[quick]", "━", "25%", "0:03:00 left"))
     else:
         assert err == "[quick]: 25% 0:03:00 left\n"
+
+
+def test_no_time_left_is_given_while_something_is_stuck(clock, capsys):
+    with progress.ProgressBar("[quick]", 400) as bar:
+        clock[0] += 60
+        bar.show(100, remark="mine", stuck=True)
+    assert capsys.readouterr().err == "[quick]: 25% mine\n"

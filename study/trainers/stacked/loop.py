@@ -39,6 +39,7 @@ class Job:
     curve_points: int = 1
     until: int | None = None  # the number of steps after which to stop, if before the segments end
     by_environment: bool = False
+    arm: str = ""  # that it trains for
     results: Weights = field(default_factory=dict)
     preparation: float = 0.0  # seconds spent tracing, compiling and capturing
 
@@ -63,12 +64,15 @@ def train(jobs: Sequence[Job], checkpoint: Checkpoint) -> None:
     """Fill the `results` of up to `STREAMS` jobs. They take turns, and captured ones overlap on a GPU."""
     assert len(jobs) <= STREAMS
     # Fused ones go step by step, so that they can share each batch.
-    longest = 1 if len(jobs) > 1 and jobs[0].strategy.fused else MAX_BURST
-    turns = {_advance(job, checkpoint, longest): _stream(job, number) for number, job in enumerate(jobs)}
-    streams = [stream for stream in turns.values() if stream is not None]
+    single_steps = len(jobs) > 1 and jobs[0].strategy.fused
+    longest = 1 if single_steps else MAX_BURST
+    turns = {_advance(job, checkpoint, longest): (job, _stream(job, n)) for n, job in enumerate(jobs)}
+    streams = [stream for _, stream in turns.values() if stream is not None]
     try:
         while turns:
-            for steps, stream in list(turns.items()):
+            for steps, (job, stream) in list(turns.items()):
+                # Single steps run none of a plugin's code, and are too short to report each.
+                checkpoint.working_on("" if single_steps else job.arm)
                 with nullcontext() if stream is None else torch.cuda.stream(stream):
                     if next(steps, None) is None:
                         del turns[steps]

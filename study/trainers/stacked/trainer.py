@@ -54,6 +54,7 @@ class Stacked(Trainer):
             segments = [replace(each, stops=(*each.stops, *self._earlier(each.run))) for each in segments]
             runs = [segment.run for segment in segments]
             shared = self._job(Fit(self.loaded.method_of(runs[0]), runs), segments, until)
+            shared.arm = (erm or served)[0].runs[0].arm.name
             seconds = self._timed([shared])
             yield from (self._trained(fit, shared, seconds, None) for fit in erm)
 
@@ -84,11 +85,13 @@ class Stacked(Trainer):
             for first, run in zip(runs, fit.runs, strict=True)
         ]
         job = self._job(Fit(self.loaded.method_of(runs[0]), runs), segments)
+        job.arm = fit.runs[0].arm.name
         self._timed([job])
         return job
 
     def _after(self, fit: Fit, first: Job | None) -> tuple[Job, Weights]:
         """The job that goes on from a warm-up, or from nothing, and what was measured at its start."""
+        self.checkpoint.working_on(fit.runs[0].arm.name)
         segments, measured = [], dict[str, Tensor]()
         for i, run in enumerate(fit.runs):
             start = run.switch if first else 0
@@ -167,6 +170,7 @@ class Stacked(Trainer):
             until=until,
             strategy=self._strategy(fit),
             by_environment=self.frugal,
+            arm=fit.runs[0].arm.name,
             recipe=_recipe(fit),
             observe=None if fit.name else partial(self.loaded.observer, fit.method.setup.network),
             curve_points=self.loaded.experiment.evaluation.curve_points,
@@ -183,6 +187,7 @@ class Stacked(Trainer):
             kept = (shared if shared and step <= job.segments[i].start else job).model(i, step)
             return {name: weight.contiguous() for name, weight in kept.items() if not name.startswith(OWN)}
 
+        self.checkpoint.working_on(fit.runs[0].arm.name)  # and the caller then measures it
         states = [state(i, run.steps) for i, run in enumerate(fit.runs)]
         due = zip(*map(self._earlier, fit.runs), strict=True) if fit.arm else ()
         earlier = [[state(i, step) for i, step in enumerate(steps)] for steps in due]
