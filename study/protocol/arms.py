@@ -67,6 +67,7 @@ def resolve_arms(
         raise node.get("arms").error(f"expected at most {MAX_ARMS} arms")
     arms: list[Arm] = []
     seen: dict[object, str] = {}
+    keeps_own_range: dict[str, Arm] = {}  # by hyperparameter, the first arm that does
     listed = [
         (node.get(f, i), each) for f in ("arms", "extra_arms") for i, each in enumerate(getattr(entry, f))
     ]
@@ -111,8 +112,10 @@ def resolve_arms(
             for key in SCHEDULE:
                 inherits = key in arm.search and key in entry.search and key not in written.search
                 if inherits and arm.search[key] != entry.search[key]:
-                    _check_range_is_needed(node, key, arm)
+                    keeps_own_range.setdefault(key, arm)
             arms.append(arm)
+    for key, arm in keeps_own_range.items():
+        _check_range_is_needed(node, key, arm)
     return arms
 
 
