@@ -1,7 +1,7 @@
 """What a trainer is: training splits, hyperparameters and a seed in; a predictor for each checkpoint out."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -119,6 +119,11 @@ class Trainer:
     def check(cls, method: Method, hyperparameters: dict[str, Value]) -> None:
         """Raise if such a run is sure to fail. It is called when the protocol is read, and has no data."""
 
+    @classmethod
+    def not_drawn(cls, method: type[Method]) -> Collection[str]:
+        """Which of `lr` and `weight_decay` this method's runs do without."""
+        return ()
+
     def restore(self, run: Run, state: Weights) -> Predictor:
         return self.predictor(self.loaded.method_of(run), run.hyperparameters, state)
 
@@ -146,6 +151,7 @@ class Trainer:
         A stop here loses the run that is under way, and no other.
         """
         for fit in fits:
+            self.checkpoint.working_on(fit.runs[0].arm.name)
             prefix, device = f"{self._piece(fit)}\t", self.loaded.device
             done = [self.checkpoint.once(prefix + r.id, partial(self._run, fit.method, r)) for r in fit.runs]
             *earlier, final = (
@@ -192,6 +198,12 @@ class Trainer:
         method = method or self.loaded.method_of(run)
         loaded, pool = self.loaded, self.loaded.pool_of(method, run.arm.by_groups)
         interval = -(-run.steps // loaded.experiment.evaluation.curve_points)
+        rows_at = pool.batches(run)
+
+        def batch(step: int) -> list[Split]:
+            self.checkpoint.working_on(run.arm.name)  # a sign of life, between checkpoints that are far apart
+            return rows_at(step)
+
         return Problem(
             run=run.id,
             method=method,
@@ -201,7 +213,7 @@ class Trainer:
             device=loaded.device,
             checkpoints=sorted({*range(interval, run.steps, interval), *self._earlier(run), run.steps}),
             splits=pool.splits,
-            batch=pool.batches(run),
+            batch=batch,
         )
 
 

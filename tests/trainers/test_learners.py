@@ -6,8 +6,11 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
 
 from girm.extend import domainbed, estimator
 from study import inputs
@@ -25,6 +28,7 @@ from study.store.claims import Claims
 from study.store.contents import Contents
 from study.store.folder import Store
 from study.trainers.base import Trainer, seed_generators
+from study.trainers.estimator import _configured
 from study.workspace import Loaded
 from tests import plain_loop
 from tests.tiny_study import CPU, search, tiny_protocol, work_through
@@ -82,6 +86,33 @@ def test_an_estimator_is_scored_as_scikit_learn_scores_it(tmp_path, classes):
         if run.arm.name == "logit":
             risk = log_loss(unseen.test.y, model.predict_proba(unseen.test.x))
             assert metrics[f"risk/test/{unseen.name}"] == pytest.approx(risk, rel=1e-5)
+
+
+class Undeclared(RegressorMixin, BaseEstimator):
+    def __init__(self, bare=1, real: float = 1, whole: int | None = None):
+        self.bare, self.real, self.whole = bare, real, whole
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "ends", "drawn", "given", "revision"),
+    [
+        (KernelRidge(), "alpha", [1, 10], 2.6, 2.6, 2),
+        (make_pipeline(KernelRidge()), "kernelridge__alpha", [1, 10], 2.6, 2.6, 2),
+        (RandomForestRegressor(), "n_estimators", [1.5, 10], 2.6, 3, 1),
+        (RandomForestRegressor(), "max_depth", [1, 10], 2.6, 3, 1),
+        (RandomForestRegressor(), "min_samples_leaf", [1, 10], 2.6, 3, 1),
+        (RandomForestRegressor(), "min_samples_leaf", [0.1, 0.5], 0.3, 0.3, 1),
+        (RandomForestRegressor(), "max_features", [0.5, 1], 1.0, 1.0, 1),
+        (Undeclared(), "bare", [1, 1e1], 2.6, 3, 1),
+        (Undeclared(), "bare", [0.1, 10], 2.6, 2.6, 2),
+        (Undeclared(), "real", [1, 10], 2.6, 2.6, 2),
+        (Undeclared(), "whole", [1, 10], 2.6, 3, 1),
+    ],
+)
+def test_an_estimators_parameter_is_rounded_only_if_it_is_a_count(model, name, ends, drawn, given, revision):
+    method = estimator(model, search={name: {"uniform": ends}})
+    found = _configured(method, {name: drawn}, 0).get_params()[name]
+    assert (found, type(found), method.revision_on(None)) == (given, type(given), revision)
 
 
 def test_on_a_gpu_they_mix_no_devices(tmp_path):
@@ -144,6 +175,12 @@ def test_an_estimator_is_fitted_again_where_it_is_needed_and_held_to_its_outputs
         ({"method": "Noisy", "training": {"optimizer": "sgd"}}, "training"),
         ({"method": "forest", "search": {"lr": 0.1}}, "`lr`"),
         ({"method": "Noisy", "options": {"widht": 3}}, "width"),
+        ("misspelt", "'my_wieght'.*'my_weight'.*lr, my_weight, weight_decay, width$"),
+        ("logged", "'logged'"),
+        ({"method": "late", "options": {"spare": 1}}, "'spare'"),
+        ("own-rate", r"lr_g.*without=\['lr', 'weight_decay'\]"),
+        ({"method": "without-lr", "search": {"weight_decay": {"choice": [1, 0]}}}, "weight_decay"),
+        ({"method": "without-lr", "search": {"lr": 0.1}}, "`lr`"),
     ],
     ids=str,
 )
@@ -152,7 +189,19 @@ def test_a_mistake_is_named_when_the_protocol_is_read(tmp_path, arm, cause):
         tiny_protocol(tmp_path, arms=[arm])
 
 
+def test_names_that_are_read_late_or_indirectly_may_be_searched(tmp_path):
+    arms = ["late", "computed", "copying", {"method": "without-lr", "search": {"weight_decay": 0}}]
+    assert len(tiny_protocol(tmp_path, arms=arms).experiments[0].arms) == 4
+
+
+def test_an_algorithm_records_no_value_that_it_does_without(tmp_path):
+    (record,) = search(tmp_path, tiny_protocol(tmp_path, arms=["without-both"], trials=1))[2].values()
+    assert (record.status, record.hyperparameters) == ("done", {"batch_size": 16, "lr_g": 0.1, "steps": 12})
+
+
 def test_a_mistake_in_wrapping_is_named():
+    with pytest.raises(InputError, match="'steps'"):
+        domainbed(METHODS["Noisy"].algorithm, without=["steps"])
     with pytest.raises(InputError, match="update and predict"):
         domainbed(torch.nn.Linear)
     with pytest.raises(InputError, match="classifier or regressor"):
