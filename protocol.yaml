@@ -203,7 +203,7 @@ profiles:
     deviations:
       - Width 32, batch 256, 300 steps and 6 trials, to fit five minutes on two cores.
       - Learning rates from 1e-3 and λ up to 1e7, because shorter runs learn nothing at lower rates.
-      - H1″ is tested on 24 mechanisms drawn from a family, on the anti-causal teacher, with 3 trials and a calibrated λ.
+      - H1″ is tested on 24 mechanisms drawn from a family, on the anti-causal teacher, with 3 trials of 200 steps and a calibrated λ.
     hypotheses:
       H1pp: &drawn {arms: [drawn], outcome: {over: unseen}}
     defaults:
@@ -216,7 +216,7 @@ profiles:
     experiments:
       teacher-anticausal:
       teacher-causal:
-      teacher-adapters: {trials: 3}
+      teacher-adapters: {trials: 3, search: {steps: 200}}
 
   pilot:
     description: Real Colored MNIST at narrowed ranges, on seeds of its own. Never pooled with another profile.

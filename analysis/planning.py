@@ -73,7 +73,7 @@ def _warning(protocol: Protocol, hypothesis: Hypothesis, experiment: Experiment,
         and experiment.role == "confirmatory"
         and not experiment.can_confirm(hypothesis)
     ):
-        return f"is exploratory: only `test: correlation` on {FEWEST_DRAWN} or more mechanisms of one family is not"
+        return f"is exploratory, unless `test: correlation` has {FEWEST_DRAWN} mechanisms of one family"
     futile = [look for look in _looks(protocol, hypothesis, experiment, family) if not look["can_reject"]]
     if futile and experiment.looks:
         counts = " or ".join(str(look["replicates"]) for look in futile)

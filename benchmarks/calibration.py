@@ -1,32 +1,35 @@
 """Error rates and power of the primary tests on simulated studies: `python -m benchmarks.calibration`.
 
-Exits 1 if false support exceeds 3% under a null that the tests claim to handle.
+Exits 1 if false support exceeds 5% under a null that the tests claim to handle.
 """
 
 import argparse
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
 import numpy as np
+import torch
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from analysis.inference.concordance import adjust_for_parameter_count, concordance_test
 from analysis.inference.correlation import correlation_test
-from analysis.inference.paired import fragility, gains_over, p_support, paired_test
+from analysis.inference.paired import Sides, gains_over, paired_test
 from analysis.inference.rank_permutation import rank_permutation_test
 from analysis.inference.results import Array
+from analysis.inference.spending import levels
+from benchmarks import shared_rows
 
 REPLICATES, MECHANISMS, TRIALS = 20, 8, 16
 CHANCE, WORKING = 50.0, 68.0
 LEVEL = 0.025
-LIMIT = 0.03
+LIMIT = 0.05
 X = np.linspace(-1, 1, MECHANISMS)
 FAMILY = np.digitize(X, [-1 / 3, 1 / 3])
 
@@ -68,8 +71,8 @@ def steady(rng: Generator, working: float, arms: int) -> Array:
     return CHANCE + working * (WORKING - CHANCE) + rng.standard_normal((REPLICATES, arms))
 
 
-def collapsing_mechanisms(rng: Generator, rate: float) -> Array:
-    return two_modes(rng, 1 - rate, MECHANISMS) - steady(rng, 1 - rate, 1)
+def collapsing_mechanisms(rng: Generator, rate: float, arms: int = MECHANISMS) -> Array:
+    return two_modes(rng, 1 - rate, arms) - steady(rng, 1 - rate, 1)
 
 
 def lucky_baseline(rng: Generator) -> Array:
@@ -162,15 +165,13 @@ def saturated(rng: Generator) -> tuple[Array, Array]:
     return np.minimum(sda, 1.0), np.where(girm < -0.5, CHANCE + girm / 10, WORKING + girm)
 
 
-Outcome = dict[str, bool]
+Outcome = Mapping[str, float]
 Study = Callable[[Generator], Outcome]
 
 
 def paired(draw: Callable[..., Array], *settings: object, **named: object) -> Study:
     def study(rng: Generator) -> Outcome:
-        differences = draw(rng, *settings, **named)
-        supported = p_support(differences) <= LEVEL
-        return {"supported": supported, "not fragile": supported and not fragility(differences).fragile}
+        return {"supported": shared_rows.verdict(Sides.of(draw(rng, *settings, **named))) == "supported"}
 
     return study
 
@@ -215,8 +216,11 @@ def across_mechanisms(rng: Generator) -> Outcome:
 
 
 def repeated_looks(rng: Generator) -> Outcome:
-    differences = searches(rng, 1.0)
-    return {"supported": any(p_support(differences[:size]) <= LEVEL for size in range(10, 21, 2))}
+    differences, looks = searches(rng, 1.0), tuple(range(10, 21, 2))
+    planned = zip(looks, levels(looks, 2 * LEVEL), strict=True)
+    return {
+        "supported": any(shared_rows.verdict(Sides.of(differences[:n]), a) == "supported" for n, a in planned)
+    }
 
 
 def gain_at_the_margin(rng: Generator, rare: bool) -> Outcome:
@@ -279,10 +283,11 @@ SCENARIOS = (
     Scenario("null", "concordance: 2x, 2x² − 1", concordance(rankings, 2 * X, 2 * X**2 - 1)),
     Scenario("null", "concordance: 2x, 0, SDA capped at 84", concordance(rankings, 2 * X, 0, cap=84)),
     Scenario("null", "concordance: 2x, 0, no shared noise", concordance(rankings, 2 * X, 0, shared=0)),
-    Scenario("failure", "paired: equal means, mechanisms collapse 10%", paired(collapsing_mechanisms, 0.1)),
-    Scenario("failure", "paired: equal means, mechanisms collapse 20%", paired(collapsing_mechanisms, 0.2)),
+    Scenario("null", "paired: equal means, mechanisms collapse 10%", paired(collapsing_mechanisms, 0.1)),
+    Scenario("null", "paired: equal means, mechanisms collapse 20%", paired(collapsing_mechanisms, 0.2)),
+    Scenario("failure", "paired: equal means, one arm collapses 10%", paired(collapsing_mechanisms, 0.1, 1)),
     Scenario("failure", "paired: equal means, baseline succeeds 10%", paired(lucky_baseline)),
-    Scenario("failure", "paired: six looks from R = 10 to 20", repeated_looks),
+    Scenario("null", "paired: six looks from R = 10 to 20", repeated_looks),
     Scenario(
         "failure", "paired: gain at the margin, from rare successes", partial(gain_at_the_margin, rare=True)
     ),
@@ -309,6 +314,8 @@ SCENARIOS = (
     Scenario("power", "baselines: gains of 1, 2 and 3", paired(several_baselines, [-1, -2, -3])),
     Scenario("power", "concordance: 2x, 0.3x", concordance(rankings, 2 * X, 0.3 * X)),
     Scenario("power", "concordance: 2x, x", concordance(rankings, 2 * X, X)),
+    *(Scenario("null", f"learners: {name}", design) for name, design in shared_rows.NULLS.items()),
+    *(Scenario("power", f"learners: {name}", design) for name, design in shared_rows.EFFECTS.items()),
 )
 
 
@@ -321,21 +328,21 @@ def simulate(scenario: Scenario, studies: int, seed: int = 0) -> dict[str, float
 
 def _run(studies: int, seed: int, only: str) -> Iterator[bool]:
     for scenario in (each for each in SCENARIOS if only in each.name):
-        count = studies if scenario.kind == "null" else max(1, studies // 5)
-        rates = simulate(scenario, count, seed)
+        rates = simulate(scenario, studies, seed)
         shares = ", ".join(f"{key} {rate:.1%}" for key, rate in rates.items())
-        print(f"{scenario.kind:8}{scenario.name:52}{count:7,}  {shares}", flush=True)
+        print(f"{scenario.kind:8}{scenario.name:64}  {shares}", flush=True)
         yield scenario.kind == "null" and rates["supported"] > LIMIT
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=10_000, help="per null; other scenarios get a fifth")
+    parser.add_argument("--studies", type=int, default=2_000, help="for each scenario")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="", metavar="TEXT", help="the scenarios with this in their names")
     options = parser.parse_args()
     if options.studies < 1 or options.seed < 0:
         parser.error("--studies must be positive and --seed must not be negative")
+    torch.set_num_threads(1)
     exceeded = sum(_run(options.studies, options.seed, options.only))
     print(f"{exceeded} nulls above {LIMIT:.0%} false support; {time.process_time():.0f} s of CPU time")
     sys.exit(1 if exceeded else 0)

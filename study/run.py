@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from study.errors import say
+from study.errors import InputError, say
 from study.scheduling import signals
 from study.scheduling.base import Scheduler
 from study.scheduling.share import EVERYTHING, Share
 from study.store.folder import Store
+from study.store.upgrade import RELEASES
 
 if TYPE_CHECKING:
     import torch
@@ -40,7 +41,14 @@ def register(
 
     plugins.load(plugin_files)
     if isinstance(protocol, Path):
-        protocol = load_protocol(protocol, profile, data, store.defaults())
+        try:
+            protocol = load_protocol(protocol, profile, data, store.defaults())
+        except InputError as error:
+            if store.exists() and (release := RELEASES.get(store.lock().format_version)):
+                raise InputError(
+                    f"{error}\nIf the protocol is unchanged, {release} resumes {store.root}."
+                ) from error
+            raise
     device = _device(store, scheduler)
     if repair and store.exists():
         for path in set_aside_damaged(store):

@@ -32,10 +32,10 @@ def changes_by_block(draw: Draw, settings: Evaluation, outputs: Tensor) -> Itera
             if name == "accuracy" and loss.are_targets(labels):
                 continue
             if name in ("accuracy", "risk", *names):
-                yield name, unit, _changes(name, labels[rows], outputs[:, rows], block[rows], settings.blocks)
+                yield name, unit, changes(name, labels[rows], outputs[:, rows], block[rows], settings.blocks)
 
 
-def _changes(name: str, labels: Tensor, outputs: Tensor, block: Tensor, count: int) -> Tensor:
+def changes(name: str, labels: Tensor, outputs: Tensor, block: Tensor, count: int) -> Tensor:
     """[S, blocks]. NaN where the other rows give no score, as AUROC has none on one class."""
     if name not in ("accuracy", "risk"):
         given = labels.numpy(), block.numpy(), count

@@ -60,6 +60,7 @@ def resolve_arms(
     groups: list[str],
     resolve_network: Callable[[Node], tuple[Component, list[Network]]],
     seed: int,
+    shared_search: bool,
 ) -> list[Arm]:
     known = {*COMMON, *(name for method in METHODS.names() for name in METHODS[method].search)}
     check_search(node.get("search"), entry.search, known)
@@ -77,7 +78,7 @@ def resolve_arms(
         if len(arms) + len(drawn) > MAX_ARMS:
             raise at.error(f"expected at most {MAX_ARMS} arms")
         for each in drawn:
-            arm = _arm(at, each, node, entry, data, groups, own[0].signature)
+            arm = _arm(at, each, node, entry, data, groups, own[0].signature, shared_search)
             if written.family:
                 arm = arm.model_copy(update={"family": written.name})
             if component:
@@ -111,7 +112,7 @@ def resolve_arms(
                     )
             for key in SCHEDULE:
                 inherits = key in arm.search and key in entry.search and key not in written.search
-                if inherits and arm.search[key] != entry.search[key]:
+                if shared_search and inherits and arm.search[key] != entry.search[key]:
                     keeps_own_range.setdefault(key, arm)
             arms.append(arm)
     for key, arm in keeps_own_range.items():
@@ -182,6 +183,7 @@ def _arm(
     data: DataSet,
     groups: list[str],
     signature: Signature,
+    shared_search: bool,
 ) -> Arm:
     name, method_name, mechanism = _names(at, written)
     method, (environments, _) = METHODS[method_name], data.environments()
@@ -219,7 +221,8 @@ def _arm(
     given = entry.search | written.search
     for key, default in defaults.items():
         inherits = key in entry.search and key not in written.search
-        if inherits and default is not None and _is_for_others(key, entry.search[key], method):
+        has_own = inherits and default is not None and key in (*COMMON, *SCHEDULE)
+        if has_own and (not shared_search or _is_for_others(key, entry.search[key], method)):
             del given[key]
         usual = COMMON.get(key) if default is None else default
         if key not in given and usual is None:
@@ -259,7 +262,7 @@ def _is_for_others(key: str, space: Range, method: type[Method]) -> bool:
     """Whether a method keeps its own range, although the experiment gives this one."""
     if key in SCHEDULE:  # penalties differ in scale, so a range is for the methods that have none
         return len(set(space.outcomes())) > 1
-    return key in COMMON and not method.has_steps
+    return not method.has_steps
 
 
 def _check_range_is_needed(experiment: Node, key: str, arm: Arm) -> None:

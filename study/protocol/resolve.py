@@ -143,7 +143,9 @@ def _experiments(name: str, node: Node, root: Path, seed: int, defaults: Default
             metrics = measures(entry.evaluation.metrics, signature)
         network, examples = _network(node.get("network"), data, signature)
         resolve_network = partial(_network, data=data, signature=signature)
-        arms = resolve_arms(node, entry, data, examples, groups, resolve_network, seed)
+        arms = resolve_arms(
+            node, entry, data, examples, groups, resolve_network, seed, defaults.shared_search
+        )
         evaluation = Evaluation(
             **samples,
             metrics=metrics,

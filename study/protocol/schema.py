@@ -34,6 +34,8 @@ class Defaults(Settings):
     # If false, a hypothesis with S1 to S3b, a bare accuracy or risk and one baseline arm has only mechanisms
     # as its default contenders, and an output of zero as its constant predictor's risk.
     uniform_hypotheses: bool = True
+    # If false, a method's own `lr`, `penalty_weight` and the like prevail over any that the experiment gives.
+    shared_search: bool = True
 
 
 class Analysis(Settings):

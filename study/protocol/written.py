@@ -69,8 +69,8 @@ class WrittenArm(Settings):
     options: dict[str, Any] = Field(default={})
     """The method's own options."""
     search: dict[str, Range] = Field(default={})
-    """Laid over the experiment's, but for `batch_size`. Only this replaces a method's own range for
-    `penalty_weight`, `warmup_fraction` or `lr`."""
+    """Laid over the experiment's, but for `batch_size`. A method with its own range of `penalty_weight` or
+    `warmup_fraction` keeps it against the experiment's range, but not against a single value."""
     training: Training = Training()
     """Laid over the experiment's, but for `precision`."""
 

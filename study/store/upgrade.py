@@ -11,7 +11,7 @@ RELEASES = {1: "girm 0.1 (commit 62f9021)", 2: "girm 0.2 (commit 6d13053)"}  # b
 def upgraded_lock(content: dict[str, Any]) -> dict[str, Any]:
     if content["format_version"] not in RELEASES:
         return content
-    defaults = {"scope": "seeds", "unseen_rows": "test", "uniform_hypotheses": False}
+    defaults = {"scope": "seeds", "unseen_rows": "test", "uniform_hypotheses": False, "shared_search": False}
     amendment = content.get("amendment")
     if amendment:
         # It says whether the study was finished, but not whether it had begun. So it may have.
