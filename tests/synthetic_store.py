@@ -19,8 +19,8 @@ from study.protocol.schema import Arm, Component, Experiment, Hypothesis, Protoc
 from study.protocol.settings import Range
 from study.selection import rules
 from study.store.folder import Store
-from study.store.lock import FORMAT_VERSION, Amendment, Execution, Lock, difference, touched_experiments
-from study.store.shards import Record
+from study.store.lock import FORMAT_VERSION, Amendment, Execution, Lock, difference
+from study.store.shards import Record, read_records
 from study.streams import digest, stream
 
 BASE, CONSTANT = 55.0, 50.0
@@ -91,15 +91,14 @@ def lock(frozen, **fields):
     return Lock(protocol=frozen, protocol_hash=frozen.hash(), **defaults | fields)
 
 
-def amend(store, changed, reason="a change of plan", after_verdict=True):
+def amend(store, changed, reason="a change of plan", after_runs=True):
     """Put `changed` in force. Call `write_records` afterwards if it plans new runs."""
     locks = store.locks()
     amendment = Amendment(
         reason=reason,
         diff=difference(locks[-1].protocol, changed),
         previous_hash=locks[-1].protocol_hash,
-        touches=touched_experiments(locks[-1].protocol, changed),
-        after_verdict=after_verdict,
+        after_runs=after_runs,
     )
     data = lock(changed).data | locks[-1].data
     store.freeze(lock(changed, amendment=amendment, data=data), len(locks))
@@ -114,11 +113,12 @@ def write_store(root, frozen=None, *, lock_fields=None, **effects):
 
 def write_records(store, gains=GAINS, sda_gains=None, noise=1.0, edit=lambda record: record):
     """A shard for each trial and each follow-up. By default SDA ranks the mechanisms as `gains` does."""
+    stored = {r.id: r for path in store.shard_paths() for r in read_records(path) if r.status != "failed"}
     for replicate in planned_replicates(store.lock().protocol):
         shared = stream(*replicate.key, "replicate").normal(0, noise)
-        made = [edit(_run(replicate.experiment, run, shared, gains, noise)) for run in replicate.runs]
+        made = [stored.get(run.id) or edit(_run(replicate.experiment, run, shared, gains, noise)) for run in replicate.runs]
         runs = [record for record in made if record]
-        _append(store, runs)
+        _append(store, [record for record in runs if record.id not in stored])
         if len(runs) == len(made) and all(record.status != "failed" for record in runs):
             followup = _followup(replicate, runs, gains if sda_gains is None else sda_gains, noise)
             _append(store, [record for record in map(edit, followup) if record])

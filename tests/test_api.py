@@ -48,7 +48,8 @@ def test_the_reference_has_every_public_name_and_column(study):
     assert all(getattr(girm, name).__doc__ for name in dir(girm))
     for table in ("metrics", "selections", "adaptations", "probes", "curves", "verdicts"):
         listed = re.findall(r"`(\w+)`", re.search(r"Columns: ([^.]+)", getattr(study, table).__doc__)[1])
-        assert list(getattr(study, table)().columns) == PLACE * (table != "verdicts") + listed
+        columns = [name for name in getattr(study, table)().columns if not name.startswith("outcome/")]
+        assert columns == PLACE * (table != "verdicts") + listed
 
 
 def test_long_metrics_hold_every_value_once(study, records):
@@ -87,10 +88,9 @@ def test_adaptations_probes_and_curves_equal_the_records(study, records):
 
 def test_the_paired_test_on_the_selections_gives_the_studys_verdict(study):
     selected = study.selections("a").query("strategy == 'S3a'")
-    finding = girm.paired_test(
-        selected.pivot(index="replicate", columns="arm", values="worst_case_accuracy"), "erm"
-    )
     verdict = study.verdicts("a").set_index("hypothesis").loc["H1p"]
+    scores = selected.pivot(index="replicate", columns="arm", values="outcome")
+    finding = girm.paired_test(scores, "erm", alpha=verdict["alpha"])
     assert (finding.verdict, finding.p_two_sided) == (verdict["verdict"], verdict["p_two_sided"])
     assert finding.interval == pytest.approx((verdict["lower"], verdict["upper"]))
     assert study.verdicts("b")["p_two_sided"].isna().all()

@@ -71,4 +71,4 @@ def test_lost_weights_come_back_to_the_bit(tmp_path, capsys, monkeypatch):
 
 def test_a_component_from_the_running_script_is_refused_by_name():
     with pytest.raises(girm.InputError, match=r"Mine.*`plugins`"):
-        plugins.source_files(type("Mine", (), {"__module__": "__main__"}))
+        plugins.source(type("Mine", (), {"__module__": "__main__"}))

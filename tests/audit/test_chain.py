@@ -87,7 +87,7 @@ def test_the_chain_leads_to_records_that_give_its_numbers(honest):
 )
 def test_names_of_hypotheses(typed, name):
     own = Hypothesis(name="mine", test="paired", strategy="S2", baseline="erm")
-    assert named_hypothesis(synthetic.protocol(hypotheses=[*synthetic.HYPOTHESES, own]), typed) == name
+    assert named_hypothesis([synthetic.protocol(hypotheses=[*synthetic.HYPOTHESES, own])], typed) == name
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_the_script_recomputes_the_p_value_and_notices_another(honest, tmp_path)
     ended = run_script(folder)
     assert ended.returncode == 0, ended.stderr
     assert entry["p_two_sided"] == pytest.approx(2 * 2 / 2**7)  # seven wins, and two mechanisms
-    assert f"p_two_sided = {entry['p_two_sided']:.10g}" in ended.stdout and "p_holm" in ended.stdout
+    assert f"p_two_sided = {entry['p_two_sided']:.10g}" in ended.stdout
     edit_json(
         folder / "evidence.json", lambda e: e["experiments"][0]["chain"][0]["baselines"][0].update(outcome=99)
     )
@@ -165,16 +165,24 @@ def test_the_script_draws_the_same_sample_of_signs_beyond_twenty_replicates(tmp_
     (entry,) = case.report_again().results()["hypotheses"]
     assert not entry["statistics"]["exact"] and 0.001 < entry["p_two_sided"] < 0.9
     ended = run_script(unpacked(case, "H1", tmp_path / "bundle"))
-    assert ended.returncode == 0 and ended.stdout.count("agrees") == 2
+    assert ended.returncode == 0 and ended.stdout.count("agrees") == 1
 
 
 @pytest.mark.parametrize("replicates", [3, 9, 12, 21, 40])
 def test_the_script_agrees_with_the_tests_on_tied_scores(replicates):
+    def run(outcome):
+        return {"outcome": outcome, "splits": []}
+
     rng = np.random.default_rng(replicates)
     for shift in (-0.1, 0.1):
         left, right = 68 + rng.integers(-3, 4, (2, replicates, 4)) / 10
         differences = left + shift - right
-        assert recompute.paired(differences) == paired_test(differences, max_t=False).p_two_sided
+        chain = [
+            {"replicate": r, "arms": [*map(run, row)], "baselines": [run(0.0)]}
+            for r, row in enumerate(differences)
+        ]
+        found = recompute.paired({"chain": chain, "scope": "seeds"}, {})
+        assert found == paired_test(differences, max_t=False).p_two_sided
         assert recompute.concordance(left, right) == pytest.approx(concordance_test(left, right).p_two_sided)
 
 
@@ -206,7 +214,7 @@ def test_hostile_names_in_a_bundle_of_a_concordance(hostile, tmp_path):
         rows = csv.DictReader(io.StringIO((folder / table).read_text()))
         assert {row["experiment"] for row in rows} == {"<script>", "'=1+1", "a_b%#", "../.."}
     ended = run_script(folder)
-    assert ended.returncode == 0 and ended.stdout.count("agrees") == 8
+    assert ended.returncode == 0 and ended.stdout.count("agrees") == 4
     assert all(f"H1pp in {name}: " in ended.stdout for name in HOSTILE)
 
 

@@ -5,9 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from analysis.audit import checks
-from analysis.audit.reported import check_results
-from analysis.evidence.results import analyse
 from analysis.report import write_report
 from analysis.report.sections import experiments
 from study.protocol.schema import Protocol
@@ -193,7 +190,7 @@ def amended(case):
 def test_amendments_pass_and_are_shown_but_none_may_be_removed(amended):
     ended = amended.report_again().audit()
     assert ended.status == 0
-    assert "amendments/0002.json was made after a verdict: a change of plan" in ended.out
+    assert "amendments/0002.json was made after the first run: a change of plan" in ended.out
     (amended.store.root / "amendments/0001.json").unlink()
     faults = amended.faults()
     assert "amendments/0001.json was removed" in faults["files"]
@@ -202,19 +199,19 @@ def test_amendments_pass_and_are_shown_but_none_may_be_removed(amended):
 
 
 def test_an_amendment_that_understates_itself(amended):
-    change = {"touches": [], "diff": "", "after_verdict": False}
+    change = {"diff": "", "after_runs": False}
     edit_json(amended.store.root / "amendments/0002.json", lambda lock: lock["amendment"].update(change))
     faults = amended.report_again().faults()["protocol"]
-    assert all(words in faults for words in ("misstates the experiments", "has a diff", "precede a verdict"))
+    assert all(words in faults for words in ("has a diff", "precede every run"))
 
 
 @pytest.mark.parametrize("admitted", [True, False])
 def test_a_second_try_with_another_seed_must_admit_the_first_verdict(tmp_path, admitted):
     case, first = Case(tmp_path), lenient(small("a", replicates=1), hypotheses=[0])
     synthetic.write_store(case.store.root, first)
-    synthetic.amend(case.store, first.model_copy(update={"seed": 1}), after_verdict=admitted)
+    synthetic.amend(case.store, first.model_copy(update={"seed": 1}), after_runs=admitted)
     synthetic.write_records(case.store)
-    fault = "amendment 1 claims to precede a verdict, but the study before it was finished"
+    fault = "amendment 1 claims to precede every run, but the store has runs from before it"
     assert case.report_again().faults() == ({} if admitted else {"runs": fault})
 
 
@@ -275,13 +272,8 @@ def test_deleted_tables_are_named_until_the_report_is_written_again(case):
     assert case.faults() == {}
 
 
-def test_a_later_release_may_reword_the_page_and_add_keys_and_still_finds_an_edit(paged, monkeypatch):
-    def later(contents):
-        found = analyse(contents)
-        return replace(found, json=found.json | {"later": 1})
-
+def test_a_later_release_may_reword_the_page_and_still_finds_an_edit(paged, monkeypatch):
     monkeypatch.setattr(experiments, "ENVIRONMENTS_A_TABLE", 2)
-    monkeypatch.setattr(checks, "analyse", later)
     states = {check["name"]: check["state"] for check in paged.audit("--json").json["checks"]}
     assert (paged.faults(), states["statistics"], states["page"]) == ({}, "ok", "not checked")
     page = paged.reports / "index.html"
@@ -295,17 +287,11 @@ def test_deleting_the_manifest_hides_no_edit(paged):
     assert list(paged.faults()) == ["page"]
 
 
-def test_a_report_from_before_manifests_is_audited_on_its_numbers(case):
-    write_report(case.store, case.reports, ["tables"])
-    (case.reports / "manifest.json").unlink()
-    (case.reports / "index.html").write_text("Worded otherwise.")
-    edit_json(case.reports / "results.json", lambda r: (r.pop("notes"), r["hypotheses"][0].pop("stand_in")))
-    edit_json(case.reports / "results.json", lambda r: r["hypotheses"][0].update(descriptive_because="Few."))
-    assert case.faults() == {}
-    edit_json(case.reports / "results.json", lambda r: r["hypotheses"][0].update(estimate=0.5))
-    min(case.reports.glob("tables/*.csv")).unlink()
-    faults = case.faults()
-    assert "estimate" in faults["statistics"] and faults["page"] == "tables/table-001-*.csv was deleted"
+def test_a_report_cannot_pass_for_an_earlier_releases_to_hide_a_verdict(case):
+    (case.reports / "manifest.json").unlink(missing_ok=True)
+    edit_json(case.reports / "results.json", lambda r: (r.pop("notes"), r.update(results_version=1)))
+    edit_json(case.reports / "results.json", lambda r: r["hypotheses"][0].update(verdict="contradicted"))
+    assert "verdict" in case.faults()["statistics"]
 
 
 def test_an_edited_figure(paged):
@@ -331,11 +317,3 @@ def test_divergence_and_failure_are_no_faults(tmp_path):
     assert ended.status == 0
     assert "a has 1 replicate dropped for a failure" in ended.out
     assert "Every trial diverged" in ended.out
-
-
-@pytest.mark.parametrize(
-    ("then", "more", "faults"), [(3, {}, 0), (0, {}, 1), (3, {"notes": []}, 1)], ids=["0.1", "fewer", "later"]
-)
-def test_only_girm_0_1_may_have_counted_more_runs_as_collapsed(then, more, faults):
-    checks = check_results({"collapsed": then} | more, {"collapsed": 1} | more, earlier=True)
-    assert sum(len(check.faults) for check in checks) == faults

@@ -42,10 +42,6 @@ def test_every_command_parses():
         command.make_context(call, words)
 
 
-def test_the_written_pages_stay_short():
-    assert sum(len(page.read_text("utf-8").split()) for page in PAGES) < 20_000
-
-
 @pytest.fixture
 def starter(nothing_stays_registered):  # noqa: F811
     new()

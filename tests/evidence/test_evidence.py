@@ -6,14 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from analysis.evidence.outline import outline
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from analysis.evidence import gather
-from analysis.inference.paired import paired_test
+from analysis.evidence.gains import BASELINE_DIVERGED, BELOW_CONSTANT
+from analysis.inference.paired import COLLAPSE
 from analysis.invariance.concordance import NEEDS_COLLAPSE
 from analysis.report import summary
 from analysis.report.wording import display
@@ -25,7 +23,6 @@ from tests import synthetic_store as synthetic
 from tests.synthetic_store import MECHANISMS, arm, diverged, experiment, failed, protocol, write_store
 
 ENVIRONMENTS = ("e1", "e2", "reversed")
-FRAGILE = "usually better; mean gain not established"
 
 
 def results_of(folder, *experiments, hypotheses=synthetic.HYPOTHESES, **effects):
@@ -109,13 +106,18 @@ def test_p_values_equal_scipys_and_holm_statsmodels(study):
         (differences,), np.sum, permutation_type="samples", n_resamples=np.inf, alternative="greater"
     ).pvalue
     assert entry(results, "H1")["p_two_sided"] == pytest.approx(2 * 5 * one_sided.min())
-    adjusted = multipletests([e["p_two_sided"] for e in results["hypotheses"]], method="holm")[1]
-    assert [e["p_holm"] for e in results["hypotheses"]] == pytest.approx(adjusted)
+    adjusted = multipletests([e["p_two_sided"] for e in results["hypotheses"][:2]], method="holm")[1]
+    assert [e["p_holm"] for e in results["hypotheses"][:2]] == pytest.approx(adjusted)
 
 
 def test_planted_effects_are_found(study):
     results = study[2]
-    assert [(e["verdict"], e["confirmed"]) for e in results["hypotheses"]] == [("supported", True)] * 3
+    assert [(e["verdict"], e["confirmed"]) for e in results["hypotheses"]] == [
+        ("supported", True),
+        ("supported", True),
+        ("supported", False),
+    ]
+    assert [e["alpha"] for e in results["hypotheses"]] == [0.025, 0.025, 0.05]
     first = entry(results, "H1")
     assert first["best_arm"] == "A2" and first["interval"][0] < 9 < first["interval"][1]
     assert first["labels"] == ["oracle selection"] and entry(results, "H1p")["labels"] == []
@@ -244,41 +246,21 @@ def test_too_few_replicates_or_mechanisms_are_descriptive_and_count_in_the_famil
     results = results_of(tmp_path, small(), small(9, name="short"), small(name="aside", role="secondary"))
     described = [entry(results, "H1", "short"), entry(results, "H1pp")]
     assert set(inferences(described)) == {"descriptive", None}
-    assert results["family_size"] == 6
-    assert entry(results, "H1")["p_holm"] == pytest.approx(6 * 2 / 2**12)
+    assert results["family_size"] == 4
+    assert entry(results, "H1")["p_holm"] == pytest.approx(4 * 2 / 2**12)
     aside = entry(results, "H1", "aside")
     assert (aside["verdict"], aside["confirmed"], aside["p_holm"]) == ("supported", False, None)
     assert "In part" in summary(results)[0] and "1 of 2" in summary(results)[0]
 
 
-@pytest.mark.parametrize("after_verdict", [True, False])
-def test_an_amendment_after_a_verdict_forfeits_only_what_it_touches(tmp_path, after_verdict):
-    store = write_store(tmp_path, protocol(small(), small(name="grown")))
-    synthetic.amend(store, protocol(small(), small(13, name="grown")), after_verdict=after_verdict)
-    synthetic.write_records(store)
-    results = gather(Contents(store))
-    grown = entry(results, "H1", "grown")
-    assert (grown["verdict"], grown["replicates"], grown["confirmed"]) == ("supported", 13, not after_verdict)
-    assert entry(results, "H1")["confirmed"]
-
-
 @pytest.mark.parametrize(
     ("effects", "label", "arms"),
     [
-        ({"gains": {"erm": -40, "A1": -30, "A2": -5}}, "no better than constant", ["A2"]),
         ({"edit": when(setting("penalty/", 1.0), arm="A2")}, "penalty not reduced", ["A2"]),
         (
             {"edit": when(setting("penalty/validation/A2", 1.0), arm="oracle")},
             "prefers the spurious solution",
             ["A2"],
-        ),
-        (
-            {
-                "edit": when(setting("accuracy/test/reversed", 36.0), arm="A2", replicate=0),
-                "gains": {"A2": 9},
-            },
-            FRAGILE,
-            None,
         ),
     ],
 )
@@ -291,18 +273,71 @@ def test_controls_label_a_verdict_everywhere_and_do_not_change_it(tmp_path, effe
         arms,
     )
     answer, line = summary(results)[:2]
-    leads = {FRAGILE: "Yes, but fragile", "no better than constant": "Not shown"}
-    assert display(label) in line and leads.get(label, "with caveats") in answer
+    assert display(label) in line and "with caveats" in answer
+
+
+BELOW = {"gains": {"erm": -40, "A1": -30, "A2": -5}}
+COLLAPSING = {
+    "edit": when(setting("accuracy/test/reversed", 36.0), arm="A1", replicate=0),
+    "gains": {"A2": 4},
+}
+
+
+@pytest.mark.parametrize(("effects", "reason"), [(BELOW, BELOW_CONSTANT), (COLLAPSING, COLLAPSE)])
+def test_a_win_below_the_constant_or_beside_a_collapse_is_inconclusive(tmp_path, effects, reason):
+    results = results_of(tmp_path, small(13), hypotheses=synthetic.HYPOTHESES[1:2], **effects)
+    (found,) = results["hypotheses"]
+    assert found["interval"][0] > 0
+    assert (found["verdict"], found["inconclusive_because"], found["confirmed"]) == (
+        "inconclusive",
+        reason,
+        False,
+    )
+    assert reason in summary(results)[1]
+
+
+def test_a_hypothesis_may_do_without_beating_the_constant(tmp_path):
+    asked = synthetic.HYPOTHESES[1].model_copy(update={"beat_constant": False})
+    (found,) = results_of(tmp_path, small(13), hypotheses=[asked], **BELOW)["hypotheses"]
+    assert (found["verdict"], found["confirmed"], found["labels"]) == (
+        "supported",
+        True,
+        ["no better than constant"],
+    )
+
+
+def test_the_constant_is_no_baseline_for_equivalence(tmp_path):
+    gains = dict.fromkeys(("erm", "A1", "A2"), -30)
+    (found,) = results_of(tmp_path, small(), hypotheses=synthetic.HYPOTHESES[:1], gains=gains, noise=0.3)[
+        "hypotheses"
+    ]
+    assert (found["verdict"], found["confirmed"]) == ("equivalent", True)
+
+
+def test_each_confirmatory_interval_has_its_share_of_alpha(tmp_path):
+    results = results_of(tmp_path, small(), small(name="second"), small(name="aside", role="secondary"))
+    for name, alpha in (("second", 0.05 / 4), ("aside", 0.05)):
+        found = entry(results, "H1", name)
+        gains = np.ravel(found["matrices"]["differences"])
+        for shift, rejected in ((found["interval"][0] - 1e-6, True), (found["interval"][0] + 1e-6, False)):
+            test = stats.permutation_test(
+                (gains - shift,), np.sum, permutation_type="samples", alternative="greater"
+            )
+            assert (test.pvalue <= alpha / 2) == rejected
 
 
 @pytest.mark.parametrize(("lost", "confirmed"), [(range(14), False), (range(9), False), (range(1), True)])
-def test_nothing_is_confirmed_by_replicates_in_which_the_baseline_never_trained(tmp_path, lost, confirmed):
+def test_nothing_is_supported_by_replicates_in_which_the_baseline_never_trained(tmp_path, lost, confirmed):
     edit = when(diverged, arm="A1", replicate=set(lost))
     results = results_of(tmp_path, small(14), hypotheses=synthetic.HYPOTHESES[:1], edit=edit)
     (found,) = results["hypotheses"]
-    assert (found["verdict"], found["confirmed"], found["stand_in"]) == ("supported", confirmed, True)
-    headline, _, effect, count = summary(results)
-    assert ("Yes" in headline, "A1 diverged" in headline) == (confirmed, not confirmed)
+    assert (found["verdict"] == "supported", found["confirmed"], found["stand_in"]) == (
+        confirmed,
+        confirmed,
+        True,
+    )
+    _, line, effect, count = summary(results)
+    assert (BASELINE_DIVERGED in line) == found["baseline_diverged"] == (not confirmed)
     assert "†" in effect and count.startswith(f"{len(lost)} of 56 runs diverged")
 
 
@@ -312,7 +347,7 @@ def test_a_chance_agreement_of_fixed_rankings_is_no_yes(tmp_path):
     (found,) = results["hypotheses"]
     expected = stats.kendalltau(*(np.mean(found["matrices"][side], axis=0) for side in ("sda", "girm")))
     across = found["across_mechanisms"]
-    assert (found["verdict"], found["confirmed"], across["verdict"]) == ("supported", True, "inconclusive")
+    assert (found["verdict"], found["confirmed"], across["verdict"]) == ("supported", False, "inconclusive")
     assert (across["tau"], across["p_two_sided"]) == pytest.approx(tuple(expected))
     assert "Yes" not in summary(results)[0] and f"{expected.pvalue:.3f}" in summary(results)[2]
 
@@ -364,7 +399,7 @@ def test_collapse_cannot_rank_mechanisms_unnoticed(tmp_path):
 
 def test_an_untestable_member_is_never_confirmed(tmp_path):
     found = entry(results_of(tmp_path, experiment(trials=1), sda_gains={}), "H1pp")
-    assert (found["verdict"], found["p_holm"], found["confirmed"]) == ("not testable", 1.0, False)
+    assert (found["verdict"], found["p_holm"], found["confirmed"]) == ("not testable", None, False)
 
 
 def test_a_users_hypothesis_compares_arm_with_arm(tmp_path):
@@ -375,20 +410,3 @@ def test_a_users_hypothesis_compares_arm_with_arm(tmp_path):
     assert entry(results, "H1p")["arms"] == ["A1", "A2"]
     assert list(entry(results, "H1p")["secondary_arms"]) == ["extra"]
     assert "No:" in summary(results)[0]
-
-
-@settings(derandomize=True, max_examples=150, deadline=None)
-@given(
-    st.sampled_from([1, 3, 7, 10, 12, 21]),
-    st.integers(1, 5),
-    st.sampled_from([0, 1, 9]),
-    st.integers(0, 10**6),
-)
-def test_the_outline_equals_the_full_test(replicates, arms, digits, seed):
-    rng = np.random.default_rng(seed)
-    differences = rng.normal(rng.normal(0, 1.5, arms), rng.uniform(0.1, 3, arms), (replicates, arms)).round(
-        digits
-    )
-    full = paired_test(differences, max_t=False)
-    for name, value in vars(outline(differences, alpha=0.05, margin=2.0)).items():
-        assert value == pytest.approx(getattr(full, name), abs=1e-9)

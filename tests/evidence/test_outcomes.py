@@ -153,7 +153,7 @@ def test_a_pool_uses_the_replicates_of_all_its_splits_and_a_lost_baseline_confir
     results = gather(Contents(write_store(tmp_path, frozen, gains=GAINS, edit=edit)))
     (entry,) = results["hypotheses"]
     assert entry["matrices"]["replicates"] == [r for r in range(11) if r != 3]
-    assert (entry["verdict"], entry["baseline_diverged"], entry["confirmed"]) == ("supported", True, False)
+    assert (entry["verdict"], entry["baseline_diverged"], entry["confirmed"]) == ("inconclusive", True, False)
     assert results["breakdowns"][0]["arms"]["coral"]["stand_in"]
 
 

@@ -12,7 +12,6 @@ import pytest
 from analysis.audit import bundle, chain, terminal
 from analysis.audit.checks import audit
 from analysis.report import write_report
-from study import plan
 from study.errors import InputError
 from study.protocol.resolve import load_protocol
 from study.protocol.schema import Analysis, Hypothesis
@@ -72,7 +71,7 @@ def test_the_guard_sets_aside_a_model_with_the_risk_of_a_zero_output():
     assert [pick(pool, strategy, Analysis()).trial for strategy in ("S3a", "S3a_unguarded")] == [1, 0]
 
 
-def test_a_hypothesis_about_risk_changes_no_run_and_must_be_paired(tmp_path):
+def test_a_hypothesis_about_risk_records_the_constants_and_must_be_paired(tmp_path):
     def load(**hypotheses):
         experiments = {"three": {"data": {"classes": 3}}, "real": {"data": {"name": "linear_model"}}}
         profiles = {"p": {"seed": 1, "experiments": experiments}}
@@ -88,6 +87,6 @@ def test_a_hypothesis_about_risk_changes_no_run_and_must_be_paired(tmp_path):
 
     with_risk = load(H={"test": "paired", "baseline": "erm", "strategy": "S2", "outcome": "Risk"})
     assert [e.zero_risk for e in with_risk.experiments] == pytest.approx([np.log(3), 1])
-    assert len({tuple(r.followup_id for r in plan.replicates(p)) for p in (with_risk, load())}) == 1
+    assert all(e.metric("risk").has_constant for e in with_risk.experiments)
     with pytest.raises(InputError, match="only a paired test"):
         load(H={"test": "concordance", "strategy": "S2", "outcome": "risk"})

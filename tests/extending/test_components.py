@@ -96,9 +96,14 @@ def test_ids_change_with_what_is_recorded_and_with_nothing_else(tmp_path):
         assert [run.hyperparameters for run in now.runs] == [run.hyperparameters for run in then.runs]
         return now.runs[0].id != then.runs[0].id, now.followup_id != then.followup_id
 
-    assert changed(outcome="risk") == changed(stages=["probe"]) == (False, False)
+    assert changed(strategy="S3a") == changed(stages=["probe"]) == (False, False)
     assert changed(strategy="steady") == changed(stages=["margin"]) == (False, True)
-    assert changed(outcome="brier") == changed(evaluation={"metrics": ["brier"]}) == (True, True)
+    assert (
+        changed(outcome="risk")
+        == changed(outcome="brier")
+        == changed(evaluation={"metrics": ["brier"]})
+        == (True, True)
+    )
     assert changed(stages=["every"]) == (True, True)
 
 
@@ -124,15 +129,15 @@ def test_a_strategy_that_is_not_loaded_or_gives_no_number_is_named(tmp_path):
             return math.nan if candidate.trial else 1
 
     protocol = asking(tmp_path, {"test": "paired", "baseline": "erm", "strategy": "mine"})
-    rules.require(protocol)
+    rules.require(*protocol.experiments[0].selections)
     with pytest.raises(InputError, match="'mine' chose no trial"):
         rules.pick([rules.Candidate(t, {}, {}, 0, {}, None) for t in (0, 1)], "mine", protocol.analysis)
     Mine.revision = 2
     with pytest.raises(InputError, match=r"revision 1 .*'mine'.*--plugin"):
-        rules.require(protocol)
+        rules.require(*protocol.experiments[0].selections)
     registry.STRATEGIES.keep(list(rules.STRATEGIES))
     with pytest.raises(InputError, match=r"'mine'.*--plugin"):
-        rules.require(protocol)
+        rules.require(*protocol.experiments[0].selections)
 
 
 def test_a_metrics_and_a_strategys_files_load_no_torch():

@@ -118,7 +118,6 @@ def test_fractions_have_their_own_margin(save):
     ("table", "options", "name"),
     [
         ("errors.csv", "--baseline ERM_error", "--lower-is-better"),
-        ("bystander.csv", "--baseline Base", "Weak"),
     ],
 )
 def test_a_caveat_stands_beside_the_verdict_and_in_json(table, options, name):
@@ -128,10 +127,13 @@ def test_a_caveat_stands_beside_the_verdict_and_in_json(table, options, name):
     assert caveat in words(table, options).stdout.splitlines()[1]
 
 
-def test_the_arm_that_makes_a_result_fragile_is_named():
-    found = result("bystander.csv", "--baseline Base")
-    assert (found["best_mean"], found["fragile_because_of"]) == (pytest.approx(2.108, abs=1e-3), "Weak")
-    assert result("bystander.csv", "--baseline Base --arm Good")["fragile"] is False
+def test_the_arm_whose_collapse_withholds_a_verdict_is_named(save):
+    assert result("bystander.csv", "--baseline Base")["verdict"] == "supported"  # Weak is noisy throughout
+    scores = pd.read_csv(SCORES / "bystander.csv", index_col=0)
+    scores["Weak"] = scores["Base"] - [30, *[0.5, 0.7, 0.2] * 3, 0.4, 0.6]
+    found = result(save(scores), "--baseline Base")
+    assert (found["verdict"], found["fragile"], found["fragile_because_of"]) == ("inconclusive", True, "Weak")
+    assert result(save(scores), "--baseline Base --arm Good")["verdict"] == "supported"
 
 
 def test_every_baseline_must_be_beaten():

@@ -138,7 +138,7 @@ def test_the_command_gives_the_worked_cases(write, case):
     assert len(result["warnings"]) == len([w for w in result["warnings"] if "scores.csv" not in w])
     words = girm_test(*arguments)
     assert words.stdout.startswith(f"{result['verdict']}: ")
-    assert ("is fragile" in words.stdout) == bool(result.get("fragile"))
+    assert ("collapse" in words.stdout) == bool(result.get("fragile"))
     assert ("fewer than 10 replicates" in words.stderr) == (result["replicates"] < 10)
 
 

@@ -8,13 +8,11 @@ import pytest
 
 from analysis.inference.concordance import concordance_test
 from analysis.inference.paired import paired_test
-from analysis.inference.verdicts import confirm_family
 
 SPECIFICATION = json.loads((Path(__file__).parent / "analysis_cases.json").read_text())
 COMPUTE = {
     "paired": lambda accuracy: paired_test(np.array(accuracy)[:, 1:] - np.array(accuracy)[:, :1]),
     "concordance": lambda sda, girm: concordance_test(sda, girm),
-    "family": confirm_family,
 }
 CASES = [case for case in SPECIFICATION["cases"] + SPECIFICATION["extra_cases"] if case["kind"] in COMPUTE]
 

@@ -67,7 +67,11 @@ def test_both_measures_are_means_over_the_held_out_domains(pooled):
     assert entry["matrices"]["sda"] == pytest.approx(sda) and entry["matrices"]["girm"] == pytest.approx(girm)
     expected, found = stats.kendalltau(sda.mean(axis=0), girm.mean(axis=0)), entry["statistics"]
     assert (found["tau_of_means"], found["p_permutation"]) == pytest.approx(tuple(expected))
-    assert (entry["verdict"], entry["confirmed"], results["family_size"]) == ("supported", True, 1)
+    assert (entry["verdict"], entry["confirmed"], results["family_size"]) == (
+        "supported",
+        False,
+        0,
+    )  # of only 8
     assert entry["parameters"] == pytest.approx([10 * 2**place for place in range(8)])
     assert entry["sensitivity"]["parameter_count"]["verdict"] == "supported"
     assert "parameter count" in "".join(summary(results))

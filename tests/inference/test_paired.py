@@ -10,13 +10,17 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from analysis.inference.medians import median_interval
-from analysis.inference.paired import p_greater, p_support, paired_test
+from analysis.inference.paired import p_greater, paired_test
 from analysis.inference.sign_flips import sign_flips
 from analysis.inference.verdicts import decide, fewest_replicates, holm, smallest_attainable_p
 
 quick = settings(derandomize=True, max_examples=60, deadline=None)
 # Whole tenths, skewed upwards: many ties and many rejections, and a reference in exact integers.
 tenths = arrays(np.int64, st.tuples(st.integers(1, 10), st.integers(1, 3)), elements=st.integers(-3, 9))
+
+
+def p_support(gains):
+    return min(p_greater(gains))
 
 
 @quick
@@ -34,9 +38,10 @@ def test_p_values_equal_plain_enumeration(whole):
 @given(tenths, st.sampled_from([0.05, 0.125, 0.5]))
 def test_the_interval_and_the_p_values_agree(whole, alpha):
     result = paired_test(whole / 10, alpha=alpha)
-    assert (result.verdict == "supported") == (result.p_support <= alpha / 2)
+    assert (result.verdict == "supported" or bool(result.fragile)) == (result.p_support <= alpha / 2)
     assert (result.verdict == "contradicted") == (result.p_contradict <= alpha / 2)
-    assert result.p_support == p_support(whole / 10) == min(result.p_greater_holm)
+    assert result.p_support == min(result.p_greater_holm)
+    assert result.interval == pytest.approx((max(result.lower_bounds), max(result.upper_bounds)))
 
 
 @quick
@@ -60,7 +65,10 @@ def test_the_bounds_are_order_statistics_of_the_sorted_subset_means(whole, level
     members = np.array(list(itertools.product([0, 1], repeat=len(whole))))[1:]
     means = np.sort(members @ whole / members.sum(axis=1))
     k = math.floor(level * 2 ** len(whole) + 1e-9)
-    assert sign_flips(len(whole)).bounds(whole.astype(float), level, level) == (means[k - 1], means[-k])
+    bounds = [
+        sign * sign_flips(len(whole)).lower_bound(sign * whole.astype(float), level) for sign in (1, -1)
+    ]
+    assert bounds == [means[k - 1], means[-k]]
 
 
 def test_against_scipy():

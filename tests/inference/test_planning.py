@@ -13,7 +13,7 @@ TEXT = """
 version: 1
 title: Mine
 hypotheses:
-  Success: {{arms: [{arms}], baseline: [irmv1, erm, constant], strategy: S1}}
+  Success: {{arms: [{arms}], baseline: [irmv1, erm, constant], strategy: S1, scope: seeds}}
   Link: {{test: correlation, arms: [pool], strategy: S1}}
   Fixed: {{test: concordance, arms: [pool], strategy: S1}}
 defaults:
@@ -27,7 +27,7 @@ defaults:
     - A1
     - A2
     - name: pool
-      family: {{size: 12, kinds: {{lora: {{choice: [1, 2, 3, 4, 5, 6]}}}}, layers: [first, last, all]}}
+      family: {{size: 20, kinds: {{lora: {{choice: [1, 2, 3, 4, 5, 6, 7, 8]}}}}, layers: [first, last, all]}}
 profiles:
   only:
     seed: {seed}
@@ -49,13 +49,13 @@ def pilot(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pilot")
     frozen = resolve.load_protocol(written(folder, 1, replicates=8), "only", folder)
     drawn = [arm for arm in frozen.experiments[0].arms if arm.family]
-    gains = {name: 2 * place for place, arm in enumerate(drawn) for name in (arm.name, arm.mechanism)}
+    gains = {name: place for place, arm in enumerate(drawn) for name in (arm.name, arm.mechanism)}
     return Contents(write_store(folder / "runs", frozen, gains=gains | {"irmv1": 12}))
 
 
 def test_every_confirmatory_test_is_sized_or_named(pilot, girm, tmp_path, monkeypatch):
     def smallest_tau(sda, outcome, replicates, arms, family, alpha):
-        assert (sda.shape, outcome.shape, family, alpha) == ((8, 12), (8, 12), 6, 0.05)
+        assert (sda.shape, outcome.shape, family, alpha) == ((8, 20), (8, 20), 4, 0.05)
         return 1 / arms
 
     monkeypatch.setattr(planning, "SIZES", ())
@@ -66,17 +66,17 @@ def test_every_confirmatory_test_is_sized_or_named(pilot, girm, tmp_path, monkey
         (row["hypothesis"], row["experiment"]): row
         for row in girm(*command, "--json").json["smallest_effects"]
     }
-    assert len(rows) == 6 and [key for key, row in rows.items() if row["sizes"]] == [
+    assert len(rows) == 4 and [key for key, row in rows.items() if row["sizes"]] == [
         ("Success", "teacher"),
         ("Link", "teacher"),
     ]
     paired, link = rows["Success", "teacher"], rows["Link", "teacher"]
-    # A run's noise is planted with a variance of 1.25, and two arms share the level with five other tests.
-    expected = 2.5**0.5 * TTestPower().solve_power(None, 30, 0.025 / 2 / 6, 0.8, alternative="larger")
-    assert paired["effect_not_fragile"] >= paired["effect"] == pytest.approx(expected, rel=0.35)
-    assert (paired["arms"], link["effect"], link["effect_with_twice_the_arms"]) == (2, 1 / 12, 1 / 24)
+    # A run's noise is planted with a variance of 1.25, and two arms share the level with three other tests.
+    expected = 2.5**0.5 * TTestPower().solve_power(None, 30, 0.025 / 2 / 4, 0.8, alternative="larger")
+    assert paired["effect"] == pytest.approx(expected, rel=0.35)
+    assert (paired["arms"], link["effect"], link["effect_with_twice_the_arms"]) == (2, 1 / 20, 1 / 40)
     text = girm(*command).out
-    assert f"{paired['effect']:.2f}" in text and text.count("Not sized") == 4
+    assert f"{paired['effect']:.2f}" in text and text.count("Not sized") == 2
 
 
 def test_a_pilot_without_the_outcome_is_refused(pilot):

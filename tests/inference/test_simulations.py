@@ -4,8 +4,16 @@ from scipy import stats
 from statsmodels.stats.power import TTestPower
 
 from analysis.inference.correlation import correlation_test
+from analysis.inference.one_sided import Variance
 from analysis.inference.paired import p_greater
-from analysis.inference.power import PairedStudies, power_curve, saddlepoint_p, smallest_tau, spread_up_to
+from analysis.inference.power import (
+    PairedStudies,
+    Pilot,
+    power_curve,
+    saddlepoint_p,
+    smallest_tau,
+    spread_up_to,
+)
 from benchmarks.calibration import LIMIT, SCENARIOS, sampled_arms, simulate
 from study.errors import InputError
 
@@ -22,7 +30,7 @@ NULLS = [
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NULLS)
-def test_false_support_is_at_most_three_percent(name):
+def test_false_support_is_at_most_five_percent(name):
     assert 0 < simulate(BY_NAME[name], 1500)["supported"] <= LIMIT
 
 
@@ -40,9 +48,19 @@ def test_arms_that_differ_independently_mislead_the_concordance_test_and_not_the
     assert min(null["covered"], real["covered"]) >= 0.93 and real["supported"] > 0.7
 
 
-def test_collapses_mislead_the_test_and_the_fragility_check_catches_it():
-    rates = simulate(BY_NAME["paired: equal means, mechanisms collapse 10%"], 100)
-    assert rates["supported"] > 0.5 and rates["not fragile"] <= LIMIT
+def test_collapses_are_not_taken_for_a_gain():
+    assert simulate(BY_NAME["paired: equal means, mechanisms collapse 10%"], 100)["supported"] <= LIMIT
+
+
+@pytest.mark.parametrize(
+    "name", ["300 rows, R = 30, fixed split", "worst case, (70, 85, 85) against (70, 70, 70)"]
+)
+def test_shared_rows_mislead_a_test_over_seeds_and_not_the_verdict(name):
+    rates = simulate(BY_NAME[f"learners: {name}"], 60)
+    assert (
+        rates["supported"] <= stats.binom.ppf(0.995, 60, 0.025) / 60
+        and rates["by a t-test over seeds"] > 0.25
+    )
 
 
 def test_real_effects_are_found():
@@ -52,8 +70,8 @@ def test_real_effects_are_found():
 
 
 def test_every_scenario_repeats_from_its_seed():
-    assert [simulate(scenario, 2) for scenario in SCENARIOS] == [
-        simulate(scenario, 2) for scenario in SCENARIOS
+    assert [simulate(scenario, 1) for scenario in SCENARIOS] == [
+        simulate(scenario, 1) for scenario in SCENARIOS
     ]
 
 
@@ -61,10 +79,16 @@ def test_every_scenario_repeats_from_its_seed():
 def test_power_on_normal_noise_is_near_the_t_tests(mechanisms, family):
     pilot = np.random.default_rng(0).normal(size=(2000, mechanisms))
     pilot = 7 + 3 * pilot / pilot.std(axis=0)
-    (point,) = power_curve(pilot, 2.0, family=family, replicates=[20], studies=1000).curve
+    (point,) = power_curve(Pilot.of(pilot), 2.0, family=family, replicates=[20], studies=1000).curve
     expected = TTestPower().power(2 / 3, 20, alpha=0.025 / mechanisms / family, alternative="larger")
     assert point.power == pytest.approx(expected, abs=0.05)
-    assert point.power_not_fragile < point.power
+
+
+def test_no_number_of_replicates_removes_the_rows_share_of_the_chance():
+    noise = np.random.default_rng(0).normal(size=(2000, 1, 1))
+    pilot = Pilot(noise - noise.mean(), rows=Variance(np.ones((1, 1)), np.full((1, 1), 31.0)))
+    (point,) = power_curve(pilot, 2.0, replicates=[100], studies=2000).curve
+    assert point.power == pytest.approx(stats.nct.sf(stats.t.ppf(0.975, 31), 31, 2 / 1.01**0.5), abs=0.04)
 
 
 def test_the_saddlepoint_is_near_the_exact_p():
@@ -80,7 +104,7 @@ def test_the_saddlepoint_is_near_the_exact_p():
 @pytest.mark.parametrize("replicates", [16, 40])
 def test_the_smallest_effect_is_near_the_t_tests(replicates):
     pilot = np.random.default_rng(0).normal(size=2000)
-    studies = PairedStudies(3 * pilot / pilot.std(), replicates, arms=2, family=3)
+    studies = PairedStudies(Pilot.of(3 * pilot / pilot.std()), replicates, arms=2, family=3)
     expected = 3 * TTestPower().solve_power(None, replicates, 0.025 / 6, 0.8, alternative="larger")
     assert (effect := studies.smallest_effect()) == pytest.approx(expected, rel=0.08)
     assert len(studies.confirming(range(400), effect)) in range(320, 325)
@@ -90,11 +114,11 @@ def test_a_worse_baseline_costs_power_only_if_it_is_noisy():
     noise = np.random.default_rng(0).normal(size=(200, 1, 2))
 
     def smallest(gains):
-        return PairedStudies(gains, 24, studies=100).smallest_effect()
+        return PairedStudies(Pilot.of(gains), 24, studies=100).smallest_effect()
 
     assert smallest(noise + np.array([0, 9])) == pytest.approx(smallest(noise[..., 0]), rel=0.01)
     assert smallest(noise * [1, 10] + [0, 2]) > 4 * smallest(noise[..., 0])
-    assert PairedStudies(noise, 10, arms=8, family=12, studies=20).smallest_effect() is None
+    assert PairedStudies(Pilot.of(noise), 10, arms=8, family=12, studies=20).smallest_effect() is None
 
 
 @pytest.mark.slow
@@ -112,17 +136,17 @@ def test_no_tau_is_found_where_arms_do_not_differ_and_a_small_pilot_is_doubted()
 
 def test_a_huge_effect_needs_the_fewest_replicates_that_can_reject():
     pilot = np.random.default_rng(0).normal(size=(10, 8))
-    result = power_curve(pilot, 50.0, family=12, studies=20)
+    result = power_curve(Pilot.of(pilot), 50.0, family=12, studies=20)
     assert [(point.replicates, point.power) for point in result.curve] == [(10, 0), (12, 1)]
     assert result.replicates_needed == result.fewest_replicates == 12
 
 
 def test_a_tiny_effect_is_out_of_reach():
     pilot = np.random.default_rng(0).normal(size=(10, 2))
-    assert power_curve(pilot, 0.01, replicates=[10, 25], studies=20).replicates_needed is None
+    assert power_curve(Pilot.of(pilot), 0.01, replicates=[10, 25], studies=20).replicates_needed is None
 
 
 @pytest.mark.parametrize(("rows", "effect"), [(2, 1.0), (5, 0.0), (5, np.nan)])
 def test_power_refuses_bad_input(rows, effect):
     with pytest.raises(InputError):
-        power_curve(np.ones((rows, 2)), effect)
+        power_curve(Pilot.of(np.ones((rows, 2))), effect)

@@ -15,7 +15,7 @@ BUDGET = {"samples": 20, "steps": 13, "patience": 6, "interval": 2, "learning_ra
 
 
 def adapted(folder, mechanism, device=CPU, frugal=False, fused=False, **changes):
-    protocol = tiny_protocol(folder, **changes | {"adaptation": BUDGET, "arms": ["erm"], "trials": 1})
+    protocol = tiny_protocol(folder, **changes | {"adaptation": BUDGET, "arms": ["erm", "A1"], "trials": 1})
     loaded = Loaded(plan.replicates(protocol)[0], folder, device)
     network = loaded.network(loaded.replicate.runs[0])
     weights = {

@@ -25,7 +25,7 @@ def resolved(folder, arms, hypothesis, **experiments):
         (["erm", "oracle", "coral", "vrex"], {"baseline": ["ERM", "vrex", "Constant"]}, ["coral"]),
         (["erm", "mine"], {"baseline": "constant", "arms": ["erm"]}, ["erm"]),
         (["erm", "mine"], {"baseline": ["erm", "coral"]}, []),
-        (["erm", "mine"], {"baseline": "erm", "test": "paired", "strategy": "S2"}, []),  # as in 0.1
+        (["erm", "coral"], {"baseline": "erm", "strategy": "S2"}, ["coral"]),
     ],
 )
 def test_the_contenders(tmp_path, monkeypatch, capsys, arms, hypothesis, contenders):

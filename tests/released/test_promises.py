@@ -22,6 +22,12 @@ with zipfile.ZipFile(HERE / "stores.zip") as _archive:
     PROMISED = json.loads(_archive.read("promised.json"))
 # These train nothing, so their numbers are the same on any processor.
 EXACT = ("status", "half status", "merge", "report", "plan", "paired", "concordance", "import", "data check")
+# CHANGELOG.md names these. They follow the rules for verdicts, and are no estimates or p-values.
+GONE = {"forfeited", "touches", "after_verdict", "power_not_fragile", "replicates_needed_not_fragile"}
+BY_THE_RULES = {
+    *("results_version", "family_size", "questions", "confirmatory", "confirmed", "p_holm", "verdict"),
+    *("fragile", "appended_difference", "p_greater_appended", "labelled_arms", "negligible"),
+}
 
 
 def unpack(folder):
@@ -51,7 +57,8 @@ def after(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def answers(after):
-    return json.loads((after / "answers.json").read_text())
+    """The stores were amended, and girm 0.1 gave the results of the amended protocol alone."""
+    return json.loads((after / "answers.json").read_text(), object_hook=lambda own: own.get("amended") or own)
 
 
 def leaves(value, path=()):
@@ -63,18 +70,20 @@ def leaves(value, path=()):
 
 def keys(value):
     """Every path of keys, whatever its places in lists."""
-    return {"/".join(key for key in path if isinstance(key, str)) for path, _ in leaves(value)}
+    kept = (path for path, _ in leaves(value) if not {*path} & GONE and "labelled_arms" not in path[:-1])
+    return {"/".join(key for key in path if isinstance(key, str)) for path in kept}
 
 
 def changed(old, new):
-    """The numbers, truth values, verdicts and ids of `old` that `new` does not have in the same place."""
+    """The numbers, truth values and ids of `old` that `new` does not have in the same place."""
     now = dict(leaves(new))
-    words = {"verdict", "standing", "run_id", "shard", "protocol_hash", "hypothesis", "experiment"}
+    words = {"standing", "run_id", "shard", "protocol_hash", "hypothesis", "experiment"}
     return {
         path: (value, now.get(path))
         for path, value in leaves(old)
+        if not {*path} & (GONE | BY_THE_RULES)
         if isinstance(value, int | float) or (isinstance(value, str) and path[-1] in words)
-        if now.get(path) != value and now.get(path) != pytest.approx(value, rel=1e-8, abs=1e-10)
+        if now.get(path) != (value if isinstance(value, str) else pytest.approx(value, rel=1e-8, abs=1e-10))
     }
 
 
@@ -92,7 +101,9 @@ def test_a_command_keeps_its_status_and_its_keys(answers, name):
     assert new["status"] == old["status"], new["stderr"] or new["json"].get("faults")
     # A replay lists its differences, of which another processor has some.
     assert not {key for key in keys(old["json"]) - keys(new["json"]) if "differences/" not in key}
-    if name in EXACT:
+    if name == "plan":  # with no store under runs/, it gets today's defaults
+        assert {path[-1] for path in changed(old["json"], new["json"])} == {"protocol_hash", "family"}
+    elif name in EXACT:
         assert not changed(old["json"], new["json"])
 
 
@@ -102,7 +113,8 @@ def test_every_flag_name_and_parameter_is_there(answers):
 
 def test_the_library_gives_the_same_columns_keys_and_numbers(answers):
     assert not keys(PROMISED["library"]) - keys(answers["library"])
-    assert not changed(PROMISED["library"], answers["library"])
+    # `verdicts` has a second row for each test that was amended.
+    assert set(changed(PROMISED["library"], answers["library"])) == {("rows", "verdicts")}
 
 
 def test_a_finished_store_and_its_report_are_left_as_they_were(before, after):
@@ -150,7 +162,7 @@ def test_every_component_keeps_its_options_and_their_defaults():
 
 @pytest.mark.parametrize("profile", PROMISED["identities"])
 def test_a_protocol_keeps_its_hash_and_its_run_ids(before, profile):
-    protocol = load_protocol(before / "paper.yaml", profile, before)
+    protocol = load_protocol(before / "paper.yaml", profile, before, Store(before / "finished").defaults())
     firsts = [plan.Replicate(protocol, experiment, 0) for experiment in protocol.experiments]
     ids = {one.experiment.name: digest([one.followup_id, *(run.id for run in one.runs)]) for one in firsts}
     assert {"hash": protocol.hash(), "ids": ids} == PROMISED["identities"][profile]

@@ -125,10 +125,10 @@ def test_links_lead_from_a_verdict_to_a_run_its_hyperparameters_and_the_hash_of_
 def test_the_first_screen_gives_every_effect_with_its_interval_and_selection(planted):
     _, reports, results = planted
     first = page_of(reports).text[""].replace("−", "-")
-    for entry, digits in zip(results["hypotheses"], (1, 1, 2), strict=True):
+    for entry, digits in zip(results["hypotheses"][:2], (1, 1), strict=True):
         value, lower, upper = (f"{x:+.{digits}f}" for x in (entry["estimate"], *entry["interval"]))
         assert f"{value} ({lower} to {upper})" in first
-    assert first.count("(S1), which practice cannot do") == 2 and "Schneider" in first
+    assert first.count("(S1), which practice cannot do") == 1 and "Schneider" in first
     # It beats A1, and only ties with the scalar penalty.
     assert re.search(r"scalar IRMv1: [+-]0\.\d, equivalent", first)
 
@@ -159,9 +159,8 @@ def test_a_win_that_ends_below_a_constant_shows_its_levels_and_carries_no_readin
     page = page_of(tmp_path / "report")
     assert "That is 30.0% against 10.0%; a constant prediction scores 50.0%." in page.text[""]
     assert "2 declared deviations" in page.text[""] and "#deviations" in page.links[""]
-    assert [row["verdict"] for row in results["hypotheses"][1:]] == ["supported", "inconclusive"]
-    link = page.text["reading"].rpartition("H1″")[2]
-    assert "With H1′ supported" in link and "That reading does not hold here" in link
+    assert [row["verdict"] for row in results["hypotheses"][1:]] == ["inconclusive", "inconclusive"]
+    assert "constant prediction" in page.text["reading"].rpartition("H1′")[2]
 
 
 def test_a_win_over_irm_that_ends_below_erm_shows_erms_level(tmp_path):
@@ -193,13 +192,13 @@ def test_support_among_the_penalties_is_qualified_when_none_of_them_is_good(tmp_
     gain, _, link = write_report(store, tmp_path / "report")["hypotheses"]
     assert gain["verdict"] == link["verdict"] == "supported"
     page = page_of(tmp_path / "report")
-    assert page.text["reading"].count(" But ") == (2 if limit else 0)
-    assert not limit or limit in page.text["reading"].rpartition("H1″")[2]
+    assert page.text["reading"].count(" But ") == (1 if limit else 0)
+    assert not limit or limit in page.text["reading"]
     found = re.search(r"As penalties they score (.+?)% to (.+?)%; ERM\D+(.+?)%", page.words)
     assert [float(level) for level in found.groups()] == pytest.approx([52, 67, erm], abs=1.5)
     # Six mechanisms in the same order: one of 6! orders.
     assert link["across_mechanisms"]["p_greater"] == pytest.approx(1 / 720)
-    assert "τ = +1.00" in page.text[""] and "p = 0.0028" in page.text[""]
+    assert "τ = +1.00" in page.words and "p = 0.0028" in page.words
 
 
 def test_a_verdict_that_rests_on_another_arm_than_the_best_says_so(tmp_path):
@@ -246,7 +245,7 @@ def test_csv_holds_the_unrounded_numbers(planted):
     _, reports, results = planted
     (path,) = reports.glob("tables/*-h1-verdicts.csv")
     (row,) = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())
-    found = [float(row[column]) for column in ("95% interval lower", "95% interval upper", "p")]
+    found = [float(row[column]) for column in ("Interval lower", "Interval upper", "p")]
     assert found == [*results["hypotheses"][0]["interval"], results["hypotheses"][0]["p_two_sided"]]
 
 
@@ -318,7 +317,7 @@ def test_names_never_become_paths(awkward):
 
 def test_failures_amendments_and_unofficial_data_are_disclosed(awkward):
     page = page_of(awkward[1])
-    assert all(notice in page.text[""] for notice in ("6 replicates", "1 made after a verdict", "Unofficial"))
+    assert all(notice in page.text[""] for notice in ("6 replicates", "1 made after runs", "Unofficial"))
     assert "out of memory" in page.text["completeness"]
     assert "official ones: x.gz" in page.text["provenance"] and "data: y" in page.text["provenance"]
 
@@ -365,7 +364,7 @@ def test_an_unfinished_study_is_provisional_and_shows_no_verdict(tmp_path, edit)
     write_report(store, tmp_path / "report")
     page = page_of(tmp_path / "report")
     shown = page.words.rpartition("Glossary")[0]
-    assert "Provisional." in page.text[""] and page.text[""].count("No verdict yet") == 4
+    assert "Provisional." in page.text[""] and page.text[""].count("No verdict yet") == 3
     assert not re.search(r"supported|contradicted|inconclusive|confirmed|\bNone\b|\bnan\b", shown)
 
 

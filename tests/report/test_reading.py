@@ -30,7 +30,7 @@ def test_experiments_that_read_alike_are_read_once_and_a_win_below_a_constant_is
     frozen = protocol(*experiments, hypotheses=synthetic.HYPOTHESES[:1])
     document = document_of(tmp_path, frozen, gains={"A1": -40, "A2": -25})
     ((_, names, bullets, *_),) = (section.blocks for section in readings(document))
-    assert words(names.text) == "one and two" and "does not hold" in words(bullets.items[0])
+    assert words(names.text) == "one and two" and "constant prediction" in words(bullets.items[0])
     (group,) = next(document.find(Figure)).panels[0].groups
     assert "Yes" not in words(document.opening[0].text) + group.answer
     assert [(row.side, "constant" in row.remarks) for row in group.rows] == [(0, True)] * 2

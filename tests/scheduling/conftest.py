@@ -9,7 +9,9 @@ from tests.scheduling import harness
 @pytest.fixture
 def no_report(monkeypatch):
     """A report takes longer than the tiny study."""
-    monkeypatch.setattr("analysis.report.write_report", lambda *_: {"hypotheses": []})
+    monkeypatch.setattr(
+        "analysis.report.write_report", lambda *_: {"hypotheses": [], "provenance": {"registration": ""}}
+    )
     monkeypatch.setattr("analysis.report.summary", lambda _: [])
 
 

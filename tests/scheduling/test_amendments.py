@@ -22,7 +22,7 @@ def runs_in(found):
 
 def test_the_lock_holds_the_resolved_protocol_and_the_machine(finished):
     lock = json.loads((finished / "lock.json").read_text())
-    assert lock["format_version"] == 2
+    assert lock["format_version"] == 3
     assert lock["protocol_hash"] == Store(finished).lock().protocol.hash()
     assert lock["protocol"]["analysis"]["alpha"] == 0.05  # a default that the file does not state
     assert {"python", "torch"} <= set(lock["software"])
@@ -65,7 +65,7 @@ def test_an_amendment_supersedes_records_keeps_them_and_is_reported(girm, finish
     status = girm("status", "--runs", finished, "--json").json
     assert (status["done"], status["superseded"], status["amendments"]) == (RUNS, RUNS, 1)
     amendment = Store(finished).lock().amendment
-    assert (amendment.touches, amendment.after_verdict) == (["teacher"], True)
+    assert amendment.after_runs
     assert "Too short &lt;b&gt;to learn" in (finished.parent / "report/index.html").read_text()
 
     assert len(frozen(finished, protocol).locks()) == 2  # the flag is needed once
@@ -75,14 +75,13 @@ def test_an_amendment_supersedes_records_keeps_them_and_is_reported(girm, finish
     assert files(finished / "shards") == before
 
 
-def test_an_amendment_before_the_end_is_not_after_a_verdict(runs, changed):
+def test_an_amendment_before_any_run_says_so(runs, changed):
     frozen(runs)
-    assert not frozen(runs, changed(MORE_STEPS), "early").lock().amendment.after_verdict
+    assert not frozen(runs, changed(MORE_STEPS), "early").lock().amendment.after_runs
 
 
-def test_new_wording_touches_nothing(finished, changed, unbroken):
-    store = run(finished, changed(("A tiny study", "A small study")), "wording")
-    assert store.lock().amendment.touches == []
+def test_new_wording_runs_nothing(finished, changed, unbroken):
+    run(finished, changed(("A tiny study", "A small study")), "wording")
     assert records(finished) == unbroken
 
 

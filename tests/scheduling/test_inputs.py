@@ -17,7 +17,7 @@ from study.freeze import freeze
 from study.protocol.resolve import load_protocol
 from study.registry import REGISTRIES
 from study.scheduling.queue import WorkQueue
-from study.scheduling.worker import Worker, failure
+from study.scheduling.worker import Worker
 from study.store.claims import Claims
 from study.store.contents import Contents
 from study.store.folder import Store
@@ -79,10 +79,6 @@ class Lab:
                 queue.finish(task)
                 tasks -= 1
         return worker
-
-    def fail(self):
-        for task in WorkQueue(Contents(self.store), self.folder).ready:
-            self.store.append(failure(self.store.lock(), task, "an error"))
 
     def runs(self, arm):
         contents = Contents(self.store)
@@ -166,7 +162,7 @@ def test_an_edited_plugin_is_refused_or_retrained(lab, edit):
     with pytest.raises(InputError, match=r"--amend.*--same-results"):
         lab.freeze(MINE)
     amended = lab.freeze(MINE, amend="stronger")
-    assert amended.amendment.forfeits == ["teacher"] and lab.freeze(MINE) == amended
+    assert amended.amendment.after_runs and lab.freeze(MINE) == amended
     lab.work()
     new = lab.runs("mine")
     assert lab.runs("erm") == erm and len(new) == 2 and not set(new) & set(old) and not lab.faults()
@@ -187,7 +183,7 @@ def test_a_statement_keeps_the_runs_and_is_recorded(lab):
     with pytest.raises(InputError, match="--amend"):  # it excuses no change of the protocol
         lab.freeze(MINE, ("steps: 12", "steps: 13"), same_results="a remark")
     amendment = lab.freeze(MINE, same_results="a remark").amendment
-    assert (amendment.same_results, amendment.touches, amendment.diff) == ("a remark", [], "")
+    assert (amendment.same_results, amendment.diff) == ("a remark", "")
     lab.work()
     assert len({run.details["inputs"]["method mine"] for run in lab.runs("mine").values()}) == 2
     assert not lab.faults()
@@ -213,7 +209,7 @@ class Broken(Metric):
 def test_nothing_is_selected_again_by_an_edited_strategy(lab):
     lab.plugin(text=STRATEGY)
     lab.freeze(("hypotheses: {}", "hypotheses: {H: {arms: [erm], baseline: constant, strategy: least}}"))
-    require_strategies(lab.store.lock())
+    require_strategies(lab.store.locks())
     lab.plugin(text=STRATEGY.replace("min(", "max("))
     for make in (lambda: gather(Contents(lab.store)), Study(lab.store.root).selections):
         with pytest.raises(InputError, match=r"'least'.*mine\.py"):
@@ -240,7 +236,7 @@ def test_an_older_store_records_its_plugins_when_it_resumes(lab):
     first = lab.freeze(MINE)
     lab.as_format_1()
     again = lab.freeze(MINE)
-    assert (again.plugins, again.protocol, again.amendment.touches) == (first.plugins, first.protocol, [])
+    assert (again.plugins, again.protocol, again.amendment.diff) == (first.plugins, first.protocol, "")
     lab.plugin(2.25)
     with pytest.raises(InputError, match=r"weighting\.py"):
         lab.freeze(MINE)
@@ -270,26 +266,3 @@ def test_an_older_amendments_diff_ignores_settings_added_since(lab):
     changed = [line for line in difference(one, two).splitlines() if line[0] == "+"]
     then = [line for line in difference(*older, as_stored=True).splitlines() if line[0] == "+"]
     assert then == [line for line in changed if "source:" not in line] != changed
-
-
-def test_failures_that_kept_a_study_from_a_verdict_forfeit_nothing(lab):
-    lab.freeze()
-    lab.fail()
-    assert Contents(lab.store).finished
-    amendment = lab.freeze(("steps: 12", "steps: 13"), amend="mended").amendment
-    assert (amendment.after_verdict, amendment.forfeits) == (False, [])
-    lab.work()
-    assert not lab.faults()
-    assert lab.freeze(("steps: 12", "steps: 14"), amend="again").amendment.forfeits == ["teacher"]
-    lab.fail()  # no way to win it back
-    assert lab.freeze(("steps: 12", "steps: 15"), amend="and again").amendment.forfeits == ["teacher"]
-
-
-def test_only_the_experiment_that_failed_is_spared(lab):
-    second = "\n      second: {extends: teacher, trials: %d}"
-    changes = [("      teacher:", f"      teacher:{second % trials}") for trials in (1, 2)]
-    lab.freeze(changes[0])
-    lab.work(tasks=4)
-    lab.fail()
-    amendment = lab.freeze(changes[1], ("steps: 12", "steps: 13"), amend="mended").amendment
-    assert (amendment.touches, amendment.forfeits) == (["teacher", "second"], ["teacher"])

@@ -12,6 +12,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from study.plan import Replicate
 from study.scheduling import capacity
 from study.scheduling.forkserver import start_forkserver
 from study.scheduling.share import Share
@@ -20,6 +21,7 @@ from study.store.claims import Claims
 from study.store.folder import Store
 from study.store.shards import encode, read_records
 from tests.scheduling.harness import CPU, PROBED, RUNS, command, edited, files, frozen, records, run, until
+from tests.synthetic_store import experiment
 
 
 def log(orders):
@@ -70,8 +72,9 @@ def test_a_shard_writes_no_report(girm, runs):
 @settings(derandomize=True, deadline=None)
 @given(st.integers(1, 40), st.integers(0, 100), st.integers(0, 1))
 def test_shards_counted_from_0_or_1_cover_each_replicate_once(count, replicates, first):
-    parts = [Share.parse(f"{i}/{count}").of(range(replicates)) for i in range(first, count + first)]
-    assert sorted(each for part in parts for each in part) == list(range(replicates))
+    planned = [Replicate(None, experiment(replicates=100), index) for index in range(replicates)]
+    parts = [Share.parse(f"{i}/{count}").of(planned) for i in range(first, count + first)]
+    assert sorted(each.index for part in parts for each in part) == list(range(replicates))
     assert max(map(len, parts)) - min(map(len, parts)) <= 1
 
 

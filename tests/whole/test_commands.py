@@ -47,7 +47,7 @@ def test_smoke_runs_from_protocol_to_an_audited_report(ask, tmp_path):
     assert [row["hypothesis"] for row in results["hypotheses"]] == ["H1", "H1p", "H1pp"]
     assert ask("audit", "--runs", "runs/smoke", "--reports", "reports/smoke")["ok"]
     power = ask("plan", "--power", "runs/smoke", "--effect", 60)["power"]
-    assert [(row["hypothesis"], row["family"]) for row in power] == [("H1", 6), ("H1p", 6)]
+    assert [(row["hypothesis"], row["family"]) for row in power] == [("H1", 5), ("H1p", 5)]
     assert all(row["replicates_needed"] >= row["fewest_replicates"] for row in power)
 
 

@@ -18,6 +18,7 @@ from study.store.folder import Store
 
 ROOT = Path(__file__).parent.parent.parent
 PROFILES = ["core", "extended"]
+PRIMARY = ("colored-mnist", "rotated-mnist")
 TITLES = {
     "colored-mnist": "Colored MNIST",
     "rotated-mnist": "Rotated MNIST",
@@ -45,7 +46,10 @@ def page(name):
 @pytest.mark.parametrize(("profile", "name"), [("core", "first-study.md"), ("extended", "study.md")])
 def test_the_protocol_is_the_frozen_one_and_the_docs_give_its_first_hash(tmp_path, profile, name):
     store = stored(profile)
-    assert load_protocol(ROOT / "protocol.yaml", profile, tmp_path).hash() == store.lock().protocol_hash
+    assert (
+        load_protocol(ROOT / "protocol.yaml", profile, tmp_path, store.defaults()).hash()
+        == store.lock().protocol_hash
+    )
     assert store.locks()[0].protocol_hash in page(f"docs/{name}")
 
 
@@ -78,21 +82,17 @@ def effect(entry):
 
 @pytest.mark.parametrize(("profile", "name"), [("core", "first-study.md"), ("extended", "findings.md")])
 def test_the_docs_give_every_confirmatory_verdict_as_reported(profile, name):
-    def verdict(entry):
-        unconfirmed = entry["verdict"] in ("supported", "contradicted") and not entry["confirmed"]
-        return entry["verdict"] + ", but not after correction" * unconfirmed
-
     cells = r"^\| (H1.?|Success|New)(?:: .+?)? \| (.+?) \| (.+?) \| (.+?) \|"
     assert re.findall(cells, page(f"docs/{name}"), re.MULTILINE) == [
-        (display(entry["hypothesis"]), TITLES[entry["experiment"]], verdict(entry), effect(entry))
+        (display(entry["hypothesis"]), TITLES[entry["experiment"]], entry["verdict"], effect(entry))
         for entry in committed(profile)["hypotheses"]
-        if entry["confirmatory"]
+        if entry["confirmatory"] or (entry["hypothesis"] == "H1pp" and entry["experiment"] in PRIMARY)
     ]
 
 
 def test_the_check_of_the_warm_up_is_quoted_as_its_records_give_it(tmp_path):
     store = stored("extended-early")
-    protocol = load_protocol(ROOT / "protocol.yaml", "extended-early", tmp_path)
+    protocol = load_protocol(ROOT / "protocol.yaml", "extended-early", tmp_path, store.defaults())
     assert protocol.hash() == store.lock().protocol_hash
     write_report(store, tmp_path)
     entries = {e["hypothesis"]: e for e in json.loads((tmp_path / "results.json").read_bytes())["hypotheses"]}
@@ -112,7 +112,7 @@ def test_the_readme_gives_the_loss_to_irm_as_reported():
 def test_the_first_study_has_no_yes_and_the_docs_give_its_test_across_mechanisms():
     assert not any("Yes" in line for line in summary(committed("core")))
     for entry in committed("core")["hypotheses"]:
-        if entry["confirmatory"] and (across := entry.get("across_mechanisms")):
+        if entry["experiment"] in PRIMARY and (across := entry.get("across_mechanisms")):
             assert across["verdict"] == "inconclusive"
             assert f"τ = {across['tau']:+.2f}, p = {across['p_two_sided']:.2f}" in page("docs/first-study.md")
 
