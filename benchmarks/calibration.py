@@ -277,6 +277,7 @@ SCENARIOS = (
     Scenario("null", "correlation: unequal, shared noise", correlation(unequal=0.7, shared=0.9)),
     Scenario("null", "correlation: saturation and collapses", correlation(saturated)),
     Scenario("null", "correlation: both linear in log size, held fixed", correlation(size=lambda z: 3 * z)),
+    Scenario("null", "correlation: replicates swing the ranking", correlation(swing=2)),
     Scenario("null", "concordance: 0, 0", concordance(rankings, 0, 0)),
     Scenario("null", "concordance: 2x, 0", concordance(rankings, 2 * X, 0)),
     Scenario("null", "concordance: 0, x", concordance(rankings, 0, X)),
@@ -295,7 +296,6 @@ SCENARIOS = (
     Scenario("failure", "concordance: unrelated family means", concordance(unrelated_families)),
     Scenario("failure", "concordance: both cubic in log size, adjusted", concordance(cubic_in_size)),
     Scenario("failure", "concordance: independent means, 24 arms", concordance(sampled_arms)),
-    Scenario("failure", "correlation: replicates swing the ranking", correlation(swing=2)),
     Scenario("failure", "correlation: three unrelated families", correlation(unrelated_families)),
     Scenario(
         "failure",

@@ -116,7 +116,10 @@ def write_records(store, gains=GAINS, sda_gains=None, noise=1.0, edit=lambda rec
     stored = {r.id: r for path in store.shard_paths() for r in read_records(path) if r.status != "failed"}
     for replicate in planned_replicates(store.lock().protocol):
         shared = stream(*replicate.key, "replicate").normal(0, noise)
-        made = [stored.get(run.id) or edit(_run(replicate.experiment, run, shared, gains, noise)) for run in replicate.runs]
+        made = [
+            stored.get(run.id) or edit(_run(replicate.experiment, run, shared, gains, noise))
+            for run in replicate.runs
+        ]
         runs = [record for record in made if record]
         _append(store, [record for record in runs if record.id not in stored])
         if len(runs) == len(made) and all(record.status != "failed" for record in runs):

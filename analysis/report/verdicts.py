@@ -57,13 +57,13 @@ def level(entry: Entry, results: Results, value: float, arm: str | None) -> str:
 
 
 def yardsticks(entry: Entry, results: Results) -> dict[str | None, float]:
-    """The mean outcomes of ERM, unless it is a baseline, and (None) of the constant predictor."""
+    """The mean outcomes of ERM, unless it is being compared, and (None) of the constant predictor."""
     members, found = results.members(entry), dict[str | None, float]()
     erm = [arm.outcome.get(entry.strategy) for one in members for arm in one.arms if arm.name == ERM]
     comparable = all(
         one.described_outcome == entry.target and len(one.replicates) == entry.replicates for one in members
     )
-    if erm and all(erm) and comparable and ERM not in entry.baselines:
+    if erm and all(erm) and comparable and ERM not in (*entry.baselines, entry.best_arm):
         found[ERM] = fmean(own.mean for own in erm if own)
     return found | {None: getattr(entry, "constant", members[0].constant)}
 

@@ -1,7 +1,7 @@
 # girm run --data FOLDER
 # FOLDER holds hour.csv of UCI's Bike Sharing data (Fanaee-T and Gama 2013), packed and named as below.
 version: 1
-title: Does V-REx predict rentals better than ERM in a season that it has not seen?
+title: Does V-REx predict rentals better than ERM in these seasons, each held out in turn?
 
 hypotheses:
   Rentals:

@@ -1,5 +1,5 @@
 # python prepare.py && girm run
-# The split is fixed, so replicates differ in their seeds alone: a verdict holds for these rows.
+# The split is fixed, so replicates differ in their seeds alone. The interval also allows for new test rows.
 version: 1
 title: GroupDRO against pooled ERM, by the worst group
 

@@ -1,6 +1,6 @@
 # python prepare.py FOLDER && girm run --plugin boosting.py
 version: 1
-title: Gradient boosting against an MLP at a hospital that neither has seen
+title: Gradient boosting against an MLP at these hospitals, each held out in turn
 
 hypotheses:
   Boosting:

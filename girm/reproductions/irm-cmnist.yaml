@@ -15,7 +15,7 @@ defaults:
   data: {name: colored_mnist, train: [0.8, 0.9], test: [0.1], size: 14, validation_share: 0.01, test_share: 0.01}
   search: {batch_size: full, steps: 501}
   arms: [erm]
-  evaluation: {penalty_samples: 200, probe_samples: 24}
+  evaluation: {unseen_rows: test, penalty_samples: 200, probe_samples: 24}
   adaptation: {samples: 16, steps: 1, learning_rates: [1e-2], validation_samples: 16, joint: false}
   probes: {samples: 24, folds: 2}
 

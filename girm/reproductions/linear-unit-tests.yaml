@@ -14,7 +14,7 @@ defaults:
   network: {name: linear, start: 0.316228, bias: true}  # as torch.nn.Linear(10, 1)
   training: {rescale: false}
   search: {batch_size: full, steps: 10000}
-  evaluation: {penalty_samples: 200, curve_points: 2, curve_samples: 16}
+  evaluation: {unseen_rows: test, penalty_samples: 200, curve_points: 2, curve_samples: 16}
   skip: [sda, joint, readaptation, probe]
 
 experiments:

@@ -12,7 +12,7 @@ defaults:
     - {name: erm, method: erm, search: {steps: 1}}  # every experiment needs this arm; no figure reads it
     - {name: IRM-v1, mechanism: irmv1, search: {penalty_weight: 5e4}, training: {clip_norm: 2}}
     - {name: MRI-v1, method: mri, search: {penalty_weight: 5e4}, training: {clip_norm: 2}}
-  evaluation: {probe_samples: 12, curve_points: 50, curve_samples: 16, curve_weights: 5}
+  evaluation: {unseen_rows: test, probe_samples: 12, curve_points: 50, curve_samples: 16, curve_weights: 5}
   adaptation: {samples: 16, steps: 1, learning_rates: [1e-2], validation_samples: 16, joint: false}
   probes: {samples: 12, folds: 2}
 

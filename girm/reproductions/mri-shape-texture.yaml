@@ -22,7 +22,7 @@ defaults:
     - &irm_alm {name: IRM-v1 (ALM), method: girm-alm, mechanism: irmv1, search: {penalty_weight: 5, multiplier_rate: 10}}
     - &mri {name: MRI-v1 (PM), method: mri, search: {penalty_weight: 1e4}, training: *clipped}
     - &mri_alm {name: MRI-v1 (ALM), method: mri-alm, search: {penalty_weight: 10, multiplier_rate: 10}}
-  evaluation: {penalty_samples: 1000, probe_samples: 24}
+  evaluation: {unseen_rows: test, penalty_samples: 1000, probe_samples: 24}
   adaptation: {samples: 16, steps: 1, learning_rates: [1e-2], validation_samples: 16, joint: false}
   probes: {samples: 24, folds: 2}
 

@@ -14,6 +14,9 @@
     The arm oracle is ERM trained on random colours. It is not colour-blind: the runs that S2 selects score 72.2% where
     colour agrees most with the label, and 68.4% where it is reversed. So its penalty does not show what a mechanism makes
     of a colour-blind model.
+- text: >-
+    The study was registered with Holm's correction over six tests, which had H1″ among them, and without the rule that a
+    winner must beat a constant. Under those rules H1′ was supported on Colored MNIST.
 - text: "An undeclared deviation: every experiment trains on mini-batches, where the paper uses full batches at small scale."
 - text: "An undeclared deviation: of the paper's further baselines only V-REx is run. SIL and DomainBed's other methods are not."
 - experiment: rotated-mnist

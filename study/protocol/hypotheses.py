@@ -42,14 +42,10 @@ def resolve_hypotheses(
             experiment = _serving(hypothesis, nodes[hypothesis.name], experiment, signature, defaults)
             held_out = sum(bool(pool) and other.pool == pool for other in experiments)
             if hypothesis.scope == "domains" and held_out < 2:
-                raise (
-                    nodes[hypothesis.name]
-                    .get("scope")
-                    .error(
-                        f"`domains` takes the held-out domains as the sample, and '{experiment.name}' is not "
-                        "one "
-                        "of several; give its data `test: each`"
-                    )
+                line = nodes[hypothesis.name].get("scope")
+                raise line.error(
+                    f"`domains` takes the held-out domains as the sample, and '{experiment.name}' is not "
+                    "one of several; give its data `test: each`"
                 )
         served.append(experiment.model_copy(update={"pool": pool}))
     return hypotheses, served

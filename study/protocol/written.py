@@ -155,7 +155,8 @@ class WrittenExperiment(Settings):
     role: Literal["confirmatory", "secondary"] = "confirmatory"
     """`secondary` makes its tests exploratory."""
     replicates: Replicates
-    """How many fresh draws of the data, the splits and the trials. `{looks: [10, 15, 20]}` may stop early."""
+    """A number from 1 to 10,000 of fresh draws of the data, the splits and the trials. A mapping such as
+    `{looks: [10, 15, 20]}` may stop early."""
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)]
     """Draws of the hyperparameters in each replicate, which all arms share."""
     stratified: bool = False

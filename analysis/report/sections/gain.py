@@ -38,8 +38,7 @@ METHODS = {
     "share.",
     "domains": " A t-test over the held-out domains must agree too.",
     "worst": " The least of noisy scores is biased downwards, so each end of the interval gives the other "
-    "side "
-    "its test score where its validation score is worst.",
+    "side its test score where its validation score is worst.",
     "constant": " For support, the winner must also beat a constant prediction.",
 }
 
@@ -127,6 +126,7 @@ class Paired(Test[Gain]):
             * (metric != "accuracy"),
             " A replicate's score is its mean over the experiments that hold out each domain."
             * bool(question.pool),
+            " The verdict is about models trained on this data, and not about other training sets.",
         )
         return "".join(sentences)
 

@@ -66,8 +66,7 @@ def overview(results: Results) -> list[Figure]:
     if alphas := sorted({entry.alpha for entry in shown if entry.alpha and entry.tested}, reverse=True):
         legend = (
             f"Bars are {listed([*map(confidence, alphas)])} intervals. A filled mark counts for or against "
-            "the "
-            f"hypothesis, and an open one does not. {legend}"
+            f"the hypothesis, and an open one does not. {legend}"
         )
     if len({question.strategy for question, _ in asked}) > 1:
         legend += " A method's score differs between questions because its models are chosen differently."
