@@ -19,12 +19,14 @@ def design(context: Context) -> Section:
             one.network.name,
             listed(one.training_environments),
             listed(one.unseen_environments) or "none",
-            *(number(count, ",") for count in (one.planned_replicates, one.trials, len(one.arms))),
+            *(number(count, ",") for count in (len(one.replicates), one.trials, len(one.arms))),
         ]
         for one in results.experiments
     ]
     header = ["Experiment", "Role", "Data", "Network", "Trained on", "Unseen", "Replicates", "Trials", "Arms"]
     caption = "The experiments."
+    if any(len(one.replicates) < one.planned_replicates for one in results.experiments):
+        caption += " Only the replicates that were used are counted."
     if any(SETTING.match(name) for one in results.experiments for name in one.training_environments):
         caption += " A number in brackets sets how the spurious feature goes with the label there."
     opening = (
