@@ -24,7 +24,7 @@ from analysis.inference.paired import Sides, gains_over, paired_test
 from analysis.inference.rank_permutation import rank_permutation_test
 from analysis.inference.results import Array
 from analysis.inference.spending import levels
-from benchmarks import shared_rows
+from benchmarks import folds, shared_rows
 
 REPLICATES, MECHANISMS, TRIALS = 20, 8, 16
 CHANCE, WORKING = 50.0, 68.0
@@ -316,6 +316,8 @@ SCENARIOS = (
     Scenario("power", "concordance: 2x, x", concordance(rankings, 2 * X, X)),
     *(Scenario("null", f"learners: {name}", design) for name, design in shared_rows.NULLS.items()),
     *(Scenario("power", f"learners: {name}", design) for name, design in shared_rows.EFFECTS.items()),
+    *(Scenario("null", f"folds: {name}", design) for name, design in folds.NULLS.items()),
+    *(Scenario("power", f"folds: {name}", design) for name, design in folds.EFFECTS.items()),
 )
 
 

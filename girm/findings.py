@@ -5,21 +5,19 @@ import re
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from analysis.importers import comparisons
-from analysis.importers.doubts import checked
-from analysis.importers.scores import Layout, Scores, pivot
-from analysis.inference.results import Array
-from study.errors import InputError, expected_one_of
-
-# A column of these, taken for an arm, would change a verdict silently.
-LABELS = ("replicate", "seed", "run", "trial", "fold", "split", "index", "id", "unnamed: 0")
+from analysis.importers.score_table import read_counts, read_scores
+from analysis.importers.scores import Layout, Scores, align
+from study.data.io.table_files import from_frame
+from study.data.io.tables import Table
+from study.errors import InputError
 
 Names = Hashable | Sequence[Hashable]
 
@@ -57,6 +55,8 @@ def paired_test(
     replicate_column: Names = None,
     score_column: Hashable = None,
     lower_is_better: bool = False,
+    higher_is_better: bool = False,
+    folds: int | None = None,
     average: bool = False,
     drop_incomplete: bool = False,
     as_is: bool = False,
@@ -68,37 +68,28 @@ def paired_test(
     A row is a replicate and a column an arm, unless the three `*_column` options say that a row is a run.
     """
     _check_levels(alpha, margin)
-    _check_frame(scores, "scores")
+    table = _table(scores, "scores")
     baselines, arms, replicates = (_several(names, scores) for names in (baseline, arm, replicate_column))
     if not baselines:
         raise InputError("expected at least one baseline")
+    if lower_is_better and higher_is_better:
+        raise InputError("expected only one of `lower_is_better=` and `higher_is_better=`")
     with _options_as_keywords():
         layout = Layout(
             baselines=[*map(str, baselines)],
             arms=[*map(str, arms)],
             arm_column=None if arm_column is None else str(arm_column),
-            replicate_columns=[*map(str, replicates)],
+            replicate_columns=[*map(str, replicates)] or ([] if arm_column else _index_names(scores)),
             score_column=None if score_column is None else str(score_column),
             average=average,
             drop_incomplete=drop_incomplete,
             as_is=as_is,
+            lower_is_better=lower_is_better if lower_is_better or higher_is_better else None,
+            folds=folds,
         )
-        if score_column is not None:
-            _check_columns(scores, [arm_column, score_column, *replicates])
-            labels = {str(name): _texts(scores[name]) for name in replicates}
-            values = _numbers(scores[score_column], "scores")
-            table = pivot("scores", _texts(scores[arm_column]), labels, values, None, layout)
-            index = pd.Index(table.arms[len(baselines) :], name=arm_column)
-        elif arm_column is not None:
-            raise InputError("--arm-column also needs --replicate-column and --score-column")
-        else:
-            _check_columns(scores, [*baselines, *arms, *replicates])
-            wide = scores.set_index(replicates) if replicates else scores
-            wide = wide.iloc[:, layout.choose("scores", [*map(str, wide.columns)])]
-            table = _row_a_replicate(wide, "scores", [*baselines, *arms])
-            index = wide.columns[len(baselines) :]
-        found = comparisons.paired(checked(table, layout), len(baselines), lower_is_better, alpha, margin)
+        found = comparisons.paired(read_scores(table, layout), layout, alpha, margin)
     result = found.result
+    index = pd.Index(found.arms, name=arm_column) if arm_column else _columns_named(scores, found.arms)
     by_arm = ("mean_difference", "median_difference", "p_greater", "p_greater_holm")
     frame = pd.DataFrame({name: getattr(result, name) for name in by_arm}, index=index)
     frame[["wins", "ties", "losses"]] = np.array(result.wins_ties_losses)
@@ -111,6 +102,8 @@ def concordance_test(
     *,
     across_arms: bool = False,
     parameters: Mapping[Hashable, float] | pd.Series | None = None,
+    folds: int | None = None,
+    as_is: bool = False,
     alpha: float = 0.05,
     margin: float = 0.1,
 ) -> Finding:
@@ -121,29 +114,36 @@ def concordance_test(
     if parameters is not None and not across_arms:
         raise InputError("`parameters=` goes with `across_arms=True`")
     _check_levels(alpha, margin)
-    _check_frame(scores, "scores")
-    _check_frame(against, "against")
-    own = _row_a_replicate(scores, "scores")
-    _row_a_replicate(against, "against")
+    for name, frame in (("scores", scores), ("against", against)):
+        if _table(frame, name) and frame.index.has_duplicates:
+            raise InputError(f"{name}: the row {frame.index[frame.index.duplicated()][0]!r} is there twice")
     for axis, ours, theirs in zip(("row", "column"), scores.axes, against.axes, strict=True):
         if unmatched := ours.symmetric_difference(theirs, sort=False).tolist():
             raise InputError(f"the {axis} {unmatched[0]!r} is in only one of `scores` and `against`")
-    other = _row_a_replicate(against.reindex_like(scores), "against")
-    for table in (own, other):
-        for row, arm in np.argwhere(~np.isfinite(table.values))[:1]:
-            raise InputError(
-                f"{table.source}: {table.label(row)} has no finite score for '{table.arms[arm]}'"
-            )
-    counts = None if parameters is None else _row_a_replicate(pd.DataFrame([dict(parameters)]), "parameters")
+    tables = _table(scores, "scores"), _table(against.reindex_like(scores), "against")
+    found: comparisons.Comparison[Any]
     with _options_as_keywords():
-        test = partial(comparisons.correlation, counts=counts) if across_arms else comparisons.concordance
-        found: comparisons.Comparison[Any] = test(own, other, alpha, margin)
+        layout = Layout(against=True, replicate_columns=_index_names(scores), as_is=as_is, folds=folds)
+        own, other = align(read_scores(tables[0], layout), read_scores(tables[1], layout))
+        comparisons.check_meaning(own, layout, directed=False)
+        if across_arms:
+            found = comparisons.correlation(own, other, alpha, margin, _counts(parameters, own))
+        else:
+            found = comparisons.concordance(own, other, alpha, margin)
     means = {"mean": own.values.mean(axis=0), "mean_against": other.values.mean(axis=0)}
-    return _finding(found, found.result.tau, False, pd.DataFrame(means, index=scores.columns))
+    return _finding(
+        found, found.result.tau, False, pd.DataFrame(means, index=_columns_named(scores, own.arms))
+    )
+
+
+def _counts(parameters: Mapping[Hashable, float] | pd.Series | None, scores: Scores) -> Scores | None:
+    if parameters is None:
+        return None
+    return read_counts(_table(pd.DataFrame([dict(parameters)]), "parameters"), scores.arms)
 
 
 def _finding(found: comparisons.Comparison, estimate: float, fragile: bool, arms: pd.DataFrame) -> Finding:
-    for message in found.warnings:
+    for message in found.caveats:
         warnings.warn(_as_keywords(message), stacklevel=3)
     result = found.result
     inference = (result.verdict, estimate, result.interval, result.p_two_sided, fragile)
@@ -152,7 +152,8 @@ def _finding(found: comparisons.Comparison, estimate: float, fragile: bool, arms
 
 def _as_keywords(message: str) -> str:
     """The command's flags as a function's arguments. pandas does the work of two of them."""
-    message = message.replace("--where COLUMN=VALUE", "DataFrame.query").replace("--ignore", "drop()")
+    message = message.replace("--where", "DataFrame.query on").replace("--ignore", "drop() of")
+    message = re.sub(r"--replicate ", "DataFrame.filter on ", message)
     return re.sub(r"(?<![^\s(])--([a-z][a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}=`", message)
 
 
@@ -178,46 +179,18 @@ def _check_levels(alpha: float, margin: float | None) -> None:
         )
 
 
-def _check_frame(table: pd.DataFrame, name: str) -> None:
-    if not isinstance(table, pd.DataFrame) or table.empty or table.shape[1] < 2:
+def _table(frame: pd.DataFrame, name: str) -> Table:
+    if not isinstance(frame, pd.DataFrame) or frame.empty or frame.shape[1] < 2:
         raise InputError(f"{name}: expected a DataFrame with a row a replicate and at least two columns")
-    _check_unique(table.columns, name, "column")
+    table = from_frame(frame, Path(name))
+    table.check_names()
+    return replace(table, frame=table.frame.reset_index(drop=True))  # pandas counts from 0
 
 
-def _check_unique(labels: pd.Index, name: str, axis: str) -> None:
-    if labels.has_duplicates:
-        raise InputError(f"{name}: the {axis} {labels[labels.duplicated()].tolist()[0]!r} is there twice")
+def _index_names(frame: pd.DataFrame) -> list[str]:
+    return [str(name) for name in frame.index.names if name]
 
 
-def _check_columns(table: pd.DataFrame, names: Sequence[Hashable]) -> None:
-    for name in names:
-        if name not in table.columns:
-            hint = ""
-            if holding := [column for column, cells in table.items() if cells.isin([name]).any()]:
-                hint = f". With a row a run, give arm_column={holding[-1]!r}"
-                hint += ", --replicate-column and --score-column"
-            known = expected_one_of(name, map(str, table.columns))
-            raise InputError(f"scores: no column {name!r}: {known}{hint}")
-
-
-def _row_a_replicate(table: pd.DataFrame, name: str, arms: Sequence[Hashable] = ()) -> Scores:
-    """`arms` are known to be arms, whatever their names."""
-    _check_unique(table.index, name, "row")
-    for column in table.columns:
-        if column not in arms and str(column).strip().casefold() in LABELS:
-            raise InputError(f"{name}: {column!r} would be taken for an arm. Use set_index({column!r}).")
-    values = np.column_stack([_numbers(column, name) for _, column in table.items()])
-    labels = {str(table.index.name or ""): tuple(map(str, table.index))}
-    return Scores(name, tuple(map(str, table.columns)), values, labels)
-
-
-def _numbers(column: pd.Series, name: str) -> Array:
-    if not pd.api.types.is_any_real_numeric_dtype(column):
-        raise InputError(f"{name}: the column {column.name!r} holds {column.dtype}, not numbers")
-    return column.to_numpy(float, na_value=np.nan)
-
-
-def _texts(column: pd.Series) -> tuple[str, ...]:
-    """With '' for a missing label."""
-    codes, labels = pd.factorize(column)
-    return tuple(np.array([*map(str, labels), ""], dtype=object)[codes])
+def _columns_named(frame: pd.DataFrame, names: Sequence[str]) -> pd.Index:
+    places = {str(column).strip(): place for place, column in enumerate(frame.columns)}
+    return frame.columns[[places[name] for name in names]]

@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from analysis.importers.doubts import direction
-from analysis.importers.scores import Scores, name_key
+from analysis.importers.names import FOLD, doubtful_direction, may_be_share, says
+from analysis.importers.scores import Layout, Scores
 from analysis.inference import summaries
 from analysis.inference.collapses import collapses
 from analysis.inference.concordance import ConcordanceResult, concordance_test
 from analysis.inference.correlation import CorrelationResult, correlation_test
-from analysis.inference.paired import PairedResult, gains_over, paired_test, toughest_baselines
+from analysis.inference.paired import PairedResult, Sides, gains_over, paired_test, toughest_baselines
 from analysis.inference.ranks import RankResult, rank_test
 from analysis.inference.results import Array, Result
-from analysis.inference.verdicts import MIN_REPLICATES, fewest_replicates
 from study.errors import InputError
 
 MAX_PAIRS = 100_000_000  # the concordance test holds every pair of arms in every replicate
@@ -43,41 +43,64 @@ class Comparison(Generic[R]):
         return [*read, *self.own_caveats]
 
     @property
-    def warnings(self) -> list[str]:
-        return [warning for table in self.tables for warning in table.warnings] + self.own_caveats
+    def read(self) -> list[str]:
+        """What was read, and what was left out."""
+        return [line for table in self.tables for line in (table.describe(), *table.notes)]
 
     def text(self) -> str:
-        return "\n".join([self.lines[0], *(f"  caveat: {text}" for text in self.caveats), *self.lines[1:]])
+        caveats, read = (f"  caveat: {text}" for text in self.caveats), (f"  {line}" for line in self.read)
+        return "\n".join([self.lines[0], *caveats, *self.lines[1:], "", "Read:", *read])
 
     def to_json(self) -> dict[str, Any]:
-        warned = {"warnings": self.warnings, "caveats": self.caveats}
-        return {**self.result.to_json(), "arms": list(self.arms), **self.context, **warned}
+        notes = [note for table in self.tables for note in table.notes]
+        said = {"read": self.read, "warnings": notes + self.caveats, "caveats": self.caveats}
+        return {**self.result.to_json(), "arms": list(self.arms), **self.context, **said}
 
 
-def gains(scores: Scores, baselines: int, lower_is_better: bool) -> Array:
-    """[R, M, B]: how much better each arm is than each of the first `baselines` columns."""
-    values = -scores.values if lower_is_better else scores.values
-    return gains_over(values[:, baselines:], values[:, :baselines])
+def gains(scores: Scores, layout: Layout) -> Array:
+    """[R, M, B]: how much better each arm is than each baseline."""
+    values = -scores.values if layout.lower_is_better else scores.values
+    return gains_over(values[:, len(layout.baselines) :], values[:, : len(layout.baselines)])
 
 
-def paired(
-    scores: Scores, baselines: int, lower_is_better: bool, alpha: float, margin: float | None
-) -> Comparison[PairedResult]:
-    differences = gains(scores, baselines, lower_is_better)
-    names, arms = scores.arms[:baselines], scores.arms[baselines:]
-    used = margin or (0.02 if scores.fractions else 2.0)
-    result = paired_test(differences, alpha=alpha, margin=used)
-    toughest = [names[index] for index in toughest_baselines(differences)]
-    in_points = scores.percent or (scores.values.min() >= 0 and 10 <= scores.values.max() <= 100)
-    unit = " points" if in_points else ""
-    lines = summaries.describe_paired(result, names, toughest, arms, alpha, used, unit)
-    caveats = [] if lower_is_better else direction(scores)
-    if lower_is_better:
-        lines.insert(3, "Lower is better, so a gain is a fall in the score.")
-    if margin is None and scores.fractions:
-        lines.insert(3, f"Every score is within ±1, so they are read as fractions: the margin is {used:g}.")
-    elif margin is None and not in_points and (result.negligible or result.verdict == "equivalent"):
-        caveats.append(f"the margin of {used:g} is meant for percentage points; give your own by --margin")
+def check_meaning(scores: Scores, layout: Layout, *, directed: bool = True) -> None:
+    """Asks which way the scores count, and whether the replicates overlap, where names leave a doubt."""
+    others = [] if scores.measure else [Path(scores.source).stem, *scores.arms]
+    if directed and layout.lower_is_better is None and (name := doubtful_direction(scores.measure, others)):
+        raise InputError(f"{scores.source}: for '{name}', give --lower-is-better or --higher-is-better")
+    if layout.folds and not layout.baselines:
+        raise InputError(
+            "only a test against --baseline is corrected for folds; give --folds 0 to go without"
+        )
+    if layout.folds is None and any(says(FOLD, n) for n in (*scores.by, scores.frame.index[0])):
+        way = "--folds K, where each tests on 1/K of the rows, or " if layout.baselines else ""
+        raise InputError(
+            f"{scores.source}: replicates such as '{scores.label(0)}' may be folds, which overlap in their "
+            f"training rows. Give {way}--folds 0 to take them as independent"
+        )
+
+
+def _usual_margin(scores: Scores, layout: Layout) -> float:
+    """2 for percentage points, 0.02 for fractions, and 0 for scores in a unit of their own."""
+    low, high = scores.values.min(), scores.values.max()
+    if scores.percent:
+        return 2.0
+    if layout.lower_is_better or not may_be_share(scores.measure):
+        return 0.0
+    if low >= -1 and high <= 1:
+        return 0.02
+    return 2.0 if low >= 0 and 10 <= high <= 100 else 0.0
+
+
+def paired(scores: Scores, layout: Layout, alpha: float, margin: float | None) -> Comparison[PairedResult]:
+    check_meaning(scores, layout)
+    differences, usual = gains(scores, layout), _usual_margin(scores, layout)
+    baselines, arms = scores.arms[: len(layout.baselines)], scores.arms[len(layout.baselines) :]
+    used, sides = margin or usual, Sides.of(differences, layout.folds or 0)
+    result = paired_test(differences, alpha=alpha, margin=used, sides=sides, max_t=not layout.folds)
+    toughest = [baselines[index] for index in toughest_baselines(differences)]
+    reading = summaries.Reading(used, usual == 2, bool(layout.lower_is_better), layout.folds or 0)
+    lines = summaries.describe_paired(result, baselines, toughest, arms, alpha, reading)
     culprit = None
     if result.fragile:
         falls = np.max([collapses(layer, used) for layer in np.moveaxis(differences, 2, 0)], axis=0)
@@ -87,16 +110,15 @@ def paired(
     context = {
         "test": "paired",
         "scope": "seeds",
-        "baseline": names[0] if baselines == 1 else list(names),
+        "baseline": list(baselines) if baselines[1:] else baselines[0],
         "toughest_baseline": toughest,
         "fragile_because_of": culprit,
-        "lower_is_better": lower_is_better,
+        "lower_is_better": bool(layout.lower_is_better),
+        "folds": layout.folds or 0,
         "alpha": alpha,
-        "margin": used,
+        "margin": used or None,
     }
-    return Comparison(
-        result, arms, context, lines, [scores], caveats + summaries.size_warnings(result, alpha)
-    )
+    return Comparison(result, arms, context, lines, [scores], summaries.size_warnings(result, alpha))
 
 
 def concordance(
@@ -127,7 +149,7 @@ def correlation(
         raise InputError(f"--across-arms takes at most {MAX_SAMPLED_ARMS} arms, not {len(scores.arms):,}")
     used = margin or 0.1
     test = partial(correlation_test, against.values, scores.values, alpha=alpha, margin=used, names=TABLES)
-    result, fixed = test(), counts and test(parameter_counts=_sizes(counts, scores.arms))
+    result, fixed = test(), counts and test(parameter_counts=_sizes(counts))
     lines = summaries.describe_correlation(result, alpha, used)
     if fixed:
         lines.append(summaries.mention_correlation("With the parameter count held fixed", fixed, alpha))
@@ -141,30 +163,19 @@ def correlation(
     return Comparison(result, scores.arms, context, lines, [scores, against], caveats)
 
 
-def _sizes(counts: Scores, arms: tuple[str, ...]) -> Array:
+def _sizes(counts: Scores) -> Array:
     """[M]: each arm's geometric mean."""
-    columns = dict(zip(map(name_key, counts.arms), counts.values.T, strict=True))
-    for arm in arms:
-        own = columns.get(name_key(arm), np.zeros(1))
-        if not (np.isfinite(own) & (own > 0)).all():
-            raise InputError(f"{counts.source}: expected a positive number of parameters for '{arm}'")
-    return np.exp([np.log(columns[name_key(arm)]).mean() for arm in arms])
+    for arm in counts.frame.columns[~(counts.frame > 0).all()]:
+        raise InputError(f"{counts.source}: expected a positive number of parameters for '{arm}'")
+    return np.exp(np.log(counts.values).mean(axis=0))
 
 
-def ranks(scores: Scores, lower_is_better: bool, alpha: float) -> Comparison[RankResult]:
+def ranks(scores: Scores, layout: Layout, alpha: float) -> Comparison[RankResult]:
     if len(scores.arms) < 3:
         raise InputError(f"{scores.source}: --rank needs three arms or more; compare two by --baseline")
+    check_meaning(scores, layout)
+    lower_is_better = bool(layout.lower_is_better)
     result = rank_test(-scores.values if lower_is_better else scores.values, alpha=alpha)
-    caveats = [] if lower_is_better else direction(scores)
-    if result.replicates < MIN_REPLICATES:
-        caveats.append(
-            f"with fewer than {MIN_REPLICATES} replicates Friedman's p-value is only a rough guide"
-        )
-    needed = fewest_replicates(len(result.pairs), alpha=alpha)
-    if needed and result.replicates < needed:
-        caveats.append(
-            f"no pair can be told apart: with {len(scores.arms)} arms that takes {needed} replicates"
-        )
     context = {"test": "rank", "lower_is_better": lower_is_better, "alpha": alpha}
-    lines = summaries.describe_ranks(result, scores.arms, alpha)
-    return Comparison(result, scores.arms, context, lines, [scores], caveats)
+    lines = summaries.describe_ranks(result, scores.arms, alpha, lower_is_better)
+    return Comparison(result, scores.arms, context, lines, [scores], summaries.size_warnings(result, alpha))

@@ -1,156 +1,178 @@
-"""Signs that a table does not hold what the tests assume: one unit, and a row an independent replicate.
+"""Signs that a table does not hold what the tests assume: one unit, a row a replicate and a column an arm.
 
-Nothing here changes a score. A sign is a caveat, or stops the test unless the user says `--as-is`.
+Each stops the test, unless the user says `--as-is`. Nothing here changes a score.
 """
 
 import re
-from collections.abc import Iterator
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from analysis.importers import names
+from analysis.importers.names import says
 from analysis.importers.scores import Layout, Scores, complete, listed
+from analysis.importers.summaries import BY_CHANCE, function_of, resolution, summaries
 from analysis.inference.results import Array
+from study.data.io.tables import is_number
 from study.errors import InputError
 
 MAX_MAGNITUDE = 1e6
-"""Magnitude of a score for `girm test`."""
-
-PROGRESS = re.compile(r"(global )?(step|epoch|iter|iteration)|(relative|wall) time.*")
-_LOWER = re.compile(
-    r"\b(err(ors?)?|loss(es)?|risk|regret|r?mse|mae|mape|nll|ece|brier|fid|wer|perplexity|ppl)\b"
-)
-
-
-def words(name: str) -> str:
-    """A name's last part, in lower case and plain words: 'params.Random_Seed' is 'random seed'."""
-    last = re.sub(r"^(params|config|metrics|tags|summary|user_attrs)[._]|^\w+/(?=\w)", "", name)
-    return " ".join(re.sub(r"[_.:-]", " ", last).casefold().split())
+"""Magnitude of a score that `girm test` compares with a baseline's."""
 
 
 def checked(scores: Scores, layout: Layout) -> Scores:
-    """The complete replicates, with a caveat for each doubt."""
-    scores = _refusing(scores, list(_curves(scores, layout)), layout)
+    """The complete replicates of the chosen arms. A summary is left out if its name says so too."""
+    frame, notes, doubts = scores.frame, [*scores.notes], []
+    arms = layout.choose(scores.source, scores.arms)
+    implied = [] if layout.arms or scores.measure else arms[len(layout.baselines) :]
+    inner = frame.loc[[not says(names.SUMMARY, title) for title in frame.index]]
+    columns = [(title, function) for title, function in summaries(inner[:1000].T) if title in implied]
+    rows = [] if scores.measure else [*summaries(frame.drop(columns=[*dict(columns)]))]
+    for axis, found in enumerate((rows, columns)):
+        for title, function in found:
+            if says(names.SUMMARY, title):
+                notes.append(f"'{title}' is the others' {function}, and is left out")
+                frame = frame.drop(title, axis=axis)
+            else:
+                doubts.append(f"'{title}' is the others' {function}; {_without([title])}")
+    if untested := [name for name in frame if name not in arms]:
+        notes.append(f"not tested: {listed(untested)}")
+    scores = replace(scores, frame=frame[layout.choose(scores.source, [*frame])], notes=notes)
+    scores = _refusing(scores, [*_curves(scores, layout), *doubts, *_odd_labels(scores, layout)], layout)
     scores = complete(scores, layout.drop_incomplete)
-    for row, arm in np.argwhere(np.abs(scores.values) > MAX_MAGNITUDE)[:1]:
-        raise InputError(
-            f"{scores.source}, {scores.place(row, arm)}: {scores.values[row, arm]:g} is past the limit of "
-            f"±{MAX_MAGNITUDE:,.0f}"
-        )
-    grave = [*_two_units(scores)]
-    slight: list[str] = []
-    for copies, doubt in _copies(scores):
-        (grave if copies > 1 else slight).append(doubt)  # one may be chance
-    # A DataFrame's columns were chosen by hand, and a concordance's are in two files.
-    exposed = scores.lines is not None and (layout.baselines or layout.rank)
-    (grave if exposed else slight).extend(_settings(scores, layout))
-    scores = _refusing(scores, grave, layout)
-    return replace(scores, caveats=[*scores.caveats, *slight, *_oddities(scores, layout)])
-
-
-def direction(scores: Scores) -> list[str]:
-    """A caveat if the names speak of errors. For scores that are read as higher being better."""
-    names = [scores.measure] if scores.measure else scores.arms
-    return [
-        f"'{name}' sounds like an error, but higher counts as better without --lower-is-better"
-        for name in names
-        if _LOWER.search(words(name.replace("/", " ")))
-    ][:1]
+    doubts = [*_copies(scores), *_odd_columns(scores, implied, layout)]
+    if layout.baselines:  # the other tests read only the order of a row's scores
+        for row, arm in np.argwhere(np.abs(scores.values) > MAX_MAGNITUDE)[:1]:
+            what = f"{scores.label(row)}: {scores.values[row, arm]:g}"
+            raise InputError(
+                f"{scores.source}, {what} is past the limit of ±{MAX_MAGNITUDE:,.0f}; use --rank"
+            )
+        doubts += [*_two_units(scores)][:1] or _other_scale(scores, implied, layout)
+    return _refusing(scores, doubts, layout)
 
 
 def _refusing(scores: Scores, doubts: list[str], layout: Layout) -> Scores:
     if doubts and not layout.as_is:
-        raise InputError(f"{scores.source}: {doubts[0]}. If the table is right, give --as-is")
-    return replace(scores, caveats=[*scores.caveats, *doubts])
+        problems = "\n".join(f"{scores.source}: {doubt}." for doubt in doubts[:8])
+        raise InputError(f"{problems} If the table is right as it is, give --as-is")
+    return replace(scores, caveats=[*scores.caveats, *(doubt.rpartition(";")[0] for doubt in doubts)])
+
+
+def _without(titles: Sequence[str]) -> str:
+    return "give " + " ".join(f"--ignore {shlex.quote(title)}" for title in titles[:12])
 
 
 def _curves(scores: Scores, layout: Layout) -> Iterator[str]:
-    meant = [*layout.baselines, *layout.arms, *(n for n in layout.replicate_columns if "iter" in words(n))]
-    for name in (*scores.labels, *(() if scores.measure else scores.arms)):
-        if PROGRESS.fullmatch(words(name)) and words(name) not in map(words, meant):
-            yield (
-                f"'{name}' suggests training curves, and the steps of a run are not replicates; "
-                "give one score a run, or --ignore the column if the rows are runs"
-            )
+    first = scores.frame.iloc[:, 0].dropna()
+    for name in (name for name in scores.by if name != "row" and not says(names.REPLICATE, name)):
+        counting = len(first) > 10 and first.nunique() > 1 and all(map(is_number, first.index))
+        drifts = counting and np.corrcoef(first.rank(), range(len(first)))[0, 1] ** 2 * (len(first) - 1) > 10
+        repeats = "iter" in name.casefold() and name in layout.replicate_columns  # as a loop over seeds does
+        if drifts or (says(names.PROGRESS, name) and not repeats):
+            yield f"'{name}' suggests training curves, whose steps are no replicates; give one score a run"
+
+
+def _odd_labels(scores: Scores, layout: Layout) -> Iterator[str]:
+    """Labels of another kind than the rest, as `Mean` is among seeds, or `fit_time` beside `split0`."""
+    titles, values = scores.frame.index, scores.values
+    kinds = np.array(["*" if is_number(f"{title}0") else re.sub(r"\d+", "*", title) for title in titles])
+    usual, count = max(Counter(kinds.tolist()).items(), key=lambda kind: ("*" in kind[0], kind[1]))
+    odd = kinds != usual
+    summarised = any(function_of(row, values[~odd], BY_CHANCE) for row in values[odd][:30])
+    if not ("*" in usual and count > 2 and (count > odd.sum() or summarised)):
+        odd = np.array([says(names.SURELY_SUMMARY, title) for title in titles])
+        odd |= np.isin(kinds, ["line *", "row *"]) & bool(scores.by)  # it has no label
+    if odd.any() and not (layout.replicates or scores.measure):
+        way = (
+            f"give --replicate {shlex.quote(usual)}"
+            if odd.sum() > 2 and usual != "*"
+            else _without(titles[odd])
+        )
+        yield f"the labels {listed(titles[odd])} are of another kind than a replicate's; {way}"
+
+
+def _odd_columns(scores: Scores, implied: list[str], layout: Layout) -> Iterator[str]:
+    """Of the columns that are arms only because nothing says otherwise."""
+    frame = scores.frame[:1000]
+    finest = frame[frame.nunique().idxmax()].to_numpy()
+    for name in (name for name in implied if name in frame):
+        own, distinct = frame[name].to_numpy(), frame[name].nunique()
+        is_constant = distinct == 1 and (len({*finest}) >= 5 or says(names.COUNT, name))
+        coarse = resolution(own) > resolution(finest) and distinct > 1 and len(own) >= 5
+        if says(names.SURELY_SUMMARY, name) or (says(names.REPLICATE, name) and not layout.replicate_columns):
+            sign = "is named like a summary or a label"
+        elif coarse and resolution(own) == 1 and np.mean(finest != finest.round()) > 0.7:
+            sign = "holds whole numbers, unlike the scores"
+        elif coarse and 2 * distinct <= len(own) <= 1.25 * len({*finest}):
+            sign = f"has only {distinct} round values, like a setting"
+        elif is_constant and not layout.against and _is_setting(name, own[0], finest.mean(), layout):
+            sign = f"is {own[0]:g} in every row, like a setting"
+        else:
+            continue
+        yield f"'{name}' {sign}; {_without([name])}, or name the arms by --arm"
+
+
+def _is_setting(name: str, value: float, usual: float, layout: Layout) -> bool:
+    """A constant may be an arm's score. Unless it is a guess's, it must neither win nor be far off."""
+    classes = (100 if usual > 1 else 1) / (value or np.inf)
+    if (
+        says(names.COUNT, name)
+        or says(names.CHANCE, name)
+        or (classes > 1.9 and abs(classes - round(classes)) < 0.02)
+    ):
+        return says(names.COUNT, name)
+    return bool(value < usual if layout.lower_is_better else value > usual) or 0 < 10 * value < usual
 
 
 def _two_units(scores: Scores) -> Iterator[str]:
     """Scores under 1, far below the rest, that would lie among them if multiplied by 100."""
-    values = scores.values
-    columns = np.arange(values.shape[1])
-    for arms in [] if scores.percent else [columns, *columns[:, None]]:
-        part = values[:, arms]
-        small, large = (part > 0) & (part <= 1), part > 1
-        if not (small.any() and large.any()):
-            continue
-        scaled, low, high = 100 * part[small], part[large].min(), part[large].max()
-        if low / 2 <= scaled.min() and scaled.max() <= min(2 * high, 10 * low):
-            odd, kind = (small, "a fraction") if small.sum() <= large.sum() else (large, "in points")
-            row, arm = np.argwhere(odd)[0]
-            yield (
-                f"{scores.place(row, arms[arm])}, '{scores.arms[arms[arm]]}': {part[row, arm]:g} seems to be "
-                f"{kind}, unlike most scores; write them all in one unit"
-            )
-            return
+    frame = scores.frame.loc[:, (scores.frame.nunique() > 1) | (len(scores.frame) < 3)]  # but for chance
+    for part in () if scores.percent else (frame, *(frame[[arm]] for arm in frame)):
+        values = part.to_numpy()
+        small, large = (values > 0) & (values <= 1), values > 1
+        if small.any() and large.any():
+            scaled, low, high = 100 * values[small], values[large].min(), values[large].max()
+            if low / 2 <= scaled.min() and scaled.max() <= min(2 * high, 10 * low):
+                odd, kind = (small, "a fraction") if small.sum() <= large.sum() else (large, "in points")
+                row, arm = np.argwhere(odd)[0]
+                what = f"{scores.label(row)}, '{part.columns[arm]}': {values[row, arm]:g}"
+                yield f"{what} seems to be {kind}, unlike most scores; write them all in one unit"
 
 
-def _copies(scores: Scores) -> Iterator[tuple[int, str]]:
+def _other_scale(scores: Scores, implied: list[str], layout: Layout) -> list[str]:
+    """Columns or rows beyond a tenfold gap in size, or a twofold one across 1 or 100, but for ties."""
+    bounded = not layout.lower_is_better and names.may_be_share(scores.measure)
+    for frame in (scores.frame.T if implied else scores.frame[:0], scores.frame):
+        sizes = frame[frame.max(axis=1) > frame.min(axis=1)].abs()
+        middle = sizes.median(axis=1).sort_values()
+        below = sizes.max(axis=1)[middle.index].cummax().shift()
+        across = ((below <= 1) & (middle > 1)) | ((below <= 100) & (middle > 100))
+        gaps = np.flatnonzero(
+            (below > 0) & ((middle > 10 * below) | (bounded & across & (middle > 2 * below)))
+        )
+        for cut in gaps:
+            sides = [side for side in (middle.index[cut:], middle.index[:cut]) if scores.arms[0] not in side]
+            odd = min(sides, key=len).tolist()
+            way = "keep the others by --replicate" if scores.measure else _without(odd)
+            return [f"the scores of {listed(odd)} are on another scale; {way}, or compare by --rank"]
+    return []
+
+
+def _copies(scores: Scores) -> Iterator[str]:
     """Equal rows that chance does not explain, as it does where scores are coarse or arms collapse."""
-    _, first, group, counts = np.unique(
-        scores.values, axis=0, return_index=True, return_inverse=True, return_counts=True
-    )
-    distinct = scores.values[first]
-    again = np.flatnonzero(first[group] != np.arange(len(group)))
-    untied = again[np.ptp(scores.values[again], axis=1) > 0]
-    if not untied.size:
+    frame = scores.frame
+    distinct, counts = np.unique(scores.values, axis=0, return_counts=True)
+    again = np.flatnonzero(frame.duplicated() & (frame.max(axis=1) > frame.min(axis=1)))
+    if not again.size or len(distinct) < 3:
         return
-    all_repeated = len(counts) > 2 and counts.min() == counts.max()
-    fine = len(counts) > 3 and _shared(distinct) < 0.1 and (distinct != distinct.round()).any()
-    if all_repeated or fine:
-        yield (
-            len(untied),
-            (
-                f"{scores.place(untied[0])} repeats the scores of {scores.place(first[group[untied[0]]])}, "
-                f"and only {len(counts):,} of {len(group):,} rows differ; a copy is no new replicate"
-            ),
-        )
-
-
-def _shared(values: Array) -> float:
-    """The share of values that another row has too, in the same column."""
-    return float(np.mean(np.diff(np.sort(values, axis=0), axis=0) == 0))
-
-
-def _unnamed(scores: Scores, layout: Layout) -> Iterator[tuple[str, Array]]:
-    """The columns that are arms only because nothing says otherwise."""
-    if not (layout.arms or scores.measure) and len(scores.values) > 3:
-        yield from [*zip(scores.arms, scores.values.T, strict=True)][len(layout.baselines) :]
-
-
-def _settings(scores: Scores, layout: Layout) -> Iterator[str]:
-    contenders = list(_unnamed(scores, layout))
-    constant = [(name, values) for name, values in contenders if np.ptp(values) == 0]
-    for name, values in constant if len(constant) < len(contenders) else []:
-        yield (
-            f"'{name}' is {values[0]:g} in every row, like a setting; "
-            "leave it out by --ignore, or name the arms by --arm"
-        )
-
-
-def _oddities(scores: Scores, layout: Layout) -> Iterator[str]:
-    values, names = scores.values, np.array([f"'{arm}'" for arm in scores.arms])
-    top = np.abs(values).max(axis=0)
-    for limit in (1, 100):
-        if top.max() > limit and 0 < 2 * top[top <= limit].max(initial=0) < top.max() and not scores.percent:
-            yield f"the scores of {listed(names[top > limit].tolist())} exceed {limit}, unlike the others"
-    decimals = (values != values.round()).any()
-    for name, column in _unnamed(scores, layout):
-        if decimals and (column == column.round()).all() and len(set(column)) == len(column):
-            yield f"'{name}' is read as an arm; if it numbers the rows, give it as --replicate-column"
-    above = values[:-1]
-    if 2 < len(above) < 1000 and not scores.measure:
-        unit = 0.01 if scores.fractions else 1
-        step = unit * (0.1 if np.allclose(values[-1] / unit, (values[-1] / unit).round(1)) else 0.01)
-        spread = above.std(axis=0).min() > max(0.2 * unit, 5 * step)
-        if spread and np.allclose(values[-1], above.mean(0), 0, 0.51 * step):
-            yield f"{scores.place(len(above))} equals the mean of the rows above; delete it if it is one"
+    spreads: Array = np.column_stack([distinct[:, 0], np.diff(distinct)]).std(axis=0) + 1e-12
+    expected = (
+        len(frame) ** 2 / 2 * np.prod(np.minimum(1, np.diff(np.unique(distinct)).min() / 3.5 / spreads))
+    )
+    recurring = np.mean(np.diff(np.sort(distinct, axis=0), axis=0) == 0) >= 0.1
+    if counts.min() == counts.max() or (not recurring and min(1, expected) ** len(again) < BY_CHANCE):
+        what = f"only {len(distinct):,} of {len(frame):,} rows differ"
+        yield f"{scores.label(again[0])} repeats an earlier row, and {what}; delete the copies"

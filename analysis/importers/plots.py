@@ -26,8 +26,8 @@ def draw_paired(comparison: Comparison[PairedResult], differences: Array, path: 
     """A row an arm, with a dot a replicate, above the interval that the verdict rests on."""
     result, context, count = comparison.result, comparison.context, len(comparison.arms)
     axes = _axes(comparison, 0.42 * count + 1.6)
-    margin = context["margin"]
-    axes.axvspan(-margin, margin, color="0.92", label=f"margin (±{margin:g})")
+    if margin := context["margin"]:
+        axes.axvspan(-margin, margin, color="0.92", label=f"margin (±{margin:g})")
     axes.axvline(0, color="0.3", linewidth=0.8)
     shown = differences[np.linspace(0, len(differences) - 1, min(len(differences), MAX_DOTS)).astype(int)]
     dots = np.column_stack([shown[:, arm, b] for arm, b in enumerate(toughest_baselines(differences))])

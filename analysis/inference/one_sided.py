@@ -58,20 +58,27 @@ def of_shared_rows(changes: Array) -> Variance:
     return Variance(np.where(unknown, np.inf, value), np.maximum(1.0, filled - 1))
 
 
+def of_folds(sample: Array, folds: int) -> Variance:
+    """Nadeau and Bengio's, for replicates that each test on one of so many folds and train on the others."""
+    independent = of_mean(sample)
+    return Variance(independent.value * (1 + len(sample) / (folds - 1)), independent.freedom)
+
+
 @dataclass(frozen=True)
 class OneSided:
-    """The sign-flip test of [R, M, B] differences, and a t-test each for new rows and for a new domain, where
-    their variances [M, B] are given. All must reject."""
+    """The sign-flip test of [R, M, B] differences, and a t-test each for new rows, for a new domain and for
+    overlapping folds, where their variances [M, B] are given. All must reject."""
 
     differences: Array
     rows: Variance | None = None
     domains: Variance | None = None
+    folds: Variance | None = None
 
     @cached_property
     def variances(self) -> list[Variance]:
         """Those of the t-tests. The domains' means vary with their seeds and rows too."""
         with_seeds = self.rows and of_mean(self.differences) + self.rows
-        return [variance for variance in (with_seeds, self.domains) if variance]
+        return [variance for variance in (with_seeds, self.domains, self.folds) if variance]
 
     @cached_property
     def means(self) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from analysis.inference.collapses import bad_replicate, p_with
-from analysis.inference.one_sided import OneSided
+from analysis.inference.one_sided import OneSided, of_folds
 from analysis.inference.results import TIE, Array, Interval, Lower, Result, Upper, as_scores, zero_if_tied
 from analysis.inference.sign_flips import sign_flips
 from analysis.inference.verdicts import Verdict, at_most, decide, holm, is_negligible
@@ -32,10 +32,11 @@ class Sides:
     conditions: Mapping[str, OneSided] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, differences: ArrayLike) -> "Sides":
-        """Where seeds are the only chance."""
+    def of(cls, differences: ArrayLike, folds: int = 0) -> "Sides":
+        """Where no rows are known. The replicates are independent, or else of so many `folds`."""
         gains = np.stack(_by_baseline(differences), axis=2)
-        return cls(OneSided(gains), OneSided(-gains))
+        overlap = of_folds(gains, folds) if folds else None
+        return cls(OneSided(gains, folds=overlap), OneSided(-gains, folds=overlap))
 
 
 @dataclass(frozen=True)

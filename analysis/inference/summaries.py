@@ -2,12 +2,25 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from analysis.inference.concordance import ConcordanceResult
 from analysis.inference.correlation import CorrelationResult
 from analysis.inference.paired import PairedResult
 from analysis.inference.ranks import RankResult
 from analysis.inference.verdicts import MIN_ARMS, MIN_REPLICATES, fewest_replicates
+
+DIRECTIONS = {False: "Higher is better.", True: "Lower is better."}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the scores were taken to be."""
+
+    margin: float  # 0 for none
+    in_points: bool
+    lower_is_better: bool
+    folds: int
 
 
 def describe_paired(
@@ -16,10 +29,13 @@ def describe_paired(
     toughest: Sequence[str],
     arms: Sequence[str],
     alpha: float,
-    margin: float,
-    unit: str,
+    reading: Reading,
 ) -> list[str]:
-    """`toughest` names each arm's baseline. `unit` follows a number, as in ' points'."""
+    """`toughest` names each arm's baseline."""
+    margin, unit = reading.margin, " points" if reading.in_points else ""
+    terms = f"The margin is {margin:g}{unit}." if margin else "Equivalence is tested only with a --margin."
+    if reading.folds:
+        terms += f" Nadeau and Bengio's t-test for {reading.folds} folds must agree."
     subject = arms[0] if len(arms) == 1 else f"at least one of the {len(arms)} arms"
     every = one = best = baselines[0]
     if len(baselines) > 1:
@@ -60,7 +76,8 @@ def describe_paired(
         f"Largest expected gain{unit and ', in' + unit}: {_interval(result.interval, alpha, form)}",
         f"Two-sided p = {result.p_two_sided:.3g} "
         f"({'exact' if result.exact else 'sampled'}, {result.replicates:,} replicates)",
-        "This holds for new seeds, on the test rows behind the table.",
+        f"{DIRECTIONS[reading.lower_is_better]} {terms}",
+        "This holds for new replicates like these, on the test rows behind the table.",
         "",
         *aligned(rows),
         "",
@@ -77,7 +94,7 @@ def describe_paired(
 
 def number_format(result: PairedResult, margin: float) -> str:
     """Two decimals, or as many as show two digits of the margin and of the largest mean."""
-    scale = min(margin, max(map(abs, result.mean_difference)) or margin)
+    scale = min(filter(None, [margin, max(map(abs, result.mean_difference)), 1]))
     return f"+.{max(2, 1 - math.floor(math.log10(scale)))}f"
 
 
@@ -146,7 +163,7 @@ def mention_correlation(opening: str, result: CorrelationResult, alpha: float) -
     return f"{opening}: {result.verdict}; τ = {result.tau:+.2f}, {bounds}, p = {result.p_two_sided:.3g}"
 
 
-def describe_ranks(result: RankResult, arms: Sequence[str], alpha: float) -> list[str]:
+def describe_ranks(result: RankResult, arms: Sequence[str], alpha: float, lower_is_better: bool) -> list[str]:
     meaning = {
         "supported": f"the {len(arms)} arms do not all rank alike",
         "inconclusive": "no difference among the arms' ranks is shown",
@@ -169,7 +186,7 @@ def describe_ranks(result: RankResult, arms: Sequence[str], alpha: float) -> lis
     return [
         f"{result.verdict}: {meaning}",
         f"Friedman's χ² = {result.friedman:.2f}, p = {result.p_friedman:.3g} "
-        f"({result.replicates:,} replicates)",
+        f"({result.replicates:,} replicates). {DIRECTIONS[lower_is_better]}",
         "",
         *aligned(ranks),
         "",
@@ -180,11 +197,18 @@ def describe_ranks(result: RankResult, arms: Sequence[str], alpha: float) -> lis
     ]
 
 
-def size_warnings(result: PairedResult | ConcordanceResult | CorrelationResult, alpha: float) -> list[str]:
+def size_warnings(
+    result: PairedResult | RankResult | ConcordanceResult | CorrelationResult, alpha: float
+) -> list[str]:
     """Where a table is smaller than the analysis plan asks."""
     warnings = []
     if result.replicates < MIN_REPLICATES:
         warnings.append(f"with fewer than {MIN_REPLICATES} replicates the result is descriptive only")
+    if isinstance(result, RankResult):
+        needed = fewest_replicates(len(result.pairs), alpha=alpha)
+        if needed and result.replicates < needed:
+            warnings.append(f"no pair can be told apart: with so many arms that takes {needed} replicates")
+        return warnings
     if not isinstance(result, PairedResult):
         if result.mechanisms < MIN_ARMS:
             warnings.append(f"with fewer than {MIN_ARMS} arms the concordance is descriptive only")

@@ -18,7 +18,9 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 
 
 def test(
-    table: Annotated[Path, typer.Argument(help="CSV or TSV: a row a replicate, or see --arm-column.")],
+    table: Annotated[
+        Path, typer.Argument(help="Text, Excel, Parquet or JSON: a row a replicate, or see --arm-column.")
+    ],
     baseline: Annotated[
         list[str] | None, _option("NAME", "Test whether any arm beats this one. If repeated, all of them.")
     ] = None,
@@ -34,8 +36,12 @@ def test(
         _option("TABLE", "With --across-arms: parameter counts to hold fixed, a column an arm."),
     ] = None,
     arm: Annotated[list[str] | None, _option("NAME", "Test only this arm. May be repeated.")] = None,
+    replicate: Annotated[
+        list[str] | None, _option("NAME", "Test only the replicates of this name, which may have wildcards.")
+    ] = None,
     ignore: Annotated[
-        list[str] | None, _option("NAME", "Leave a column or arm out. May be repeated.")
+        list[str] | None,
+        _option("NAME", "Leave out a column, an arm, a replicate or a 'line N'. May be repeated."),
     ] = None,
     arm_column: Annotated[
         str | None, _option("COLUMN", "Names the arms, in a table with a row a run or a row an arm.")
@@ -54,15 +60,30 @@ def test(
         bool, typer.Option("--drop-incomplete", help="Leave out the replicates that some arm lacks.")
     ] = False,
     lower_is_better: Annotated[
-        bool, typer.Option("--lower-is-better", help="For errors and losses.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--lower-is-better/--higher-is-better",
+            help="Needed unless the scores are named like an accuracy, or have no name.",
+            show_default=False,
+        ),
+    ] = None,
+    folds: Annotated[
+        int | None,
+        _option("K", "The replicates are folds of K-fold cross-validation. 0: they are independent."),
+    ] = None,
     as_is: Annotated[
-        bool, typer.Option("--as-is", help="Test scores that look like a mistake, with a caveat.")
+        bool, typer.Option("--as-is", help="Test a table that looks mistaken, and say so beside the verdict.")
     ] = False,
+    worksheet: Annotated[str | None, _option("NAME", "Of a workbook that has several.")] = None,
+    decimal: Annotated[
+        str | None, _option("MARK", "'.' or ',', where the numbers leave it in doubt.")
+    ] = None,
     alpha: Annotated[float, typer.Option(help="The two-sided level.")] = 0.05,
     margin: Annotated[
         float | None,
-        typer.Option(help="The smallest effect that matters. [default: 2; 0.02 for fractions; 0.1 in τ]"),
+        typer.Option(
+            help="The smallest effect that matters. Default: 2 points, 0.02 in fractions, 0.1 in τ."
+        ),
     ] = None,
     plot: Annotated[Path | None, _option("FILE", "Draw the gains or the ranks, as PNG, PDF or SVG.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
@@ -86,16 +107,21 @@ def test(
         raise InputError("--rank has no --margin")
     if plot and plot.suffix.lower() not in PICTURES:
         raise InputError(f"--plot: expected a file ending in {', '.join(PICTURES)}, not {plot}")
+    if decimal not in (None, ".", ","):
+        raise InputError(f"--decimal: expected '.' or ',', not '{decimal}'")
     if bad := [condition for condition in where or [] if "=" not in condition]:
         raise InputError(f"--where: expected COLUMN=VALUE, not '{bad[0]}'")
 
     from analysis.importers import comparisons
-    from analysis.importers.score_table import check_ignored, read_counts, read_scores
+    from analysis.importers.score_table import check_ignored, open_table, read_counts, read_scores
     from analysis.importers.scores import Layout, align
+    from study.data.io.tables import Format
 
     layout = Layout(
         baselines=baseline or (),
         arms=arm or (),
+        replicates=replicate or (),
+        against=against is not None,
         ignore=ignore or (),
         arm_column=arm_column,
         replicate_columns=replicate_column or (),
@@ -104,32 +130,35 @@ def test(
         average=average,
         drop_incomplete=drop_incomplete,
         as_is=as_is,
-        rank=rank,
+        lower_is_better=lower_is_better,
+        folds=folds,
     )
-    seen: set[str] = set()
-    scores, *other = [read_scores(path, layout, seen=seen) for path in (table, against) if path]
-    check_ignored(layout, seen)
+    said = Format(worksheet, decimal, "--{} {}")
+    tables = [open_table(path, layout, said) for path in (table, against) if path]
+    check_ignored(layout, tables)
+    scores, *other = [read_scores(each, layout) for each in tables]
     found: Any
     if baseline:
-        found = comparisons.paired(scores, len(baseline), lower_is_better, alpha, margin)
+        found = comparisons.paired(scores, layout, alpha, margin)
     elif rank:
-        found = comparisons.ranks(scores, lower_is_better, alpha)
-    elif across_arms:
-        own, second = align(scores, *other)
-        counts = read_counts(parameters, own.arms) if parameters else None
-        found = comparisons.correlation(own, second, alpha, margin, counts)
+        found = comparisons.ranks(scores, layout, alpha)
     else:
-        found = comparisons.concordance(*align(scores, *other), alpha, margin)
+        comparisons.check_meaning(scores, layout, directed=False)
+        own, second = align(scores, *other)
+        counts = read_counts(open_table(parameters, Layout(), said), own.arms) if parameters else None
+        if across_arms:
+            found = comparisons.correlation(own, second, alpha, margin, counts)
+        else:
+            found = comparisons.concordance(own, second, alpha, margin)
 
-    in_sight = [] if as_json or not sys.stdout.isatty() else found.caveats
-    for warning in found.warnings:
-        if warning not in in_sight:
-            print(f"warning: {warning}", file=sys.stderr)
+    if as_json or not sys.stdout.isatty():
+        for caveat in found.caveats:
+            print(f"warning: {caveat}", file=sys.stderr)
     print(json.dumps(found.to_json(), allow_nan=False) if as_json else found.text())
     if plot:
         from analysis.importers.plots import draw_paired, draw_ranks
 
         if baseline:
-            draw_paired(found, comparisons.gains(scores, len(baseline), lower_is_better), plot)
+            draw_paired(found, comparisons.gains(scores, layout), plot)
         else:
             draw_ranks(found, plot)

@@ -1,102 +1,21 @@
-"""Named columns with a cell for each row: those of a delimited file, or the arrays of an .npz file."""
+"""The rows of a user's data: a table, or the arrays of an .npz file."""
 
-import math
-from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from study.data.io.archives import unpacked
-from study.data.io.tables import fold, is_number, read_table
-from study.errors import InputError, expected_one_of
-
-
-class Sheet:
-    """Rows and columns are known by their numbers, from 0."""
-
-    path: Path
-    names: Sequence[str]
-    length: int
-
-    def column(self, name: str) -> int:
-        raise NotImplementedError
-
-    def cells(self, column: int, rows: np.ndarray | None = None) -> list[str]:
-        raise NotImplementedError
-
-    def place(self, row: int, column: int) -> str:
-        """Within the file."""
-        raise NotImplementedError
-
-    def number(self, row: int, column: int, advice: str) -> float:
-        """A finite one. `advice` ends the message if the cell is text."""
-        raise NotImplementedError
-
-    def where(self, row: int, column: int) -> str:
-        return f"{self.path}, {self.place(row, column)}"
-
-    def filled(self, column: int, rows: np.ndarray | None = None) -> list[str]:
-        cells = self.cells(column, rows)
-        if "" in cells:
-            row = cells.index("") if rows is None else rows[cells.index("")]
-            raise InputError(f"{self.where(row, column)}: the cell is empty")
-        return cells
-
-    def numbers(
-        self, column: int, rows: np.ndarray, is_gap: Callable[[str], bool], advice: str
-    ) -> np.ndarray:
-        """[n], with NaN for a gap."""
-        cells, read = self.cells(column, rows), dict[str, float]()
-        for row, cell in zip(rows.tolist(), cells, strict=True):
-            if cell not in read:
-                read[cell] = math.nan if is_gap(cell) else self.number(row, column, advice)
-        return np.array([read[cell] for cell in cells])
-
-    def chosen(self, option: str, given: str | None, usual: tuple[str, ...], advice: str = "") -> int:
-        """The column that an option names, or else the one with a usual name. The first beats the others."""
-        if given:
-            return self.column(given)
-        names = [name for name in self.names if name]
-        found = [name for name in names if fold(name) == usual[0]] or [
-            name for name in names if fold(name) in usual
-        ]
-        if len(found) != 1:
-            problem = (
-                f"{' or '.join(found)} could be meant" if found else f"none is named {' or '.join(usual)}"
-            )
-            raise InputError(
-                f"{self.path}: set `{option}:` to one of {', '.join(names[:30])}; {problem}{advice}"
-            )
-        return self.column(found[0])
-
-
-class Delimited(Sheet):
-    def __init__(self, path: Path, expect: Sequence[str]) -> None:
-        self.path, self.table = path, read_table(path, expect=expect)
-        self.names, self.length = self.table.header.cells, len(self.table.rows)
-
-    def column(self, name: str) -> int:
-        return self.table.column(name)
-
-    def cells(self, column: int, rows: np.ndarray | None = None) -> list[str]:
-        every = self.table.rows
-        return [
-            row.cells[column] for row in (every if rows is None else map(every.__getitem__, rows.tolist()))
-        ]
-
-    def place(self, row: int, column: int) -> str:
-        return self.table.where(self.table.rows[row], column).removeprefix(f"{self.path}, ")
-
-    def number(self, row: int, column: int, advice: str) -> float:
-        if not is_number(cell := self.table.rows[row].cells[column]):
-            raise InputError(f"{self.where(row, column)}: expected a number, found {cell[:40]!r}. {advice}")
-        return self.table.number(self.table.rows[row], column)
+from study.data.io.table_files import read_table
+from study.data.io.tables import Format, Sheet, Table
+from study.errors import InputError
 
 
 @lru_cache(maxsize=1)
-def delimited(stamp: tuple[str, int, int], expect: tuple[str, ...]) -> Delimited:
-    return Delimited(Path(stamp[0]), expect)
+def delimited(stamp: tuple[str, int, int], expect: tuple[str, ...], said: Format | None = None) -> Table:
+    table = read_table(Path(stamp[0]), said or Format(), expect)
+    table.check_names()
+    return table
 
 
 class Arrays(Sheet):
@@ -104,7 +23,10 @@ class Arrays(Sheet):
 
     def __init__(self, path: Path, inputs: str | None) -> None:
         if path.suffix.lower() != ".npz" or not path.is_file():
-            raise InputError(f"{path}: expected an .npz file, as numpy.savez writes it")
+            raise InputError(
+                f"{path}: expected an .npz file, as numpy.savez writes it. The data set `table` reads "
+                "MATLAB, Excel, ARFF, Parquet, JSON and CSV files"
+            )
         self.path, self.files = path, sorted(unpacked(path).glob("*.npy"))
         self.names = [file.stem for file in self.files]
         x = self._array(self.chosen("input_column", inputs, ("x", "inputs", "images", "features")))
@@ -115,12 +37,6 @@ class Arrays(Sheet):
         self.inputs, self.length = channels_first(x), len(x)
         self._columns: dict[int, np.ndarray] = {}
 
-    def column(self, name: str) -> int:
-        folded = [fold(each) for each in self.names]
-        if fold(name) not in folded:
-            raise InputError(f"{self.path}: no array '{name}'; {expected_one_of(name, self.names)}")
-        return self.names.index(name) if name in self.names else folded.index(fold(name))
-
     def cells(self, column: int, rows: np.ndarray | None = None) -> list[str]:
         values = self._values(column)
         return (values if rows is None else values[rows]).astype(str).tolist()
@@ -128,10 +44,10 @@ class Arrays(Sheet):
     def place(self, row: int, column: int) -> str:
         return f"row {row} of '{self.names[column]}'"
 
-    def number(self, row: int, column: int, advice: str) -> float:
+    def number(self, cell: str, row: int, column: int, advice: str) -> float:
         values = self._values(column)
         if values.dtype.kind not in "buif":
-            raise InputError(f"{self.where(row, column)}: expected a number, found '{values[row]}'. {advice}")
+            raise InputError(f"{self.where(row, column)}: expected a number, found '{cell}'. {advice}")
         return float(values[row])
 
     def _values(self, column: int) -> np.ndarray:

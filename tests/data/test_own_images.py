@@ -169,7 +169,6 @@ def test_a_manifest_gives_the_draw_of_its_folders(pets, root, header, separator,
 @pytest.mark.parametrize(
     "name, text",
     [
-        ("home_train.txt", "home/cat/pic_0.png 0\nhome/dog/pic_0.png 1\n"),
         ("files.json", '{\n "home": {\n  "cat": [\n   "home/cat/pic_0.png",\n   "home/cat/pic_1.png"\n]}}'),
         ("patches.csv", ",patient,node,tumor,center,split\n0,001,1,1,0,0\n1,020,2,0,1,1\n"),
         ("bare.csv", "home/cat/pic_0.png,cat,home\nhome/dog/pic_0.png,dog,home\n"),

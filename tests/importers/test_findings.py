@@ -31,15 +31,13 @@ def test_the_concordance_test_matches_rows_and_columns_by_label(scores):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda t: t.assign(Seed=range(10)), "'Seed' would be taken for an arm"),
-        (lambda t: t.assign(note="fine"), "'note' holds"),
         (
             lambda t: t.assign(v=t["v"].where(t.index != 3).astype("Float64")),
             "'v' lacks row 3",
         ),
-        (lambda t: t.rename(columns={"u": "U"}), "did you mean 'U'"),
-        (lambda t: t.rename(columns={"v": "w"}), "the column 'w' is there twice"),
-        (lambda t: t.iloc[[0, 0, 1]], "the row 0 is there twice"),
+        (lambda t: t.rename(columns={"u": "uu"}), "did you mean 'uu'"),
+        (lambda t: t.rename(columns={"v": "w"}), "2 columns are named 'w'"),
+        (lambda t: t.iloc[[0, 0, 1, 2, 3]], "repeats an earlier row"),
         (lambda t: t[["u"]], "at least two columns"),
         (lambda t: t.to_numpy(), "expected a DataFrame"),
     ],
@@ -52,6 +50,6 @@ def test_bad_scores_are_refused(scores, spoil, message):
 def test_doubtful_scores_warn(scores):
     with pytest.warns(UserWarning, match="fewer than 10 replicates"):
         girm.paired_test(scores.iloc[:9], "u")
-    with pytest.warns(UserWarning, match="'w' is 50 in every row"):
-        girm.paired_test(scores.assign(w=50), "u")
+    assert girm.paired_test(scores.assign(w=50), "u").arms.loc["w", "losses"] == 10
+    assert [*girm.paired_test(scores.assign(Seed=range(10), note="fine"), "u").arms.index] == [*"vwxyz"]
     assert girm.paired_test(scores / 100, "u").statistics["margin"] == 0.02

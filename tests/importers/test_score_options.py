@@ -73,14 +73,14 @@ def test_the_right_values(table, options, verdict, expected):
 @pytest.mark.parametrize(
     ("table", "options", "cause"),
     [
-        ("row-a-run.csv", "--baseline ERM", RUNS),
-        ("row-a-run.csv", "--rank", RUNS),
-        ("row-a-run.csv", "--baseline ERM --arm-column algorithm", RUNS),
+        ("row-a-run.csv", "--baseline ERM", "--arm-column algorithm.*test_acc"),
+        ("row-a-run.csv", "--rank", "--arm-column algorithm.*test_acc"),
+        ("row-a-run.csv", "--baseline ERM --arm-column algorithm", "--score-column.*test_acc"),
         ("row-a-run.csv", "--baseline ERM --score-column test_acc", "--arm-column"),
         ("row-a-run.csv", f"--baseline EMR {RUNS}", "did you mean 'ERM'"),
         ("row-a-run.csv", f"--baseline ERM {RUNS} --where lr=0.1", "0.001"),
         ("row-a-run.csv", f"--baseline ERM {RUNS.replace('seed', 'Name')}", "--replicate-column"),
-        ("one-fraction.csv", "--baseline ERM", "line 5.*0.637"),
+        ("one-fraction.csv", "--baseline ERM", "seed 4.*0.637"),
         ("repeated-rows.csv", "--baseline ERM", "4 of 12"),
         ("epochs.csv", "--baseline ERM", "'epochs'"),
         ("arm-named-split.csv", "--baseline ERM", "'Split'"),
@@ -111,20 +111,14 @@ def test_fractions_have_their_own_margin(save):
     percents = pd.read_csv(SCORES / "fractions.csv", index_col=0).map("{}%".format)
     assert result(save(percents), "--baseline ERM")["margin"] == 2
     losses = pd.read_csv(SCORES / "fractions.csv", index_col=0) * 3
-    assert "--margin" in result(save(losses), "--baseline ERM")["caveats"][0]
+    assert result(save(losses), "--baseline ERM")["margin"] is None
 
 
-@pytest.mark.parametrize(
-    ("table", "options", "name"),
-    [
-        ("errors.csv", "--baseline ERM_error", "--lower-is-better"),
-    ],
-)
-def test_a_caveat_stands_beside_the_verdict_and_in_json(table, options, name):
-    found = result(table, options)
+def test_a_caveat_stands_beside_the_verdict_and_in_json():
+    found = result("one-fraction.csv", "--baseline ERM --as-is")
     (caveat,) = found["caveats"]
-    assert name in caveat and caveat in found["warnings"]
-    assert caveat in words(table, options).stdout.splitlines()[1]
+    assert caveat in found["warnings"]
+    assert caveat in words("one-fraction.csv", "--baseline ERM --as-is").stdout.splitlines()[1]
 
 
 def test_the_arm_whose_collapse_withholds_a_verdict_is_named(save):
@@ -175,12 +169,13 @@ def test_runs_are_read_alike_however_they_were_saved(tmp_path, separator, start)
     ],
     ids=["mlflow", "optuna", "wandb"],
 )
-def test_the_suggested_options_read_a_trackers_export(runs, save, names, extra):
+def test_a_trackers_export_is_read(runs, save, names, extra):
     runs = runs.assign(seed=runs["seed"].astype(float), val_acc=runs["test_acc"] + np.arange(30) / 7, **extra)
     table = save(runs.rename(columns=dict(zip(COLUMNS.values(), names, strict=True))))
-    with pytest.raises(girm.InputError) as refusal:
+    with pytest.raises(girm.InputError, match=f"--arm-column {names[0]}.*{names[1]}.*{names[2]}"):
         words(table, "--baseline ERM")
-    found = result(table, f"--baseline ERM {str(refusal.value).split('perhaps: ')[1]}")
+    options = "--arm-column {} --replicate-column {} --score-column {} --higher-is-better".format(*names)
+    found = result(table, f"--baseline ERM {options}")
     assert numbers(found) == [2.91, 2.533, 3.233, 2**-8]
 
 
@@ -201,11 +196,13 @@ def test_gaps_are_named_and_can_be_dropped(runs, save):
 def test_reruns_need_an_option(runs, save):
     both = pd.concat([runs.assign(State="finished"), runs.assign(State="crashed", test_acc=20.0)])
     table, options = save(both), f"--baseline ERM {RUNS}"
-    with pytest.raises(girm.InputError, match=r"2 scores for seed 0 \(line 23, line 53\)"):
-        words(table, options)
+    for more in ("", "--average"):
+        with pytest.raises(girm.InputError, match="30 crashed"):
+            words(table, f"{options} {more}")
+    with pytest.raises(girm.InputError, match=r"2 scores.*line 4, line 34"):
+        words(table, f"{options} --ignore State")
     assert result(table, f"{options} --where state=finished")["best_mean"] == pytest.approx(2.91)
-    averaged = result(table, f"{options} --average")
-    assert averaged["best_mean"] == pytest.approx(2.91 / 2) and "30 crashed" in averaged["caveats"][0]
+    assert result(table, f"{options} --average --ignore State")["best_mean"] == pytest.approx(2.91 / 2)
     assert result(table, f"{options} --replicate-column State")["replicates"] == 20
     unscored = pd.concat([runs, runs.head(2).assign(test_acc=np.nan)])
     assert result(save(unscored), options)["best_mean"] == pytest.approx(2.91)

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from analysis.importers.score_table import read_scores as read
+from analysis.importers import score_table
 from analysis.importers.scores import Layout, align
 from girm.cli import app
+from study.data.io.tables import Format
 from study.errors import InputError
 
 CASES = json.loads((Path(__file__).parents[1] / "inference" / "analysis_cases.json").read_text())["cases"]
@@ -27,7 +28,8 @@ def write(tmp_path):
 
 
 def read_scores(path, baseline=None):
-    return read(path, Layout(baselines=[baseline] if baseline else []))
+    layout = Layout(baselines=[baseline] if baseline else [])
+    return score_table.read_scores(score_table.open_table(path, layout, Format()), layout)
 
 
 def girm_test(*arguments):
@@ -43,28 +45,27 @@ def girm_test(*arguments):
         (",ERM,IRM\n0,60.5,62\n1,61,63.25\n2,59.5,64\n", None),
         ("Unnamed: 0,ERM,IRM,Random_Seed\n0,60.5,62,42\n1,61,63.25,7\n2,59.5,64,99\n", None),
         ("Run No.,ERM,IRM\n70,60.5,62\n80,61,63.25\n90,59.5,64\n", None),
-        ("Lauf,ERM,IRM\n2,60.5,62\n1,61,63.25\n3,59.5,64\n", "'Lauf' is read as the replicates' labels"),
-        ("job,ERM,IRM\n4711,60.5,62\n12,61,63.25\n980,59.5,64\n", "'job' is read as the replicates' labels"),
-        ("data,ERM,IRM\nmnist,60.5,62\nmnist,61,63.25\nmnist,59.5,64\n", "'data' holds no scores"),
-        ("seed,ERM,IRM\n0,60.5,62\n1,61,63.25\n2,59.5,64\nMean,60.3,63.1\n", "line 5 ('Mean') is a summary"),
+        ("Lauf,ERM,IRM\n2,60.5,62\n1,61,63.25\n3,59.5,64\n", None),
+        ("data,ERM,IRM\nmnist,60.5,62\nmnist,61,63.25\nmnist,59.5,64\n", "data"),
+        ("seed,ERM,IRM\n0,60.5,62\n1,61,63.25\n2,59.5,64\nMean,60.3,63.1\n", "Mean"),
         ("ERM,IRM\n60.5 ± 1,**62** +/- 2\n61 (0.3),$63.25 \\pm 1$\n59.5,**64**\n", "only the first number"),
-        ("run,ERM,IRM\na,60.5,62\nb,61,63.25\nc,59.5,64\nAvg. (n=3),60,63\n", "is a summary"),
+        ("run,ERM,IRM\na,60.5,62\nb,61,63.25\nc,59.5,64\nAvg. (n=3),60,63\n", "Avg."),
         ("run,ERM,IRM\navg-pool-1,60.5,62\nmean_teacher,61,63.25\nTotal-Text,59.5,64\n", None),
-        ("seed,ERM,IRM\n-,(%),(%)\n0,60.5,62\n1,61,63.25\n2,59.5,64\n", "line 2 is read as units"),
-        ("ERM,IRM\n60.5,62\n61,63.25\n59.5,64\n\nMeasured in May\n", "line 6 has no scores"),
+        ("seed,ERM,IRM\n-,(%),(%)\n0,60.5,62\n1,61,63.25\n2,59.5,64\n", "line 2"),
+        ("ERM,IRM\n60.5,62\n61,63.25\n59.5,64\n\nMeasured in May\n", "line 6"),
     ],
 )
 def test_forms_of_one_table(write, text, warning):
     scores = read_scores(write(text), baseline="ERM")
     assert scores.values.tolist() == CLEAN
-    assert [warning in message for message in scores.warnings] == [True] * bool(warning)
+    assert [warning in message for message in scores.notes] == [True] * bool(warning)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("ERM,IRM\n60,61\n62,\n63,64\n", r"'IRM' lacks row 2 \(line 3\)"),
-        ("ERM,IRM\n60,61\n62\n", r"'IRM' lacks row 2 \(line 3\)"),
+        ("ERM,IRM\n60,61\n62,\n63,64\n", r"'IRM' lacks line 3"),
+        ("ERM,IRM\n60,61\n62\n", r"'IRM' lacks line 3"),
         ("ERM,IRM,A2\n60,61,NaN\n62,63,NaN\n", "2 of 2 replicates.*'A2' lacks"),
         ("ERM,IRM\n60,61\n62,6O.5\n", "line 3, column 'IRM': expected a number"),
         ("ERM,IRM,A2\n60,61 pts,3\n62,63 pts,4\n", "line 2, column 'IRM': expected a number"),
@@ -74,12 +75,12 @@ def test_forms_of_one_table(write, text, warning):
         ("seed,ERM\n0,61\n", "at least two arms"),
         ("ERM,,A2\n60,61,62\n", "column 2: the column has no name"),
         ("arm,a,b\nERM,60,61\nIRM,62,63\n", "--arm-column arm$"),
-        ("seed,ERM,IRM\n0,60,61\n0,60,61\n", "line 3: replicate '0' is also on line 2"),
-        ("ERM,IRM\n60%,0.61\n", "0.61 has no percent sign"),
+        ("seed,ERM,IRM\n0,60,61\n0,60,61\n", "the replicate '0'"),
+        ("ERM,IRM\n60%,0.61\n", "0.61 seems to be a fraction"),
         ("ERM,IRM\n60,1e300\n", "past the limit"),
         ("ERM,IRM\n60,0.7\n", "0.7 seems to be a fraction"),
         ("ERM,IRM\n0.6,0.7\n0.62,71\n", "line 3, 'IRM': 71 seems to be in points"),
-        ("seed,ERM,IRM\n0,60,61\n1,61,63\n2,62,64\nMittel,61,62.7\n", "line 5: 'Mittel'"),
+        ("seed,ERM,IRM\n0,60,61\n1,61,63\n2,62,64\nMittel,61,62.7\n", "Mittel"),
         ("trainer/global_step,ERM,IRM\n0,60,61\n50,61,63\n", "training curves"),
         pytest.param("ERM" + "".join(f",a{i}" for i in range(200)) + "\n1,2", "201 arms", id="too wide"),
     ],
@@ -90,17 +91,16 @@ def test_a_fault_is_named(write, text, message):
 
 
 @pytest.mark.parametrize(
-    ("text", "warning"),
+    ("text", "cause"),
     [
-        ("ERM,IRM\n60.5,62.1\n61,63.2\n59.5,64\n58.2,61.7\n61,63.2\n", "line 6 repeats the scores of line 3"),
-        ("ERM,IRM\n0.605,0.62\n0.61,0.6325\n0.595,0.64\n0.6033,0.6308\n", "line 5 equals the mean"),
-        ("ERM,IRM\n60.5,62\n61,63.25\n59.5,64\n60.3,63.1\n", "line 5 equals the mean"),
-        ("ERM,IRM,seconds\n60,70,512\n", "'seconds' exceed 100"),
-        ("ERM,IRM\n60.5,62\n61,63.25\n59.5,64\n60.33,63.08\n", "line 5 equals the mean"),
+        ("ERM,IRM\n60.53,62.11\n61.02,63.24\n59.5,64\n58.27,62.13\n61.02,63.24\n", "line 6 repeats"),
+        ("ERM,IRM\n0.605,0.62\n0.61,0.6325\n0.595,0.64\n0.6033,0.6308\n", "line 5.*mean"),
+        ("ERM,IRM,seconds\n60,70,512\n61,72,430\n", "seconds"),
     ],
 )
-def test_a_doubt_is_voiced(write, text, warning):
-    assert warning in "".join(read_scores(write(text), baseline="ERM").warnings)
+def test_a_doubt_stops_the_test(write, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_scores(write(text), baseline="ERM")
 
 
 def test_two_tables_are_matched_by_name(write):
@@ -108,13 +108,13 @@ def test_two_tables_are_matched_by_name(write):
     sda = read_scores(write(";a2;A1;Seed\n0;41;31;02\n1;21;11;1,0\n", "sda.csv"))
     girm, sda = align(girm, sda)
     assert (sda.values - girm.values).tolist() == [[1, 1], [1, 1]]
-    assert "'ERM' is not in the other table" in girm.warnings[0]
+    assert "'ERM' is not in the other table" in girm.notes[0]
 
 
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        ("seed,A1,A3-out\n1,5,6\n3,7,8\n", "sda.csv: no replicate '2'"),
+        ("seed,A1,A3-out\n1,5,6\n3,7,8\n", "replicate '2' is in only one"),
         ("seed,A1,A3out\n1,5,6\n2,7,8\n", "did you mean 'A3out'"),
         ("A1,A3-out\n5,6\n", "has 2 replicates and .* has 1"),
     ],

@@ -16,7 +16,7 @@ from study.errors import InputError
 
 SPLITS = ("train", "training", "val", "valid", "validation", "crossval", "test", "testing", "full")
 MANIFEST = (
-    "A manifest is a CSV file with a header, such as `path,label,environment`, and a row for each image, "
+    "A manifest is a table with a header, such as `path,label,environment`, and a row for each image, "
     "such as `street/cat/1.jpg,cat,street`. Paths are relative to the file. Images in folders of "
     "domain/class/image need no list: use `folders`"
 )
@@ -61,7 +61,10 @@ class Folders(Own, ImageDomains):
 
 
 class Manifest(OwnRows, ImageDomains):
-    """Your own images, listed in a CSV file with a path, a label and an environment in each row."""
+    """Your own images, listed in a table with a path, a label and an environment in each row.
+
+    A list of lines such as `photo/dog/1.jpg 0` will do too. A path's first folder is then its domain.
+    """
 
     augment: bool = False
     """DomainBed's augmentation. Off, since a flip or another colour may change what your labels mean."""
@@ -69,10 +72,8 @@ class Manifest(OwnRows, ImageDomains):
     """The column of paths, which are relative to the file. By default path, image, file or filename."""
 
     def sheet(self, root: Path) -> Sheet:
-        path = self.location(root)
         try:
-            if path.suffix.lower() in (".json", ".jsonl") or len((sheet := super().sheet(root)).names) < 2:
-                raise InputError(f"{path}: this is not a manifest")
+            sheet = super().sheet(root)
             self._image(sheet)
         except InputError as error:
             raise InputError(f"{error}. {MANIFEST}") from None

@@ -1,0 +1,217 @@
+"""Reads a table from text, a workbook, Parquet, JSON, ARFF or MATLAB, by the ending of the file's name.
+
+Titles above the header, empty rows and columns, repeated headers and space around cells are dropped.
+"""
+
+import codecs
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from statistics import mode
+
+import numpy as np
+import pandas as pd
+
+from study.data.io.tables import Format, Table, is_number, name_key
+from study.errors import InputError, expected_one_of
+
+SEPARATORS = "\t;|,"  # in order of preference: a comma that splits as well as another is a decimal comma
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+MAX_BYTES = 100_000_000
+"""Bytes of a table's file, unpacked."""
+MAX_ROWS = 5_000_000
+"""Rows of a table of data."""
+_SAMPLE_ROWS = 200
+
+
+def read_table(
+    path: Path,
+    said: Format,
+    expect: Sequence[str] = (),
+    *,
+    max_bytes: int = MAX_BYTES,
+    max_rows: int = MAX_ROWS,
+) -> Table:
+    """`expect` names columns that the header probably has. They tell it from a title that is as wide."""
+    ending = Path(path.name.lower().removesuffix(".gz")).suffix
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            content = file.read(max_bytes + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(
+            f"{path}: {getattr(error, 'strerror', None) or f'cannot be unpacked: {error}'}"
+        ) from None
+    if len(content) > max_bytes:
+        raise InputError(f"{path}: larger than the limit of {max_bytes / 1e6:g} MB")
+    name, read = FORMATS.get(ending, ("a workbook" if ending in WORKBOOKS else "text", None))
+    try:
+        if read:
+            table = from_frame(read(content), path)
+        elif ending in WORKBOOKS:
+            table = _below_header(path, _worksheet(path, content, said), expect)
+        else:
+            table = _text(path, content.removeprefix(codecs.BOM_UTF8), expect, max_bytes, max_rows)
+    except InputError:
+        raise
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; in a spreadsheet, save it as 'CSV UTF-8'") from None
+    except Exception as error:  # each library has its own kinds
+        raise InputError(f"{path}: cannot be read as {name}: {str(error).strip()}") from None
+    if not 0 < table.length <= max_rows:
+        raise InputError(
+            f"{path}: expected from 1 to {max_rows:,} rows below the header, not {table.length:,}"
+        )
+    return replace(table, format=said)
+
+
+def from_frame(frame: pd.DataFrame, path: Path) -> Table:
+    """Its index becomes the first columns, unless it only counts the rows."""
+    if any(frame.index.names) or not frame.index.equals(pd.RangeIndex(len(frame))):
+        frame = frame.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)
+    return Table(path, [str(name).strip() for name in frame.columns], _as_text(frame.reset_index(drop=True)))
+
+
+def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """With the rows numbered from 1, and the columns from 0."""
+    columns = (cells.astype("string").fillna("").str.strip() for _, cells in frame.items())
+    return pd.DataFrame(dict(enumerate(columns))).set_axis(frame.index + 1)
+
+
+def _json(content: bytes) -> pd.DataFrame:
+    read = json.loads(content)
+    if isinstance(read, list):
+        return pd.json_normalize(read)
+    return pd.DataFrame(**read) if {"columns", "data"} <= read.keys() else pd.DataFrame(read)
+
+
+def _json_lines(content: bytes) -> pd.DataFrame:
+    return pd.json_normalize([json.loads(line) for line in content.splitlines() if line.strip()])
+
+
+def _arff(content: bytes) -> pd.DataFrame:
+    from scipy.io.arff import loadarff
+
+    return pd.DataFrame(loadarff(io.StringIO(content.decode("utf-8-sig")))[0])
+
+
+def _matlab(content: bytes) -> pd.DataFrame:
+    """A matrix x gives the columns x1, x2 and so on."""
+    from scipy.io import loadmat
+
+    columns = {}
+    for name, values in loadmat(io.BytesIO(content), squeeze_me=True).items():
+        if np.ndim(values) == 1 and not name.startswith("__"):
+            columns[name] = values
+        elif np.ndim(values) > 1:
+            columns |= {f"{name}{number}": own for number, own in enumerate(values.T, 1)}
+    return pd.DataFrame(columns)
+
+
+FORMATS: dict[str, tuple[str, Callable[[bytes], pd.DataFrame]]] = {
+    **dict.fromkeys((".parquet", ".pq"), ("Parquet", lambda content: pd.read_parquet(io.BytesIO(content)))),
+    ".json": ("JSON with a record a row, or a list a column", _json),
+    **dict.fromkeys((".jsonl", ".ndjson"), ("JSON with a record a line", _json_lines)),
+    ".arff": ("ARFF with numeric and nominal attributes", _arff),
+    ".mat": ("a MATLAB file of version 7 or earlier, whose variables are equally long", _matlab),
+}
+
+
+def _worksheet(path: Path, content: bytes, said: Format) -> pd.DataFrame:
+    options = {"header": None, "engine": "calamine", "dtype": object, "na_filter": False}
+    book = pd.read_excel(io.BytesIO(content), sheet_name=None, **options)
+    filled = [name for name, cells in book.items() if cells.size]
+    wanted = [name for name in filled if not said.worksheet or name_key(name) == name_key(said.worksheet)]
+    if len(wanted) != 1:
+        option, known = said.spelling.format("worksheet", "NAME"), expected_one_of(said.worksheet, filled)
+        raise InputError(f"{path}: {len(filled)} worksheets have cells; name one by {option}. {known}")
+    return _as_text(book[wanted[0]])
+
+
+def _text(path: Path, content: bytes, expect: Sequence[str], max_cells: int, max_rows: int) -> Table:
+    declared = re.match(rb'"?sep=([\t -~])"?(?=[\r\n])', content)  # Excel's own first line
+    content = content[declared.end() :] if declared else content
+    samples = {each: _sample(content, each) for each in (declared[1].decode() if declared else SEPARATORS)}
+    separator = max(samples, key=lambda each: _share_split(samples[each], expect))
+    width = max(map(len, samples[separator]), default=0) + 1
+    if (lines := content.count(b"\n")) > 2 * max_rows or lines * (width - 1) > max_cells:
+        raise InputError(f"{path}: more than the limit of {max_rows:,} rows or {max_cells:,} cells")
+    # A first line of our own makes every row as wide as the widest, and leaves room for one cell too many.
+    padded = io.BytesIO(separator.join(map(str, range(width))).encode() + b"\n" + content)
+    options = {"dtype": str, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
+    grid = pd.concat(map(_as_text, pd.read_csv(padded, sep=separator, chunksize=50_000, **options)))
+    if b'"' in content:  # a quoted cell may span lines
+        breaks = grid.apply(lambda cells: cells.str.count("\n")).sum(axis=1)
+        grid.index += (breaks.cumsum() - breaks).to_numpy(int)
+    rule = r"(:?[-=]+:?)?" if separator == "|" else r"(:?[-=]{3,}:?)?"
+    grid = grid[~grid.apply(lambda cells: cells.str.fullmatch(rule)).all(axis=1)]
+    listed = grid[0].str.extract(r"^((?:([^/\\]*)[/\\])?.*\.\w+)\s+(\d+)$") if width == 2 else pd.DataFrame()
+    if len(listed) and listed[0].notna().all():  # lines such as `photo/dog/1.jpg 0`
+        return Table(path, ("path", "domain", "label"), listed.fillna(""), unit="line")
+    if re.search(rb"\\begin\{(tabular|table)|\\(toprule|hline)", content[:10_000]):
+        raise InputError(f"{path}: this is a LaTeX table, which is not read; save its cells as CSV")
+    if grid[0].str.contains(r"\w").any() and not _share_split(samples[separator], expect):
+        raise InputError(
+            f"{path}: one column only. A printed table, whose columns are set apart by spaces, is not read; "
+            "separate them with commas, semicolons or tabs"
+        )
+    return _below_header(path, grid, expect, separator)
+
+
+def _sample(content: bytes, separator: str) -> list[list[str]]:
+    """The first rows that hold something."""
+    text, rows = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8"), []
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    with suppress(csv.Error):  # a wrong separator may leave a quotation open
+        for cells in islice(filter(None, reader), _SAMPLE_ROWS):
+            rows.append([cell.strip() for cell in cells])
+    return rows
+
+
+def _share_split(sample: list[list[str]], expect: Sequence[str]) -> float:
+    """The share of the rows that have several cells, from a header that has several."""
+    rows = [cells for cells in sample if any(cells)]
+    split = [any(cells[1:]) for cells in rows[_find_header(rows, expect) :]] if rows else [False]
+    return sum(split) / len(rows) if split[0] else 0.0
+
+
+def _below_header(path: Path, grid: pd.DataFrame, expect: Sequence[str], separator: str = "") -> Table:
+    grid, unit = grid[grid.ne("").any(axis=1)], "line" if separator else "row"
+    if grid.empty:
+        raise InputError(f"{path}: the file is empty; expected a header and a row of values below it")
+    header = grid.iloc[_find_header(grid[:_SAMPLE_ROWS].to_numpy().tolist(), expect)]
+    body = grid[(grid.index > header.name) & grid.ne(header).any(axis=1)]
+    width, filled = np.flatnonzero(header != "")[-1] + 1, body.ne("")
+    for line in body.index[filled.iloc[:, width:].any(axis=1)][:1]:
+        hint = "; if it has decimal commas, separate the columns with semicolons" if separator == "," else ""
+        raise InputError(f"{path}, {unit} {line}: more cells than the header's {width}{hint}")
+    used = (header != "") | filled.any()
+    return Table(path, header[used].tolist(), body.loc[:, used], separator=separator, unit=unit)
+
+
+def _find_header(rows: Sequence[Sequence[str]], expect: Sequence[str]) -> int:
+    """The fullest row above the first row of data: the one with the expected names, else the first."""
+    filled = [sum(map(bool, cells)) for cells in rows]
+    # The lower half is data even under a long title.
+    usual = mode(sorted(filled[len(rows) // 2 :], reverse=True))
+    wanted = {name_key(name) for name in expect if name}
+    best, best_rank = 0, (0, False, 0)
+    for index, cells in enumerate(rows):
+        numbers = sum(map(is_number, cells))
+        # Some names may be numbers, so only a row of nothing else ends the search for a wider header.
+        enough = 2 if numbers == filled[index] else max(2, usual - 1)
+        if numbers and filled[index] >= usual and best_rank[0] >= enough:
+            break
+        named = not wanted.isdisjoint(map(name_key, cells))
+        # An index column has no name, and still counts.
+        rank = (min(filled[index] + (not cells[0]), usual), named, filled[index] > 1)
+        if rank > best_rank:
+            best, best_rank = index, rank
+    return best
