@@ -11,13 +11,14 @@ import pandas as pd
 
 from analysis.evidence.grid import metric_names
 from analysis.tidy import CURVE
+from study import outputs
 from study.errors import InputError
 from study.protocol.schema import Experiment
 from study.store.contents import Contents
-from study.store.files import write_whole
 
 FORMULA = r"^(?=\s*[=+\-@])"
 EVENTS = "events.out.tfevents.0.girm"
+MANIFEST = ".girm-tensorboard.json"
 # TensorBoard draws a chart for each tag, so the hundreds of penalties and constants are left to the CSV.
 UNCHARTED = ("penalty/", "constant/", "size/")
 
@@ -44,7 +45,9 @@ def write_tensorboard(contents: Contents, experiments: Sequence[Experiment], fol
         from tensorboard.summary.writer.record_writer import RecordWriter
     except ImportError as error:
         raise InputError("this format needs an extra: pip install tensorboard") from error
-    count = 0
+    board = outputs.Folder(folder, "--out", MANIFEST, rf"([\w+@-]+/){{3}}{re.escape(EVENTS)}")
+    board.check()
+    files = {}
     for experiment in experiments:
         frame = contents.frame("run", experiment.name)
         charted = [name for name in metric_names(frame) if not name.startswith(UNCHARTED)]
@@ -53,9 +56,9 @@ def write_tensorboard(contents: Contents, experiments: Sequence[Experiment], fol
             for event in _events(run, charted):
                 writer.write(event.SerializeToString())
             names = (run["experiment"], run["arm"], f"r{run['replicate']}-t{run['trial']}-{run['id']}")
-            write_whole(folder.joinpath(*map(_folder_name, names), EVENTS), file.getvalue(), replace=True)
-            count += 1
-    return count
+            files["/".join([*map(_folder_name, names), EVENTS])] = file.getvalue()
+    board.write(files, keep_others=True)  # a board may gather several experiments or studies
+    return len(files)
 
 
 def _folder_name(name: str) -> str:

@@ -173,7 +173,10 @@ class Study:
         )
 
     def write_report(self, reports: str | Path, formats: str | Iterable[str] = "html") -> dict[str, Any]:
-        """Write what `girm report` does, from the store as it is now. Returns the content of results.json."""
+        """Write what `girm report` does, from the store as it is now. Returns the content of results.json.
+
+        The formats that the folder already has are written again too.
+        """
         from analysis.report import write_report
 
         wanted = [formats] if isinstance(formats, str) else formats

@@ -6,7 +6,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from analysis import manifest
 from girm import folders
+from girm.protected import protect_inputs
 from study import run as runner
 from study.errors import InputError
 from study.scheduling import signals
@@ -52,11 +54,20 @@ def run(
     store = Store(folders.runs_folder(_path(runs), profile))
     target = folders.reports_folder(_path(reports), profile) if report and share.count == 1 else None
     folders.check_folders(runs=store.root, reports=target)
+    data_folder = folders.data_folder(_path(data))
+    protect_inputs(path, data_folder)
+    if target:
+        manifest.formats_to_write(store, target, ["html"])  # a clash must not wait for the training
+
+    def meanwhile() -> None:
+        protect_inputs(path, data_folder, store)
+        import_module("analysis.report" if target else "girm.api")
+
     runner.run(
         path,
         profile,
         store,
-        folders.data_folder(_path(data)),
+        data_folder,
         slurm.on(device, workers) if slurm else Scheduler(device, workers),
         plugin_files=_paths(plugins),
         amend=amend,
@@ -64,7 +75,7 @@ def run(
         repair=repair,
         share=share,
         max_minutes=max_minutes,
-        meanwhile=lambda: import_module("analysis.report" if target else "girm.api"),
+        meanwhile=meanwhile,
         stops=_stops,
     )
     with signals.immediate():
@@ -96,16 +107,18 @@ def register(
     profile = profile or folders.default_profile(path)
     store = Store(folders.runs_folder(_path(runs), profile))
     folders.check_folders(runs=store.root)
+    data_folder = folders.data_folder(_path(data))
     lock, _ = runner.register(
         path,
         profile,
         store,
-        folders.data_folder(_path(data)),
+        data_folder,
         slurm.on(device, None) if slurm else Scheduler(device),
         plugin_files=_paths(plugins),
         amend=amend,
         same_results=same_results,
     )
+    protect_inputs(path, data_folder, store)
     return lock.hash()
 
 

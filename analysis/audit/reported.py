@@ -10,14 +10,16 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from analysis import manifest
 from analysis.audit.outcome import Check
 from analysis.evidence.models import Json
 from analysis.evidence.results import Evidence
-from analysis.report import manifest, write_report
+from analysis.report import write_report
 from analysis.report.compose import compose
 from analysis.report.document import Document, Table
 from analysis.report.formats import html, markdown, names, tables
 from analysis.report.wording import listed
+from study.outputs import sha256
 from study.store.folder import Store
 
 # results.json has twelve digits, and another machine's sums can differ in the last of them.
@@ -41,7 +43,11 @@ class Report:
         self.predates_manifests = not self.listed and "notes" not in results  # the two came together
 
     def untouched(self, name: str) -> bool:
-        return self.listed.get(name) == manifest.sha256((self.folder / name).read_bytes())
+        return self.listed.get(name) == sha256((self.folder / name).read_bytes())
+
+    def is_foreign(self, name: str) -> bool:
+        """Whether there is a manifest, and it does not count this file as the report's."""
+        return bool(self.listed) and name not in self.listed
 
     def may_differ(self, name: str) -> bool:
         """Whether a difference from what this release writes can be another release's doing."""
@@ -146,10 +152,12 @@ def check_pages(report: Report, evidence: Evidence) -> Check:
     check = Check("page", f"the text of {listed(shown)} is what the results give" if shown else "")
     check.faults += [f"{name} was deleted" for name in report.missing()]
     made = _texts(compose(evidence), pages, bool(extra)) if shown else {}
-    reworded = []
+    reworded, foreign = [], []
     for name in (*pages, *extra):
         if change := _first_change((reports / name).read_bytes(), made.get(name, b"")):
-            if report.may_differ(name):
+            if report.is_foreign(name):
+                foreign.append(name)
+            elif report.may_differ(name):
                 reworded.append(name)
             else:
                 check.faults.append(f"{name} was edited, or is left from another report: {change}")
@@ -159,6 +167,9 @@ def check_pages(report: Report, evidence: Evidence) -> Check:
             f"the text of {listed(reworded, 3)} is not this release's, so only results.json is audited; "
             "`girm report` writes it anew"
         )
+    if foreign:
+        check.claim = ""
+        check.notes.append(f"the manifest does not list {listed(foreign, 3)}, which this report did not give")
     if "index.html" not in pages:
         check.notes.append(f"{reports} has no index.html")
     if (reports / "report.pdf").exists():
@@ -200,7 +211,9 @@ def check_figures(store: Store, report: Report) -> Check:
             fresh = Path(scratch, name)
             if not fresh.exists() or fresh.read_bytes() != (reports / name).read_bytes():
                 differing.append((name, name))
-    check.faults += [f"{picture} was edited" for name, picture in differing if not report.may_differ(name)]
+    for name, picture in differing:
+        if not (report.may_differ(name) or report.is_foreign(name)):
+            check.faults.append(f"{picture} was edited")
     if differing and not check.faults:
         return Check("figures", notes=["they are not as this release and this matplotlib draw them"])
     return check

@@ -1,22 +1,25 @@
 """A DomainBed sweep: its three selection rules, and its table with Student's t intervals."""
 
-import csv
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby, product
 from pathlib import Path
 from statistics import fmean, pstdev, stdev
 from urllib.parse import quote
 
+import pandas as pd
 from scipy.special import stdtrit
 
-from analysis.importers.sweeps import Steps, Sweep
+from analysis.export import as_csv
+from analysis.importers.sweeps import Job, Steps, Sweep
 from analysis.inference.results import Interval, Result
+from analysis.inference.summaries import aligned
+from study import outputs
 from study.errors import InputError
 
-AVERAGE = "average"
+MANIFEST = ".girm-import.json"
 ENVIRONMENT_NAMES = {
     "ColoredMNIST": ("+90%", "+80%", "-90%"),
     "RotatedMNIST": ("0", "15", "30", "45", "60", "75"),
@@ -24,10 +27,6 @@ ENVIRONMENT_NAMES = {
     "VLCS": ("C", "L", "S", "V"),
     "TerraIncognita": ("L100", "L38", "L43", "L46"),
 }
-PAIRING_WARNING = (
-    "DomainBed's algorithms share only their splits within a trial seed: initial weights, batches and "
-    "Colored MNIST's noise differ, so pairing removes little noise and the paired test has less power"
-)
 
 
 @dataclass(frozen=True)
@@ -81,52 +80,75 @@ RULES: dict[str, Rule] = {
 }
 
 
-def _reported(sweep: Sweep, dataset: str) -> list[Held]:
-    """DomainBed holds out one environment at a time, and pairs only to validate. Failing that, any count."""
-    count = sweep.environments[dataset]
-    found = {job.test_envs for job in sweep.runs if job.dataset == dataset and 0 < len(job.test_envs) < count}
-    if any(len(held) == 1 for held in found):
-        return [frozenset({env}) for env in range(count)]
-    return sorted(found, key=sorted)
+Tables = dict[tuple[str, str, str], pd.DataFrame]
+"""By data set, rule and environment: a row a trial seed, a column an algorithm, and NaN in a gap."""
 
 
-def _columns(sweep: Sweep, dataset: str) -> dict[str, tuple[Held, int]]:
-    names = _environment_names(dataset, sweep.environments[dataset])
-    columns = [(held, test) for held in _reported(sweep, dataset) for test in sorted(held)]
-    ambiguous = len({test for _, test in columns}) < len(columns)
-    return {
-        names[test] + f" of {'+'.join(names[env] for env in sorted(held))}" * ambiguous: (held, test)
-        for held, test in columns
-    }
-
-
-def tabulate(sweep: Sweep) -> list[Cell]:
-    """Select within each trial seed under each rule, then summarise. Each row ends with its average."""
-    searches: dict = defaultdict(lambda: defaultdict(lambda: defaultdict(dict)))
-    for job, steps in sweep.runs.items():
-        searches[job.dataset, job.algorithm][job.trial_seed][job.hparams_seed, job.tuned][job.test_envs] = (
-            steps
-        )
-    cells = []
-    for (dataset, algorithm), trials in sorted(searches.items()):
-        wanted = _columns(sweep, dataset)
-        for selection, rule in RULES.items() if wanted else ():
-            columns = {
-                name: {seed: _select(rule, draws, *column) for seed, draws in sorted(trials.items())}
-                for name, column in wanted.items()
-            }
-            columns[AVERAGE] = {
-                seed: fmean(column[seed] for column in columns.values()) for seed in sorted(trials)
-            }
-            for name, column in columns.items():
-                if found := {seed: score for seed, score in column.items() if not math.isnan(score)}:
-                    scores = tuple(found.values())
-                    error = pstdev(scores) / math.sqrt(len(scores))
-                    summary = (fmean(scores), _t_interval(scores), error, tuple(found), scores)
-                    cells.append(Cell(dataset, selection, algorithm, name, *summary))
-    if not cells:
+def tabulate(sweep: Sweep, *, allow_gaps: bool = False) -> tuple[Tables, list[str]]:
+    """Select within each trial seed under each rule. Also returns what the tables lack."""
+    tables: Tables = {}
+    notes, missing = list[str](), Counter[str]()
+    for dataset, count in sorted(sweep.environments.items()):
+        searches: dict = defaultdict(lambda: defaultdict(dict))
+        jobs = [job for job in sweep.runs if job.dataset == dataset]
+        for job in jobs:
+            draw = job.hparams_seed, job.tuned
+            searches[job.trial_seed, job.algorithm][draw][job.test_envs] = sweep.runs[job]
+        found = {job.test_envs for job in jobs}
+        # DomainBed holds out one environment at a time, and pairs only to validate. Failing that, any count.
+        reported = [held for held in found if len(held) == 1] or [h for h in found if 0 < len(h) < count]
+        used = found & {held | {env} for held in reported for env in range(count)}
+        names = ENVIRONMENT_NAMES.get(dataset, ())
+        names = names if len(names) == count else tuple(f"env{index}" for index in range(count))
+        if never := [name for env, name in enumerate(names) if not any(env in held for held in reported)]:
+            notes.append(f"{dataset}: never held out, and so in no average: {', '.join(never)}")
+        if unused := sorted(map(sorted, found - used)):
+            notes.append(f"{dataset}: no rule uses the runs that hold out {unused}")
+        for selection, rule in RULES.items():
+            if not (own := _tables(searches, rule, sorted(reported, key=sorted), names)):
+                notes.append(f"{dataset}: no {selection} result, because the runs that it needs are missing")
+            tables |= {(dataset, selection, name): table for name, table in own.items()}
+        missing += _missing_runs(dataset, jobs, used)
+    if not tables:
         raise InputError("no run gives a result: each needs a test environment and a training environment")
-    return cells
+    empty = [f"{', '.join(key)} lacks a score" for key, own in tables.items() if own.isna().any(axis=None)]
+    gaps = missing or Counter(empty)
+    if gaps.total() > sweep.left_out and not allow_gaps:
+        raise InputError(
+            f"the sweep has gaps ({len(gaps)}): {'; '.join(list(gaps)[:3])}. Complete it, or give "
+            "--allow-gaps to select among the runs that exist, and leave a cell empty where none does."
+        )
+    return tables, [*notes, *gaps]
+
+
+def _missing_runs(dataset: str, jobs: list[Job], used: set[Held]) -> Counter[str]:
+    """How far each search falls short of the largest, which a comparison would favour."""
+    sizes = Counter((job.test_envs, job.algorithm, job.trial_seed) for job in jobs)
+    algorithms, trials = sorted({job.algorithm for job in jobs}), sorted({job.trial_seed for job in jobs})
+    most = {held: max(size for key, size in sizes.items() if key[0] == held) for held in used}
+    missing = Counter[str]()
+    for held, algorithm, trial in product(sorted(used, key=sorted), algorithms, trials):
+        if (size := sizes[held, algorithm, trial]) < most[held]:
+            where = f"{dataset}, trial seed {trial}, test_envs {sorted(held)}"
+            missing[f"{algorithm} has {size} of {most[held]} runs on {where}"] = most[held] - size
+    return missing
+
+
+def _tables(searches: dict, rule: Rule, reported: list[Held], names: tuple) -> dict[str, pd.DataFrame]:
+    """One for each environment that has a score, then their average. A name says what it is over."""
+    tables, tested = {}, set()
+    for held in reported:
+        together = "+".join(names[env] for env in sorted(held))
+        for test in sorted(held):
+            scores = pd.Series({key: _select(rule, draws, held, test) for key, draws in searches.items()})
+            if scores.notna().any():
+                tables[names[test] if len(held) == 1 else f"{names[test]} of {together}"] = scores.unstack()
+                tested.add(test)
+    if len(tables) > 1:
+        over = "+".join(names[env] for env in sorted(tested))
+        name = "average" if len(tested) == len(names) else f"average of {over}"
+        tables[name] = sum(tables.values()) / len(tables)
+    return tables
 
 
 def _select(rule: Rule, draws: Mapping[tuple, Runs], held: Held, test: int) -> float:
@@ -140,9 +162,12 @@ def _select(rule: Rule, draws: Mapping[tuple, Runs], held: Held, test: int) -> f
     return 100 * max(candidates)[-1] if candidates else math.nan
 
 
-def _environment_names(dataset: str, count: int) -> tuple[str, ...]:
-    known = ENVIRONMENT_NAMES.get(dataset, ())
-    return known if len(known) == count else tuple(f"env{index}" for index in range(count))
+def summarise(tables: Tables) -> Iterator[Cell]:
+    for (dataset, selection, environment), table in tables.items():
+        for algorithm, column in table.dropna(axis="columns", how="all").items():
+            seeds, scores = zip(*column.dropna().items(), strict=True)
+            summary = fmean(scores), _t_interval(scores), pstdev(scores) / math.sqrt(len(scores))
+            yield Cell(dataset, selection, str(algorithm), environment, *summary, seeds, scores)
 
 
 def _t_interval(scores: Sequence[float]) -> tuple[float, float]:
@@ -152,66 +177,34 @@ def _t_interval(scores: Sequence[float]) -> tuple[float, float]:
     return max(0.0, fmean(scores) - reach), min(100.0, fmean(scores) + reach)
 
 
-def budget_warnings(sweep: Sweep) -> list[str]:
-    """The data sets on which the searches differ in size, which favours the larger ones."""
-    reported = {dataset: _reported(sweep, dataset) for dataset in sweep.environments}
-    draws = Counter(
-        (job.dataset, job.algorithm, job.trial_seed, job.test_envs)
-        for job in sweep.runs
-        if job.test_envs in reported[job.dataset]
-    )
-    sizes = defaultdict(set)
-    for (dataset, *_), count in draws.items():
-        sizes[dataset].add(count)
-    return [
-        f"{dataset}: budgets differ, from {min(counts)} to {max(counts)} hyperparameter draws a search"
-        for dataset, counts in sorted(sizes.items())
-        if len(counts) > 1
-    ]
+def printed(cells: Sequence[Cell]) -> Iterator[str]:
+    for (dataset, selection), block in groupby(cells, lambda cell: (cell.dataset, cell.selection)):
+        found = {(cell.algorithm, cell.environment): cell for cell in block}
+        names = list(dict.fromkeys(environment for _, environment in found))
+        rows = [["", *names]]
+        for algorithm in sorted({algorithm for algorithm, _ in found}):
+            means, intervals = zip(*(_entry(found.get((algorithm, name))) for name in names), strict=True)
+            rows += [[algorithm, *means], ["", *intervals]]
+        yield from (f"{dataset}, {selection} selection", *aligned(rows), "")
 
 
-def reading_warnings(sweep: Sweep) -> list[str]:
-    """Where the sweep is not one of DomainBed's own, and how it was read."""
-    warnings = [
-        f"{dataset}: runs of {algorithm} that differ in {', '.join(names)} are candidates of one search; "
-        "if they are different methods, import them separately"
-        for (dataset, algorithm), names in sorted(sweep.tuned.items())
-    ]
-    for dataset in sorted(sweep.environments):
-        reported = _reported(sweep, dataset)
-        found = {job.test_envs for job in sweep.runs if job.dataset == dataset}
-        if any(len(held) > 1 for held in reported):
-            warnings.append(
-                f"{dataset}: several environments were held out together, so the scores cannot be compared "
-                "with published ones that hold out one at a time"
-            )
-        used = {held | {env} for held in found & {*reported} for env in range(sweep.environments[dataset])}
-        if unused := sorted(map(sorted, found - used)):
-            warnings.append(
-                f"{dataset}: no rule uses the runs that hold out {unused}; import them separately"
-            )
-    return warnings
+def _entry(cell: Cell | None) -> tuple[str, str]:
+    if cell is None:
+        return "missing", ""
+    lower, upper = cell.interval
+    if math.isinf(lower):
+        return f"{cell.mean:.1f}", "no interval (1)"
+    return f"{cell.mean:.1f} ± {cell.domainbed_error:.1f}", f"[{lower:.1f}, {upper:.1f}] ({len(cell.scores)})"
 
 
-def write_tables(cells: Sequence[Cell], folder: Path) -> tuple[list[Path], list[str]]:
-    """Write a table for `girm test` per data set, rule and environment. Returns the files and warnings."""
-    tables = defaultdict(list)
-    for cell in cells:
-        tables[cell.dataset, cell.selection, cell.environment].append(cell)
-    folder.mkdir(parents=True, exist_ok=True)
-    written, warnings = [], []
-    for key, arms in tables.items():
-        path = folder / (quote("_".join(key).replace("%", ""), safe="+") + ".csv")
-        columns = [dict(zip(arm.trial_seeds, arm.scores, strict=True)) for arm in arms]
-        seeds = sorted({seed for column in columns for seed in column})
-        complete = [seed for seed in seeds if all(seed in column for column in columns)]
-        if dropped := [str(seed) for seed in seeds if seed not in complete]:
-            warnings.append(f"{path.name} leaves out trial seeds with a gap: {', '.join(dropped)}")
-        with path.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            # The apostrophe keeps a spreadsheet from running a name as a formula.
-            names = (re.sub(r"^(?=\s*[=+@-])", "'", arm.algorithm) for arm in arms)
-            writer.writerow(["trial_seed", *names])
-            writer.writerows([seed, *(column[seed] for column in columns)] for seed in complete)
-        written.append(path)
-    return written, warnings
+def write_tables(tables: Tables, out: Path) -> list[Path]:
+    """Write them for `girm test`, and remove those of an earlier import."""
+    files = {}
+    for key, table in tables.items():
+        name = quote("_".join(key).replace("%", "").replace(" ", "-"), safe="+")
+        files[f"{name}.csv"] = as_csv(table.reset_index(names="trial_seed"))
+    folder = outputs.Folder(out, "--out", MANIFEST, rf"[\w%+.~-]*_({'|'.join(RULES)})_[\w%+-]+\.csv")
+    if not (out / MANIFEST).exists():  # earlier releases kept none, and their tables would pass for these
+        folder.check({path.name for rule in RULES for path in out.glob(f"*_{rule}_*.csv")} - set(files))
+    folder.write(files)
+    return [out / name for name in files]

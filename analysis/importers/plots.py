@@ -1,5 +1,6 @@
 """Pictures of a comparison: the paired gains, and the critical-difference diagram."""
 
+import io
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from analysis.importers.comparisons import Comparison
 from analysis.inference.paired import PairedResult, toughest_baselines
 from analysis.inference.ranks import RankResult
 from analysis.inference.results import Array
+from study import outputs
 
 MAX_DOTS = 500
 BLUE, ORANGE = "#0072B2", "#D55E00"
@@ -98,5 +100,5 @@ def _short(name: str) -> str:
 
 
 def _save(axes: Axes, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    axes.figure.figure.savefig(path, dpi=200)
+    axes.figure.figure.savefig(picture := io.BytesIO(), format=path.suffix[1:].lower(), dpi=200)
+    outputs.write_file(path, picture.getvalue(), "--plot")

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,9 @@ MAX_RESULTS_BYTES = 100_000_000
 """Bytes of one results.jsonl in a DomainBed sweep."""
 
 _ACCURACY = re.compile(r"env(\d{1,4})_(in|out)(_acc)?")
-# Arguments that say where, when or on what a run was made. Any other may have been tuned.
+# Arguments that say where or when a run was made, and not what was trained. Any other is a setting.
 _PLACE = re.compile(
+    r"(?!(model|net|network|arch|backbone|encoder|pretrained)_(name|id)|pretrained_)"
     r"(.*_)?(dir|path|root|name|timestamp|id|seed|test_envs|device|gpu|workers|show|debug)|hparams|.*save.*"
 )
 
@@ -44,7 +45,7 @@ class Job:
     hparams_seed: int
     test_envs: frozenset[int]
     tuned: tuple[str, ...] = ()
-    """The values of the settings that tell apart runs with the same hyperparameter seed."""
+    """The values of the settings that were tuned by hand."""
 
 
 Steps = dict[int, Checkpoint]
@@ -57,8 +58,8 @@ class Sweep:
     """By data set."""
     unfinished: tuple[str, ...]
     """The folders without a `done` marker or without a record, relative to the sweep's."""
-    tuned: dict[tuple[str, str], list[str]]
-    """The names of the settings in `Job.tuned`, by data set and algorithm."""
+    left_out: int
+    """How many unfinished runs take no part."""
 
 
 @dataclass(frozen=True)
@@ -66,81 +67,117 @@ class _Run:
     job: Job
     seed: str
     settings: dict[str, Any]
+    given: set[str]
+    """The settings that are arguments or come from --hparams, and so were not drawn."""
     place: Path
     steps: Steps
 
 
-def read_sweep(folder: Path, *, skip_unfinished: bool = False, trial_key: str = "trial_seed") -> Sweep:
-    """Read every run under a sweep's output folder. As in DomainBed, unfinished runs take part by default."""
-    if not folder.is_dir():
-        raise InputError(f"{folder}: not a folder; expected a DomainBed sweep's output folder, unpacked")
-    runs: list[_Run] = []
-    unfinished = []
-    for place in sorted(
-        {path.parent for name in ("results.jsonl", "out.txt") for path in folder.rglob(name)}
-    ):
+def read_sweep(
+    folder: Path,
+    skip_unfinished: bool | None = None,
+    trial_key: str = "trial_seed",
+    split_by: Collection[str] = (),
+    tuned: Collection[str] = (),
+) -> Sweep:
+    """Read every run under a sweep's output folder. The other arguments are the command's options."""
+    runs, unfinished, left_out = list[_Run](), [], 0
+    places = {path.parent for name in ("results.jsonl", "out.txt") for path in folder.rglob(name)}
+    for place in sorted(places):
         done = (place / "done").exists()
         found = _runs_in(place, done, trial_key)
         if not done or not found:
             unfinished.append(place.relative_to(folder).as_posix())
-        runs += found if done or not skip_unfinished else []
+        if found and (done or not skip_unfinished):
+            runs += found
+        else:
+            left_out += len(found) or 1
     if not runs:
+        raise InputError(f"{folder}: expected an unpacked sweep, with a finished run's results.jsonl")
+    if unfinished and skip_unfinished is None:
+        way = "--skip-unfinished to leave them out"
+        if len(unfinished) == len(places):
+            way = "--count-unfinished if they did finish, and your code writes no such file"
         raise InputError(
-            f"{folder}: no run ({len(unfinished)} unfinished); "
-            "expected a folder a run, each with a results.jsonl"
+            f"{folder}: {len(unfinished)} of {len(places)} runs are unfinished, such as {unfinished[0]}: "
+            f"they lack a `done` file or a record. Finish them, or give {way}."
         )
     environments: dict[str, int] = {}
     for run in runs:
         for count in {checkpoint.environments for checkpoint in run.steps.values()}:
             if environments.setdefault(run.job.dataset, count) != count:
-                raise InputError(
-                    f"{run.place}: other records of {run.job.dataset} have another number of environments"
-                )
-    tuned = _tuned(runs)
+                raise InputError(f"{run.place}: {run.job.dataset} has another number of environments here")
+    for dataset in environments:
+        _check_settings(dataset, [run for run in runs if run.job.dataset == dataset], {*split_by, *tuned})
     by_job: dict[Job, _Run] = {}
     for run in runs:
-        names = tuned.get((run.job.dataset, run.job.algorithm), [])
-        job = replace(run.job, tuned=tuple(repr(run.settings.get(name)) for name in names))
+        variant = [f"{name}={_value(run, name)}" for name in split_by if name in run.settings]
+        values = tuple(_value(run, name) for name in tuned)
+        job = replace(run.job, algorithm=":".join([run.job.algorithm, *variant]), tuned=values)
         if (other := by_job.setdefault(job, run)) is not run:
             way = "import one sweep at a time"
             if other.seed != run.seed:
                 way = "only their `seed` differs: if that numbers your replicates, give --trial-key seed"
-            raise InputError(
-                f"{other.place} and {run.place} are the same run of {job.algorithm} on {job.dataset} "
-                f"(seeds, settings and test environments); {way}"
-            )
-    return Sweep({job: run.steps for job, run in by_job.items()}, environments, tuple(unfinished), tuned)
+            raise InputError(f"{other.place} and {run.place} are the same run of {job.algorithm}; {way}")
+    return Sweep({job: run.steps for job, run in by_job.items()}, environments, tuple(unfinished), left_out)
 
 
-def _tuned(runs: list[_Run]) -> dict[tuple[str, str], list[str]]:
-    first: dict[Job, dict[str, Any]] = {}
-    names = defaultdict(set)
-    for run in runs:
-        own, other = run.settings, first.setdefault(run.job, run.settings)
-        for name in {*own, *other}:
-            if repr(own.get(name)) != repr(other.get(name)):
-                names[run.job.dataset, run.job.algorithm].add(name)
-    return {key: sorted(found) for key, found in names.items()}
+def _value(run: _Run, name: str) -> str:
+    value = run.settings.get(name)
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+def _check_settings(dataset: str, runs: list[_Run], settled: set[str]) -> None:
+    names = {name for run in runs for name in run.settings} - {"algorithm", *settled}
+    if found := {name: how for name in sorted(names) if (how := _difference(runs, name))}:
+        raise InputError(
+            f"{dataset}: the runs differ in a fixed setting: {'; '.join(found.values())}. Give "
+            f"{' '.join(f'--split-by {name}' for name in found)} for a column for each value, or --tuned in "
+            "its place if the values are candidates of each algorithm's search."
+        )
+
+
+def _difference(runs: list[_Run], name: str) -> str:
+    """How a setting differs other than by the draws of the hyperparameter seeds, if it does."""
+    given = any(name in run.given for run in runs)
+    numeric = any(type(run.settings.get(name)) in (int, float) for run in runs)
+    algorithms, fixed = sorted({run.job.algorithm for run in runs}), {}
+    for algorithm in algorithms:
+        own = [run for run in runs if run.job.algorithm == algorithm]
+        by_job, by_search = defaultdict(set), defaultdict(set)
+        for run in own:
+            by_job[run.job].add(_value(run, name))
+            by_search[run.job.trial_seed, run.job.test_envs].add(_value(run, name))
+        # Seed 0 gives the defaults. A switch, unlike a number, counts as drawn only where a search varies it.
+        searched = any(run.job.hparams_seed for run in own) and not any(name in run.given for run in own)
+        drawn = searched and (numeric or any(len(values) > 1 for values in by_search.values()))
+        values = max(by_job.values(), key=len) if drawn else {_value(run, name) for run in own}
+        if len(values) > 1:
+            return f"{name} is {' or '.join(sorted(values)[:4])} in {algorithm}"
+        if any(name in run.settings for run in own) and (given or not drawn):
+            fixed[algorithm] = " or ".join(sorted({_value(run, name) for run in own})[:2])
+    # Defaults may be an algorithm's own, as ARM's batch size is, unless they are a switch that all have.
+    if len(set(fixed.values())) > 1 and (given or (not numeric and len(fixed) == len(algorithms))):
+        return f"{name} is {', '.join(f'{value} in {algorithm}' for algorithm, value in fixed.items())}"
+    return ""
 
 
 def _runs_in(place: Path, done: bool, trial_key: str) -> list[_Run]:
     """DomainBed appends, so a file may hold a restart, whose later record counts, or another run."""
     runs: dict[tuple[Job, str], list[_Run]] = defaultdict(list)
-    for job, seed, settings, step, checkpoint in _read_records(place / "results.jsonl", done, trial_key):
-        earlier = runs[job, seed]
-        run = next((run for run in earlier if run.settings == settings), None)
-        if run is None and earlier and step > max(earlier[-1].steps):
+    for record in _read_records(place / "results.jsonl", done, trial_key):
+        earlier = runs[record.job, record.seed]
+        run = next((run for run in earlier if run.settings == record.settings), None)
+        if run is None and earlier and max(record.steps) > max(earlier[-1].steps):
             run = earlier[-1]  # a schedule has changed a setting
         if run is None:
-            earlier.append(run := _Run(job, seed, settings, place, {}))
-        run.steps[step] = checkpoint
+            earlier.append(record)
+        else:
+            run.steps.update(record.steps)
     return [run for found in runs.values() for run in found]
 
 
-_Record = tuple[Job, str, dict[str, Any], int, Checkpoint]
-
-
-def _read_records(path: Path, done: bool, trial_key: str) -> Iterator[_Record]:
+def _read_records(path: Path, done: bool, trial_key: str) -> Iterator[_Run]:
     if not path.is_file():
         return
     if path.stat().st_size > MAX_RESULTS_BYTES:
@@ -150,7 +187,7 @@ def _read_records(path: Path, done: bool, trial_key: str) -> Iterator[_Record]:
         if not line.strip():
             continue
         try:
-            yield _parse_record(json.loads(line), trial_key)
+            yield _parse_record(json.loads(line), path.parent, trial_key)
         except json.JSONDecodeError as error:
             if done or number < len(lines):  # a killed run may end in half a line
                 raise InputError(f"{path}, line {number}: not JSON ({error.msg})") from None
@@ -160,7 +197,7 @@ def _read_records(path: Path, done: bool, trial_key: str) -> Iterator[_Record]:
             raise InputError(f"{path}, line {number}: not a DomainBed record; {error}") from None
 
 
-def _parse_record(record: dict, trial_key: str) -> _Record:
+def _parse_record(record: dict, place: Path, trial_key: str) -> _Run:
     args = record["args"]
     splits: dict[str, dict[int, float]] = {"in": {}, "out": {}}
     for key in sorted(record):  # so that env0_in_acc outranks env0_in
@@ -181,6 +218,8 @@ def _parse_record(record: dict, trial_key: str) -> _Record:
         raise ValueError(f"test_envs {sorted(held_out)} are not among its {count} environments")
     seeds = int(args[trial_key]), int(args.get("hparams_seed", 0))
     settings = {name: value for name, value in args.items() if not _PLACE.fullmatch(name)}
-    settings |= record.get("hparams") or {}
+    settings.pop(trial_key, None)
+    overridden = re.findall(r"\w+", args["hparams"]) if isinstance(args.get("hparams"), str) else []
     job = Job(str(args["dataset"]), str(args["algorithm"]), *seeds, held_out)
-    return job, str(args.get("seed")), settings, int(record["step"]), checkpoint
+    chosen, steps = settings | (record.get("hparams") or {}), {int(record["step"]): checkpoint}
+    return _Run(job, str(args.get("seed")), chosen, {*settings, *overridden}, place, steps)

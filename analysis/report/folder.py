@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from analysis import manifest
 from analysis.evidence.models import Json
 from analysis.evidence.results import analyse
 from analysis.evidence.workers import spread_over_workers
-from analysis.report import manifest
 from analysis.report.charts import Kind
 from analysis.report.compose import compose
 from analysis.report.document import Document, Figure, Table
@@ -15,7 +15,6 @@ from analysis.report.drawing import draw
 from analysis.report.formats import html, markdown, names, pdf, tables
 from study.errors import InputError, expected_one_of
 from study.store.contents import Contents
-from study.store.files import write_whole
 from study.store.folder import Store
 
 # Each format, and the drawings that it needs.
@@ -33,23 +32,15 @@ INDENTED = 4  # levels of results.json
 
 
 def write_report(store: Store, reports: Path, formats: Iterable[str] = ("html",)) -> Json:
-    """Write results.json and the given formats into `reports`, and return the results.
+    """Write results.json, the given formats and those that `reports` has, and return the results.
 
     Everything is made before anything is written, so a failure leaves the last report as it was.
     """
-    wanted = chosen_formats(formats)
-    if Path(reports).is_file():
-        raise InputError(f"{reports} is a file; expected a folder for the report")
+    wanted = manifest.formats_to_write(store, Path(reports), chosen_formats(formats))
     evidence = analyse(Contents(store))
     results, files = evidence.json, _render(compose(evidence), wanted)
     files["results.json"] = f"{_json(results)}\n".encode()
-    # Figures and tables are numbered, so those of an earlier report would pass for this one's.
-    for pattern in {_family(name) for name in files if "/" in name}:
-        for path in Path(reports).glob(pattern):
-            path.unlink()
-    files[manifest.NAME] = manifest.updated(Path(reports), files)
-    for name, content in files.items():
-        write_whole(Path(reports) / name, content, replace=True)
+    manifest.folder(Path(reports)).write(files)
     return results
 
 
@@ -74,11 +65,6 @@ def _json(value: object, depth: int = 0) -> str:
         ends, items = "[]", [_json(item, depth + 1) for item in value]
     indent = "\n" + " " * depth
     return f"{ends[0]}{indent} {f',{indent} '.join(items)}{indent}{ends[1]}"
-
-
-def _family(name: str) -> str:
-    """`figures/figure-003a-x.svg` -> a pattern for all the SVG figures that a report writes."""
-    return f"{name.split('-')[0]}-[0-9][0-9][0-9]*{Path(name).suffix}"
 
 
 def _render(document: Document, wanted: set[str]) -> dict[str, bytes]:

@@ -11,6 +11,7 @@ from girm import folders
 from girm.commands import options
 from girm.commands.export import check_target
 from girm.commands.replay import replay_json, replay_lines, retrain
+from study import outputs
 from study.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -59,14 +60,13 @@ def audit(
     from analysis.audit.bundle import pack
     from analysis.tidy import named_experiments
     from study.plugins import load as load_plugins
-    from study.store.files import write_whole
     from study.store.folder import Store
 
     if plugins:
         load_plugins(plugins)
     store = Store(folders.runs_folder(runs, profile))
     if bundle:
-        check_target("--bundle", bundle, store.root)
+        check_target("--bundle", bundle, store.root, data)
     names: list[str] = []
     if protocols := _readable_protocols(store):
         protocol = protocols[-1]
@@ -94,7 +94,7 @@ def audit(
             found.checks["replay"].faults.append(str(error))
     packed = None
     if bundle and contents and results and not found.faults:
-        write_whole(packed := bundle, pack(contents, results, traced), replace=True)
+        outputs.write_file(packed := bundle, pack(contents, results, traced), "--bundle")
     if as_json:
         extra = {
             "hypotheses": [one.to_json() for one in traced],

@@ -11,6 +11,8 @@ import typer
 
 from girm import folders
 from girm.commands import options
+from girm.protected import protect_inputs
+from study import outputs
 from study.errors import InputError, expected_one_of
 
 FORMATS = ("csv", "parquet", "tensorboard")
@@ -45,7 +47,6 @@ def export(
     from analysis.tidy import named_experiments, tables
     from girm.api import Study
     from study.plugins import load as load_plugins
-    from study.store.files import write_whole
 
     if plugins:
         with redirect_stdout(sys.stderr):  # what a plugin prints must not spoil the table
@@ -63,7 +64,7 @@ def export(
     contents = study.contents
     experiments = named_experiments(contents.protocol, experiment)
     if out:
-        check_target("--out", out, contents.store.root, folder=form == "tensorboard")
+        check_target("--out", out, contents.store.root, data, folder=form == "tensorboard")
     if pending := sum(contents.progress[one.name].runs["pending"] for one in experiments):
         print(f"girm: the study is unfinished; {pending:,} pending runs are left out", file=sys.stderr)
     if out and form == "tensorboard":
@@ -77,7 +78,7 @@ def export(
         else:
             rows = tables()[table](contents, experiments)
     if out:
-        write_whole(out, as_csv(rows) if form == "csv" else rows.to_parquet(index=False), replace=True)
+        outputs.write_file(out, as_csv(rows) if form == "csv" else rows.to_parquet(index=False), "--out")
         print(f"Wrote {len(rows):,} rows to {out}", file=sys.stderr)
         return
     try:
@@ -87,15 +88,15 @@ def export(
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def check_target(option: str, target: Path, store: Path, *, folder: bool = False) -> None:
-    """Refuse, before any work, a place for output that is in the store or cannot be written."""
+def check_target(option: str, target: Path, store: Path, data: Path | None, *, folder: bool = False) -> None:
+    """Refuse, before any work, a place for output that is in the store or would lose a file."""
     if target.resolve().is_relative_to(store.resolve()):
         raise InputError(f"{option}: {target} is inside the store, which only takes records. Name another.")
-    if target.exists() and not (target.is_dir() if folder else target.is_file()):
-        raise InputError(f"{option}: {target} exists and is not a {'folder' if folder else 'regular file'}")
-    above = next(path for path in (target / "_" if folder else target).absolute().parents if path.exists())
-    if not (above.is_dir() and os.access(above, os.W_OK)):
-        raise InputError(f"{option}: {above} is not a folder that you can write to")
+    if folder and target.exists() and not target.is_dir():
+        raise InputError(f"{option}: {target} exists and is not a folder")
+    if not folder:
+        protect_inputs(Path("protocol.yaml"), folders.data_folder(data))  # it may not be registered yet
+        outputs.check_file(target, option)
 
 
 def _one_of(option: str, given: str, known: Iterable[str]) -> str:

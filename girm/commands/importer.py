@@ -1,16 +1,11 @@
 """`girm import`: other tools' results, as tables for `girm test`."""
 
 import json
-import math
 import sys
-from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-
-if TYPE_CHECKING:
-    from analysis.importers.domainbed import Cell
 
 app = typer.Typer(help="Turn another tool's results into tables for `girm test`.", no_args_is_help=True)
 
@@ -20,8 +15,16 @@ def domainbed(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The sweep's output folder.")],
     out: Annotated[Path, typer.Option(help="Where to write the tables.")] = Path("reports/domainbed"),
     skip_unfinished: Annotated[
-        bool, typer.Option("--skip-unfinished", help="Leave out unfinished runs, which DomainBed counts.")
-    ] = False,
+        bool | None,
+        typer.Option("--skip-unfinished/--count-unfinished", help="Leave out unfinished runs, or use them."),
+    ] = None,
+    allow_gaps: Annotated[bool, typer.Option("--allow-gaps", help="Accept missing runs.")] = False,
+    split_by: Annotated[
+        list[str] | None, typer.Option(metavar="SETTING", help="Give each value a column. Repeatable.")
+    ] = None,
+    tuned: Annotated[
+        list[str] | None, typer.Option(metavar="SETTING", help="Select among its values. Repeatable.")
+    ] = None,
     trial_key: Annotated[
         str, typer.Option(metavar="ARGUMENT", help="The argument of a run that numbers its replicate.")
     ] = "trial_seed",
@@ -34,32 +37,18 @@ def domainbed(
     accuracy in the run that also holds it out; `oracle` by the test environment's `out` accuracy at the
     last step. Ties go to the highest hyperparameter seed and then the earliest step, and a NaN ranks last.
 
+    Unfinished runs, missing runs and a fixed setting that differs among the runs each stop the import.
+
     `--json` has `runs`, `unfinished`, `cells`, `tables` and `warnings`.
     """
-    from analysis.importers.domainbed import (
-        PAIRING_WARNING,
-        RULES,
-        budget_warnings,
-        reading_warnings,
-        tabulate,
-        write_tables,
-    )
+    from analysis.importers.domainbed import printed, summarise, tabulate, write_tables
     from analysis.importers.sweeps import read_sweep
 
-    sweep = read_sweep(folder, skip_unfinished=skip_unfinished, trial_key=trial_key)
-    cells = tabulate(sweep)
-    tables, gaps = write_tables(cells, out)
-    fate = (
-        "left out" if skip_unfinished else "its records count, as in DomainBed, unless you --skip-unfinished"
-    )
-    warnings = [f"unfinished run {name}: {fate}" for name in sweep.unfinished]
-    warnings += [
-        f"{dataset}: no {selection} result, because the runs that this rule needs are missing"
-        for dataset in sorted({cell.dataset for cell in cells})
-        for selection in RULES
-        if not any((cell.dataset, cell.selection) == (dataset, selection) for cell in cells)
-    ]
-    warnings += [*reading_warnings(sweep), *budget_warnings(sweep), *gaps, PAIRING_WARNING]
+    sweep = read_sweep(folder, skip_unfinished, trial_key, split_by or (), tuned or ())
+    scores, notes = tabulate(sweep, allow_gaps=allow_gaps)
+    cells, tables = list(summarise(scores)), write_tables(scores, out)
+    fate = "left out" if skip_unfinished else "counted"
+    warnings = [*(f"unfinished run {name}: {fate}" for name in sweep.unfinished), *notes]
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if as_json:
@@ -72,38 +61,8 @@ def domainbed(
         }
         print(json.dumps(result, allow_nan=False))
         return
-    print("\n".join(_blocks(cells)))
+    print("\n".join(printed(cells)))
     print("Mean ± DomainBed's error [95% t interval] (trial seeds). The oracle selects on the test domain.")
     print(f"{len(sweep.runs)} runs. Wrote {len(tables)} tables to {out}.")
     if len({cell.algorithm for cell in cells}) > 1:
         print("Compare algorithms with: girm test TABLE --baseline ALGORITHM")
-
-
-def _blocks(cells: Sequence["Cell"]) -> Iterator[str]:
-    from analysis.importers.domainbed import AVERAGE
-    from analysis.inference.summaries import aligned
-
-    blocks: dict[tuple[str, str], dict[str, dict[str, Cell]]] = {}
-    for cell in cells:
-        blocks.setdefault((cell.dataset, cell.selection), {}).setdefault(cell.algorithm, {})[
-            cell.environment
-        ] = cell
-    for (dataset, selection), algorithms in blocks.items():
-        fullest_first = sorted(algorithms.values(), key=len, reverse=True)
-        names = sorted(
-            {name: None for row in fullest_first for name in row}, key=lambda name: name == AVERAGE
-        )
-        rows = [["", *names]]
-        for algorithm, row in algorithms.items():
-            means, intervals = zip(*(_entry(row.get(name)) for name in names), strict=True)
-            rows += [[algorithm, *means], ["", *intervals]]
-        yield from (f"{dataset}, {selection} selection", *aligned(rows), "")
-
-
-def _entry(cell: "Cell | None") -> tuple[str, str]:
-    if cell is None:
-        return "missing", ""
-    lower, upper = cell.interval
-    if math.isinf(lower):
-        return f"{cell.mean:.1f}", "no interval (1)"
-    return f"{cell.mean:.1f} ± {cell.domainbed_error:.1f}", f"[{lower:.1f}, {upper:.1f}] ({len(cell.scores)})"

@@ -1,6 +1,7 @@
 """`girm new` and `girm init`: a folder to start from."""
 
 import json
+import os
 import shlex
 from importlib.resources import files
 from pathlib import Path
@@ -61,8 +62,9 @@ def _write(folder: Path, contents: dict[str, bytes], steps: dict[str, str], as_j
     if folder.exists() and not folder.is_dir():
         raise InputError(f"expected a folder, and {folder} is a file")
     paths = {folder / name: content for name, content in contents.items()}
-    for path in (path for path in paths if path.exists() and path.read_bytes() != paths[path]):
-        raise InputError(f"{path} exists, and is left as it is. Move it away, or give another folder.")
+    for path, content in paths.items():
+        if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == content):
+            raise InputError(f"{path} exists, and is left as it is. Move it away, or give another folder.")
     for path, content in paths.items():
         write_whole(path, content)
     if as_json:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +11,7 @@ import typer
 from girm import folders
 from girm.commands import options
 from girm.commands.export import check_target
+from study import outputs
 from study.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -46,8 +48,11 @@ def replay(
         if out and out.suffix.casefold() == SUFFIX and not out.is_dir()
         else Path(out or "", whole + SUFFIX)
     )
-    check_target("--out", target, contents.store.root)
-    (found,) = retrain(contents, [whole], data, device, plugins, target)
+    check_target("--out", target, contents.store.root, data)
+    with tempfile.TemporaryDirectory(prefix="girm-weights-") as scratch:
+        weights = Path(scratch, whole)
+        (found,) = retrain(contents, [whole], data, device, plugins, weights)
+        outputs.write_file(target, weights.read_bytes(), "--out")
     if as_json:
         print(json.dumps(replay_json(found) | {"weights": str(target)}))
     else:

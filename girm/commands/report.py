@@ -34,7 +34,11 @@ def report(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write the report and results.json from a run store. Trains nothing."""
+    """Write the report and results.json from a run store. Trains nothing.
+
+    The formats that the folder already has are written again too. Only girm's own unedited files are
+    replaced.
+    """
     from analysis.evidence import models
     from analysis.report import summary, write_report
     from analysis.report.folder import chosen_formats

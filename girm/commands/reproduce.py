@@ -10,6 +10,7 @@ import girm
 from girm import folders, reproductions
 from girm.commands import options
 from girm.commands.run import RESUME, resumable
+from girm.reproductions.folder import check_folder
 from study.errors import InputError, RunError
 
 
@@ -45,6 +46,7 @@ def reproduce(
     label = recipe.name if form == "published" else f"{recipe.name}-{form}"
     store, target = folders.runs_folder(runs, label), folders.reports_folder(reports, label)
     folders.check_folders(reports=target)
+    check_folder(target)
     with resumable():
         where: dict[str, Any] = {"runs": store, "data": data, "device": device, "workers": workers}
         study = girm.run(recipe.protocol, form, **where, max_minutes=max_minutes, report=False)

@@ -8,9 +8,9 @@ from typing import Any
 from analysis.evidence.grid import Grid, load
 from girm.reproductions import Recipe, analytic, tables, unit_tests
 from girm.reproductions.cells import Cell, lines, tally
-from girm.reproductions.figures import write_figures
+from girm.reproductions.figures import draw_figures
+from girm.reproductions.folder import folder
 from study.store.contents import Contents
-from study.store.files import write_whole
 
 
 def compare(recipe: Recipe, contents: Contents, reports: Path) -> tuple[dict[str, Any], list[str]]:
@@ -19,7 +19,7 @@ def compare(recipe: Recipe, contents: Contents, reports: Path) -> tuple[dict[str
     grids = {experiment.name: load(contents, experiment) for experiment in protocol.experiments}
     finished = all(len(grid.replicates) == grid.experiment.replicates for grid in grids.values())
     cells = _cells(recipe, grids, protocol.seed)
-    figures = write_figures(recipe.name, grids, protocol, reports) if finished else []
+    figures = draw_figures(recipe.name, grids, protocol) if finished else {}
     counts, notes = tally(cells), protocol.interpretations + protocol.deviations
     explored = list(unit_tests.explored(grids)) if recipe.name == "linear-unit-tests" else []
     outcome = {
@@ -32,9 +32,8 @@ def compare(recipe: Recipe, contents: Contents, reports: Path) -> tuple[dict[str
         "notes": notes,
         "cells": [cell.to_json() for cell in cells],
         "exploratory": [asdict(one) for one in explored],
-        "figures": [path.name for path in figures],
+        "figures": list(figures),
     }
-    write_whole(reports / "reproduction.json", json.dumps(outcome, indent=1).encode(), replace=True)
     analytical = recipe.name == "mri-analytic"
     pending = f", and {counts['unfinished']} are unfinished" if counts["unfinished"] else ""
     text = [
@@ -46,8 +45,9 @@ def compare(recipe: Recipe, contents: Contents, reports: Path) -> tuple[dict[str
         *(unit_tests.explored_lines(explored) if explored else ()),
         f"{counts['ok']} cells are within their tolerance, {counts['MISS']} miss it{pending}.",
     ]
-    write_whole(reports / "cells.txt", "\n".join([*text, ""]).encode(), replace=True)
-    return outcome, [*text, *(f"Figure: {path}" for path in figures)]
+    texts = {"reproduction.json": json.dumps(outcome, indent=1), "cells.txt": "\n".join([*text, ""])}
+    folder(reports).write(figures | {name: content.encode() for name, content in texts.items()})
+    return outcome, [*text, *(f"Figure: {reports / name}" for name in figures)]
 
 
 def _cells(recipe: Recipe, grids: dict[str, Grid], seed: int) -> list[Cell]:

@@ -20,7 +20,6 @@ from girm.reproductions.tables import sides
 from study.plan import Replicate
 from study.protocol import resolve
 from study.protocol.schema import Protocol
-from study.store.files import write_whole
 
 COLOURS = ("#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#56b4e9", "#882255", "#999933")
 PANEL = 2.3, 2.0  # inches
@@ -221,14 +220,13 @@ def _figures(recipe: str, grids: dict[str, Grid], protocol: Protocol) -> Iterato
         yield 4, box_plots(grids["search"], arms, f"CMNISTb, p_i = 0.95, {form}")
 
 
-def write_figures(recipe: str, grids: dict[str, Grid], protocol: Protocol, folder: Path) -> list[Path]:
-    """Of a finished store. A user's matplotlibrc has no effect."""
-    paths = []
+def draw_figures(recipe: str, grids: dict[str, Grid], protocol: Protocol) -> dict[str, bytes]:
+    """Of a finished store, by file name. A user's matplotlibrc has no effect."""
+    files = {}
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(OWN_STYLE | {"axes.titlesize": 8, "figure.titlesize": 8})
         for number, figure in _figures(recipe, grids, protocol):
             figure.savefig(file := io.BytesIO(), format="png", dpi=130)
-            paths.append(folder / f"figure-{number}.png")
-            write_whole(paths[-1], file.getvalue(), replace=True)
-    return paths
+            files[f"figure-{number}.png"] = file.getvalue()
+    return files

@@ -5,7 +5,7 @@ from contextlib import suppress
 from study.scheduling.queue import unfinished
 from study.store.claims import Claims
 from study.store.contents import Contents
-from study.store.files import TEMPORARY
+from study.store.files import OWN_NAME, TEMPORARY
 from study.store.folder import Store
 from study.units import units
 
@@ -30,7 +30,7 @@ def sweep(store: Store, claims: Claims, contents: Contents | None = None) -> Non
     dead = [path for path in scratch.glob("commands/*") if not path.suffix and path.name != claims.token]
     litter += [*dead, *(path.with_suffix(".lock") for path in dead)]
     if not claims.others():
-        for path in litter:
+        for path in (path for path in litter if OWN_NAME.fullmatch(path.name)):
             with suppress(OSError):
                 path.unlink()
 

@@ -2,12 +2,17 @@
 
 import errno
 import os
+import re
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 TEMPORARY = ".tmp"
+# How girm names what it may clear from a store: by an id, as a command's token, or as a temporary file.
+OWN_NAME = re.compile(
+    r"[0-9a-f]{16}(\.\w+)+|(unlocked|[0-9a-f]{12})-[0-9a-f]{32}(\.lock)?|\.[0-9a-f]{32}\.tmp"
+)
 NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL)
 # Faults of the disk, and what mends them. They would fail every other unit of work too.
 REMEDIES = {
@@ -47,7 +52,7 @@ def _publish(temporary: Path, path: Path) -> bool:
         if error.errno not in NO_HARD_LINKS:
             raise
         # FAT, SMB and bucket mounts. Two writers can both pass here, but the file is still one's, whole.
-        if path.exists():
+        if os.path.lexists(path):
             return False
         temporary.replace(path)
     return True

@@ -34,6 +34,11 @@ class Store:
     def exists(self) -> bool:
         return (self.root / "lock.json").exists()
 
+    def folders(self) -> list[Path]:
+        """Those whose files are read as the store's own."""
+        names = ("amendments", "shards", "sources", "weights", "scratch", "set-aside", "merged")
+        return [self.root / name for name in names]
+
     def weights_path(self, run_id: str) -> Path:
         return self.weights / f"{run_id}.safetensors"
 

@@ -263,6 +263,7 @@ def test_an_edited_table(paged):
 
 
 def test_deleted_tables_are_named_until_the_report_is_written_again(case):
+    shutil.rmtree(case.reports)
     write_report(case.store, case.reports, ["tables"])
     write_report(case.store, case.reports, [])
     names = [f"tables/{path.name}" for path in sorted(case.reports.glob("tables/*"))]

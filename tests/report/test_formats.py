@@ -368,15 +368,6 @@ def test_an_unfinished_study_is_provisional_and_shows_no_verdict(tmp_path, edit)
     assert not re.search(r"supported|contradicted|inconclusive|confirmed|\bNone\b|\bnan\b", shown)
 
 
-def test_a_new_report_replaces_old_tables_and_keeps_other_files(tmp_path):
-    store, tables = write_store(tmp_path / "runs", protocol(two_arms())), tmp_path / "tables"
-    tables.mkdir()
-    for name in ("table-099-old.csv", "mine.csv"):
-        (tables / name).write_text("x")
-    write_report(store, tmp_path, ["tables"])
-    assert (tables / "mine.csv").exists() and not (tables / "table-099-old.csv").exists()
-
-
 def test_bad_input_is_named_and_writes_nothing(tmp_path, girm, monkeypatch):
     store = write_store(tmp_path / "runs", protocol(two_arms(), profile="../outside"))
     with pytest.raises(InputError, match="did you mean 'markdown'"):

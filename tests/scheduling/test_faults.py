@@ -136,8 +136,8 @@ def test_what_a_kill_leaves_is_ignored_and_then_removed(runs, unbroken, unbroken
     store, name = frozen(runs), next(iter(unbroken.values())).unit
     whole = unbroken_store.shard_paths()[0].read_bytes()
     for litter in (
-        "shards/.0123.tmp",
-        "weights/.4567.tmp",
+        f"shards/.{'0123' * 8}.tmp",
+        f"weights/.{'4567' * 8}.tmp",
         f"scratch/{name}.cpu.checkpoint",
         "scratch/0000000000000000.cpu.checkpoint",
         "scratch/weights/0000000000000000.safetensors",

@@ -1,0 +1,98 @@
+"""Which files of a report's folder are girm's. It imports little, so that `girm run` can ask at once.
+
+manifest.json has the SHA-256 of each file as it was written. With it girm replaces only its own files, and
+the audit names a deleted file and tells an edited page from one that another release worded.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from study import outputs
+from study.errors import InputError
+from study.store.folder import Store
+
+NAME = "manifest.json"
+PAGES = {"html": "index.html", "markdown": "report.md", "pdf": "report.pdf"}
+FILES = (
+    r"results\.json|index\.html|report\.(md|pdf)"
+    r"|figures/figure-\d{3,}[a-z0-9-]*\.(svg|pdf)|tables/table-\d{3,}[a-z0-9-]*\.(csv|tex)"
+)
+
+
+def read(reports: Path) -> dict[str, str]:
+    """File -> hash. Empty if the manifest is absent or damaged, so that it then vouches for nothing."""
+    try:
+        return dict(json.loads((reports / NAME).read_bytes()).items())
+    except (OSError, ValueError, AttributeError):
+        return {}
+
+
+def folder(reports: Path) -> outputs.Folder:
+    return outputs.Folder(reports, "--reports", NAME, FILES, _unlisted(reports))
+
+
+def formats_to_write(store: Store, reports: Path, asked: Iterable[str]) -> set[str]:
+    """Those asked for and those that the folder has. Refuses if writing them would lose a file."""
+    if any(reports.resolve().is_relative_to(own.resolve()) for own in store.folders()):
+        raise InputError(f"--reports: {reports} is inside the store, which only takes records. Name another.")
+    formats = set(asked)
+    own = folder(reports).check(["results.json", *(PAGES[name] for name in formats & PAGES.keys())])
+    formats |= {name for name, page in PAGES.items() if page in own}
+    if any(name.startswith("tables/") for name in own):
+        formats.add("tables")
+    drawn = {Path(name).suffix for name in own if name.startswith("figures/")}
+    if ".pdf" in drawn or (drawn and "markdown" not in formats):  # Markdown brings its own SVG files
+        formats.add("figures")
+    if "pdf" in formats:
+        from analysis.report.formats.pdf import require_typst
+
+        try:
+            require_typst()
+        except InputError as error:
+            raise InputError(f"{reports / PAGES['pdf']} must be written again or deleted: {error}") from error
+    return formats
+
+
+def _unlisted(reports: Path) -> tuple[str, ...]:
+    """What girm 0.1 wrote, which had no manifest, and the formats that 0.2 dropped from its own."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        results = json.loads((reports / "results.json").read_bytes())
+        if results["results_version"] == 1:
+            provenance = results["provenance"]
+            protocols = [provenance["first_protocol_hash"]]
+            protocols += [amendment["protocol_hash"] for amendment in provenance["amendments"]]
+            tables = _numbered(reports, "tables/table", "csv", lambda text: text.startswith(codecs.BOM_UTF8))
+            found = {
+                "results.json",
+                *_pages(reports, [protocol[:12].encode() for protocol in protocols]),
+                *_numbered(reports, "figures/figure", "svg", lambda text: text.startswith(b"<svg")),
+                *_numbered(reports, "figures/figure", "pdf", lambda text: b"/Producer" not in text),
+                *tables,
+                *(name.replace(".csv", ".tex") for name in tables),
+            }
+            present = (name for name in found - read(reports).keys() if (reports / name).is_file())
+            return tuple(sorted(name for name in present if re.fullmatch(FILES, name)))
+    return ()
+
+
+def _pages(reports: Path, protocols: list[bytes]) -> list[str]:
+    """Those that name one of the study's protocols. A PDF hides its text, but names its typesetter."""
+    marks = {"index.html": protocols, "report.md": protocols, "report.pdf": [b"Typst"]}
+    present = {name: (reports / name).read_bytes() for name in marks if (reports / name).is_file()}
+    return [name for name, content in present.items() if any(mark in content for mark in marks[name])]
+
+
+def _numbered(reports: Path, prefix: str, suffix: str, is_ours: Callable[[bytes], bool]) -> list[str]:
+    """The files in girm's form whose numbers run from 1 without a gap."""
+    found: list[str] = []
+    for number in count(1):
+        paths = reports.glob(f"{prefix}-{number:03}[a-z-]*.{suffix}")
+        if not (own := [path for path in paths if path.is_file() and is_ours(path.read_bytes())]):
+            break
+        found += [path.relative_to(reports).as_posix() for path in own]
+    return found
