@@ -11,7 +11,6 @@ from girm import folders
 from girm.commands import options
 from girm.commands.export import check_target
 from girm.commands.replay import replay_json, replay_lines, retrain
-from study import outputs
 from study.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -59,6 +58,7 @@ def audit(
     from analysis.audit import chain, terminal
     from analysis.audit.bundle import pack
     from analysis.tidy import named_experiments
+    from study import outputs
     from study.plugins import load as load_plugins
     from study.store.folder import Store
 

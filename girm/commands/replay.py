@@ -11,7 +11,6 @@ import typer
 from girm import folders
 from girm.commands import options
 from girm.commands.export import check_target
-from study import outputs
 from study.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -38,6 +37,7 @@ def replay(
     recorded setup.
     """
     from analysis.audit.terminal import printable
+    from study import outputs
     from study.store.contents import Contents
     from study.store.folder import Store
 

@@ -10,7 +10,6 @@ import girm
 from girm import folders, reproductions
 from girm.commands import options
 from girm.commands.run import RESUME, resumable
-from girm.reproductions.folder import check_folder
 from study.errors import InputError, RunError
 
 
@@ -46,6 +45,8 @@ def reproduce(
     label = recipe.name if form == "published" else f"{recipe.name}-{form}"
     store, target = folders.runs_folder(runs, label), folders.reports_folder(reports, label)
     folders.check_folders(reports=target)
+    from girm.reproductions.folder import check_folder
+
     check_folder(target)
     with resumable():
         where: dict[str, Any] = {"runs": store, "data": data, "device": device, "workers": workers}

@@ -96,7 +96,8 @@ def test_tensorboard_reads_the_events_and_no_name_leaves_the_folder(hostile, tmp
 
     folder = tmp_path / "a" / "b" / "board"
     exported(hostile, "--format", "tensorboard", "--out", folder)
-    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    exported(hostile, "--format", "tensorboard", "--out", folder, "--experiment", "../..")
+    files = [path for path in tmp_path.rglob("[!.]*") if path.is_file()]
     assert len(files) == 4 * 3 * 4 and all(path.parents[3] == folder for path in files)
     run = hostile.record(kind="run", experiment="../..", arm="A2")
     read = events.EventAccumulator(str(next(folder.glob(f"*/*/*{run.id}")))).Reload()
