@@ -58,15 +58,15 @@ def audit(
     from analysis.audit import chain, terminal
     from analysis.audit.bundle import pack
     from analysis.tidy import named_experiments
+    from study import outputs
     from study.plugins import load as load_plugins
-    from study.store.files import write_whole
     from study.store.folder import Store
 
     if plugins:
         load_plugins(plugins)
     store = Store(folders.runs_folder(runs, profile))
     if bundle:
-        check_target("--bundle", bundle, store.root)
+        check_target("--bundle", bundle, store.root, data)
     names: list[str] = []
     if protocols := _readable_protocols(store):
         protocol = protocols[-1]
@@ -94,7 +94,7 @@ def audit(
             found.checks["replay"].faults.append(str(error))
     packed = None
     if bundle and contents and results and not found.faults:
-        write_whole(packed := bundle, pack(contents, results, traced), replace=True)
+        outputs.write_file(packed := bundle, pack(contents, results, traced), "--bundle")
     if as_json:
         extra = {
             "hypotheses": [one.to_json() for one in traced],

@@ -2,6 +2,7 @@
 
 import json
 import math
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -36,6 +37,7 @@ def replay(
     recorded setup.
     """
     from analysis.audit.terminal import printable
+    from study import outputs
     from study.store.contents import Contents
     from study.store.folder import Store
 
@@ -46,8 +48,11 @@ def replay(
         if out and out.suffix.casefold() == SUFFIX and not out.is_dir()
         else Path(out or "", whole + SUFFIX)
     )
-    check_target("--out", target, contents.store.root)
-    (found,) = retrain(contents, [whole], data, device, plugins, target)
+    check_target("--out", target, contents.store.root, data)
+    with tempfile.TemporaryDirectory(prefix="girm-weights-") as scratch:
+        weights = Path(scratch, whole)
+        (found,) = retrain(contents, [whole], data, device, plugins, weights)
+        outputs.write_file(target, weights.read_bytes(), "--out")
     if as_json:
         print(json.dumps(replay_json(found) | {"weights": str(target)}))
     else:

@@ -45,6 +45,9 @@ def reproduce(
     label = recipe.name if form == "published" else f"{recipe.name}-{form}"
     store, target = folders.runs_folder(runs, label), folders.reports_folder(reports, label)
     folders.check_folders(reports=target)
+    from girm.reproductions.folder import check_folder
+
+    check_folder(target)
     with resumable():
         where: dict[str, Any] = {"runs": store, "data": data, "device": device, "workers": workers}
         study = girm.run(recipe.protocol, form, **where, max_minutes=max_minutes, report=False)
