@@ -125,7 +125,7 @@ def concordance_test(
     with _options_as_keywords():
         layout = Layout(against=True, replicate_columns=_index_names(scores), as_is=as_is, folds=folds)
         own, other = align(read_scores(tables[0], layout), read_scores(tables[1], layout))
-        comparisons.check_meaning(own, layout, directed=False)
+        comparisons.check_meaning(own, layout)
         if across_arms:
             found = comparisons.correlation(own, other, alpha, margin, _counts(parameters, own))
         else:
@@ -136,7 +136,7 @@ def concordance_test(
     )
 
 
-def _counts(parameters: Mapping[Hashable, float] | pd.Series | None, scores: Scores) -> Scores | None:
+def _counts(parameters: Mapping[Hashable, float] | pd.Series | None, scores: Scores) -> np.ndarray | None:
     if parameters is None:
         return None
     return read_counts(_table(pd.DataFrame([dict(parameters)]), "parameters"), scores.arms)

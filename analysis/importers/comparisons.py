@@ -29,10 +29,8 @@ R = TypeVar("R", bound=Result)
 class Comparison(Generic[R]):
     result: R
     arms: tuple[str, ...]
-    context: dict[str, Any]
-    """The JSON keys beside the result's own."""
-    lines: list[str]
-    """The first is the verdict."""
+    context: dict[str, Any]  # the JSON keys beside the result's own
+    lines: list[str]  # the first is the verdict
     tables: list[Scores]
     own_caveats: list[str]
 
@@ -63,15 +61,14 @@ def gains(scores: Scores, layout: Layout) -> Array:
     return gains_over(values[:, len(layout.baselines) :], values[:, : len(layout.baselines)])
 
 
-def check_meaning(scores: Scores, layout: Layout, *, directed: bool = True) -> None:
+def check_meaning(scores: Scores, layout: Layout) -> None:
     """Asks which way the scores count, and whether the replicates overlap, where names leave a doubt."""
     others = [] if scores.measure else [Path(scores.source).stem, *scores.arms]
-    if directed and layout.lower_is_better is None and (name := doubtful_direction(scores.measure, others)):
+    settled = layout.against or layout.lower_is_better is not None
+    if not settled and (name := doubtful_direction(scores.measure, others)):
         raise InputError(f"{scores.source}: for '{name}', give --lower-is-better or --higher-is-better")
     if layout.folds and not layout.baselines:
-        raise InputError(
-            "only a test against --baseline is corrected for folds; give --folds 0 to go without"
-        )
+        raise InputError("only a test with --baseline is corrected for folds; --folds 0 goes without")
     if layout.folds is None and any(says(FOLD, n) for n in (*scores.by, scores.frame.index[0])):
         way = "--folds K, where each tests on 1/K of the rows, or " if layout.baselines else ""
         raise InputError(
@@ -134,40 +131,27 @@ def concordance(
     if arms <= MAX_SAMPLED_ARMS:
         across = correlation(scores, against, alpha, margin).result
         context["across_arms"] = across.to_json()
-        lines.append(
-            summaries.mention_correlation("With the arms as a sample (--across-arms)", across, alpha)
-        )
+        lines.append(summaries.mention_correlation("As a sample of arms (--across-arms)", across, alpha))
     caveats = summaries.size_warnings(result, alpha)
     return Comparison(result, scores.arms, context, lines, [scores, against], caveats)
 
 
 def correlation(
-    scores: Scores, against: Scores, alpha: float, margin: float | None, counts: Scores | None = None
+    scores: Scores, against: Scores, alpha: float, margin: float | None, counts: Array | None = None
 ) -> Comparison[CorrelationResult]:
-    """`counts` has each arm's number of parameters, in one row or in several."""
+    """`counts` has each arm's number of parameters."""
     if len(scores.arms) > MAX_SAMPLED_ARMS:
         raise InputError(f"--across-arms takes at most {MAX_SAMPLED_ARMS} arms, not {len(scores.arms):,}")
     used = margin or 0.1
     test = partial(correlation_test, against.values, scores.values, alpha=alpha, margin=used, names=TABLES)
-    result, fixed = test(), counts and test(parameter_counts=_sizes(counts))
+    result, fixed = test(), None if counts is None else test(parameter_counts=counts)
     lines = summaries.describe_correlation(result, alpha, used)
     if fixed:
         lines.append(summaries.mention_correlation("With the parameter count held fixed", fixed, alpha))
-    context = {
-        "test": "correlation",
-        "alpha": alpha,
-        "margin": used,
-        "fixed_count": fixed and fixed.to_json(),
-    }
+    context = {"test": "correlation", "alpha": alpha, "margin": used}
+    context["fixed_count"] = fixed and fixed.to_json()
     caveats = summaries.size_warnings(result, alpha)
     return Comparison(result, scores.arms, context, lines, [scores, against], caveats)
-
-
-def _sizes(counts: Scores) -> Array:
-    """[M]: each arm's geometric mean."""
-    for arm in counts.frame.columns[~(counts.frame > 0).all()]:
-        raise InputError(f"{counts.source}: expected a positive number of parameters for '{arm}'")
-    return np.exp(np.log(counts.values).mean(axis=0))
 
 
 def ranks(scores: Scores, layout: Layout, alpha: float) -> Comparison[RankResult]:

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, product
+from itertools import product
 from pathlib import Path
 from statistics import fmean, pstdev, stdev
 from urllib.parse import quote
@@ -15,7 +15,6 @@ from scipy.special import stdtrit
 from analysis.export import as_csv
 from analysis.importers.sweeps import Job, Steps, Sweep
 from analysis.inference.results import Interval, Result
-from analysis.inference.summaries import aligned
 from study import outputs
 from study.errors import InputError
 
@@ -175,26 +174,6 @@ def _t_interval(scores: Sequence[float]) -> tuple[float, float]:
         return -math.inf, math.inf
     reach = float(stdtrit(len(scores) - 1, 0.975)) * stdev(scores) / math.sqrt(len(scores))
     return max(0.0, fmean(scores) - reach), min(100.0, fmean(scores) + reach)
-
-
-def printed(cells: Sequence[Cell]) -> Iterator[str]:
-    for (dataset, selection), block in groupby(cells, lambda cell: (cell.dataset, cell.selection)):
-        found = {(cell.algorithm, cell.environment): cell for cell in block}
-        names = list(dict.fromkeys(environment for _, environment in found))
-        rows = [["", *names]]
-        for algorithm in sorted({algorithm for algorithm, _ in found}):
-            means, intervals = zip(*(_entry(found.get((algorithm, name))) for name in names), strict=True)
-            rows += [[algorithm, *means], ["", *intervals]]
-        yield from (f"{dataset}, {selection} selection", *aligned(rows), "")
-
-
-def _entry(cell: Cell | None) -> tuple[str, str]:
-    if cell is None:
-        return "missing", ""
-    lower, upper = cell.interval
-    if math.isinf(lower):
-        return f"{cell.mean:.1f}", "no interval (1)"
-    return f"{cell.mean:.1f} ± {cell.domainbed_error:.1f}", f"[{lower:.1f}, {upper:.1f}] ({len(cell.scores)})"
 
 
 def write_tables(tables: Tables, out: Path) -> list[Path]:

@@ -46,10 +46,8 @@ def checked(scores: Scores, layout: Layout) -> Scores:
     doubts = [*_copies(scores), *_odd_columns(scores, implied, layout)]
     if layout.baselines:  # the other tests read only the order of a row's scores
         for row, arm in np.argwhere(np.abs(scores.values) > MAX_MAGNITUDE)[:1]:
-            what = f"{scores.label(row)}: {scores.values[row, arm]:g}"
-            raise InputError(
-                f"{scores.source}, {what} is past the limit of ±{MAX_MAGNITUDE:,.0f}; use --rank"
-            )
+            what = f"{scores.source}, {scores.label(row)}: {scores.values[row, arm]:g}"
+            raise InputError(f"{what} is past the limit of ±{MAX_MAGNITUDE:,.0f}, which --rank does not have")
         doubts += [*_two_units(scores)][:1] or _other_scale(scores, implied, layout)
     return _refusing(scores, doubts, layout)
 
@@ -86,11 +84,8 @@ def _odd_labels(scores: Scores, layout: Layout) -> Iterator[str]:
         odd = np.array([says(names.SURELY_SUMMARY, title) for title in titles])
         odd |= np.isin(kinds, ["line *", "row *"]) & bool(scores.by)  # it has no label
     if odd.any() and not (layout.replicates or scores.measure):
-        way = (
-            f"give --replicate {shlex.quote(usual)}"
-            if odd.sum() > 2 and usual != "*"
-            else _without(titles[odd])
-        )
+        is_series = odd.sum() > 2 and usual != "*"
+        way = f"give --replicate {shlex.quote(usual)}" if is_series else _without(titles[odd])
         yield f"the labels {listed(titles[odd])} are of another kind than a replicate's; {way}"
 
 
@@ -118,11 +113,8 @@ def _odd_columns(scores: Scores, implied: list[str], layout: Layout) -> Iterator
 def _is_setting(name: str, value: float, usual: float, layout: Layout) -> bool:
     """A constant may be an arm's score. Unless it is a guess's, it must neither win nor be far off."""
     classes = (100 if usual > 1 else 1) / (value or np.inf)
-    if (
-        says(names.COUNT, name)
-        or says(names.CHANCE, name)
-        or (classes > 1.9 and abs(classes - round(classes)) < 0.02)
-    ):
+    is_guess = says(names.CHANCE, name) or (classes > 1.9 and abs(classes - round(classes)) < 0.02)
+    if is_guess or says(names.COUNT, name):
         return says(names.COUNT, name)
     return bool(value < usual if layout.lower_is_better else value > usual) or 0 < 10 * value < usual
 
@@ -150,10 +142,8 @@ def _other_scale(scores: Scores, implied: list[str], layout: Layout) -> list[str
         middle = sizes.median(axis=1).sort_values()
         below = sizes.max(axis=1)[middle.index].cummax().shift()
         across = ((below <= 1) & (middle > 1)) | ((below <= 100) & (middle > 100))
-        gaps = np.flatnonzero(
-            (below > 0) & ((middle > 10 * below) | (bounded & across & (middle > 2 * below)))
-        )
-        for cut in gaps:
+        apart = (middle > 10 * below) | (bounded & across & (middle > 2 * below))
+        for cut in np.flatnonzero(apart & (below > 0)):
             sides = [side for side in (middle.index[cut:], middle.index[:cut]) if scores.arms[0] not in side]
             odd = min(sides, key=len).tolist()
             way = "keep the others by --replicate" if scores.measure else _without(odd)
@@ -169,9 +159,8 @@ def _copies(scores: Scores) -> Iterator[str]:
     if not again.size or len(distinct) < 3:
         return
     spreads: Array = np.column_stack([distinct[:, 0], np.diff(distinct)]).std(axis=0) + 1e-12
-    expected = (
-        len(frame) ** 2 / 2 * np.prod(np.minimum(1, np.diff(np.unique(distinct)).min() / 3.5 / spreads))
-    )
+    step = np.diff(np.unique(distinct)).min()
+    expected = len(frame) ** 2 / 2 * np.prod(np.minimum(1, step / (3.5 * spreads)))  # of normal scores
     recurring = np.mean(np.diff(np.sort(distinct, axis=0), axis=0) == 0) >= 0.1
     if counts.min() == counts.max() or (not recurring and min(1, expected) ** len(again) < BY_CHANCE):
         what = f"only {len(distinct):,} of {len(frame):,} rows differ"

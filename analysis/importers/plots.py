@@ -40,9 +40,8 @@ def draw_paired(comparison: Comparison[PairedResult], differences: Array, path: 
     axes.update_datalim([(bound, count) for bound in result.interval if np.isfinite(bound)])
     axes.autoscale_view()
     ends = axes.set_xlim(axes.get_xlim())
-    level = f"{100 * (1 - context['alpha']):g}% interval" + ", unbounded" * int(
-        np.isinf(result.interval).any()
-    )
+    kind = "interval, unbounded" if np.isinf(result.interval).any() else "interval"
+    level = f"{100 * (1 - context['alpha']):g}% {kind}"
     axes.plot(np.clip(result.interval, *ends), [count] * 2, color=ORANGE, linewidth=3, label=level)
     several = isinstance(context["baseline"], list)
     names = [

@@ -13,16 +13,8 @@ from analysis.importers import names
 from analysis.importers.doubts import checked
 from analysis.importers.names import says
 from analysis.importers.runs import advice, check_kinds, read_runs, titles
-from analysis.importers.scores import (
-    MISSING,
-    PRINTED,
-    Layout,
-    Scores,
-    is_among,
-    label_key,
-    listed,
-    read_numbers,
-)
+from analysis.importers.scores import Layout, Scores, is_among, is_text, label_key, listed, read_numbers
+from analysis.inference.results import Array
 from study.data.io.table_files import MAX_BYTES, read_table
 from study.data.io.tables import Format, Table, fold, is_number, name_key
 from study.errors import InputError, expected_one_of
@@ -39,7 +31,7 @@ _UNIT = re.compile(r"[(\[]?(|-|%|pp|pts?|points?|percent|units?)[)\]]?")
 def open_table(path: Path, layout: Layout, said: Format) -> Table:
     named = [layout.arm_column] if layout.arm_column else [*layout.baselines, *layout.arms]
     most = MAX_BYTES_OF_RUNS if layout.score_column else MAX_BYTES
-    return read_table(path, said, [*named, *layout.replicate_columns], max_bytes=most, max_rows=MAX_ROWS)
+    return read_table(path, said, [*named, *layout.replicate_columns], most, MAX_ROWS)
 
 
 def read_scores(table: Table, layout: Layout) -> Scores:
@@ -49,9 +41,8 @@ def read_scores(table: Table, layout: Layout) -> Scores:
         for value in (value for value in wanted if not any(is_among(cell, [value]) for cell in {*cells})):
             known = expected_one_of(value, [*dict.fromkeys(cells)][:50])
             raise InputError(f"{table.path}: no row has '{value}' as its {name}; {known}")
-        table = table.take(
-            np.flatnonzero(np.isin(cells, [cell for cell in {*cells} if is_among(cell, wanted)]))
-        )
+        matching = {cell for cell in {*cells} if is_among(cell, wanted)}
+        table = table.take([row for row, cell in enumerate(cells) if cell in matching])
     if layout.score_column:
         return checked(read_runs(table, layout), layout)
     if layout.arm_column:
@@ -62,10 +53,12 @@ def read_scores(table: Table, layout: Layout) -> Scores:
     return checked(_row_a_replicate(table, layout), layout)
 
 
-def read_counts(table: Table, arms: Sequence[str]) -> Scores:
-    """A column an arm. Counts may be large or equal, so they get none of the checks of scores."""
-    counts = {arm: read_numbers(table, table.column(arm), [])[0] for arm in arms}
-    return Scores(str(table.path), pd.DataFrame(counts))
+def read_counts(table: Table, arms: Sequence[str]) -> Array:
+    """[arms]: the geometric mean of each one's column. Counts get none of the checks of scores."""
+    counts = np.array([read_numbers(table, table.column(arm), [])[0] for arm in arms])
+    for at in np.flatnonzero(~(counts > 0).all(axis=1)).tolist():
+        raise InputError(f"{table.path}: expected a positive number of parameters for '{arms[at]}'")
+    return np.exp(np.log(counts).mean(axis=1))
 
 
 def check_ignored(layout: Layout, tables: Sequence[Table]) -> None:
@@ -95,7 +88,7 @@ def _check_header(table: Table, layout: Layout) -> None:
         raise InputError(f"{table.path}: expected the arms' names in the header, found only numbers")
     for column, name in sorted(enumerate(table.names), key=lambda each: not says(names.ARM, each[1])):
         cells = {*map(name_key, table.cells(column))}
-        holds_arms = name_key(named[0]) in cells if named else says(names.ARM, name) and _is_text(cells)
+        holds_arms = name_key(named[0]) in cells if named else says(names.ARM, name) and is_text(cells)
         if holds_arms and len(cells) > 1 and not is_among(name, [*layout.ignore, *layout.replicate_columns]):
             raise InputError(f"{table.path}: the arms seem to be in '{name}'. {advice(table, column)}")
 
@@ -151,13 +144,13 @@ def _rows(table: Table, layout: Layout, notes: list[str]) -> Table:
     rows, kept, dropped = table.frame.to_numpy().tolist(), [], []
     ignore = [name for name in layout.ignore if table.find(name) is None]
     title_column = [*map(table.column, layout.replicate_columns), 0][0]
-    end = max((at for at, cells in enumerate(rows) if not _is_text({*cells} - {""})), default=-1)
+    end = max((at for at, cells in enumerate(rows) if not is_text({*cells} - {""})), default=-1)
     for at, cells in enumerate(rows):
         title, filled = cells[title_column], [*filter(None, cells)]
         ignored = ignore and any(is_among(own, ignore) for own in (title, table.line(at)))
         unwanted = ignored or (layout.replicates and not is_among(title, layout.replicates))
         units = at == 0 and all(_UNIT.fullmatch(fold(cell)) for cell in cells)
-        words = (at > end and len(filled) == 1) or (layout.arm_column and _is_text({*cells[1:]}))
+        words = (at > end and len(filled) == 1) or (layout.arm_column and is_text({*cells[1:]}))
         if unwanted or units or words:
             dropped.append(f"{table.line(at)} ('{filled[0]}')")
         else:
@@ -191,17 +184,10 @@ def _columns(table: Table, layout: Layout, notes: list[str]) -> tuple[list[int],
 def _holds_labels(table: Table, column: int) -> bool:
     """Words, an index, or whole numbers that count the rows or are named like labels."""
     name, cells = table.names[column], {*table.cells(column)}
-    if _is_text(cells) or (_INDEX.fullmatch(fold(name)) and (name or column == 0)):
+    if is_text(cells) or (_INDEX.fullmatch(fold(name)) and (name or column == 0)):
         return True
     numbers = [label_key(cell) for cell in cells if is_number(cell)]
     if not numbers or not all(number.isdecimal() and len(number) < 30 for number in numbers):
         return False
     counting = column == 0 and max(2, *map(int, numbers)) <= len(numbers) > 2
     return counting or any(says(kind, name) for kind in (names.REPLICATE, names.PROGRESS, names.STATUS))
-
-
-def _is_text(cells: set[str]) -> bool:
-    """Not even an ill-written score, like '61.5 pts', is text: to leave it out would change the test."""
-    if any(PRINTED.fullmatch(cell) or re.fullmatch(r"[\d.,]+ ?p[a-z]+", cell) for cell in cells):
-        return False
-    return not all(MISSING.fullmatch(fold(cell)) for cell in cells)

@@ -116,6 +116,13 @@ def listed(items: Sequence[object], most: int = 12) -> str:
     return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 
 
+def is_text(cells: set[str]) -> bool:
+    """Not even an ill-written score, like '61.5 pts', is text: to leave it out would change the test."""
+    if any(PRINTED.fullmatch(cell) or re.fullmatch(r"[\d.,]+ ?p[a-z]+", cell) for cell in cells):
+        return False
+    return not all(MISSING.fullmatch(fold(cell)) for cell in cells)
+
+
 def read_numbers(table: Table, column: int, notes: list[str]) -> tuple[Array, bool]:
     """With NaN for a gap; and whether they have percent signs."""
     values, signs = np.full(table.length, np.nan), np.zeros(table.length, bool)

@@ -1,11 +1,17 @@
 """`girm import`: other tools' results, as tables for `girm test`."""
 
 import json
+import math
 import sys
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from analysis.importers.domainbed import Cell
 
 app = typer.Typer(help="Turn another tool's results into tables for `girm test`.", no_args_is_help=True)
 
@@ -41,7 +47,7 @@ def domainbed(
 
     `--json` has `runs`, `unfinished`, `cells`, `tables` and `warnings`.
     """
-    from analysis.importers.domainbed import printed, summarise, tabulate, write_tables
+    from analysis.importers.domainbed import summarise, tabulate, write_tables
     from analysis.importers.sweeps import read_sweep
 
     sweep = read_sweep(folder, skip_unfinished, trial_key, split_by or (), tuned or ())
@@ -61,8 +67,30 @@ def domainbed(
         }
         print(json.dumps(result, allow_nan=False))
         return
-    print("\n".join(printed(cells)))
+    print("\n".join(_printed(cells)))
     print("Mean ± DomainBed's error [95% t interval] (trial seeds). The oracle selects on the test domain.")
     print(f"{len(sweep.runs)} runs. Wrote {len(tables)} tables to {out}.")
     if len({cell.algorithm for cell in cells}) > 1:
         print("Compare algorithms with: girm test TABLE --baseline ALGORITHM")
+
+
+def _printed(cells: Sequence["Cell"]) -> Iterator[str]:
+    from analysis.inference.summaries import aligned
+
+    for (dataset, selection), block in groupby(cells, lambda cell: (cell.dataset, cell.selection)):
+        found = {(cell.algorithm, cell.environment): cell for cell in block}
+        names = list(dict.fromkeys(environment for _, environment in found))
+        rows = [["", *names]]
+        for algorithm in sorted({algorithm for algorithm, _ in found}):
+            means, intervals = zip(*(_entry(found.get((algorithm, name))) for name in names), strict=True)
+            rows += [[algorithm, *means], ["", *intervals]]
+        yield from (f"{dataset}, {selection} selection", *aligned(rows), "")
+
+
+def _entry(cell: "Cell | None") -> tuple[str, str]:
+    if cell is None:
+        return "missing", ""
+    lower, upper = cell.interval
+    if math.isinf(lower):
+        return f"{cell.mean:.1f}", "no interval (1)"
+    return f"{cell.mean:.1f} ± {cell.domainbed_error:.1f}", f"[{lower:.1f}, {upper:.1f}] ({len(cell.scores)})"

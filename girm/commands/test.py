@@ -112,6 +112,11 @@ def test(
     if bad := [condition for condition in where or [] if "=" not in condition]:
         raise InputError(f"--where: expected COLUMN=VALUE, not '{bad[0]}'")
 
+    from study import outputs
+
+    if plot:
+        outputs.check_file(plot, "--plot")
+
     from analysis.importers import comparisons
     from analysis.importers.score_table import check_ignored, open_table, read_counts, read_scores
     from analysis.importers.scores import Layout, align
@@ -143,7 +148,7 @@ def test(
     elif rank:
         found = comparisons.ranks(scores, layout, alpha)
     else:
-        comparisons.check_meaning(scores, layout, directed=False)
+        comparisons.check_meaning(scores, layout)
         own, second = align(scores, *other)
         counts = read_counts(open_table(parameters, Layout(), said), own.arms) if parameters else None
         if across_arms:

@@ -251,7 +251,7 @@ def test_python_has_the_commands_options(runs):
     assert finding.statistics == result("several-baselines.csv", options) and finding.verdict == "supported"
     finding = girm.paired_test(pd.read_csv(SCORES / "fractions.csv"), "ERM", replicate_column="seed")
     assert (finding.statistics["margin"], finding.statistics["negligible"]) == (0.02, False)
-    with pytest.raises(girm.InputError, match="arm_column=.*algorithm"):
+    with pytest.raises(girm.InputError, match=r"arm_column=.*algorithm"):
         girm.paired_test(runs, "ERM")
     with pytest.raises(girm.InputError, match=r"'CORAL' lacks seed 7.*drop_incomplete"):
         girm.paired_test(runs[1:], "ERM", **COLUMNS)

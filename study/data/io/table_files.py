@@ -9,7 +9,6 @@ import gzip
 import io
 import json
 import re
-import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +18,7 @@ from statistics import mode
 
 import numpy as np
 import pandas as pd
+from scipy.io import arff, loadmat
 
 from study.data.io.tables import Format, Table, is_number, name_key
 from study.errors import InputError, expected_one_of
@@ -33,26 +33,16 @@ _SAMPLE_ROWS = 200
 
 
 def read_table(
-    path: Path,
-    said: Format,
-    expect: Sequence[str] = (),
-    *,
-    max_bytes: int = MAX_BYTES,
-    max_rows: int = MAX_ROWS,
+    path: Path, said: Format, expect: Sequence[str] = (), max_bytes: int = MAX_BYTES, max_rows: int = MAX_ROWS
 ) -> Table:
     """`expect` names columns that the header probably has. They tell it from a title that is as wide."""
     ending = Path(path.name.lower().removesuffix(".gz")).suffix
+    name, read = FORMATS.get(ending, ("a workbook" if ending in WORKBOOKS else "text", None))
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             content = file.read(max_bytes + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"{path}: {getattr(error, 'strerror', None) or f'cannot be unpacked: {error}'}"
-        ) from None
-    if len(content) > max_bytes:
-        raise InputError(f"{path}: larger than the limit of {max_bytes / 1e6:g} MB")
-    name, read = FORMATS.get(ending, ("a workbook" if ending in WORKBOOKS else "text", None))
-    try:
+        if len(content) > max_bytes:
+            raise InputError(f"{path}: larger than the limit of {max_bytes / 1e6:g} MB")
         if read:
             table = from_frame(read(content), path)
         elif ending in WORKBOOKS:
@@ -66,9 +56,7 @@ def read_table(
     except Exception as error:  # each library has its own kinds
         raise InputError(f"{path}: cannot be read as {name}: {str(error).strip()}") from None
     if not 0 < table.length <= max_rows:
-        raise InputError(
-            f"{path}: expected from 1 to {max_rows:,} rows below the header, not {table.length:,}"
-        )
+        raise InputError(f"{path}: expected 1 to {max_rows:,} rows below the header, not {table.length:,}")
     return replace(table, format=said)
 
 
@@ -92,20 +80,8 @@ def _json(content: bytes) -> pd.DataFrame:
     return pd.DataFrame(**read) if {"columns", "data"} <= read.keys() else pd.DataFrame(read)
 
 
-def _json_lines(content: bytes) -> pd.DataFrame:
-    return pd.json_normalize([json.loads(line) for line in content.splitlines() if line.strip()])
-
-
-def _arff(content: bytes) -> pd.DataFrame:
-    from scipy.io.arff import loadarff
-
-    return pd.DataFrame(loadarff(io.StringIO(content.decode("utf-8-sig")))[0])
-
-
 def _matlab(content: bytes) -> pd.DataFrame:
     """A matrix x gives the columns x1, x2 and so on."""
-    from scipy.io import loadmat
-
     columns = {}
     for name, values in loadmat(io.BytesIO(content), squeeze_me=True).items():
         if np.ndim(values) == 1 and not name.startswith("__"):
@@ -116,10 +92,10 @@ def _matlab(content: bytes) -> pd.DataFrame:
 
 
 FORMATS: dict[str, tuple[str, Callable[[bytes], pd.DataFrame]]] = {
-    **dict.fromkeys((".parquet", ".pq"), ("Parquet", lambda content: pd.read_parquet(io.BytesIO(content)))),
+    ".parquet": ("Parquet", lambda content: pd.read_parquet(io.BytesIO(content))),
     ".json": ("JSON with a record a row, or a list a column", _json),
-    **dict.fromkeys((".jsonl", ".ndjson"), ("JSON with a record a line", _json_lines)),
-    ".arff": ("ARFF with numeric and nominal attributes", _arff),
+    ".jsonl": ("JSON lines", lambda content: _json(b"[%s]" % b",".join(filter(None, content.splitlines())))),
+    ".arff": ("ARFF", lambda content: pd.DataFrame(arff.loadarff(io.StringIO(content.decode()))[0])),
     ".mat": ("a MATLAB file of version 7 or earlier, whose variables are equally long", _matlab),
 }
 
@@ -155,13 +131,10 @@ def _text(path: Path, content: bytes, expect: Sequence[str], max_cells: int, max
     listed = grid[0].str.extract(r"^((?:([^/\\]*)[/\\])?.*\.\w+)\s+(\d+)$") if width == 2 else pd.DataFrame()
     if len(listed) and listed[0].notna().all():  # lines such as `photo/dog/1.jpg 0`
         return Table(path, ("path", "domain", "label"), listed.fillna(""), unit="line")
-    if re.search(rb"\\begin\{(tabular|table)|\\(toprule|hline)", content[:10_000]):
-        raise InputError(f"{path}: this is a LaTeX table, which is not read; save its cells as CSV")
-    if grid[0].str.contains(r"\w").any() and not _share_split(samples[separator], expect):
-        raise InputError(
-            f"{path}: one column only. A printed table, whose columns are set apart by spaces, is not read; "
-            "separate them with commas, semicolons or tabs"
-        )
+    latex = re.search(rb"\\begin\{(tabular|table)|\\(toprule|hline)", content[:10_000])
+    if latex or (grid[0].str.contains(r"\w").any() and not _share_split(samples[separator], expect)):
+        kind = "a LaTeX table" if latex else "one column only, as in a printed table"
+        raise InputError(f"{path}: this is {kind}; separate its columns with commas, semicolons or tabs")
     return _below_header(path, grid, expect, separator)
 
 

@@ -159,7 +159,7 @@ class Table(Sheet):
         if thousands[1] == "," and self.separator != ";":
             return True
         # If every number of a column has the mark, the two readings differ only in their unit.
-        return bool(self.separator) and self._has_whole_numbers[column]
+        return bool(self.separator) and column in self._with_whole_numbers
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
@@ -173,8 +173,8 @@ class Table(Sheet):
         return found
 
     @cached_property
-    def _has_whole_numbers(self) -> list[bool]:
-        return [cells.str.fullmatch(r"['+−-]*[1-9]\d*").any() for _, cells in self.frame.items()]
+    def _with_whole_numbers(self) -> set[int]:
+        return {*np.flatnonzero([own.str.fullmatch(r"[+-]?[1-9]\d*").any() for _, own in self.frame.items()])}
 
 
 def fold(name: str) -> str:
