@@ -65,6 +65,8 @@ def freeze(
         )
     if frozen and frozen.protocol != protocol and amend is None:
         raise InputError(_refusal(store, locks, protocol))
+    with store.naming_its_release():
+        prepared = {e.name: resolve.data_set(e).prepare(data) for e in protocol.experiments}
     lock = Lock(
         format_version=FORMAT_VERSION,
         frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -72,7 +74,7 @@ def freeze(
         protocol=protocol,
         defaults=store.defaults(),
         execution=frozen.execution if frozen else Execution(device="cpu", threads=1, tactics={}),
-        data={e.name: resolve.data_set(e).prepare(data) for e in protocol.experiments},
+        data=prepared,
         networks=_pretrained(protocol),
         options={e.name: inputs.options(e) for e in protocol.experiments},
         plugins=sources,
@@ -80,10 +82,12 @@ def freeze(
         hardware=hardware(device := torch.device(frozen.execution.device) if frozen else device),
     )
     for name, files in conflicts(locks, lock):
-        raise InputError(
-            f"the experiment '{name}' was frozen in {store.root} with other files: {', '.join(files[:5])}. "
-            "Restore them, or give another --runs. Its records are kept."
-        )
+        with store.naming_its_release():
+            raise InputError(
+                f"the experiment '{name}' was frozen in {store.root} with other files: "
+                f"{', '.join(files[:5])}. Restore them, or give another --runs. Its records are kept."
+                f"{inputs.other_cause(protocol.experiment(name))}"
+            )
     amendment = None
     if frozen:
         unchanged = frozen.protocol == protocol and not edited
@@ -92,6 +96,8 @@ def freeze(
         statement = (same_results or "").strip() if edited else ""
         reason = UNRECORDED if unchanged else (amend or "").strip() or statement
         amendment = _amendment(store, frozen, protocol, reason, statement)
+    for experiment in protocol.experiments:
+        inputs.check_seeded(Replicate(protocol, experiment, 0), data)
     check_draws(protocol, data)
     # An amendment keeps the first run's device and units of work.
     strategies = execution.choose(protocol, data, device, frozen.execution if frozen else None)

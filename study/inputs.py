@@ -1,11 +1,14 @@
 """What makes a run besides its written settings: options left at their defaults, and plugins' source."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from study import plugins
-from study.errors import RunError
+from study.errors import InputError, RunError
 from study.plan import Replicate
 from study.protocol import resolve
 from study.protocol.schema import NETWORK, Arm, Component, Experiment, Protocol
@@ -23,6 +26,8 @@ from study.registry import (
     mechanism_names,
 )
 from study.store.lock import Lock, Source, changed_files
+
+SEEDING = "Draw only from the `rng` that `rows` is given, or in `draw` from `stream(*key, purpose)`."
 
 
 def options(experiment: Experiment) -> dict[str, Any]:
@@ -63,7 +68,8 @@ def pretrained(replicate: Replicate) -> dict[str, Any]:
 
 def _filled(component: Component, registry: Registry[Any]) -> dict[str, Any]:
     drawn = {name: space.outcomes()[0] for name, space in component.search.items()}
-    settings = registry[component.name].model_validate(component.options | drawn)
+    kind = registry[component.name]
+    settings = kind.model_validate(getattr(kind, "former_defaults", {}) | component.options | drawn)
     return settings.model_dump(mode="json", exclude=set(drawn))
 
 
@@ -181,6 +187,36 @@ def check_data(lock: Lock, replicate: Replicate, data: Path) -> None:
     if changed:
         raise ChangedData(
             f"the data of '{experiment.name}' does not match its frozen checksums: {', '.join(changed[:5])}. "
-            "No record was made from it. Restore the files that the study was frozen with, or give --data "
-            "their folder."
+            "No record was made from it. Restore the files that the study was frozen with, beside the "
+            f"protocol or in the folder of --data.{other_cause(experiment)}"
         )
+
+
+def check_seeded(replicate: Replicate, data: Path) -> None:
+    """A plugin's data set must give the same files and the same draw when it is asked again."""
+    data_set = resolve.data_set(replicate.experiment)
+    if plugins.is_built_in(type(data_set)):
+        return
+
+    def outcome() -> tuple[dict[str, str] | None, str]:
+        files, checksum = data_set.prepare(data).get("files"), hashlib.sha256()
+        for environment in data_set.draw(data, replicate.key).environments:
+            for part in environment.parts().values():
+                for values in (part.x[torch.arange(min(len(part), 64))], part.y):
+                    checksum.update(values.flatten().contiguous().view(torch.uint8).numpy().tobytes())
+        return files, checksum.hexdigest()
+
+    if outcome() != outcome():
+        raise InputError(
+            f"the data set '{replicate.experiment.data.name}' gives other rows each time it is asked, so it "
+            f"uses unseeded randomness, and no run could be repeated. {SEEDING}"
+        )
+
+
+def other_cause(experiment: Experiment) -> str:
+    """For a message about changed data. Numbers that a plugin draws on import differ between processes."""
+    if plugins.is_built_in(DATA_SETS[experiment.data.name]):
+        return ""
+    return (
+        f" If no file has changed, the data set '{experiment.data.name}' uses unseeded randomness. {SEEDING}"
+    )

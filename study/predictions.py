@@ -47,7 +47,8 @@ def model(contents: Contents, run_id: str, checkpoint: Any, data: Path, device: 
     if not pd.isna(checkpoint) and checkpoint not in range(1, count + 1):
         raise InputError(f"checkpoint: expected 1 to {count}, which is the last, not {checkpoint!r}")
     run = run.at(None if pd.isna(checkpoint) or checkpoint == count else int(checkpoint))
-    resolve.data_set(experiment).prepare(data)
+    with contents.store.naming_its_release():
+        resolve.data_set(experiment).prepare(data)
     ((_, found),) = _models(contents, replicate, [run], {run_id: record}, data, device)
     return Model(found.network, {name: w[0] for name, w in found.weights.items()}, found.draw)
 
@@ -73,7 +74,8 @@ def predictions(
     for experiment in experiments:
         arms, label = [each for each in experiment.arms if arm in (None, each.name)], labels[experiment.name]
         if arms:
-            resolve.data_set(experiment).prepare(data)
+            with contents.store.naming_its_release():
+                resolve.data_set(experiment).prepare(data)
         count = contents.stops.get(experiment.name, experiment.replicates)
         for index in (i for i in range(count) if replicate in (None, i)):
             one = Replicate(contents.protocol, experiment, index)

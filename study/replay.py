@@ -93,7 +93,8 @@ def _replay(
             executed = _executed(records[0])
             locks, unit = _origin(contents, records[0], executed)
             if records[0].experiment not in checked:
-                resolve.data_set(unit.replicate.experiment).prepare(data)
+                with contents.store.naming_its_release():
+                    resolve.data_set(unit.replicate.experiment).prepare(data)
                 inputs.check_data(locks[-1], unit.replicate, data)
                 checked.add(records[0].experiment)
             departures = _departures(contents.store, locks, executed, device)

@@ -1,17 +1,17 @@
 """The one way through a study: resolve the protocol, freeze it, and run what the store lacks."""
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from study.errors import InputError, say
+from study.errors import say
 from study.scheduling import signals
 from study.scheduling.base import Scheduler
 from study.scheduling.share import EVERYTHING, Share
 from study.store.folder import Store
-from study.store.upgrade import RELEASES
 
 if TYPE_CHECKING:
     import torch
@@ -40,20 +40,18 @@ def register(
         from study.store.repair import set_aside_damaged
 
     plugins.load(plugin_files)
+    file = protocol if isinstance(protocol, Path) else None
     if isinstance(protocol, Path):
-        try:
+        with store.naming_its_release():
             protocol = load_protocol(protocol, profile, data, store.defaults())
-        except InputError as error:
-            if store.exists() and (release := RELEASES.get(store.lock().format_version)):
-                raise InputError(
-                    f"{error}\nIf the protocol is unchanged, {release} resumes {store.root}."
-                ) from error
-            raise
     device = _device(store, scheduler)
     if repair and store.exists():
         for path in set_aside_damaged(store):
             say(f"set a damaged shard aside as {path}")
-    return freeze(store, protocol, data, device, amend, same_results), device
+    lock = freeze(store, protocol, data, device, amend, same_results)
+    if file and lock.defaults.paths_beside_protocol and os.access(store.root, os.W_OK):
+        store.note_protocol_file(file)
+    return lock, device
 
 
 def run(

@@ -120,12 +120,12 @@ def _data_set(name: str, written: list[str], root: Path) -> "DataSet":
     kind = DATA_SETS[name]
     options = dict(_option(text, kind) for text in written)
     try:
-        data_set = kind.model_validate(options)
+        data_set = kind.model_validate(options).beside(Path.cwd())
         if isinstance(data_set, Own) and not data_set.names_domains():
             options["domains"] = data_set.found_domains(root)
         # Every variant reads the same files. The last one keeps the domains in their order.
         changes = [{}, *kind.model_validate(options).variants().values()][-1]
-        return kind.model_validate(options | changes)
+        return kind.model_validate(options | changes).beside(Path.cwd())
     except ValidationError as error:
         first = error.errors()[0]
         where = "".join(f" {field}" for field in first["loc"][:1])

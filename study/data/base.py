@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from study.errors import InputError
-from study.protocol.settings import Settings
+from study.protocol.settings import Located
 from study.streams import Key
 
 PARTS = ("fit", "validation", "test")
@@ -138,11 +138,13 @@ class Signature:
         return self.targets or (1 if self.classes == 2 else self.classes)
 
 
-class DataSet(Settings):
+class DataSet(Located):
     """A subclass's fields are its options in the protocol. Raise `revision` when its draws change."""
 
     revision: ClassVar[int] = 1
     has_oracle: ClassVar[bool] = False
+    # What a frozen protocol means if it lacks one of these options. Every new one states them all.
+    former_defaults: ClassVar[dict[str, Any]] = {}
 
     validation_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """Of each environment's rows."""

@@ -200,7 +200,7 @@ class StoredDomains(Domains):
 
     def _index(self, root: Path) -> Path:
         options = self.model_dump(mode="json", exclude={"domains", "train", "test"})
-        where = [str(root.absolute()), str(Path.cwd())]
+        where = [str(root.absolute()), str(self.protocol_folder or Path.cwd())]
         key = [REVISION, type(self).__qualname__, options, sorted(self.in_use()), where]
         return cache_folder() / "prepared" / f"{digest(key)[:24]}.json"
 

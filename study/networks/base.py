@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from study.data.base import DataSet, Signature
-from study.protocol.settings import Settings
+from study.protocol.settings import Located
 from study.streams import Key
 
 Weights = dict[str, Tensor]  # by name, as in a state_dict
@@ -122,7 +122,7 @@ class Size:
     flops: int  # of one row's forward pass
 
 
-class Architecture(Settings):
+class Architecture(Located):
     """A subclass's fields are its options in the protocol; trials may draw any of them from a range."""
 
     revision: ClassVar[int] = 1

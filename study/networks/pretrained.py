@@ -36,10 +36,10 @@ class Torchvision(Source):
         return Path(self.url).stem.rpartition("-")[2]
 
 
-def find_source(architecture: str, written: str) -> Source:
+def find_source(architecture: str, written: str, folder: Path | None = None) -> Source:
     """What the option `pretrained` means for one of torchvision's architectures."""
     if written.casefold().endswith(ENDINGS):
-        return local(written)
+        return local(written, folder)
     library, _, name = written.casefold().partition("/")
     if library == "torchvision":
         known = get_model_weights(architecture).__members__

@@ -58,7 +58,7 @@ class TimmModel(ImageNetwork):
                 f"pretrained: expected true, false, or a file that ends in {', '.join(ENDINGS)}; not "
                 f"'{self.pretrained}'. A tag belongs to `model`"
             )
-        return local(self.pretrained)
+        return local(self.pretrained, self.protocol_folder)
 
     def sides(self, signature: Signature) -> tuple[int, ...]:
         return (self.size or self.backbone.size,) * 2

@@ -42,7 +42,8 @@ class Vision(ImageNetwork):
     def source(self) -> Source | None:
         if self.pretrained is False:
             return None
-        return find_source(self.model, "torchvision" if self.pretrained is True else self.pretrained)
+        written = "torchvision" if self.pretrained is True else self.pretrained
+        return find_source(self.model, written, self.protocol_folder)
 
     def sides(self, signature: Signature) -> tuple[int, ...]:
         if min(sides := signature.shape[1:]) < self.smallest:

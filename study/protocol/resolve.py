@@ -52,15 +52,16 @@ def load_protocol(path: Path, profile: str, data: Path, defaults: Defaults | Non
     `defaults` are those of the store that it is meant for, if that exists.
     """
     defaults = defaults or Defaults()
+    folder = path.absolute().parent if defaults.paths_beside_protocol else None
     root, document = written.read(path)
     chosen = document.profiles[written.profile_name(path, document, profile)]
     node = root.get("profiles", profile)
     experiments: list[Experiment] = []
     for name, entry in written.experiments(root, profile):
-        for experiment in _experiments(name, entry, data, chosen.seed, defaults):
+        for experiment in _experiments(name, entry, data, folder, chosen.seed, defaults):
             if any(experiment.name == other.name for other in experiments):
                 raise entry.error(f"there is already an experiment named '{experiment.name}'")
-            experiments.append(experiment)
+            experiments.append(experiment.beside(folder))
     if (runs := sum(map(count_runs, experiments))) > written.MAX_RUNS:
         raise node.error(f"expected at most {written.MAX_RUNS:,} runs, not {runs:,}")
     listed = root.get("hypotheses").overlaid(node.get("hypotheses"))
@@ -82,7 +83,12 @@ def load_protocol(path: Path, profile: str, data: Path, defaults: Defaults | Non
 
 
 def data_set(experiment: Experiment) -> DataSet:
-    return DATA_SETS[experiment.data.name].model_validate(experiment.data.options)
+    return _data_set(experiment.data, experiment.protocol_folder)
+
+
+def _data_set(component: Component, folder: Path | None) -> DataSet:
+    kind = DATA_SETS[component.name]
+    return kind.model_validate(kind.former_defaults | component.options).beside(folder)
 
 
 def draw(replicate: Replicate, data: Path) -> Draw:
@@ -104,7 +110,7 @@ def architecture(
     else:
         network = experiment.network
         drawn = {k: hyperparameters[k] for k in network.search}
-    return NETWORKS[network.name].model_validate(network.options | drawn)
+    return NETWORKS[network.name].model_validate(network.options | drawn).beside(experiment.protocol_folder)
 
 
 def _component(node: Node, registry: Registry[T], usual: str | None = None) -> tuple[str, type[T], Node]:
@@ -115,10 +121,13 @@ def _component(node: Node, registry: Registry[T], usual: str | None = None) -> t
         return registry.spell(name.value), registry[name.value], node.without("name")
 
 
-def _experiments(name: str, node: Node, root: Path, seed: int, defaults: Defaults) -> Iterator[Experiment]:
+def _experiments(
+    name: str, node: Node, root: Path, folder: Path | None, seed: int, defaults: Defaults
+) -> Iterator[Experiment]:
     entry = node.read(written.WrittenExperiment)
     data_name, kind, options = _component(node.get("data"), DATA_SETS)
     whole = options.read(kind)
+    stated = {} if defaults.former_data_defaults else whole.model_dump(include=set(kind.former_defaults))
     with options.blamed():
         variants = whole.variants()
     with node.get("stages").blamed():
@@ -131,7 +140,10 @@ def _experiments(name: str, node: Node, root: Path, seed: int, defaults: Default
     unseen_rows = entry.evaluation.model_dump(exclude_unset=True).get("unseen_rows", defaults.unseen_rows)
     looks = entry.replicates.looks
     for suffix, changes in (variants or {"": {}}).items():
-        data = options.read(kind, **changes)
+        # Options left at their defaults are not frozen, so an option added later leaves run ids as they are.
+        frozen = options.read(kind, **stated | changes).model_dump(mode="json", exclude_unset=True)
+        component = Component(name=data_name, options=frozen, revision=kind.revision)
+        data = _data_set(component, folder)
         with options.blamed():
             training, unseen = data.environments()
             signature, groups = data.signature(root), data.groups(root)
@@ -165,12 +177,7 @@ def _experiments(name: str, node: Node, root: Path, seed: int, defaults: Default
             looks=looks if len(looks) > 1 else [],
             trials=entry.trials,
             stratified=entry.stratified,
-            # Only the written options are frozen, so an option added later leaves run ids as they are.
-            data=Component(
-                name=data_name,
-                options=data.model_dump(mode="json", exclude_unset=True),
-                revision=kind.revision,
-            ),
+            data=component,
             training_environments=training,
             unseen_environments=unseen,
             network=network,
@@ -217,6 +224,7 @@ def _network(node: Node, data: DataSet, signature: Signature) -> tuple[Component
         if any(each.implied(data)[key] != value for each in architectures):
             raise node.error(f"`{key}` would differ between trials; set it, or write two experiments")
     with node.blamed():
-        examples = [each.model_copy(update=implied).build(signature) for each in architectures]
+        located = [each.model_copy(update=implied).beside(data.protocol_folder) for each in architectures]
+        examples = [each.build(signature) for each in located]
     revision = kind.revision + max(each.revision for each in examples)
     return Component(name=name, options=fixed | implied, search=search, revision=revision), examples

@@ -1,10 +1,11 @@
 """A resolved protocol: one profile, with every default filled in. This is what a store freezes."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from study.protocol.settings import Count, Name, Range, Settings
+from study.protocol.settings import Count, Located, Name, Range, Settings
 from study.streams import digest
 
 PROTOCOL_VERSION = 1
@@ -36,6 +37,10 @@ class Defaults(Settings):
     uniform_hypotheses: bool = True
     # If false, a method's own `lr`, `penalty_weight` and the like prevail over any that the experiment gives.
     shared_search: bool = True
+    # If false, a relative path is looked for in the data folder and then in the current folder.
+    paths_beside_protocol: bool = True
+    # If true, the options that a data set lists in its `former_defaults` default to those values.
+    former_data_defaults: bool = False
 
 
 class Analysis(Settings):
@@ -281,7 +286,7 @@ class Arm(Settings):
     source: str = ""  # set by an amendment that changes a plugin's source, so that its runs get new ids
 
 
-class Experiment(Settings):
+class Experiment(Located):
     """A data set with an architecture and a recipe."""
 
     name: Name
@@ -363,6 +368,10 @@ class Protocol(Settings):
 
     def experiment(self, name: str) -> Experiment:
         return {experiment.name: experiment for experiment in self.experiments}[name]
+
+    def beside(self, folder: Path) -> "Protocol":
+        """The same protocol, with its relative paths starting at this folder."""
+        return self.model_copy(update={"experiments": [each.beside(folder) for each in self.experiments]})
 
     def followup_identity(self, experiment: Experiment) -> list[object]:
         """What a replicate's selection and later stages depend on, besides its runs."""

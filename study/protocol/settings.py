@@ -1,9 +1,19 @@
 """What every part of a protocol is made of: strict frozen settings, names and search ranges."""
 
 import math
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    model_serializer,
+    model_validator,
+)
 
 Value = bool | int | float | str
 MAX_NAME = 120
@@ -25,14 +35,36 @@ class Settings(BaseModel):
         if not isinstance(data, dict):
             return data
         folded = dict(data)
-        for name, field in cls.model_fields.items():
-            if isinstance(data.get(name), str) and get_origin(field.annotation) is Literal:
-                choices = {str(choice).casefold(): choice for choice in get_args(field.annotation)}
+        for name, info in cls.model_fields.items():
+            if isinstance(data.get(name), str) and get_origin(info.annotation) is Literal:
+                choices = {str(choice).casefold(): choice for choice in get_args(info.annotation)}
                 folded[name] = choices.get(data[name].casefold(), data[name])
         return folded
 
     def identity(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
+
+
+@dataclass(frozen=True)
+class _Place:
+    folder: Path | None = field(default=None, compare=False)
+
+
+class Located(Settings):
+    """Settings whose relative paths start at the protocol's folder. No dump, hash or comparison sees that."""
+
+    _place: _Place = PrivateAttr(_Place())
+
+    @property
+    def protocol_folder(self) -> Path | None:
+        """None if no protocol file is known."""
+        return self._place.folder
+
+    def beside(self, folder: Path | None) -> Self:
+        """The same settings, as written in a protocol in this folder."""
+        copy = self.model_copy()
+        copy._place = _Place(folder)
+        return copy
 
 
 def _printable(name: str) -> str:

@@ -2,6 +2,7 @@
 
 lock.json             the protocol as first frozen
 amendments/0001.json  a further lock for each amendment
+protocol-path.txt     where the protocol's file was last seen from here; not evidence
 shards/*.parquet      records, a file a unit of work
 sources/              the plugins' code, as each lock hashes it
 weights/              selected models; a cache, not evidence
@@ -11,7 +12,9 @@ merged/               the locks of the stores that were merged into this one
 """
 
 import json
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -21,7 +24,7 @@ from study.protocol.schema import Defaults
 from study.store.files import write_whole
 from study.store.lock import FORMAT_VERSION, Lock
 from study.store.shards import Record, encode
-from study.store.upgrade import upgraded_lock
+from study.store.upgrade import RELEASES, upgraded_lock
 from study.streams import digest
 
 
@@ -30,6 +33,7 @@ class Store:
         self.root = Path(root)
         self.weights = self.root / "weights"
         self.scratch = self.root / "scratch"
+        self.protocol_note = self.root / "protocol-path.txt"
 
     def exists(self) -> bool:
         return (self.root / "lock.json").exists()
@@ -44,7 +48,12 @@ class Store:
         """The first lock, then one for each amendment. The last is in force."""
         if not self.exists():
             raise InputError(f"{self.root} is not a run store: it has no lock.json. `girm run` makes one.")
-        return [read_lock(path) for path in self.lock_paths()]
+        locks = [read_lock(path) for path in self.lock_paths()]
+        if not locks[-1].defaults.paths_beside_protocol:
+            return locks
+        file = self.protocol_file()
+        folder = file.parent if file else Path.cwd()
+        return [lock.model_copy(update={"protocol": lock.protocol.beside(folder)}) for lock in locks]
 
     def lock(self) -> Lock:
         return self.locks()[-1]
@@ -52,6 +61,33 @@ class Store:
     def defaults(self) -> Defaults:
         """Those of its protocol: today's until it is frozen, and from then on its lock's."""
         return self.lock().defaults if self.exists() else Defaults()
+
+    def protocol_file(self) -> Path | None:
+        """None if the store has been parted from it."""
+        if not self.protocol_note.is_file():
+            return None
+        relative = os.fsdecode(self.protocol_note.read_bytes()).strip()
+        file = Path(os.path.normpath(self.root.resolve() / relative))
+        return file if os.path.isfile(file) else None
+
+    def note_protocol_file(self, file: Path) -> None:
+        """The path is relative to the store, so that a study's folder can be moved."""
+        file = file.parent.resolve() / file.name
+        if file != self.protocol_file():
+            relative = os.path.relpath(file, self.root.resolve())
+            write_whole(self.protocol_note, os.fsencode(f"{relative}\n"), replace=True)
+
+    @contextmanager
+    def naming_its_release(self) -> Iterator[None]:
+        """Adds to a refusal the earlier release that made the store, if one did."""
+        try:
+            yield
+        except InputError as error:
+            if self.exists() and (release := RELEASES.get(self.lock().format_version)):
+                raise InputError(
+                    f"{error}\nIf the protocol and the data are unchanged, {release} resumes {self.root}."
+                ) from error
+            raise
 
     def source_path(self, name: str, checksum: str) -> Path:
         return self.root / "sources" / f"{checksum[:16]}-{Path(name).name}.txt"

@@ -40,6 +40,8 @@ def merge(sources: Sequence[Store], target: Store) -> Merged:
     # The first lock goes last, so that a merge that was cut short is not taken for an unamended store.
     for path in reversed(model.lock_paths()):
         write_whole(target.root / path.relative_to(model.root), path.read_bytes())
+    if not target.protocol_file() and (file := model.protocol_file()):
+        target.note_protocol_file(file)
     copied, notes, ours = 0, [], histories[model.root][-1]
     with Claims(target) as presence:
         for store in sources:

@@ -12,6 +12,7 @@ def upgraded_lock(content: dict[str, Any]) -> dict[str, Any]:
     if content["format_version"] not in RELEASES:
         return content
     defaults = {"scope": "seeds", "unseen_rows": "test", "uniform_hypotheses": False, "shared_search": False}
+    defaults |= {"paths_beside_protocol": False, "former_data_defaults": True}
     amendment = content.get("amendment")
     if amendment:
         # It says whether the study was finished, but not whether it had begun. So it may have.

@@ -14,6 +14,8 @@ from platformdirs import user_cache_dir
 
 from study.streams import digest
 
+HASHED_BYTES = 16_000_000  # a larger file is too dear to read whenever it is looked at
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("GIRM_CACHE") or user_cache_dir("girm")).expanduser().absolute()
@@ -24,9 +26,18 @@ def say(message: str) -> None:
 
 
 def stamp(path: Path) -> tuple[str, int, int]:
-    """Changes when the file does, and costs no read."""
+    """A file's path, its size and a number that changes with its content."""
+    name, size, version = quick_stamp(path)
+    if size <= HASHED_BYTES and path.is_file():
+        version = int.from_bytes(hashlib.sha256(path.read_bytes()).digest()[:16])
+    return name, size, version
+
+
+def quick_stamp(path: Path) -> tuple[str, int, int]:
+    """As `stamp`, with no read. A program can set a file's time of modification, but not that of change."""
     status = path.stat()
-    return str(path.absolute()), status.st_size, status.st_mtime_ns
+    version = int(digest([status.st_mtime_ns, status.st_ctime_ns, status.st_ino])[:32], 16)
+    return str(path.absolute()), status.st_size, version
 
 
 @contextmanager

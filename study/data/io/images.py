@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from study.data.io.cache import say, stamp
+from study.data.io.cache import quick_stamp, say
 from study.data.io.pools import Pool, PoolWriter
 from study.data.io.sources import subfolders
 from study.data.io.tables import fold
@@ -150,7 +150,7 @@ def image_pool(listing: Listing, size: int | None, taken: int | None = None) -> 
         ):
             writer.notes.unofficial.append(listing.name)
 
-    files = [(stamp(file.path), *file[1:]) for file in listing.files]
+    files = [(quick_stamp(file.path), *file[1:]) for file in listing.files]
     return Pool.of([size, sparse, vars(listing) | {"files": files}], fill)
 
 

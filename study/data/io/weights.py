@@ -52,8 +52,9 @@ class Local(Source):
         return self.path
 
 
-def local(written: str) -> Local:
-    return Local(f"file {PureWindowsPath(written).name}", Path(written).expanduser())
+def local(written: str, folder: Path | None) -> Local:
+    """A relative path starts at `folder`, or else at the current one."""
+    return Local(f"file {PureWindowsPath(written).name}", (folder or Path()) / Path(written).expanduser())
 
 
 @dataclass(frozen=True)

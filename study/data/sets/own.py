@@ -1,5 +1,6 @@
 """What the user's own data sets share: finding the path, and naming domains and classes."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -23,7 +24,7 @@ class Own(StoredDomains):
     """A subclass tells which labels each domain of its files holds."""
 
     path: Annotated[str, Field(min_length=1)]
-    """If relative, it is looked for in the data folder, then in the current folder."""
+    """If relative, it is looked for beside the protocol, and only then in the data folder."""
 
     def contents(self, root: Path) -> Iterable[tuple[str, str]]:
         """(domain, label), at least once for each pair that occurs."""
@@ -47,9 +48,13 @@ class Own(StoredDomains):
 
     def location(self, root: Path) -> Path:
         if path := self._find(root):
+            if not path.exists():
+                raise InputError(f"{path} is a link to {os.readlink(path)}, which does not exist")
             return path
-        places = "" if Path(self.path).is_absolute() else f", in {root} or in {Path.cwd()}"
-        raise InputError(f"{self.path} does not exist{places}")
+        if Path(self.path).expanduser().is_absolute():
+            raise InputError(f"{self.path} does not exist")
+        first, second = self._folders(root)
+        raise InputError(f"{self.path} does not exist, in {first} or in {second}")
 
     def missing(self, root: Path) -> list[str]:
         return [] if self._find(root) else [self.path]
@@ -103,8 +108,11 @@ class Own(StoredDomains):
         return labels
 
     def _find(self, root: Path) -> Path | None:
-        given = Path(self.path).expanduser()
-        return next((path for path in (root / given, given.absolute()) if path.exists()), None)
+        paths = (folder / Path(self.path).expanduser() for folder in self._folders(root))
+        return next((path for path in paths if os.path.lexists(path)), None)
+
+    def _folders(self, root: Path) -> tuple[Path, Path]:
+        return (self.protocol_folder, root) if self.protocol_folder else (root, Path.cwd())
 
 
 def distinct(names: Iterable[str], key: Callable[[str], tuple[Any, ...]] = identity) -> list[str]:

@@ -71,7 +71,8 @@ class ImageDomains(StoredDomains):
     def extractor(self) -> Extractor | None:
         if self.features is None:
             return None
-        weights = local(self.feature_weights) if self.feature_weights else Timm(self.features)
+        file = self.feature_weights
+        weights = local(file, self.protocol_folder) if file else Timm(self.features)
         return Extractor(find_backbone(self.features), self.size, weights)
 
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
