@@ -4,7 +4,6 @@ import json
 import math
 import os
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,7 +14,7 @@ from pydantic import Field
 from study.data.base import Draw, Environment, Part, provenance
 from study.data.dealing import deal
 from study.data.domains import Domains
-from study.data.io.cache import cache_folder, say
+from study.data.io.cache import cache_folder
 from study.data.io.pools import REVISION, DiskRows, Pool
 from study.data.io.sources import Source, absent, fetch
 from study.data.io.tables import is_number
@@ -33,7 +32,7 @@ class StoredDomains(Domains):
     """At most so many rows of each domain, drawn afresh by each replicate. Where a domain has over 20
     times as many image files, only those that are drawn are decoded."""
     missing_classes: Literal["refuse", "allow"] = "refuse"
-    """When a domain lacks a class. `allow` warns, and records it."""
+    """When a domain lacks a class. `allow` goes on, and records it."""
 
     def sources(self, root: Path, domain: str) -> list[Source]:
         return []
@@ -47,13 +46,12 @@ class StoredDomains(Domains):
     def pools(self, root: Path, classes: list[str]) -> dict[str, Pool]:
         return {domain: self.pool(root, domain, classes) for domain in self.in_use()}
 
-    def warnings(self, root: Path) -> list[str]:
-        """What may spoil a result, beyond the pools' own warnings. They are said, and recorded."""
-        return []
-
     def unused(self, root: Path) -> dict[str, str]:
         """What is left out beyond the pools, with the reason."""
         return {}
+
+    def check_pools(self, root: Path, pools: dict[str, Pool]) -> None:
+        """Refuses what would spoil a result."""
 
     def inputs(self, pool: Pool, splits: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
         """An array that holds the inputs of these rows, and where they lie in it."""
@@ -63,7 +61,7 @@ class StoredDomains(Domains):
         """New data, as a pool would hold it."""
         return np.asarray(data)
 
-    def scaling(self, fits: list[DiskRows], every: list[np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    def scaler(self, fits: list[DiskRows], every: list[np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
         """What is done to rows as they are read. Only their type may depend on more than the `fits`."""
         return np.asarray
 
@@ -73,22 +71,18 @@ class StoredDomains(Domains):
     def prepare(self, root: Path) -> dict[str, Any]:
         fetch(self._sources(root), root)
         classes = self.class_names(root)
-        pools = self.pools(root, classes)
+        unused, pools = self.unused(root), self.pools(root, classes)
         notes = [pool.notes for pool in pools.values()]
         record = provenance(
             {name: checksum for note in notes for name, checksum in note.files.items()},
             [name for note in notes for name in note.unofficial],
-            {name: reason for note in notes for name, reason in note.left_out.items()} | self.unused(root),
+            {name: reason for note in notes for name, reason in note.left_out.items()} | unused,
         )
         if truncated := sorted(name for note in notes for name in note.truncated):
             record["truncated"] = {"count": len(truncated), "first": truncated[:10]}
         if lacking := self._check(pools, classes):
             record["missing_classes"] = lacking
-        warnings = [*self.warnings(root), *(line for note in notes for line in note.warnings)]
-        if warnings := list(dict.fromkeys([*warnings, *_dropped(pools), *_crossing(pools)])):
-            record["warnings"] = warnings
-        for line in warnings:
-            _warn(root, line)
+        self.check_pools(root, pools)
         index = {
             "classes": classes,
             "shape": self.signature(root).shape,
@@ -111,7 +105,7 @@ class StoredDomains(Domains):
             # A grey domain among coloured ones is stored with one channel.
             x[name] = np.broadcast_to(stored, (len(stored), *shape))
         training, unseen = self.environments()
-        convert = self.scaling(
+        convert = self.scaler(
             [DiskRows(x[name], places[name][0], np.asarray) for name in training], list(x.values())
         )
         size = sum(x[name].itemsize * math.prod(shape) * len(rows) for name in x for rows in dealt[name])
@@ -175,8 +169,6 @@ class StoredDomains(Domains):
             if hasattr(self, "task") and all(map(is_number, classes)):
                 advice += "; if the label is a quantity, `task: regression`"
             raise InputError("\n".join([*lines, advice]))
-        for line in lines:
-            say(f"Warning: {line}")
         self._deal(pools, stream("check"))
         return lacking
 
@@ -216,31 +208,6 @@ def _target_scale(targets: list[np.ndarray | None]) -> tuple[float, float]:
     if not np.ptp(values):
         raise InputError(f"every label in the training splits is {values[0]:g}, so there is nothing to learn")
     return float(values.mean()), float(values.std())
-
-
-def _dropped(pools: dict[str, Pool]) -> list[str]:
-    return [
-        f"domain '{name}': {len(lost):,} of {len(lost) + len(pool.y):,} files cannot be read and are left "
-        f"out, such as {lost[0]}"
-        for name, pool in pools.items()
-        if (lost := pool.notes.lost)
-    ]
-
-
-def _crossing(pools: dict[str, Pool]) -> list[str]:
-    """A fixed split is kept even where it leaks."""
-    if not all("split" in pool.further for pool in pools.values()):
-        return []
-    source = np.concatenate([pool.source for pool in pools.values()])
-    split = np.concatenate([pool.further["split"] for pool in pools.values()])
-    copies = np.isin(source[split > 0], source[split == 0]).sum()
-    return [f"the fixed split has {copies:,} copies of training rows among its other rows"] if copies else []
-
-
-@cache
-def _warn(root: Path, line: str) -> None:
-    """Once, however many experiments read these files."""
-    say(f"Warning: {line}")
 
 
 def memory_limit() -> float:

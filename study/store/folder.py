@@ -68,7 +68,7 @@ class Store:
             return None
         relative = os.fsdecode(self.protocol_note.read_bytes()).strip()
         file = Path(os.path.normpath(self.root.resolve() / relative))
-        return file if os.path.isfile(file) else None
+        return file if file.is_file() else None
 
     def note_protocol_file(self, file: Path) -> None:
         """The path is relative to the store, so that a study's folder can be moved."""

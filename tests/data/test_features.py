@@ -48,7 +48,7 @@ def pets(root):
 def read(monkeypatch):
     """The files that were passed through the backbone."""
     paths, whole = [], features.whole_image
-    monkeypatch.setattr(features, "whole_image", lambda path: paths.append(path) or whole(path))
+    monkeypatch.setattr(features, "whole_image", lambda path, grey: paths.append(path) or whole(path, grey))
     return paths
 
 
@@ -100,7 +100,7 @@ def test_an_interrupted_extraction_resumes_to_the_same_bits(pets, root, tmp_path
     monkeypatch.setattr(features, "_PROGRESS_SECONDS", 0)
     data, whole = Folders(**options(root)), features.whole_image
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(features, "whole_image", lambda path: whole(path) if len(read) < 9 else 1 / 0)
+        patch.setattr(features, "whole_image", lambda *given: whole(*given) if len(read) < 9 else 1 / 0)
         data.prepare(root)
     read.clear()
     resumed = data.draw(root, KEY)

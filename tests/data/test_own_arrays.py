@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import RobustScaler, StandardScaler
 
+from study.data.scaling import robust
 from study.data.sets.own_arrays import Npz
 from study.data.sets.own_table import TableData
 from study.errors import InputError
@@ -16,7 +17,7 @@ SPLIT = {"train": [1, 2], "test": [3]}
 
 def write_table(root, change=lambda text: text):
     rows = [
-        f"{i},{a:.4f},{b:.4f},7,{['a', 'B', 'b'][i % 3]},{Y[i] * 5},{SITE[i]}" for i, (a, b) in enumerate(X)
+        f"{i},{a:.4f},{b:.4f},7,{['a', 'b', 'b'][i % 3]},{Y[i] * 5},{SITE[i]}" for i, (a, b) in enumerate(X)
     ]
     (root / "t.csv").write_text(change("\n".join([",age,time,constant,kind,label,environment", *rows])))
 
@@ -29,7 +30,7 @@ def table(**options):
 def test_features_are_standardised_on_the_training_splits_alone(root, monkeypatch, memory):
     monkeypatch.setenv("GIRM_MEMORY_MB", memory)
     write_table(root)
-    draw = table().draw(root, KEY)
+    draw = table(scaling="standard").draw(root, KEY)
     features = np.column_stack([X, np.full(90, 7), Y == 0, Y != 0])
     scaler = StandardScaler().fit(features[torch.cat([each.fit.source for each in draw.training])])
     for part in parts(draw):
@@ -75,18 +76,33 @@ def test_a_fault_in_a_table_is_named(root, options, old, new, message):
         table(**options).prepare(root)
 
 
-def test_a_row_with_a_misspelt_environment_is_reported(root):
+def test_a_row_with_a_misspelt_environment_is_counted_until_it_is_left_out_by_name(root):
     write_table(root, lambda text: text.replace(",7,a,0,1", ",7,a,0,11", 1))
-    assert [each["file"] for each in table().prepare(root)["left_out"]["first"]] == ["11"]
+    for unsaid in (table(), table(leave_out=[12])):
+        with pytest.raises(InputError, match=r"'11' \(1\).*`leave_out: \[\"11\"\]`"):
+            unsaid.prepare(root)
+    for said in (table(leave_out=[11]), table(leave_out="others"), table(domains=[1, 2, 3, 11])):
+        assert [each["file"] for each in said.prepare(root)["left_out"]["first"]] == ["11"]
 
 
-@pytest.mark.parametrize("name", ["Unnamed: 0", "ID", "target"])
-def test_a_feature_that_may_give_the_label_away_is_named_unless_chosen(root, capsys, name):
-    write_table(root, lambda text: name + text)
-    table().prepare(root)
-    assert f"the column '{name}' is used as a feature" in capsys.readouterr().err
-    for chosen in (table(ignore=[name]), table(features=[name])):
-        assert name not in str(chosen.prepare(root).get("warnings"))
+def test_robust_scaling_is_scikit_learns_with_a_soft_clip(root):
+    write_table(root)
+    draw = table(features=["age", "time"]).draw(root, KEY)
+    scaler = RobustScaler().fit(X[torch.cat([each.fit.source for each in draw.training])])
+    for part in parts(draw):
+        z = scaler.transform(X[part.source])
+        np.testing.assert_allclose(everything(part), z / np.sqrt(1 + (z / 3) ** 2), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_sentinel_takes_the_spread_from_the_other_values(seed):
+    rng = np.random.default_rng(seed)
+    real = rng.normal(size=400) * (rng.random(400) < rng.choice([0.4, 1]))
+    hit = rng.random(400) < rng.choice([0.01, 0.1])
+    written = np.where(hit, rng.choice([-999, 99999999, 1e300]), real)[:, None]
+    scaled = robust(written)(written)[:, 0]
+    assert np.abs(scaled).max() <= 3 and scaled[~hit].std() > 0.4
+    assert np.array_equal(scaled[~hit].argsort(kind="stable"), real[~hit].argsort(kind="stable"))
 
 
 def test_features_can_be_chosen_and_left_as_they_are(root):

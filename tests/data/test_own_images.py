@@ -2,13 +2,15 @@ import io
 import shutil
 import struct
 import zlib
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from study.data.io import images
+from study.data.io.grey import to_bytes
 from study.data.sets.own_images import Folders, Manifest
 from study.errors import InputError
 from tests.data.made_up import KEY, assert_sound, everything, parts, sizes, write_folders
@@ -40,7 +42,7 @@ def test_stray_files_are_listed_and_change_nothing(pets, root):
     strays = {"notes.txt": b"", "cat/.DS_Store": b"", "cat/Thumbs.db": b"", "cat/empty.jpg": b""}
     for name, content in (strays | {"cat/page.jpg": b"<html>", "cat/cut.png": cut}).items():
         (pets / "home" / name).write_bytes(content)
-    record, after = assert_sound(OWN, root)
+    record, after = assert_sound(OWN.model_copy(update={"unreadable_files": "allow"}), root)
     reasons = {each["file"]: each["reason"].split(":")[0] for each in record["left_out"]["first"]}
     assert reasons == {
         "home/notes.txt": "not in a class folder",
@@ -182,22 +184,76 @@ def test_another_kind_of_file_list_is_told_what_a_manifest_is(root, name, text):
     assert "{" not in str(error.value)
 
 
-def test_lost_images_are_said_and_many_are_refused_but_companion_files_are_not(pets, root, capsys):
-    for number in range(40):
-        (pets / f"zoo/cat/{number}.json").write_text("{}")
-    assert "warnings" not in OWN.prepare(root)
-    (pets / "zoo/cat/0.HEIC").write_bytes(b"ftypheic")
-    (said,) = OWN.prepare(root)["warnings"]
-    assert "1 of 11 files" in said and said in capsys.readouterr().err
-    for number in range(1, 40):
-        (pets / f"zoo/cat/{number}.HEIC").write_bytes(b"ftypheic")
-    with pytest.raises(InputError, match=r"40 of 50 files.*HEIC.*`unreadable_files: allow`"):
+@pytest.mark.parametrize("name", ["cat/0.HEIC", "cat/pointer.jpg", "cat/no-ending", "loose.png"])
+def test_a_lost_image_is_counted_and_refused_but_companion_files_are_not(pets, root, name):
+    for companion in ("0.json", "README"):
+        (pets / "zoo/cat" / companion).write_text("{}")
+    clean = OWN.prepare(root)
+    shutil.copy(
+        pets / ("zoo/cat/0.json" if name.endswith("jpg") else "zoo/cat/pic_0.png"), pets / "zoo" / name
+    )
+    with pytest.raises(InputError, match=rf"(?s)1 of 11 files.*{name}.*`unreadable_files: allow`"):
         OWN.prepare(root)
-    assert "40 of 50" in OWN.model_copy(update={"unreadable_files": "allow"}).prepare(root)["warnings"][0]
-    for path in (pets / "zoo").rglob("*.png"):
-        path.unlink()
-    with pytest.raises(InputError, match="40 of 40 files"):
+    assert OWN.model_copy(update={"unreadable_files": "allow"}).prepare(root)["files"] == clean["files"]
+
+
+def write_ramps(root, kind, ending, offset, step):
+    """In each image the values rise from left to right. Those of the second class are brighter."""
+    for number, (domain, label) in enumerate(product(OWN.in_use(), ["dark", "light"] * 5)):
+        ramp = offset + step * (
+            10 * np.arange(8) + 100 * (label == "light") + np.eye(1, 64, 8 + number).reshape(8, 8)
+        )
+        (root / "pets" / domain / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(ramp.astype(kind)).save(root / "pets" / domain / label / f"{number}.{ending}")
+
+
+@pytest.mark.parametrize(
+    "kind, ending, offset, step",
+    [("u2", "png", 0, 1), ("u2", "tif", 30_000, 20), ("i4", "tif", -(10**6), 10**5), ("f4", "tif", 0, 0.001)],
+)
+def test_deep_grey_images_keep_their_contrast_and_their_brightness(root, kind, ending, offset, step):
+    write_ramps(root, kind, ending, offset, step)
+    draw = OWN.draw(root, KEY)
+    for part in parts(draw):
+        expected = (10 * np.arange(8) + 100 * part.y.numpy()[:, None]) / 171 * 255
+        np.testing.assert_allclose(everything(part)[:, 0, 0], expected, atol=3)
+    assert torch.equal(draw.encode([root / "pets" / name for name in part.origin]), everything(part))
+
+
+def test_an_image_that_a_shared_range_would_flatten_is_refused(root):
+    write_ramps(root, "u2", "png", 0, 1)
+    Image.fromarray(np.eye(8, dtype="u2") * 60_000).save(root / "pets/zoo/dark/hot.png")
+    with pytest.raises(InputError, match=r"30 of 31 would lose their contrast.*`grey_range: each`"):
         OWN.prepare(root)
+    for part in parts(OWN.model_copy(update={"grey_range": "each"}).draw(root, KEY)):
+        assert everything(part).flatten(1).amax(1).tolist() == [255] * len(part)
+
+
+def test_the_former_range_divides_every_value_by_257():
+    values = np.arange(2**16, dtype="u2").reshape(256, 256)
+    found = to_bytes(Image.fromarray(values), Folders.former_defaults["grey_range"])
+    assert np.array_equal(found, (values / 257).round())
+
+
+@pytest.mark.parametrize("ending", ["jpg", "png", "webp"])
+def test_an_image_is_read_however_its_exif_is_damaged(root, ending):
+    exif, rng = Image.Exif(), np.random.default_rng(0)
+    exif.update({0x0112: 3, 0x010F: "maker", 0x011A: 72.0})
+    exif.get_ifd(0x8769)[0x9003] = "2020:01:01 00:00:00"
+    for number in range(60):
+        raw = bytearray(exif.tobytes())
+        for place in rng.integers(6, len(raw), 3):
+            raw[place] = rng.choice([0, 2, 5, 7, 11, 255])
+        Image.new("L", (9, 9), 70).save(root / f"{number}.{ending}", exif=bytes(raw))
+        assert abs(decoded(root / f"{number}.{ending}")[0] - 70).max() <= 2
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_turns_it(root, orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    Image.fromarray(np.arange(64, dtype="u1").reshape(8, 8)).save(root / "a.png", exif=exif)
+    with Image.open(root / "a.png") as image:
+        assert np.array_equal(decoded(root / "a.png")[0][0], ImageOps.exif_transpose(image))
 
 
 def test_a_small_draw_decodes_its_own_images_only_and_gets_the_same_ones(root, monkeypatch, capsys):
@@ -206,16 +262,17 @@ def test_a_small_draw_decodes_its_own_images_only_and_gets_the_same_ones(root, m
     whole = io.BytesIO()
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)).save(whole, "JPEG")
     (root / "pets/zoo/dog/cut.jpg").write_bytes(whole.getvalue()[: whole.tell() * 2 // 3])
-    few = OWN.model_copy(update={"images": 10})
+    few = OWN.model_copy(update={"images": 10, "unreadable_files": "allow"})
     monkeypatch.setattr(images, "_PROGRESS_SECONDS", 0)
     record, expected = few.prepare(root), few.draw(root, KEY)
     size, progress = capsys.readouterr().err.splitlines()[:2]
     assert "MB" in size and "0 of 24" in progress
     calls, rgb = [], images._rgb
-    monkeypatch.setattr(images, "_rgb", lambda image: calls.append(1) or rgb(image))
+    monkeypatch.setattr(images, "_rgb", lambda *given: calls.append(1) or rgb(*given))
     monkeypatch.setattr(images, "_SPARSE", 2)
     checked = few.prepare(root)
-    assert all(checked[key] == record[key] for key in ("files", "truncated", "warnings")) and not calls
+    assert all(checked[key] == record[key] for key in ("files", "truncated")) and not calls
+    assert checked["left_out"]["count"] == record["left_out"]["count"] == 1
     draw = few.draw(root, KEY)
     assert same(draw, expected) and same(few.draw(root, KEY), expected)
     assert len(calls) == 30

@@ -1,6 +1,7 @@
 """Fixed splits, groups, subjects, gaps, regression, and what spoils a table quietly."""
 
 import gzip
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -34,10 +35,6 @@ def table(root, rows, sites=SITES, **options):
     return TableData.model_validate({"path": "t.csv"} | sites | options)
 
 
-def warnings(data_set, root):
-    return " ".join(data_set.prepare(root).get("warnings", []))
-
-
 def rows_of(draw, split):
     return np.concatenate([environment.parts()[split].origin for environment in draw.environments])
 
@@ -63,10 +60,11 @@ def test_a_manifest_keeps_its_benchmarks_split_and_groups(root):
         write_image(root / row.file, row.y)
     rows.to_csv(root / "m.csv", index=False)
     options = {"path": "m.csv", "size": 8, "environment_column": "place", "domains": [0, 1]}
-    assert "split_column: split" in warnings(Manifest(**options), root)
+    with pytest.raises(InputError, match="split_column: split"):
+        Manifest(**options).prepare(root)
     data_set = Manifest(**options, split_column="split", group_columns=["y", "place"])
-    record, draw = assert_sound(data_set, root)
-    assert data_set.variants() == {} and draw.unseen == [] and "warnings" not in record
+    _, draw = assert_sound(data_set, root)
+    assert data_set.variants() == {} and draw.unseen == []
     assert [len(part) for part in parts(draw)] == [10, 4, 6] * 2
     names = data_set.groups(root)
     assert names == ["y=0, place=0", "y=0, place=1", "y=1, place=0", "y=1, place=1"]
@@ -82,7 +80,7 @@ def test_a_manifest_keeps_its_benchmarks_split_and_groups(root):
     [
         ({}, (["all"], []), []),
         ({"domains": ["a", "b", "c"]}, (["a", "b", "c"], []), []),
-        ({"train": ["a", "b"]}, (["a", "b"], []), []),
+        ({"train": ["a", "b"], "leave_out": ["c"]}, (["a", "b"], []), []),
         (SITES, (["a", "b"], ["c"]), []),
         ({"domains": ["a", "b", "c"], "test": "each"}, (["b", "c"], ["a"]), ["a", "b", "c"]),
     ],
@@ -105,7 +103,10 @@ def test_validation_rows_come_from_training_subjects_where_a_benchmark_has_none(
     rows = frame(200, split=["tr"] * 6 + ["extra"] * 2 + ["te"] * 2, patient=np.arange(200) // 2)
     options = {"split_column": "split", "subject_column": "patient", "ignore": ["environment"]}
     data_set = table(root, rows, {}, split_values={"train": ["tr"], "test": ["te"]}, **options)
-    assert data_set.prepare(root)["left_out"]["first"][0]["file"] == "split=extra"
+    with pytest.raises(InputError, match=r"'extra' \(40\).*`leave_out"):
+        data_set.prepare(root)
+    data_set = data_set.model_copy(update={"leave_out": ["extra"]})
+    assert data_set.prepare(root)["left_out"]["first"][0]["file"] == "extra"
     draw = data_set.draw(root, KEY)
     assert [len(part) for part in parts(draw)] == [96, 24, 40]
     assert set(rows.split[rows_of(draw, "test")]) == {"te"}
@@ -121,7 +122,7 @@ def test_validation_rows_come_from_training_subjects_where_a_benchmark_has_none(
         ({"s": SPLITS, "p": range(8)}, {"split_column": "s", "subject_column": "p"}, "subject '0' in both"),
         ({"p": ["x", "NA"]}, {"subject_column": "p"}, "line 3, column 'p': the subject is missing"),
         ({"p": ["x", "y"]}, {"subject_column": "p"}, r"too few subjects \(2\)"),
-        ({"p": range(120)}, {"subject_column": "p", "features": ["p"]}, "cannot be among the features"),
+        ({"p": range(120)}, {"subject_column": "p", "features": ["p"]}, "at least one column of features"),
         ({"g": [1]}, {"group_columns": ["g"]}, "one group only"),
         ({}, {"group_columns": ["lable"]}, "did you mean 'label'"),
         ({"label": [0, 1, "-", 1]}, {}, "label '-' looks like a missing value"),
@@ -130,8 +131,25 @@ def test_validation_rows_come_from_training_subjects_where_a_benchmark_has_none(
         ({"label": [1.5, "?", 2]}, {"task": "regression"}, "line 3, column 'label': the label is missing"),
         ({"label": [1.5, "high"]}, {"task": "regression"}, "line 3, column 'label': expected a number"),
         ({"label": [*range(119), 1e200]}, {"task": "regression"}, r"line 121, column 'label': 1e\+200"),
-        ({"u": [*np.sin(range(119)), 1e300]}, {}, r"line 121, column 'u': 1e\+300 is too large"),
-        ({"u": [*[0] * 119, -1e20]}, {}, r"line 121, column 'u': -1e\+20 is too large"),
+        (
+            {"label": [*np.sin(range(118)), -999, -999]},
+            {"task": "regression"},
+            "line 120.* 2.*`extreme_labels",
+        ),
+        ({"part": SPLITS}, {"features": ["u"]}, "`split_column: part`"),
+        ({"part": ["Train", "Test"]}, {"categorical": ["part"]}, "`split_column: part`"),
+        ({"is_test": [0, 0, 0, 0, 1]}, {}, "`split_column: is_test`"),
+        ({"g": ["AA", "Aa", "aa", "aa"]}, {"categorical": ["g"]}, "'AA' and 'Aa'.*`match_case: true`"),
+        (
+            {"u": [*np.sin(range(119)), 1e300]},
+            {"scaling": "standard"},
+            r"line 121, column 'u': 1e\+300 is too large",
+        ),
+        (
+            {"u": [*np.sin(range(119)), -1e20]},
+            {"standardise": False},
+            r"line 121, column 'u': -1e\+20 is too large",
+        ),
     ],
 )
 def test_a_fault_is_named_before_training(root, columns, options, message):
@@ -154,7 +172,9 @@ def test_split_values_need_their_column_and_one_split_each():
 @pytest.mark.parametrize("column, option", [("s", "split_column"), ("p", "subject_column"), ("g", None)])
 def test_another_split_subject_or_group_is_other_data(root, column, option):
     rows = frame(s=SPLITS, p=np.arange(120) // 2, g=[0, 1])
-    options = {"features": ["u", "v"]} | ({option: column} if option else {"group_columns": [column]})
+    options = {"features": ["u", "v"], "ignore": ["s"]} | (
+        {option: column} if option else {"group_columns": [column]}
+    )
     before = table(root, rows, **options).prepare(root)["files"]
     rows.loc[0, column] = rows[column][9]
     assert len(changed_files(before, table(root, rows, **options).prepare(root)["files"])) == 1
@@ -175,7 +195,6 @@ def test_subjects_and_copies_stay_whole_across_environments(root, seed):
 def test_copies_stay_in_one_split_and_never_meet_records_that_split_them(root):
     rows = pd.concat([frame(60)] * 4, ignore_index=True).assign(visit=range(240))
     data_set = table(root, rows, ignore=["visit"])
-    assert "180 of 240 rows are copies" in warnings(data_set, root)
     assert_whole(data_set.draw(root, KEY), rows.u)
     apart = data_set.model_copy(update={"repeated_rows": "independent"})
     assert set(rows.u[rows_of(apart.draw(root, KEY), "fit")]) & set(
@@ -191,7 +210,6 @@ def test_copies_stay_in_one_split_and_never_meet_records_that_split_them(root):
 def test_rows_that_recur_by_chance_are_separate_cases_unless_told(root):
     bits = np.random.default_rng(0).integers(0, 3, (2, 300))
     data_set = table(root, frame(300, u=bits[0], v=bits[1]))
-    assert "`repeated_rows: together`" in warnings(data_set, root)
     assert [len(part) for part in parts(data_set.draw(root, KEY))] == [60, 20, 20] * 3
     together = data_set.model_copy(update={"repeated_rows": "together"}).draw(root, KEY)
     assert_no_leak(together)
@@ -217,10 +235,12 @@ def test_stratified_splits_have_their_share_of_a_rare_class_and_group(root, fixe
             assert fixed or [each.test.y.sum(), each.test.group.sum(), len(each.test)] == [1, 2, 10]
 
 
-def test_copies_across_a_fixed_split_are_counted(root):
+def test_copies_across_a_fixed_split_are_counted_and_refused(root):
     rows = frame(split=SPLITS)
     rows.loc[[8, 9], ["u", "v", "label"]] = rows.loc[[0, 1], ["u", "v", "label"]].to_numpy()
-    assert "has 2 copies of training rows" in warnings(table(root, rows, split_column="split"), root)
+    with pytest.raises(InputError, match=r"2 of the 24 test rows.*`repeated_rows: independent`"):
+        table(root, rows, split_column="split").prepare(root)
+    assert table(root, rows, split_column="split", repeated_rows="independent").prepare(root)
 
 
 def test_a_plain_table_has_the_checksums_and_the_draw_of_the_first_release(root):
@@ -244,7 +264,7 @@ def test_gaps_are_counted_then_filled_from_the_training_splits_alone(root, monke
     rows.loc[rows.environment == "c", "v"] += 100
     written = rows.astype({"v": object})
     written.loc[10:16, "v"], rows.loc[10:16, "v"] = ["", "?", "NA", "nan", "-", "-9", "-9.0"], np.nan
-    options = {"missing_values": [-9], "categorical": ["kind"]}
+    options = {"missing_values": [-9], "categorical": ["kind"], "scaling": "standard"}
     with pytest.raises(InputError, match=r"line 12, column 'v'.* 7, in 'v'.*`impute"):
         table(root, written, **options).prepare(root)
     draw = table(root, written, impute=impute, **options).draw(root, KEY)
@@ -294,36 +314,39 @@ def test_targets_are_scaled_on_the_training_splits_alone(root):
 
 
 @pytest.mark.parametrize(
-    "values, named",
+    "values, refused",
     [
         (1000 + np.arange(120), True),
-        (np.random.default_rng(0).permutation(120), True),
         (np.arange(120) // 4, True),
         (1.6e9 - np.arange(120) ** 1.5, True),
         (np.arange(120) // 3 + np.resize([0, 20, 5], 120), True),
+        (np.random.default_rng(0).permutation(120), False),
         (np.random.default_rng(0).integers(20, 90, 120), False),
         (np.random.default_rng(0).integers(0, 10**6, 120), False),
-        (np.arange(120) // 60, False),
+        (np.sort(np.random.default_rng(0).normal(size=120)), False),
     ],
 )
-def test_a_column_that_numbers_the_rows_is_named_whatever_its_name(root, values, named):
-    assert ("'w'" in warnings(table(root, frame(w=values)), root)) == named
+def test_a_column_whose_numbering_tells_the_label_is_refused_whatever_its_name(root, values, refused):
+    data_set = table(root, frame(w=values, label=np.arange(120) // 60))
+    with pytest.raises(InputError, match="'w'") if refused else nullcontext():
+        data_set.prepare(root)
 
 
-def test_labels_that_differ_in_case_are_named_and_can_be_kept_apart(root):
+def test_labels_that_differ_in_case_within_a_domain_are_one_or_two_as_stated(root):
     rows = frame(label=["A", "a", "B", "b"])
-    merged, apart = table(root, rows), table(root, rows, match_case=True)
-    assert "'A' and 'a'" in warnings(merged, root) and merged.signature(root).classes == 2
-    draw = apart.draw(root, KEY)
-    assert not warnings(apart, root) and sorted(draw.class_names) == ["A", "B", "a", "b"]
+    with pytest.raises(InputError, match=r"'A' and 'a'.*`match_case"):
+        table(root, rows).signature(root)
+    assert table(root, rows, match_case=False).signature(root).classes == 2
+    draw = table(root, rows, match_case=True).draw(root, KEY)
+    assert sorted(draw.class_names) == ["A", "B", "a", "b"]
     assert all([draw.class_names[y] for y in part.y] == list(rows.label[part.origin]) for part in parts(draw))
+    assert table(root, frame(label=["A", "a", "a", "B", "b", "b"])).signature(root).classes == 2
 
 
-def test_signs_are_classes_and_a_far_cell_is_a_warning(root):
-    data_set = table(root, frame(label=["+", "-"], u=[*np.sin(range(119)), 999999]))
-    assert (
-        "line 121, column 'u': 999999" in warnings(data_set, root) and data_set.signature(root).classes == 2
-    )
+def test_signs_are_classes_and_a_far_cell_is_clipped(root):
+    data_set = table(root, frame(label=["+", "-"], u=[*np.sin(range(119)), 1e300]))
+    assert max(part.x.max() for part in parts(data_set.draw(root, KEY))) == 3
+    assert data_set.signature(root).classes == 2
 
 
 def test_too_many_categories_are_refused_before_any_is_expanded(root):

@@ -16,6 +16,7 @@ import torch
 from study.data.backbones.catalogue import Backbone
 from study.data.backbones.folding import Frozen
 from study.data.io.cache import cache_folder, entry, say
+from study.data.io.grey import Grey
 from study.data.io.images import whole_image
 from study.data.io.pools import Pool, PoolWriter
 from study.data.io.weights import Source
@@ -50,11 +51,11 @@ class Extractor:
     def cached(self, pool: Pool, rows: np.ndarray) -> np.ndarray:
         """[n, width] for some rows of a pool of checked files. The key holds their bytes, not their place."""
         identities = pool.further["identity"][rows]
-        key = digest([REVISION, self.checksums(), identities.tolist()])[:24]
+        key = digest([REVISION, self.checksums(), identities.tolist(), pool.notes.grey])[:24]
 
         def chunk(some: slice, folder: Path) -> None:
             paths = [Path(path) for path in np.asarray(pool.column("path", rows[some]))]
-            np.save(folder / "x.npy", self.of_files(paths, identities[some].tolist()))
+            np.save(folder / "x.npy", self.of_files(paths, identities[some].tolist(), pool.notes.grey))
 
         def fill(writer: PoolWriter) -> None:
             of = f"{len(rows):,} images of {next(iter(pool.notes.files))}"
@@ -72,12 +73,14 @@ class Extractor:
         shutil.rmtree(cache_folder() / "extracting" / key, ignore_errors=True)
         return whole.x
 
-    def of_files(self, paths: Sequence[Path], identities: Sequence[int] | None = None) -> np.ndarray:
+    def of_files(
+        self, paths: Sequence[Path], identities: Sequence[int] | None = None, grey: Grey = None
+    ) -> np.ndarray:
         """[n, width]. Each batch has one thread, so the number of cores changes no bit."""
         network, transform = self._network, self._transform
 
         def image(number: int) -> torch.Tensor:
-            rgb, identity = whole_image(paths[number])
+            rgb, identity = whole_image(paths[number], grey)
             if identities and identity != identities[number]:
                 raise InputError(f"{paths[number]} has changed since the data was checked; restore it")
             return transform(rgb)

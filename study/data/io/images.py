@@ -3,18 +3,21 @@
 import hashlib
 import io
 import os
+import struct
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from study.data.io.cache import quick_stamp, say
+from study.data.io.grey import Grey, is_deep, to_bytes
 from study.data.io.pools import Pool, PoolWriter
 from study.data.io.sources import subfolders
 from study.data.io.tables import fold
@@ -28,9 +31,19 @@ ENDINGS = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # not those that Pillow hands to a program
 # What lies beside images. Any other file in a class folder was meant as one.
 _COMPANIONS = (".txt", ".json", ".xml", ".csv", ".md", ".yaml", ".html", ".db", ".ini", ".xmp", ".aae", "")
+_UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, TypeError, struct.error)
 _CHUNK = 256
 _SPARSE = 20  # a domain with so many times the images that a replicate takes is decoded as they are drawn
 _PROGRESS_SECONDS = 10
+_UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class ImageFile(NamedTuple):
@@ -51,6 +64,7 @@ class Listing:
     origins: list[int] = field(default_factory=list)  # each file's row, where a table lists them
     columns: dict[str, list[int]] = field(default_factory=dict)  # each file's group, split or subject
     crop: float | None = None  # keep the central square with this share of the shorter side; else squeeze
+    grey: Grey = None
     differs: bool = False  # already known not to be the official copy
     official_counts: Sequence[int] = ()
     official_side: int | None = None
@@ -71,6 +85,8 @@ def list_classes(
     listing, numbers = Listing(name), {fold(label): number for number, label in enumerate(classes)}
     for stray in sorted(path.name for path in folder.iterdir() if not path.is_dir()):
         listing.left_out[f"{name}/{stray}"] = "not in a class folder"
+        if stray.lower().endswith(ENDINGS) and not stray.startswith("."):
+            listing.lost.append(f"{name}/{stray}")
     for below in subfolders(folder):
         if fold(below.name) not in numbers:
             if others:
@@ -82,7 +98,8 @@ def list_classes(
                 listing.left_out[f"{name}/{inside}"] = "hidden"
             elif path.suffix.lower() not in ENDINGS:
                 listing.left_out[f"{name}/{inside}"] = "not an image by its ending"
-                listing.lost += [] if path.suffix.lower() in _COMPANIONS else [f"{name}/{inside}"]
+                if path.suffix.lower() not in _COMPANIONS or (not path.suffix and opened(path)):
+                    listing.lost.append(f"{name}/{inside}")
             elif not path.is_file():
                 listing.left_out[f"{name}/{inside}"] = "a broken link, or not a plain file"
                 listing.lost.append(f"{name}/{inside}")
@@ -91,6 +108,24 @@ def list_classes(
                 listing.files.append(ImageFile(path, f"{name}/{inside}", number, source and source(path)))
     listing.files.sort(key=lambda file: file.label)  # so that the spelling of a folder changes no checksum
     return listing
+
+
+def opened(path: Path) -> Image.Image | None:
+    """With only its header read, and its file closed. None if it is no image."""
+    with suppress(*_UNREADABLE, Image.DecompressionBombError), warnings.catch_warnings(action="ignore"):
+        if path.is_file():
+            with Image.open(path, formats=_FORMATS) as image:
+                return image
+    return None
+
+
+def deep_images(paths: Iterable[Path]) -> Iterator[tuple[Path, Image.Image]]:
+    """Those grey images that have more than 8 bits and can be read."""
+    for path in paths:
+        if (header := opened(path)) and is_deep(header):
+            with suppress(*_UNREADABLE):
+                (image := _open(path.read_bytes(), path)).load()
+                yield path, image
 
 
 def is_sparse(rows: int, taken: int | None) -> bool:
@@ -120,8 +155,9 @@ def image_pool(listing: Listing, size: int | None, taken: int | None = None) -> 
             say(f"Decoding {what} at {size} pixels: {len(paths) * 3 * size**2 / 1e6:,.1f} MB in the cache")
         writer.notes.left_out |= listing.left_out
         writer.notes.lost, writer.notes.crop = [*listing.lost], listing.crop
+        writer.notes.grey = listing.grey
         checksum, sides, kept, identities = hashlib.sha256(), set[int](), [], []
-        for number, image in enumerate(_decoded(paths, decoded_at, listing.crop)):
+        for number, image in enumerate(_decoded(paths, decoded_at, listing.crop, listing.grey)):
             file = listing.files[number]
             if isinstance(image, str):
                 writer.notes.left_out[file.name] = image
@@ -159,7 +195,9 @@ def drawn_images(pool: Pool, rows: np.ndarray, size: int) -> np.ndarray:
     paths = [Path(path) for path in np.asarray(pool.column("path", rows))]
 
     def fill(writer: PoolWriter) -> None:
-        for row, path, image in zip(rows, paths, _whole(paths, size, pool.notes.crop), strict=True):
+        for row, path, image in zip(
+            rows, paths, _whole(paths, size, pool.notes.crop, pool.notes.grey), strict=True
+        ):
             if image.identity != pool.further["identity"][row]:
                 raise InputError(f"{path} has changed since the data was checked; restore it")
             writer.add(image.pixels[None], pool.y[[row]], pool.source[[row]])
@@ -167,18 +205,18 @@ def drawn_images(pool: Pool, rows: np.ndarray, size: int) -> np.ndarray:
     return Pool.of([pool.folder.name, rows.tolist()], fill).x
 
 
-def read_images(paths: Sequence[Path], size: int, crop: float | None) -> np.ndarray:
+def read_images(paths: Sequence[Path], size: int, crop: float | None, grey: Grey = None) -> np.ndarray:
     """[n, 3, size, size], as a pool holds them."""
-    return np.array([image.pixels for image in _whole(paths, size, crop)], np.uint8).reshape(
+    return np.array([image.pixels for image in _whole(paths, size, crop, grey)], np.uint8).reshape(
         -1, 3, size, size
     )
 
 
-def whole_image(path: Path) -> tuple[Image.Image, int]:
+def whole_image(path: Path, grey: Grey = None) -> tuple[Image.Image, int]:
     """An RGB image at its own size, and the identity of its bytes."""
     if not path.is_file():
         raise InputError(f"there is no file {path}")
-    if isinstance(read := _read(path, decoded=True), str):
+    if isinstance(read := _read(path, grey, decoded=True), str):
         raise InputError(f"{path}: {read}")
     return read.image, read.identity
 
@@ -194,16 +232,18 @@ class _Decoded(NamedTuple):
     truncated: bool
 
 
-def _whole(paths: Sequence[Path], size: int, crop: float | None) -> Iterator[_Decoded]:
+def _whole(paths: Sequence[Path], size: int, crop: float | None, grey: Grey) -> Iterator[_Decoded]:
     if absent := [path for path in paths if not path.is_file()]:
         raise InputError(f"there is no file {absent[0]}")
-    for path, image in zip(paths, _decoded(paths, size, crop), strict=True):
+    for path, image in zip(paths, _decoded(paths, size, crop, grey), strict=True):
         if isinstance(image, str):
             raise InputError(f"{path}: {image}")
         yield image
 
 
-def _decoded(paths: Sequence[Path], size: int | None, crop: float | None) -> Iterator[_Decoded | str]:
+def _decoded(
+    paths: Sequence[Path], size: int | None, crop: float | None, grey: Grey
+) -> Iterator[_Decoded | str]:
     shown = time.monotonic()
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as threads:
         for start in range(0, len(paths), _CHUNK):
@@ -214,13 +254,15 @@ def _decoded(paths: Sequence[Path], size: int | None, crop: float | None) -> Ite
                 warnings.simplefilter(
                     "ignore"
                 )  # Pillow's, about odd metadata and sizes that we refuse anyway
-                images = [*threads.map(lambda path: _decode(path, size, crop), paths[start : start + _CHUNK])]
+                images = [
+                    *threads.map(lambda path: _decode(path, size, crop, grey), paths[start : start + _CHUNK])
+                ]
             yield from images
 
 
-def _decode(path: Path, size: int | None, crop: float | None) -> _Decoded | str:
+def _decode(path: Path, size: int | None, crop: float | None, grey: Grey) -> _Decoded | str:
     """The image, or why it is left out. With no size it has no pixels, and only its structure is checked."""
-    if isinstance(read := _read(path, decoded=size is not None), str):
+    if isinstance(read := _read(path, grey, decoded=size is not None), str):
         return read
     rgb, pixels, box = read.image, np.zeros(0, np.uint8), None
     if crop:
@@ -237,7 +279,7 @@ class _Read(NamedTuple):
     truncated: bool
 
 
-def _read(path: Path, decoded: bool) -> _Read | str:
+def _read(path: Path, grey: Grey, decoded: bool) -> _Read | str:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES / 1e6:g} MB for an image")
     raw, truncated = path.read_bytes(), False
@@ -255,10 +297,10 @@ def _read(path: Path, decoded: bool) -> _Read | str:
             # DomainBed keeps JPEGs that stop early, so published counts do. An end mark lets them load.
             image, truncated = _open(raw + b"\xff\xd9", path), True
             image.load()
-        return _Read(_rgb(ImageOps.exif_transpose(image)), source_number(raw), truncated)
+        return _Read(_rgb(_upright(image), grey), source_number(raw), truncated)
     except UnidentifiedImageError:
         return "not an image by its content" if raw else "an empty file"
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except _UNREADABLE as error:
         return f"cannot be decoded: {error}"
 
 
@@ -275,11 +317,18 @@ def _open(raw: bytes, path: Path) -> Image.Image:
     return image
 
 
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no known range")
-    if image.mode.startswith("I"):  # 16 bits, which convert() would clip to white
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's own function also rewrites the other tags, and fails if any of them is malformed."""
+    try:
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _UNREADABLE:
+        return image
+    return image if turn is None else image.transpose(turn)
+
+
+def _rgb(image: Image.Image, grey: Grey) -> Image.Image:
+    if is_deep(image):  # convert() would clip it to white
+        image = to_bytes(image, grey)
     if image.has_transparency_data:  # convert() would show whatever colour hides under the transparent parts
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from study.data.io.cache import entry
+from study.data.io.grey import Grey
 
-REVISION = 2  # raise it when decoding changes, so that no older pool is used
+REVISION = 3  # raise it when decoding changes, so that no older pool is used
 
 
 @dataclass
@@ -25,8 +26,8 @@ class Notes:
     left_out: dict[str, str] = field(default_factory=dict)  # file -> reason
     truncated: list[str] = field(default_factory=list)  # kept, with the lost end in grey
     lost: list[str] = field(default_factory=list)  # those of `left_out` that were meant as rows
-    warnings: list[str] = field(default_factory=list)
     crop: float | None = None  # of images: the share of the shorter side that is kept
+    grey: Grey = None
 
 
 class PoolWriter:

@@ -19,6 +19,7 @@ from study.data.io.images import ImageFile, Listing, image_pool
 from study.data.io.pools import Pool, PoolWriter
 from study.data.io.sources import Source, child, holding
 from study.data.sets import mnist
+from study.data.sets.photos import ImageFiles
 from study.data.stored import StoredDomains
 from study.errors import InputError
 
@@ -82,7 +83,7 @@ MNIST_C = Source(
 )
 
 
-class Digits(StoredDomains):
+class Digits(ImageFiles):
     """Five collections of digits, in RGB. Each one's training and test files are pooled.
 
     The domains are `mnist`, `usps`, `svhn`, `synth_digits` and `mnist_m`. MNIST and MNIST-M share their
@@ -105,7 +106,9 @@ class Digits(StoredDomains):
 
     def pool(self, root: Path, domain: str, classes: list[str]) -> Pool:
         if domain == "mnist_m":
-            return image_pool(_mnist_m(SOURCES[domain][0].open(root)), self.size)
+            pool = image_pool(_mnist_m(SOURCES[domain][0].open(root)), self.size)
+            self.refuse_lost({domain: pool})
+            return pool
         paths = {source: _file(source, root) for source in SOURCES[domain]}
 
         def fill_mnist(writer: PoolWriter) -> None:

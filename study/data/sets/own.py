@@ -1,10 +1,12 @@
 """What the user's own data sets share: finding the path, and naming domains and classes."""
 
+import json
+import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -18,13 +20,22 @@ MAX_CLASSES = 10_000
 # How R, pandas and spreadsheets write a missing value. As a label it would pass for one more class.
 NO_VALUE = ("", "na", "n/a", "nan", "null", "<na>", "#n/a", "?")
 DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}", ".")  # missing too, unless other labels are signs
+LISTED = 10  # names in a message
+Values = list[str | int | float]
 
 
 class Own(StoredDomains):
     """A subclass tells which labels each domain of its files holds."""
 
+    units: ClassVar[str] = "class folders"  # what `contents` gives a pair for
+    former_defaults: ClassVar[dict[str, Any]] = {"grey_range": [0, 65535]}  # of the data sets of images
+    case_advice: ClassVar[str] = "Merge the two folders, or rename one"
+
     path: Annotated[str, Field(min_length=1)]
     """If relative, it is looked for beside the protocol, and only then in the data folder."""
+    leave_out: Values | Literal["others"] = Field(default=[])
+    """Domains, or values of `split_column`, that the files hold and the experiment does not use. `others`
+    stands for all that it does not name."""
 
     def contents(self, root: Path) -> Iterable[tuple[str, str]]:
         """(domain, label), at least once for each pair that occurs."""
@@ -49,7 +60,7 @@ class Own(StoredDomains):
     def location(self, root: Path) -> Path:
         if path := self._find(root):
             if not path.exists():
-                raise InputError(f"{path} is a link to {os.readlink(path)}, which does not exist")
+                raise InputError(f"{path} is a link to {path.readlink()}, which does not exist")
             return path
         if Path(self.path).expanduser().is_absolute():
             raise InputError(f"{self.path} does not exist")
@@ -66,32 +77,42 @@ class Own(StoredDomains):
     def found_domains(self, root: Path) -> list[str]:
         return distinct(domain for domain, _ in self.contents(root))
 
+    def unnamed(self, root: Path) -> Counter[str]:
+        """How many `units` lie in each domain, or other part of the files, that the options do not name."""
+        named = {identity(name) for name in (*self.in_use(), *(self.domains or ()))}
+        counts = Counter(domain for domain, _ in self.contents(root))
+        return Counter({name: count for name, count in counts.items() if identity(name) not in named})
+
     def unused(self, root: Path) -> dict[str, str]:
+        """A typing error in a domain's name must not drop its rows."""
+        unnamed = self.unnamed(root)
+        meant = {*unnamed} if self.leave_out == "others" else {*map(str, self.leave_out)}
+        keys = {identity(name) for name in meant}
+        if lost := {name: count for name, count in unnamed.most_common() if identity(name) not in keys}:
+            counts = ", ".join(f"'{name}' ({count:,})" for name, count in list(lost.items())[:LISTED])
+            names = json.dumps([*unnamed], ensure_ascii=False) if len(unnamed) <= LISTED else "others"
+            raise InputError(
+                f"{self.location(root)}: {sum(lost.values()):,} {self.units} would be left out, because the "
+                f"experiment names no such domain or split: {counts}. If that is a slip, correct it. If it "
+                f"is meant, set `leave_out: {names}`"
+            )
         wanted = {identity(name) for name in self.in_use()}
-        others = [name for name in self.found_domains(root) if identity(name) not in wanted]
-        return dict.fromkeys(others, "a domain that the experiment does not name")
+        idle = [name for name in self.found_domains(root) if identity(name) not in wanted]
+        return dict.fromkeys([*idle, *unnamed], "a domain or split that the experiment does not use")
 
-    def warnings(self, root: Path) -> list[str]:
-        """A typing error in one row's environment would otherwise drop that row without a word."""
-        lines = []
-        if unused := list(self.unused(root).items()):
-            lines.append(f"left out: {'; '.join(f'{name} ({why})' for name, why in unused[:10])}")
-        for labels in self._labels(root).values():
-            lines += self.merged("labels", labels)[:1]
-        return [f"{self.location(root).name}: {line}" for line in lines]
-
-    def merged(self, what: str, spellings: Iterable[str]) -> list[str]:
-        """A warning, if some differ only in their letter case and count as one."""
-        first: dict[tuple[Any, ...], str] = {}
-        for name in sorted(set(spellings)):
-            other = first.setdefault(self.label_key(name), name)
-            if other != name and other.casefold() == name.casefold():
-                way = "set `match_case: true`" if "match_case" in type(self).model_fields else "rename one"
-                return [f"the {what} '{other}' and '{name}' count as one. If they are two, {way}"]
-        return []
+    def check_case(self, root: Path, what: str, spellings: Iterable[str]) -> None:
+        """One domain may write `Dog` where another writes `dog`. Within a domain they may be two things."""
+        if twins := case_twins(spellings):
+            raise InputError(
+                f"{self.location(root)}: the {what} '{twins[0]}' and '{twins[1]}' differ only in their "
+                f"letter case. {self.case_advice}"
+            )
 
     def class_names(self, root: Path) -> list[str]:
-        rows = sum(self._labels(root).values(), Counter[str]())
+        by_domain = self._labels(root).values()
+        for labels in by_domain:
+            self.check_case(root, "labels", labels)
+        rows = sum(by_domain, Counter[str]())
         self.check_classes(root, rows)
         return distinct((label for _, label in self.contents(root) if label in rows), self.label_key)
 
@@ -113,6 +134,14 @@ class Own(StoredDomains):
 
     def _folders(self, root: Path) -> tuple[Path, Path]:
         return (self.protocol_folder, root) if self.protocol_folder else (root, Path.cwd())
+
+
+def case_twins(spellings: Iterable[str]) -> tuple[str, str] | None:
+    first: dict[str, str] = {}
+    for name in sorted(set(spellings)):
+        if (other := first.setdefault(name.casefold(), name)) != name and math.isinf(identity(name)[0]):
+            return other, name
+    return None
 
 
 def distinct(names: Iterable[str], key: Callable[[str], tuple[Any, ...]] = identity) -> list[str]:

@@ -5,43 +5,58 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
+from pydantic import Field
 
-from study.data import doubts
 from study.data.base import Signature
 from study.data.io.cache import stamp
 from study.data.io.pools import DiskRows, Pool, PoolWriter
-from study.data.io.tables import fold
-from study.data.sets.own import DASHES, NO_VALUE
+from study.data.leaks import copies
+from study.data.leaks.ids import harm_of_id, numbers_rows
+from study.data.leaks.subjects import Column
+from study.data.leaks.targets import copies_of_classes, copies_of_quantity
+from study.data.scaling import Scaling, robust, standardised, stray
+from study.data.sets.own import LISTED
+from study.data.sets.own_columns import Evidence, indicators, refuse_crossing
 from study.data.sets.own_rows import OwnRows, Used
 from study.data.sheets import Arrays, Sheet, channels_first
 from study.errors import InputError
 
 SIDES = ["at most the mean", "above the mean"]  # a target's classes, for accuracy
-Scaling = Callable[[np.ndarray], np.ndarray]
+FAR, ABSURD = 100, 1e12  # times further from the median than the other values: for a label, and for a feature
+LARGEST = float(np.finfo(np.float32).max)
+ROBUST_VALUES = 20_000_000  # the most from which quartiles are taken
+PIXELS = 100  # by which images are compared
 
 
 class Inputs(NamedTuple):
     x: np.ndarray  # [rows of the sheet, ...], with a number for each category
     chunks: Callable[[np.ndarray], Iterable[np.ndarray]]  # some rows' numbers -> their inputs, in order
     place: Callable[[int, int], str]  # of a cell of x [n, features], within the file
-    warnings: list[str]
+    names: list[str]  # of those features, as a message gives them
+    categorical: set[int]  # their places in x
+    columns: dict[int, Column]  # the sheet's columns that they are, if any
 
 
 class OwnArrays(OwnRows):
+    feature_advice: ClassVar[str]  # how to leave a feature out, or to state that it is real
+
     task: Literal["classification", "regression"] = "classification"
     """A regression's label is scaled to mean 0 and variance 1 on the training domains' training splits.
     Its risk is the mean square error, and its accuracy the share of rows on the right side of that mean."""
+    extreme_labels: Literal["refuse", "allow"] = "refuse"
+    """When a few labels of a regression are 100 times further from the median than all others."""
     standardise: bool = True
-    """Features get mean 0 and variance 1, as measured on the training domains' training splits. Images do
-    not."""
-    repeated_rows: Literal["auto", "together", "independent"] = "auto"
-    """Rows with the same features and label. `together` keeps them in one split, and `independent` does
-    not. `auto` does, unless independent columns would give such a row 0.1 times or more and no feature
-    tells 90% of the different rows apart."""
+    """Features are scaled, as measured on the training domains' training splits. Images are not."""
+    scaling: Literal["robust", "standard"] = "robust"
+    """`robust` subtracts the median, divides by the interquartile range and clips softly to ±3, as RealMLP
+    does. `standard` gives mean 0 and variance 1."""
+
+    former_defaults: ClassVar[dict[str, Any]] = {"scaling": "standard"}
 
     def shape(self, root: Path) -> tuple[int, ...]:
         raise NotImplementedError
@@ -49,8 +64,8 @@ class OwnArrays(OwnRows):
     def read(self, root: Path, used: Used) -> Inputs:
         raise NotImplementedError
 
-    def is_gap(self, cell: str) -> bool:
-        return fold(cell) in NO_VALUE or cell in DASHES
+    def names_features(self) -> bool:
+        raise NotImplementedError
 
     def contents(self, root: Path) -> Iterable[tuple[str, str]]:
         pairs = super().contents(root)
@@ -86,20 +101,25 @@ class OwnArrays(OwnRows):
             # A store that split the copies apart lacks this checksum, so it is neither resumed nor merged.
             writer.annotate(name, columns | ({"repeated rows": source} if (source != rows).any() else {}))
             writer.further["origin"] = rows
-            writer.notes.warnings = [f"{path.name}: {line}" for line in inputs.warnings]
 
         options = self.model_dump(mode="json", exclude={"domains", "train", "test", "images"})
         key = [type(self).__name__, stamp(path), options, sorted(self.in_use()), classes]
         return {d: Pool.of([key, d], partial(fill, place, d)) for place, d in enumerate(self.in_use())}
 
-    def scaling(self, fits: list[DiskRows], every: list[np.ndarray]) -> Scaling:
-        """Features get mean 0 and variance 1 on the training splits. Images stay, and so may integers."""
+    def check_pools(self, root: Path, pools: dict[str, Pool]) -> None:
+        """The rows were examined before the pools were filled."""
+
+    def scaler(self, fits: list[DiskRows], every: list[np.ndarray]) -> Scaling:
+        """Features are scaled on the training splits. Images stay, and so may integers."""
         if fits[0].x.ndim > 2:
             return np.asarray
         if not self.standardise:
             pieces = (x[first : first + 4096] for x in every for first in range(0, len(x), 4096))
             whole = all(((piece == np.rint(piece)) & (np.abs(piece) <= 2**53)).all() for piece in pieces)
             return lambda x: x.astype(np.int64 if whole else np.float32)
+        if self.scaling == "robust":
+            each = max(1000, ROBUST_VALUES // (len(fits) * fits[0].x.shape[1]))
+            return robust(np.concatenate([fit.x[fit.rows[:each]] for fit in fits]))
 
         def blocks() -> Iterator[np.ndarray]:
             return (
@@ -116,56 +136,105 @@ class OwnArrays(OwnRows):
         sheet = self.sheet(root)
         used, column = self.used(sheet), self.label(sheet)
         inputs = self.read(root, used)
-        if inputs.x.ndim == 2:
-            inputs.warnings.extend(_outlying(sheet, inputs.x, used.rows, inputs.place))
+        if inputs.x.ndim == 2 and not (self.standardise and self.scaling == "robust"):
+            _check_sizes(sheet, inputs, used.rows)
         if self.task == "classification":
             labels = self.numbered(sheet.cells(column, used.rows), classes)
         else:
-            labels = sheet.numbers(column, used.rows, self.is_gap, "`task: regression` predicts a number")
-            for row in used.rows[np.isnan(labels)][:1]:
-                raise InputError(f"{sheet.where(row, column)}: the label is missing; remove the row")
-            every = np.arange(len(labels))
-            inputs.warnings.extend(
-                _outlying(sheet, labels[:, None], every, lambda at, _: sheet.place(used.rows[at], column))
+            labels = self._quantity(sheet, column, used.rows)
+        sources = self._copied(inputs, used.rows, labels)
+        self._check_leaks(root, used, inputs, labels, sources)
+        return used, inputs, labels, sources
+
+    def _quantity(self, sheet: Sheet, column: int, rows: np.ndarray) -> np.ndarray:
+        labels = sheet.numbers(column, rows, self.is_gap, "`task: regression` predicts a number")
+        for row in rows[np.isnan(labels)][:1]:
+            raise InputError(f"{sheet.where(row, column)}: the label is missing; remove the row")
+        for at in np.flatnonzero(np.abs(labels) > LARGEST)[:1]:
+            raise InputError(f"{sheet.where(rows[at], column)}: {labels[at]:g} is too large to train on")
+        if self.extreme_labels == "refuse" and len(far := stray(labels, FAR)):
+            raise InputError(
+                f"{sheet.where(rows[far[0]], column)}: the label {labels[far[0]]:g} is over {FAR} times "
+                "further from the median than the usual ones, and would decide the risk. Such rows in all: "
+                f"{len(far):,}. If it marks a gap, remove them. If it is real, set `extreme_labels: allow`"
             )
-        return used, inputs, labels, self._copied(inputs, used.rows, labels)
+        return labels
 
     def _copied(self, inputs: Inputs, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Each row's own number, or that of the row which it copies."""
         if self.repeated_rows == "independent":
             return rows
-        sources = doubts.first_copies(inputs.x, rows, labels)
+        sources = copies.first_copies(inputs.x, rows, labels)
         repeats = np.flatnonzero(sources != rows)
-        if self.repeated_rows == "together" or not len(repeats):
-            return sources
-        common = repeats[
-            doubts.likely_by_chance(inputs.x, rows, labels, repeats) if inputs.x.ndim == 2 else []
-        ]
-        sources[common] = rows[common]
-        if not self.split_column and len(repeats) > len(common):
-            inputs.warnings.append(
-                f"{len(repeats) - len(common):,} of {len(rows):,} rows are copies of others, and stay in one "
-                "split with them. If they are separate cases, set `repeated_rows: independent`"
-            )
-        if not self.split_column and len(common):
-            inputs.warnings.append(
-                f"{len(common):,} of {len(rows):,} rows equal others, as common values do by chance, and are "
-                "split as separate cases. If they are copies, set `repeated_rows: together`"
-            )
+        if self.repeated_rows == "auto" and len(repeats) and inputs.x.ndim == 2:
+            common = repeats[copies.likely_by_chance(inputs.x, rows, labels, repeats)]
+            sources[common] = rows[common]
         return sources
 
+    def _check_leaks(
+        self, root: Path, used: Used, inputs: Inputs, labels: np.ndarray, sources: np.ndarray
+    ) -> None:
+        flat = inputs.x.ndim == 2
+        if self.split_column and (sources != used.rows).any():
+            certain = self.repeated_rows == "together" or not flat
+            if certain or copies.beyond_chance(inputs.x[used.rows], labels):
+                refuse_crossing(self.location(root), sources, used.columns["split"])
+        own = sources == used.rows
+        if self.repeated_rows == "independent":  # they would still pass for a subject's rows
+            own = copies.first_copies(inputs.x, used.rows, labels) == used.rows
+        rows, domains, labels = used.rows[own], used.domains[own], labels[own]
+        x = _some_values(inputs.x, rows)
+        targets = indicators(labels) if self.task == "classification" else _ranks(labels)
+        features = {at: each._replace(values=each.values[rows]) for at, each in inputs.columns.items()}
+        if flat and not self.names_features():
+            self._check_features(root, inputs, x, labels, targets, domains)
+        self.check_columns(root, Evidence(rows, domains, x, targets, features))
 
-def standardised(mean: np.ndarray, deviation: np.ndarray) -> Scaling:
-    deviation = np.where(deviation <= 1e-12 * np.abs(mean), 1, deviation)  # constant, but for rounding
-    return lambda x: ((x - mean) / deviation).astype(np.float32)
+    def _check_features(
+        self,
+        root: Path,
+        inputs: Inputs,
+        x: np.ndarray,
+        labels: np.ndarray,
+        targets: np.ndarray,
+        domains: np.ndarray,
+    ) -> None:
+        """Refuses a copy of the target or an id. To name the `features` is to state that all are real."""
+
+        def refusal(columns: list[int], problem: str) -> InputError:
+            names = ", ".join(inputs.names[at] for at in columns[:LISTED])
+            return InputError(f"{self.location(root)}: {problem.format(names)}. {self.feature_advice}")
+
+        find = copies_of_classes if self.task == "classification" else copies_of_quantity
+        if found := find(x, labels):
+            raise refusal(found, "the label is restated exactly by {}, so a model need learn nothing")
+        for at, values in enumerate(x.T):
+            numbered = at not in inputs.categorical and numbers_rows(values, domains)
+            if numbered and (harm := harm_of_id(x, at, labels, targets, domains)):
+                raise refusal([at], "the feature {} numbers the rows as an id does, and " + harm)
 
 
-def _outlying(sheet: Sheet, x: np.ndarray, rows: np.ndarray, place: Callable[[int, int], str]) -> list[str]:
-    row, column, times = doubts.furthest(x, rows)
-    what = f"{place(row, column)}: {x[row, column]:g}"
-    if times > doubts.ABSURD:
-        raise InputError(f"{sheet.path}, {what} is too large to train on. Correct it, or mark it as missing")
-    return [f"{what} is far from all other values, and may be a slip"] if times > doubts.FAR else []
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """[n, 1]"""
+    return pd.DataFrame(values).rank().to_numpy()
+
+
+def _some_values(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """[n, values]: all features, or evenly spaced pixels."""
+    if x.ndim == 2:
+        return np.asarray(x[rows], float)
+    pixels = np.unravel_index(np.linspace(0, x[0].size - 1, PIXELS).astype(int), x.shape[1:])
+    return x[(rows[:, None], *pixels)].astype(float)
+
+
+def _check_sizes(sheet: Sheet, inputs: Inputs, rows: np.ndarray) -> None:
+    for column in range(inputs.x.shape[1]):
+        values = inputs.x[rows, column].astype(float)
+        for at in [*np.flatnonzero(np.abs(values) > LARGEST), *stray(values, ABSURD)][:1]:
+            raise InputError(
+                f"{sheet.path}, {inputs.place(rows[at], column)}: {values[at]:g} is too large to train on. "
+                "Correct it, or keep to the default `standardise` and `scaling`, which clip it"
+            )
 
 
 class Npz(OwnArrays):
@@ -177,15 +246,25 @@ class Npz(OwnArrays):
 
     input_column: str | None = None
     """The array of inputs. By default x, inputs, images or features."""
+    features: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = None
+    """Of inputs [n, features], the columns to use, counted from 0. By default all."""
+
+    feature_advice: ClassVar[str] = "List under `features` the numbers of the columns that are real inputs"
+
+    def names_features(self) -> bool:
+        return self.features is not None
 
     def sheet(self, root: Path) -> Arrays:
         return Arrays(self.location(root), self.input_column)
 
     def shape(self, root: Path) -> tuple[int, ...]:
-        return self.sheet(root).inputs.shape[1:]
+        shape = self.sheet(root).inputs.shape[1:]
+        if self.features and (len(shape) > 1 or max(self.features) >= shape[0]):
+            raise InputError(f"`features`: {self.path} has no column {max(self.features)}; a row is {shape}")
+        return (len(self.features),) if self.features else shape
 
     def read(self, root: Path, used: Used) -> Inputs:
-        x = self.sheet(root).inputs
+        x = self._chosen(self.sheet(root).inputs)
         step = max(1, 10_000_000 // math.prod(x.shape[1:]))
 
         def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -197,7 +276,8 @@ class Npz(OwnArrays):
 
         for _ in chunks(used.rows) if x.ndim == 2 else ():  # before their sizes are judged
             pass
-        return Inputs(x, chunks, lambda row, column: f"row {row}, feature {column} of the inputs", [])
+        names = [f"column {number}" for number in self.features or range(x.shape[1])]
+        return Inputs(x, chunks, lambda row, at: f"row {row}, {names[at]} of the inputs", names, set(), {})
 
     def new_inputs(self, root: Path, data: Any) -> np.ndarray:
         """From an array that is laid out as the file's."""
@@ -209,7 +289,10 @@ class Npz(OwnArrays):
             )
         if _kind(known) is np.uint8 and (x.dtype.kind == "f" or not np.array_equal(x, x.astype(np.uint8))):
             raise InputError(f"expected bytes from 0 to 255, as in {self.path}; found {x.dtype}")
-        return x.astype(_kind(known))
+        return self._chosen(x).astype(_kind(known))
+
+    def _chosen(self, x: np.ndarray) -> np.ndarray:
+        return x[:, self.features] if self.features else x
 
 
 def _kind(x: np.ndarray) -> type:

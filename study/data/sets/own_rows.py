@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -14,7 +14,17 @@ from study.data.domains import identity
 from study.data.io.cache import stamp
 from study.data.io.pools import Pool
 from study.data.io.tables import fold
-from study.data.sets.own import DASHES, NO_VALUE, Own, distinct
+from study.data.sets.own import DASHES, NO_VALUE, Own, Values, distinct
+from study.data.sets.own_columns import (
+    TEST,
+    TRAINING,
+    VALIDATION,
+    Evidence,
+    evidence_of,
+    refuse_crossing,
+    refuse_subjects,
+    refuse_unused_split,
+)
 from study.data.sheets import Sheet, delimited
 from study.errors import InputError
 from study.protocol.settings import Settings
@@ -24,8 +34,6 @@ MAX_GROUPS = 1000
 """Groups in your own data."""
 LABEL_NAMES = ("label", "labels", "class", "y", "target")
 ENVIRONMENT_NAMES = ("environment", "environments", "domain", "domains", "env")
-SPLIT_NAMES = ("split", "splits", "partition", "subset")
-Values = list[str | int | float]
 
 
 class SplitValues(Settings):
@@ -46,12 +54,7 @@ class SplitValues(Settings):
         return {identity(str(value)): number for number, values in enumerate(splits) for value in values}
 
 
-# The numbers are those of Waterbirds and CelebA.
-USUAL_SPLITS = SplitValues(
-    train=["train", "training", 0],
-    validation=["val", "valid", "validation", "dev", 1],
-    test=["test", "testing", 2],
-)
+USUAL_SPLITS = SplitValues(train=[*TRAINING], validation=[*VALIDATION], test=[*TEST])
 
 
 class Used(NamedTuple):
@@ -64,6 +67,11 @@ class Used(NamedTuple):
 
 
 class OwnRows(Own):
+    units: ClassVar[str] = "rows"
+    case_advice: ClassVar[str] = (
+        "Set `match_case: true` if they are two, or `match_case: false` if they are one"
+    )
+
     label_column: str | None = None
     """By default label, labels, class, y or target."""
     environment_column: str | None = None
@@ -72,16 +80,24 @@ class OwnRows(Own):
     """Each row stays in the split that it names: train, training or 0; val, valid, validation, dev or 1;
     test, testing or 2. With no validation rows, `validation_share` of the training rows are taken."""
     split_values: SplitValues | None = None
-    """Other names, as in `{train: [tr], validation: [id_val], test: [te]}`. Other rows are left out."""
+    """Other names, as in `{train: [tr], validation: [id_val], test: [te]}`. `leave_out` takes the rest."""
     group_columns: list[str] = Field(default=[])
     """Each combination of their values is a group, named like `y=0, place=1`. The label and the
     environment may be among them. In a table they are features too, unless ignored."""
-    subject_column: str | None = None
-    """One subject's rows stay in one kind of split, across all domains. Shares are then of subjects."""
+    subject_column: str | Literal[False] | None = None
+    """One subject's rows stay in one kind of split, across all domains. Shares are then of subjects.
+    `false` states that the rows are independent, although a column looks like subjects."""
+    ignore: list[str] = Field(default=[])
+    """Columns not to use."""
+    repeated_rows: Literal["auto", "together", "independent"] = "auto"
+    """Rows with the same inputs and label. `together` keeps them in one split. `auto` does, unless their
+    values are so common that they recur by chance. `independent` states that they are separate cases, and
+    lets a fixed split part them. Otherwise, image files with the same bytes always stay together."""
     stratify: bool = False
     """Each split gets its share of every class and group, as AUROC and `over: groups` need if one is rare."""
-    match_case: bool = False
-    """Whether `A` and `a` are two labels, categories, groups or subjects."""
+    match_case: bool | None = None
+    """Whether `A` and `a` are two labels, categories, groups or subjects. By default they are one, but you
+    must say so if a domain has both among its labels, categories or groups."""
 
     @model_validator(mode="after")
     def _values_of_a_column(self) -> Self:
@@ -155,26 +171,56 @@ class OwnRows(Own):
     def groups(self, root: Path) -> list[str]:
         return self.used(self.sheet(root)).groups if self.group_columns else []
 
-    def unused(self, root: Path) -> dict[str, str]:
-        sheet, others = self.sheet(root), []
+    def unnamed(self, root: Path) -> Counter[str]:
+        sheet, found = self.sheet(root), super().unnamed(root)
         if self.split_column:
-            others = distinct(
+            found.update(
                 sheet.cells(sheet.column(self.split_column), np.flatnonzero(self._splits(sheet) < 0))
             )
-        splits = {
-            f"{self.split_column}={name}": "a split that `split_values` does not name" for name in others
-        }
-        return super().unused(root) | splits
+        return found
 
-    def warnings(self, root: Path) -> list[str]:
+    def check_case(self, root: Path, what: str, spellings: Iterable[str]) -> None:
+        if self.match_case is None:
+            super().check_case(root, what, spellings)
+
+    def check_column_case(self, root: Path, used: Used, column: int) -> None:
         sheet = self.sheet(root)
-        taken = {self.label(sheet), self.environment_of(sheet)}
-        named = [n for column, n in enumerate(sheet.names) if fold(n) in SPLIT_NAMES and column not in taken]
-        return super().warnings(root) + [
-            f"{sheet.path.name}: each replicate splits the rows afresh. To keep the split in the column "
-            f"'{name}', set `split_column: {name}`"
-            for name in ([] if self.split_column else named)
-        ]
+        for domain in np.unique(used.domains):
+            cells = sheet.cells(column, used.rows[used.domains == domain])
+            values = [cell for cell in set(cells) if not self.is_gap(cell)]
+            self.check_case(root, f"'{sheet.names[column]}' values", values)
+
+    def is_gap(self, cell: str) -> bool:
+        return fold(cell) in NO_VALUE or cell in DASHES
+
+    def taken(self, sheet: Sheet) -> set[int | None]:
+        """The columns of the label, the environment, the split and the subject."""
+        given = (sheet.column(name) for name in (self.split_column, self.subject_column) if name)
+        return {self.label(sheet), self.environment_of(sheet), *given}
+
+    def declared(self, sheet: Sheet) -> set[int | None]:
+        """The columns whose use the options state."""
+        return self.taken(sheet) | {*map(sheet.column, [*self.ignore, *self.group_columns])}
+
+    def check_pools(self, root: Path, pools: dict[str, Pool]) -> None:
+        super().check_pools(root, pools)
+        self.check_columns(root, evidence_of(pools))
+        if self.split_column and self.repeated_rows != "independent":
+            sources = np.concatenate([pool.source for pool in pools.values()])
+            splits = np.concatenate([pool.further["split"] for pool in pools.values()])
+            refuse_crossing(self.location(root), sources, splits)
+
+    def check_columns(self, root: Path, evidence: Evidence) -> None:
+        """Refuses a split or subjects that the file holds and the options do not mention."""
+        sheet = self.sheet(root)
+        every, used = {*range(len(sheet.names))}, self.used(sheet)
+        for name in self.group_columns:
+            self.check_column_case(root, used, sheet.column(name))
+        if not self.split_column:
+            refuse_unused_split(sheet, sorted(every - self.declared(sheet)), used.rows)
+        if self.subject_column is None:
+            splits = self._splits(sheet)[evidence.rows] if self.split_column else None
+            refuse_subjects(sheet, sorted(every - self.taken(sheet)), evidence, splits, self.is_gap)
 
     def used(self, sheet: Sheet) -> Used:
         splits = self._splits(sheet)
@@ -258,7 +304,8 @@ class OwnRows(Own):
         for at in np.flatnonzero(splits != first)[:1]:
             raise InputError(
                 f"{sheet.where(rows[at], column)}: `split_column` puts the subject '{cells[at]}' in both the "
-                f"{SPLITS[first[at]]} and the {SPLITS[splits[at]]} split. Leave out one of the two options"
+                f"{SPLITS[first[at]]} and the {SPLITS[splits[at]]} split. Leave out `split_column`, or "
+                "set `subject_column: false` to keep the split as it is"
             )
         return subjects
 

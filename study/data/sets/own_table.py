@@ -2,18 +2,19 @@
 
 import math
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
-from study.data import doubts
 from study.data.domains import identity
 from study.data.io.pools import DiskRows
-from study.data.io.tables import fold, name_key
-from study.data.sets.own import distinct
-from study.data.sets.own_arrays import Inputs, OwnArrays, Scaling, standardised
-from study.data.sets.own_rows import ENVIRONMENT_NAMES, LABEL_NAMES, Used, Values
+from study.data.io.tables import name_key
+from study.data.leaks.subjects import Column
+from study.data.scaling import Scaling, robust, standardised
+from study.data.sets.own import Values, distinct
+from study.data.sets.own_arrays import Inputs, OwnArrays
+from study.data.sets.own_rows import Used
 from study.data.sheets import Sheet
 from study.errors import InputError, expected_one_of
 
@@ -21,8 +22,6 @@ MAX_CATEGORIES = 1000
 """Values of a categorical column."""
 MAX_INPUTS = 200_000_000
 """Rows times inputs of a data table, with an input for each category."""
-# `y` is more often a coordinate than a second label.
-UNLIKELY_FEATURES = {"id", "index", "unnamed: 0", *LABEL_NAMES, *ENVIRONMENT_NAMES} - {"y"}
 Features = dict[int, list[str]]  # each feature's column, with its values if it is categorical
 
 
@@ -30,16 +29,23 @@ class TableData(OwnArrays):
     """Your own CSV file, with features, a label and an environment in each row."""
 
     features: list[str] | None = None
-    """The columns to use. By default every other one that has a name."""
-    ignore: list[str] = Field(default=[])
-    """Columns not to use."""
+    """The columns to use. By default every other one that has a name. A column that is named here is never
+    refused as an id or as a copy of the label."""
     categorical: list[str] = Field(default=[])
     """Columns that become one input for each value. A gap is a value there."""
     impute: Literal["mean", "median"] | None = None
     """Fills a numeric column's gaps, which are otherwise refused, from the training domains' training
-    splits. It is standardised by its observed values, and becomes 0 if it has none there."""
+    splits. It is scaled by its observed values, and becomes 0 if it has none there."""
     missing_values: Values = Field(default=[])
     """Ways to write a gap, such as -9, besides an empty cell, ?, NA, N/A, NaN, null, a dash and a dot."""
+
+    feature_advice: ClassVar[str] = "List that under `ignore`, or under `features` if it is a real input"
+
+    def names_features(self) -> bool:
+        return self.features is not None
+
+    def declared(self, sheet: Sheet) -> set[int | None]:
+        return super().declared(sheet) | {*map(sheet.column, self.features or [])}
 
     def is_gap(self, cell: str) -> bool:
         return super().is_gap(cell) or (bool(self.missing_values) and identity(cell) in self._gaps())
@@ -48,25 +54,16 @@ class TableData(OwnArrays):
         return (_width(self._features(self.sheet(root))),)
 
     def read(self, root: Path, used: Used) -> Inputs:
-        sheet, rows, warnings = self.sheet(root), used.rows, []
+        sheet, rows = self.sheet(root), used.rows
         features = self._features(sheet)
         columns, x = list(features), np.zeros((sheet.length, len(features)))
         advice = "If the column is not a number, list it under `categorical` or `ignore`"
         for at, (column, values) in enumerate(features.items()):
-            name = sheet.names[column]
             if values:
-                cells = self._categories(sheet.cells(column, rows))
-                x[rows, at] = self.numbered(cells, values)
-                warnings += self.merged(f"'{name}' values", cells)
+                self.check_column_case(root, used, column)
+                x[rows, at] = self.numbered(self._categories(sheet.cells(column, rows)), values)
             else:
                 x[rows, at] = sheet.numbers(column, rows, self.is_gap, advice)
-            serial = self.features is None and not values and doubts.numbers_rows(x[rows, at], used.domains)
-            if serial or (self.features is None and fold(name) in UNLIKELY_FEATURES):
-                why = ", but follows the rows as an id does," if serial else ""
-                warnings.append(
-                    f"the column '{name}' is used as a feature{why} and may give the label away. "
-                    "List it under `ignore`, or name the `features`"
-                )
         if not self.impute and len(gaps := np.argwhere(np.isnan(x))):
             names = [f"'{sheet.names[columns[at]]}'" for at in np.unique(gaps[:, 1])]
             raise InputError(
@@ -75,11 +72,17 @@ class TableData(OwnArrays):
                 "`impute: median` or `impute: mean` to fill them from the training splits, or `ignore` "
                 "the columns"
             )
+        described = {
+            column: Column(sheet.names[column], x[:, at], _is_text(values), is_feature=True)
+            for at, (column, values) in enumerate(features.items())
+        }
         return Inputs(
             x,
             lambda own: [_expanded(x[own], features)],
             lambda row, at: sheet.place(row, columns[at]),
-            warnings,
+            [f"'{sheet.names[column]}'" for column in columns],
+            {at for at, values in enumerate(features.values()) if values},
+            described,
         )
 
     def new_inputs(self, root: Path, data: Any) -> np.ndarray:
@@ -113,16 +116,20 @@ class TableData(OwnArrays):
             x[:, at] = [math.nan if self.is_gap(cell) else identity(cell)[0] for cell in cells]
         return _expanded(x, features)
 
-    def scaling(self, fits: list[DiskRows], every: list[np.ndarray]) -> Scaling:
+    def scaler(self, fits: list[DiskRows], every: list[np.ndarray]) -> Scaling:
         if not self.impute:
-            return super().scaling(fits, every)
+            return super().scaler(fits, every)
         seen = np.concatenate([fit.x[fit.rows] for fit in fits])
         known = ~np.isnan(seen).all(0)
         seen[:, ~known] = 0
         usual = (np.nanmean if self.impute == "mean" else np.nanmedian)(seen, 0)
         # Not of the filled column: many equal fills would shrink its deviation, and blow up real values.
-        mean, deviation = np.nanmean(seen, 0), np.nanstd(seen, 0)
-        scaled = standardised(mean, deviation) if self.standardise else super().scaling(fits, every)
+        if not self.standardise:
+            scaled = super().scaler(fits, every)
+        elif self.scaling == "robust":
+            scaled = robust(seen)
+        else:
+            scaled = standardised(np.nanmean(seen, 0), np.nanstd(seen, 0))
         # Nothing is learnt of a column that is empty in training, so its other values would be noise.
         return lambda x: scaled(np.where(np.isnan(x) | ~known, usual, x))
 
@@ -135,15 +142,14 @@ class TableData(OwnArrays):
         return ["" if cell in gaps else cell for cell in cells]
 
     def _features(self, sheet: Sheet) -> Features:
-        given = (sheet.column(name) for name in (self.split_column, self.subject_column) if name)
-        taken = {self.label(sheet), self.environment_of(sheet), *given}
+        taken = self.taken(sheet)
         named = [column for column, name in enumerate(sheet.names) if name and column not in taken]
         chosen = named if self.features is None else [sheet.column(name) for name in self.features]
         ignored, categorical = ({*map(sheet.column, names)} for names in (self.ignore, self.categorical))
-        if taken.intersection(chosen):
-            raise InputError(
-                f"{sheet.path}: the label, environment, split and subject cannot be among the features"
-            )
+        if self.subject_column:  # so that naming it is enough, wherever else it is listed
+            ignored.add(sheet.column(self.subject_column))
+        if (taken - ignored).intersection(chosen):
+            raise InputError(f"{sheet.path}: the label, environment and split cannot be among the features")
         features: Features = {column: [] for column in chosen if column not in ignored}
         for column in (column for column in features if column in categorical):
             features[column] = distinct(self._categories(sheet.cells(column)), self.label_key)
@@ -161,6 +167,10 @@ class TableData(OwnArrays):
                 "a column"
             )
         return features
+
+
+def _is_text(values: list[str]) -> bool:
+    return any(math.isinf(identity(value)[0]) for value in values if value)
 
 
 def _width(features: Features) -> int:

@@ -14,9 +14,12 @@ from study.data.backbones.catalogue import find_backbone
 from study.data.backbones.features import Extractor
 from study.data.base import Draw, Signature
 from study.data.io.archives import damaged
+from study.data.io.cache import entry, quick_stamp
+from study.data.io.grey import Grey, shared_range
 from study.data.io.images import (
     ImageFile,
     Listing,
+    deep_images,
     drawn_images,
     image_pool,
     is_sparse,
@@ -31,7 +34,25 @@ from study.errors import InputError, expected_one_of
 from study.streams import Key
 
 
-class ImageDomains(StoredDomains):
+class ImageFiles(StoredDomains):
+    """Domains of which some are read from image files."""
+
+    unreadable_files: Literal["refuse", "allow"] = "refuse"
+    """When an image file cannot be read, or lies in no class folder. `allow` leaves it out, and lists it."""
+
+    def refuse_lost(self, pools: dict[str, Pool]) -> None:
+        lines = [
+            f"domain '{domain}': {len(lost):,} of {len(lost) + len(pool.y):,} files cannot be read, such as "
+            f"{lost[0]}: {pool.notes.left_out[lost[0]]}"
+            for domain, pool in pools.items()
+            if (lost := pool.notes.lost)
+        ]
+        if lines and self.unreadable_files == "refuse":
+            advice = "Replace them with JPEG or PNG files, or set `unreadable_files: allow` to leave them out"
+            raise InputError("\n".join([*lines, advice]))
+
+
+class ImageDomains(ImageFiles):
     """RGB images, squeezed to a square and normalised as ImageNet's pretrained networks expect; or
     a frozen network's features of them."""
 
@@ -40,12 +61,22 @@ class ImageDomains(StoredDomains):
     augment: bool = True
     """DomainBed's, on training batches: a crop of 70–100%, a flip, colour jitter of 0.3, and grey for one
     in ten. Unlike there, the crop is from the image at `size`, and the jitters' order is fixed."""
-    unreadable_files: Literal["refuse", "allow"] = "refuse"
-    """When over a quarter of a domain's image files cannot be read."""
+    grey_range: Literal["shared", "each"] | Annotated[list[float], Field(min_length=2, max_length=2)] = (
+        "shared"
+    )
+    """The values that become black and white in your own grey images of 16 or 32 bits: the extremes of
+    all of them, those of each one, or two numbers."""
     features: str | None = None
     """`timm/NAME.TAG`: each image is replaced by this frozen network's features, computed once and cached."""
     feature_weights: str | None = None
     """A file with the weights of `features`, in place of the hub's."""
+
+    @field_validator("grey_range")
+    @classmethod
+    def _black_before_white(cls, written: Any) -> Any:
+        if isinstance(written, list) and written[0] >= written[1]:
+            raise ValueError("expected the value of black, and then the higher one of white")
+        return written
 
     @model_validator(mode="before")
     @classmethod
@@ -99,17 +130,24 @@ class ImageDomains(StoredDomains):
     def checksums(self, root: Path) -> dict[str, str]:
         return super().checksums(root) | (self.extractor.checksums() if self.extractor else {})
 
-    def pool(self, root: Path, domain: str, classes: list[str]) -> Pool:
-        pool = image_pool(
-            self.listing(root, domain, classes), None if self.features else self.size, self.images
-        )
-        if 3 * len(lost := pool.notes.lost) > len(pool.y) and self.unreadable_files == "refuse":
-            raise InputError(
-                f"domain '{domain}': {len(lost):,} of {len(lost) + len(pool.y):,} files cannot be read, such "
-                f"as {lost[0]}: {pool.notes.left_out[lost[0]]}. Convert them to JPEG or PNG, or set "
-                "`unreadable_files: allow` to go on without them"
-            )
-        return pool
+    def pools(self, root: Path, classes: list[str]) -> dict[str, Pool]:
+        listings = {domain: self.listing(root, domain, classes) for domain in self.in_use()}
+        grey = self._grey(sorted(file.path for listing in listings.values() for file in listing.files))
+        size = None if self.features else self.size
+        pools = {d: image_pool(replace(own, grey=grey), size, self.images) for d, own in listings.items()}
+        self.refuse_lost(pools)
+        return pools
+
+    def _grey(self, paths: list[Path]) -> Grey:
+        if self.grey_range == "each" or self.known:  # the published data sets have 8 bits
+            return None
+        if isinstance(self.grey_range, list):
+            return self.grey_range
+
+        def build(folder: Path) -> None:
+            (folder / "range.json").write_text(json.dumps(shared_range(deep_images(paths))))
+
+        return json.loads((entry("grey", [*map(quick_stamp, paths)], build) / "range.json").read_text())
 
     def inputs(self, pool: Pool, splits: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
         if "path" not in pool.further:
@@ -123,9 +161,10 @@ class ImageDomains(StoredDomains):
     def new_inputs(self, root: Path, data: Any) -> np.ndarray:
         """From the paths of image files."""
         paths = [Path(path) for path in ([data] if isinstance(data, str | Path) else data)]
+        notes = self.prepared(root)[2][self.in_use()[0]].notes
         if self.extractor:
-            return self.extractor.of_files(paths)
-        return read_images(paths, self.size, self.prepared(root)[2][self.in_use()[0]].notes.crop)
+            return self.extractor.of_files(paths, grey=notes.grey)
+        return read_images(paths, self.size, notes.crop, notes.grey)
 
     def draw(self, root: Path, key: Key) -> Draw:
         if self.extractor:
