@@ -46,6 +46,10 @@ class StoredDomains(Domains):
     def pools(self, root: Path, classes: list[str]) -> dict[str, Pool]:
         return {domain: self.pool(root, domain, classes) for domain in self.in_use()}
 
+    def location(self, root: Path) -> Path:
+        """The file or folder that holds the data."""
+        return root
+
     def unused(self, root: Path) -> dict[str, str]:
         """What is left out beyond the pools, with the reason."""
         return {}
@@ -192,7 +196,7 @@ class StoredDomains(Domains):
 
     def _index(self, root: Path) -> Path:
         options = self.model_dump(mode="json", exclude={"domains", "train", "test"})
-        where = [str(root.absolute()), str(self.protocol_folder or Path.cwd())]
+        where = str(self.location(root).absolute())
         key = [REVISION, type(self).__qualname__, options, sorted(self.in_use()), where]
         return cache_folder() / "prepared" / f"{digest(key)[:24]}.json"
 

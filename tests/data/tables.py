@@ -134,7 +134,7 @@ def subjects_in_order(rng, n):
     """Numbered class by class, each at one site, and with features that do not tell them apart."""
     who, count, x = _visits(rng, n, spread=5)
     frame = framed(rng, x, 2 * who // count, who=who, environment=np.array([*"abc"])[who % 3])
-    return _listed(rng, frame.sort_values("who"), {})
+    return _listed(rng, frame.sort_values("who") if count**2 < n or rng.integers(2) else frame, {})
 
 
 def subjects_alike(rng, n):

@@ -53,6 +53,14 @@ def test_a_fixed_split_is_refused_only_if_it_parts_a_subject(root):
         table(root, frame.assign(part=np.arange(300) % 3), **options).prepare(root)
 
 
+def test_subjects_are_found_in_the_names_of_their_recordings(root):
+    number = np.arange(192)
+    rng, names = np.random.default_rng(0), [f"voice_S{i // 6:02}_{i % 6}" for i in number]
+    frame = tables.framed(rng, rng.normal(size=(192, 3)), number // 6 % 4 > 0, name=names)
+    with pytest.raises(InputError, match=r"'name'.* 32 of its values"):
+        table(root, frame, ignore=["name"]).prepare(root)
+
+
 def test_the_classes_indicators_are_a_copy_but_one_of_them_is_not(root):
     rng = np.random.default_rng(0)
     y = rng.integers(4, size=120)

@@ -46,11 +46,11 @@ def tokens(source, ids, kind=np.int64):
     own = {"name": source, "train": [0, 1], "test": [2], "standardise": False}
     if source == "npz":
         np.savez("t.npz", x=x, y=y, env=environment)
-        return own | {"path": "t.npz"}
+        return own | {"path": "t.npz", "features": [0, 1]}
     if source == "table":  # with a column of real numbers too
         rows = [f"{a},0.5,{label},{e}" for (a, _), label, e in zip(x, y, environment, strict=True)]
         Path("t.csv").write_text("\n".join(["token,real,label,env", *rows]))
-        return own | {"path": "t.csv"}
+        return own | {"path": "t.csv", "features": ["token", "real"]}
 
     @register("tokens")
     class Tokens(ArrayData):

@@ -52,7 +52,7 @@ class Local(Source):
         return self.path
 
 
-def local(written: str, folder: Path | None) -> Local:
+def local(written: str, folder: Path | None = None) -> Local:
     """A relative path starts at `folder`, or else at the current one."""
     return Local(f"file {PureWindowsPath(written).name}", (folder or Path()) / Path(written).expanduser())
 

@@ -26,11 +26,12 @@ class Column(NamedTuple):
     values: np.ndarray  # [n], numbers that sort as the cells do; NaN for a gap
     is_text: bool
     is_feature: bool
+    is_stem: bool = False  # its values are the cells without their last number
 
 
 class Subjects(NamedTuple):
     column: Column
-    count: int
+    values: int  # that recur
     share_label: bool
     likeness: float
 
@@ -49,7 +50,7 @@ def find_subjects(
     # A subject's age is as constant as its number, but the number tells more subjects apart.
     return max(
         filter(None, found),
-        key=lambda each: (each.count * each.likeness, not each.column.is_feature),
+        key=lambda each: (each.values * each.likeness, not each.column.is_feature),
         default=None,
     )
 
@@ -72,7 +73,8 @@ def _judged(
     first, same, neighbour, stranger = _pairs(codes, sizes)
     if (targets[first] == targets[same]).all():
         # Subjects are often numbered class by class, and then their neighbours share their label too.
-        other = stranger if column.is_text or _in_blocks(codes, domains) else neighbour
+        as_many_each = sizes.var() <= sizes.mean() / 10 and count**2 >= rows  # unlike a measurement's values
+        other = stranger if column.is_text or as_many_each or _in_blocks(codes, domains) else neighbour
         if _explained(labels, first, same, other) >= ALIKE:
             return Subjects(column, count, True, 1 + _explained(features, first, same, neighbour))
     label = _explained(labels, first, same, neighbour)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ TRAINING = ("train", "training", 0)
 VALIDATION = ("val", "valid", "validation", "dev", 1)
 TEST = ("test", "testing", 2)
 SPLIT_NAMES = {"split", "splits", "partition", "subset"}
+NUMBERED = re.compile(r"([^\W\d][\w-]*\d[^\W\d]*)[_-]\d+")  # as in S01_3, the third recording of subject S01
 MOST_SPLITS = 10
 MOST_INDICATORS = 50
 CROSSING = 0.01  # so large a share of leaking rows in a held-out split can move its accuracy by a point
@@ -83,7 +84,8 @@ def refuse_subjects(
         sheet, (column for column in columns if column not in evidence.features), evidence.rows
     )
     candidates: Iterable[Column] = chain(
-        evidence.features.values(), (_as_column(sheet.names[at], cells, is_gap) for at, cells in others)
+        evidence.features.values(),
+        (each for at, cells in others for each in _columns(sheet.names[at], cells, is_gap)),
     )
     if splits is not None:
         candidates = (column for column in candidates if _crossing(column.values, splits, 2))
@@ -92,10 +94,13 @@ def refuse_subjects(
         return
     name, sign = found.column.name, "share their label" if found.share_label else "are alike"
     way = f"Set `subject_column: {name}` to keep each one's rows in one split"
+    if found.column.is_stem:
+        sign += ", once the number at the end of each cell is dropped"
+        way = "Put what is left in a column of its own and name that as `subject_column`"
     if splits is not None:
         way = "Mend `split_column` so that each one's rows are in one split"
     raise InputError(
-        f"{sheet.path}: the column '{name}' looks like subjects: {found.count:,} of its values recur, and "
+        f"{sheet.path}: the column '{name}' looks like subjects: {found.values:,} of its values recur, and "
         f"the rows of each {sign}. A model would be tested on subjects that it was trained on. {way}, or "
         "set `subject_column: false` if the rows are independent"
     )
@@ -130,6 +135,13 @@ def _holds_split(name: str, cells: list[str]) -> bool:
     flag = words[:1] == ["is"] and {*words} & {*TRAINING, *TEST}
     coded = {*words} & SPLIT_NAMES and {identity(value)[0] for value in values} == {0, 1, 2}
     return bool(fold(name) in SPLIT_NAMES or flag or coded)
+
+
+def _columns(name: str, cells: list[str], is_gap: Callable[[str], bool]) -> Iterator[Column]:
+    yield _as_column(name, cells, is_gap)
+    stems = [match[1] for match in takewhile(bool, map(NUMBERED.fullmatch, cells)) if match]
+    if len(stems) == len(cells):
+        yield _as_column(name, stems, is_gap)._replace(is_stem=True)
 
 
 def _as_column(name: str, cells: list[str], is_gap: Callable[[str], bool]) -> Column:
