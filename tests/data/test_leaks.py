@@ -1,5 +1,7 @@
 """Subjects, ids and copies of the target are refused, and ordinary tables are not."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -59,6 +61,15 @@ def test_subjects_are_found_in_the_names_of_their_recordings(root):
     frame = tables.framed(rng, rng.normal(size=(192, 3)), number // 6 % 4 > 0, name=names)
     with pytest.raises(InputError, match=r"'name'.* 32 of its values"):
         table(root, frame, ignore=["name"]).prepare(root)
+
+
+@pytest.mark.parametrize(
+    "weights, refused", [([1, -1, 0], True), ([0.2, 0.3, 0.5], True), ([2, 3, 0], False)]
+)
+def test_a_difference_or_a_mean_is_a_copy_and_another_exact_law_is_not(root, weights, refused):
+    x = (rng := np.random.default_rng(0)).normal(size=(90, 3)).round(3)
+    with pytest.raises(InputError, match="'x0', 'x1'") if refused else nullcontext():
+        table(root, tables.framed(rng, x, (x @ weights).round(3)), task="regression").prepare(root)
 
 
 def test_the_classes_indicators_are_a_copy_but_one_of_them_is_not(root):

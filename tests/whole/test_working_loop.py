@@ -52,7 +52,8 @@ EXPERIMENTS = {
     },
     "costs": SMALL
     | {
-        "data": SITES | {"label_column": "cost", "task": "regression", "ignore": ["label"]},
+        "data": SITES
+        | {"label_column": "cost", "task": "regression", "ignore": ["label"], "scaling": "standard"},
         "network": {"depth": 0},
         "search": {"lr": 0.1, "steps": 60},
     },

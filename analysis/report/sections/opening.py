@@ -168,7 +168,9 @@ def notices(results: Results) -> list[Paragraph]:
 
 
 def _warnings(data: Json) -> list[str]:
-    """An earlier release recorded only the files that it left out."""
+    """Only the locks of girm 0.2 hold warnings. The others count what was left out."""
     left_out = data.get("left_out")
     count = left_out.get("count") if isinstance(left_out, dict) else None
-    return data.get("warnings") or ([f"{counted(count, 'file')} were left out."] if count else [])
+    return data.get("warnings") or (
+        [f"Files, domains or splits that were left out: {count:,}."] if count else []
+    )

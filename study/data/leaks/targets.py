@@ -29,7 +29,7 @@ def copies_of_classes(x: np.ndarray, labels: np.ndarray) -> list[int]:
 
 
 def copies_of_quantity(x: np.ndarray, y: np.ndarray) -> list[int]:
-    """The columns that are y on another scale, or else those of which it is a weighted sum."""
+    """The columns that are y on another scale, or else those whose sum, difference or mean it is."""
     if rescaled := [column for column, values in enumerate(x.T) if _is_rescaled(values, y)]:
         return rescaled
     step = -(-len(y) // SAMPLE_ROWS)
@@ -61,7 +61,12 @@ def _parts(x: np.ndarray, y: np.ndarray) -> list[int]:
     rounding = np.linalg.norm([_rounding(y), *(effects / scale * [_rounding(own) for own in x.T])])
     if residual > min(RESIDUAL * y.std(), 1.2 * rounding + 1e-6 * y.std()):
         return []
-    return np.flatnonzero(np.abs(effects) > max(residual, 1e-6 * y.std())).tolist()
+    parts = np.flatnonzero(np.abs(effects) > max(residual, 1e-6 * y.std()))
+    weights = (effects / scale)[parts]
+    # Other weights are those of a law, or of a simulation without noise.
+    is_sum = np.allclose(np.abs(weights), np.abs(weights[:1]), rtol=RESIDUAL, atol=0)
+    is_mean = (weights > 0).all() and abs(weights.sum() - 1) < RESIDUAL / 4
+    return parts.tolist() if is_sum or is_mean else []
 
 
 def _rounding(values: np.ndarray) -> float:
