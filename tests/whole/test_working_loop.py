@@ -5,6 +5,7 @@ import json
 import shutil
 import sys
 from bdb import BdbQuit
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -195,8 +196,9 @@ def test_weights_that_are_not_the_records_are_refused(study, change):
 def test_other_data_is_refused(study, home, tmp_path):
     table = pd.read_csv(home / "t.csv")
     table.assign(age=table["age"] + 1).to_csv(tmp_path / "t.csv", index=False)
+    study.contents.store.note_protocol_file(Path(shutil.copy(home / "protocol.yaml", tmp_path)))
     with pytest.raises(RunError, match=r"t\.csv"):
-        Study(study.folder, data=tmp_path).predictions("costs")
+        Study(study.folder).predictions("costs")
 
 
 @pytest.mark.parametrize(
