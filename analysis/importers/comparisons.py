@@ -15,14 +15,14 @@ from analysis.inference.concordance import ConcordanceResult, concordance_test
 from analysis.inference.correlation import CorrelationResult, correlation_test
 from analysis.inference.paired import PairedResult, Sides, gains_over, paired_test, toughest_baselines
 from analysis.inference.ranks import RankResult, rank_test
-from analysis.inference.results import Array, Result
+from analysis.inference.results import Array
 from study.errors import InputError
 
 MAX_PAIRS = 100_000_000  # the concordance test holds every pair of arms in every replicate
 MAX_SAMPLED_ARMS = 100  # with ties, the test across arms counts every pair in 100,000 orders
 TABLES = ("the second table", "the first table", "arm")
 
-R = TypeVar("R", bound=Result)
+R = TypeVar("R", PairedResult, RankResult, ConcordanceResult, CorrelationResult)
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,12 @@ class Comparison(Generic[R]):
     context: dict[str, Any]  # the JSON keys beside the result's own
     lines: list[str]  # the first is the verdict
     tables: list[Scores]
-    own_caveats: list[str]
 
     @property
     def caveats(self) -> list[str]:
         """The warnings that change what the verdict means."""
         read = [f"{table.source}: {caveat}" for table in self.tables for caveat in table.caveats]
-        return [*read, *self.own_caveats]
+        return [*read, *summaries.size_warnings(self.result, self.context["alpha"])]
 
     @property
     def read(self) -> list[str]:
@@ -115,7 +114,7 @@ def paired(scores: Scores, layout: Layout, alpha: float, margin: float | None) -
         "alpha": alpha,
         "margin": used or None,
     }
-    return Comparison(result, arms, context, lines, [scores], summaries.size_warnings(result, alpha))
+    return Comparison(result, arms, context, lines, [scores])
 
 
 def concordance(
@@ -132,8 +131,7 @@ def concordance(
         across = correlation(scores, against, alpha, margin).result
         context["across_arms"] = across.to_json()
         lines.append(summaries.mention_correlation("As a sample of arms (--across-arms)", across, alpha))
-    caveats = summaries.size_warnings(result, alpha)
-    return Comparison(result, scores.arms, context, lines, [scores, against], caveats)
+    return Comparison(result, scores.arms, context, lines, [scores, against])
 
 
 def correlation(
@@ -150,8 +148,7 @@ def correlation(
         lines.append(summaries.mention_correlation("With the parameter count held fixed", fixed, alpha))
     context = {"test": "correlation", "alpha": alpha, "margin": used}
     context["fixed_count"] = fixed and fixed.to_json()
-    caveats = summaries.size_warnings(result, alpha)
-    return Comparison(result, scores.arms, context, lines, [scores, against], caveats)
+    return Comparison(result, scores.arms, context, lines, [scores, against])
 
 
 def ranks(scores: Scores, layout: Layout, alpha: float) -> Comparison[RankResult]:
@@ -162,4 +159,4 @@ def ranks(scores: Scores, layout: Layout, alpha: float) -> Comparison[RankResult
     result = rank_test(-scores.values if lower_is_better else scores.values, alpha=alpha)
     context = {"test": "rank", "lower_is_better": lower_is_better, "alpha": alpha}
     lines = summaries.describe_ranks(result, scores.arms, alpha, lower_is_better)
-    return Comparison(result, scores.arms, context, lines, [scores], summaries.size_warnings(result, alpha))
+    return Comparison(result, scores.arms, context, lines, [scores])

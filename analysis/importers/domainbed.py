@@ -37,17 +37,14 @@ class Cell(Result):
     algorithm: str
     environment: str
     mean: float
-    interval: Interval
-    """Student's t at 95% over the trial seeds, within [0, 100]. Infinite with one trial."""
-    domainbed_error: float
-    """What DomainBed prints after ±: the population standard deviation over √n."""
+    interval: Interval  # Student's t at 95% over the trial seeds, within [0, 100]. Infinite with one trial
+    domainbed_error: float  # what DomainBed prints after ±: the population standard deviation over √n
     trial_seeds: tuple[int, ...]
     scores: tuple[float, ...]
 
 
 Held = frozenset[int]
-Runs = Mapping[Held, Steps]
-"""One candidate's runs, by their held-out environments."""
+Runs = Mapping[Held, Steps]  # one candidate's, by their held-out environments
 
 # A rule gets a candidate's runs, the held-out environments, and the one of them that is reported. It yields
 # the steps that it may choose, each with its validation score.
@@ -77,10 +74,8 @@ RULES: dict[str, Rule] = {
     "leave-one-out": _leave_one_out,
     "oracle": _oracle,
 }
-
-
+# By data set, rule and environment: a row a trial seed, a column an algorithm, and NaN in a gap.
 Tables = dict[tuple[str, str, str], pd.DataFrame]
-"""By data set, rule and environment: a row a trial seed, a column an algorithm, and NaN in a gap."""
 
 
 def tabulate(sweep: Sweep, *, allow_gaps: bool = False) -> tuple[Tables, list[str]]:

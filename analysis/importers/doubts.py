@@ -15,7 +15,6 @@ from analysis.importers import names
 from analysis.importers.names import says
 from analysis.importers.scores import Layout, Scores, complete, listed
 from analysis.importers.summaries import BY_CHANCE, function_of, resolution, summaries
-from analysis.inference.results import Array
 from study.data.io.tables import is_number
 from study.errors import InputError
 
@@ -158,7 +157,7 @@ def _copies(scores: Scores) -> Iterator[str]:
     again = np.flatnonzero(frame.duplicated() & (frame.max(axis=1) > frame.min(axis=1)))
     if not again.size or len(distinct) < 3:
         return
-    spreads: Array = np.column_stack([distinct[:, 0], np.diff(distinct)]).std(axis=0) + 1e-12
+    spreads = np.column_stack([distinct[:, 0], np.diff(distinct)]).std(axis=0) + 1e-12
     step = np.diff(np.unique(distinct)).min()
     expected = len(frame) ** 2 / 2 * np.prod(np.minimum(1, step / (3.5 * spreads)))  # of normal scores
     recurring = np.mean(np.diff(np.sort(distinct, axis=0), axis=0) == 0) >= 0.1

@@ -2,7 +2,6 @@
 
 import io
 import textwrap
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from analysis.importers.comparisons import Comparison
 from analysis.inference.paired import PairedResult, toughest_baselines
 from analysis.inference.ranks import RankResult
 from analysis.inference.results import Array
-from study import outputs
 
 MAX_DOTS = 500
 BLUE, ORANGE = "#0072B2", "#D55E00"
@@ -24,7 +22,7 @@ STYLE: dict[Any, Any] = {"text.parse_math": False, "font.size": 9, "pdf.fonttype
 
 
 @rc_context(STYLE)
-def draw_paired(comparison: Comparison[PairedResult], differences: Array, path: Path) -> None:
+def draw_paired(comparison: Comparison[PairedResult], differences: Array, kind: str) -> bytes:
     """A row an arm, with a dot a replicate, above the interval that the verdict rests on."""
     result, context, count = comparison.result, comparison.context, len(comparison.arms)
     axes = _axes(comparison, 0.42 * count + 1.6)
@@ -40,8 +38,8 @@ def draw_paired(comparison: Comparison[PairedResult], differences: Array, path: 
     axes.update_datalim([(bound, count) for bound in result.interval if np.isfinite(bound)])
     axes.autoscale_view()
     ends = axes.set_xlim(axes.get_xlim())
-    kind = "interval, unbounded" if np.isinf(result.interval).any() else "interval"
-    level = f"{100 * (1 - context['alpha']):g}% {kind}"
+    bar = "interval, unbounded" if np.isinf(result.interval).any() else "interval"
+    level = f"{100 * (1 - context['alpha']):g}% {bar}"
     axes.plot(np.clip(result.interval, *ends), [count] * 2, color=ORANGE, linewidth=3, label=level)
     several = isinstance(context["baseline"], list)
     names = [
@@ -54,11 +52,11 @@ def draw_paired(comparison: Comparison[PairedResult], differences: Array, path: 
     axes.set_xlabel(f"gain over {over}" + " (a fall in the score)" * context["lower_is_better"])
     axes.spines[["top", "right"]].set_visible(False)
     axes.figure.legend(loc="outside lower center", ncols=4, frameon=False)
-    _save(axes, path)
+    return _picture(axes, kind)
 
 
 @rc_context(STYLE)
-def draw_ranks(comparison: Comparison[RankResult], path: Path) -> None:
+def draw_ranks(comparison: Comparison[RankResult], kind: str) -> bytes:
     """The arms hang from an axis of mean ranks, and bars join those that are not told apart."""
     result, count = comparison.result, len(comparison.arms)
     half, top = (count + 1) // 2, 0.5 * len(result.groups) + 1
@@ -82,7 +80,7 @@ def draw_ranks(comparison: Comparison[RankResult], path: Path) -> None:
         f"Friedman's p = {result.p_friedman:.3g}.\n"
         f"A bar joins arms not told apart by Wilcoxon's tests after Holm, at {comparison.context['alpha']:g}."
     )
-    _save(axes, path)
+    return _picture(axes, kind)
 
 
 def _axes(comparison: Comparison, height: float) -> Axes:
@@ -98,6 +96,6 @@ def _short(name: str) -> str:
     return name if len(name) <= 27 else f"{name[:13]}…{name[-13:]}"
 
 
-def _save(axes: Axes, path: Path) -> None:
-    axes.figure.figure.savefig(picture := io.BytesIO(), format=path.suffix[1:].lower(), dpi=200)
-    outputs.write_file(path, picture.getvalue(), "--plot")
+def _picture(axes: Axes, kind: str) -> bytes:
+    axes.figure.figure.savefig(picture := io.BytesIO(), format=kind, dpi=200)
+    return picture.getvalue()

@@ -15,14 +15,14 @@ from analysis.importers.names import says
 from analysis.importers.runs import advice, check_kinds, read_runs, titles
 from analysis.importers.scores import Layout, Scores, is_among, is_text, label_key, listed, read_numbers
 from analysis.inference.results import Array
-from study.data.io.table_files import MAX_BYTES, read_table
+from study.data.io.table_files import read_table
 from study.data.io.tables import Format, Table, fold, is_number, name_key
 from study.errors import InputError, expected_one_of
 
 MAX_ROWS = 1_000_000
 """Rows of a table for `girm test`."""
-MAX_BYTES_OF_RUNS = 2_000_000_000
-"""Bytes of a table for `girm test` that has a row a run."""
+MAX_BYTES = 2_000_000_000
+"""Bytes of a table for `girm test`."""
 
 _INDEX = re.compile(r"(unnamed: \d+)?")  # what pandas writes, and what it makes of that on a second pass
 _UNIT = re.compile(r"[(\[]?(|-|%|pp|pts?|points?|percent|units?)[)\]]?")
@@ -30,8 +30,7 @@ _UNIT = re.compile(r"[(\[]?(|-|%|pp|pts?|points?|percent|units?)[)\]]?")
 
 def open_table(path: Path, layout: Layout, said: Format) -> Table:
     named = [layout.arm_column] if layout.arm_column else [*layout.baselines, *layout.arms]
-    most = MAX_BYTES_OF_RUNS if layout.score_column else MAX_BYTES
-    return read_table(path, said, [*named, *layout.replicate_columns], most, MAX_ROWS)
+    return read_table(path, said, [*named, *layout.replicate_columns], MAX_BYTES, MAX_ROWS)
 
 
 def read_scores(table: Table, layout: Layout) -> Scores:

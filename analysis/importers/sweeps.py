@@ -44,8 +44,7 @@ class Job:
     trial_seed: int
     hparams_seed: int
     test_envs: frozenset[int]
-    tuned: tuple[str, ...] = ()
-    """The values of the settings that were tuned by hand."""
+    tuned: tuple[str, ...] = ()  # the values of the settings that were tuned by hand
 
 
 Steps = dict[int, Checkpoint]
@@ -54,12 +53,9 @@ Steps = dict[int, Checkpoint]
 @dataclass(frozen=True)
 class Sweep:
     runs: dict[Job, Steps]
-    environments: dict[str, int]
-    """By data set."""
-    unfinished: tuple[str, ...]
-    """The folders without a `done` marker or without a record, relative to the sweep's."""
-    left_out: int
-    """How many unfinished runs take no part."""
+    environments: dict[str, int]  # by data set
+    unfinished: tuple[str, ...]  # the folders without a `done` marker or a record, relative to the sweep's
+    left_out: int  # how many of their runs take no part
 
 
 @dataclass(frozen=True)
@@ -67,8 +63,7 @@ class _Run:
     job: Job
     seed: str
     settings: dict[str, Any]
-    given: set[str]
-    """The settings that are arguments or come from --hparams, and so were not drawn."""
+    given: set[str]  # the settings that are arguments or come from --hparams, and so were not drawn
     place: Path
     steps: Steps
 

@@ -1,5 +1,6 @@
 """`girm data list | fetch | check`."""
 
+import io
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -72,11 +73,13 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Count the rows of each domain and class, and draw a contact sheet. Downloads nothing."""
+    from study import outputs
     from study.data import survey
 
     root, sheet = data_folder(data), sheet or Path("reports", "data", f"{name}.png")
     if sheet.suffix.lower() != ".png":
         raise InputError(f"--sheet: expected a name that ends in .png, found '{sheet}'")
+    outputs.check_file(sheet, "--sheet")
     data_set = _data_set(name, options or [], root)
     if missing := data_set.missing(root):
         fewer = ", or check only some domains with domains=A,B" * hasattr(data_set, "domains")
@@ -88,8 +91,8 @@ def check(
     record = data_set.prepare(root)
     draw = data_set.draw(root, ("check",))
     counts, groups = survey.counts(draw), survey.group_counts(draw, data_set.groups(root))
-    sheet.parent.mkdir(parents=True, exist_ok=True)
-    survey.contact_sheet(draw).save(sheet)
+    survey.contact_sheet(draw).save(picture := io.BytesIO(), format="png")
+    outputs.write_file(sheet, picture.getvalue(), "--sheet")
     if as_json:
         print(
             json.dumps(
@@ -123,6 +126,8 @@ def _data_set(name: str, written: list[str], root: Path) -> "DataSet":
         data_set = kind.model_validate(options).beside(Path.cwd())
         if isinstance(data_set, Own) and not data_set.names_domains():
             options["domains"] = data_set.found_domains(root)
+            if len(options["domains"]) == 1:  # it can be counted, though a study needs a second
+                return data_set.model_copy(update={"train": options["domains"], "test": []})
         # Every variant reads the same files. The last one keeps the domains in their order.
         changes = [{}, *kind.model_validate(options).variants().values()][-1]
         return kind.model_validate(options | changes).beside(Path.cwd())

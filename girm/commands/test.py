@@ -163,7 +163,7 @@ def test(
     if plot:
         from analysis.importers.plots import draw_paired, draw_ranks
 
-        if baseline:
-            draw_paired(found, comparisons.gains(scores, layout), plot)
-        else:
-            draw_ranks(found, plot)
+        kind = plot.suffix[1:].lower()
+        gains = comparisons.gains(scores, layout) if baseline else None
+        picture = draw_ranks(found, kind) if gains is None else draw_paired(found, gains, kind)
+        outputs.write_file(plot, picture, "--plot")

@@ -26,7 +26,7 @@ from study.errors import InputError, expected_one_of
 SEPARATORS = "\t;|,"  # in order of preference: a comma that splits as well as another is a decimal comma
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_BYTES = 100_000_000
-"""Bytes of a table's file, unpacked."""
+"""Bytes of a table of data, unpacked."""
 MAX_ROWS = 5_000_000
 """Rows of a table of data."""
 _SAMPLE_ROWS = 200

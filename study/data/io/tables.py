@@ -31,23 +31,22 @@ class Format:
     spelling: str = "`{}: {}`"  # of one of these options with its value, for messages
 
 
-class Sheet:
-    """Rows and columns are known by their numbers, from 0."""
+@dataclass(eq=False)
+class Table:
+    """Rows and columns are known by their numbers, from 0. A column with no name has the name ''."""
 
     path: Path
     names: Sequence[str]
-    length: int
+    frame: "pd.DataFrame"  # of text. Its index numbers the rows as their user would
+    format: Format = Format()
+    separator: str = ""  # empty for a file that is not text
+    unit: str = "row"  # what the index counts
 
-    def cells(self, column: int, rows: np.ndarray | None = None) -> list[str]:
-        raise NotImplementedError
+    def __post_init__(self) -> None:
+        self.length = len(self.frame)
 
-    def place(self, row: int, column: int) -> str:
-        """Within the file."""
-        raise NotImplementedError
-
-    def number(self, cell: str, row: int, column: int, advice: str) -> float:
-        """The finite number that a cell holds. `advice` ends the message if it is text."""
-        raise NotImplementedError
+    def take(self, rows: Sequence[int] | np.ndarray) -> Self:
+        return replace(self, frame=self.frame.iloc[rows])
 
     def find(self, name: str) -> int | None:
         """The column with this name, or else with one that `name_key` takes for it."""
@@ -60,9 +59,8 @@ class Sheet:
     def column(self, name: str) -> int:
         """As `find`, for a column that must be there."""
         if (index := self.find(name)) is None:
-            raise InputError(
-                f"{self.path}: no column '{name}'; {expected_one_of(name, filter(None, self.names))}"
-            )
+            known = expected_one_of(name, filter(None, self.names))
+            raise InputError(f"{self.path}: no column '{name}'; {known}")
         return index
 
     def check_names(self) -> None:
@@ -98,31 +96,10 @@ class Sheet:
         found = [name for name in names if fold(name) == usual[0]]
         found = found or [name for name in names if fold(name) in usual]
         if len(found) != 1:
-            problem = (
-                f"{' or '.join(found)} could be meant" if found else f"none is named {' or '.join(usual)}"
-            )
-            raise InputError(
-                f"{self.path}: set `{option}:` to one of {', '.join(names[:30])}; {problem}{advice}"
-            )
+            cause = f"{' or '.join(found)} may be meant" if found else f"none is named {' or '.join(usual)}"
+            known = ", ".join(names[:30])
+            raise InputError(f"{self.path}: set `{option}:` to one of {known}; {cause}{advice}")
         return self.column(found[0])
-
-
-@dataclass(eq=False)
-class Table(Sheet):
-    """A column with values but no name has the name ''."""
-
-    path: Path
-    names: Sequence[str]
-    frame: "pd.DataFrame"  # of text. Its index numbers the rows as their user would
-    format: Format = Format()
-    separator: str = ""  # empty for a file that is not text
-    unit: str = "row"  # what the index counts
-
-    def __post_init__(self) -> None:
-        self.length = len(self.frame)
-
-    def take(self, rows: Sequence[int] | np.ndarray) -> Self:
-        return replace(self, frame=self.frame.iloc[rows])
 
     def cells(self, column: int, rows: np.ndarray | None = None) -> list[str]:
         return self.frame.iloc[slice(None) if rows is None else rows, column].tolist()
@@ -136,6 +113,7 @@ class Table(Sheet):
         return f"{self.line(row)}, {across} {repr(name) if name else column + 1}"
 
     def number(self, cell: str, row: int, column: int, advice: str) -> float:
+        """A finite one. `advice` ends the message if the cell is text."""
         text, decimal = _bare(cell), self.format.decimal
         if decimal and (grouped := _GROUPED.fullmatch(text)) and grouped[1] != decimal:
             text = text.replace(grouped[1], "")

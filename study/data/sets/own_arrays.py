@@ -15,6 +15,7 @@ from pydantic import Field
 from study.data.base import Signature
 from study.data.io.cache import stamp
 from study.data.io.pools import DiskRows, Pool, PoolWriter
+from study.data.io.tables import Table
 from study.data.leaks import copies
 from study.data.leaks.ids import harm_of_id, numbers_rows
 from study.data.leaks.subjects import Column
@@ -23,7 +24,7 @@ from study.data.scaling import Scaling, robust, standardised, stray
 from study.data.sets.own import LISTED
 from study.data.sets.own_columns import Evidence, indicators, refuse_crossing
 from study.data.sets.own_rows import OwnRows, Used
-from study.data.sheets import Arrays, Sheet, channels_first
+from study.data.sheets import Arrays, channels_first
 from study.errors import InputError
 
 SIDES = ["at most the mean", "above the mean"]  # a target's classes, for accuracy
@@ -146,7 +147,7 @@ class OwnArrays(OwnRows):
         self._check_leaks(root, used, inputs, labels, sources)
         return used, inputs, labels, sources
 
-    def _quantity(self, sheet: Sheet, column: int, rows: np.ndarray) -> np.ndarray:
+    def _quantity(self, sheet: Table, column: int, rows: np.ndarray) -> np.ndarray:
         labels = sheet.numbers(column, rows, self.is_gap, "`task: regression` predicts a number")
         for row in rows[np.isnan(labels)][:1]:
             raise InputError(f"{sheet.where(row, column)}: the label is missing; remove the row")
@@ -227,7 +228,7 @@ def _some_values(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return x[(rows[:, None], *pixels)].astype(float)
 
 
-def _check_sizes(sheet: Sheet, inputs: Inputs, rows: np.ndarray) -> None:
+def _check_sizes(sheet: Table, inputs: Inputs, rows: np.ndarray) -> None:
     for column in range(inputs.x.shape[1]):
         values = inputs.x[rows, column].astype(float)
         for at in [*np.flatnonzero(np.abs(values) > LARGEST), *stray(values, ABSURD)][:1]:

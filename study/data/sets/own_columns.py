@@ -13,9 +13,8 @@ import numpy as np
 from study.data.dealing import SPLITS
 from study.data.domains import identity
 from study.data.io.pools import Pool
-from study.data.io.tables import fold
+from study.data.io.tables import Table, fold
 from study.data.leaks.subjects import Column, find_subjects
-from study.data.sheets import Sheet
 from study.errors import InputError
 
 # The numbers are those of Waterbirds and CelebA.
@@ -52,7 +51,7 @@ def indicators(labels: np.ndarray) -> np.ndarray:
     return labels[:, None] % MOST_INDICATORS == np.arange(min(labels.max() + 1, MOST_INDICATORS))
 
 
-def refuse_unused_split(sheet: Sheet, columns: list[int], rows: np.ndarray) -> None:
+def refuse_unused_split(sheet: Table, columns: list[int], rows: np.ndarray) -> None:
     for column, cells in _readable(sheet, columns, rows):
         if _holds_split(name := sheet.names[column], cells):
             raise InputError(
@@ -73,7 +72,7 @@ def refuse_crossing(path: Path, sources: np.ndarray, splits: np.ndarray) -> None
 
 
 def refuse_subjects(
-    sheet: Sheet,
+    sheet: Table,
     columns: list[int],
     evidence: Evidence,
     splits: np.ndarray | None,
@@ -113,7 +112,7 @@ def _crossing(values: np.ndarray, splits: np.ndarray, number: int) -> int:
     return count if count > CROSSING * len(own) else 0
 
 
-def _readable(sheet: Sheet, columns: Iterable[int], rows: np.ndarray) -> Iterator[tuple[int, list[str]]]:
+def _readable(sheet: Table, columns: Iterable[int], rows: np.ndarray) -> Iterator[tuple[int, list[str]]]:
     """The columns that have one cell for each row, with those cells. An .npz file may hold other arrays."""
     for column in columns:
         cells = None

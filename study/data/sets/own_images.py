@@ -7,11 +7,10 @@ from study.data.domains import identity
 from study.data.io.archives import unpacked
 from study.data.io.images import ImageFile, Listing, list_classes
 from study.data.io.sources import child, subfolders
-from study.data.io.tables import fold
+from study.data.io.tables import Table, fold
 from study.data.sets.own import Own
 from study.data.sets.own_rows import OwnRows
 from study.data.sets.photos import ImageDomains
-from study.data.sheets import Sheet
 from study.errors import InputError
 
 SPLITS = ("train", "training", "val", "valid", "validation", "crossval", "test", "testing", "full")
@@ -71,7 +70,7 @@ class Manifest(OwnRows, ImageDomains):
     image_column: str | None = None
     """The column of paths, which are relative to the file. By default path, image, file or filename."""
 
-    def sheet(self, root: Path) -> Sheet:
+    def sheet(self, root: Path) -> Table:
         try:
             sheet = super().sheet(root)
             self._image(sheet)
@@ -95,5 +94,5 @@ class Manifest(OwnRows, ImageDomains):
             listing.files.append(ImageFile(path, name, label))
         return listing
 
-    def _image(self, sheet: Sheet) -> int:
+    def _image(self, sheet: Table) -> int:
         return sheet.chosen("image_column", self.image_column, ("path", "image", "file", "filename"))

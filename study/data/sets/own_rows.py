@@ -13,7 +13,7 @@ from study.data.dealing import SPLITS, Dealt, deal, deal_fixed, joined
 from study.data.domains import identity
 from study.data.io.cache import stamp
 from study.data.io.pools import Pool
-from study.data.io.tables import fold
+from study.data.io.tables import Format, Table, fold
 from study.data.sets.own import DASHES, NO_VALUE, Own, Values, distinct
 from study.data.sets.own_columns import (
     TEST,
@@ -25,7 +25,7 @@ from study.data.sets.own_columns import (
     refuse_subjects,
     refuse_unused_split,
 )
-from study.data.sheets import Sheet, delimited
+from study.data.sheets import table_in
 from study.errors import InputError
 from study.protocol.settings import Settings
 
@@ -98,6 +98,10 @@ class OwnRows(Own):
     match_case: bool | None = None
     """Whether `A` and `a` are two labels, categories, groups or subjects. By default they are one, but you
     must say so if a domain has both among its labels, categories or groups."""
+    worksheet: str | None = None
+    """Of a workbook that has several."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, where a table's numbers leave it in doubt. The other then separates thousands."""
 
     @model_validator(mode="after")
     def _values_of_a_column(self) -> Self:
@@ -105,9 +109,10 @@ class OwnRows(Own):
             raise ValueError("expected `split_column` beside `split_values`")
         return self
 
-    def sheet(self, root: Path) -> Sheet:
+    def sheet(self, root: Path) -> Table:
         given = (self.label_column or "", self.environment_column or "")
-        return delimited(stamp(self.location(root)), (*given, *LABEL_NAMES, *ENVIRONMENT_NAMES))
+        said = Format(self.worksheet, self.decimal)
+        return table_in(stamp(self.location(root)), said, (*given, *LABEL_NAMES, *ENVIRONMENT_NAMES))
 
     def holds_out(self) -> bool:
         return not self.split_column or self.test is not None
@@ -134,10 +139,10 @@ class OwnRows(Own):
         training = self.train or self._rest([])
         return training, self._rest(training) if self.domains else []
 
-    def label(self, sheet: Sheet) -> int:
+    def label(self, sheet: Table) -> int:
         return sheet.chosen("label_column", self.label_column, LABEL_NAMES)
 
-    def environment_of(self, sheet: Sheet) -> int | None:
+    def environment_of(self, sheet: Table) -> int | None:
         if self.is_one_environment():
             return None
         advice = ". A table with no environments needs `split_column`, and names no domains"
@@ -193,12 +198,12 @@ class OwnRows(Own):
     def is_gap(self, cell: str) -> bool:
         return fold(cell) in NO_VALUE or cell in DASHES
 
-    def taken(self, sheet: Sheet) -> set[int | None]:
+    def taken(self, sheet: Table) -> set[int | None]:
         """The columns of the label, the environment, the split and the subject."""
         given = (sheet.column(name) for name in (self.split_column, self.subject_column) if name)
         return {self.label(sheet), self.environment_of(sheet), *given}
 
-    def declared(self, sheet: Sheet) -> set[int | None]:
+    def declared(self, sheet: Table) -> set[int | None]:
         """The columns whose use the options state."""
         return self.taken(sheet) | {*map(sheet.column, [*self.ignore, *self.group_columns])}
 
@@ -222,7 +227,7 @@ class OwnRows(Own):
             splits = self._splits(sheet)[evidence.rows] if self.split_column else None
             refuse_subjects(sheet, sorted(every - self.taken(sheet)), evidence, splits, self.is_gap)
 
-    def used(self, sheet: Sheet) -> Used:
+    def used(self, sheet: Table) -> Used:
         splits = self._splits(sheet)
         rows = np.flatnonzero(splits >= 0)
         places = {identity(name): place for place, name in enumerate(self.in_use())}
@@ -272,11 +277,11 @@ class OwnRows(Own):
         # Otherwise the first rows of a split would be those of a few subjects.
         return {domain: [rng.permutation(rows) for rows in splits] for domain, splits in dealt.items()}
 
-    def _domains(self, sheet: Sheet, rows: np.ndarray) -> list[str]:
+    def _domains(self, sheet: Table, rows: np.ndarray) -> list[str]:
         column = self.environment_of(sheet)
         return [ALL] * len(rows) if column is None else sheet.filled(column, rows)
 
-    def _splits(self, sheet: Sheet) -> np.ndarray:
+    def _splits(self, sheet: Table) -> np.ndarray:
         """For every row, its split's place in SPLITS, or -1 if it is left out. All 0 with no fixed split."""
         if not self.split_column:
             return np.zeros(sheet.length, np.int64)
@@ -295,7 +300,7 @@ class OwnRows(Own):
                 )
         return splits
 
-    def _subjects(self, sheet: Sheet, column: int, rows: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    def _subjects(self, sheet: Table, column: int, rows: np.ndarray, splits: np.ndarray) -> np.ndarray:
         cells = sheet.cells(column, rows)
         if (gaps := mapped(cells, lambda cell: fold(cell) in NO_VALUE or cell in DASHES)).any():
             raise InputError(f"{sheet.where(rows[gaps.argmax()], column)}: the subject is missing")
@@ -309,7 +314,7 @@ class OwnRows(Own):
             )
         return subjects
 
-    def _groups(self, sheet: Sheet, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    def _groups(self, sheet: Table, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
         numbers, values = [], []
         for column in dict.fromkeys(map(sheet.column, self.group_columns)):
             cells = sheet.filled(column, rows)

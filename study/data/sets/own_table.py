@@ -9,13 +9,12 @@ from pydantic import Field
 
 from study.data.domains import identity
 from study.data.io.pools import DiskRows
-from study.data.io.tables import name_key
+from study.data.io.tables import Table, name_key
 from study.data.leaks.subjects import Column
 from study.data.scaling import Scaling, robust, standardised
 from study.data.sets.own import Values, distinct
 from study.data.sets.own_arrays import Inputs, OwnArrays
 from study.data.sets.own_rows import Used
-from study.data.sheets import Sheet
 from study.errors import InputError, expected_one_of
 
 MAX_CATEGORIES = 1000
@@ -44,7 +43,7 @@ class TableData(OwnArrays):
     def names_features(self) -> bool:
         return self.features is not None
 
-    def declared(self, sheet: Sheet) -> set[int | None]:
+    def declared(self, sheet: Table) -> set[int | None]:
         return super().declared(sheet) | {*map(sheet.column, self.features or [])}
 
     def is_gap(self, cell: str) -> bool:
@@ -141,7 +140,7 @@ class TableData(OwnArrays):
         gaps = set(filter(self.is_gap, set(cells))) if self.impute or self.missing_values else ()
         return ["" if cell in gaps else cell for cell in cells]
 
-    def _features(self, sheet: Sheet) -> Features:
+    def _features(self, sheet: Table) -> Features:
         taken = self.taken(sheet)
         named = [column for column, name in enumerate(sheet.names) if name and column not in taken]
         chosen = named if self.features is None else [sheet.column(name) for name in self.features]
