@@ -22,7 +22,7 @@ MAX_PAIRS = 100_000_000  # the concordance test holds every pair of arms in ever
 MAX_SAMPLED_ARMS = 100  # with ties, the test across arms counts every pair in 100,000 orders
 TABLES = ("the second table", "the first table", "arm")
 
-R = TypeVar("R", PairedResult, RankResult, ConcordanceResult, CorrelationResult)
+R = TypeVar("R", bound=PairedResult | RankResult | ConcordanceResult | CorrelationResult)
 
 
 @dataclass(frozen=True)
