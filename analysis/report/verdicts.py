@@ -97,7 +97,7 @@ def companions(entry: Entry) -> Parts:
     parts = kind_of(entry).remarks(entry)
     for opening, result in beside(entry).items():
         outcome = [", ", *verdict(result, oracle=False)] if result.interval else []
-        parts += [f" {opening}: {estimate(result, '+.1f').text} points", *outcome, "."]
+        parts += [f" {opening} (exploratory): {estimate(result, '+.1f').text} points", *outcome, "."]
     return parts
 
 

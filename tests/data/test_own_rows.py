@@ -309,7 +309,7 @@ def test_targets_are_scaled_on_the_training_splits_alone(root):
         before, table(root, rows.assign(label=rows.label + 1), task="regression").prepare(root)["files"]
     )
     (root / "t.csv.gz").write_bytes((root / "t.csv.gz").read_bytes()[:-20])
-    with pytest.raises(InputError, match="cannot be unpacked"):
+    with pytest.raises(InputError, match="Compressed file"):
         packed.prepare(root)
 
 

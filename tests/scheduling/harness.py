@@ -73,4 +73,6 @@ def until(condition, seconds=120):
 
 
 def files(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """But for the note of where the protocol is, which a copied store lacks."""
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != "protocol-path.txt")
+    return {path.relative_to(folder): path.read_bytes() for path in paths}
