@@ -152,8 +152,12 @@ def _finding(found: comparisons.Comparison, estimate: float, fragile: bool, arms
 
 def _as_keywords(message: str) -> str:
     """The command's flags as a function's arguments. pandas does the work of two of them."""
-    message = message.replace("--where", "DataFrame.query on").replace("--ignore", "drop() of")
-    message = re.sub(r"--replicate ", "DataFrame.filter on ", message)
+    message = (
+        message.replace("give --ignore", "drop")
+        .replace("--ignore", "drop")
+        .replace("--as-is", "`as_is=True`")
+    )
+    message = message.replace("--where", "DataFrame.query on").replace("give --replicate ", "keep only ")
     return re.sub(r"(?<![^\s(])--([a-z][a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}=`", message)
 
 

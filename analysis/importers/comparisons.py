@@ -42,7 +42,7 @@ class Comparison(Generic[R]):
     @property
     def read(self) -> list[str]:
         """What was read, and what was left out."""
-        return [line for table in self.tables for line in (table.describe(), *table.notes)]
+        return [line for one in self.tables for line in (one.describe(), *one.captions, *one.notes)]
 
     def text(self) -> str:
         caveats, read = (f"  caveat: {text}" for text in self.caveats), (f"  {line}" for line in self.read)
@@ -62,10 +62,11 @@ def gains(scores: Scores, layout: Layout) -> Array:
 
 def check_meaning(scores: Scores, layout: Layout) -> None:
     """Asks which way the scores count, and whether the replicates overlap, where names leave a doubt."""
-    others = [] if scores.measure else [Path(scores.source).stem, *scores.arms]
-    settled = layout.against or layout.lower_is_better is not None
-    if not settled and (name := doubtful_direction(scores.measure, others)):
-        raise InputError(f"{scores.source}: for '{name}', give --lower-is-better or --higher-is-better")
+    name = doubtful_direction(scores.measure, scores.arms, [Path(scores.source).stem, *scores.captions])
+    are_ranks = np.allclose(scores.values.sum(axis=1), sum(range(len(scores.arms) + 1)))
+    if (name or are_ranks) and layout.lower_is_better is None and not layout.against:
+        way = "give --lower-is-better or --higher-is-better, or --ignore a column that is no arm"
+        raise InputError(f"{scores.source}: because of '{name or 'ranks'}', {way}")
     if layout.folds and not layout.baselines:
         raise InputError("only a test with --baseline is corrected for folds; --folds 0 goes without")
     if layout.folds is None and any(says(FOLD, n) for n in (*scores.by, scores.frame.index[0])):

@@ -40,13 +40,14 @@ def checked(scores: Scores, layout: Layout) -> Scores:
     if untested := [name for name in frame if name not in arms]:
         notes.append(f"not tested: {listed(untested)}")
     scores = replace(scores, frame=frame[layout.choose(scores.source, [*frame])], notes=notes)
-    scores = _refusing(scores, [*_curves(scores, layout), *doubts, *_odd_labels(scores, layout)], layout)
-    scores = complete(scores, layout.drop_incomplete)
-    doubts = [*_copies(scores), *_odd_columns(scores, implied, layout)]
+    doubts += [] if scores.measure else _odd_labels(scores)
+    scores = complete(_refusing(scores, [*_curves(scores, layout), *doubts], layout), layout.drop_incomplete)
+    doubts = [*_copies(scores), *_codes(scores), *_odd_columns(scores, implied, layout)]
     if layout.baselines:  # the other tests read only the order of a row's scores
-        for row, arm in np.argwhere(np.abs(scores.values) > MAX_MAGNITUDE)[:1]:
-            what = f"{scores.source}, {scores.label(row)}: {scores.values[row, arm]:g}"
-            raise InputError(f"{what} is past the limit of ±{MAX_MAGNITUDE:,.0f}, which --rank does not have")
+        if np.abs(scores.values).max() > MAX_MAGNITUDE:
+            raise InputError(
+                f"{scores.source}: a score is past the limit of {MAX_MAGNITUDE:,.0f}; use --rank"
+            )
         doubts += [*_two_units(scores)][:1] or _other_scale(scores, implied, layout)
     return _refusing(scores, doubts, layout)
 
@@ -72,37 +73,37 @@ def _curves(scores: Scores, layout: Layout) -> Iterator[str]:
             yield f"'{name}' suggests training curves, whose steps are no replicates; give one score a run"
 
 
-def _odd_labels(scores: Scores, layout: Layout) -> Iterator[str]:
+def _odd_labels(scores: Scores) -> Iterator[str]:
     """Labels of another kind than the rest, as `Mean` is among seeds, or `fit_time` beside `split0`."""
     titles, values = scores.frame.index, scores.values
     kinds = np.array(["*" if is_number(f"{title}0") else re.sub(r"\d+", "*", title) for title in titles])
-    usual, count = max(Counter(kinds.tolist()).items(), key=lambda kind: ("*" in kind[0], kind[1]))
+    series = {kind: count for kind, count in Counter(kinds.tolist()).items() if "*" in kind and count > 2}
+    usual = max(series, key=series.__getitem__, default="")
     odd = kinds != usual
     summarised = any(function_of(row, values[~odd], BY_CHANCE) for row in values[odd][:30])
-    if not ("*" in usual and count > 2 and (count > odd.sum() or summarised)):
-        odd = np.array([says(names.SURELY_SUMMARY, title) for title in titles])
+    if not (usual and (summarised or 2 * sum(series.values()) > len(titles))):
+        odd = titles.isin(names.intruders(titles[:1000]))
         odd |= np.isin(kinds, ["line *", "row *"]) & bool(scores.by)  # it has no label
-    if odd.any() and not (layout.replicates or scores.measure):
-        is_series = odd.sum() > 2 and usual != "*"
+    if odd.any():
+        is_series = odd.sum() > 2 and usual not in ("", "*")
         way = f"give --replicate {shlex.quote(usual)}" if is_series else _without(titles[odd])
-        yield f"the labels {listed(titles[odd])} are of another kind than a replicate's; {way}"
+        yield f"{listed(titles[odd])}: such a label is of another kind than a replicate's; {way}"
 
 
 def _odd_columns(scores: Scores, implied: list[str], layout: Layout) -> Iterator[str]:
     """Of the columns that are arms only because nothing says otherwise."""
-    frame = scores.frame[:1000]
+    frame, intruders = scores.frame[:1000], names.intruders(scores.arms)
     finest = frame[frame.nunique().idxmax()].to_numpy()
     for name in (name for name in implied if name in frame):
         own, distinct = frame[name].to_numpy(), frame[name].nunique()
-        is_constant = distinct == 1 and (len({*finest}) >= 5 or says(names.COUNT, name))
         coarse = resolution(own) > resolution(finest) and distinct > 1 and len(own) >= 5
-        if says(names.SURELY_SUMMARY, name) or (says(names.REPLICATE, name) and not layout.replicate_columns):
-            sign = "is named like a summary or a label"
+        if name in intruders or (says(names.REPLICATE, name) and not layout.replicate_columns):
+            sign = "is named like no arm"
         elif coarse and resolution(own) == 1 and np.mean(finest != finest.round()) > 0.7:
             sign = "holds whole numbers, unlike the scores"
         elif coarse and 2 * distinct <= len(own) <= 1.25 * len({*finest}):
             sign = f"has only {distinct} round values, like a setting"
-        elif is_constant and not layout.against and _is_setting(name, own[0], finest.mean(), layout):
+        elif distinct == 1 and len({*finest}) >= 5 and _is_setting(name, own[0], finest.mean(), layout):
             sign = f"is {own[0]:g} in every row, like a setting"
         else:
             continue
@@ -113,9 +114,14 @@ def _is_setting(name: str, value: float, usual: float, layout: Layout) -> bool:
     """A constant may be an arm's score. Unless it is a guess's, it must neither win nor be far off."""
     classes = (100 if usual > 1 else 1) / (value or np.inf)
     is_guess = says(names.CHANCE, name) or (classes > 1.9 and abs(classes - round(classes)) < 0.02)
-    if is_guess or says(names.COUNT, name):
-        return says(names.COUNT, name)
-    return bool(value < usual if layout.lower_is_better else value > usual) or 0 < 10 * value < usual
+    wins = value < usual if layout.lower_is_better else value > usual
+    return not (is_guess or layout.against) and (wins or 0 < 10 * value < usual)
+
+
+def _codes(scores: Scores) -> Iterator[str]:
+    """Scripts write -1 or -999 for a failed run."""
+    if len(codes := {*scores.values[scores.values < 0]}) == 1 and re.fullmatch(r"-(1|9+)", f"{min(codes):g}"):
+        yield f"{min(codes):g} is the only negative score, as a failed run's code is; empty those cells"
 
 
 def _two_units(scores: Scores) -> Iterator[str]:
@@ -137,7 +143,8 @@ def _other_scale(scores: Scores, implied: list[str], layout: Layout) -> list[str
     """Columns or rows beyond a tenfold gap in size, or a twofold one across 1 or 100, but for ties."""
     bounded = not layout.lower_is_better and names.may_be_share(scores.measure)
     for frame in (scores.frame.T if implied else scores.frame[:0], scores.frame):
-        sizes = frame[frame.max(axis=1) > frame.min(axis=1)].abs()
+        guesses = np.array([says(names.CHANCE, title) for title in frame.index], bool)
+        sizes = frame[(frame.max(axis=1) > frame.min(axis=1)) & ~guesses].abs()
         middle = sizes.median(axis=1).sort_values()
         below = sizes.max(axis=1)[middle.index].cummax().shift()
         across = ((below <= 1) & (middle > 1)) | ((below <= 100) & (middle > 100))
@@ -146,7 +153,7 @@ def _other_scale(scores: Scores, implied: list[str], layout: Layout) -> list[str
             sides = [side for side in (middle.index[cut:], middle.index[:cut]) if scores.arms[0] not in side]
             odd = min(sides, key=len).tolist()
             way = "keep the others by --replicate" if scores.measure else _without(odd)
-            return [f"the scores of {listed(odd)} are on another scale; {way}, or compare by --rank"]
+            return [f"the scores of {listed(odd)} are on another scale; {way}"]
     return []
 
 

@@ -1,6 +1,7 @@
 """What a name says of a column, where its cells cannot. A name that is not known here is asked about."""
 
 import re
+from collections.abc import Sequence
 
 _SEEN_ONCE = "replicates?|replication|repetition|repeat|rep|seeds?|runs?|trials?|row|index|idx|id|no|nr|#"
 _NUMBERED = r"( ?(id|index|idx|name|number|num|no|nr|#|\d+))?"
@@ -15,42 +16,56 @@ FOLD = re.compile(r"(.* )?(k?folds?|splits?|cv)( .*|\d.*)?")
 PROGRESS = re.compile(r"(.* )?(step|epoch|iter|iteration|checkpoint|round|episode)|(relative|wall) time.*")
 SETTING = re.compile(r"(params?|config|hparams?|args) .+")
 CHANCE = re.compile(r".*\b(chance|random|constant|majority|dummy|prior|guess\w*|zero ?r|naive|uniform)\b.*")
-COUNT = re.compile(r"(.* )?(n|epochs?|steps?|iter\w*|batch|size|lr|seeds?|folds?|runs?|trials?)")
 STATUS = re.compile(r"(.* )?(state|status|exit code|return ?code|finished|completed?|done|failed|converged)")
 FAILURE = re.compile(r"(fail|error|crash|kill|prun|time ?out|oom|diverg|cancel|abort|running|stopped)\w*")
 SUMMARY = re.compile(
-    r"(.* )?(mean|av(era)?ge?|overall|median|min(imum)?|max(imum)?|best|worst|sum|total|count|n|std|stdev|sd"
-    r"|sem?|deviation|var|variance|rank|win|diff(erence)?|delta|gain|improvement|δ)s?\b.*|\d\d%"
+    r"(.* )?(mean|av(era)?ge?|overall|all|median|min(imum)?|max(imum)?|best|worst|sum|total|count|n|std|stdev"
+    r"|sd|sem?|deviation|var|variance|rank|win|diff(erence)?|delta|gain|improvement|δ)s?\b.*|\d\d%"
 )
 # These are never a replicate's or an arm's name, as SD and SE may be.
-SURELY_SUMMARY = re.compile(
-    r"(\w+ )?(mean|average|avg|median|overall|std|stdev)( (rank|[±+]|n ?=).*)?|total|.+ (sd|sem?|ci)"
+_NO_SCORE = re.compile(
+    r"(.+ )?(mean|average|avg|median|overall|std|stdev|rank|wins|p value)( ([±+]|n ?=).*)?|.+ (sd|sem?|ci)"
+    r"|total|count|min|max|\d\d%|#.*|(n|num) .+|n|year|lr|epochs|steps|(.+ )?(size|time|params|g?flops)( \w)?"
+)
+_SHARE = (
+    r"acc(uracy|uracies|\d)?|(au)?roc|auc|aupr\w*|m?ap|f1|precision|recall|r2|dice|m?iou|mcc|kappa|ndcg|mrr"
+    r"|ssim|top ?\d+|sensitivity|specificity|success|exact match|bleu|rouge\w*"
+)
+_ERROR = (
+    r"err(ors?)?|\w*loss(es)?|risk|regret|r?msl?e|mae|s?mape|nll|ece|brier|crps|fid|[wce]er|perplexity|ppl"
+)
+_SHARES = re.compile(rf"(?!.*\b(gap|drop|std|neg)\b)(.*\b({_SHARE})\b.*|((test|val|mean|best|cv) )*score)")
+_HIGHER = re.compile(r".*(\b(rewards?|returns?|psnr|throughput|elo)\b|↑).*")
+_LOWER = re.compile(rf".*(\b({_ERROR}|latency|(run)?time|seconds|(lower|smaller) (is|the))\b|↓).*")
+_METRIC = re.compile(f"{_SHARE}|{_ERROR}")
+_SEEN, _TEST = (
+    re.compile(rf".*\b({words})\b.*") for words in ("train|training|val|valid|validation", "test")
 )
 
 
-_SHARES = re.compile(
-    r"(?!.*\b(gap|drop|std|neg)\b)(.*\b(acc(uracy|uracies|\d)?|(au)?roc|auc|aupr\w*|m?ap|f1|precision|recall|r2|dice|m?iou|mcc"
-    r"|kappa|ndcg|mrr|ssim|top ?\d+|sensitivity|specificity|success|exact match|bleu|rouge\w*)\b.*"
-    r"|((test|val|valid|validation|mean|best|final|cv) )*score)"
-)
-_HIGHER = re.compile(r".*\b(rewards?|returns?|psnr|throughput|elo)\b.*")
-_LOWER = re.compile(
-    r".*\b(err(ors?)?|\w*loss(es)?|risk|regret|r?msl?e|mae|s?mape|nll|ece|brier|crps|fid|[wc]er|perplexity"
-    r"|ppl|bpc|bpd|latency|(run)?time|seconds)\b.*"
-)
+def _words(name: str) -> list[str]:
+    return re.sub(r"[_.:/@()\[\]*-]|(?<=[a-z])(?=[A-Z])", " ", name).casefold().split()
 
 
 def says(pattern: re.Pattern[str], name: str) -> bool:
     """Whether it matches the whole of a name in plain words: 'params.randomSeed' is 'params random seed'."""
-    spaced = re.sub(r"[_.:/@()\[\]*-]|(?<=[a-z])(?=[A-Z])", " ", name)
-    return pattern.fullmatch(" ".join(spaced.casefold().split())) is not None
+    return pattern.fullmatch(" ".join(_words(name))) is not None
 
 
-def doubtful_direction(measure: str, others: list[str]) -> str | None:
-    """A name by which higher may not be better. `others` need not be the names of a measure."""
-    if measure and not (says(_SHARES, measure) or says(_HIGHER, measure)):
-        return measure
-    return next((name for name in (measure, *others) if says(_LOWER, name)), None)
+def intruders(titles: Sequence[str]) -> list[str]:
+    """Of rows or columns: summaries, descriptions, different metrics, and training scores beside a test's."""
+    metrics = [title for title in titles if says(_METRIC, title)]
+    odd = [_NO_SCORE, _SEEN] if any(says(_TEST, title) for title in titles) else [_NO_SCORE]
+    return [t for t in titles if any(says(kind, t) for kind in odd) or (t in metrics and len(metrics) > 1)]
+
+
+def doubtful_direction(measure: str, arms: Sequence[str], captions: Sequence[str]) -> str | None:
+    """A name by which higher may not be better. A word in which all arms' names end names their measure."""
+    endings = {"".join(_words(arm)[1:][-1:]) for arm in arms}
+    named = measure or (endings.pop() if len(endings) == 1 else "")
+    if named and not (says(_SHARES, named) or says(_HIGHER, named) or named in ("test", "%", "mean")):
+        return named
+    return next((name for name in ([measure] if measure else [*captions, *arms]) if says(_LOWER, name)), None)
 
 
 def may_be_share(measure: str) -> bool:

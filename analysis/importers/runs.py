@@ -54,7 +54,7 @@ def read_runs(table: Table, layout: Layout) -> Scores:
         caveats.append(f"{replaced:,} run(s) without a score are left out, as another run has their place")
     frame = cells.mean().unstack().reindex(columns=arms).rename(str)
     measure = " ".join([given[1], *(value for name, value in layout.where if says(names.MEASURE, name))])
-    return Scores(source, frame, [table.names[column] for column in by], measure, percent, notes, caveats)
+    return Scores(source, frame, given[2:], measure, percent, notes, (), caveats)
 
 
 def titles(table: Table, columns: Sequence[int]) -> pd.Categorical:

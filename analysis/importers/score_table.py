@@ -116,7 +116,8 @@ def _row_a_replicate(table: Table, layout: Layout) -> Scores:
             "Give --average, or tell them apart by another --replicate-column"
         )
     frame = frame.groupby(level=0, sort=False).mean().mask(frame.isna().groupby(level=0, sort=False).any())
-    return Scores(str(table.path), frame, [table.names[column] or "row" for column in by], "", percent, notes)
+    labelled_by = [table.names[column] or "row" for column in by]
+    return Scores(str(table.path), frame, labelled_by, "", percent, notes, table.captions)
 
 
 def _labelling(table: Table, labels: list[int], layout: Layout, notes: list[str]) -> list[int]:
@@ -141,24 +142,25 @@ def _titles(table: Table, by: list[int]) -> list[str]:
 def _rows(table: Table, layout: Layout, notes: list[str]) -> Table:
     """Without units, notes below the table, and what options leave out."""
     rows, kept, dropped = table.frame.to_numpy().tolist(), [], []
-    ignore = [name for name in layout.ignore if table.find(name) is None]
-    title_column = [*map(table.column, layout.replicate_columns), 0][0]
+    ignore = [name for name in layout.ignore if table.find(name) is None or not is_number(name)]
+    title_column, captions = [*map(table.column, layout.replicate_columns), 0][0], [*table.captions]
     end = max((at for at, cells in enumerate(rows) if not is_text({*cells} - {""})), default=-1)
     for at, cells in enumerate(rows):
         title, filled = cells[title_column], [*filter(None, cells)]
         ignored = ignore and any(is_among(own, ignore) for own in (title, table.line(at)))
         unwanted = ignored or (layout.replicates and not is_among(title, layout.replicates))
         units = at == 0 and all(_UNIT.fullmatch(fold(cell)) for cell in cells)
-        words = (at > end and len(filled) == 1) or (layout.arm_column and is_text({*cells[1:]}))
-        if unwanted or units or words:
+        if unwanted or units or (layout.arm_column and is_text({*cells[1:]})):
             dropped.append(f"{table.line(at)} ('{filled[0]}')")
+        elif len(filled) == 1 and (at > end or (at == 0 and says(names.REPLICATE, title))):
+            captions.append(filled[0])
         else:
             kept.append(at)
     if not kept:
         raise InputError(f"{table.path}: no row of scores is left below the header")
     if dropped:
         notes.append(f"left out: {listed(dropped)}")
-    return table.take(kept)
+    return replace(table.take(kept), captions=captions)
 
 
 def _columns(table: Table, layout: Layout, notes: list[str]) -> tuple[list[int], list[int]]:
@@ -168,7 +170,7 @@ def _columns(table: Table, layout: Layout, notes: list[str]) -> tuple[list[int],
         if column in named:
             arms.append(column)
         elif name and layout.settles(name):
-            continue
+            notes.append(f"'{name}' is left out")
         elif is_among(name, layout.replicate_columns) or _holds_labels(table, column):
             labels.append(column)
         elif says(names.SETTING, name):

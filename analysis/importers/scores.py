@@ -30,6 +30,7 @@ class Scores:
     measure: str = ""  # what the scores are of, if the table says
     percent: bool = False  # they were written with percent signs
     notes: list[str] = field(default_factory=list)  # how the table was read
+    captions: Sequence[str] = ()  # the words above and below it
     caveats: list[str] = field(default_factory=list)  # what the user has accepted by an option
 
     @property
@@ -44,8 +45,8 @@ class Scores:
         return f"{'/'.join(self.by)} {self.frame.index[row]}".strip()
 
     def describe(self) -> str:
-        by = f", by {' and '.join(self.by)}" if self.by else ""
-        return f"{self.measure or 'scores'} of {listed(self.arms)} in {len(self.frame):,} replicates{by}"
+        rows = f"{len(self.frame):,} replicates: {'/'.join(self.by)} {listed(self.frame.index, 30)}"
+        return f"{self.measure or 'scores'} of {listed(self.arms, 30)} in {' '.join(rows.split())}"
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def is_text(cells: set[str]) -> bool:
 
 
 def read_numbers(table: Table, column: int, notes: list[str]) -> tuple[Array, bool]:
-    """With NaN for a gap; and whether they have percent signs."""
+    """With NaN for a gap; and whether all have percent signs."""
     values, signs = np.full(table.length, np.nan), np.zeros(table.length, bool)
     advice = "If its row or column holds no scores, leave that out by --ignore"
     note = "of a score with a spread, only the first number is tested"
@@ -135,9 +136,7 @@ def read_numbers(table: Table, column: int, notes: list[str]) -> tuple[Array, bo
                 notes.append(note)
         elif not MISSING.fullmatch(fold(cell)):
             values[row] = table.number(cell, row, column, advice)
-    for row in np.flatnonzero(~signs & (values != 0) & (np.abs(values) <= 1) & signs.any()).tolist():
-        raise InputError(f"{table.where(row, column)}: {values[row]:g} has no percent sign, unlike others")
-    return values, bool(signs.any())
+    return values, bool(signs[np.isfinite(values)].all())
 
 
 def complete(scores: Scores, drop: bool) -> Scores:

@@ -54,7 +54,8 @@ def _functions(rows: Array) -> Iterator[tuple[str, Array]]:
     for deviation in (np.nanstd(rows, axis=0), np.nanstd(rows, axis=0, ddof=1)):
         yield from (("deviation", deviation), ("variance", deviation**2), ("error", deviation / count**0.5))
     for signed in (rows, -rows):
-        yield "wins", (signed == np.nanmax(signed, axis=1, keepdims=True)).sum(axis=0)
+        best = signed == np.nanmax(signed, axis=1, keepdims=True)
+        yield from (("wins", best.sum(axis=0)), ("wins", best[best.sum(axis=1) == 1].sum(axis=0)))
         yield "mean rank", pd.DataFrame(signed).rank(axis=1).mean().to_numpy()
         yield from (("difference", later - signed[0]) for later in signed[1:200])
 

@@ -72,6 +72,7 @@ def test_an_unnamed_index_and_numeric_names_stay_in_the_header(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "is empty"),
         ("\n,,\n", "empty|not 0"),
         ("a,b\n", "rows below the header"),
         ("a,A\n1,2\n", "2 columns are named 'a'"),

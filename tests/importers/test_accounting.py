@@ -146,6 +146,13 @@ SPOILT = {
     "rows of each set": lambda t: t.assign(d=np.arange(12) ** 2 * 37 + 150),
     "a setting": lambda t: t.assign(d=[64, 96] * 6),
     "a constant setting": lambda t: t.assign(d=96),
+    "margins": lambda t: t.stack().reset_index().pivot_table(0, "level_0", "level_1", margins=True),
+    "validation scores": lambda t: t.rename(columns={"b": "b_test"}).assign(b_val=t["b"] + t["c"] / 20),
+    "metrics": lambda t: t.rename({0: "accuracy", 1: "f1"}).rename(
+        lambda i: "x" * (i + 1) if i in range(12) else i
+    ),
+    "groups in the labels": lambda t: t.rename(lambda i: f"{'xyz'[i % 3]}_seed{i // 3}").add(1),
+    "a code for failure": lambda t: t.mask(t == t.iloc[3, 0], -999),
     "a second label": lambda t: t.assign(d=["x", "y"] * 6),
     "a status": lambda t: t.assign(exit_code=[0] * 11 + [137]),
     "steps": lambda t: (t + np.arange(12)[:, None] * 20).div(5).rename_axis("Runde"),
@@ -159,9 +166,10 @@ def test_what_is_no_replicate_or_arm_is_left_out_or_stops_the_test(name, seed):
     try:
         found = girm.paired_test(SPOILT[name](scores), "a")
     except girm.InputError:
-        assert name != "describe"
+        assert name not in ("describe", "margins")
     else:
-        assert name != "steps" and found.interval == girm.paired_test(scores, "a").interval
+        assert name not in ("steps", "metrics", "groups in the labels")
+        assert found.interval == girm.paired_test(scores, "a").interval
 
 
 def test_scale_alone_does_not_stop_a_ranking(tmp_path):
@@ -171,3 +179,21 @@ def test_scale_alone_does_not_stop_a_ranking(tmp_path):
     assert result(tmp_path / "t.csv", "--rank")["p_friedman"] == pytest.approx(expected)
     with pytest.raises(girm.InputError, match="another scale"):
         result(tmp_path / "t.csv", "--baseline a")
+
+
+@pytest.mark.parametrize(
+    ("above", "ending", "below"),
+    [("Test error (%)\n", "", ""), ("", "", "Lower is better\n"), ("", " ↓", ""), ("", "_forgetting", "")],
+)
+def test_words_around_the_scores_can_put_their_direction_in_doubt(tmp_path, above, ending, below):
+    text = ordinary(np.random.default_rng(0)).add_suffix(ending).to_csv(index=False)
+    (tmp_path / "t.csv").write_text(above + text + below, "utf-8")
+    with pytest.raises(girm.InputError, match="--lower-is-better"):
+        result(tmp_path / "t.csv", "--rank")
+    assert result(tmp_path / "t.csv", "--rank --lower-is-better")["replicates"] == 12
+
+
+def test_a_frame_may_have_two_levels_of_columns():
+    scores = ordinary(np.random.default_rng(0)).rename_axis("seed")
+    nested = pd.concat({"acc": scores}, axis=1)
+    assert girm.paired_test(nested, ("acc", "a")).interval == girm.paired_test(scores, "a").interval

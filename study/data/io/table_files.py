@@ -46,7 +46,7 @@ def read_table(
         if read:
             table = from_frame(read(content), path)
         elif ending in WORKBOOKS:
-            table = _below_header(path, _worksheet(path, content, said), expect)
+            table = _worksheet(path, content, said, expect)
         else:
             table = _text(path, content.removeprefix(codecs.BOM_UTF8), expect, max_bytes, max_rows)
     except InputError:
@@ -62,9 +62,10 @@ def read_table(
 
 def from_frame(frame: pd.DataFrame, path: Path) -> Table:
     """Its index becomes the first columns, unless it only counts the rows."""
+    frame = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
     if any(frame.index.names) or not frame.index.equals(pd.RangeIndex(len(frame))):
         frame = frame.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)
-    return Table(path, [str(name).strip() for name in frame.columns], _as_text(frame.reset_index(drop=True)))
+    return Table(path, [*map(str, frame.columns)], _as_text(frame.reset_index(drop=True)))
 
 
 def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
@@ -74,10 +75,9 @@ def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _json(content: bytes) -> pd.DataFrame:
-    read = json.loads(content)
-    if isinstance(read, list):
+    if isinstance(read := json.loads(content), list):
         return pd.json_normalize(read)
-    return pd.DataFrame(**read) if {"columns", "data"} <= read.keys() else pd.DataFrame(read)
+    return pd.DataFrame(read["data"], columns=read.get("columns")) if "data" in read else pd.DataFrame(read)
 
 
 def _matlab(content: bytes) -> pd.DataFrame:
@@ -100,7 +100,7 @@ FORMATS: dict[str, tuple[str, Callable[[bytes], pd.DataFrame]]] = {
 }
 
 
-def _worksheet(path: Path, content: bytes, said: Format) -> pd.DataFrame:
+def _worksheet(path: Path, content: bytes, said: Format, expect: Sequence[str]) -> Table:
     options = {"header": None, "engine": "calamine", "dtype": object, "na_filter": False}
     book = pd.read_excel(io.BytesIO(content), sheet_name=None, **options)
     filled = [name for name, cells in book.items() if cells.size]
@@ -108,7 +108,8 @@ def _worksheet(path: Path, content: bytes, said: Format) -> pd.DataFrame:
     if len(wanted) != 1:
         option, known = said.spelling.format("worksheet", "NAME"), expected_one_of(said.worksheet, filled)
         raise InputError(f"{path}: {len(filled)} worksheets have cells; name one by {option}. {known}")
-    return _as_text(book[wanted[0]])
+    table = _below_header(path, _as_text(book[wanted[0]]), expect)
+    return replace(table, captions=[*wanted, *table.captions])
 
 
 def _text(path: Path, content: bytes, expect: Sequence[str], max_cells: int, max_rows: int) -> Table:
@@ -127,7 +128,7 @@ def _text(path: Path, content: bytes, expect: Sequence[str], max_cells: int, max
         breaks = grid.apply(lambda cells: cells.str.count("\n")).sum(axis=1)
         grid.index += (breaks.cumsum() - breaks).to_numpy(int)
     rule = r"(:?[-=]+:?)?" if separator == "|" else r"(:?[-=]{3,}:?)?"
-    grid = grid[~grid.apply(lambda cells: cells.str.fullmatch(rule)).all(axis=1)]
+    grid = grid[~np.all([cells.str.fullmatch(rule) for _, cells in grid.items()], axis=0)]
     listed = grid[0].str.extract(r"^((?:([^/\\]*)[/\\])?.*\.\w+)\s+(\d+)$") if width == 2 else pd.DataFrame()
     if len(listed) and listed[0].notna().all():  # lines such as `photo/dog/1.jpg 0`
         return Table(path, ("path", "domain", "label"), listed.fillna(""), unit="line")
@@ -165,8 +166,8 @@ def _below_header(path: Path, grid: pd.DataFrame, expect: Sequence[str], separat
     for line in body.index[filled.iloc[:, width:].any(axis=1)][:1]:
         hint = "; if it has decimal commas, separate the columns with semicolons" if separator == "," else ""
         raise InputError(f"{path}, {unit} {line}: more cells than the header's {width}{hint}")
-    used = (header != "") | filled.any()
-    return Table(path, header[used].tolist(), body.loc[:, used], separator=separator, unit=unit)
+    used, above = (header != "") | filled.any(), grid[grid.index < header.name].to_numpy().ravel()
+    return Table(path, [*header[used]], body.loc[:, used], Format(), separator, unit, [*filter(None, above)])
 
 
 def _find_header(rows: Sequence[Sequence[str]], expect: Sequence[str]) -> int:

@@ -41,6 +41,7 @@ class Table:
     format: Format = Format()
     separator: str = ""  # empty for a file that is not text
     unit: str = "row"  # what the index counts
+    captions: Sequence[str] = ()  # the words above its header
 
     def __post_init__(self) -> None:
         self.length = len(self.frame)
@@ -66,7 +67,7 @@ class Table:
     def check_names(self) -> None:
         for name, count in Counter(name_key(name) for name in self.names if name).items():
             if count > 1:
-                raise InputError(f"{self.path}: {count} columns are named '{name}'; rename one")
+                raise InputError(f"{self.path}: {count} columns are named '{name}'. Use one row of names")
 
     def where(self, row: int, column: int) -> str:
         return f"{self.path}, {self.place(row, column)}"

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -153,11 +154,14 @@ class OwnArrays(OwnRows):
             raise InputError(f"{sheet.where(row, column)}: the label is missing; remove the row")
         for at in np.flatnonzero(np.abs(labels) > LARGEST)[:1]:
             raise InputError(f"{sheet.where(rows[at], column)}: {labels[at]:g} is too large to train on")
-        if self.extreme_labels == "refuse" and len(far := stray(labels, FAR)):
+        far = stray(labels, FAR)
+        if len(codes := np.unique(labels[labels < 0])) == 1 and re.fullmatch("-9{2,}", f"{codes[0]:.0f}"):
+            far = np.flatnonzero(labels < 0)
+        if self.extreme_labels == "refuse" and len(far):
             raise InputError(
-                f"{sheet.where(rows[far[0]], column)}: the label {labels[far[0]]:g} is over {FAR} times "
-                "further from the median than the usual ones, and would decide the risk. Such rows in all: "
-                f"{len(far):,}. If it marks a gap, remove them. If it is real, set `extreme_labels: allow`"
+                f"{sheet.where(rows[far[0]], column)}: the label {labels[far[0]]:g} is far from the usual "
+                f"ones, and would decide the risk. Such rows in all: {len(far):,}. If it marks a gap, remove "
+                "them. If it is real, set `extreme_labels: allow`"
             )
         return labels
 

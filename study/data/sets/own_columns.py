@@ -21,7 +21,7 @@ from study.errors import InputError
 TRAINING = ("train", "training", 0)
 VALIDATION = ("val", "valid", "validation", "dev", 1)
 TEST = ("test", "testing", 2)
-SPLIT_NAMES = {"split", "splits", "partition", "subset"}
+SPLIT_NAMES = {"split", "splits", "partition", "subset", "fold", "kfold"}
 NUMBERED = re.compile(r"([^\W\d][\w-]*\d[^\W\d]*)[_-]\d+")  # as in S01_3, the third recording of subject S01
 MOST_SPLITS = 10
 MOST_INDICATORS = 50
@@ -131,7 +131,7 @@ def _holds_split(name: str, cells: list[str]) -> bool:
         return True
     if not 2 <= len(values) <= MOST_SPLITS:
         return False
-    flag = words[:1] == ["is"] and {*words} & {*TRAINING, *TEST}
+    flag = words[:1] == ["is"] and {*words} & {*TRAINING, *VALIDATION, *TEST}
     coded = {*words} & SPLIT_NAMES and {identity(value)[0] for value in values} == {0, 1, 2}
     return bool(fold(name) in SPLIT_NAMES or flag or coded)
 

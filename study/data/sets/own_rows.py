@@ -221,6 +221,12 @@ class OwnRows(Own):
         every, used = {*range(len(sheet.names))}, self.used(sheet)
         for name in self.group_columns:
             self.check_column_case(root, used, sheet.column(name))
+        for column in sorted(every - self.declared(sheet)) if self.is_one_environment() else ():
+            if fold(name := sheet.names[column]) in ENVIRONMENT_NAMES:
+                raise InputError(
+                    f"{sheet.path}: no domain is named, so the column '{name}' would not part the rows. List "
+                    "its values under `domains`, or the column under `ignore`"
+                )
         if not self.split_column:
             refuse_unused_split(sheet, sorted(every - self.declared(sheet)), used.rows)
         if self.subject_column is None:
