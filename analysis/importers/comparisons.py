@@ -39,18 +39,15 @@ class Comparison(Generic[R]):
         read = [f"{table.source}: {caveat}" for table in self.tables for caveat in table.caveats]
         return [*read, *summaries.size_warnings(self.result, self.context["alpha"])]
 
-    @property
-    def read(self) -> list[str]:
-        """What was read, and what was left out."""
-        return [line for one in self.tables for line in (one.describe(), *one.captions, *one.notes)]
-
     def text(self) -> str:
-        caveats, read = (f"  caveat: {text}" for text in self.caveats), (f"  {line}" for line in self.read)
+        caveats = (f"  caveat: {text}" for text in self.caveats)
+        read = (f"  {line}" for table in self.tables for line in table.describe())
         return "\n".join([self.lines[0], *caveats, *self.lines[1:], "", "Read:", *read])
 
     def to_json(self) -> dict[str, Any]:
         notes = [note for table in self.tables for note in table.notes]
-        said = {"read": self.read, "warnings": notes + self.caveats, "caveats": self.caveats}
+        read = [line for table in self.tables for line in table.describe()]
+        said = {"read": read, "warnings": notes + self.caveats, "caveats": self.caveats}
         return {**self.result.to_json(), "arms": list(self.arms), **self.context, **said}
 
 
@@ -67,8 +64,6 @@ def check_meaning(scores: Scores, layout: Layout) -> None:
     if (name or are_ranks) and layout.lower_is_better is None and not layout.against:
         way = "give --lower-is-better or --higher-is-better, or --ignore a column that is no arm"
         raise InputError(f"{scores.source}: because of '{name or 'ranks'}', {way}")
-    if layout.folds and not layout.baselines:
-        raise InputError("only a test with --baseline is corrected for folds; --folds 0 goes without")
     if layout.folds is None and any(says(FOLD, n) for n in (*scores.by, scores.frame.index[0])):
         way = "--folds K, where each tests on 1/K of the rows, or " if layout.baselines else ""
         raise InputError(
@@ -80,13 +75,10 @@ def check_meaning(scores: Scores, layout: Layout) -> None:
 def _usual_margin(scores: Scores, layout: Layout) -> float:
     """2 for percentage points, 0.02 for fractions, and 0 for scores in a unit of their own."""
     low, high = scores.values.min(), scores.values.max()
-    if scores.percent:
+    is_share = not layout.lower_is_better and may_be_share(scores.measure)
+    if scores.percent or (is_share and low >= 0 and 10 <= high <= 100):
         return 2.0
-    if layout.lower_is_better or not may_be_share(scores.measure):
-        return 0.0
-    if low >= -1 and high <= 1:
-        return 0.02
-    return 2.0 if low >= 0 and 10 <= high <= 100 else 0.0
+    return 0.02 if is_share and low >= -1 and high <= 1 else 0.0
 
 
 def paired(scores: Scores, layout: Layout, alpha: float, margin: float | None) -> Comparison[PairedResult]:

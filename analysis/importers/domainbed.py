@@ -81,7 +81,7 @@ Tables = dict[tuple[str, str, str], pd.DataFrame]
 def tabulate(sweep: Sweep, *, allow_gaps: bool = False) -> tuple[Tables, list[str]]:
     """Select within each trial seed under each rule. Also returns what the tables lack."""
     tables: Tables = {}
-    notes, missing = list[str](), Counter[str]()
+    notes, missing = list[str](), list[str]()
     for dataset, count in sorted(sweep.environments.items()):
         searches: dict = defaultdict(lambda: defaultdict(dict))
         jobs = [job for job in sweep.runs if job.dataset == dataset]
@@ -106,26 +106,23 @@ def tabulate(sweep: Sweep, *, allow_gaps: bool = False) -> tuple[Tables, list[st
     if not tables:
         raise InputError("no run gives a result: each needs a test environment and a training environment")
     empty = [f"{', '.join(key)} lacks a score" for key, own in tables.items() if own.isna().any(axis=None)]
-    gaps = missing or Counter(empty)
-    if gaps.total() > sweep.left_out and not allow_gaps:
+    if (gaps := missing or empty) and not allow_gaps:
         raise InputError(
-            f"the sweep has gaps ({len(gaps)}): {'; '.join(list(gaps)[:3])}. Complete it, or give "
+            f"the sweep has gaps ({len(gaps)}): {'; '.join(gaps[:3])}. Complete it, or give "
             "--allow-gaps to select among the runs that exist, and leave a cell empty where none does."
         )
     return tables, [*notes, *gaps]
 
 
-def _missing_runs(dataset: str, jobs: list[Job], used: set[Held]) -> Counter[str]:
+def _missing_runs(dataset: str, jobs: list[Job], used: set[Held]) -> Iterator[str]:
     """How far each search falls short of the largest, which a comparison would favour."""
     sizes = Counter((job.test_envs, job.algorithm, job.trial_seed) for job in jobs)
     algorithms, trials = sorted({job.algorithm for job in jobs}), sorted({job.trial_seed for job in jobs})
     most = {held: max(size for key, size in sizes.items() if key[0] == held) for held in used}
-    missing = Counter[str]()
     for held, algorithm, trial in product(sorted(used, key=sorted), algorithms, trials):
         if (size := sizes[held, algorithm, trial]) < most[held]:
             where = f"{dataset}, trial seed {trial}, test_envs {sorted(held)}"
-            missing[f"{algorithm} has {size} of {most[held]} runs on {where}"] = most[held] - size
-    return missing
+            yield f"{algorithm} has {size} of {most[held]} runs on {where}"
 
 
 def _tables(searches: dict, rule: Rule, reported: list[Held], names: tuple) -> dict[str, pd.DataFrame]:

@@ -45,9 +45,7 @@ def checked(scores: Scores, layout: Layout) -> Scores:
     doubts = [*_copies(scores), *_codes(scores), *_odd_columns(scores, implied, layout)]
     if layout.baselines:  # the other tests read only the order of a row's scores
         if np.abs(scores.values).max() > MAX_MAGNITUDE:
-            raise InputError(
-                f"{scores.source}: a score is past the limit of {MAX_MAGNITUDE:,.0f}; use --rank"
-            )
+            raise InputError(f"{scores.source}: a score is past the limit of {MAX_MAGNITUDE:g}; use --rank")
         doubts += [*_two_units(scores)][:1] or _other_scale(scores, implied, layout)
     return _refusing(scores, doubts, layout)
 
@@ -79,13 +77,14 @@ def _odd_labels(scores: Scores) -> Iterator[str]:
     kinds = np.array(["*" if is_number(f"{title}0") else re.sub(r"\d+", "*", title) for title in titles])
     series = {kind: count for kind, count in Counter(kinds.tolist()).items() if "*" in kind and count > 2}
     usual = max(series, key=series.__getitem__, default="")
-    odd = kinds != usual
-    summarised = any(function_of(row, values[~odd], BY_CHANCE) for row in values[odd][:30])
-    if not (usual and (summarised or 2 * sum(series.values()) > len(titles))):
-        odd = titles.isin(names.intruders(titles[:1000]))
-        odd |= np.isin(kinds, ["line *", "row *"]) & bool(scores.by)  # it has no label
+    own, others = values[kinds == usual], values[kinds != usual]
+    summarised = any(function_of(row, own, BY_CHANCE) for row in others[:30])
+    odd = titles.isin(names.intruders(titles[:1000]))
+    odd |= np.isin(kinds, ["line *", "row *"]) & bool(scores.by)  # it has no label
+    if usual and (summarised or 2 * sum(series.values()) > len(titles)):
+        odd |= kinds != usual
     if odd.any():
-        is_series = odd.sum() > 2 and usual not in ("", "*")
+        is_series = odd.sum() > 2 and usual not in ("", "*", "*%")
         way = f"give --replicate {shlex.quote(usual)}" if is_series else _without(titles[odd])
         yield f"{listed(titles[odd])}: such a label is of another kind than a replicate's; {way}"
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
-_SEEN_ONCE = "replicates?|replication|repetition|repeat|rep|seeds?|runs?|trials?|row|index|idx|id|no|nr|#"
+_LABEL = "replicates?|replication|repetition|repeat|rep|seeds?|runs?|trials?|row|index|idx|id|no|nr|#"
 _NUMBERED = r"( ?(id|index|idx|name|number|num|no|nr|#|\d+))?"
 _PREFIX = r"((params?|config|tags|user attrs|random|rng|data|trial|test|cv|outer|k) ?)*"
 _GROUP = "data ?set|task|subject|domain|env|environment"
 
-REPLICATE = re.compile(rf"{_PREFIX}({_SEEN_ONCE}|folds?|split|{_GROUP}){_NUMBERED}")
+REPLICATE = re.compile(rf"{_PREFIX}({_LABEL}|folds?|split|{_GROUP}){_NUMBERED}")
 GROUP = re.compile(rf"{_PREFIX}({_GROUP}){_NUMBERED}")
 MEASURE = re.compile(r"(metric|measure|variable|key|split|subset|phase)( name)?")
 ARM = re.compile(r"(.* )?(arm|algo|algorithm|method|model|classifier|approach)s?( name)?")
@@ -24,23 +24,20 @@ SUMMARY = re.compile(
 )
 # These are never a replicate's or an arm's name, as SD and SE may be.
 _NO_SCORE = re.compile(
-    r"(.+ )?(mean|average|avg|median|overall|std|stdev|rank|wins|p value)( ([±+]|n ?=).*)?|.+ (sd|sem?|ci)"
-    r"|total|count|min|max|\d\d%|#.*|(n|num) .+|n|year|lr|epochs|steps|(.+ )?(size|time|params|g?flops)( \w)?"
+    r"((grand|overall|weighted|macro|micro|geo\w*) )?(mean|average|avg|median|overall)( (rank|[±+]|n ?=).*)?"
+    r"|(.+ )?(std|stdev|wins|p value)|.+ (sd|sem?|ci)|rank|total|count|min|max|\d\d%|#.*|n|(n|num) .+"
+    r"|year|lr|epochs|steps|(.+ )?(size|time|params|g?flops)( \w)?"
 )
 _SHARE = (
     r"acc(uracy|uracies|\d)?|(au)?roc|auc|aupr\w*|m?ap|f1|precision|recall|r2|dice|m?iou|mcc|kappa|ndcg|mrr"
     r"|ssim|top ?\d+|sensitivity|specificity|success|exact match|bleu|rouge\w*"
 )
-_ERROR = (
-    r"err(ors?)?|\w*loss(es)?|risk|regret|r?msl?e|mae|s?mape|nll|ece|brier|crps|fid|[wce]er|perplexity|ppl"
-)
+_ERROR = r"err(ors?)?|\w*loss(es)?|risk|regret|r?msl?e|mae|s?mape|nll|ece|brier|fid|[wce]er|perplexity|ppl"
 _SHARES = re.compile(rf"(?!.*\b(gap|drop|std|neg)\b)(.*\b({_SHARE})\b.*|((test|val|mean|best|cv) )*score)")
 _HIGHER = re.compile(r".*(\b(rewards?|returns?|psnr|throughput|elo)\b|↑).*")
 _LOWER = re.compile(rf".*(\b({_ERROR}|latency|(run)?time|seconds|(lower|smaller) (is|the))\b|↓).*")
 _METRIC = re.compile(f"{_SHARE}|{_ERROR}")
-_SEEN, _TEST = (
-    re.compile(rf".*\b({words})\b.*") for words in ("train|training|val|valid|validation", "test")
-)
+_SEEN, _TEST = re.compile(r".*\b(train|training|val|valid|validation)\b.*"), re.compile(r".*\btest\b.*")
 
 
 def _words(name: str) -> list[str]:
@@ -61,9 +58,9 @@ def intruders(titles: Sequence[str]) -> list[str]:
 
 def doubtful_direction(measure: str, arms: Sequence[str], captions: Sequence[str]) -> str | None:
     """A name by which higher may not be better. A word in which all arms' names end names their measure."""
-    endings = {"".join(_words(arm)[1:][-1:]) for arm in arms}
-    named = measure or (endings.pop() if len(endings) == 1 else "")
-    if named and not (says(_SHARES, named) or says(_HIGHER, named) or named in ("test", "%", "mean")):
+    endings = {"".join([w for w in _words(arm)[1:] if w not in ("test", "mean")][-1:]) for arm in arms}
+    named = measure or "".join(word for word in endings if len(endings) == 1 and re.match(r"\D{3}", word))
+    if named and not (says(_SHARES, named) or says(_HIGHER, named)):
         return named
     return next((name for name in ([measure] if measure else [*captions, *arms]) if says(_LOWER, name)), None)
 

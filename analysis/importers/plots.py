@@ -41,15 +41,13 @@ def draw_paired(comparison: Comparison[PairedResult], differences: Array, kind: 
     bar = "interval, unbounded" if np.isinf(result.interval).any() else "interval"
     level = f"{100 * (1 - context['alpha']):g}% {bar}"
     axes.plot(np.clip(result.interval, *ends), [count] * 2, color=ORANGE, linewidth=3, label=level)
-    several = isinstance(context["baseline"], list)
-    names = [
-        _short(arm) + f"\nover {_short(baseline)}" * several
-        for arm, baseline in zip(comparison.arms, context["toughest_baseline"], strict=True)
-    ]
+    names, over = [*map(_short, comparison.arms)], [*map(_short, context["toughest_baseline"])]
+    if several := isinstance(context["baseline"], list):
+        names = [f"{arm}\nover {baseline}" for arm, baseline in zip(names, over, strict=True)]
     axes.set_yticks(range(count + 1), [*names, "largest\nexpected gain" if count > 1 else "expected gain"])
     axes.set_ylim(count + 0.6, -0.6)
-    over = "the toughest baseline" if several else _short(context["baseline"])
-    axes.set_xlabel(f"gain over {over}" + " (a fall in the score)" * context["lower_is_better"])
+    fall = " (a fall in the score)" if context["lower_is_better"] else ""
+    axes.set_xlabel(f"gain over {'the toughest baseline' if several else over[0]}{fall}")
     axes.spines[["top", "right"]].set_visible(False)
     axes.figure.legend(loc="outside lower center", ncols=4, frameon=False)
     return _picture(axes, kind)

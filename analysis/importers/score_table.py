@@ -25,7 +25,6 @@ MAX_BYTES = 2_000_000_000
 """Bytes of a table for `girm test`."""
 
 _INDEX = re.compile(r"(unnamed: \d+)?")  # what pandas writes, and what it makes of that on a second pass
-_UNIT = re.compile(r"[(\[]?(|-|%|pp|pts?|points?|percent|units?)[)\]]?")
 
 
 def open_table(path: Path, layout: Layout, said: Format) -> Table:
@@ -97,9 +96,14 @@ def _row_a_replicate(table: Table, layout: Layout) -> Scores:
     notes: list[str] = []
     table = _rows(table, layout, notes)
     ordinary = [row for row, cell in enumerate(table.cells(0)) if not says(names.SUMMARY, cell)]
-    core = table.take(ordinary) if len(ordinary) > 1 else table
+    core = table.take(ordinary := ordinary if len(ordinary) > 1 else [*range(table.length)])
     labels, arms = _columns(core, layout, notes)
-    by = _labelling(core, labels, layout, notes)
+    by = _labelling(core, labels, layout)
+    index = [*titles(table, by)] if by else [None] * table.length
+    index = [title if isinstance(title, str) else table.line(row) for row, title in enumerate(index)]
+    if others := [i for i in labels if i not in by and not _INDEX.fullmatch(fold(table.names[i]))]:
+        check_kinds(core, others, pd.DataFrame({"replicate": index}).iloc[ordinary], layout)
+        notes.append(f"no scores, and left out: {listed([table.names[column] for column in others])}")
     chosen = layout.choose(str(table.path), [table.names[column] for column in arms])
     columns, percent = {}, True
     for column in arms:
@@ -109,7 +113,7 @@ def _row_a_replicate(table: Table, layout: Layout) -> Scores:
         except InputError:
             if table.names[column] in chosen:
                 raise
-    frame = pd.DataFrame(columns, _titles(table, by))
+    frame = pd.DataFrame(columns, index)
     if frame.index.has_duplicates and not layout.average:
         raise InputError(
             f"{table.path}: several rows are the replicate '{frame.index[frame.index.duplicated()][0]}'. "
@@ -120,27 +124,18 @@ def _row_a_replicate(table: Table, layout: Layout) -> Scores:
     return Scores(str(table.path), frame, labelled_by, "", percent, notes, table.captions)
 
 
-def _labelling(table: Table, labels: list[int], layout: Layout, notes: list[str]) -> list[int]:
-    """The columns that tell the replicates apart. Other labels must not group them."""
+def _labelling(table: Table, labels: list[int], layout: Layout) -> list[int]:
+    """The columns that tell the replicates apart."""
     named = [column for column in labels if not _INDEX.fullmatch(fold(table.names[column]))]
     sizes = {column: table.frame.iloc[:, column].nunique() for column in (*named, *labels)}
     grouping = [column for column in named if layout.average and 1 < sizes[column] < table.length]
     usual = grouping + [column for column, size in sizes.items() if size == table.length]
     usual += [column for column in named if sizes[column] == 1 and is_number(table.cells(column)[0])]
-    by = [*map(table.column, layout.replicate_columns)] or usual[:1]
-    if others := [column for column in named if column not in by]:
-        check_kinds(table, others, pd.DataFrame({"replicate": _titles(table, by)}), layout)
-        notes.append(f"no scores, and left out: {listed([table.names[column] for column in others])}")
-    return by
-
-
-def _titles(table: Table, by: list[int]) -> list[str]:
-    labels = titles(table, by) if by else [None] * table.length
-    return [label if isinstance(label, str) else table.line(row) for row, label in enumerate(labels)]
+    return [*map(table.column, layout.replicate_columns)] or usual[:1]
 
 
 def _rows(table: Table, layout: Layout, notes: list[str]) -> Table:
-    """Without units, notes below the table, and what options leave out."""
+    """Without a row of units, notes below the table, and what options leave out."""
     rows, kept, dropped = table.frame.to_numpy().tolist(), [], []
     ignore = [name for name in layout.ignore if table.find(name) is None or not is_number(name)]
     title_column, captions = [*map(table.column, layout.replicate_columns), 0][0], [*table.captions]
@@ -149,11 +144,10 @@ def _rows(table: Table, layout: Layout, notes: list[str]) -> Table:
         title, filled = cells[title_column], [*filter(None, cells)]
         ignored = ignore and any(is_among(own, ignore) for own in (title, table.line(at)))
         unwanted = ignored or (layout.replicates and not is_among(title, layout.replicates))
-        units = at == 0 and all(_UNIT.fullmatch(fold(cell)) for cell in cells)
-        if unwanted or units or (layout.arm_column and is_text({*cells[1:]})):
+        if unwanted or (layout.arm_column and is_text({*cells[1:]})):
             dropped.append(f"{table.line(at)} ('{filled[0]}')")
-        elif len(filled) == 1 and (at > end or (at == 0 and says(names.REPLICATE, title))):
-            captions.append(filled[0])
+        elif (at > end and len(filled) == 1) or (at == 0 and is_text({*cells})):
+            captions += filled
         else:
             kept.append(at)
     if not kept:

@@ -44,9 +44,10 @@ class Scores:
     def label(self, row: int) -> str:
         return f"{'/'.join(self.by)} {self.frame.index[row]}".strip()
 
-    def describe(self) -> str:
-        rows = f"{len(self.frame):,} replicates: {'/'.join(self.by)} {listed(self.frame.index, 30)}"
-        return f"{self.measure or 'scores'} of {listed(self.arms, 30)} in {' '.join(rows.split())}"
+    def describe(self) -> list[str]:
+        arms, rows = listed(self.arms, 30), f"{'/'.join(self.by)} {listed(self.frame.index, 30)}".strip()
+        what = f"{self.measure or 'scores'} of {arms} in {len(self.frame):,} replicates: {rows}"
+        return [what, *self.captions, *self.notes]
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,8 @@ class Layout:
             raise InputError("--score-column also needs --arm-column and --replicate-column")
         if self.arm_column and self.replicate_columns and not self.score_column:
             raise InputError("--arm-column and --replicate-column also need --score-column")
-        if self.folds and self.folds < 2:
-            raise InputError(f"--folds: expected 0, or a number of folds from 2, not {self.folds}")
+        if self.folds and (self.folds < 2 or not self.baselines):
+            raise InputError("--folds takes 0, or with --baseline a number of folds from 2")
 
     def settles(self, column: str) -> bool:
         """Whether an option says that a column's values do not matter, or which of them count."""

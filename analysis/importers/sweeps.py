@@ -55,7 +55,6 @@ class Sweep:
     runs: dict[Job, Steps]
     environments: dict[str, int]  # by data set
     unfinished: tuple[str, ...]  # the folders without a `done` marker or a record, relative to the sweep's
-    left_out: int  # how many of their runs take no part
 
 
 @dataclass(frozen=True)
@@ -76,17 +75,15 @@ def read_sweep(
     tuned: Collection[str] = (),
 ) -> Sweep:
     """Read every run under a sweep's output folder. The other arguments are the command's options."""
-    runs, unfinished, left_out = list[_Run](), [], 0
+    runs, unfinished = list[_Run](), []
     places = {path.parent for name in ("results.jsonl", "out.txt") for path in folder.rglob(name)}
     for place in sorted(places):
         done = (place / "done").exists()
         found = _runs_in(place, done, trial_key)
         if not done or not found:
             unfinished.append(place.relative_to(folder).as_posix())
-        if found and (done or not skip_unfinished):
+        if done or not skip_unfinished:
             runs += found
-        else:
-            left_out += len(found) or 1
     if not runs:
         raise InputError(f"{folder}: expected an unpacked sweep, with a finished run's results.jsonl")
     if unfinished and skip_unfinished is None:
@@ -114,7 +111,7 @@ def read_sweep(
             if other.seed != run.seed:
                 way = "only their `seed` differs: if that numbers your replicates, give --trial-key seed"
             raise InputError(f"{other.place} and {run.place} are the same run of {job.algorithm}; {way}")
-    return Sweep({job: run.steps for job, run in by_job.items()}, environments, tuple(unfinished), left_out)
+    return Sweep({job: run.steps for job, run in by_job.items()}, environments, tuple(unfinished))
 
 
 def _value(run: _Run, name: str) -> str:

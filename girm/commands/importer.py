@@ -51,7 +51,8 @@ def domainbed(
     from analysis.importers.sweeps import read_sweep
 
     sweep = read_sweep(folder, skip_unfinished, trial_key, split_by or (), tuned or ())
-    scores, notes = tabulate(sweep, allow_gaps=allow_gaps)
+    # What was said of unfinished runs also settles the gaps that they leave.
+    scores, notes = tabulate(sweep, allow_gaps=allow_gaps or bool(sweep.unfinished))
     cells, tables = list(summarise(scores)), write_tables(scores, out)
     fate = "left out" if skip_unfinished else "counted"
     warnings = [*(f"unfinished run {name}: {fate}" for name in sweep.unfinished), *notes]

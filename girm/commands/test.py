@@ -138,7 +138,7 @@ def test(
         lower_is_better=lower_is_better,
         folds=folds,
     )
-    said = Format(worksheet, decimal, "--{} {}")
+    said = Format(worksheet, decimal)
     tables = [open_table(path, layout, said) for path in (table, against) if path]
     check_ignored(layout, tables)
     scores, *other = [read_scores(each, layout) for each in tables]

@@ -51,7 +51,7 @@ def girm_test(*arguments):
         ("ERM,IRM\n60.5 ± 1,**62** +/- 2\n61 (0.3),$63.25 \\pm 1$\n59.5,**64**\n", "only the first number"),
         ("run,ERM,IRM\na,60.5,62\nb,61,63.25\nc,59.5,64\nAvg. (n=3),60,63\n", "Avg."),
         ("run,ERM,IRM\navg-pool-1,60.5,62\nmean_teacher,61,63.25\nTotal-Text,59.5,64\n", None),
-        ("seed,ERM,IRM\n-,(%),(%)\n0,60.5,62\n1,61,63.25\n2,59.5,64\n", "line 2"),
+        ("seed,ERM,IRM\n-,(%),(%)\n0,60.5,62\n1,61,63.25\n2,59.5,64\n", None),
         ("ERM,IRM\n60.5,62\n61,63.25\n59.5,64\n\nMeasured in May\n", None),
     ],
 )

@@ -21,7 +21,7 @@ import pandas as pd
 from scipy.io import arff, loadmat
 
 from study.data.io.tables import Format, Table, is_number, name_key
-from study.errors import InputError, expected_one_of
+from study.errors import InputError
 
 SEPARATORS = "\t;|,"  # in order of preference: a comma that splits as well as another is a decimal comma
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -106,8 +106,8 @@ def _worksheet(path: Path, content: bytes, said: Format, expect: Sequence[str]) 
     filled = [name for name, cells in book.items() if cells.size]
     wanted = [name for name in filled if not said.worksheet or name_key(name) == name_key(said.worksheet)]
     if len(wanted) != 1:
-        option, known = said.spelling.format("worksheet", "NAME"), expected_one_of(said.worksheet, filled)
-        raise InputError(f"{path}: {len(filled)} worksheets have cells; name one by {option}. {known}")
+        way = f"name one by `worksheet:` in a protocol, or --worksheet. It has {', '.join(filled)}"
+        raise InputError(f"{path}: {len(filled)} worksheets have cells; {way}")
     table = _below_header(path, _as_text(book[wanted[0]]), expect)
     return replace(table, captions=[*wanted, *table.captions])
 

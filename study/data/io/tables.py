@@ -28,7 +28,6 @@ class Format:
 
     worksheet: str | None = None
     decimal: str | None = None
-    spelling: str = "`{}: {}`"  # of one of these options with its value, for messages
 
 
 @dataclass(eq=False)
@@ -119,10 +118,9 @@ class Table:
         if decimal and (grouped := _GROUPED.fullmatch(text)) and grouped[1] != decimal:
             text = text.replace(grouped[1], "")
         if not decimal and _GROUPED.fullmatch(text) and self._is_ambiguous(text, column):
-            point, comma = (self.format.spelling.format("decimal", f'"{mark}"') for mark in ".,")
             raise InputError(
-                f"{self.where(row, column)}: {cell!r} may have a thousands separator. Say which is the "
-                f"decimal mark, by {point} or {comma}"
+                f"{self.where(row, column)}: {cell!r} may have a thousands separator. Say whether '.' or ',' "
+                "is the decimal mark, by `decimal:` in a protocol, or --decimal"
             )
         if not _NUMBER.fullmatch(text) or not math.isfinite(value := float(text.replace(",", "."))):
             raise InputError(f"{self.where(row, column)}: expected a number, found {cell[:40]!r}. {advice}")
