@@ -43,6 +43,11 @@ def whole_numbers(rng, n):
     return framed(rng, x.round(), signal(rng, x)), {}
 
 
+def one_measurement(rng, n):
+    x = rng.integers(300, 300 + rng.choice([3, 9]) * n, (n, 1))
+    return framed(rng, x, x[:, 0] > np.median(x)), {}
+
+
 def rare_class(rng, n):
     x = rng.poisson(rng.uniform(0.1, 30, 12), (n, 12))
     return framed(rng, x, signal(rng, x, 20) == 0), {}
@@ -104,7 +109,7 @@ def fixed_split(rng, n):
 
 ORDINARY = [
     *(measured, separable, discrete, whole_numbers, rare_class, sorted_by_label, sorted_by_feature),
-    *(time_series, one_hot, categories, shortcut, regression, harmless_id, fixed_split),
+    *(time_series, one_hot, categories, shortcut, regression, harmless_id, fixed_split, one_measurement),
 ]
 
 

@@ -192,7 +192,7 @@ class OwnArrays(OwnRows):
         targets = indicators(labels) if self.task == "classification" else _ranks(labels)
         features = {at: each._replace(values=each.values[rows]) for at, each in inputs.columns.items()}
         if flat and not self.names_features():
-            self._check_features(root, inputs, x, labels, targets, domains)
+            self._check_features(root, inputs, x, labels, targets, domains, has_copies=not own.all())
         self.check_columns(root, Evidence(rows, domains, x, targets, features))
 
     def _check_features(
@@ -203,6 +203,7 @@ class OwnArrays(OwnRows):
         labels: np.ndarray,
         targets: np.ndarray,
         domains: np.ndarray,
+        has_copies: bool,
     ) -> None:
         """Refuses a copy of the target or an id. To name the `features` is to state that all are real."""
 
@@ -215,6 +216,8 @@ class OwnArrays(OwnRows):
             raise refusal(found, "the label is restated exactly by {}, so a model need learn nothing")
         for at, values in enumerate(x.T):
             numbered = at not in inputs.categorical and numbers_rows(values, domains)
+            if numbered and has_copies:  # without its repeats, a lone measurement would pass for an id
+                numbered = 2 * len(np.unique(np.delete(x, at, 1), axis=0)) > len(x)
             if numbered and (harm := harm_of_id(x, at, labels, targets, domains)):
                 raise refusal([at], "the feature {} numbers the rows as an id does, and " + harm)
 
