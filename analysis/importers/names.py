@@ -46,7 +46,7 @@ def _words(name: str) -> list[str]:
 
 def says(pattern: re.Pattern[str], name: str) -> bool:
     """Whether it matches the whole of a name in plain words: 'params.randomSeed' is 'params random seed'."""
-    return pattern.fullmatch(" ".join(_words(name))) is not None
+    return not name.isdecimal() and pattern.fullmatch(" ".join(_words(name))) is not None
 
 
 def intruders(titles: Sequence[str]) -> list[str]:
