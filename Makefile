@@ -5,7 +5,7 @@ PIP ?= $(BIN)/pip
 # A file goes to one worker, so its fixtures are made once. tests/conftest.py puts the long files first.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: study report test test-slow test-slurm lint docs site bench gpu-check install
+.PHONY: study report test test-slow test-slurm test-floors lint docs site bench gpu-check install
 
 study: $(READY)  ## Run a profile, print its verdicts and write its report
 	$(BIN)/girm run --profile $(or $(PROFILE),quick)
@@ -21,6 +21,13 @@ test-slow: $(READY)  ## Long reproductions, calibrations and compilation; not in
 
 test-slurm: $(READY)  ## Needs root
 	scripts/loopback_slurm.sh
+
+test-floors:  ## With the oldest versions that pyproject.toml allows. PYTHON=python3.12 chooses the Python
+	$(PYTHON) -m venv build/floors
+	build/floors/bin/pip install --quiet uv
+	VIRTUAL_ENV=build/floors build/floors/bin/uv pip install --quiet --resolution lowest-direct --editable '.[pdf,slurm,tensorboard,timm]'
+	VIRTUAL_ENV=build/floors build/floors/bin/uv pip install --quiet hatchling hypothesis openpyxl pytest pytest-xdist
+	$(MAKE) test BIN=build/floors/bin READY=
 
 lint: $(READY)
 	$(BIN)/ruff check .
