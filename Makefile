@@ -45,12 +45,10 @@ site: $(READY)  ## The same from the reference as it stands
 bench: $(READY)  ## The runner against the usual loop
 	$(BIN)/python -m benchmarks.throughput
 
-# Installs nothing, so it also works in a bare checkout whose Python has the dependencies.
-gpu-check: HERE := $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON))
-gpu-check:  ## The GPU tests, then the benchmark on the GPU
-	@$(HERE) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "gpu-check: torch finds no CUDA device")'
-	$(HERE) -m pytest -q -m gpu $$(grep -rl --include='test_*.py' mark.gpu tests)
-	$(HERE) -m benchmarks.throughput --device cuda
+# Installs nothing. Without .venv it takes what it lacks from the pack that `girm pack` wrote, if there is one.
+gpu-check: HERE := $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON) $(wildcard girm.pyz))
+gpu-check:  ## Under five minutes. Writes one file of results, into $OUT or build/
+	$(HERE) -m benchmarks.gpu_check --device $(or $(DEVICE),cuda) --folder "$(or $(OUT),build)"
 
 install: $(READY)
 

@@ -105,7 +105,8 @@ experiments:
     training: {calibration_batches: 16, lr_schedule: cosine}
     arms:
       - erm
-      - name: drawn
+      - &family
+        name: drawn
         role: secondary
         search: {penalty_weight: {choice: [1e1, 1e3, 1e5]}, warmup_fraction: {log_uniform: [0.03, 0.7]}}
         family:
@@ -468,6 +469,56 @@ profiles:
         network: {width: 32}
         search: {<<: *coloured, warmup_fraction: {uniform: [0, 0.2]}, steps: 600, batch_size: 1024}
         arms: [erm, irmv1, A1, A2, A3-all, A3-all@last]
+
+  gpu:
+    description: Colored MNIST at the paper's ranges, and H1″ on the anti-causal teacher. Sized for 15 minutes of one H100.
+    seed: 11
+    deviations:
+      - Colored MNIST has 14×14 pixels, and gets 1,000 steps of 1,024 rows an environment. In small batches the squared penalty is mostly sampling variance.
+      - Of the combinations with A1, only A1+A2 is run; of the layer subsets, only the last hidden layer. ERM with tuned environment weights is not run.
+      - H1′ leaves A1 out of its contenders, since A1 is IRM.
+      - H1″ is tested on 96 mechanisms drawn from a family, at width 32, with 300 steps, learning rates from 1e-3 and a calibrated λ.
+      - Equation 3, adaptation of the penalised models, CKA and domain decoding are not run.
+    hypotheses: &gpu_hypotheses
+      H1p: {arms: [A2, A3-in, A3-out, A3-kernel, A3-all, A1+A2, A2@last, A3-all@last]}
+      H1pp: *drawn
+    defaults: &gpu
+      replicates: {looks: [14, 17, 20]}
+      skip: [joint, readaptation, probe]
+      evaluation: {max_samples: 5000, penalty_samples: 5000, penalties: own, curve_points: 4}
+    experiments:
+      colored-mnist: &gpu_colored
+        trials: 24
+        stratified: true
+        search: {steps: 1000, batch_size: 1024}
+        arms: [erm, irmv1, A1, A2, A3-in, A3-out, A3-kernel, A3-all, A1+A2, A2@last, A3-all@last]
+      teacher-adapters: &gpu_adapters
+        trials: 8
+        network: {width: 32}
+        search: {steps: 300, batch_size: 256, lr: {log_uniform: [1e-3, 1e-2]}}
+        adaptation: {samples: 64}
+        arms:
+          - erm
+          - <<: *family
+            family: &wide_family
+              size: 96
+              kinds:
+                A2-scale: &sixteenths
+                  choice: [0.0625, 0.125, 0.1875, 0.25, 0.3125, 0.375, 0.4375, 0.5, 0.5625, 0.625, 0.6875, 0.75, 0.8125, 0.875, 0.9375, 1]
+                A2-shift: *sixteenths
+                lora: {powers_of_two: [1, 16]}
+              layers: [first, last, all]
+
+  gpu-short:
+    description: The arms and stages of `gpu`, short enough for a CPU. Too small for verdicts.
+    seed: 12
+    deviations:
+      - Those of `gpu`, with two replicates of a few short trials, and 6 drawn mechanisms. It tests the harness, not the hypotheses.
+    hypotheses: *gpu_hypotheses
+    defaults: {<<: *gpu, replicates: 2}
+    experiments:
+      colored-mnist: {<<: *gpu_colored, trials: 4, search: {steps: 40, batch_size: 256}}
+      teacher-adapters: {<<: *gpu_adapters, trials: 3, arms: [erm, {<<: *family, family: {<<: *wide_family, size: 6}}]}
 
   images-short:
     description: Real digits and PACS through to a report, short enough for a CPU. Too small for verdicts.

@@ -15,6 +15,7 @@ from girm.commands import (
     importer,
     init,
     merge,
+    pack,
     plan,
     replay,
     report,
@@ -49,6 +50,7 @@ app.command("register", help=run.REGISTER)(run.run)
 app.command()(run.run)
 app.command()(status.status)
 app.command()(merge.merge)
+app.command()(pack.pack)
 app.command()(report.report)
 app.command()(audit.audit)
 app.command()(replay.replay)

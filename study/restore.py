@@ -32,6 +32,7 @@ def restore_weights(store: Store, data: Path, device: torch.device, *, always: b
         index.loc[index["current"] & index["id"].isin(map(_run_of, lost)), "seconds"].sum() <= UNASKED_SECONDS
     )
     here = device.type == "cpu" or torch.cuda.is_available()  # a cluster's login node has no GPU
+    cheap = cheap and not (store.root / "merged").exists()  # an archive leaves the weights behind
     possible = here and os.access(store.root, os.W_OK)
     if not (possible and (always or (cheap and not departures(contents.locks[-1], device)))):
         say(f"{named}. No result needs them; `girm run --repair` retrains them all, and `girm replay` one.")

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from study.errors import InputError
 
 
 def merge(
-    sources: Annotated[list[Path], typer.Argument(metavar="STORE...", help="The stores to read.")],
+    sources: Annotated[list[Path], typer.Argument(metavar="STORE...", help="Folders or archives.")],
     runs: Annotated[
         Path | None,
         typer.Option("--runs", "--into", help="The store to make or add to. Default: runs/PROFILE."),
@@ -21,19 +22,22 @@ def merge(
     plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
-    """Join the stores that `girm run --shard` made on other machines.
+    """Join the stores that `girm run --shard` or `girm run --archive` made on other machines.
 
     It changes only the target, which may be one of the sources, and keeps each source's lock in `merged/`.
     """
     from girm.api import Study
-    from study.store import merge as stores
+    from study.store.archive import opened
     from study.store.folder import Store
+    from study.store.merge import merge as merge_stores
 
-    profile = Store(sources[0]).lock().protocol.profile
-    if runs is None and (Path(profile).name != profile or profile in ("", "..")):
-        raise InputError(f"the store's profile {profile!r} cannot name a folder. Give one with --runs.")
-    target = Store(folders.runs_folder(runs, profile))
-    merged = stores.merge([Store(source) for source in sources], target)
+    with ExitStack() as stack:
+        stores = [stack.enter_context(opened(source)) for source in sources]
+        profile = stores[0].lock().protocol.profile
+        if runs is None and (Path(profile).name != profile or profile in ("", "..")):
+            raise InputError(f"the store's profile {profile!r} cannot name a folder. Give one with --runs.")
+        target = Store(folders.runs_folder(runs, profile))
+        merged = merge_stores(stores, target)
     for note in merged.notes:
         print(f"girm: {note}", file=sys.stderr)
     contents = Study(target.root, plugins or ()).contents

@@ -181,6 +181,10 @@ class DataSet(Located):
         """The files that are not yet in the data folder. Downloads nothing."""
         return []
 
+    def stored_files(self, root: Path) -> dict[str, Path]:
+        """The files and folders that it reads, by their places in another data folder."""
+        return {}
+
     def prepare(self, root: Path) -> dict[str, Any]:
         """Fetch and check the files, once before any training. Returns their provenance, for the lock.
 

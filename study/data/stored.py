@@ -16,7 +16,7 @@ from study.data.dealing import deal
 from study.data.domains import Domains
 from study.data.io.cache import cache_folder
 from study.data.io.pools import REVISION, DiskRows, Pool
-from study.data.io.sources import Source, absent, fetch
+from study.data.io.sources import Source, absent, fetch, located
 from study.data.io.tables import is_number
 from study.errors import InputError
 from study.store.files import write_whole
@@ -71,6 +71,9 @@ class StoredDomains(Domains):
 
     def missing(self, root: Path) -> list[str]:
         return [source.path for source in absent(self._sources(root), root)]
+
+    def stored_files(self, root: Path) -> dict[str, Path]:
+        return located(self._sources(root), root)
 
     def prepare(self, root: Path) -> dict[str, Any]:
         fetch(self._sources(root), root)

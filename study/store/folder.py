@@ -29,8 +29,9 @@ from study.streams import digest
 
 
 class Store:
-    def __init__(self, root: Path | str) -> None:
+    def __init__(self, root: Path | str, name: str = "") -> None:
         self.root = Path(root)
+        self.name = name or str(root)  # in messages
         self.weights = self.root / "weights"
         self.scratch = self.root / "scratch"
         self.protocol_note = self.root / "protocol-path.txt"

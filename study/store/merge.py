@@ -49,9 +49,10 @@ def merge(sources: Sequence[Store], target: Store) -> Merged:
             write_whole(target.root / "merged" / f"{digest(content.decode())[:16]}.json", content)
             here, there = ours.software | ours.hardware, theirs.software | theirs.hardware
             if changes := [f"{name} {value}" for name, value in there.items() if here.get(name) != value]:
-                notes.append(f"{store.root} was made with {', '.join(changes)}, unlike {model.root}")
+                notes.append(f"{store.name} was made with {', '.join(changes)}, unlike {model.name}")
             weights = [*store.weights.glob("*.safetensors"), *store.scratch.glob("weights/*.safetensors")]
-            for path in [*store.root.glob("sources/*.txt"), *weights, *shards[store.root]]:
+            history = [*store.root.glob("sources/*.txt"), *store.root.glob("merged/[!.]*.json")]
+            for path in [*history, *weights, *shards[store.root]]:
                 presence.renew()
                 copy = target.root / path.relative_to(store.root)
                 written = not copy.exists() and write_whole(copy, path.read_bytes())

@@ -44,19 +44,23 @@ def unpacked(archive: Path, within: str = "") -> Path:
 
     def build(folder: Path) -> None:
         say(f"Unpacking {archive.name}")
-        files = _zip_files if archive.suffix.lower() in (".zip", ".npz") else _tar_files
-        with _reading(archive):
-            for name, file in files(archive, _Budget(archive)):
-                inside = PurePosixPath(name.replace("\\", "/")).parts
-                target = folder.joinpath(*inside)
-                if ".." in inside or not inside or not target.is_relative_to(folder):
-                    raise InputError(f"{archive}: {name!r} would lie outside the archive's folder")
-                if not within or within in inside[:-1]:
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    with target.open("wb") as output:
-                        shutil.copyfileobj(file, output)
+        unpack(archive, folder, within)
 
     return entry("unpacked", (*stamp(archive), within) if within else stamp(archive), build)
+
+
+def unpack(archive: Path, folder: Path, within: str = "") -> None:
+    files = _zip_files if archive.suffix.lower() in (".zip", ".npz") else _tar_files
+    with _reading(archive):
+        for name, file in files(archive, _Budget(archive)):
+            inside = PurePosixPath(name.replace("\\", "/")).parts
+            target = folder.joinpath(*inside)
+            if ".." in inside or not inside or not target.is_relative_to(folder):
+                raise InputError(f"{archive}: {name!r} would lie outside the archive's folder")
+            if not within or within in inside[:-1]:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as output:
+                    shutil.copyfileobj(file, output)
 
 
 class _Budget:

@@ -103,6 +103,12 @@ def absent(sources: Iterable[Source], root: Path) -> list[Source]:
     return list({source.path: source for source in sources if not source.find(root)}.values())
 
 
+def located(sources: Iterable[Source], root: Path) -> dict[str, Path]:
+    """Each one's copy, by a place in another data folder at which it would be found."""
+    copies = {source: source.locate(root) for source in sources}
+    return {one.folder if at.is_dir() else f"{one.folder}/{at.name}": at for one, at in copies.items()}
+
+
 def instructions(sources: Sequence[Source], root: Path) -> str:
     lines = (f"\n  {root / source.path}  from {source.url}" for source in sources)
     return f"Put these files in place, packed or unpacked:{''.join(lines)}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from study.data.base import DataSet, provenance
 from study.data.io.archives import content, damaged
-from study.data.io.sources import Source, absent, fetch
+from study.data.io.sources import Source, absent, fetch, located
 from study.errors import InputError
 
 URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"
@@ -41,6 +41,9 @@ class FromMnist(DataSet):
 
     def missing(self, root: Path) -> list[str]:
         return [source.path for source in absent(SOURCES.values(), root)]
+
+    def stored_files(self, root: Path) -> dict[str, Path]:
+        return located(SOURCES.values(), root)
 
     def prepare(self, root: Path) -> dict[str, Any]:
         fetch(list(SOURCES.values()), root)

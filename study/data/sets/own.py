@@ -70,6 +70,10 @@ class Own(StoredDomains):
     def missing(self, root: Path) -> list[str]:
         return [] if self._find(root) else [self.path]
 
+    def stored_files(self, root: Path) -> dict[str, Path]:
+        in_data_folder = not Path(self.path).is_absolute() and self.location(root) == root / self.path
+        return {self.path: root / self.path} if in_data_folder and ".." not in Path(self.path).parts else {}
+
     def names_domains(self) -> bool:
         """Whether the options tell all the domains in use."""
         return bool(self.domains or (self.train and self.test))

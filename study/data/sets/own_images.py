@@ -78,6 +78,10 @@ class Manifest(OwnRows, ImageDomains):
             raise InputError(f"{error}. {MANIFEST}") from None
         return sheet
 
+    def stored_files(self, root: Path) -> dict[str, Path]:
+        """Its whole folder, which holds the images."""
+        return {Path(name).parent.as_posix(): at.parent for name, at in super().stored_files(root).items()}
+
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
         sheet = self.sheet(root)
         used, column, folder = self.used(sheet), self._image(sheet), sheet.path.parent

@@ -1,0 +1,157 @@
+"""Predicts a profile's time on an H100 without one: `python -m benchmarks.gpu_budget [PROFILE]`.
+
+It runs one step of each arm's stack and one of each measurement on the CPU, and counts their operators,
+arithmetic and bytes. The prices below are assumptions, chosen on the slow side, and no stream overlaps another.
+"""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
+
+from girm.folders import data_folder, packaged_protocol
+from study import plan
+from study.methods.step import Step
+from study.metrics.scores import Models
+from study.networks.base import stack
+from study.protocol import resolve
+from study.protocol.resolve import load_protocol
+from study.protocol.schema import Experiment, Protocol
+from study.stages.base import Rehearsal
+from study.trainers.stacked import execution
+from study.trainers.stacked.calibration import calibrated
+from study.trainers.stacked.stack import Segment, Stack
+from study.trainers.stacked.warmup import Warmup
+from study.workspace import Loaded
+
+FLOPS = 25e12  # of float32 without TF32; the card's peak is 67e12
+BYTES = 2e12  # a second; its peak is 3.35e12
+KERNEL = 3e-6  # the least that a kernel takes
+LAUNCH = 25e-6  # the host's seconds for an operator outside a graph
+CAPTURE = 0.05  # to make a graph, besides running the step three times
+
+
+@dataclass(frozen=True)
+class Cost:
+    kernels: float = 0
+    flops: float = 0
+    device: float = 0  # seconds
+    host: float = 0  # seconds, which workers divide
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(**{name: value + vars(other)[name] for name, value in vars(self).items()})
+
+    def __mul__(self, times: float) -> "Cost":
+        return Cost(**{name: value * times for name, value in vars(self).items()})
+
+    def seconds(self, workers: int) -> float:
+        return self.device + self.host / workers
+
+
+class _Counter(TorchDispatchMode):
+    cost = Cost()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        tensors = [each for each in tree_leaves((args, result)) if isinstance(each, torch.Tensor)]
+        if func.is_view or not tensors:
+            self.cost += Cost(host=LAUNCH / 4)
+            return result
+        formula = flop_registry.get(func.overloadpacket)
+        flops = formula(*args, **(kwargs or {}), out_val=result) if formula else 0
+        sizes = [min(each.nbytes, each.untyped_storage().nbytes()) for each in tensors]
+        gathers = any(word in func.__name__ for word in ("index", "gather", "embedding"))
+        moved = 2 * sizes[-1] if gathers else sum(sizes)
+        self.cost += Cost(1, flops, max(KERNEL, flops / FLOPS, moved / BYTES), LAUNCH)
+        return result
+
+
+def counted(work: Callable[[], object]) -> Cost:
+    """Of one call outside a graph."""
+    with _Counter() as counter:
+        work()
+    return counter.cost
+
+
+def unit(loaded: Loaded, workload: execution.Workload, size: int) -> Cost:
+    """One stack of `size` trials of every arm, trained and measured."""
+    experiment, network = loaded.experiment, workload.network
+    replicate = replace(loaded.replicate, index=workload.example.replicate)
+    warmup, total = Warmup(replicate), Cost()
+    model = network.initialise(workload.example.key) | network.buffers()
+    for run in (run for run in replicate.runs if run.trial == workload.example.trial):
+        method = loaded.method_of(run)
+        pool, segments = loaded.pool_of(method, False), [Segment(run, (run.steps,))] * size
+        step = counted(Stack(method, pool, segments).step_)
+        # A captured stack keeps its size until its longest run ends.
+        starts = sorted(warmup.start(each) for each in replicate.runs if each.arm is run.arm)
+        steps = run.steps - starts[len(starts) // (size + 1)]
+        total += replace(step, host=LAUNCH) * steps + step * 3 + Cost(host=CAPTURE)
+        if run.arm.training.calibration_batches and run.arm.mechanism:
+            total += counted(partial(calibrated, method, pool, segments, Step))
+    models = Models(network, stack([model] * size), loaded.draw, experiment.arms[-1])
+    measuring = counted(partial(loaded.measure, models)) * experiment.evaluation.checkpoints
+    measuring += (
+        counted(partial(loaded.observer, network, models.weights)) * experiment.evaluation.curve_points
+    )
+    return total + measuring * len(experiment.arms)
+
+
+def followup(loaded: Loaded, workload: execution.Workload) -> Cost:
+    """Of one replicate. A stage gives its time as a sum of timed calls, so each call is counted once."""
+    network = workload.network
+    model = network.initialise(workload.example.key) | network.buffers()
+
+    def eager(work: Callable[[], object]) -> float:
+        return counted(work).seconds(1)
+
+    def trains(method: object) -> float:
+        raise NotImplementedError("a stage that trains is not counted")
+
+    rehearsal = Rehearsal(network, model, eager, trains)
+    return Cost(host=sum(stage.seconds(rehearsal) for stage in loaded.measure.stages.values()))
+
+
+def whole(protocol: Protocol, experiment: Experiment, data: Path) -> Cost:
+    """With all replicates, as if no look stopped it."""
+    resolve.data_set(experiment).prepare(data)
+    loaded = Loaded(plan.Replicate(protocol, experiment, 0), data, torch.device("cpu"))
+    total = Cost()
+    for workload in execution.workloads(protocol, experiment, data).values():
+        strategy = execution.strategy_for(workload, "cuda")
+        if strategy.compile or not strategy.graph:
+            raise NotImplementedError("only captured steps that are not compiled are counted")
+        trials = workload.trials / experiment.replicates
+        size = max(1, min(strategy.stack_size, round(trials)))
+        total += unit(loaded, workload, size) * (workload.trials / size)
+        total += followup(loaded, workload) * (workload.trials / experiment.trials)
+    return total
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("profile", nargs="?", default="gpu")
+    parser.add_argument("--workers", type=int, default=4)
+    parser.add_argument("--data", type=Path, help="default: $GIRM_DATA, else your cache")
+    given = parser.parse_args()
+    data = data_folder(given.data)
+    protocol = load_protocol(packaged_protocol(), given.profile, data)
+    costs = {experiment.name: whole(protocol, experiment, data) for experiment in protocol.experiments}
+    costs["all"] = sum(costs.values(), Cost())
+    print(f"{'':18}{'kernels':>12}{'TFLOP':>8}{'device, s':>11}{'host, s':>9}{'minutes':>9}")
+    for name, cost in costs.items():
+        print(
+            f"{name:18}{cost.kernels:12,.0f}{cost.flops / 1e12:8,.0f}{cost.device:11.0f}{cost.host:9.0f}"
+            f"{cost.seconds(given.workers) / 60:9.1f}"
+        )
+
+
+if __name__ == "__main__":
+    main()

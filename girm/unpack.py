@@ -1,0 +1,60 @@
+"""The `__main__` of a pack: unpacks it once, and runs girm from there with this machine's own Python.
+
+    python girm.pyz run --profile gpu    any command of girm
+    python girm.pyz -m MODULE ...        any other module, such as pytest
+
+It uses the standard library alone, since the rest is what the pack brings.
+"""
+
+import json
+import os
+import platform
+import sys
+import tempfile
+import zipfile
+from importlib.util import find_spec
+from pathlib import Path
+
+
+def unpack(pack: zipfile.ZipFile, folder: Path) -> None:
+    """The folder appears whole, even if several jobs start at once."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
+        pack.extractall(partial := Path(temporary, "pack"))
+        for wheel in partial.glob("wheels/*.whl"):
+            with zipfile.ZipFile(wheel) as files:
+                files.extractall(partial / "site")
+        try:
+            partial.rename(folder)
+        except OSError:
+            if not folder.exists():
+                raise
+
+
+def main() -> None:
+    with zipfile.ZipFile(sys.argv[0]) as pack:
+        about = json.loads(pack.read("pack.json"))
+        here = {"python": "{}.{}".format(*sys.version_info), "machine": platform.machine()}
+        if wrong := [f"--{name} {value}" for name, value in here.items() if about[name] != value]:
+            sys.exit(
+                f"girm: this pack is for Python {about['python']} on {about['machine']}. Pack again with {' '.join(wrong)}"
+            )
+        cache = Path(os.environ.get("GIRM_CACHE") or "~/.cache/girm").expanduser().absolute()
+        if not (folder := cache / "packs" / about["id"]).exists():
+            unpack(pack, folder)
+    sys.path.insert(0, str(folder / "site"))
+    if lacking := [name for name, module in about["expected"].items() if not find_spec(module)]:
+        sys.exit(
+            f"girm: {sys.executable} lacks {', '.join(lacking)}. Use another Python, or pack again with --with"
+        )
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [str(folder / "site"), os.environ.get("PYTHONPATH")])
+    )
+    if (folder / "data").exists():
+        os.environ["GIRM_DATA"] = str(folder / "data")
+    arguments = sys.argv[1:] if sys.argv[1:2] == ["-m"] else ["-m", "girm", *sys.argv[1:]]
+    os.execv(sys.executable, [sys.executable, *arguments])
+
+
+if __name__ == "__main__":
+    main()
