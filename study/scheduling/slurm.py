@@ -35,7 +35,21 @@ if TYPE_CHECKING:
 
 MIN_MINUTES = 3
 CPUS_A_GPU = 4
-USERS_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
+OWN_OPTIONS = ("array", "job-name", "signal", "time", "output", "error", "ntasks", "nodes")
+# What sets an option or conflicts with it, after `SBATCH_`, besides the option's own name in capitals.
+VARIABLES = {
+    "array": ["ARRAY_INX"],
+    "bb": ["BURST_BUFFER"],
+    "cpu-freq": ["CPU_FREQ_REQ"],
+    "cpus-per-task": ["CPUS_PER_GPU"],
+    "requeue": ["NO_REQUEUE"],
+    "switches": ["REQ_SWITCH"],
+    "time": ["TIMELIMIT"],
+    **{
+        name: ["MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU"] for name in ("mem", "mem-per-cpu", "mem-per-gpu")
+    },
+}
+GPU_VARIABLES = ["GPUS", "GPUS_PER_NODE", "GPUS_PER_SOCKET", "GPUS_PER_TASK"]
 WARNING_SECONDS = 90  # before the time limit, a job saves its checkpoints and requeues itself
 MAX_TIME_OUTS = 1000  # of one job
 IDLE_ARRAYS = 2  # arrays in a row that may end without storing anything
@@ -72,6 +86,12 @@ class Slurm(Scheduler):
     @property
     def cores(self) -> int:
         return self.cpus or max(1, CPUS_A_GPU * self.gpus)
+
+    @property
+    def clusters(self) -> str | None:
+        """Where the jobs go, if not to this machine's own cluster."""
+        option = sbatch_options(self.sbatch).get("clusters")
+        return option or os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS")
 
     def start(self) -> None:
         if self.partition is not None and not self.partition.isprintable():
@@ -115,8 +135,10 @@ def sbatch_options(written: Sequence[str]) -> dict[str, Any]:
         name, equals, value = text.lstrip("-").partition("=")
         if not re.fullmatch(r"[a-z][a-z-]+", name) or not value.isprintable():
             raise InputError(f"--sbatch: expected NAME=VALUE, such as account=lab, not {text!r}")
-        if name in ("array", "job-name", "signal", "time", "output", "error", "ntasks", "nodes"):
+        if name in OWN_OPTIONS:
             raise InputError(f"--sbatch: girm sets {name} itself")
+        if name == "cluster":  # sbatch takes both spellings
+            name = "clusters"
         options[name] = value if equals else True
     return options
 
@@ -170,17 +192,17 @@ def _execute(store: Store, data: Path, request: Slurm, share: Share, deadline: f
     workers = request.workers or request.gpus or request.cores
     modules = plugins.modules_of(inputs.all_components(store.lock().protocol).values())
     job = Job(root, data.absolute(), request.device, workers, share, plugins.loaded_files(), modules)
-    backlog, idle = _Backlog(store, data, share), 0
+    backlog, idle, clusters = _Backlog(store, data, share), 0, request.clusters
     while backlog.tasks:
         with signals.deferred() as interrupts:
-            array = next((id_ for id_, state in _states(name) or [] if state not in ENDED), None)
+            array = next((id_ for id_, state in _states(name, clusters) or [] if state not in ENDED), None)
             if array:
                 say(f"job {array} is already at work on this store; waiting for it")
             else:
                 count = min(request.jobs, -(-backlog.tasks // job.workers))
                 array = _submit(job, request, count, name, logs)
                 say(f"submitted job {array}, an array of {count}; its logs are in {logs}")
-            states = _watch(name, array, backlog, interrupts, deadline)
+            states = _watch(name, clusters, array, backlog, interrupts, deadline)
         if states is None:
             return
         before, backlog = backlog, _Backlog(store, data, share)
@@ -219,22 +241,21 @@ def _submit(job: Job, request: Slurm, count: int, name: str, logs: Path) -> str:
     # A job imports what this process does, and not a `study.py` from the folder that it starts in.
     path = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)
     executor = submitit.SlurmExecutor(logs, MAX_TIME_OUTS, python=shlex.join([sys.executable, "-P"]))
-    gpus = {"gres": f"gpu:{request.gpus}"} if request.gpus else {}
+    options = _options(request)
     executor.update_parameters(
         job_name=name,
-        partition=request.partition,
         time=minutes(request.time),
-        cpus_per_task=request.cores,
         signal_delay_s=WARNING_SECONDS,
         array_parallelism=count,
         stderr_to_stdout=True,
         wckey=None,
         setup=[f"export PYTHONPATH={shlex.quote(path)}"],
-        srun_args=[f"--cpus-per-task={request.cores}"],  # since Slurm 22.05, srun does not inherit it
-        additional_parameters={"requeue": True} | gpus | sbatch_options(request.sbatch),
+        # Since Slurm 22.05, srun does not inherit the cores. It does inherit an `export` without PYTHONPATH.
+        srun_args=[f"--cpus-per-task={options['cpus-per-task']}", "--export=ALL"],
+        additional_parameters=options,
     )
-    # Inside an allocation, its variables would pass to the jobs. The user's own settings must.
-    own = {name: value for name, value in os.environ.items() if name.startswith(USERS_VARIABLES)}
+    # Inside an allocation, its variables would pass to the jobs and their srun. The user's own settings must.
+    own = _users_variables(options, request.gpus)
     try:
         with submitit.helpers.clean_env(), executor.batch():
             os.environ.update(own)
@@ -244,8 +265,38 @@ def _submit(job: Job, request: Slurm, count: int, name: str, logs: Path) -> str:
     return str(submitted[0].job_id).partition("_")[0]
 
 
+def _options(request: Slurm) -> dict[str, Any]:
+    options: dict[str, Any] = {"requeue": True, "open-mode": "append", "cpus-per-task": request.cores}
+    if request.partition:
+        options["partition"] = request.partition
+    if request.gpus:
+        options["gres"] = f"gpu:{request.gpus}"
+    if request.clusters:
+        options["clusters"] = request.clusters
+    return options | sbatch_options(request.sbatch)
+
+
+def _users_variables(options: dict[str, Any], gpus: int) -> dict[str, str]:
+    """Those that set no option of the batch script, for sbatch would prefer the variable."""
+    taken = ["WAIT"]  # with it, sbatch would not return until the jobs end
+    if gpus:
+        taken += GPU_VARIABLES
+    for option in (*OWN_OPTIONS, *options):
+        taken += [option.upper().replace("-", "_"), *VARIABLES.get(option, [])]
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(("SLURM_CONF", "SBATCH_")) and name.removeprefix("SBATCH_") not in taken
+    }
+
+
 def _watch(
-    name: str, array: str, backlog: _Backlog, interrupts: list[int], deadline: float | None
+    name: str,
+    clusters: str | None,
+    array: str,
+    backlog: _Backlog,
+    interrupts: list[int],
+    deadline: float | None,
 ) -> Counter[str] | None:
     """The states in which the array's jobs ended, or None if they were cancelled from here."""
     started = time.monotonic()
@@ -254,12 +305,12 @@ def _watch(
         while len(interrupts) < 2:
             now = time.monotonic()
             if not cancelled and (interrupts or (deadline is not None and now >= deadline)):
-                subprocess.run(["scancel", array], check=False, start_new_session=True)
+                _ask(["scancel"], name, clusters)  # by name: on another cluster, the id is another job's
                 say(f"cancelled job {array}; it saves its checkpoints")
                 cancelled, started, ask_at = True, now, now
             if now >= ask_at:
                 ask_at = now + min(POLL_SECONDS[0] + (now - started) / 30, POLL_SECONDS[1])
-                listed, done = _states(name), backlog.done()
+                listed, done = _states(name, clusters), backlog.done()
                 if listed is not None:
                     states = Counter(state for id_, state in listed if id_ == array)
                     if set(states) <= ENDED:
@@ -270,19 +321,31 @@ def _watch(
     return None
 
 
-def _states(name: str) -> list[tuple[str, str]] | None:
+def _states(name: str, clusters: str | None) -> list[tuple[str, str]] | None:
     """The array and the state of each of this store's jobs. None while the controller does not answer."""
     command = ["squeue", "--noheader", "--array", "--all", "--states=all", "--format=%F %T"]
+    answer = _ask(command, name, clusters)
+    if answer is None:
+        return None
+    return re.findall(r"^(\d+) (\S+)", answer, re.MULTILINE)  # not the `CLUSTER: NAME` above each cluster's
+
+
+def _ask(command: list[str], name: str, clusters: str | None) -> str | None:
+    """Runs squeue or scancel on this store's jobs, without the variables that would hide some of them."""
+    selection = [f"--name={name}", f"--user={getpass.getuser()}"]
+    if clusters:
+        selection.append(f"--clusters={clusters}")
     answer = subprocess.run(
-        [*command, f"--name={name}", f"--user={getpass.getuser()}"],
+        [*command, *selection],
+        env={key: value for key, value in os.environ.items() if not key.startswith(("SQUEUE_", "SCANCEL_"))},
         capture_output=True,
         text=True,
         start_new_session=True,  # out of Ctrl-C's reach
     )
     if answer.returncode:
-        say(f"squeue failed: {answer.stderr.strip()}")
+        say(f"{command[0]} failed: {answer.stderr.strip()}")
         return None
-    return [(words[0], words[1]) for line in answer.stdout.splitlines() if len(words := line.split()) > 1]
+    return answer.stdout
 
 
 def _last_words(logs: Path, array: str) -> str:

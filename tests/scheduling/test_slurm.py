@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -112,6 +113,8 @@ def test_the_request_reaches_the_batch_script(runs, tmp_path, monkeypatch):
     # As inside an allocation. The job's variables must go, and the user's settings stay.
     (tmp_path / "sbatch").write_text(f"#!/bin/sh\nenv > {tmp_path}/env\necho Submitted batch job 41\n")
     inherited = {"SLURM_JOB_ID": "7", "SLURM_CPU_BIND": "mask", "SLURM_CONF": "conf", "SBATCH_QOS": "low"}
+    inherited |= dict.fromkeys(["SBATCH_PARTITION", "SBATCH_GRES", "SBATCH_GPUS", "SBATCH_ACCOUNT"], "other")
+    inherited |= {"SBATCH_TIMELIMIT": "1", "SRUN_CPUS_PER_TASK": "1", "SLURM_EXPORT_ENV": "NONE"}
     for name, value in inherited.items():
         monkeypatch.setenv(name, value)
     request = slurm.Slurm(jobs=3, gpus=2, partition="gpu", sbatch=["account=my lab", "--exclusive"])
@@ -121,10 +124,69 @@ def test_the_request_reaches_the_batch_script(runs, tmp_path, monkeypatch):
     for flag in ("partition=gpu", "time=240", "gres=gpu:2", "array=0-2%3", "requeue", "account='my lab'"):
         assert f"#SBATCH --{flag}" in script
     assert "#SBATCH --cpus-per-task=8" in script
+    assert any(line.startswith("srun") and "--cpus-per-task=8 --export=ALL" in line for line in script)
     passed = {line.partition("=")[0] for line in (tmp_path / "env").read_text().splitlines()}
     assert passed & set(inherited) == {"SLURM_CONF", "SBATCH_QOS"}
     assert inherited.items() <= os.environ.items()
     assert job.checkpoint().function == job
+
+
+def test_the_first_argument_is_the_partition():
+    request = slurm.Slurm("gpu", "1:00:00", 2).on("auto", 3)
+    assert request == slurm.Slurm(partition="gpu", time="1:00:00", gpus=2, device="cuda", workers=3)
+
+
+@needs_slurm
+def test_variables_override_no_option_and_hide_no_job(runs, tmp_path, monkeypatch):
+    variables = {
+        "SBATCH_PARTITION": "nowhere",
+        "SBATCH_JOB_NAME": "other",
+        "SBATCH_TIMELIMIT": "1",
+        "SBATCH_ARRAY_INX": "1-9",
+        "SBATCH_NO_REQUEUE": "1",
+        "SBATCH_MEM_PER_CPU": "7",
+        "SBATCH_WAIT": "1",
+        "SBATCH_ACCOUNT": "lab",
+        "SQUEUE_PARTITION": "nowhere",
+        "SCANCEL_PARTITION": "nowhere",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    job = slurm.Job(runs, tmp_path, "cpu", 1, EVERYTHING, [], [])
+    request = slurm.Slurm("p", "30", sbatch=["mem=100", "hold"])
+    array = slurm._submit(job, request, 2, "girm-x", tmp_path / "logs")
+    shown = set(ask("scontrol", "show", "job", array).split())
+    assert {"Partition=p", "TimeLimit=00:30:00", "Requeue=1", "MinMemoryNode=100M", "Account=lab"} <= shown
+    assert slurm._states("girm-x", None) == [(array, "PENDING")] * 2
+    slurm._ask(["scancel"], "girm-x", None)
+    assert set(slurm._states("girm-x", None)) == {(array, "CANCELLED")}
+
+
+# The cluster `far` as its three commands show it. Without its name, they speak of the local one.
+FAR = {
+    "sbatch": """grep -q -e --clusters=far "$1" || exit 1
+        echo sbatch >> calls; echo 41 RUNNING > queue; echo Submitted batch job 41 on cluster far""",
+    "squeue": 'case "$*" in *--clusters=far*) echo CLUSTER: far; cat queue;; esac',
+    "scancel": 'case "$*" in *--clusters=far*) echo scancel >> calls; echo 41 CANCELLED > queue;; esac',
+    "srun": "",
+}
+
+
+@pytest.mark.parametrize("way", ["clusters", "cluster", "SBATCH_CLUSTERS", "SLURM_CLUSTERS"])
+def test_jobs_on_another_cluster_are_submitted_once_and_cancelled_there(runs, tmp_path, monkeypatch, way):
+    for name, script in FAR.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\ncd {tmp_path}\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "queue").touch()
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    if way.isupper():
+        monkeypatch.setenv(way, "far")
+        request = slurm.Slurm()
+    else:
+        monkeypatch.setenv("SBATCH_CLUSTERS", "near")
+        request = slurm.Slurm(sbatch=[f"{way}=far"])
+    slurm._execute(frozen(runs), tmp_path, request, EVERYTHING, deadline=time.monotonic())
+    assert (tmp_path / "calls").read_text().split() == ["sbatch", "scancel"]
 
 
 @pytest.mark.usefixtures("no_report")
