@@ -38,6 +38,7 @@ class _Executed(Settings, extra="ignore"):
     """How a record says that it was made."""
 
     device: str
+    gpu: str | None = None
     threads: int = Field(ge=1, le=1024)
     strategy: ExecutionStrategy = Field(alias="tactic")
     trials: list[int]
@@ -148,6 +149,8 @@ def _departures(store: Store, locks: list[Lock], executed: _Executed, device: to
         merged = read_lock(path)
         machines.append(merged.software | merged.hardware)
     machines.append({"device": executed.device})
+    if executed.gpu or (executed.device == "cuda" and not all("gpu" in lock.hardware for lock in locks)):
+        machines.append({"gpu": executed.gpu or "not recorded"})
     found = {
         f"{name} was {then}, and is {here.get(name, 'absent')} here"
         for machine in machines
@@ -229,6 +232,8 @@ def _compare(
                 then[f"{prefix}/{name}"], now[f"{prefix}/{name}"] = record.metrics.get(name), value
     for kind in sorted(repeated):
         elsewhere = {text for record in followup for text in record.details.get("fallbacks", [])} - FALLBACKS
+        gpus = {record.details.get("gpu") for record in followup} - {None, old.details.get("gpu")}
+        elsewhere |= {f"ran on {gpu}" for gpu in gpus}
         if current.experiment.followup_revision != resolve.FOLLOWUP_REVISION:
             elsewhere.add("the code has another revision")
         departures += [f"its {kind.upper()} notes: {text}" for text in sorted(elsewhere)]

@@ -119,15 +119,15 @@ class Grid:
     def _tables(self) -> dict[tuple[str, bool], Array]:
         return {}
 
-    def fallbacks(self) -> dict[str, int]:
-        """How many records were made in each way that departs from the frozen execution settings."""
-        texts = (
-            text
-            for frame in (self.runs[: self.count], *self.followups.values())
-            for text in frame["details"].tolist()
-        )
-        notes = Counter(note for text in texts for note in json.loads(text).get("fallbacks", []))
-        return dict(sorted(notes.items()))
+    def executions(self) -> tuple[dict[str, int], dict[str, int]]:
+        """How many records were made with each fallback, and how many on each model of GPU."""
+        fallbacks, gpus = Counter[str](), Counter[str]()
+        for frame in (self.runs[: self.count], *self.followups.values()):
+            for details in map(json.loads, frame["details"].tolist()):
+                fallbacks.update(details.get("fallbacks", []))
+                if "gpu" in details:
+                    gpus[details["gpu"]] += 1
+        return dict(sorted(fallbacks.items())), dict(sorted(gpus.items()))
 
     def by_environment(self, prefix: str, rows: Rows, *, training: bool = False) -> Array:
         """[*rows.shape, E]: the metric PREFIX/ENV of the given runs."""

@@ -306,6 +306,7 @@ class ExperimentSummary(Extensible):
     dropped_replicates: list[Failure]
     seconds: float
     fallbacks: dict[str, int]
+    gpus: dict[str, int] = {}  # how many records each model made
     constant: Statistic
     described_strategy: str
     described_outcome: Outcome = Outcome()  # of `constant`, and of the arms' means

@@ -201,6 +201,7 @@ def _described(grid: Grid, hypotheses: list[Hypothesis]) -> tuple[str, Outcome]:
 
 def _summary(choices: Choices, described: str, lock: int) -> ExperimentSummary:
     grid, experiment = choices.grid, choices.grid.experiment
+    fallbacks, gpus = grid.executions()
     summary = ExperimentSummary(
         **experiment.model_dump(include={"name", "role", "trials", "data", "network"}),
         lock=lock,
@@ -210,13 +211,15 @@ def _summary(choices: Choices, described: str, lock: int) -> ExperimentSummary:
         replicates=grid.replicates,
         dropped_replicates=grid.dropped,
         seconds=grid.seconds,
-        fallbacks=grid.fallbacks(),
+        fallbacks=fallbacks,
         constant=choices.constant.mean() if grid.replicates else np.nan,
         described_strategy=described,
         arms=[describe_arm(choices, arm, described) for arm in experiment.arms],
         hyperparameters=hyperparameter_effects(choices),
         selections={},
     )
+    if gpus:
+        summary.gpus = gpus
     if choices.target != Outcome():
         summary.described_outcome, summary.points = choices.target, float(choices.measure.points)
     return summary

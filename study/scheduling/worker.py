@@ -9,7 +9,7 @@ import torch
 from study import inputs, plugins
 from study.devices import tune_process
 from study.errors import RunError
-from study.machine import departures
+from study.machine import departures, hardware
 from study.plan import Replicate
 from study.search import run_record, run_unit
 from study.stages.followup import Finite, clear_weights, followup_record, run_followup
@@ -17,6 +17,7 @@ from study.store.files import REMEDIES
 from study.store.folder import Store
 from study.store.lock import Lock
 from study.store.shards import Record
+from study.streams import digest
 from study.trainers.checkpoint import Checkpoint, Stopped
 from study.units import Unit, units
 from study.workspace import Workspace
@@ -46,6 +47,7 @@ class Worker:
         tune_process(lock.execution.threads)
         self.lock, self.workspace = lock, Workspace(data, device, store)
         self.departures = departures(lock, device)
+        self.gpu = hardware(device).get("gpu")  # the lock may lack it, or name another node's
         self.sources = inputs.check_sources(lock)
         self.checked: Replicate | None = None
         self._inputs: dict[tuple[str, str], dict[str, str]] = {}  # by experiment, and a run's arm
@@ -62,8 +64,9 @@ class Worker:
         An error in the work gives failed records too. Those are not stored: the caller may try again.
         """
         store, (replicate, unit) = self.workspace.store, _locate(self.lock, task)
-        # By device, so that no run is trained partly on one kind and partly on another.
-        name = f"{unit.id if unit else replicate.followup_id}.{self.workspace.device.type}{CHECKPOINT}"
+        # By device and GPU model, so that no run is trained partly on one kind and partly on another.
+        kind = f"cuda_{digest([self.gpu])[:8]}" if self.gpu else self.workspace.device.type
+        name = f"{unit.id if unit else replicate.followup_id}.{kind}{CHECKPOINT}"
         checkpoint = Checkpoint(
             store.scratch / name, should_stop, lambda steps: advance(steps * task.step_cost), working_on
         )
@@ -138,6 +141,8 @@ class Worker:
                 n: self.sources[n].checksum for n in used
             }
         details["inputs"] = dict(self._inputs[key])
+        if self.gpu:
+            details["gpu"] = self.gpu
         if self.departures and record.kind in ("run", "followup"):
             details["fallbacks"] = sorted({*details.get("fallbacks", []), *self.departures})
         return replace(record, details=details)

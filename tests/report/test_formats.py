@@ -331,6 +331,18 @@ def test_records_that_were_made_with_a_fallback_are_counted(tmp_path):
     assert "moved, 1 record: ran on <cuda>." in page_of(tmp_path).text["provenance"]
 
 
+def test_each_model_of_gpu_that_made_records_is_shown(tmp_path):
+    def edit(record):
+        if (record.kind, record.arm, record.trial) == ("run", "erm", 0):
+            return replace(record, details={"gpu": "H100" if record.replicate else "A100"})
+        return record
+
+    write_report(write_store(tmp_path / "runs", protocol(two_arms("mixed")), edit=edit), tmp_path)
+    (experiment,) = json.loads((tmp_path / "results.json").read_bytes())["experiments"]
+    assert experiment["gpus"] == {"A100": 1, "H100": 1}
+    assert all(model in page_of(tmp_path).text["provenance"] for model in ("A100", "H100"))
+
+
 def test_what_a_data_set_records_is_disclosed_once_and_only_if_there_is_any(tmp_path):
     stray = {f"{n:02}.txt": "hidden" for n in range(12)}
     faulty = provenance({}, left_out=stray) | {

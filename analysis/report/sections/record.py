@@ -1,6 +1,7 @@
 """What was run and what was not; interpretations and amendments; data, software and hardware."""
 
 import json
+from collections import Counter
 from typing import Any
 
 from analysis.evidence.models import DatedAmendment, Json, Note, Provenance, RunCounts, total
@@ -134,6 +135,9 @@ def provenance(context: Context) -> Section:
         f"{counted(len(source.shards), 'shard')}, in which "
         f"{counted(source.superseded_records, 'record')} are superseded, or came after the last look."
     )
+    gpus = sum((Counter(one.gpus) for one in experiments), Counter[str]())
+    for model, count in sorted(gpus.items()):
+        opening += f" The GPU model {model} made {counted(count, 'record')}."
     fallbacks = [
         Paragraph([Span(one.name, "strong"), f", {counted(count, 'record')}: {note}."], warning=True)
         for one in experiments
