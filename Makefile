@@ -10,8 +10,8 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loa
 study: $(READY)  ## Run a profile, print its verdicts and write its report
 	$(BIN)/girm run --profile $(or $(PROFILE),quick)
 
-report: $(READY)  ## Write the published studies' reports again, from their stores alone
-	for profile in $(or $(PROFILE),core extended); do $(BIN)/girm report --profile $$profile || exit; done
+report: $(READY)  ## Write the published study's report again, from its store alone
+	$(BIN)/girm report --profile $(or $(PROFILE),extended)
 
 test: $(READY)
 	$(PYTEST)

@@ -1,4 +1,4 @@
-"""The published studies' stores and reports, as committed."""
+"""The published study's store and report, as committed."""
 
 import json
 import re
@@ -11,28 +11,28 @@ import pytest
 
 from analysis.audit import audit
 from analysis.audit.reported import check_results
-from analysis.report import summary, write_report
+from analysis.report import write_report
 from analysis.report.wording import display
 from study.protocol.resolve import load_protocol
+from study.protocol.schema import Defaults
 from study.store.folder import Store
+from study.store.upgrade import upgraded_lock
 
 ROOT = Path(__file__).parent.parent.parent
-PROFILES = ["core", "extended"]
+REPORT = ROOT / "reports/extended"
+CORE_HASH = "15f8fc43839671712aa63f9c20a1c4d3624fed4a1983340d412dba0122b150b6"
 PRIMARY = ("colored-mnist", "rotated-mnist")
 TITLES = {
     "colored-mnist": "Colored MNIST",
     "rotated-mnist": "Rotated MNIST",
-    "background-mnist": "Background and foreground Colored MNIST",
-    "teacher-anticausal": "Anti-causal teacher",
-    "teacher-causal": "Causal teacher",
     "pacs": "PACS",
     "adapters": "`adapters`",
 }
 
 
 @cache
-def committed(profile):
-    return json.loads((ROOT / "reports" / profile / "results.json").read_bytes())
+def committed():
+    return json.loads((REPORT / "results.json").read_bytes())
 
 
 def stored(profile):
@@ -43,35 +43,37 @@ def page(name):
     return (ROOT / name).read_text("utf-8")
 
 
-@pytest.mark.parametrize(("profile", "name"), [("core", "first-study.md"), ("extended", "study.md")])
-def test_the_protocol_is_the_frozen_one_and_the_docs_give_its_first_hash(tmp_path, profile, name):
-    store = stored(profile)
+def test_the_protocol_is_the_frozen_one_and_the_docs_give_its_first_hash(tmp_path):
+    store = stored("extended")
     assert (
-        load_protocol(ROOT / "protocol.yaml", profile, tmp_path, store.defaults()).hash()
+        load_protocol(ROOT / "protocol.yaml", "extended", tmp_path, store.defaults()).hash()
         == store.lock().protocol_hash
     )
-    assert store.locks()[0].protocol_hash in page(f"docs/{name}")
+    assert store.locks()[0].protocol_hash in page("docs/study.md")
 
 
-@pytest.mark.parametrize("profile", PROFILES)
-def test_no_other_profile_draws_on_its_seed(profile):
+def test_the_first_study_resolves_to_its_published_hash_under_the_defaults_of_its_release(tmp_path):
+    defaults = Defaults(**upgraded_lock({"format_version": 1})["defaults"])
+    assert load_protocol(ROOT / "protocol.yaml", "core", tmp_path, defaults).hash() == CORE_HASH
+    assert CORE_HASH in page("docs/first-study.md")
+
+
+@pytest.mark.parametrize("profile", ["core", "extended"])
+def test_no_other_profile_draws_on_its_seed(tmp_path, profile):
     seeds = re.findall(r"^ +seed: (\d+)", page("protocol.yaml"), re.MULTILINE)
-    assert seeds.count(str(stored(profile).lock().protocol.seed)) == 1
+    assert seeds.count(str(load_protocol(ROOT / "protocol.yaml", profile, tmp_path).seed)) == 1
 
 
-@pytest.mark.parametrize(("profile", "megabytes"), [("core", 30), ("extended", 20)])
-def test_the_records_and_the_report_stay_small(profile, megabytes):
-    store = stored(profile)
+def test_the_records_and_the_report_stay_small():
+    store = stored("extended")
     files = [store.root / "lock.json", *store.root.glob("amendments/*"), *store.shard_paths()]
-    assert sum(path.stat().st_size for path in files) < 25e6
-    files += [ROOT / "reports" / profile / name for name in ("index.html", "results.json")]
-    assert sum(path.stat().st_size for path in files) < megabytes * 1e6
+    files += [REPORT / name for name in ("index.html", "results.json")]
+    assert sum(path.stat().st_size for path in files) < 20e6
 
 
-@pytest.mark.parametrize("profile", PROFILES)
-def test_the_study_is_finished_and_the_audit_finds_no_fault(profile):
-    assert audit(stored(profile), ROOT / "reports" / profile).faults == []
-    assert not committed(profile)["provisional"]
+def test_the_study_is_finished_and_the_audit_finds_no_fault():
+    assert audit(stored("extended"), REPORT).faults == []
+    assert not committed()["provisional"]
 
 
 def effect(entry):
@@ -80,12 +82,11 @@ def effect(entry):
     return f"{estimate} ({lower} to {upper})".replace("-", "−")
 
 
-@pytest.mark.parametrize(("profile", "name"), [("core", "first-study.md"), ("extended", "findings.md")])
-def test_the_docs_give_every_confirmatory_verdict_as_reported(profile, name):
+def test_the_docs_give_every_confirmatory_verdict_as_reported():
     cells = r"^\| (H1.?|Success|New)(?:: .+?)? \| (.+?) \| (.+?) \| (.+?) \|"
-    assert re.findall(cells, page(f"docs/{name}"), re.MULTILINE) == [
+    assert re.findall(cells, page("docs/findings.md"), re.MULTILINE) == [
         (display(entry["hypothesis"]), TITLES[entry["experiment"]], entry["verdict"], effect(entry))
-        for entry in committed(profile)["hypotheses"]
+        for entry in committed()["hypotheses"]
         if entry["confirmatory"] or (entry["hypothesis"] == "H1pp" and entry["experiment"] in PRIMARY)
     ]
 
@@ -101,28 +102,12 @@ def test_the_check_of_the_warm_up_is_quoted_as_its_records_give_it(tmp_path):
 
 
 def test_the_readme_gives_the_loss_to_irm_as_reported():
-    first = committed("extended")["hypotheses"][0]
+    first = committed()["hypotheses"][0]
     assert (first["hypothesis"], first["verdict"], first["confirmed"]) == ("H1", "contradicted", True)
     text = " ".join(page("README.md").split())
     assert re.findall(r"to IRM on (\w+ MNIST) by ([\d.]+\d)", text) == [
         (TITLES[first["experiment"]], f"{-first['estimate']:.1f}")
     ]
-
-
-def test_the_first_study_has_no_yes_and_the_docs_give_its_test_across_mechanisms():
-    assert not any("Yes" in line for line in summary(committed("core")))
-    for entry in committed("core")["hypotheses"]:
-        if entry["experiment"] in PRIMARY and (across := entry.get("across_mechanisms")):
-            assert across["verdict"] == "inconclusive"
-            assert f"τ = {across['tau']:+.2f}, p = {across['p_two_sided']:.2f}" in page("docs/first-study.md")
-
-
-@pytest.mark.parametrize("name", ["background-mnist", "teacher-anticausal", "teacher-causal"])
-def test_the_docs_give_the_secondary_verdicts_as_reported(name):
-    cells = [
-        f"{e['verdict']}, {effect(e)}" for e in committed("core")["hypotheses"] if e["experiment"] == name
-    ]
-    assert f"| {TITLES[name]} | {' | '.join(cells)} |" in page("docs/first-study.md")
 
 
 def test_the_readmes_figure_is_that_of_the_results(tmp_path, monkeypatch):
@@ -132,10 +117,9 @@ def test_the_readmes_figure_is_that_of_the_results(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow  # the audit recomputes them too
-@pytest.mark.parametrize("profile", PROFILES)
-def test_the_regenerated_results_equal_the_committed_ones(profile, tmp_path):
-    write_report(stored(profile), tmp_path)
+def test_the_regenerated_results_equal_the_committed_ones(tmp_path):
+    write_report(stored("extended"), tmp_path)
     regenerated = json.loads((tmp_path / "results.json").read_bytes())
     # As in the audit, another processor's sums may differ in the last digits.
-    assert [check.faults for check in check_results(committed(profile), regenerated)] == [[], []]
-    assert regenerated["provenance"] == committed(profile)["provenance"]
+    assert [check.faults for check in check_results(committed(), regenerated)] == [[], []]
+    assert regenerated["provenance"] == committed()["provenance"]
