@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import torch
 
 
-@dataclass(frozen=True, kw_only=True)  # a subclass's own fields are then its first arguments
+@dataclass(frozen=True)
 class Scheduler:
     """Worker processes on this machine. `slurm.Slurm` is the other kind."""
 

@@ -14,7 +14,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -76,6 +76,9 @@ class Slurm(Scheduler):
     """The size of the array, at most."""
     sbatch: Sequence[str] = ()
     """Further options of sbatch, as NAME=VALUE."""
+    # As keywords, the inherited fields leave the first position to `partition`.
+    device: str = field(default="auto", kw_only=True)
+    workers: int | None = field(default=None, kw_only=True)
 
     def on(self, device: str, workers: int | None) -> Self:
         kind = "cuda" if self.gpus else "cpu"
@@ -86,12 +89,6 @@ class Slurm(Scheduler):
     @property
     def cores(self) -> int:
         return self.cpus or max(1, CPUS_A_GPU * self.gpus)
-
-    @property
-    def clusters(self) -> str | None:
-        """Where the jobs go, if not to this machine's own cluster."""
-        option = sbatch_options(self.sbatch).get("clusters")
-        return option or os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS")
 
     def start(self) -> None:
         if self.partition is not None and not self.partition.isprintable():
@@ -192,7 +189,7 @@ def _execute(store: Store, data: Path, request: Slurm, share: Share, deadline: f
     workers = request.workers or request.gpus or request.cores
     modules = plugins.modules_of(inputs.all_components(store.lock().protocol).values())
     job = Job(root, data.absolute(), request.device, workers, share, plugins.loaded_files(), modules)
-    backlog, idle, clusters = _Backlog(store, data, share), 0, request.clusters
+    backlog, idle, clusters = _Backlog(store, data, share), 0, _clusters(request)
     while backlog.tasks:
         with signals.deferred() as interrupts:
             array = next((id_ for id_, state in _states(name, clusters) or [] if state not in ENDED), None)
@@ -265,14 +262,20 @@ def _submit(job: Job, request: Slurm, count: int, name: str, logs: Path) -> str:
     return str(submitted[0].job_id).partition("_")[0]
 
 
+def _clusters(request: Slurm) -> str | None:
+    """Where the jobs go, if not to this machine's own cluster."""
+    option = sbatch_options(request.sbatch).get("clusters")
+    return option or os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS")
+
+
 def _options(request: Slurm) -> dict[str, Any]:
     options: dict[str, Any] = {"requeue": True, "open-mode": "append", "cpus-per-task": request.cores}
     if request.partition:
         options["partition"] = request.partition
     if request.gpus:
         options["gres"] = f"gpu:{request.gpus}"
-    if request.clusters:
-        options["clusters"] = request.clusters
+    if clusters := _clusters(request):
+        options["clusters"] = clusters
     return options | sbatch_options(request.sbatch)
 
 
