@@ -1,4 +1,4 @@
-"""Whether a device's numbers agree with the CPU's, and with its own: `python -m benchmarks.agreement NAME`."""
+"""Whether a device agrees with the CPU, and with itself: `python -m benchmarks.agreement NAME`."""
 
 import argparse
 import json

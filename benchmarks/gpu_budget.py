@@ -1,7 +1,7 @@
 """Predicts a profile's time on an H100 without one: `python -m benchmarks.gpu_budget [PROFILE]`.
 
 It runs one step of each arm's stack and one of each measurement on the CPU, and counts their operators,
-arithmetic and bytes. The prices below are assumptions, chosen on the slow side, and no stream overlaps another.
+arithmetic and bytes. The prices below are assumptions, chosen on the slow side. No two streams overlap.
 """
 
 import argparse

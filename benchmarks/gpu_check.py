@@ -1,7 +1,7 @@
 """Checks a GPU in under five minutes, from the simplest check up: `python -m benchmarks.gpu_check`.
 
-Each check has a process of its own, so a crash or a hang costs only that check. The file of results is written
-again after each. `--device cpu` rehearses the checks.
+Each check has a process of its own, so a crash or a hang costs only that check. The file of results is
+written again after each. `--device cpu` rehearses the checks.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""One file with what a machine without a network lacks: girm, its small dependencies, and a profile's data."""
+"""One file for a machine without a network: girm, its small dependencies, and a profile's data."""
 
 import hashlib
 import io
@@ -89,21 +89,17 @@ def wheels(target: Target) -> dict[str, bytes]:
     installed = {f"{one.name}=={one.version.partition('+')[0]}" for one in metadata.distributions()}
     with tempfile.TemporaryDirectory() as folder:
         (pins := Path(folder, "pins.txt")).write_text("\n".join(installed))
-        command = [
-            sys.executable,
-            "-m",
-            "pip",
-            "download",
-            "--quiet",
-            "--only-binary=:all:",
-            "--dest",
-            folder,
-        ]
-        command += ["--python-version", target.python, "--constraint", str(pins)]
-        command += [f"--platform=manylinux_2_{minor}_{target.machine}" for minor in GLIBC]
-        command += [f"--platform=manylinux2014_{target.machine}"]
-        for wanted in (needed, ["--no-deps", *target.further] if target.further else []):
-            answer = subprocess.run([*command, *wanted], capture_output=True, text=True) if wanted else None
-            if answer and answer.returncode:
-                raise RunError(f"pip could not get the wheels: {answer.stderr.strip()[-500:]}")
+        _download([*needed, "--constraint", str(pins)], target, folder)
+        if target.further:
+            _download([*target.further, "--no-deps"], target, folder)
         return {f"wheels/{path.name}": path.read_bytes() for path in Path(folder).glob("*.whl")}
+
+
+def _download(arguments: Sequence[str], target: Target, folder: str) -> None:
+    platforms = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in GLIBC)]
+    command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", folder]
+    command += [f"--platform={name}_{target.machine}" for name in platforms]
+    command += ["--python-version", target.python, *arguments]
+    answer = subprocess.run(command, capture_output=True, text=True)
+    if answer.returncode:
+        raise RunError(f"pip could not get the wheels: {answer.stderr.strip()[-500:]}")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,6 +39,7 @@ def run(
     same_results: str | None = None,
     repair: bool = False,
     shard: str | None = None,
+    archive: Place | None = None,
     slurm: Slurm | None = None,
     report: bool = True,
 ) -> "Study":
@@ -63,21 +65,22 @@ def run(
         protect_inputs(path, data_folder, store)
         import_module("analysis.report" if target else "girm.api")
 
-    runner.run(
-        path,
-        profile,
-        store,
-        data_folder,
-        slurm.on(device, workers) if slurm else Scheduler(device, workers),
-        plugin_files=_paths(plugins),
-        amend=amend,
-        same_results=same_results,
-        repair=repair,
-        share=share,
-        max_minutes=max_minutes,
-        meanwhile=meanwhile,
-        stops=_stops,
-    )
+    with _travelling(store, _path(archive)):
+        runner.run(
+            path,
+            profile,
+            store,
+            data_folder,
+            slurm.on(device, workers) if slurm else Scheduler(device, workers),
+            plugin_files=_paths(plugins),
+            amend=amend,
+            same_results=same_results,
+            repair=repair,
+            share=share,
+            max_minutes=max_minutes,
+            meanwhile=meanwhile,
+            stops=_stops,
+        )
     with signals.immediate():
         from girm.api import Study
 
@@ -120,6 +123,14 @@ def register(
     )
     protect_inputs(path, data_folder, store)
     return lock.hash()
+
+
+def _travelling(store: Store, archive: Path | None) -> AbstractContextManager[None]:
+    if archive is None:
+        return nullcontext()
+    from study.store.archive import travelling
+
+    return travelling(store, archive)
 
 
 def _stops(store: Store) -> Mapping[str, int]:

@@ -36,17 +36,13 @@ def main() -> None:
         about = json.loads(pack.read("pack.json"))
         here = {"python": "{}.{}".format(*sys.version_info), "machine": platform.machine()}
         if wrong := [f"--{name} {value}" for name, value in here.items() if about[name] != value]:
-            sys.exit(
-                f"girm: this pack is for Python {about['python']} on {about['machine']}. Pack again with {' '.join(wrong)}"
-            )
+            sys.exit(f"girm: this pack is for another machine. Pack again with {' '.join(wrong)}")
         cache = Path(os.environ.get("GIRM_CACHE") or "~/.cache/girm").expanduser().absolute()
         if not (folder := cache / "packs" / about["id"]).exists():
             unpack(pack, folder)
     sys.path.insert(0, str(folder / "site"))
     if lacking := [name for name, module in about["expected"].items() if not find_spec(module)]:
-        sys.exit(
-            f"girm: {sys.executable} lacks {', '.join(lacking)}. Use another Python, or pack again with --with"
-        )
+        sys.exit(f"girm: {sys.executable} lacks {', '.join(lacking)}. `girm pack --with` adds a wheel")
     os.environ["PYTHONPATH"] = os.pathsep.join(
         filter(None, [str(folder / "site"), os.environ.get("PYTHONPATH")])
     )

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -50,6 +51,10 @@ def run(
         bool, typer.Option("--repair", help="Recompute damaged shards and lost weights.")
     ] = False,
     shard: Annotated[str | None, _option("Run one of N parts, for `girm merge`.", metavar="I/N")] = None,
+    archive: Annotated[
+        Path | None,
+        _option("Resume from this file, if it exists, and save the store in it.", metavar="FILE.zip"),
+    ] = None,
     plugin: options.Plugins = None,
     as_json: options.Json = False,
     executor: Annotated[Executor, _option("Default: local.", case_sensitive=False)] = Executor.local,
@@ -94,6 +99,10 @@ def run(
         "slurm": girm.Slurm(**request) if executor is Executor.slurm else None,
     }
     if context.info_name == "register":
+        if archive:
+            raise InputError(
+                "--archive is for `girm run`. With --max-minutes 0, that registers and trains nothing"
+            )
         with resumable():
             registration = girm.register(protocol, profile, **study_options)
         print(json.dumps({"registration": registration}) if as_json else registration)
@@ -107,6 +116,7 @@ def run(
             max_minutes=max_minutes,
             repair=repair,
             shard=shard,
+            archive=archive,
             **study_options,
         )
     outcome: dict[str, Any] = study.status(shard) | {"runs": str(study.folder), "report": None}

@@ -1,6 +1,7 @@
 """A store as one zip file, to carry between machines. It has the locks and the records, and no weights."""
 
 import io
+import os
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -21,6 +22,8 @@ def travelling(store: Store, path: Path) -> Iterator[None]:
     """Adds the archive, if there is one, to the store. At the end, even after an error, writes it anew."""
     if path.suffix.lower() != ".zip" or path.is_dir():
         raise InputError(f"--archive: expected a file whose name ends in .zip, not {path}")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"--archive: {path.parent} is no folder that can be written to")
     if path.exists():
         with opened(path) as earlier:
             merge([earlier], store)
