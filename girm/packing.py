@@ -55,11 +55,11 @@ def pack(protocol: Protocol, data: Path, target: Target) -> bytes:
 
 
 def _source() -> dict[str, Path]:
-    found = {"site/girm/protocol.yaml": packaged_protocol()}
+    found = {"source/girm/protocol.yaml": packaged_protocol()}
     for package in ("girm", "study", "analysis"):
         folder = Path(import_module(package).__path__[0])
         paths = (path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-        found |= {f"site/{package}/{path.relative_to(folder).as_posix()}": path for path in paths}
+        found |= {f"source/{package}/{path.relative_to(folder).as_posix()}": path for path in paths}
     return found
 
 
@@ -76,7 +76,7 @@ def _data(protocol: Protocol, data: Path) -> dict[str, Path]:
                     found[Path("data", name, file.relative_to(path)).as_posix()] = file
     if (size := sum(path.stat().st_size for path in found.values())) > MAX_BYTES:
         raise InputError(
-            f"the profile's data has {size / 1e9:.1f} GB, and a pack's limit is {MAX_BYTES / 1e9:g}. Copy the "
+            f"the data has {size / 1e9:.1f} GB, and a pack's limit is {MAX_BYTES / 1e9:g}. Copy the "
             "data folder yourself, and pack with --profile smoke, which needs none"
         )
     return found

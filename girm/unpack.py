@@ -43,9 +43,9 @@ def main() -> None:
     sys.path.insert(0, str(folder / "site"))
     if lacking := [name for name, module in about["expected"].items() if not find_spec(module)]:
         sys.exit(f"girm: {sys.executable} lacks {', '.join(lacking)}. `girm pack --with` adds a wheel")
-    os.environ["PYTHONPATH"] = os.pathsep.join(
-        filter(None, [str(folder / "site"), os.environ.get("PYTHONPATH")])
-    )
+    # Two folders, because in a checkout of girm the other copy of its source moves to the end of the path.
+    paths = [str(folder / "site"), str(folder / "source"), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     if (folder / "data").exists():
         os.environ["GIRM_DATA"] = str(folder / "data")
     arguments = sys.argv[1:] if sys.argv[1:2] == ["-m"] else ["-m", "girm", *sys.argv[1:]]
