@@ -26,6 +26,7 @@ nav:
       - trainers.md
       - running.md
       - clusters.md
+      - gpu.md
       - report.md
       - auditing.md
       - python.md

@@ -74,7 +74,9 @@ def test_the_full_profile_validates_without_data_and_covers_every_component(ask,
     assert h1["smallest_p"] == 2 * h1["arms"] / 2**20
 
 
-@pytest.mark.parametrize("profile", ["quick", "pilot", "relaxations", "core-pilot", "images-short", "images"])
+@pytest.mark.parametrize(
+    "profile", ["quick", "pilot", "relaxations", "core-pilot", "gpu", "gpu-short", "images-short", "images"]
+)
 def test_the_other_profiles_validate_and_have_seeds_of_their_own(tmp_path, profile):
     protocol = load_protocol(ROOT / "protocol.yaml", profile, tmp_path)
     assert (
