@@ -8,6 +8,7 @@ import shutil
 import sys
 
 import torch
+import torch.utils.deterministic
 
 from study.errors import InputError
 
@@ -66,8 +67,6 @@ def tune_process(threads: int) -> None:
     """Settings of a process that trains. Call it before any work."""
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # at large λ, gradients get small enough to slow a CPU many times over
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.backends.cudnn.deterministic = True
     if platform.libc_ver()[0] == "glibc":
         # Keep freed memory. Otherwise every large tensor of every step is page-faulted in anew.
         trim_threshold, mmap_max = -1, -4
@@ -80,6 +79,13 @@ def use(device: torch.device, precision: str) -> None:
     """Settings of the work that follows."""
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)  # streams and graphs belong to the current device
+    # An operator without a deterministic form then warns and goes on, and `fallbacks.noting` records it.
+    torch.set_deterministic_debug_mode("warn" if device.type == "cuda" else "default")
+    if device.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+        # It would cost a kernel for each allocation, and nothing here reads memory before writing it.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     # cuDNN would use TF32 by default; here it is a setting of the protocol.
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
 

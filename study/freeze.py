@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from study import inputs, plugins
+from study.data.backbones.features import extracting_on
 from study.errors import InputError
 from study.machine import hardware, software
 from study.metrics.checks import check_draws
@@ -65,7 +66,9 @@ def freeze(
         )
     if frozen and frozen.protocol != protocol and amend is None:
         raise InputError(_refusal(store, locks, protocol))
-    with store.naming_its_release():
+    # A GPU's frozen features are left to its workers: a cluster's login node has none.
+    extracting = None if device.type == "cuda" else device
+    with store.naming_its_release(), extracting_on(extracting):
         prepared = {e.name: resolve.data_set(e).prepare(data) for e in protocol.experiments}
     lock = Lock(
         format_version=FORMAT_VERSION,
@@ -96,11 +99,12 @@ def freeze(
         statement = (same_results or "").strip() if edited else ""
         reason = UNRECORDED if unchanged else (amend or "").strip() or statement
         amendment = _amendment(store, frozen, protocol, reason, statement)
-    for experiment in protocol.experiments:
-        inputs.check_seeded(Replicate(protocol, experiment, 0), data)
-    check_draws(protocol, data)
-    # An amendment keeps the first run's device and units of work.
-    strategies = execution.choose(protocol, data, device, frozen.execution if frozen else None)
+    with extracting_on(extracting):
+        for experiment in protocol.experiments:
+            inputs.check_seeded(Replicate(protocol, experiment, 0), data)
+        check_draws(protocol, data)
+        # An amendment keeps the first run's device and units of work.
+        strategies = execution.choose(protocol, data, device, frozen.execution if frozen else None)
     lock = lock.model_copy(update={"execution": strategies, "amendment": amendment})
     _keep_sources(store, lock)
     # If another command froze first, its lock holds.

@@ -15,7 +15,11 @@ def losses(logits: Tensor, labels: Tensor) -> Tensor:
         return (logits - _coordinates(labels)).square().sum(-1)
     if logits.shape[-1] == 1:
         return functional.softplus(logits.squeeze(-1) * (1 - 2 * labels), threshold=40)
-    return -logits.log_softmax(-1).gather(-1, labels.unsqueeze(-1)).squeeze(-1)
+    if logits.is_cpu:
+        return -logits.log_softmax(-1).gather(-1, labels.unsqueeze(-1)).squeeze(-1)
+    # The same numbers. On a GPU, the deterministic gradient of `gather` would sort the labels.
+    one_hot = labels.unsqueeze(-1) == torch.arange(logits.shape[-1], device=labels.device)
+    return -logits.log_softmax(-1).where(one_hot, 0).sum(-1)
 
 
 def slopes(logits: Tensor, labels: Tensor) -> Tensor:

@@ -12,8 +12,10 @@ import torch
 from pydantic import Field, ValidationError
 
 from study import inputs
+from study.data.backbones.features import extracting_on
 from study.devices import tune_process
 from study.errors import RunError
+from study.fallbacks import noting
 from study.machine import hardware, software
 from study.plan import Replicate, Run
 from study.protocol import resolve
@@ -93,7 +95,7 @@ def _replay(
             executed = _executed(records[0])
             locks, unit = _origin(contents, records[0], executed)
             if records[0].experiment not in checked:
-                with contents.store.naming_its_release():
+                with contents.store.naming_its_release(), extracting_on(device):
                     resolve.data_set(unit.replicate.experiment).prepare(data)
                 inputs.check_data(locks[-1], unit.replicate, data)
                 checked.add(records[0].experiment)
@@ -207,7 +209,7 @@ def _compare(
     workspace: Workspace, contents: Contents, unit: Unit, old: Record, new: Record, known: list[str]
 ) -> Replay:
     then, now = _values(old), _values(new)
-    departures = known + [f"in the replay: {text}" for text in new.details["fallbacks"]]
+    departures, notes = list(known), set(new.details["fallbacks"])
     current = Replicate(contents.protocol, contents.protocol.experiment(old.experiment), old.replicate)
     followup = list(contents.records(contents.index["unit"] == current.followup_id))
     run = next(run for run in unit.runs if run.id == old.id)
@@ -218,7 +220,9 @@ def _compare(
         weights = workspace.read_weights(run.at(checkpoint))
         assert weights
         stage = STAGES[record.kind](current.experiment, loaded.draw)  # with the protocol in force
-        if scores := stage.repeat(loaded.network(run), weights, record.mechanism, unit.strategy.fused):
+        with noting(workspace.device, notes.add):
+            scores = stage.repeat(loaded.network(run), weights, record.mechanism, unit.strategy.fused)
+        if scores:
             repeated.add(record.kind)
             prefix, finite = f"{record.kind}/{record.mechanism}", all(map(math.isfinite, scores.values()))
             then[f"{prefix}/status"], now[f"{prefix}/status"] = (
@@ -227,6 +231,7 @@ def _compare(
             )
             for name, value in scores.items() if finite else ():
                 then[f"{prefix}/{name}"], now[f"{prefix}/{name}"] = record.metrics.get(name), value
+    departures += [f"in the replay: {text}" for text in sorted(notes)]
     for kind in sorted(repeated):
         elsewhere = {text for record in followup for text in record.details.get("fallbacks", [])} - FALLBACKS
         if current.experiment.followup_revision != resolve.FOLLOWUP_REVISION:

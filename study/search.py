@@ -7,6 +7,7 @@ from functools import partial
 
 import torch
 
+from study.fallbacks import noting
 from study.metrics.scores import BY_BLOCK, Models, Observer
 from study.networks.base import Weights, stack
 from study.plan import Run
@@ -73,6 +74,7 @@ def run_unit(
     def pending(left_out: str | None) -> list[list[Run]]:
         return [r for r in arms if (name := pieces(r).get(left_out)) and name not in checkpoint.pieces]
 
+    @noting(workspace.device, checkpoint.note)
     def attempt() -> list[Record]:
         whole = workspace.load(unit.replicate)
         for left_out in filter(pending, (None, *environments)):
@@ -86,7 +88,10 @@ def run_unit(
                 checkpoint.once(pieces(trained.fit.runs)[left_out], measure)
                 del trained, measure  # or their weights would stay while the next arm trains
             checkpoint.forget(f"{unit.trials} without ")
-        made = (_records(whole, unit, r, [checkpoint.pieces[n] for n in pieces(r).values()]) for r in arms)
+        notes = checkpoint.notes | whole.fallbacks
+        made = (
+            _records(whole, unit, r, [checkpoint.pieces[n] for n in pieces(r).values()], notes) for r in arms
+        )
         return [record for records in made for record in records if record.id in wanted]
 
     if frugal:
@@ -155,7 +160,9 @@ def _measure(workspace: Workspace, loaded: Loaded, trained: Trained) -> Weights:
     return found | {f"fallback/{text}": torch.ones(1) for text in trained.fallbacks}
 
 
-def _records(loaded: Loaded, unit: Unit, runs: list[Run], pieces: list[Weights]) -> Iterator[Record]:
+def _records(
+    loaded: Loaded, unit: Unit, runs: list[Run], pieces: list[Weights], notes: set[str]
+) -> Iterator[Record]:
     """The first piece is of the runs themselves, and any others of their trainings without an environment."""
     found = {name: tensor for piece in reversed(pieces) for name, tensor in piece.items()}
     columns, unit_id = {name: row.tolist() for name, row in under("metric/", found).items()}, unit.id
@@ -166,7 +173,7 @@ def _records(loaded: Loaded, unit: Unit, runs: list[Run], pieces: list[Weights])
         "threads": torch.get_num_threads(),
         "tactic": unit.strategy.model_dump(),
         "trials": list(unit.trials),
-        "fallbacks": list(under("fallback/", found)),
+        "fallbacks": sorted({*under("fallback/", found), *notes}),
         "seconds": {stage: round(value, 5) for stage, value in seconds.items()},
     }
     if pretrained := resolve.architecture(loaded.experiment, runs[0].hyperparameters, runs[0].arm).prepare():

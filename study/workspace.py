@@ -11,7 +11,9 @@ from typing import TypeVar
 import torch
 
 from study import devices
+from study.data.backbones.features import extracting_on
 from study.data.base import Draw
+from study.fallbacks import noting
 from study.methods.base import Method, method_of
 from study.methods.groups import regrouped
 from study.metrics.scores import Observer
@@ -41,10 +43,12 @@ class Loaded:
 
     def __init__(self, replicate: Replicate, data: Path, device: torch.device) -> None:
         self.replicate, self.experiment, self.device = replicate, replicate.experiment, device
-        self.activate()
         data_set = resolve.data_set(self.experiment)
         self.signature, self.features = data_set.signature(data), data_set.pretrained()
-        self.draw: Draw = resolve.draw(replicate, data).to(device)
+        self.fallbacks: set[str] = set()  # taken in making the data
+        with extracting_on(device), noting(device, self.fallbacks.add):
+            self.draw: Draw = resolve.draw(replicate, data).to(device)
+        self.activate()
         self.left_out: str | None = None
         self._networks: dict[str, Network] = {}
         self._training: dict[bool, Draw] = {}

@@ -18,7 +18,10 @@ PARTS = ("fit", "validation", "test")
 
 
 class Rows(Protocol):
-    """Inputs that are fetched by row number: a tensor, or an object that reads from disk."""
+    """Inputs that are fetched by row number: a tensor, or an object that reads from disk.
+
+    Training batches are read ahead, by other threads, only if it has the attribute `thread_safe = True`.
+    """
 
     def __len__(self) -> int: ...
 

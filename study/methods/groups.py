@@ -18,7 +18,9 @@ def regrouped(draw: Draw) -> Draw:
         pieces = [(part.x, rows) for part, rows in chosen if len(rows)]
         resident = all(isinstance(x, Tensor) for x, _ in pieces)
         members = Part(
-            torch.cat([x[rows] for x, rows in pieces]) if resident else _Joined(pieces),
+            torch.cat([x[rows] for x, rows in pieces])
+            if resident
+            else _Joined([(x, rows.cpu()) for x, rows in pieces]),
             torch.cat([part.y[rows] for part, rows in chosen]),
             torch.cat([part.source[rows.cpu()] for part, rows in chosen]),
         )
@@ -32,6 +34,10 @@ class _Joined:
 
     pieces: list[tuple[Rows, Tensor]]
 
+    @property
+    def thread_safe(self) -> bool:
+        return all(getattr(x, "thread_safe", False) for x, _ in self.pieces)
+
     def __len__(self) -> int:
         return sum(len(rows) for _, rows in self.pieces)
 
@@ -39,6 +45,6 @@ class _Joined:
         index, first, places, read = index.cpu(), 0, [], []
         for x, rows in self.pieces:
             places.append(((index >= first) & (index < first + len(rows))).nonzero()[:, 0])
-            read.append(x[rows.cpu()[index[places[-1]] - first]])
+            read.append(x[rows[index[places[-1]] - first]])
             first += len(rows)
         return torch.cat(read)[torch.cat(places).argsort()]

@@ -67,6 +67,7 @@ class Network:
     # False where a step draws from torch's generator or reads the device. Such a network runs eagerly,
     # one run at a time, and the trainer seeds torch before each step.
     capturable: bool = True
+    training_capturable: bool = False  # despite that, one run's training step can be a CUDA graph
     sequential: bool = False  # only its first layer sees the inputs, and sees them as they are
     reads_ids: bool = False  # it takes inputs as whole numbers, such as tokens, which must not be rounded
     revision: int = 0  # added to its architecture's, where a change of the code altered only some networks

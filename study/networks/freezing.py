@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from study.data.backbones.folding import Frozen
 from study.data.stored import memory_limit
 from study.errors import InputError
+
+GPU_SHARE = 0.25  # of a GPU's free memory, which remembered outputs may take
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,12 +128,45 @@ class _Memory:
 
     modules: dict[Hashable, Frozen] = field(default_factory=dict)  # by device and type
     outputs: dict[Hashable, Tensor] = field(default_factory=dict)  # by row
-    size: int = 0  # in bytes
+    size: int = 0  # in bytes, on the host
+    room: float | None = None  # bytes that are left on the GPU; None until it is first used
+
+    def keep(self, key: Hashable, output: Tensor) -> None:
+        """On the GPU while there is room, then on the host."""
+        if output.is_cuda:
+            if self.room is None:
+                self.room = min(memory_limit(), GPU_SHARE * torch.cuda.mem_get_info(output.device)[0])
+            if output.nbytes <= self.room:
+                self.outputs[key] = output
+                self.room -= output.nbytes
+                return
+        if self.size + output.nbytes <= memory_limit():
+            self.outputs[key] = output.cpu()
+            self.size += output.nbytes
+
+
+_memories: WeakSet[_Memory] = WeakSet()
 
 
 @lru_cache(maxsize=1)
 def _memory(identity: Hashable) -> _Memory:
-    return _Memory()
+    _memories.add(memory := _Memory())
+    return memory
+
+
+def leave_gpu() -> None:
+    """Free the outputs that are remembered there, and keep further ones on the host."""
+    for memory in _memories:
+        memory.outputs = {key: output for key, output in memory.outputs.items() if not output.is_cuda}
+        memory.room = 0
+
+
+def _joined(rows: list[Tensor], device: torch.device) -> Tensor:
+    """Those that are on the host reach a GPU in one copy."""
+    if device.type == "cuda" and (on_host := [row for row in rows if not row.is_cuda]):
+        moved = iter(torch.cat(on_host).to(device).split(1))
+        rows = [row if row.is_cuda else next(moved) for row in rows]
+    return torch.cat(rows)
 
 
 @dataclass(eq=False)
@@ -148,17 +184,16 @@ class Stem:
         if x.requires_grad or (training and self.augmented):
             return module(self.transform(x))
         bits = x.flatten(1).contiguous().view(torch.int16 if x.itemsize == 2 else torch.int32)
-        keys, outputs = (bits * _multipliers(bits.shape[1], x.device)).sum(1).tolist(), []
-        for key, row in zip(keys, x.split(1), strict=True):
-            output = memory.outputs.get((key, x.dtype, x.device))
+        hashes, outputs = (bits * _multipliers(bits.shape[1], x.device)).sum(1).tolist(), []
+        arithmetic = x.dtype, x.device, x.is_cuda and torch.backends.cudnn.allow_tf32
+        for i, hashed in enumerate(hashes):
+            output = memory.outputs.get((hashed, arithmetic))
             if output is None:
                 # Alone, because a batch's other rows could change its last bits, and those a resumed run.
-                output = module(self.transform(row)).cpu()
-                if memory.size + output.nbytes <= memory_limit():
-                    memory.outputs[key, x.dtype, x.device] = output
-                    memory.size += output.nbytes
+                output = module(self.transform(x[i : i + 1]))
+                memory.keep((hashed, arithmetic), output)
             outputs.append(output)
-        return torch.cat(outputs).to(x.device)
+        return _joined(outputs, x.device)
 
     @cached_property
     def _shared(self) -> _Memory:

@@ -1,7 +1,7 @@
 """What the libraries' image networks share: pretrained weights, their inputs, and frozen stages."""
 
 from functools import lru_cache, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import torch
 from pydantic import Field
@@ -19,6 +19,8 @@ from study.networks.module import BatchNormMode, ModuleNetwork, seeded
 
 class ImageNetwork(Architecture):
     """The planner fills in `batch_norm` and `normalise`, so that a frozen protocol states them."""
+
+    capturable: ClassVar[bool] = False  # its module draws no random numbers and reads no tensor's value
 
     pretrained: bool | str = False
     """`true` or `torchvision` for torchvision's weights, `timm/NAME.TAG`, or the path of a state_dict."""
@@ -65,13 +67,14 @@ class ImageNetwork(Architecture):
         make = partial(self.module, signature, source)
         network = partial(ModuleNetwork, repr(self), signature, self.batch_norm, structure)
         if not (cut and source):
-            return network(make, self.transform)
+            return network(make, self.transform, training_capturable=self.capturable)
 
         def identity() -> tuple[Any, ...]:
             return self, signature.shape, source.provenance()["checksum"]
 
         stem = Stem(cut, partial(seeded, make, ("stem",)), identity, self.transform, signature.augmented)
-        return network(lambda: cut.rest(make()), stem=stem)
+        capturable = self.capturable and stem.augmented  # or else the host looks each row up
+        return network(lambda: cut.rest(make()), stem=stem, training_capturable=capturable)
 
 
 @lru_cache

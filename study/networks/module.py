@@ -74,6 +74,7 @@ class ModuleNetwork(Network):
     make: Callable[[], nn.Module] = field(repr=False)  # with its first weights
     transform: Callable[[Tensor], Tensor] = field(repr=False, default=lambda x: x)  # of the inputs [N, ...]
     stem: Stem | None = field(repr=False, default=None)  # frozen stages, in the transform's place
+    training_capturable: bool = field(repr=False, default=False)
 
     def __post_init__(self) -> None:
         self.capturable = False  # a module may draw random numbers or read a tensor's value

@@ -114,17 +114,17 @@ class AlexNet(Vision):
 class ResNet18(Vision):
     """Torchvision's ResNet-18, in four stages."""
 
-    model, head = "resnet18", "fc"
+    model, head, capturable = "resnet18", "fc", True
 
 
 class ResNet50(Vision):
     """Torchvision's ResNet-50, in four stages."""
 
-    model, head = "resnet50", "fc"
+    model, head, capturable = "resnet50", "fc", True
 
 
 class DenseNet121(Vision):
     """Torchvision's DenseNet-121, for images from 29×29. Its stages are its four dense blocks."""
 
-    model, head, smallest = "densenet121", "classifier", 29
+    model, head, smallest, capturable = "densenet121", "classifier", 29, True
     ends = tuple(f"features.denseblock{i}" for i in range(1, 5))

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from study.fallbacks import noting
 from study.metrics.scores import Models
 from study.networks.base import Weights, stack
 from study.plan import ID_LENGTH, Replicate, Run
@@ -44,7 +45,9 @@ def run_followup(
             workspace.write_weights(workspace.kept(run), followup.weights(run))
         return records
 
-    records, notes = checkpoint.within_memory("the follow-up", attempt)
+    with noting(workspace.device, checkpoint.note):
+        records, notes = checkpoint.within_memory("the follow-up", attempt)
+    notes += sorted(checkpoint.notes | workspace.load(replicate).fallbacks)
     details: dict[str, Any] = {"fallbacks": notes} if notes else {}
     # If a plugin's strategy is edited later, these are still the registered study's choices.
     for each in replicate.experiment.selections:

@@ -23,6 +23,7 @@ from study.streams import digest
 from study.timing import now
 from study.trainers.batches import single
 from study.trainers.checkpoint import Checkpoint, under
+from study.trainers.feed import NOT_PINNED
 
 if TYPE_CHECKING:
     from study.workspace import Loaded
@@ -33,7 +34,7 @@ ONE_BY_ONE = "out of memory, so the arms ran one at a time, without CUDA graphs"
 NOT_COMPILED = "compilation is not available, so training runs eagerly"
 NOT_CAPTURED = "the CUDA graph did not match the eager step, so training runs without it"
 BY_ENVIRONMENT = "out of memory, so a step took one environment at a time"
-FALLBACKS = frozenset({SPLIT, ONE_BY_ONE, NOT_COMPILED, NOT_CAPTURED, BY_ENVIRONMENT})
+FALLBACKS = frozenset({SPLIT, ONE_BY_ONE, NOT_COMPILED, NOT_CAPTURED, BY_ENVIRONMENT, NOT_PINNED})
 
 Predictor = Callable[[Tensor], Tensor]  # inputs [N, ...] -> logits [N, signature.outputs]
 Split = tuple[Tensor, Tensor]  # inputs [n, ...] and labels [n]

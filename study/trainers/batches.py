@@ -21,6 +21,7 @@ from study.methods.step import uniform
 from study.plan import Run
 from study.protocol.schema import FULL
 from study.streams import Key, stream
+from study.trainers.feed import AHEAD, Feed
 from study.trainers.sparse import SparseRows, compress
 
 PRIME = 2**31 - 1
@@ -36,6 +37,15 @@ def slots(key: Key, environments: Sequence[str], batch_size: int) -> np.ndarray:
 def multipliers(key: Key, steps: int) -> np.ndarray:
     """[steps]. They also seed a step's other draws."""
     return stream(*key, "steps").integers(1, PRIME, size=steps)
+
+
+def _sampled(slots: Tensor, seed: Tensor, sizes: Tensor) -> Tensor:
+    return (slots * seed.view(-1, 1, 1)).remainder_(PRIME).remainder_(sizes)
+
+
+def _rotated(step: Tensor, size: int, sizes: Tensor) -> Tensor:
+    first = step.view(-1, 1, 1).remainder((sizes // size).clamp(min=1)) * size
+    return (first + torch.arange(size, device=step.device)).remainder(sizes)
 
 
 def single(x: Tensor) -> Tensor:
@@ -89,28 +99,48 @@ class Pool:
             torch.from_numpy(drawn).to(self.y.device)
             for drawn in (slots(run.key, names, int(size))[None], multipliers(run.key, run.steps)[:, None])
         )
+        rotating = run.arm.training.batches == "rotating"
+        feed = self.feed(own, seeds, own.new_zeros(1) if rotating else None)
 
         def batch(step: int) -> list[tuple[Tensor, Tensor]]:
-            if run.arm.training.batches == "rotating":
-                drawn = self.rotate(own.new_tensor([step]), int(size), seeds[step], single)
+            stored = feed(step) if feed else None
+            if rotating:
+                drawn = self.rotate(own.new_full([1], step), int(size), seeds[step], single, stored)
             else:
-                drawn = self.sample(own, seeds[step], single)
+                drawn = self.sample(own, seeds[step], single, stored)
             return list(zip(drawn.x[0].chunk(len(names)), drawn.labels[0], strict=True))
 
         return batch
 
-    def sample(self, slots: Tensor, seed: Tensor, cast: Cast) -> Batch:
-        """slots [S, E, n]; seed [S]: the step's multiplier."""
-        return self._gather(
-            (slots * seed.view(-1, 1, 1)).remainder_(PRIME).remainder_(self.sizes), seed, cast
-        )
+    def feed(self, slots: Tensor, seeds: Tensor, starts: Tensor | None) -> Feed | None:
+        """Each step's stored rows [S, E, n, ...], if they are on the disk. `seeds` is [steps, S].
 
-    def rotate(self, step: Tensor, size: int, seed: Tensor, cast: Cast) -> Batch:
+        They are those of `sample`, or with `starts` [S] those of `rotate` from these steps on.
+        """
+        if any(isinstance(part.x, Tensor) for part in self.parts):
+            return None
+        slots, seeds, sizes = slots.cpu(), seeds.cpu(), self.sizes.cpu()
+        starts = None if starts is None else starts.cpu()
+
+        def read(step: int, out: Tensor | None) -> Tensor:
+            if starts is None:
+                rows = _sampled(slots, seeds[step], sizes)
+            else:
+                rows = _rotated(starts + step, slots.shape[-1], sizes)
+            return torch.stack(self._read(rows), 1, out=out)
+
+        thread_safe = all(getattr(part.x, "thread_safe", False) for part in self.parts)
+        return Feed(read, len(seeds), self.y.device, AHEAD if thread_safe else 0)
+
+    def sample(self, slots: Tensor, seed: Tensor, cast: Cast, stored: Tensor | None = None) -> Batch:
+        """slots [S, E, n]; seed [S]: the step's multiplier; `stored`: what `feed` gave for the step."""
+        return self._gather(_sampled(slots, seed, self.sizes), seed, cast, stored)
+
+    def rotate(
+        self, step: Tensor, size: int, seed: Tensor, cast: Cast, stored: Tensor | None = None
+    ) -> Batch:
         """step [S]. The splits' whole batches in turn, so the rows after the last one are never used."""
-        first = step.view(-1, 1, 1).remainder((self.sizes // size).clamp(min=1)) * size
-        return self._gather(
-            (first + torch.arange(size, device=step.device)).remainder(self.sizes), seed, cast
-        )
+        return self._gather(_rotated(step, size, self.sizes), seed, cast, stored)
 
     def full(self, seed: Tensor, dtype: torch.dtype, cast: Cast) -> Batch:
         """Every row. Each half of each environment is padded to the largest half."""
@@ -134,26 +164,30 @@ class Pool:
         weights = torch.from_numpy(real / real.sum(1, keepdims=True)).to(self.y.device, wide)
         return torch.from_numpy(rows).to(self.y.device), None if real.all() else weights
 
-    def _gather(self, rows: Tensor, seed: Tensor, cast: Cast) -> Batch:
+    def _gather(self, rows: Tensor, seed: Tensor, cast: Cast, stored: Tensor | None = None) -> Batch:
         """rows [S, E, n], counted within each environment."""
         index = (rows + self.starts).flatten()
         labels, dense = (
             self.y.index_select(0, index).view(rows.shape),
-            partial(self._inputs, rows, index, seed, cast),
+            partial(self._inputs, rows, index, seed, cast, stored),
         )
         if self._matrix is None:
             return Batch(dense(), labels)
         return Batch(SparseRows(self._matrix, index, (len(rows), len(index) // len(rows)), dense), labels)
 
-    def _inputs(self, rows: Tensor, index: Tensor, seed: Tensor, cast: Cast) -> Tensor:
+    def _read(self, rows: Tensor) -> list[Tensor]:
+        """Each environment's [S, n, ...]."""
+        return [
+            part.x[rows[:, e].flatten()].unflatten(0, (len(rows), -1)) for e, part in enumerate(self.parts)
+        ]
+
+    def _inputs(self, rows: Tensor, index: Tensor, seed: Tensor, cast: Cast, stored: Tensor | None) -> Tensor:
         if self.x is not None:
             stored = self.x.index_select(0, index)
+        elif stored is None:
+            stored = torch.stack([piece.to(self.y.device) for piece in self._read(rows)], 1).flatten(0, 2)
         else:
-            read = [
-                part.x[rows[:, e].flatten()].unflatten(0, (len(rows), -1))
-                for e, part in enumerate(self.parts)
-            ]
-            stored = torch.stack([piece.to(self.y.device) for piece in read], 1).flatten(0, 2)
+            stored = stored[: len(rows)].flatten(0, 2)  # a stack may have shrunk
         draw = self.draw
         if draw.augment:
             numbers = uniform(seed, "augment", len(index) // len(rows), draw.augment_draws)

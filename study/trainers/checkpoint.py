@@ -23,6 +23,7 @@ from study.store.files import write_whole
 INTERVAL = 30.0  # seconds between checkpoints
 CHECKSUM_BYTES = 4  # before the safetensors file
 SEPARATOR = "\n"  # between a piece's name and its tensor's; no name holds one
+NOTES = "\tnotes"  # a piece that holds only names
 FRUGAL = "out of memory, so the follow-up worked in smaller pieces"
 
 T = TypeVar("T")
@@ -60,6 +61,14 @@ class Checkpoint:
             self.tick()
             self.pieces[name] = compute()
         return self.pieces[name]
+
+    def note(self, fallback: str) -> None:
+        """For all the unit's records. It outlasts a stop, as the work that it describes does."""
+        self.pieces.setdefault(NOTES, {})[fallback] = torch.ones(1)
+
+    @property
+    def notes(self) -> set[str]:
+        return set(self.pieces.get(NOTES, ()))
 
     def forget(self, prefix: str) -> None:
         self.pieces = {name: piece for name, piece in self.pieces.items() if not name.startswith(prefix)}

@@ -5,6 +5,8 @@ which it needs no driver. A graph records its operators and replays them on the 
 or concurrency is imitated, so passing here is necessary for a GPU and far from sufficient.
 """
 
+import re
+import warnings
 import weakref
 from collections import Counter
 from contextlib import ExitStack, contextmanager
@@ -14,6 +16,7 @@ from unittest.mock import patch
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from study.networks import freezing
 from study.trainers.stacked import graphs
 
 aten = torch.ops.aten
@@ -22,6 +25,14 @@ POOL = 32  # streams of one priority, handed out in turn
 COPIES = (aten.copy_.default, aten._to_copy.default)
 INDEXING = (aten.index.Tensor, aten.index_put.default, aten.index_put_.default, aten._index_put_impl_.default)
 READS = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
+# From the documentation of `torch.use_deterministic_algorithms`: the operators that have no such form.
+NOT_DETERMINISTIC = re.compile(
+    r"aten\.(_adaptive_avg_pool[23]d_backward|(avg|adaptive_max|fractional_max)_pool3d_backward"
+    r"|(adaptive|fractional)_max_pool2d_backward|max_pool3d_with_indices_backward|max_unpool|nll_loss2d"
+    r"|_?upsample_(bi|tri)?(linear|cubic).*backward|reflection_pad.*backward|grid_sampler.*backward"
+    r"|_ctc_loss_backward|put|histc|(nan)?median\.dim|kthvalue|cumsum|scatter_reduce)"
+)
+SORTING = re.compile(r"aten\.(scatter|index_add|index_copy|_?index_put)")  # whose deterministic form sorts
 
 
 class OnGpu(torch.Tensor):
@@ -126,9 +137,24 @@ class Graph:
                     if kept.data_ptr() != new.data_ptr():
                         kept.copy_(new)
 
-    def __del__(self):
+    def reset(self):
         if self.stream:
             self.stream.workspace += 1
+        self.stream, self.operators = None, []
+
+    __del__ = reset
+
+
+class Generator:
+    """As in torch 2.11, it is told that a capture has ended only if the capture succeeded."""
+
+    capturing = False
+
+    def clone_state(self):
+        return Generator()
+
+    def graphsafe_set_state(self, other):
+        self.capturing = other.capturing
 
 
 class Gpu(TorchDispatchMode):
@@ -139,6 +165,8 @@ class Gpu(TorchDispatchMode):
         self.capacity, self.used, self.peak, self.storages = capacity, 0, 0, weakref.WeakSet()
         self.faults, self.counts, self.longest_queue = [], Counter(), 0
         self.current, self.capturing = 0, None
+        self.default_generators, self.open_pools = (Generator(), Generator()), set()
+        self.live_graphs, self.most_graphs = weakref.WeakSet(), 0
         self.streams = [Stream(self, 0), Stream(self, 1)]  # the current one of each device
         self.pooled = cache(lambda number, priority, place: Stream(self, number))
 
@@ -152,6 +180,9 @@ class Gpu(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        if kwargs.get("pin_memory"):
+            self.counts["pinned"] += 1
+            kwargs = kwargs | {"pin_memory": False}
         operands, asked = _tensors([args, list(kwargs.values())]), kwargs.get("device")
         numbers = {tensor.number for tensor in operands if isinstance(tensor, OnGpu)}
         ours = asked is not None and (
@@ -196,6 +227,13 @@ class Gpu(TorchDispatchMode):
             copies = func in COPIES and not all(isinstance(tensor, OnGpu) for tensor in operands)
             if reads or copies or hosts or target is None:
                 self.refuse("host read", func)
+            self.counts["captured sorts"] += bool(SORTING.match(str(func)))
+        elif torch.Tag.nondeterministic_seeded in func.tags and self.default_generators[target].capturing:
+            self.refuse("offset increment outside graph capture", func)
+        if NOT_DETERMINISTIC.match(str(func)):
+            self.counts["not deterministic"] += 1
+            if torch.is_deterministic_algorithms_warn_only_enabled():
+                warnings.warn(f"{func} does not have a deterministic implementation, but", stacklevel=1)
         if func is aten.native_batch_norm.default and args[0].shape[1] % 4 == 0:
             self.counts["batch norms"] += 1
             if any(w.storage_offset() * w.element_size() % 16 for w in _tensors(args[1:5])):
@@ -245,8 +283,13 @@ class Gpu(TorchDispatchMode):
             self.current, self.streams = before
 
     @contextmanager
-    def graph(self, graph, stream):
+    def graph(self, graph, pool=None, stream=None):
         graph.stream, graph.workspace, self.capturing = stream, stream.workspace, graph
+        generator = self.default_generators[stream.device.index]
+        generator.capturing = True
+        self.open_pools.add(pool)
+        self.live_graphs.add(graph)
+        self.most_graphs = max(self.most_graphs, len(self.live_graphs))
         try:
             with self.stream(stream):
                 yield
@@ -255,6 +298,8 @@ class Gpu(TorchDispatchMode):
             with torch._C._DisableTorchDispatch(), torch.no_grad():  # a capture runs nothing
                 while graph.undo:
                     torch.Tensor.copy_(*graph.undo.pop())
+        generator.capturing = False
+        self.open_pools.remove(pool)
         self.counts["graphs" if graph.operators else "empty graphs"] += 1
 
 
@@ -269,6 +314,10 @@ def pretend_gpu(capacity=None):
     cuda |= {
         "Stream": type("Stream", (), {"__new__": lambda cls, *a, **k: gpu.new_stream(*a, **k)}),
         "CUDAGraph": lambda: Graph(gpu),
+        "graph_pool_handle": object,
+        "default_generators": gpu.default_generators,
+        "is_current_stream_capturing": lambda: gpu.capturing is not None,
+        "mem_get_info": lambda device: ((capacity or 2**36) - gpu.used, capacity or 2**36),
         "_lazy_init": lambda: None,
         "is_available": lambda: True,
         "device_count": lambda: 2,
@@ -282,6 +331,14 @@ def pretend_gpu(capacity=None):
         stack.enter_context(
             patch("torch.accelerator.current_accelerator", return_value=None)
         )  # for torch.optim
+        allocator = {
+            "_cuda_endAllocateToPool": lambda device, pool: gpu.open_pools.remove(pool),
+            "_cuda_releasePool": lambda device, pool: None,
+        }
+        stack.enter_context(patch.multiple(torch._C, create=True, **allocator))
+        stack.callback(torch.set_deterministic_debug_mode, "default")
+        stack.callback(freezing._memory.cache_clear)
+        stack.callback(graphs._failed.clear)
         stack.callback(graphs._reserved.cache_clear)
         stack.callback(graphs.forget)
         stack.callback(torch._C._set_only_lift_cpu_tensors, False)

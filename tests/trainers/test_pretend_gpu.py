@@ -151,9 +151,10 @@ def test_a_whole_study_on_a_real_gpu_equals_the_cpus(tmp_path):
     "changes",
     [
         {"arms": EVERY_METHOD},
+        {"arms": EVERY_METHOD, "data": BASE["data"] | {"classes": 3}},
         {"search": {"batch_size": "full"}, "training": {"precision": "bf16", "estimator": "halves"}},
     ],
-    ids=["every method", "full batch in bf16"],
+    ids=["every method", "three classes", "full batch in bf16"],
 )
 def test_a_step_can_be_captured(tmp_path, changes):
     replicate = plan.replicates(tiny_protocol(tmp_path, trials=1, **changes))[0]
@@ -162,6 +163,8 @@ def test_a_step_can_be_captured(tmp_path, changes):
         for run in replicate.runs:
             stack = Stack(method := loaded.method_of(run), loaded.pool_of(method), [Segment(run, (1,))])
             assert graphs.capture(stack.step_, stack.changing().values()), (run.arm.name, gpu.faults)
+            assert not gpu.counts.pop("captured sorts", 0), run.arm.name
+    assert not gpu.counts["not deterministic"]
 
 
 def test_without_padding_batch_norm_would_be_misaligned(tmp_path, monkeypatch):

@@ -3,16 +3,21 @@
 import os
 import shutil
 import time
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from study import devices
 from study.data.backbones.catalogue import Backbone
 from study.data.backbones.folding import Frozen
 from study.data.io.cache import cache_folder, entry, say
@@ -21,12 +26,28 @@ from study.data.io.images import whole_image
 from study.data.io.pools import Pool, PoolWriter
 from study.data.io.weights import Source
 from study.errors import InputError
+from study.fallbacks import Fallback
 from study.streams import digest
 
 REVISION = 1  # raise it when the features of an image change
 CHUNK = 256  # images; an interrupted extraction loses at most so many
 _BATCH = 4  # more would not stay in a core's cache
+_GPU_BATCH = 32
 _PROGRESS_SECONDS = 10
+CPU = torch.device("cpu")
+NOT_ON_GPU = "the frozen features could not be computed on the GPU, so they are the CPU's"
+
+_device: ContextVar[torch.device | None] = ContextVar("device", default=CPU)
+
+
+@contextmanager
+def extracting_on(device: torch.device | None) -> Iterator[None]:
+    """Where the features that are asked for in this block come from. With None, zeros stand in for them."""
+    token = _device.set(device)
+    try:
+        yield
+    finally:
+        _device.reset(token)
 
 
 @dataclass(frozen=True)
@@ -49,13 +70,31 @@ class Extractor:
         }
 
     def cached(self, pool: Pool, rows: np.ndarray) -> np.ndarray:
-        """[n, width] for some rows of a pool of checked files. The key holds their bytes, not their place."""
+        """[n, width] for some rows of a pool of checked files."""
+        if (device := _device.get()) is None:
+            self._network(CPU)  # which refuses weights that do not fit
+            return np.broadcast_to(np.float32(0), (len(rows), self.backbone.width(self.size)))
+        if device.type == "cuda":
+            try:
+                return self._cached(pool, rows, device)
+            except RuntimeError as error:
+                say(f"Turning to the CPU, because the GPU failed: {error}")
+                warnings.warn(NOT_ON_GPU, Fallback, stacklevel=1)
+            finally:
+                self._networks.pop(device, None)  # training needs the memory
+        return self._cached(pool, rows, CPU)
+
+    def _cached(self, pool: Pool, rows: np.ndarray, device: torch.device) -> np.ndarray:
+        """The key holds the files' bytes, not their place. Each model of GPU has its own, as the CPU has."""
         identities = pool.further["identity"][rows]
-        key = digest([REVISION, self.checksums(), identities.tolist(), pool.notes.grey])[:24]
+        gpu = [torch.cuda.get_device_name(device), str(torch.__version__)] if device.type == "cuda" else []
+        key = digest([REVISION, self.checksums(), identities.tolist(), pool.notes.grey, *gpu])[:24]
 
         def chunk(some: slice, folder: Path) -> None:
             paths = [Path(path) for path in np.asarray(pool.column("path", rows[some]))]
-            np.save(folder / "x.npy", self.of_files(paths, identities[some].tolist(), pool.notes.grey))
+            np.save(
+                folder / "x.npy", self.of_files(paths, identities[some].tolist(), pool.notes.grey, device)
+            )
 
         def fill(writer: PoolWriter) -> None:
             of = f"{len(rows):,} images of {next(iter(pool.notes.files))}"
@@ -74,10 +113,14 @@ class Extractor:
         return whole.x
 
     def of_files(
-        self, paths: Sequence[Path], identities: Sequence[int] | None = None, grey: Grey = None
+        self,
+        paths: Sequence[Path],
+        identities: Sequence[int] | None = None,
+        grey: Grey = None,
+        device: torch.device = CPU,
     ) -> np.ndarray:
-        """[n, width]. Each batch has one thread, so the number of cores changes no bit."""
-        network, transform = self._network, self._transform
+        """[n, width]. On a CPU each batch has one thread, so the number of cores changes no bit."""
+        network, transform = self._network(device), self._transform
 
         def image(number: int) -> torch.Tensor:
             rgb, identity = whole_image(paths[number], grey)
@@ -89,18 +132,33 @@ class Extractor:
             with torch.inference_mode():
                 return network(torch.stack([*map(image, range(len(paths))[start : start + _BATCH])])).numpy()
 
+        def on_gpu(images: Iterator[torch.Tensor]) -> Iterator[np.ndarray]:
+            devices.use(device, "float32")  # experiments of every precision share the features
+            while some := list(islice(images, _GPU_BATCH)):
+                yield network(torch.stack(some).to(device)).cpu().numpy()
+
         before, cores = torch.get_num_threads(), min(16, os.cpu_count() or 1)
         try:
             with ThreadPoolExecutor(cores, initializer=partial(torch.set_num_threads, 1)) as threads:
-                found = [*threads.map(batch, range(0, len(paths), _BATCH))]
+                if device.type == "cuda":
+                    found = [*on_gpu(threads.map(image, range(len(paths))))]
+                else:
+                    found = [*threads.map(batch, range(0, len(paths), _BATCH))]
         finally:
             torch.set_num_threads(before)
         return np.concatenate(found) if found else np.zeros((0, 0), np.float32)
 
     @cached_property
-    def _network(self) -> Frozen:
-        with torch.random.fork_rng(devices=[]):
-            return Frozen(self.backbone.module(self.size, self.weights), (3, self.size, self.size))
+    def _networks(self) -> dict[torch.device, Frozen]:
+        return {}
+
+    def _network(self, device: torch.device) -> Frozen:
+        if device not in self._networks:
+            with torch.random.fork_rng(devices=[]):
+                network = Frozen(self.backbone.module(self.size, self.weights), (3, self.size, self.size))
+            network.module.to(device)
+            self._networks[device] = network
+        return self._networks[device]
 
     @cached_property
     def _transform(self) -> Any:

@@ -97,6 +97,7 @@ class DiskRows:
     x: np.ndarray
     rows: np.ndarray
     convert: Callable[[np.ndarray], np.ndarray]
+    thread_safe = True
 
     def __len__(self) -> int:
         return len(self.rows)

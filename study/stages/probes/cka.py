@@ -11,7 +11,9 @@ def gram(x: Tensor, kernel: str) -> Tensor:
         return inner
     norms = inner.diagonal(dim1=-2, dim2=-1)
     squared = (norms.unsqueeze(-1) + norms.unsqueeze(-2) - 2 * inner).clamp_min(0)
-    median = squared.flatten(-2).median(-1).values[..., None, None]
+    # One at a time, because a median along an axis also gives its place, which a GPU picks arbitrarily.
+    medians = [matrix.median() for matrix in squared.reshape(-1, *squared.shape[-2:])]
+    median = torch.stack(medians).view(*squared.shape[:-2], 1, 1)
     return torch.exp(-squared / (2 * median.clamp_min(1e-12)))
 
 

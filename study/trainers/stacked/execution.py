@@ -67,7 +67,9 @@ def workloads(protocol: Protocol, experiment: Experiment, data: Path) -> dict[st
 def strategy_for(workload: Workload, device: str) -> ExecutionStrategy:
     network, fused = workload.network, device == "cpu"
     if not network.capturable or workload.streams:
-        return ExecutionStrategy(fused=fused)
+        safe = network.capturable or (network.training_capturable and not workload.plugged)
+        unfed = workload.streams and workload.example.hyperparameters["batch_size"] == FULL
+        return ExecutionStrategy(graph=device == "cuda" and safe and not unfed, fused=fused)
     if any(layer.kernel for layer in network.layers):
         # Stacking convolutions only adds copies, and compiling them gains nothing. On a GPU the arms overlap.
         return ExecutionStrategy(graph=device == "cuda", fused=fused)

@@ -6,7 +6,7 @@ called for each: it hands out the same 32 in turn.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -20,6 +20,7 @@ STREAMS = 8  # for stacks that train at the same time
 KEPT_GRAPHS = 24  # for `replayed`, each on one of the other streams
 
 _kept: dict[Hashable, tuple[int, list[Tensor], Callable[[], None]]] = {}  # its stream, inputs and replay
+_failed: list[torch.cuda.CUDAGraph] = []  # torch's allocator of pinned memory may still point to them
 
 
 @cache
@@ -60,9 +61,7 @@ def capture(work: Callable[[], None], changing: Iterable[Tensor]) -> Callable[[]
     expected = {tensor: tensor.clone() for tensor in before}
     restore()
     try:
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-            work()
+        graph = _captured(work)
         restore()  # work that escaped the capture has run already, and would make an empty graph look right
         graph.replay()
         agrees = all(torch.allclose(*pair, rtol=1e-4, atol=1e-6, equal_nan=True) for pair in expected.items())
@@ -72,6 +71,25 @@ def capture(work: Callable[[], None], changing: Iterable[Tensor]) -> Callable[[]
         agrees = False
     restore()
     return graph.replay if agrees else None
+
+
+def _captured(work: Callable[[], None]) -> torch.cuda.CUDAGraph:
+    graph, pool, current = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle(), torch.cuda.current_stream()
+    try:
+        with torch.cuda.graph(graph, pool, current):
+            work()
+    except RuntimeError:
+        # Torch 2.11 goes on as if the capture were under way (pytorch issue 171263): its generator refuses
+        # every later draw, and its allocator keeps the graph's memory.
+        generator = torch.cuda.default_generators[current.device.index]
+        generator.graphsafe_set_state(generator.clone_state())
+        _failed.append(graph)
+        graph.reset()
+        with suppress(RuntimeError):  # torch has ended it itself
+            torch._C._cuda_endAllocateToPool(current.device.index, pool)
+            torch._C._cuda_releasePool(current.device.index, pool)
+        raise
+    return graph
 
 
 def replayed(recipe: Hashable, function: Callable[..., Tensor], like: Tensor, *others: Any) -> Tensor:

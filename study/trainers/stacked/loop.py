@@ -20,6 +20,7 @@ from study.trainers.stacked import compilation, fusion, graphs, schedule
 from study.trainers.stacked.by_environment import StepByEnvironment
 from study.trainers.stacked.graphs import STREAMS
 from study.trainers.stacked.stack import Segment, Stack
+from study.trainers.stacked.stepping import stepper
 
 BURST_SECONDS = 0.05  # a stack runs about this long between looks at the clock
 MAX_BURST = 16
@@ -146,11 +147,11 @@ def _on_device(results: Weights, job: Job) -> Weights:
 def _stepper(job: Job, stack: Stack) -> Callable[[], None]:
     if job.strategy.compile and not compilation.compile_(stack, job.recipe):
         job.results[f"fallback/{NOT_COMPILED}"] = torch.ones(1)
-    if job.strategy.graph and stack.device.type == "cuda":
-        if replay := graphs.capture(stack.step_, stack.changing().values()):
-            return replay
+    graph = job.strategy.graph and stack.device.type == "cuda"
+    step, captured = stepper(stack, graph)
+    if graph and not captured:
         job.results[f"fallback/{NOT_CAPTURED}"] = torch.ones(1)
-    return stack.step_
+    return step
 
 
 def _events(

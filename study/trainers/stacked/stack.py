@@ -15,6 +15,7 @@ from study.networks.base import Weights, stack
 from study.plan import Run
 from study.protocol.schema import FULL
 from study.trainers import batches
+from study.trainers.feed import Feed
 from study.trainers.stacked import optimiser, schedule
 from study.trainers.stacked.flat import Layout
 from study.trainers.stacked.update import OWN, Update, compute_type, storage_type
@@ -77,6 +78,7 @@ class Stack:
         self.shares_batches = False
         settings = (size, self.training.batches, self.training.precision)
         self.draws = [(segment.run.key, settings) for segment in segments]  # with the seed, they fix a batch
+        self.stored: Tensor | None = None  # the current step's rows, where the caller takes them from `feed`
         self.slots = None
         if size != FULL:
             slots = [batches.slots(segment.run.key, names, int(size)) for segment in segments]
@@ -93,8 +95,15 @@ class Stack:
         changing = (self.flat, self.moments, self.buffers, self.state, self.last_penalty)
         return (*changing, self.hyperparameters, row, seed, batch.x, batch.labels, batch.row_weights)
 
+    def feed(self) -> Feed | None:
+        """By iteration. Stacks that share their batches have none, since each would read them all."""
+        if self.slots is None or self.shares_batches:
+            return None
+        rotating = self.training.batches == "rotating"
+        return self.pool.feed(self.slots, self.seeds, self.starts[: len(self)] if rotating else None)
+
     def step_(self) -> None:
-        if not self.network.capturable:
+        if not (self.network.capturable or (self.flat.is_cuda and torch.cuda.is_current_stream_capturing())):
             torch.manual_seed(int(self.host_seeds[self.iteration]))
         self.update(*self.arguments())
         self.counter.add_(1)
@@ -139,8 +148,9 @@ class Stack:
         if self.slots is None:
             return self.pool.full(seed, dtype, cast)
         if self.training.batches == "rotating":
-            return self.pool.rotate(self.starts[: len(self)] + self.counter, self.slots.shape[-1], seed, cast)
-        return self.pool.sample(self.slots, seed, cast)
+            steps = self.starts[: len(self)] + self.counter
+            return self.pool.rotate(steps, self.slots.shape[-1], seed, cast, self.stored)
+        return self.pool.sample(self.slots, seed, cast, self.stored)
 
     def _shared_batch(self, seed: Tensor) -> batches.Batch:
         """A trial's arms get the same rows at a step. Stacks that take turns gather them once."""

@@ -10,6 +10,7 @@ from statistics import fmean
 from torch import Tensor
 
 from study.methods.step import Step
+from study.networks import freezing
 from study.networks.base import Network, Weights, stack
 from study.plan import Replicate, Run
 from study.store.lock import ExecutionStrategy
@@ -23,6 +24,7 @@ from study.trainers.stacked.by_environment import StepByEnvironment
 from study.trainers.stacked.calibration import calibrated
 from study.trainers.stacked.loop import Job
 from study.trainers.stacked.stack import Segment, Stack
+from study.trainers.stacked.stepping import stepper
 from study.trainers.stacked.update import OWN
 from study.trainers.stacked.warmup import Warmup, own_warmup
 
@@ -46,6 +48,7 @@ class Stacked(Trainer):
     def train(self, fits: Sequence[Fit]) -> Iterator[Trained]:
         if self.frugal:
             graphs.forget()
+            freezing.leave_gpu()
         warmup, shared = Warmup(self.loaded.replicate), None
         served = [fit for fit in fits if fit.arm and warmup.serves(fit.arm)]
         erm = [fit for fit in served if fit.arm is warmup.arm]
@@ -120,11 +123,9 @@ class Stacked(Trainer):
             if strategy.fused:
                 fusion.fuse_(stacked, _recipe(fit))
             with graphs.on_stream(stacked.device) if strategy.graph else nullcontext():
-                replay = (
-                    graphs.capture(stacked.step_, stacked.changing().values()) if strategy.graph else None
-                )
-                each = seconds_a_call(replay or stacked.step_, stacked.device, TIMED_SECONDS) / len(stacked)
-                del replay  # before the next graph takes its stream
+                step, _ = stepper(stacked, strategy.graph)
+                each = seconds_a_call(step, stacked.device, TIMED_SECONDS) / len(stacked)
+                del step  # before the next graph takes its stream
             total += steps * each * (gain if strategy.compile else 1)
         return total, compiling
 
@@ -138,10 +139,13 @@ class Stacked(Trainer):
         return strategy.model_copy(update={"fused": fused, "compile": strategy.compile and not fused})
 
     def _takes_turns(self, fit: Fit) -> bool:
-        """Graphs overlap on a GPU. On a CPU, small networks spend much of a step on gathering its batch."""
+        """Graphs overlap on a GPU. On a CPU, small networks spend much of a step on gathering its batch.
+
+        A graph holds its step's activations for as long as it lives, so a ResNet's is alone.
+        """
         strategy, network = self._strategy(fit), fit.method.setup.network
         small = strategy.fused and fusion.traceable(fit.method) and network.size.weights <= TURNS_UP_TO
-        return strategy.graph or small
+        return (strategy.graph and network.capturable) or small
 
     def _pool(self, fit: Fit) -> Pool:
         return self.loaded.pool_of(fit.method, bool(fit.arm and fit.arm.by_groups))
