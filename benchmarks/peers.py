@@ -3,6 +3,7 @@
 python -m benchmarks.peers --domainbed CHECKOUT --pacs FOLDER --irm main.py --earlier CHECKOUT [ROW ...]
 
 Each row prints a line of JSON with its sizes. Networks start from random weights, so nothing is downloaded.
+Against DomainBed both sides use --precision, and everything else is in float32.
 """
 
 import argparse
@@ -44,6 +45,7 @@ class Bench:
 
     def __post_init__(self) -> None:
         on_cpu = self.given.device == "cpu"
+        self.precision = self.given.precision or ("float32" if on_cpu else "tf32")
         cores = joblib.cpu_count()
         self.workers = cores if on_cpu else 1
         # A peer's choices: so many processes, of so many threads each.
@@ -89,7 +91,10 @@ class Bench:
         save_file(torchvision.models.get_model(given.network).state_dict(), weights)
         features = {"features": f"timm/{given.network}.tv_in1k", "feature_weights": str(weights)}
         search = {"steps": given.head_steps}
-        ours, _ = self._ours("heads", data, trials=given.trials, data=features, search=search)
+        training = {"precision": self.precision}
+        ours, _ = self._ours(
+            "heads", data, trials=given.trials, data=features, search=search, training=training
+        )
         sample, count = [(name, 0) for name in ALGORITHMS[: self.workers]], len(ALGORITHMS) * given.trials
         setup = self._domainbed(FULL_SIZE) | {"frozen": True}
         theirs = self._sweep(sample, data, given.steps, setup, {"data_augmentation": False})
@@ -158,7 +163,8 @@ class Bench:
 
     def _resnet(self, steps: int) -> dict[str, Any]:
         network = {"name": self.given.network, "batch_norm": "frozen"}
-        return {"network": network, "data": {"size": self.given.size}, "search": {"steps": steps}}
+        sizes = {"data": {"size": self.given.size}, "search": {"steps": steps}}
+        return sizes | {"network": network, "training": {"precision": self.precision}}
 
     def _images(self, size: int) -> Path:
         """A data folder with some of each domain, already at the size, which spares the peer's loader."""
@@ -188,7 +194,13 @@ class Bench:
         return timed(tasks, *self.layouts[0], self.environment)
 
     def _domainbed(self, size: int) -> Row:
-        return {"checkout": str(self.given.domainbed.resolve()), "network": self.given.network, "size": size}
+        checkout = str(self.given.domainbed.resolve())
+        return {
+            "checkout": checkout,
+            "network": self.given.network,
+            "size": size,
+            "precision": self.precision,
+        }
 
     def _hparams(self) -> Row:
         network = {"resnet18": self.given.network == "resnet18", "resnet50_augmix": False}
@@ -250,6 +262,9 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="with MNIST; default: $GIRM_DATA, else your cache")
     parser.add_argument("--network", choices=["resnet18", "resnet50"], default="resnet18")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument(
+        "--precision", choices=["float32", "tf32"], help="default: as DomainBed's convolutions, tf32 on a GPU"
+    )
     parser.add_argument("--profile", default="quick", help="for `study`; default: quick, as `make study`")
     parser.add_argument("--keep", type=Path, help="a new folder for the stores and reports")
     given = parser.parse_args()
@@ -268,7 +283,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         (folder := (given.keep or Path(scratch)).resolve()).mkdir(parents=True, exist_ok=True)
         for name in dict.fromkeys(given.rows or ready):
-            row = ROWS[name][0](Bench(given, folder))
+            row = ROWS[name][0](bench := Bench(given, folder))
+            row["precision"] = bench.precision if "domainbed" in ROWS[name][1] else "float32"
             print(json.dumps({"row": name} | row, ensure_ascii=False), flush=True)
 
 

@@ -5,6 +5,7 @@
 
 import argparse
 import json
+from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -14,8 +15,9 @@ from study import plan
 from study.devices import find_device, tune_process
 from study.protocol.resolve import data_set, load_protocol
 from study.timing import now
-from study.trainers.stacked import fusion
+from study.trainers.stacked import fusion, graphs
 from study.trainers.stacked.stack import Segment, Stack
+from study.trainers.stacked.stepping import stepper
 from study.workspace import Loaded
 
 
@@ -24,9 +26,12 @@ def step_seconds(loaded: Loaded, run: plan.Run, steps: int) -> float:
     stack = Stack(method, loaded.pool_of(method), [Segment(run, (steps + 1,))])
     if loaded.device.type == "cpu":
         fusion.fuse_(stack, run.id)
-    for _ in range(steps + 1):
-        stack.step_()
-        ends.append(now(loaded.device))
+    graph = loaded.device.type == "cuda" and (stack.network.capturable or stack.network.training_capturable)
+    with graphs.on_stream(loaded.device) if graph else nullcontext():
+        step, _ = stepper(stack, graph)
+        for _ in range(steps + 1):
+            step()
+            ends.append(now(loaded.device))
     return median(b - a for a, b in pairwise(ends))
 
 

@@ -21,7 +21,8 @@ import torchvision
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 
-def _domainbed(checkout: str, network: str, size: int, frozen: bool = False) -> None:
+def _domainbed(checkout: str, network: str, size: int, precision: str, frozen: bool = False) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
     sys.path.insert(0, checkout)
     for name in ("wilds", "wilds.datasets.camelyon17_dataset", "wilds.datasets.fmow_dataset"):
         sys.modules[name] = MagicMock()  # for two data sets that are not used
@@ -103,5 +104,5 @@ def _script(path: Path, arguments: list[str]) -> float:
 
 if __name__ == "__main__":
     task: Any = {f.__name__: f for f in (domainbed_steps, domainbed_train, irm_script)}[sys.argv[1]]
-    torch.backends.cudnn.allow_tf32 = False  # float32 on both sides
+    torch.backends.cudnn.allow_tf32 = False  # float32 on both sides, unless the task says otherwise
     print(json.dumps(task(**json.loads(sys.argv[2]))))

@@ -28,7 +28,8 @@ def attend(
     function: Callable[..., Tensor] = partial(
         functional.scaled_dot_product_attention, dropout_p=dropout_p, is_causal=is_causal, **options
     )
-    if dropout_p:  # computing it again would draw another mask
+    # Computing it again would draw another mask, and on a GPU the fused gradient is not deterministic.
+    if dropout_p or query.is_cuda:
         return unfused(function, query, key, value, attn_mask)
     return _Twice.apply(function(query, key, value, attn_mask), function, query, key, value, attn_mask)
 

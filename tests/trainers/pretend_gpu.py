@@ -190,6 +190,8 @@ class Gpu(TorchDispatchMode):
         )
         if not (numbers or ours):
             return func(*args, **kwargs)
+        if func is aten.as_strided_.default and args[0].shape == (*args[1][:2], 1, 1):
+            return args[0]  # global pooling marks its result as channels last, which moves no element
         target = self._number(asked) if ours else None if asked else min(numbers)
         self._check(func, args, operands, numbers, target)
         given = _map(_held, args)

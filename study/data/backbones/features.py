@@ -69,10 +69,14 @@ class Extractor:
             f"{found['model']} preprocessing": f"sha256:{digest(found['preprocessing'])}",
         }
 
+    def check_if_deferred(self) -> None:
+        """Refuses weights that do not fit, where no extraction is about to."""
+        if _device.get() is None:
+            self._network(CPU)
+
     def cached(self, pool: Pool, rows: np.ndarray) -> np.ndarray:
         """[n, width] for some rows of a pool of checked files."""
         if (device := _device.get()) is None:
-            self._network(CPU)  # which refuses weights that do not fit
             return np.broadcast_to(np.float32(0), (len(rows), self.backbone.width(self.size)))
         if device.type == "cuda":
             try:

@@ -122,6 +122,7 @@ class ImageDomains(ImageFiles):
         if not self.extractor:
             return super().prepare(root)
         weights, record = self.extractor.checksums(), super().prepare(root)
+        self.extractor.check_if_deferred()
         for pool in self.prepared(root)[2].values():
             if not is_sparse(len(pool.y), self.images):
                 self.inputs(pool, [])

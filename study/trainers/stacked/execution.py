@@ -10,6 +10,7 @@ from typing import Literal
 import torch
 
 from study import inputs
+from study.data.backbones.features import extracting_on
 from study.networks.base import Network
 from study.plan import Replicate, Run
 from study.protocol import resolve
@@ -50,7 +51,8 @@ def workloads(protocol: Protocol, experiment: Experiment, data: Path) -> dict[st
     """By shape. Reads the data."""
     replicates = [Replicate(protocol, experiment, index) for index in range(experiment.replicates)]
     data_set = resolve.data_set(experiment)
-    fits = [environment.fit for environment in data_set.draw(data, replicates[0].key).training]
+    with extracting_on(None):  # only sizes are wanted
+        fits = [environment.fit for environment in data_set.draw(data, replicates[0].key).training]
     signature, streams = data_set.signature(data), not all(isinstance(part.x, torch.Tensor) for part in fits)
     trials = [run for replicate in replicates for run in replicate.runs[:: len(experiment.arms)]]
     counts = Counter(shape(experiment, run) for run in trials)

@@ -76,7 +76,7 @@ def capture(work: Callable[[], None], changing: Iterable[Tensor]) -> Callable[[]
 def _captured(work: Callable[[], None]) -> torch.cuda.CUDAGraph:
     graph, pool, current = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle(), torch.cuda.current_stream()
     try:
-        with torch.cuda.graph(graph, pool, current):
+        with torch.cuda.graph(graph, pool=pool, stream=current):
             work()
     except RuntimeError:
         # Torch 2.11 goes on as if the capture were under way (pytorch issue 171263): its generator refuses
