@@ -3,7 +3,8 @@
 python -m benchmarks.feeding [--steps N]
 
 Each row prints a line of JSON, in milliseconds a step. In `waiting` the step sleeps, as the host does while a
-GPU works. In `computing` it multiplies matrices on one core, so the readers need another.
+GPU works. In `computing` it multiplies matrices on one core, so the readers need another. `slow disk`
+computes too, and each environment's read first waits 3 ms, as on a network's file system.
 """
 
 import argparse
@@ -26,11 +27,16 @@ SHAPE, ROWS, BATCH, ENVIRONMENTS = (3, 224, 224), 400, 32, 3
 KEY = ("feeding",)
 
 
-def on_disk(folder: Path) -> batches.Pool:
+def delayed(rows: np.ndarray) -> np.ndarray:
+    time.sleep(0.003)
+    return rows
+
+
+def on_disk(folder: Path, convert: Callable[[np.ndarray], np.ndarray]) -> batches.Pool:
     environments, labels = [], torch.zeros(ROWS, dtype=torch.int64)
     for e in range(ENVIRONMENTS):
         np.save(path := folder / f"{e}.npy", np.full((ROWS, *SHAPE), e, np.uint8))
-        part = Part(DiskRows(np.load(path, mmap_mode="r"), np.arange(ROWS), np.asarray), labels, labels)
+        part = Part(DiskRows(np.load(path, mmap_mode="r"), np.arange(ROWS), convert), labels, labels)
         environments.append(Environment(str(e), part, part, part))
     return batches.Pool(Draw(environments, [], 2))
 
@@ -63,10 +69,15 @@ def main() -> None:
         parser.error("--steps: expected at least 2")
     tune_process(1)
     matrix = torch.ones(800, 800)
-    rows = {"waiting": partial(time.sleep, 0.01), "computing": partial(torch.mm, matrix, matrix)}
-    with tempfile.TemporaryDirectory() as scratch:
-        pool = on_disk(Path(scratch))
-        for name, step in rows.items():
+    multiply = partial(torch.mm, matrix, matrix)
+    rows: dict[str, tuple[Callable[[], object], Callable[[np.ndarray], np.ndarray]]] = {
+        "waiting": (partial(time.sleep, 0.01), np.asarray),
+        "computing": (multiply, np.asarray),
+        "slow disk": (multiply, delayed),
+    }
+    for name, (step, convert) in rows.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            pool = on_disk(Path(scratch), convert)
             print(json.dumps({"row": name} | milliseconds(pool, step, steps)), flush=True)
 
 

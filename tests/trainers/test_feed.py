@@ -16,6 +16,11 @@ from tests.trainers.pretend_gpu import pretend_gpu
 from tests.trainers.test_real_gpu import DOMAINS, GPU
 
 
+@pytest.fixture(autouse=True)
+def however_small(monkeypatch):
+    monkeypatch.setattr("study.trainers.feed.FEWEST_BYTES", 0)
+
+
 @pytest.fixture
 def protocol(tmp_path):
     write_folders(tmp_path / "pets", ["home", "street", "zoo"], ["cat", "dog"], 5)

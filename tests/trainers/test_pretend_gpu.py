@@ -12,7 +12,7 @@ from study import plan
 from study.freeze import freeze
 from study.networks.module import ModuleArchitecture
 from study.protocol.resolve import load_protocol
-from study.registry import NETWORKS
+from study.registry import MECHANISMS, NETWORKS
 from study.replay import replay
 from study.scheduling.estimate import estimate
 from study.store.contents import Contents
@@ -152,9 +152,14 @@ def test_a_whole_study_on_a_real_gpu_equals_the_cpus(tmp_path):
     [
         {"arms": EVERY_METHOD},
         {"arms": EVERY_METHOD, "data": BASE["data"] | {"classes": 3}},
+        {
+            "arms": [name for name in MECHANISMS.names() if MECHANISMS.is_built_in(name)],
+            "data": {"name": "test_pictures"},
+            "network": {"name": "convnet", "channels": 4, "width": 4, "norm": "batch"},
+        },
         {"search": {"batch_size": "full"}, "training": {"precision": "bf16", "estimator": "halves"}},
     ],
-    ids=["every method", "three classes", "full batch in bf16"],
+    ids=["every method", "three classes", "every mechanism", "full batch in bf16"],
 )
 def test_a_step_can_be_captured(tmp_path, changes):
     replicate = plan.replicates(tiny_protocol(tmp_path, trials=1, **changes))[0]

@@ -29,7 +29,7 @@ from tests.trainers.pretend_gpu import pretend_gpu
 
 GPU = torch.device("cuda", 0)
 STAGES = ["sda", "joint", "readaptation", "probe"]
-DOMAINS = {"name": "folders", "path": "pets", "train": ["home", "street"], "test": ["zoo"]}
+DOMAINS = {"name": "folders", "path": "pets", "train": ["home", "street"], "test": ["zoo"], "augment": True}
 
 
 @pytest.fixture(params=["pretended", pytest.param("real", marks=pytest.mark.gpu)])
