@@ -10,6 +10,7 @@ from typing import Literal
 import torch
 
 from study import inputs
+from study.data.backbones.features import extracting_on
 from study.networks.base import Network
 from study.plan import Replicate, Run
 from study.protocol import resolve
@@ -50,7 +51,8 @@ def workloads(protocol: Protocol, experiment: Experiment, data: Path) -> dict[st
     """By shape. Reads the data."""
     replicates = [Replicate(protocol, experiment, index) for index in range(experiment.replicates)]
     data_set = resolve.data_set(experiment)
-    fits = [environment.fit for environment in data_set.draw(data, replicates[0].key).training]
+    with extracting_on(None):  # only sizes are wanted
+        fits = [environment.fit for environment in data_set.draw(data, replicates[0].key).training]
     signature, streams = data_set.signature(data), not all(isinstance(part.x, torch.Tensor) for part in fits)
     trials = [run for replicate in replicates for run in replicate.runs[:: len(experiment.arms)]]
     counts = Counter(shape(experiment, run) for run in trials)
@@ -67,7 +69,9 @@ def workloads(protocol: Protocol, experiment: Experiment, data: Path) -> dict[st
 def strategy_for(workload: Workload, device: str) -> ExecutionStrategy:
     network, fused = workload.network, device == "cpu"
     if not network.capturable or workload.streams:
-        return ExecutionStrategy(fused=fused)
+        safe = network.capturable or (network.training_capturable and not workload.plugged)
+        unfed = workload.streams and workload.example.hyperparameters["batch_size"] == FULL
+        return ExecutionStrategy(graph=device == "cuda" and safe and not unfed, fused=fused)
     if any(layer.kernel for layer in network.layers):
         # Stacking convolutions only adds copies, and compiling them gains nothing. On a GPU the arms overlap.
         return ExecutionStrategy(graph=device == "cuda", fused=fused)
