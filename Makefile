@@ -22,12 +22,14 @@ test-slow: $(READY)  ## Long reproductions, calibrations and compilation; not in
 test-slurm: $(READY)  ## Needs root
 	scripts/loopback_slurm.sh
 
+# The committed reference and schema are worded by the pinned versions.
+test-floors: GENERATED := (committed_pages or published_schema)
 test-floors:  ## With the oldest versions that pyproject.toml allows. PYTHON=python3.12 chooses the Python
 	$(PYTHON) -m venv build/floors
 	build/floors/bin/pip install --quiet uv
 	VIRTUAL_ENV=build/floors build/floors/bin/uv pip install --quiet --resolution lowest-direct --editable '.[pdf,slurm,tensorboard,timm]'
 	VIRTUAL_ENV=build/floors build/floors/bin/uv pip install --quiet hatchling hypothesis openpyxl pytest pytest-xdist
-	$(MAKE) test BIN=build/floors/bin READY=
+	$(MAKE) test BIN=build/floors/bin READY= PYTEST_ADDOPTS="-k 'not $(GENERATED)'"
 
 lint: $(READY)
 	$(BIN)/ruff check .

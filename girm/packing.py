@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -19,10 +18,10 @@ from study.protocol import resolve
 from study.protocol.schema import Protocol
 
 DISTRIBUTION = "girm-study"
-# With their modules. A machine for deep learning has these, and they would fill gigabytes.
+# A machine for deep learning has these, and they would fill gigabytes.
 EXPECTED = {
-    **{name: name for name in ("torch", "torchvision", "numpy", "pandas", "scipy", "statsmodels")},
-    **{"matplotlib": "matplotlib", "pyarrow": "pyarrow", "scikit-learn": "sklearn", "pillow": "PIL"},
+    *("torch", "torchvision", "numpy", "pandas", "scipy", "scikit-learn", "statsmodels"),
+    *("matplotlib", "pyarrow", "pillow"),
 }
 GLIBC = (17, 24, 27, 28)  # the minor versions for which Linux wheels are built
 MAX_BYTES = 2_000_000_000
@@ -50,7 +49,8 @@ def pack(protocol: Protocol, data: Path, target: Target) -> bytes:
             archive.writestr(name, content)
             checksum.update(name.encode() + hashlib.sha256(content).digest())
         about = {"id": checksum.hexdigest()[:16], "python": target.python, "machine": target.machine}
-        archive.writestr("pack.json", json.dumps(about | {"expected": EXPECTED}))
+        expected = {name: floor for name, floor in _floors().items() if name in EXPECTED}
+        archive.writestr("pack.json", json.dumps(about | {"expected": expected}))
     return packed.getvalue()
 
 
@@ -82,10 +82,15 @@ def _data(protocol: Protocol, data: Path) -> dict[str, Path]:
     return found
 
 
+def _floors() -> dict[str, str]:
+    """The oldest version of each dependency."""
+    requirements = [line for line in metadata.requires(DISTRIBUTION) or [] if "extra ==" not in line]
+    return {name: floor for name, _, floor in (line.partition(">=") for line in requirements)}
+
+
 def wheels(target: Target) -> dict[str, bytes]:
     """Of the versions that are installed here, for the target's Python."""
-    requirements = [line for line in metadata.requires(DISTRIBUTION) or [] if "extra ==" not in line]
-    needed = [name for line in requirements if (name := re.split(r"[^\w.-]", line)[0]) not in EXPECTED]
+    needed = sorted(_floors().keys() - EXPECTED)
     installed = {f"{one.name}=={one.version.partition('+')[0]}" for one in metadata.distributions()}
     with tempfile.TemporaryDirectory() as folder:
         (pins := Path(folder, "pins.txt")).write_text("\n".join(installed))

@@ -9,10 +9,11 @@ It uses the standard library alone, since the rest is what the pack brings.
 import json
 import os
 import platform
+import re
 import sys
 import tempfile
 import zipfile
-from importlib.util import find_spec
+from importlib import metadata
 from pathlib import Path
 
 
@@ -31,6 +32,16 @@ def unpack(pack: zipfile.ZipFile, folder: Path) -> None:
                 raise
 
 
+def has(name: str, floor: str) -> bool:
+    def numbers(version: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", version)]
+
+    try:
+        return numbers(metadata.version(name)) >= numbers(floor)
+    except metadata.PackageNotFoundError:
+        return False
+
+
 def main() -> None:
     with zipfile.ZipFile(sys.argv[0]) as pack:
         about = json.loads(pack.read("pack.json"))
@@ -41,7 +52,7 @@ def main() -> None:
         if not (folder := cache / "packs" / about["id"]).exists():
             unpack(pack, folder)
     sys.path.insert(0, str(folder / "site"))
-    if lacking := [name for name, module in about["expected"].items() if not find_spec(module)]:
+    if lacking := [f"{name}>={floor}" for name, floor in about["expected"].items() if not has(name, floor)]:
         sys.exit(f"girm: {sys.executable} lacks {', '.join(lacking)}. `girm pack --with` adds a wheel")
     # Two folders, because in a checkout of girm the other copy of its source moves to the end of the path.
     paths = [str(folder / "site"), str(folder / "source"), os.environ.get("PYTHONPATH")]

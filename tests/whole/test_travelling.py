@@ -65,6 +65,13 @@ def test_a_pack_for_another_machine_says_how_to_pack_again(girm, one_wheel, give
     assert refused.returncode == 1 and needed in refused.stderr and "Traceback" not in refused.stderr
 
 
+def test_a_package_that_is_missing_or_too_old_is_named(girm, one_wheel, monkeypatch):
+    monkeypatch.setattr(packing, "EXPECTED", {"torch", "numpy", "absent"})
+    monkeypatch.setattr(packing, "_floors", lambda: {"torch": "2.9", "numpy": "10.0", "absent": "1"})
+    assert girm("pack", TINY).status == 0
+    assert "lacks numpy>=10.0, absent>=1." in packed("plan").stderr
+
+
 def test_in_a_checkout_the_checkouts_girm_runs_with_the_packs_wheels(girm, one_wheel, tmp_path):
     assert girm("pack", TINY).status == 0
     for name in ("girm", "study", "analysis"):
