@@ -1,7 +1,7 @@
 """Checks a GPU in under five minutes, from the simplest check up: `python -m benchmarks.gpu_check`.
 
 Each check has a process of its own, so a crash or a hang costs only that check. The file of results is
-written again after each. `--device cpu` rehearses the checks.
+written again after each. `--device cpu` rehearses those that need no GPU.
 """
 
 import argparse
@@ -20,6 +20,8 @@ from typing import Any
 
 ALL_SECONDS = 290
 LOG_CHARACTERS = 6000
+# Without a GPU the tests would be skipped, which is no pass.
+PYTEST = "import pytest, sys, torch; torch.cuda.init(); sys.exit(pytest.main())"
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,14 @@ def checks(device: str, scratch: Path) -> list[Check]:
 
     study = ["--runs", str(scratch / "runs"), "--reports", str(scratch / "reports"), "--device", device]
     tests = sorted(str(path) for path in Path("tests").rglob("test_*.py") if "mark.gpu" in path.read_text())
+    pytest = ["-c", PYTEST, "-q", "--tb=short", "-m", "gpu", *tests]
     return [
         *map(comparison, ("product", "cpu", "captured", "repeat")),
         Check("study", 60, ["-m", "girm", "run", "--profile", "smoke", *study]),
         Check("replay", 40, ["-m", "girm", "audit", "--replay", "3", *study]),
         Check("throughput", 80, ["-m", "benchmarks.throughput", "mlp-mini", "--json", "--device", device]),
-        Check("tests", ALL_SECONDS, ["-m", "pytest", "-q", "--tb=short", "-m", "gpu", *tests]),
+        Check("recovery", 30, [*pytest, "-k", "failed_capture"]),  # breaks a capture on purpose
+        Check("tests", ALL_SECONDS, [*pytest, "-k", "not failed_capture"]),
     ]
 
 
@@ -57,6 +61,9 @@ def attempt(check: Check, seconds: float) -> dict[str, Any]:
             outcome = "failed" if process.wait(seconds) else "passed"
         except subprocess.TimeoutExpired:
             outcome = "timed out"
+            process.send_signal(signal.SIGINT)  # so that it says where it was, and what had failed
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(3)
         finally:
             with suppress(ProcessLookupError):  # its workers too
                 os.killpg(process.pid, signal.SIGKILL)
