@@ -11,6 +11,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from benchmarks.throughput import stand_in_digits
 from girm import packing
@@ -53,6 +54,23 @@ def test_a_pack_brings_girm_its_wheels_and_the_profiles_data(girm, one_wheel, tm
     assert source.is_relative_to(tmp_path / "there")
     assert {path.name: path.read_bytes() for path in data.rglob("*") if path.is_file()} == ours
     assert packed("register").returncode == 0 and Store("runs/tiny").exists()
+
+
+def test_of_a_manifests_folder_only_the_listed_images_are_packed(girm, one_wheel):
+    listed = [f"{site}/{i}.png" for site in "abc" for i in range(20)]
+    for shade, name in enumerate([*listed, "a/private.png"]):
+        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), (shade, 0, 0)).save(Path("data", name))
+    rows = [f"{name},{i % 2},{name[0]}" for i, name in enumerate(listed)]
+    Path("data/list.csv").write_text("\n".join(["path,label,domain", *rows]))
+    edited(
+        Path("protocol.yaml"),
+        (DIGITS[0], "      {name: manifest, path: list.csv, train: [a, b], test: [c], size: 8}\n"),
+    )
+    assert girm("pack", "--data", "data").status == 0
+    with zipfile.ZipFile("girm.pyz") as pack:
+        names = {name.removeprefix("data/") for name in pack.namelist() if name.startswith("data/")}
+    assert names == {"list.csv", *listed}
 
 
 @pytest.mark.parametrize(

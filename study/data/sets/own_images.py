@@ -1,5 +1,6 @@
 """The user's own images: folders of domain/class/image, or a manifest that lists the files."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -79,8 +80,12 @@ class Manifest(OwnRows, ImageDomains):
         return sheet
 
     def stored_files(self, root: Path) -> dict[str, Path]:
-        """Its whole folder, which holds the images."""
-        return {Path(name).parent.as_posix(): at.parent for name, at in super().stored_files(root).items()}
+        if not (table := super().stored_files(root)):
+            return {}
+        classes = self.class_names(root)
+        images = [file.path for domain in self.in_use() for file in self.listing(root, domain, classes).files]
+        places = {Path(os.path.relpath(path, root)): path for path in images}
+        return table | {place.as_posix(): path for place, path in places.items() if ".." not in place.parts}
 
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
         sheet = self.sheet(root)
