@@ -69,7 +69,9 @@ def test_the_full_profile_validates_without_data_and_covers_every_component(ask,
     controls = {"tied-oracle", "erm-pooled", "erm-reset"}
     methods = {arm.method for e in recipes for arm in e.arms} | controls
     assert {arm for e in experiments for arm in e["arms"]} >= set(METHODS.names()) - methods
-    assert not any(test["warning"] for test in planned["tests"])
+    for test in planned["tests"]:  # H1″ has an experiment to itself
+        applies = (test["hypothesis"] == "H1pp") == (test["experiment"] == "teacher-adapters")
+        assert bool(test["arms"]) == (test["warning"] is None) == applies
     h1 = planned["tests"][0]
     assert h1["smallest_p"] == 2 * h1["arms"] / 2**20
 
