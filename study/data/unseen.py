@@ -1,14 +1,15 @@
 """No model trains on an unseen environment, so most of its training split can be tested on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from study.data.base import Draw, Environment, Part, Rows
+from study.data.base import Draw, Environment, Part
+from study.data.joined import Joined
 from study.streams import Key, stream
 
 
@@ -56,28 +57,6 @@ def _chosen(parts: Sequence[Part], rows: np.ndarray) -> Part:
             return np.concatenate(pieces)[rows]
         if isinstance(pieces[0], Tensor):
             return torch.cat(pieces)[rows]
-        return _Streamed(pieces, torch.from_numpy(rows))
+        return Joined(parts, torch.from_numpy(rows))
 
     return Part(**{name: column(name) for name in vars(parts[0])})
-
-
-@dataclass(frozen=True)
-class _Streamed:
-    """Some rows of inputs that stay on the disk."""
-
-    pieces: Sequence[Rows]
-    rows: Tensor
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: Tensor) -> Tensor:
-        wanted = self.rows[index.cpu()]
-        read, places, start = [], [], 0
-        for piece in self.pieces:
-            own = torch.nonzero((wanted >= start) & (wanted < start + len(piece)))[:, 0]
-            if len(own):
-                read.append(piece[wanted[own] - start])
-                places.append(own)
-            start += len(piece)
-        return torch.cat(read)[torch.cat(places).argsort()]

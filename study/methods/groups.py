@@ -1,11 +1,12 @@
 """A data set's groups as the environments to train on, so that each batch holds equally many of each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from study.data.base import Draw, Environment, Part, Rows
+from study.data.base import Draw, Environment, Part
+from study.data.joined import Joined
 
 
 def regrouped(draw: Draw) -> Draw:
@@ -20,31 +21,9 @@ def regrouped(draw: Draw) -> Draw:
         members = Part(
             torch.cat([x[rows] for x, rows in pieces])
             if resident
-            else _Joined([(x, rows.cpu()) for x, rows in pieces]),
+            else Joined(parts, (torch.cat(groups) == number).nonzero()[:, 0].cpu()),
             torch.cat([part.y[rows] for part, rows in chosen]),
             torch.cat([part.source[rows.cpu()] for part, rows in chosen]),
         )
         training.append(Environment(f"group {number}", members, members, members))
     return replace(draw, training=training)
-
-
-@dataclass(frozen=True)
-class _Joined:
-    """Some rows of each of several sources on the disk."""
-
-    pieces: list[tuple[Rows, Tensor]]
-
-    @property
-    def thread_safe(self) -> bool:
-        return all(getattr(x, "thread_safe", False) for x, _ in self.pieces)
-
-    def __len__(self) -> int:
-        return sum(len(rows) for _, rows in self.pieces)
-
-    def __getitem__(self, index: Tensor) -> Tensor:
-        index, first, places, read = index.cpu(), 0, [], []
-        for x, rows in self.pieces:
-            places.append(((index >= first) & (index < first + len(rows))).nonzero()[:, 0])
-            read.append(x[rows[index[places[-1]] - first]])
-            first += len(rows)
-        return torch.cat(read)[torch.cat(places).argsort()]
