@@ -5,7 +5,6 @@ from pathlib import Path
 
 import torch
 
-from study.data.backbones.features import extracting_on
 from study.errors import InputError
 from study.metrics.scores import Models
 from study.networks.base import stack
@@ -66,8 +65,7 @@ class SingleRun:
     ) -> dict[str, dict[str, dict[str, float]]]:
         """`watch` gets each point of the curve as it is reached. Returns environment -> split -> metrics."""
         run, experiment = self.run, self.replicate.experiment
-        with extracting_on(device):
-            resolve.data_set(experiment).prepare(data)
+        resolve.prepare(experiment, data, device)
         loaded, checkpoint = Loaded(self.replicate, data, device), Checkpoint()
         usual = ["risk"] if loaded.signature.targets else ["risk", "accuracy"]
 

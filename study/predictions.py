@@ -10,7 +10,6 @@ import pandas as pd
 import torch
 
 from study import inputs
-from study.data.backbones.features import extracting_on
 from study.errors import InputError, RunError, expected_one_of, say
 from study.metrics.scores import Models
 from study.model import Model, class_names, in_unit, predicted
@@ -48,8 +47,8 @@ def model(contents: Contents, run_id: str, checkpoint: Any, data: Path, device: 
     if not pd.isna(checkpoint) and checkpoint not in range(1, count + 1):
         raise InputError(f"checkpoint: expected 1 to {count}, which is the last, not {checkpoint!r}")
     run = run.at(None if pd.isna(checkpoint) or checkpoint == count else int(checkpoint))
-    with contents.store.naming_its_release(), extracting_on(device):
-        resolve.data_set(experiment).prepare(data)
+    with contents.store.naming_its_release():
+        resolve.prepare(experiment, data, device)
     ((_, found),) = _models(contents, replicate, [run], {run_id: record}, data, device)
     return Model(found.network, {name: w[0] for name, w in found.weights.items()}, found.draw)
 
@@ -75,8 +74,8 @@ def predictions(
     for experiment in experiments:
         arms, label = [each for each in experiment.arms if arm in (None, each.name)], labels[experiment.name]
         if arms:
-            with contents.store.naming_its_release(), extracting_on(device):
-                resolve.data_set(experiment).prepare(data)
+            with contents.store.naming_its_release():
+                resolve.prepare(experiment, data, device)
         count = contents.stops.get(experiment.name, experiment.replicates)
         for index in (i for i in range(count) if replicate in (None, i)):
             one = Replicate(contents.protocol, experiment, index)

@@ -12,7 +12,6 @@ import torch
 from pydantic import Field, ValidationError
 
 from study import inputs
-from study.data.backbones.features import extracting_on
 from study.devices import tune_process
 from study.errors import RunError
 from study.fallbacks import noting
@@ -96,8 +95,8 @@ def _replay(
             executed = _executed(records[0])
             locks, unit = _origin(contents, records[0], executed)
             if records[0].experiment not in checked:
-                with contents.store.naming_its_release(), extracting_on(device):
-                    resolve.data_set(unit.replicate.experiment).prepare(data)
+                with contents.store.naming_its_release():
+                    resolve.prepare(unit.replicate.experiment, data, device)
                 inputs.check_data(locks[-1], unit.replicate, data)
                 checked.add(records[0].experiment)
             departures = _departures(contents.store, locks, executed, device)

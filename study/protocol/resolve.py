@@ -6,6 +6,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
+
+from study.data.backbones.features import extracting_on
 from study.data.base import DataSet, Draw, Signature
 from study.data.unseen import with_more_test_rows
 from study.errors import InputError
@@ -89,6 +92,12 @@ def data_set(experiment: Experiment) -> DataSet:
 def _data_set(component: Component, folder: Path | None) -> DataSet:
     kind = DATA_SETS[component.name]
     return kind.model_validate(kind.former_defaults | component.options).beside(folder)
+
+
+def prepare(experiment: Experiment, data: Path, device: torch.device) -> None:
+    """Fetches and checks its files. Any frozen features are extracted on this device."""
+    with extracting_on(device):
+        data_set(experiment).prepare(data)
 
 
 def draw(replicate: Replicate, data: Path) -> Draw:

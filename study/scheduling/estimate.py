@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 
-from study.data.backbones.features import extracting_on
 from study.methods.base import Method
 from study.metrics.scores import Models
 from study.networks.base import stack
@@ -39,8 +38,7 @@ class Estimate:
 
 def estimate(protocol: Protocol, experiment: Experiment, data: Path, device: torch.device) -> Estimate:
     """Needs the data. On a GPU it is an upper bound, because it times one arm at a time."""
-    with extracting_on(device):
-        resolve.data_set(experiment).prepare(data)
+    resolve.prepare(experiment, data, device)
     loaded = Loaded(Replicate(protocol, experiment, 0), data, device)
     found = sorted(execution.workloads(protocol, experiment, data).values(), key=lambda w: w.step_cost)
     count = min(TIMED_SHAPES, len(found))
