@@ -179,6 +179,11 @@ class Entry(Result):
             setattr(self, name, getattr(result, name))
 
 
+def with_amended(entries: list[Entry]) -> list[Entry]:
+    """Each is followed by its amended result, if it has one."""
+    return [one for entry in entries for one in (entry, entry.amended) if one]
+
+
 def _typed(entry: Any) -> Any:
     return TESTS[entry["test"]].entry.model_validate(entry) if isinstance(entry, dict) else entry
 
@@ -418,8 +423,7 @@ class Results(Model):
 
     @property
     def every_entry(self) -> list[Entry]:
-        """Each is followed by its amended result, if it has one."""
-        return [one for entry in self.hypotheses for one in (entry, entry.amended) if one]
+        return with_amended(self.hypotheses)
 
     def members(self, entry: Entry) -> list[ExperimentSummary]:
         """Its experiments, as its lock has them."""

@@ -14,6 +14,7 @@ from analysis.evidence.models import (
     Result,
     Results,
     total,
+    with_amended,
 )
 from analysis.hooks import extensions, kind_of
 from analysis.report.document import Span, words
@@ -235,8 +236,7 @@ def summary(content: Results | Json) -> list[str]:
         lines.append(
             " ".join([f"{display(question.name)}:", *question.question.split(), lead(question, results)])
         )
-        for entry in results.entries(question):
-            for one in filter(None, (entry, entry.amended)):
-                p = f"; p = {p_value(one.p_two_sided).text}" if one.tested else ""
-                lines += [f"  {one.place}: {words(verdict(one))}{p}", f"    {words(_details(one, results))}"]
+        for one in with_amended(results.entries(question)):
+            p = f"; p = {p_value(one.p_two_sided).text}" if one.tested else ""
+            lines += [f"  {one.place}: {words(verdict(one))}{p}", f"    {words(_details(one, results))}"]
     return [*lines, *filter(None, [divergence(results)])]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from analysis.evidence.models import Entry, Question, Result
+from analysis.evidence.models import Entry, Question, Result, with_amended
 from analysis.hooks import extensions, kind_of
 from analysis.report.charts import Chart, Dot, DotPlot, Look
 from analysis.report.document import Block, Bullets, Figure, Paragraph, Section, Span, Table, Text
@@ -61,7 +61,7 @@ def hypothesis(context: Context, question: Question) -> Section:
                 *([".", *companions(entry)] * (further and entry not in main)),
             ],
         }
-        for entry in _with_amended(entries)
+        for entry in with_amended(entries)
         if entry.test == question.test
     ]
     note = f"{name}, {selection}. p is two-sided. A confirmatory interval's level allows for the other tests."
@@ -81,7 +81,7 @@ def tests(context: Context) -> list[Section]:
             anchor("tests", question.name),
             [
                 Paragraph(kind_of(question).method(question)),
-                *(_test(context, question, entry) for entry in _with_amended(_ordered(context, question))),
+                *(_test(context, question, entry) for entry in with_amended(_ordered(context, question))),
             ],
             folded=True,
         )
@@ -92,10 +92,6 @@ def tests(context: Context) -> list[Section]:
 
 def _ordered(context: Context, question: Question) -> list[Entry]:
     return sorted(context.results.entries(question), key=lambda entry: not entry.confirmatory)
-
-
-def _with_amended(entries: list[Entry]) -> list[Entry]:
-    return [one for entry in entries for one in (entry, entry.amended) if one]
 
 
 def _main(context: Context, question: Question) -> list[Entry]:
