@@ -2,6 +2,7 @@
 
 import platform
 import re
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -52,4 +53,5 @@ def pack(
     content = packing.pack(load_protocol(path, profile, root), root, target)
     outputs.write_file(out, content, "--out")
     print(f"Wrote {out}, of {len(content) / 2**20:.1f} MiB. On the other machine:")
-    print(f"  python{python} {out.name} run --profile {profile} --archive {profile}.zip")
+    command = [f"python{python}", out.name, "run", "--profile", profile, "--archive", f"{profile}.zip"]
+    print(f"  {shlex.join(command)}")
