@@ -11,8 +11,8 @@ import pandas as pd
 
 from analysis.evidence.grid import metric_names
 from analysis.tidy import CURVE
-from study import outputs
 from study.errors import InputError
+from study.files import outputs
 from study.protocol.schema import Experiment
 from study.store.contents import Contents
 

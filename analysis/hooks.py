@@ -201,8 +201,8 @@ class Extension:
         return ()
 
 
-TESTS: Registry[Test[Any]] = Registry(
-    "test",
+TESTS: Registry[Test[Any]] = Registry("test")
+TESTS.build_in(
     "analysis",
     {
         "paired": "report.sections.gain:Paired",
@@ -210,9 +210,8 @@ TESTS: Registry[Test[Any]] = Registry(
         "correlation": "invariance.sections.correlation:Correlation",
     },
 )
-EXTENSIONS: Registry[Extension] = Registry(
-    "analysis", "analysis", {"invariance": "invariance.extension:Invariance"}
-)
+EXTENSIONS: Registry[Extension] = Registry("analysis")
+EXTENSIONS.build_in("analysis", {"invariance": "invariance.extension:Invariance"})
 
 
 def kind_of(asked: Entry | Question) -> Test[Any]:

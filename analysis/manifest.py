@@ -12,8 +12,8 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from study import outputs
 from study.errors import InputError
+from study.files import outputs
 from study.store.folder import Store
 
 NAME = "manifest.json"

@@ -14,18 +14,18 @@ from torch import Tensor
 
 from benchmarks.throughput import matrix_product_flops, stand_in_digits
 from girm.folders import data_folder
-from study import plan
 from study.data.sets.colored_mnist import ColoredMnist
 from study.devices import find_device, use
+from study.devices.machine import hardware
 from study.errors import InputError
-from study.machine import hardware
-from study.protocol.resolve import load_protocol
-from study.search import run_unit
+from study.execution.search import run_unit
+from study.execution.stacking import choose_stacking
+from study.execution.units import units
+from study.execution.workspace import Workspace
+from study.protocol import plan
+from study.protocol.resolution.resolve import load_protocol
 from study.store.folder import Store
-from study.trainers.checkpoint import Checkpoint
-from study.trainers.stacked import execution
-from study.units import units
-from study.workspace import Workspace
+from study.trainers.resume import ResumeState
 
 CPU = torch.device("cpu")
 TOLERANCE = 2e-5  # of the largest value. float32 rounds at 6e-8, and TF32 at 5e-4
@@ -66,15 +66,15 @@ COMPARISONS: dict[str, Callable[[torch.device, Path], Figures]] = {
 def trained(device: torch.device, data: Path, *, captured: bool) -> dict[str, Tensor]:
     """Each run's last weights and its risks, as one vector."""
     protocol, found = load_protocol(Path(__file__).with_name("gpu_check.yaml"), "check", data), {}
-    strategies = execution.choose(protocol, data, device)
+    strategies = choose_stacking(protocol, data, device)
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(data, device, Store(folder))
         for unit in (unit for each in plan.replicates(protocol) for unit in units(each, strategies)):
             unit = replace(
-                unit, strategy=unit.strategy.model_copy(update={"graph": captured, "fused": False})
+                unit, stacking=unit.stacking.model_copy(update={"graph": captured, "fused": False})
             )
             runs = {run.id: run for run in unit.runs}
-            for record in run_unit(workspace, unit, runs, Checkpoint()):
+            for record in run_unit(workspace, unit, runs, ResumeState()):
                 name = f"{record.experiment}, {record.arm}, trial {record.trial}"
                 if record.status != "done" or record.details["fallbacks"]:
                     raise RuntimeError(f"{name}: {record.status}; fallbacks: {record.details['fallbacks']}")

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from study.networks.base import Layer, Weights
-from study.plan import Run
+from study.protocol.plan import Run
 
 Batch = tuple[Tensor, Tensor]
 BROADCASTS = {"A3-in": (1,), "A3-out": (0,), "A3-kernel": (2, 3), "A3-all": (0, 1, 2, 3)}  # axes kept

@@ -14,17 +14,19 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from girm.folders import data_folder, packaged_protocol
-from study import plan
 from study.data.base import Draw, Environment, Part, Signature
-from study.methods.base import method_of
+from study.data.resolved import data_set
+from study.execution.units import shape
+from study.methods.resolved import method_of
 from study.networks.base import Network, Weights
-from study.plan import Run
-from study.protocol import resolve
+from study.networks.resolved import architecture_of
+from study.protocol import plan
+from study.protocol.plan import Run
+from study.protocol.resolution import resolve
 from study.protocol.schema import FULL, Experiment
-from study.trainers.batches import Pool
+from study.trainers.batches import TrainingRows
 from study.trainers.stacked.stack import Segment, Stack
 from study.trainers.stacked.warmup import Warmup
-from study.units import shape
 
 ROWS = 4  # of each environment in the counted step
 FULL_BATCH = 28_000  # Colored MNIST's training splits: the only full batch in the protocol
@@ -32,7 +34,7 @@ FULL_BATCH = 28_000  # Colored MNIST's training splits: the only full batch in t
 
 def build(experiment: Experiment, run: Run, signature: Signature) -> Network:
     """Pretrained weights would cost the same, so none are fetched."""
-    architecture = resolve.architecture(experiment, run.hyperparameters, run.arm)
+    architecture = architecture_of(experiment, run.hyperparameters, run.arm)
     scratch = {"pretrained": False} if hasattr(architecture, "pretrained") else {}
     return architecture.model_copy(update=scratch).build(signature)
 
@@ -47,7 +49,7 @@ def forward_passes(experiment: Experiment, run: Run, network: Network, weights: 
     )
     stack = Stack(
         method_of(run.arm, network, [ROWS] * len(names)),
-        Pool(draw.to(torch.device("meta"))),
+        TrainingRows(draw.to(torch.device("meta"))),
         [segment],
     )
     with FlopCounterMode(display=False) as counter:
@@ -63,7 +65,7 @@ def count(profile: str, data: Path) -> dict[str, Counter[str]]:
     flops: dict[tuple[str, Signature, str], int] = {}
     for replicate in plan.replicates(resolve.load_protocol(packaged_protocol(), profile, data)):
         experiment, name = replicate.experiment, replicate.experiment.network.name
-        signature, warmup = resolve.data_set(experiment).signature(data), Warmup(replicate)
+        signature, warmup = data_set(experiment).signature(data), Warmup(replicate)
         family = "dense" if name == "mlp" else "convolutional"
         joint = experiment.adaptation.joint * len({arm.mechanism for arm in experiment.arms} - {None})
         for run in replicate.runs:

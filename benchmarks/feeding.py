@@ -32,16 +32,16 @@ def delayed(rows: np.ndarray) -> np.ndarray:
     return rows
 
 
-def on_disk(folder: Path, convert: Callable[[np.ndarray], np.ndarray]) -> batches.Pool:
+def on_disk(folder: Path, convert: Callable[[np.ndarray], np.ndarray]) -> batches.TrainingRows:
     environments, labels = [], torch.zeros(ROWS, dtype=torch.int64)
     for e in range(ENVIRONMENTS):
         np.save(path := folder / f"{e}.npy", np.full((ROWS, *SHAPE), e, np.uint8))
         part = Part(DiskRows(np.load(path, mmap_mode="r"), np.arange(ROWS), convert), labels, labels)
         environments.append(Environment(str(e), part, part, part))
-    return batches.Pool(Draw(environments, [], 2))
+    return batches.TrainingRows(Draw(environments, [], 2))
 
 
-def milliseconds(pool: batches.Pool, step: Callable[[], object], steps: int) -> dict[str, float]:
+def milliseconds(pool: batches.TrainingRows, step: Callable[[], object], steps: int) -> dict[str, float]:
     slots = torch.from_numpy(batches.slots(KEY, [e.name for e in pool.draw.training], BATCH))[None]
     feed = pool.feed(slots, torch.from_numpy(batches.multipliers(KEY, steps))[:, None], None)
     assert feed

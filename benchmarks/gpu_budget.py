@@ -17,19 +17,20 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
 from girm.folders import data_folder, packaged_protocol
-from study import plan
+from study.data.resolved import data_set
+from study.execution.stacking import Workload, stacking_for, workloads
 from study.methods.step import Step
 from study.metrics.scores import Models
 from study.networks.base import stack
-from study.protocol import resolve
-from study.protocol.resolve import load_protocol
+from study.protocol import plan
+from study.protocol.resolution.resolve import load_protocol
 from study.protocol.schema import Experiment, Protocol
 from study.stages.base import Rehearsal
-from study.trainers.stacked import execution
+from study.stages.measurements import Measurements
+from study.trainers.loaded import Loaded
 from study.trainers.stacked.calibration import calibrated
 from study.trainers.stacked.stack import Segment, Stack
 from study.trainers.stacked.warmup import Warmup
-from study.workspace import Loaded
 
 FLOPS = 25e12  # of float32 without TF32; the card's peak is 67e12
 BYTES = 2e12  # a second; its peak is 3.35e12
@@ -80,7 +81,7 @@ def counted(work: Callable[[], object]) -> Cost:
     return counter.cost
 
 
-def unit(loaded: Loaded, workload: execution.Workload, size: int) -> Cost:
+def unit(loaded: Loaded, workload: Workload, size: int) -> Cost:
     """One stack of `size` trials of every arm, trained and measured."""
     experiment, network = loaded.experiment, workload.network
     replicate = replace(loaded.replicate, index=workload.example.replicate)
@@ -88,7 +89,7 @@ def unit(loaded: Loaded, workload: execution.Workload, size: int) -> Cost:
     model = network.initialise(workload.example.key) | network.buffers()
     for run in (run for run in replicate.runs if run.trial == workload.example.trial):
         method = loaded.method_of(run)
-        pool, segments = loaded.pool_of(method, False), [Segment(run, (run.steps,))] * size
+        pool, segments = loaded.rows_of(method, False), [Segment(run, (run.steps,))] * size
         step = counted(Stack(method, pool, segments).step_)
         # A captured stack keeps its size until its longest run ends.
         starts = sorted(warmup.start(each) for each in replicate.runs if each.arm is run.arm)
@@ -97,14 +98,17 @@ def unit(loaded: Loaded, workload: execution.Workload, size: int) -> Cost:
         if run.arm.training.calibration_batches and run.arm.mechanism:
             total += counted(partial(calibrated, method, pool, segments, Step))
     models = Models(network, stack([model] * size), loaded.draw, experiment.arms[-1])
-    measuring = counted(partial(loaded.measure, models)) * experiment.evaluation.checkpoints
+    measuring = (
+        counted(partial(Measurements(loaded.experiment, loaded.draw), models))
+        * experiment.evaluation.checkpoints
+    )
     measuring += (
         counted(partial(loaded.observer, network, models.weights)) * experiment.evaluation.curve_points
     )
     return total + measuring * len(experiment.arms)
 
 
-def followup(loaded: Loaded, workload: execution.Workload) -> Cost:
+def followup(loaded: Loaded, workload: Workload) -> Cost:
     """Of one replicate. A stage gives its time as a sum of timed calls, so each call is counted once."""
     network = workload.network
     model = network.initialise(workload.example.key) | network.buffers()
@@ -116,16 +120,20 @@ def followup(loaded: Loaded, workload: execution.Workload) -> Cost:
         raise NotImplementedError("a stage that trains is not counted")
 
     rehearsal = Rehearsal(network, model, eager, trains)
-    return Cost(host=sum(stage.seconds(rehearsal) for stage in loaded.measure.stages.values()))
+    return Cost(
+        host=sum(
+            stage.seconds(rehearsal) for stage in Measurements(loaded.experiment, loaded.draw).stages.values()
+        )
+    )
 
 
 def whole(protocol: Protocol, experiment: Experiment, data: Path) -> Cost:
     """With all replicates, as if no look stopped it."""
-    resolve.data_set(experiment).prepare(data)
+    data_set(experiment).prepare(data)
     loaded = Loaded(plan.Replicate(protocol, experiment, 0), data, torch.device("cpu"))
     total = Cost()
-    for workload in execution.workloads(protocol, experiment, data).values():
-        strategy = execution.strategy_for(workload, "cuda")
+    for workload in workloads(protocol, experiment, data).values():
+        strategy = stacking_for(workload, "cuda")
         if strategy.compile or not strategy.graph:
             raise NotImplementedError("only captured steps that are not compiled are counted")
         trials = workload.trials / experiment.replicates

@@ -12,23 +12,23 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
-from study import plan
+from study.execution.base import Scheduler
+from study.execution.forkserver import start_forkserver
+from study.execution.share import Share
+from study.execution.units import shape, units
+from study.execution.worker import Task, Worker
 from study.invariance import adaptation
 from study.invariance.stages import Sda
 from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
-from study.plan import Replicate, Run
+from study.protocol import plan
+from study.protocol.plan import Replicate, Run
 from study.protocol.schema import Protocol
 from study.run import run as run_study
-from study.scheduling.base import Scheduler
-from study.scheduling.forkserver import start_forkserver
-from study.scheduling.share import Share
-from study.scheduling.worker import Task, Worker
 from study.store.folder import Store
+from study.trainers.loaded import Loaded
 from study.trainers.stacked.stack import Segment, Stack
 from study.trainers.stacked.warmup import Warmup
-from study.units import shape, units
-from study.workspace import Loaded
 
 _process: dict[str, Any] = {}
 
@@ -132,7 +132,7 @@ def flops(replicates: list[Replicate], data: Path) -> float:
         return counter.get_total_flops() * len(replicates)
 
     def one_step(run: Run) -> int:
-        stack = Stack(method := loaded.method_of(run), loaded.pool_of(method), [Segment(run, (1,))])
+        stack = Stack(method := loaded.method_of(run), loaded.rows_of(method), [Segment(run, (1,))])
         arguments = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), stack.arguments())
         with FlopCounterMode(display=False) as counter:
             stack.update(*arguments)

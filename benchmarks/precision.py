@@ -18,7 +18,7 @@ from benchmarks import ours
 from benchmarks.throughput import workers
 from girm.folders import data_folder, packaged_protocol
 from study.devices import find_device
-from study.protocol.resolve import load_protocol
+from study.protocol.resolution.resolve import load_protocol
 from study.protocol.schema import Protocol
 from study.store.contents import Contents
 from study.store.folder import Store

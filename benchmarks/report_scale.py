@@ -14,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 
-from study.plan import count_runs
+from study.protocol.plan import count_runs
 from study.store.folder import Store
 from tests import synthetic_store
 

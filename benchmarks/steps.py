@@ -11,19 +11,20 @@ from pathlib import Path
 from statistics import median
 
 from girm.folders import data_folder
-from study import plan
+from study.data.resolved import data_set
 from study.devices import find_device, tune_process
-from study.protocol.resolve import data_set, load_protocol
-from study.timing import now
+from study.devices.timing import now
+from study.protocol import plan
+from study.protocol.resolution.resolve import load_protocol
+from study.trainers.loaded import Loaded
 from study.trainers.stacked import fusion, graphs
 from study.trainers.stacked.stack import Segment, Stack
 from study.trainers.stacked.stepping import stepper
-from study.workspace import Loaded
 
 
 def step_seconds(loaded: Loaded, run: plan.Run, steps: int) -> float:
     method, ends = loaded.method_of(run), []
-    stack = Stack(method, loaded.pool_of(method), [Segment(run, (steps + 1,))])
+    stack = Stack(method, loaded.rows_of(method), [Segment(run, (steps + 1,))])
     if loaded.device.type == "cpu":
         fusion.fuse_(stack, run.id)
     graph = loaded.device.type == "cuda" and (stack.network.capturable or stack.network.training_capturable)

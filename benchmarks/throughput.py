@@ -12,18 +12,18 @@ import torch
 
 from benchmarks import ours, usual
 from girm.folders import data_folder
-from study import plan
 from study.data.sets import mnist
 from study.data.sets.colored_mnist import ColoredMnist
 from study.devices import find_device, use
+from study.devices.machine import hardware
+from study.devices.timing import seconds_a_call
 from study.errors import InputError
-from study.machine import hardware
-from study.protocol.resolve import load_protocol
+from study.execution.capacity import worker_devices
+from study.protocol import plan
+from study.protocol.resolution.resolve import load_protocol
 from study.protocol.schema import Protocol
-from study.scheduling.capacity import worker_devices
 from study.store.folder import Store
-from study.timing import seconds_a_call
-from study.workspace import Loaded
+from study.trainers.loaded import Loaded
 
 # Steady-state speed-ups that we aim for, on 2 CPU cores and on an H100.
 TARGETS: dict[str, dict[str, float]] = {

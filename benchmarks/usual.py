@@ -9,13 +9,13 @@ import torch
 
 from benchmarks import baseline
 from study.data.base import Part
+from study.devices.timing import seconds_a_call
+from study.execution.units import shape
 from study.invariance.selection import recorded_mechanisms
 from study.invariance.stages import Sda
-from study.plan import Replicate, Run
+from study.protocol.plan import Replicate, Run
 from study.protocol.schema import FULL
-from study.timing import seconds_a_call
-from study.units import shape
-from study.workspace import Loaded
+from study.trainers.loaded import Loaded
 
 SAMPLE_SECONDS = 0.3  # of steps, for each arm and shape
 

@@ -9,14 +9,14 @@ import pandas as pd
 from analysis import tidy
 from analysis.evidence.registration import as_stopped
 from girm import folders
-from study.plan import replicates, within
+from study.execution.share import EVERYTHING, Share
 from study.plugins import load as load_plugins
-from study.scheduling.share import EVERYTHING, Share
+from study.protocol.plan import replicates, within
 from study.store.contents import Contents
 from study.store.folder import Store
 
 if TYPE_CHECKING:
-    from study.model import Model
+    from study.replay.model import Model
 
 
 class Study:
@@ -144,7 +144,7 @@ class Study:
         they give the record exactly. A model whose test risk is more than 2% from its record's is refused.
         """
         from study.devices import find_device
-        from study.predictions import model
+        from study.replay.predictions import model
 
         return model(self.contents, run_id, checkpoint, self.data, find_device(device))
 
@@ -165,7 +165,7 @@ class Study:
         and `estimate`.
         """
         from study.devices import find_device
-        from study.predictions import predictions
+        from study.replay.predictions import predictions
 
         experiments, found = tidy.named_experiments(self.contents.protocol, experiment), find_device(device)
         return predictions(

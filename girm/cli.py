@@ -26,7 +26,7 @@ from girm.commands import (
     try_arm,
 )
 from study.errors import InputError, RunError
-from study.store.files import explain
+from study.files.writing import explain
 
 app = typer.Typer(
     help="Execute a preregistered machine-learning study, report it and audit it.",

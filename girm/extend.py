@@ -9,9 +9,17 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from study import registry, side_files
+from study.data import DATA_SETS
 from study.errors import InputError
+from study.methods import METHODS
+from study.metrics import METRICS
+from study.networks import MECHANISMS, NETWORKS
+from study.plugins import side_files
 from study.protocol.settings import Range, Settings
+from study.registry import Registry
+from study.selection import STRATEGIES
+from study.stages import STAGES
+from study.trainers import TRAINERS
 
 if TYPE_CHECKING:
     from study.data.base import Signature
@@ -52,22 +60,22 @@ _MODULES = {
     "study.trainers.estimator": ("estimator",),
 }
 # Each base, with its registry and what a subclass must define.
-_KINDS: dict[str, tuple[registry.Registry[Any], tuple[str, ...]]] = {
-    "Mechanism": (registry.MECHANISMS, ("shapes", "adapt")),
-    "Method": (registry.METHODS, ()),
-    "ModuleArchitecture": (registry.NETWORKS, ("module",)),
-    "Architecture": (registry.NETWORKS, ("build",)),
-    "ArrayData": (registry.DATA_SETS, ("environments", "signature", "rows")),
-    "DataSet": (registry.DATA_SETS, ("environments", "signature", "draw")),
-    "Metric": (registry.METRICS, ("higher_is_better", "score")),
-    "Strategy": (registry.STRATEGIES, ("score",)),
-    "Trainer": (registry.TRAINERS, ("fit", "predictor")),
-    "Stage": (registry.STAGES, ("measure or every_run or records",)),
+_KINDS: dict[str, tuple[Registry[Any], tuple[str, ...]]] = {
+    "Mechanism": (MECHANISMS, ("shapes", "adapt")),
+    "Method": (METHODS, ()),
+    "ModuleArchitecture": (NETWORKS, ("module",)),
+    "Architecture": (NETWORKS, ("build",)),
+    "ArrayData": (DATA_SETS, ("environments", "signature", "rows")),
+    "DataSet": (DATA_SETS, ("environments", "signature", "draw")),
+    "Metric": (METRICS, ("higher_is_better", "score")),
+    "Strategy": (STRATEGIES, ("score",)),
+    "Trainer": (TRAINERS, ("fit", "predictor")),
+    "Stage": (STAGES, ("measure or every_run or records",)),
 }
 # Records use these names already.
 _TAKEN: dict[object, tuple[str, ...]] = {
-    registry.METRICS: ("constant", "size", "penalty", "cka", "decode", "sweep", "checkpoint", "left_out"),
-    registry.STAGES: ("run", "followup"),
+    METRICS: ("constant", "size", "penalty", "cka", "decode", "sweep", "checkpoint", "left_out"),
+    STAGES: ("run", "followup"),
 }
 
 Component = TypeVar("Component", bound=type)
@@ -98,11 +106,11 @@ def register(name: str) -> Callable[[Component], Component]:
             raise InputError(f"the {known.kind} '{name}' must define {' and '.join(missing)}")
         if name.casefold() in _TAKEN.get(known, ()):
             raise InputError(f"records use the name '{name}' already; give the {known.kind} another")
-        arms = (registry.METHODS, registry.MECHANISMS)  # an arm's bare name may mean either
+        arms = (METHODS, MECHANISMS)  # an arm's bare name may mean either
         for other in arms if known in arms else ():
             if other.find(name):
                 raise InputError(f"there is already a {other.kind} named '{name}'")
-        if known is registry.METHODS:
+        if known is METHODS:
             _check_method(name, component, base)
         if component.__module__ in ("study.trainers.domainbed", "study.trainers.estimator"):
             # It was made for the caller, whose source the lock must hash and whose module workers must load.

@@ -13,8 +13,8 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 from girm.folders import packaged_protocol
+from study.data.resolved import data_set
 from study.errors import InputError, RunError
-from study.protocol import resolve
 from study.protocol.schema import Protocol
 
 DISTRIBUTION = "girm-study"
@@ -67,10 +67,10 @@ def _data(protocol: Protocol, data: Path) -> dict[str, Path]:
     """What the profile reads from the data folder. What lies beside the protocol travels with it."""
     found = {}
     for experiment in protocol.experiments:
-        data_set = resolve.data_set(experiment)
-        if missing := data_set.missing(data):
+        source = data_set(experiment)
+        if missing := source.missing(data):
             raise InputError(f"not in {data}: {', '.join(missing)}. `girm data fetch` gets published data")
-        for name, path in data_set.stored_files(data).items():
+        for name, path in source.stored_files(data).items():
             for file in path.rglob("*") if path.is_dir() else [path]:
                 if file.is_file():
                     found[Path("data", name, file.relative_to(path)).as_posix()] = file

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ruamel.yaml import YAML, ScalarToken, YAMLError
 
-from study import outputs
 from study.errors import InputError
+from study.files import outputs
 from study.store.folder import Store
 
 

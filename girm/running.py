@@ -12,10 +12,10 @@ from girm import folders
 from girm.protected import protect_inputs
 from study import run as runner
 from study.errors import InputError
-from study.scheduling import signals
-from study.scheduling.base import Scheduler
-from study.scheduling.share import EVERYTHING, Share
-from study.scheduling.slurm import Slurm
+from study.execution import signals
+from study.execution.base import Scheduler
+from study.execution.share import EVERYTHING, Share
+from study.execution.slurm import Slurm
 from study.store.folder import Store
 
 if TYPE_CHECKING:

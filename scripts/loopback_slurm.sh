@@ -14,7 +14,7 @@ if [ "${1:-}" != --inside ]; then
     fi
     if [ $# -eq 0 ]; then
         cd "$(dirname "$0")/.."
-        exec unshare -n bash scripts/loopback_slurm.sh --inside .venv/bin/pytest tests/scheduling/test_slurm.py
+        exec unshare -n bash scripts/loopback_slurm.sh --inside .venv/bin/pytest tests/execution/test_slurm.py
     fi
     exec unshare -n bash "$0" --inside "$@"
 fi

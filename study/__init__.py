@@ -1,4 +1,4 @@
-"""Makes records: data, networks, mechanisms, methods, the trainer, probes and the runner.
+"""Makes records: reads a protocol, trains its runs and stores what they measure."""
 
-`study.protocol`, `study.plan`, `study.store` and `study.selection.rules` import no torch.
-"""
+# Each of these folders lists its built-in components by name. None of the lists imports torch.
+from study import data, invariance, methods, metrics, networks, selection, stages, trainers  # noqa: F401

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from study.errors import say
-from study.scheduling import signals
-from study.scheduling.base import Scheduler
-from study.scheduling.share import EVERYTHING, Share
+from study.execution import signals
+from study.execution.base import Scheduler
+from study.execution.share import EVERYTHING, Share
 from study.store.folder import Store
 
 if TYPE_CHECKING:
@@ -35,8 +35,8 @@ def register(
     """Freezes the study or its amendment, and trains nothing. Also gives the device that it would run on."""
     with signals.deferred():  # an exception inside torch's import can abort the process
         from study import plugins
-        from study.freeze import freeze
-        from study.protocol.resolve import load_protocol
+        from study.execution.freeze import freeze
+        from study.protocol.resolution.resolve import load_protocol
         from study.store.repair import set_aside_damaged
 
     plugins.load(plugin_files)
@@ -91,7 +91,7 @@ def run(
             repair=repair,
         )
         with signals.deferred():
-            from study.restore import restore_weights
+            from study.replay.restore import restore_weights
 
             meanwhile()
         looks = {e.name: e.looks for e in lock.protocol.experiments if e.looks}

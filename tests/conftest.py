@@ -9,7 +9,7 @@ import pytest
 from girm import cli
 
 # Started first, so that no worker is left with one of them at the end.
-LONG = ("tests/released/", "tests/whole/", "tests/scheduling/", "tests/examples/", "tests/test_running.py")
+LONG = ("tests/released/", "tests/whole/", "tests/execution/", "tests/examples/", "tests/test_running.py")
 
 # With torch imported, the garbage collector has a million objects to look through.
 gc.set_threshold(50_000)

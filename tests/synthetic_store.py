@@ -14,14 +14,14 @@ import math
 from dataclasses import replace
 
 from study.invariance.selection import recorded_mechanisms
-from study.plan import replicates as planned_replicates
+from study.protocol.plan import replicates as planned_replicates
 from study.protocol.schema import Arm, Component, Experiment, Hypothesis, Protocol, prefix
 from study.protocol.settings import Range
+from study.protocol.streams import digest, stream
 from study.selection import rules
 from study.store.folder import Store
 from study.store.lock import FORMAT_VERSION, Amendment, Execution, Lock, difference
 from study.store.shards import Record, read_records
-from study.streams import digest, stream
 
 BASE, CONSTANT = 55.0, 50.0
 MECHANISMS = ("A1", "A2", "A3-in", "A3-out", "A3-all", "A1+A2")

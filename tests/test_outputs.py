@@ -13,9 +13,9 @@ import pytest
 from analysis.report import write_report
 from girm.protected import protect_inputs
 from girm.reproductions.folder import check_folder, folder
-from study import outputs
 from study.errors import InputError
-from study.scheduling.scratch import sweep
+from study.execution.scratch import sweep
+from study.files import outputs
 from study.store.claims import Claims
 from study.store.folder import Store
 from tests import synthetic_store as synthetic

@@ -9,7 +9,7 @@ import pytest
 
 import girm
 from study import plugins
-from tests.scheduling.harness import PROBED, edited, files
+from tests.execution.harness import PROBED, edited, files
 
 ONE = [("replicates: 3", "replicates: 1"), ("trials: 2", "trials: 1"), PROBED]
 METHOD = """
@@ -61,7 +61,7 @@ def test_lost_weights_come_back_to_the_bit(tmp_path, capsys, monkeypatch):
     assert files(weights) == before and len(before) == 3
 
     lost.unlink()
-    monkeypatch.setattr("study.restore.UNASKED_SECONDS", 0)
+    monkeypatch.setattr("study.replay.restore.UNASKED_SECONDS", 0)
     capsys.readouterr()
     run()
     assert lost.stem in capsys.readouterr().err and not lost.exists()

@@ -7,22 +7,23 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from study import plan
+from study.data import DATA_SETS
 from study.data.base import DataSet, Draw, Signature
-from study.protocol.resolve import load_protocol
-from study.registry import DATA_SETS, METHODS
-from study.scheduling.queue import WorkQueue
-from study.scheduling.worker import Worker
-from study.search import run_unit
+from study.execution.queue import WorkQueue
+from study.execution.search import run_unit
+from study.execution.units import Unit
+from study.execution.worker import Worker
+from study.execution.workspace import Workspace
+from study.methods import METHODS
+from study.protocol import plan
+from study.protocol.resolution.resolve import load_protocol
+from study.protocol.streams import stream
 from study.store.claims import Claims
 from study.store.contents import Contents
 from study.store.folder import Store
-from study.store.lock import ExecutionStrategy
+from study.store.lock import Stacking
 from study.store.shards import read_records
-from study.streams import stream
-from study.trainers.checkpoint import Checkpoint
-from study.units import Unit
-from study.workspace import Workspace
+from study.trainers.resume import ResumeState
 
 CPU = torch.device("cpu")
 
@@ -96,14 +97,14 @@ def search(folder, protocol, strategy=None, device=CPU, site=None, checkpoint=No
     replicate = plan.replicates(protocol)[0]
     site = site or Workspace(Path(folder), device, Store(Path(folder) / "runs"))
     trials = tuple(range(replicate.experiment.trials))
-    unit = Unit(replicate, trials, strategy or ExecutionStrategy(stack_size=len(trials)))
-    records = run_unit(site, unit, {run.id for run in unit.runs}, checkpoint or Checkpoint())
+    unit = Unit(replicate, trials, strategy or Stacking(stack_size=len(trials)))
+    records = run_unit(site, unit, {run.id for run in unit.runs}, checkpoint or ResumeState())
     return site, replicate, {record.id: record for record in records}
 
 
 def work_through(store, data, device=CPU):
     """What a frozen store lacks, as one worker would do it. Returns the store's records by id."""
-    with patch("study.scheduling.worker.tune_process"), Claims(store) as claims:
+    with patch("study.execution.worker.tune_process"), Claims(store) as claims:
         worker, queue = Worker(store.lock(), store, data, device), WorkQueue(Contents(store), data)
         while task := queue.take(claims):
             assert not [

@@ -8,8 +8,8 @@ from analysis.report.sections.trail import Row, Step, why
 from analysis.report.wording import display
 from study.errors import InputError, expected_one_of
 from study.protocol.schema import Protocol
+from study.protocol.streams import digest
 from study.store.contents import Contents
-from study.streams import digest
 
 PRIMES = str.maketrans(dict.fromkeys("'′’‘´`ʹ", "p") | dict.fromkeys('"″”“ʺ', "pp"))
 # What belongs to the report's discussion of a verdict, or is in the chain's rows.

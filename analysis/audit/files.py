@@ -6,10 +6,10 @@ from analysis.audit.outcome import Check
 from analysis.evidence.models import Json
 from analysis.evidence.provenance import sha256
 from analysis.report.wording import counted
+from study.protocol.streams import digest
 from study.store.folder import Store
 from study.store.lock import Lock, conflicts, difference
 from study.store.shards import DamagedShard, read_table
-from study.streams import digest
 
 
 def check_protocol(store: Store, locks: list[Lock]) -> Check:

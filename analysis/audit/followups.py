@@ -9,7 +9,7 @@ import pandas as pd
 from analysis.evidence.grid import at_checkpoint, stages
 from analysis.hooks import StoredRecord, Subject, extensions
 from analysis.report.wording import listed
-from study.plan import Replicate, model_id
+from study.protocol.plan import Replicate, model_id
 from study.registry import DEFAULT_STAGES
 from study.selection import rules
 from study.store.contents import Contents

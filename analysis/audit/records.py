@@ -12,12 +12,12 @@ from analysis.audit.followups import followup_faults
 from analysis.audit.outcome import Check
 from analysis.evidence.grid import metric_names
 from analysis.report.wording import counted, listed
-from study.plan import Replicate, Run, replicates
+from study.protocol.plan import Replicate, Run, replicates
 from study.protocol.schema import Experiment
+from study.protocol.streams import digest
 from study.store.contents import Contents
 from study.store.lock import registered
 from study.store.shards import read_records
-from study.streams import digest
 
 ROUNDING = 1e-6  # in points
 REFERENCE = ("constant/", "size/")  # what depends on a replicate's data alone

@@ -19,7 +19,7 @@ from analysis.report.compose import compose
 from analysis.report.document import Document, Table
 from analysis.report.formats import html, markdown, names, tables
 from analysis.report.wording import listed
-from study.outputs import sha256
+from study.files.outputs import sha256
 from study.store.folder import Store
 
 # results.json has twelve digits, and another machine's sums can differ in the last of them.

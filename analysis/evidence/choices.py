@@ -11,11 +11,11 @@ from analysis.evidence.models import Choice, Shortlist
 from analysis.hooks import extensions
 from analysis.inference.outcomes import Bracket, Score
 from analysis.inference.results import Array
-from study import plugins, registry
+from study import plugins
 from study.errors import InputError
-from study.plan import model_id
+from study.protocol.plan import model_id
 from study.protocol.schema import Outcome, Selection, prefix
-from study.selection import outcome, rules
+from study.selection import STRATEGIES, outcome, rules
 from study.selection.base import Candidate, Strategy
 from study.store.lock import Lock, changed_files
 
@@ -28,12 +28,12 @@ def require_strategies(locks: Sequence[Lock]) -> None:
     used = {
         s.strategy: (s, lock) for lock in locks for one in lock.protocol.experiments for s in one.selections
     }
-    if not all(map(registry.STRATEGIES.find, used)):
+    if not all(map(STRATEGIES.find, used)):
         plugins.load()
     for name, (selection, lock) in sorted(used.items()):
         rules.require(selection)
-        if frozen := lock.plugins.get(f"{registry.STRATEGIES.kind} {name}"):
-            now = plugins.source(registry.STRATEGIES[name], frozen)
+        if frozen := lock.plugins.get(f"{STRATEGIES.kind} {name}"):
+            now = plugins.source(STRATEGIES[name], frozen)
             if now.checksum != frozen.checksum:
                 raise InputError(
                     f"the source of the strategy '{name}' is not the frozen one: "

@@ -18,7 +18,8 @@ from analysis.evidence.models import Failure, is_regression
 from analysis.inference.results import Array
 from study.protocol.schema import Analysis, Arm, Experiment, prefix
 from study.protocol.settings import Value
-from study.registry import DEFAULT_STAGES, STRATEGIES
+from study.registry import DEFAULT_STAGES
+from study.selection import STRATEGIES
 from study.store.blocks import unpack
 from study.store.contents import STATES, Contents
 from study.store.shards import SCHEMA
@@ -64,7 +65,7 @@ class Grid:
 
     @cached_property
     def count(self) -> int:
-        """Of runs. Checkpoint k of the run at a row is k times this further down."""
+        """Of runs. ResumeState k of the run at a row is k times this further down."""
         return len(self.runs) // self.experiment.evaluation.checkpoints
 
     def first(self, count: int) -> "Grid":

@@ -29,7 +29,8 @@ from analysis.evidence.workers import spread_over_workers
 from analysis.hooks import EXTENSIONS, TESTS, Extension, extensions
 from analysis.inference.verdicts import DECIDED, holm
 from study.protocol.schema import Hypothesis, Outcome, Protocol
-from study.registry import DEFAULT_STRATEGIES, STRATEGIES
+from study.registry import DEFAULT_STRATEGIES
+from study.selection import STRATEGIES
 from study.store.contents import Contents
 from study.store.lock import registered
 

@@ -11,9 +11,9 @@ from analysis.evidence.pool import Pool
 from analysis.hooks import TESTS
 from analysis.inference.spending import levels
 from analysis.inference.verdicts import DECIDED
-from study.plan import Replicate
+from study.protocol.plan import Replicate
 from study.protocol.schema import Arm, Experiment, Hypothesis
-from study.registry import STRATEGIES
+from study.selection import STRATEGIES
 from study.store.contents import Contents
 
 SCORED = {"checkpoints", "max_samples", "penalty_samples", "unseen_rows"}  # of an experiment's evaluation

@@ -15,8 +15,8 @@ from scipy.special import stdtrit
 from analysis.export import as_csv
 from analysis.importers.sweeps import Job, Steps, Sweep
 from analysis.inference.results import Interval, Result
-from study import outputs
 from study.errors import InputError
+from study.files import outputs
 
 MANIFEST = ".girm-import.json"
 ENVIRONMENT_NAMES = {

@@ -8,7 +8,7 @@ from analysis.evidence.models import ArmSummary, Entry, Result, Results, Spread
 from analysis.hooks import extensions
 from analysis.report.document import Span
 from study.protocol.schema import CONSTANT, ERM, Outcome
-from study.registry import STRATEGIES
+from study.selection import STRATEGIES
 
 NONE = "–"
 CONSTANT_LINE = "constant prediction"

@@ -16,7 +16,7 @@ from study.errors import InputError, RunError
 if TYPE_CHECKING:
     from analysis.audit import Audit, Check
     from study.protocol.schema import Protocol
-    from study.replay import Replay
+    from study.replay.retraining import Replay
     from study.store.folder import Store
 
 
@@ -58,7 +58,7 @@ def audit(
     from analysis.audit import chain, terminal
     from analysis.audit.bundle import pack
     from analysis.tidy import named_experiments
-    from study import outputs
+    from study.files import outputs
     from study.plugins import load as load_plugins
     from study.store.folder import Store
 

@@ -28,8 +28,8 @@ SPLITS = {"fit": "training", "validation": "validation", "test": "test"}
 @app.command("list")
 def list_sets(data: Data = None, as_json: Json = False) -> None:
     """Show the data sets, their domains and the files that are missing. Downloads nothing."""
+    from study.data import DATA_SETS
     from study.data.domains import Domains
-    from study.registry import DATA_SETS
 
     root, found = data_folder(data), {}
     for name in DATA_SETS.names():
@@ -73,8 +73,8 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Count the rows of each domain and class, and draw a contact sheet. Downloads nothing."""
-    from study import outputs
     from study.data import survey
+    from study.files import outputs
 
     root, sheet = data_folder(data), sheet or Path("reports", "data", f"{name}.png")
     if sheet.suffix.lower() != ".png":
@@ -117,8 +117,8 @@ def check(
 def _data_set(name: str, written: list[str], root: Path) -> "DataSet":
     from pydantic import ValidationError
 
+    from study.data import DATA_SETS
     from study.data.sets.own import Own
-    from study.registry import DATA_SETS
 
     kind = DATA_SETS[name]
     options = dict(_option(text, kind) for text in written)

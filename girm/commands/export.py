@@ -44,7 +44,7 @@ def export(
     from analysis.export import as_csv, write_csv, write_tensorboard
     from analysis.tidy import named_experiments, tables
     from girm.api import Study
-    from study import outputs
+    from study.files import outputs
     from study.plugins import load as load_plugins
 
     if plugins:
@@ -90,7 +90,7 @@ def export(
 def check_target(option: str, target: Path, store: Path, data: Path | None, *, folder: bool = False) -> None:
     """Refuse, before any work, a place for output that is in the store or would lose a file."""
     from girm.protected import protect_inputs
-    from study import outputs
+    from study.files import outputs
 
     if target.resolve().is_relative_to(store.resolve()):
         raise InputError(f"{option}: {target} is inside the store, which only takes records. Name another.")

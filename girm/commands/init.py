@@ -12,7 +12,7 @@ import typer
 from girm import folders
 from girm.commands import options
 from study.errors import InputError
-from study.store.files import write_whole
+from study.files.writing import write_whole
 
 Folder = Annotated[Path, typer.Argument(help="Where to write it. Default: here.", show_default=False)]
 SITES = {"north": 0.9, "south": 0.7, "west": 0.3}  # how often the shortcut agrees with the label
@@ -44,7 +44,7 @@ def init(folder: Folder = Path(), as_json: options.Json = False) -> None:
 
 def _made_up_table() -> bytes:
     """`signal` tells of the label alike at every site. `shortcut` does not."""
-    from study.streams import stream
+    from study.protocol.streams import stream
 
     lines = ["site,signal,shortcut,label"]
     for site, agreement in SITES.items():

@@ -38,9 +38,9 @@ def pack(
     too, with any pretrained weights as a file in it.
     """
     from girm import packing
-    from study import outputs
+    from study.files import outputs
     from study.plugins import load
-    from study.protocol.resolve import load_protocol
+    from study.protocol.resolution.resolve import load_protocol
 
     python = python or "{}.{}".format(*sys.version_info)
     if not re.fullmatch(r"3\.\d+", python):

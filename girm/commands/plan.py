@@ -41,8 +41,9 @@ def plan(
     """Validate a protocol, and show its grid, its missing data and its smallest attainable p."""
     from analysis import planning
     from study import plugins
-    from study.plan import count_runs
-    from study.protocol import resolve
+    from study.data.resolved import data_set
+    from study.protocol.plan import count_runs
+    from study.protocol.resolution import resolve
     from study.store.contents import Contents
     from study.store.folder import Store
 
@@ -62,7 +63,7 @@ def plan(
             "network": experiment.network.name,
             "arms": [arm.name for arm in experiment.arms],
             "runs": count_runs(experiment),
-            "missing_data": resolve.data_set(experiment).missing(folder),
+            "missing_data": data_set(experiment).missing(folder),
             **_placed(resolved, experiment, folder),
         }
         for experiment in resolved.experiments
@@ -96,16 +97,17 @@ def plan(
 
 def _placed(protocol: "Protocol", experiment: "Experiment", data: Path) -> dict[str, Any]:
     """In the first trial's network: the layers that carry each mechanism, and those that none can reach."""
+    from study.data.resolved import data_set
     from study.networks.adapter import Adapter
-    from study.plan import Replicate
-    from study.protocol import resolve
+    from study.networks.resolved import architecture_of
+    from study.protocol.plan import Replicate
 
     names = dict.fromkeys(arm.mechanism for arm in experiment.arms if arm.mechanism)
     if not names:
         return {"mechanisms": {}, "unreached_layers": []}
     first = Replicate(protocol, experiment.model_copy(update={"trials": 1}), 0).runs[0]
-    signature = resolve.data_set(experiment).signature(data)
-    network = resolve.architecture(experiment, first.hyperparameters).build(signature)
+    signature = data_set(experiment).signature(data)
+    network = architecture_of(experiment, first.hyperparameters).build(signature)
     placed = {name: Adapter(name, network).placements for name in names}
     hidden = any(not p.mechanism.on_readout for each in placed.values() for p in each)
     return {
@@ -134,8 +136,8 @@ def _notes(protocol: "Protocol") -> list[str]:
 
 def _estimate(protocol: "Protocol", data: Path, asked: str, lacking: list[str]) -> dict[str, Any]:
     from study.devices import find_device, tune_process
-    from study.scheduling.capacity import worker_devices
-    from study.scheduling.estimate import estimate
+    from study.execution.capacity import worker_devices
+    from study.execution.estimate import estimate
 
     device = find_device(asked)
     workers, seconds = len(worker_devices(device, None)), {}

@@ -14,7 +14,7 @@ from girm.commands.export import check_target
 from study.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from study.replay import Replay
+    from study.replay.retraining import Replay
     from study.store.contents import Contents
 
 SUFFIX = ".safetensors"
@@ -37,7 +37,7 @@ def replay(
     recorded setup.
     """
     from analysis.audit.terminal import printable
-    from study import outputs
+    from study.files import outputs
     from study.store.contents import Contents
     from study.store.folder import Store
 
@@ -86,12 +86,13 @@ def retrain(
     from rich.console import Console
     from rich.progress import track
 
-    from study import devices, plugins, replay
+    from study import devices, plugins
+    from study.replay import retraining
 
     plugins.load(plugin_files or [])
     on_cpu = device.casefold() == "auto" and contents.locks[-1].execution.device == "cpu"
     place = folders.data_folder(data), devices.find_device("cpu" if on_cpu else device)
-    found = replay.replay(contents, run_ids, *place, weights=(lambda _: weights) if weights else None)
+    found = retraining.replay(contents, run_ids, *place, weights=(lambda _: weights) if weights else None)
     console = Console(stderr=True)
     return list(
         track(

@@ -14,7 +14,7 @@ import girm
 from girm import folders
 from girm.commands import options
 from study.errors import InputError, RunError, say
-from study.scheduling import signals
+from study.execution import signals
 
 RESUME = "Finished runs are kept, and the same command resumes."
 REGISTER = """Freeze the study, train nothing, and print the SHA-256 to publish.

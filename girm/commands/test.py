@@ -112,7 +112,7 @@ def test(
     if bad := [condition for condition in where or [] if "=" not in condition]:
         raise InputError(f"--where: expected COLUMN=VALUE, not '{bad[0]}'")
 
-    from study import outputs
+    from study.files import outputs
 
     if plot:
         outputs.check_file(plot, "--plot")

@@ -55,8 +55,8 @@ def try_arm(
 
         from analysis.inference.summaries import aligned
         from study import devices, plugins
-        from study.foreground import SingleRun
-        from study.protocol.resolve import load_protocol
+        from study.execution.foreground import SingleRun
+        from study.protocol.resolution.resolve import load_protocol
         from study.store.folder import Store
 
         plugins.load(plugin or [])

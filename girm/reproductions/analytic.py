@@ -12,8 +12,8 @@ from analysis.evidence.grid import Grid
 from analysis.inference.results import Array
 from girm.reproductions.cells import Cell
 from girm.reproductions.tables import sides
+from study.data.resolved import data_set
 from study.data.sets.latent import LinearModel
-from study.protocol import resolve
 
 TOLERANCE = 0.02
 P, Q = 0.75, 0.9  # p_i, and the training environments' mean p_s
@@ -94,7 +94,7 @@ def _at(grid: Grid, arm: str, optimum: str, label: str, among: tuple[str, ...] =
 def _spurious_norms(grid: Grid, arm: str, seed: int) -> Array:
     if not grid.replicates:
         return np.empty(0)
-    data = resolve.data_set(grid.experiment)
+    data = data_set(grid.experiment)
     assert isinstance(data, LinearModel)
     latent = trajectories(grid, arm)[1][:, -1] @ data.rotation((seed, grid.experiment.name, 0))
     return np.linalg.norm(latent[:, data.invariant_features :], axis=1)

@@ -17,8 +17,9 @@ from analysis.inference.results import Array
 from analysis.report.drawing import OWN_STYLE
 from girm.reproductions.analytic import OPTIMA, trajectories
 from girm.reproductions.tables import sides
-from study.plan import Replicate
-from study.protocol import resolve
+from study.data.resolved import data_set
+from study.networks.resolved import architecture_of
+from study.protocol.plan import Replicate
 from study.protocol.schema import Protocol
 
 COLOURS = ("#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#56b4e9", "#882255", "#999933")
@@ -45,8 +46,8 @@ class Problem:
 
     def __post_init__(self) -> None:
         self.replicate = Replicate(self.protocol, self.grid.experiment, 0)
-        data = resolve.data_set(self.grid.experiment)
-        self.network = resolve.architecture(self.grid.experiment, {}).build(data.signature(Path()))
+        data = data_set(self.grid.experiment)
+        self.network = architecture_of(self.grid.experiment, {}).build(data.signature(Path()))
         self.regression = bool(self.network.signature.targets)
         draw = data.draw(Path(), self.replicate.key)
         self.seen = len(draw.training)

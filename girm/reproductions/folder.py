@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from study import outputs
+from study.files import outputs
 
 MANIFEST = ".girm-reproduction.json"
 TEXTS = ("reproduction.json", "cells.txt")

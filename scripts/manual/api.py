@@ -8,7 +8,7 @@ from typing import Any
 import girm
 import girm.extend
 from scripts.manual import docstrings, tables
-from study.model import Model
+from study.replay.model import Model
 from study.trainers.base import Problem
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from scripts.manual import docstrings, tables
 from study.protocol import written
-from study.protocol.arms import COMMON
+from study.protocol.resolution.arms import COMMON
 from study.protocol.settings import Range
 
 SECTIONS: dict[str, type[BaseModel]] = {

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from study.errors import InputError
 from study.protocol.settings import Located
-from study.streams import Key
+from study.protocol.streams import Key
 
 PARTS = ("fit", "validation", "test")
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from study.data.io.archives import unpacked
 from study.data.io.table_files import read_table
 from study.data.io.tables import Format, Table
 from study.errors import InputError
+from study.files.archives import unpacked
 
 
 @lru_cache(maxsize=1)

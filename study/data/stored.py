@@ -14,13 +14,13 @@ from pydantic import Field
 from study.data.base import Draw, Environment, Part, provenance
 from study.data.dealing import deal
 from study.data.domains import Domains
-from study.data.io.cache import cache_folder
 from study.data.io.pools import REVISION, DiskRows, Pool
 from study.data.io.sources import Source, absent, fetch, located
 from study.data.io.tables import is_number
 from study.errors import InputError
-from study.store.files import write_whole
-from study.streams import Key, digest, stream
+from study.files.cache import cache_folder
+from study.files.writing import write_whole
+from study.protocol.streams import Key, digest, stream
 
 MEMORY_MB = 4000  # a larger draw streams from the disk; $GIRM_MEMORY_MB changes it
 

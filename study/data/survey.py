@@ -8,7 +8,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from study.data.base import PARTS, Draw, Part
-from study.loss import classes_of
+from study.data.labels import classes_of
 
 SHEET_CLASSES = 12
 _TILE, _GAP, _LINES, _COLUMNS, _HEADER = 56, 8, 2, 24, 24  # in pixels, but for the lines and columns of tiles

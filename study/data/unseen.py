@@ -10,7 +10,7 @@ from torch import Tensor
 
 from study.data.base import Draw, Environment, Part
 from study.data.joined import Joined
-from study.streams import Key, stream
+from study.protocol.streams import Key, stream
 
 
 def with_more_test_rows(draw: Draw, adaptation_rows: int, key: Key) -> Draw:

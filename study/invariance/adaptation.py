@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from study import loss
 from study.data.base import Draw
 from study.metrics.scores import Models
+from study.networks import loss
 from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights, stack
 from study.networks.chain import Chain
@@ -40,8 +40,8 @@ class Fits:
     y: Tensor
     lr: np.ndarray
     environments: list[int]  # each one's place in the draw
-    frugal: bool
-    fused: bool  # as in `ExecutionStrategy`. It changes the last bits, so it follows the store's
+    low_memory: bool
+    fused: bool  # as in `Stacking`. It changes the last bits, so it follows the store's
 
     def rates(self, ages: np.ndarray) -> np.ndarray:
         """[ages, 2, S]: Adam's step size and ε after so many updates."""
@@ -87,7 +87,7 @@ def descent(fits: Fits, flat: Tensor, moments: list[Tensor]) -> Callable[[Tensor
     `Fits.rates`. Normalisation statistics stay frozen, so α is all that adapts, and no row affects another.
     """
     layout, rows = Layout(fits.alpha), fits.y.shape[1]
-    size = FRUGAL_ROWS if fits.frugal else rows
+    size = FRUGAL_ROWS if fits.low_memory else rows
     forwards = [adapted_forward(fits.network, fits.adapter, fits.weights, x) for x in fits.x.split(size, 1)]
     leaves = {name: view.requires_grad_() for name, view in layout.unpack(flat.detach()).items()}
     pieces = fits.y.split(size, 1)
@@ -128,7 +128,7 @@ def fit(fits: Fits, steps: int) -> Weights:
     arguments = (packed, fits.weights, fits.x, fits.y, rates)
     # Small adaptations are all launches, and the same one recurs for every selected model and replicate.
     small = steps <= GRAPH_STEPS and _elements(network, fits.x) <= GRAPH_ELEMENTS
-    if fits.x.is_cuda and network.capturable and small and not fits.frugal:
+    if fits.x.is_cuda and network.capturable and small and not fits.low_memory:
         # α's names too, since their order is that of the packed tensor.
         recipe = (repr(network), *fits.adapter.placements, *fits.alpha, torch.backends.cuda.matmul.allow_tf32)
         return layout.unpack(graphs.replayed(recipe, fitted, *arguments))
@@ -147,11 +147,11 @@ def stacks(
     draw: Draw,
     settings: Adaptation,
     start: Weights | None = None,
-    frugal: bool = False,
+    low_memory: bool = False,
     fused: bool = False,
 ) -> Iterator[Fits]:
     """Each environment at each learning rate. `start` [E, ...] defaults to the initial α."""
-    if frugal:
+    if low_memory:
         graphs.forget()
     environments, rates = draw.environments, settings.learning_rates
     weights = {name: w.unsqueeze(0) for name, w in model.items()}
@@ -163,11 +163,11 @@ def stacks(
     y = torch.stack([e.fit.y[rows] for e in environments])
     lr = np.array(rates * len(environments))
     width = max(1, STACK_ELEMENTS[like.device.type] // _elements(network, x[:1]))
-    for members in torch.arange(len(lr)).split(width if network.capturable and not frugal else 1):
+    for members in torch.arange(len(lr)).split(width if network.capturable and not low_memory else 1):
         which = members // len(rates)
         alpha = {name: value[which] for name, value in start.items()}
         own = alpha, x[which], y[which], lr[members.numpy()], which.tolist()
-        yield Fits(network, adapter, weights, *own, frugal, fused and like.is_cpu and not frugal)
+        yield Fits(network, adapter, weights, *own, low_memory, fused and like.is_cpu and not low_memory)
 
 
 def joined(found: list[Weights], settings: Adaptation) -> Weights:
@@ -183,11 +183,11 @@ def fit_all(
     draw: Draw,
     settings: Adaptation,
     start: Weights | None = None,
-    frugal: bool = False,
+    low_memory: bool = False,
     fused: bool = False,
 ) -> Weights:
     """α [E, learning rates, ...] after all of `settings.steps`."""
-    every = stacks(network, adapter, model, draw, settings, start, frugal, fused)
+    every = stacks(network, adapter, model, draw, settings, start, low_memory, fused)
     return joined([fit(fits, settings.steps) for fits in every], settings)
 
 

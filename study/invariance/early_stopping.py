@@ -28,24 +28,26 @@ def fit_all(
     draw: Draw,
     settings: Adaptation,
     start: Weights | None = None,
-    frugal: bool = False,
+    low_memory: bool = False,
     fused: bool = False,
 ) -> tuple[Weights, Weights]:
     """The best α [E, learning rates, ...]; and its `step`, and whether it `converged` before the last."""
     models = Models(network, {name: w.unsqueeze(0) for name, w in model.items()}, draw)
-    validation = cache(partial(_validation, models, adapter, settings.validation_samples, frugal))
+    validation = cache(partial(_validation, models, adapter, settings.validation_samples, low_memory))
     found = [
         _fit(fits, [validation(e) for e in fits.environments], settings)
-        for fits in adaptation.stacks(network, adapter, model, draw, settings, start, frugal, fused)
+        for fits in adaptation.stacks(network, adapter, model, draw, settings, start, low_memory, fused)
     ]
     alpha, notes = (adaptation.joined(list(each), settings) for each in zip(*found, strict=True))
     return alpha, notes
 
 
-def _validation(models: Models, adapter: Adapter, limit: int, frugal: bool, environment: int) -> Validation:
+def _validation(
+    models: Models, adapter: Adapter, limit: int, low_memory: bool, environment: int
+) -> Validation:
     network, weights, draw = models.network, models.weights, models.draw
     part = draw.environments[environment].validation
-    if frugal or not adaptation.on_activations(network, adapter):
+    if low_memory or not adaptation.on_activations(network, adapter):
         return lambda alpha: Models(network, adapter.adapt(weights, alpha), draw).score(part, limit)
     rows = min(len(part), limit)
     chunks = [

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from study import loss
 from study.methods.base import Method
 from study.methods.step import Step
+from study.networks import loss
 from study.networks.base import Weights, each_repeated, stack
-from study.streams import Key
+from study.protocol.streams import Key
 
 
 class Joint(Method):

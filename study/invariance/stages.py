@@ -12,13 +12,13 @@ from study.invariance.joint import Joint
 from study.methods.base import Setup
 from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
-from study.plan import Replicate, Run
+from study.protocol.plan import Replicate, Run
 from study.protocol.schema import ERM, Experiment, prefix
-from study.search import train
 from study.stages.base import Rehearsal, Stage
 from study.stages.followup import Followup
+from study.store.lock import Stacking
 from study.store.shards import Record
-from study.trainers.base import Fit, Trained
+from study.trainers.base import Fit, Trained, train
 
 
 class _Adapting(Stage):
@@ -28,7 +28,7 @@ class _Adapting(Stage):
         weights: Weights,
         mechanism: str,
         start: Weights | None = None,
-        frugal: bool = False,
+        low_memory: bool = False,
         fused: bool = False,
     ) -> Weights:
         given, budget = (
@@ -36,9 +36,9 @@ class _Adapting(Stage):
             self.experiment.adaptation,
         )
         if budget.patience:
-            alpha, notes = early_stopping.fit_all(*given, self.draw, budget, start, frugal, fused)
+            alpha, notes = early_stopping.fit_all(*given, self.draw, budget, start, low_memory, fused)
         else:
-            alpha, notes = adaptation.fit_all(*given, self.draw, budget, start, frugal, fused), {}
+            alpha, notes = adaptation.fit_all(*given, self.draw, budget, start, low_memory, fused), {}
         limit = self.experiment.evaluation.max_samples
         return adaptation.score(*given, alpha, self.draw, budget, limit, notes)
 
@@ -54,7 +54,7 @@ class _Adapting(Stage):
 
         def as_it_is() -> Weights:
             given = followup.loaded.network(run), followup.weights(run), mechanism
-            return self.adapt(*given, None, followup.frugal, followup.units[run.trial].strategy.fused)
+            return self.adapt(*given, None, followup.low_memory, followup.stacking[run.trial].fused)
 
         before = {
             f"{metric}/before/{name}": followup.finite[run.id][
@@ -112,8 +112,10 @@ class _FromErm(_Adapting):
 class Sda(_FromErm):
     """Equation 2: each arm's mechanism adapts the ERM run that S2 chose."""
 
-    def repeat(self, network: Network, weights: Weights, mechanism: str, fused: bool) -> dict[str, float]:
-        found = self.adapt(network, weights, mechanism, fused=fused)
+    def repeat(
+        self, network: Network, weights: Weights, mechanism: str, stacking: Stacking
+    ) -> dict[str, float]:
+        found = self.adapt(network, weights, mechanism, fused=stacking.fused)
         return {name: float(value) for name, value in found.items()}
 
 
@@ -137,8 +139,8 @@ class JointSda(_FromErm):
         self, kind: str, followup: Followup, source: Run, mechanisms: list[str]
     ) -> list[Record]:
         # One short run a mechanism does not repay a compilation.
-        strategy = followup.units[source.trial].strategy.model_copy(update={"compile": False})
-        loaded, checkpoint, frugal = followup.loaded, followup.checkpoint, followup.frugal
+        stacking = followup.stacking[source.trial].model_copy(update={"compile": False})
+        loaded, resume, low_memory = followup.loaded, followup.resume, followup.low_memory
         network, records = loaded.network(source), {}
 
         def adapt(name: str, trained: Trained) -> Weights:
@@ -147,11 +149,11 @@ class JointSda(_FromErm):
             start = {
                 n: torch.cat([a, a.mean(0).expand(unseen, *a.shape[1:])]) for n, a in trained.own[0].items()
             }
-            return self.adapt(network, trained.states[0], name, start, frugal, strategy.fused)
+            return self.adapt(network, trained.states[0], name, start, low_memory, stacking.fused)
 
-        todo = [name for name in mechanisms if f"{kind} {name} {source.model_id}" not in checkpoint.pieces]
+        todo = [name for name in mechanisms if f"{kind} {name} {source.model_id}" not in resume.pieces]
         fits = [Fit(self._method(network, name), [source], f"equation 3 {name}") for name in todo]
-        for name, trained in zip(todo, train(loaded, fits, strategy, checkpoint, frugal), strict=True):
+        for name, trained in zip(todo, train(loaded, fits, stacking, resume, low_memory), strict=True):
             record = self.record(kind, followup, source, name, partial(adapt, name, trained))
             records[name] = replace(record, seconds=record.seconds + trained.preparation + trained.seconds)
         # The others are in the checkpoint.

@@ -8,13 +8,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from study import loss
 from study.methods.base import Method
 from study.methods.moments import shares
 from study.methods.step import Step
+from study.networks import loss
 from study.networks.base import Weights
 from study.protocol.settings import Settings
-from study.streams import Key, stream
+from study.protocol.streams import Key, stream
 
 
 class Dann(Method):

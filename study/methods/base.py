@@ -11,10 +11,9 @@ from study.data.base import Signature
 from study.methods.step import Step
 from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
-from study.protocol.schema import STACKED, Arm
+from study.protocol.schema import STACKED
 from study.protocol.settings import Settings
-from study.registry import METHODS
-from study.streams import Key
+from study.protocol.streams import Key
 
 
 @dataclass(frozen=True)
@@ -106,12 +105,6 @@ class Method:
     def penalty(self, step: Step) -> Tensor | None:
         """[S], without λ."""
         return None
-
-
-def method_of(arm: Arm, network: Network, sizes: Sequence[int]) -> Method:
-    kind, adapter = METHODS[arm.method], Adapter(arm.mechanism, network) if arm.mechanism else None
-    network = network.tapping(p.layer.name for p in (adapter.placements if adapter else ()))
-    return kind(Setup(network, len(sizes), adapter, sizes), kind.Options.model_validate(arm.options))
 
 
 def distance(statistics: list[Tensor], *, centred: bool) -> Tensor:

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from study import loss
 from study.data.base import Signature
 from study.methods.base import Method, distance
 from study.methods.step import Step
+from study.networks import loss
 from study.networks.base import Weights
 
 

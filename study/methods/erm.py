@@ -8,7 +8,7 @@ from torch import Tensor
 from study.methods.base import Method
 from study.methods.step import Step
 from study.networks.base import Network, Weights
-from study.streams import Key
+from study.protocol.streams import Key
 
 
 class Erm(Method):

@@ -5,12 +5,12 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from study import loss
 from study.methods.base import Method, distance
 from study.methods.mixup import of_partner, partners
 from study.methods.moments import shares
 from study.methods.rex import ANNEALED
 from study.methods.step import Step
+from study.networks import loss
 from study.networks.base import Weights, each_repeated
 from study.protocol.schema import ADAM_EPSILON
 

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from study import loss
 from study.methods.base import Method
 from study.methods.step import Step
+from study.networks import loss
 from study.networks.base import Network
 
 CANDIDATES = 8  # each is accepted with a probability above 0.95, so all fail less than once in 1e10 draws

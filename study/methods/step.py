@@ -11,7 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from study import loss
+from study.networks import loss
 from study.networks.adapter import Placement, Rows
 from study.networks.base import Network, Pass, Weights
 

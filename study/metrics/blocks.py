@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from study import loss
 from study.data.base import Draw
-from study.metrics import units
+from study.metrics import METRICS, units
+from study.networks import loss
 from study.protocol.schema import Evaluation
-from study.registry import METRICS
 
 
 def block_of(clusters: np.ndarray, count: int) -> np.ndarray:

@@ -8,15 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from study import loss, plugins
+from study import plugins
 from study.data.base import Draw, Part
+from study.data.labels import classes_of
 from study.errors import InputError
-from study.metrics import units
+from study.metrics import METRICS, units
 from study.metrics.base import Metric
 from study.metrics.blocks import changes_by_block
+from study.networks import loss
 from study.networks.base import Network, Weights
 from study.protocol.schema import Arm, Evaluation, Experiment, Measure
-from study.registry import METRICS
 
 # Activations held at a time: about a core's cache on a CPU, enough to keep a GPU busy.
 CHUNK_ELEMENTS = {"cpu": 2**20, "cuda": 2**27}
@@ -160,7 +161,7 @@ def scores(models: Models, experiment: Experiment, known: dict[str, Tensor]) -> 
 def _constant(draw: Draw) -> tuple[Tensor, Tensor]:
     """The constant predictor's class, and its output [outputs]."""
     seen = torch.cat([environment.fit.y for environment in draw.training]).cpu()
-    counts = loss.classes_of(seen).bincount(minlength=draw.classes)
+    counts = classes_of(seen).bincount(minlength=draw.classes)
     if loss.are_targets(seen):
         output = (torch.view_as_real(seen) if seen.is_complex() else seen[:, None]).double().mean(0)
     else:  # each class's share of the training splits, with one row added to each
@@ -187,7 +188,7 @@ def reference_scores(draw: Draw, settings: Evaluation) -> dict[str, float]:
     for split in units.SPLITS:
         labels = units.labels(draw, settings, split)
         for unit, rows, names in units.units(draw, settings, split):
-            hits = int((loss.classes_of(labels[rows]) == commonest).sum())
+            hits = int((classes_of(labels[rows]) == commonest).sum())
             metrics[f"size/{split}/{unit}"] = float(len(rows))
             metrics[f"constant/{split}/{unit}"] = 100 * hits / len(rows)
             for name in (name for name in settings.metrics if name in ("risk", *names)):

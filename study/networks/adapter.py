@@ -9,11 +9,10 @@ from functools import cache, cached_property
 import torch
 from torch import Tensor
 
-from study import loss
 from study.errors import InputError
+from study.networks import MECHANISMS, loss
 from study.networks.base import Layer, Network, Pass, Weights, each_repeated
 from study.networks.mechanism import Mechanism, Site
-from study.registry import MECHANISMS
 
 TERM = re.compile(r"([^(@]*)(?:\(([^)]*)\))?(?:@(.*))?")
 

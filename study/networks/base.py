@@ -13,7 +13,7 @@ from torch import Tensor
 
 from study.data.base import DataSet, Signature
 from study.protocol.settings import Located
-from study.streams import Key
+from study.protocol.streams import Key
 
 Weights = dict[str, Tensor]  # by name, as in a state_dict
 

@@ -16,7 +16,7 @@ from study.errors import InputError
 from study.networks.base import Architecture, Layer, Network, Pass, Size, Tap, Weights, per_channel
 from study.networks.convolution import convolve
 from study.networks.perturbation import COEFFICIENTS, perturbed
-from study.streams import Key, stream
+from study.protocol.streams import Key, stream
 
 EPSILON = 1e-5  # these two are torch's defaults
 MOMENTUM = 0.1

@@ -24,7 +24,7 @@ from study.networks.convolution import convolve_one
 from study.networks.freezing import Stem
 from study.networks.layers import BATCH_NORMS, Structure, after_norm, find_layers, makes_integers
 from study.networks.perturbation import COEFFICIENTS, perturbed
-from study.streams import Key, digest
+from study.protocol.streams import Key, digest
 
 BatchNormMode = Literal["batch", "frozen"]
 MOMENTUM = 0.1  # torch's default, for a BatchNorm that names none

@@ -14,7 +14,7 @@ from study.errors import InputError
 from study.networks.base import Architecture, Layer, Network, Pass, Tap, Weights
 from study.networks.convolution import convolve
 from study.networks.perturbation import COEFFICIENTS, perturbed
-from study.streams import Key, stream
+from study.protocol.streams import Key, stream
 
 Activation = Literal["relu", "tanh"]
 Pooling = Literal["none", "half", "all"]  # averages over 2×2 positions, or over the whole map

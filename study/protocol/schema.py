@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from study.protocol.settings import Count, Located, Name, Range, Settings
-from study.streams import digest
+from study.protocol.streams import digest
 
 PROTOCOL_VERSION = 1
 Role = Literal["baseline", "mechanism", "secondary", "oracle"]

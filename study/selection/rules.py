@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from statistics import fmean
 
-from study import registry
 from study.errors import InputError
 from study.protocol.schema import (
     GROUP,
@@ -20,26 +19,27 @@ from study.protocol.schema import (
     Selection,
     prefix,
 )
+from study.registry import DEFAULT_STRATEGIES
+from study.selection import STRATEGIES
 from study.selection.base import Candidate, Strategy
 
-STRATEGIES = registry.DEFAULT_STRATEGIES
 Choice = tuple[int, int | None]  # a trial and its checkpoint
 Trials = Mapping[int, Mapping[str, float]]  # the metrics of one arm's finite runs in one replicate
 
 
 def strategy(name: str, analysis: Analysis) -> Strategy:
-    return registry.STRATEGIES[name](analysis)
+    return STRATEGIES[name](analysis)
 
 
 def strategies(experiment: Experiment) -> list[str]:
     """The default ones, and those that its hypotheses name."""
-    return list(dict.fromkeys([*STRATEGIES, *(each.strategy for each in experiment.selections)]))
+    return list(dict.fromkeys([*DEFAULT_STRATEGIES, *(each.strategy for each in experiment.selections)]))
 
 
 def require(frozen: Selection) -> None:
     """Refuses a frozen selection that cannot be made again with the strategies that are loaded."""
-    known = registry.STRATEGIES.find(frozen.strategy)
-    if not known or registry.STRATEGIES[known].revision != frozen.revision:
+    known = STRATEGIES.find(frozen.strategy)
+    if not known or STRATEGIES[known].revision != frozen.revision:
         raise InputError(
             f"this study selects by revision {frozen.revision} of the strategy '{frozen.strategy}', "
             "which is not loaded. Give its file with --plugin."
@@ -66,7 +66,7 @@ def candidate(
     metric: str = "accuracy",
     checkpoint: int | None = None,
 ) -> Candidate:
-    kind, training = registry.STRATEGIES[strategy], experiment.training_environments
+    kind, training = STRATEGIES[strategy], experiment.training_environments
     unseen, groups = experiment.unseen_environments, [GROUP + g for g in experiment.evaluation.groups]
     own, others = (*training, *groups, f"{POOLED}training"), (*unseen, f"{POOLED}unseen", f"{POOLED}all")
     names = _visible(tuple(metrics), own + others, () if kind.sees_unseen else others, prefix(checkpoint))
@@ -136,7 +136,7 @@ def pick(candidates: Sequence[Candidate], name: str, analysis: Analysis) -> Cand
 def choices(experiment: Experiment, analysis: Analysis, arm: Arm, finite: Trials) -> dict[str, Choice]:
     """What later stages work on, by `Selection.label`."""
     found = {}
-    for each in (*(Selection(strategy=name) for name in STRATEGIES), *experiment.selections):
+    for each in (*(Selection(strategy=name) for name in DEFAULT_STRATEGIES), *experiment.selections):
         if strategy(each.strategy, analysis).applies(arm):
             pool = candidates(finite, experiment, arm.mechanism, each.strategy, each.metric)
             if best := pick(pool, each.strategy, analysis):

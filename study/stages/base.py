@@ -1,26 +1,22 @@
 """What a stage is, and what an experiment's stages measure on every run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, ClassVar, SupportsFloat
+from functools import partial
+from typing import ClassVar
 
 from torch import Tensor
 
 from study.data.base import Draw
 from study.methods.base import Method
-from study.metrics.scores import Models, of_stack, reference_changes, reference_scores, scores
+from study.metrics.scores import Models
 from study.networks.base import Network, Weights, stack
-from study.plan import Replicate, Run
-from study.protocol.schema import ALWAYS_MEASURED, Experiment
-from study.registry import DEFAULT_STAGES, STAGES
+from study.protocol.plan import Replicate, Run
+from study.protocol.schema import Experiment
 from study.selection import rules
+from study.stages.followup import Followup, Numbers
+from study.store.lock import Stacking
 from study.store.shards import Record
-
-if TYPE_CHECKING:
-    from study.stages.followup import Followup
-
-Numbers = Mapping[str, SupportsFloat]
 
 
 @dataclass(frozen=True)
@@ -54,7 +50,7 @@ class Stage:
         `model.outputs(split, rows)` gives its logits, and `self.draw.environments` has the splits."""
         return {}
 
-    def records(self, kind: str, followup: "Followup") -> list[Record]:
+    def records(self, kind: str, followup: Followup) -> list[Record]:
         """Made once the replicate has been selected from. `kind` is the stage's name."""
 
         def measure(run: Run) -> Numbers:
@@ -63,7 +59,7 @@ class Stage:
         return self.each_chosen(kind, followup, measure) if self._measures else []
 
     @staticmethod
-    def each_chosen(kind: str, followup: "Followup", measure: Callable[[Run], Numbers]) -> list[Record]:
+    def each_chosen(kind: str, followup: Followup, measure: Callable[[Run], Numbers]) -> list[Record]:
         records = [
             followup.record(kind, r, r.arm.mechanism or "", partial(measure, r)) for r in followup.chosen
         ]
@@ -72,11 +68,13 @@ class Stage:
             for run, record in zip(followup.chosen, records, strict=True)
         ]
 
-    def needs(self, followup: "Followup") -> list[Run]:
+    def needs(self, followup: Followup) -> list[Run]:
         """The runs whose weights `records` reads, besides the chosen ones."""
         return []
 
-    def repeat(self, network: Network, weights: Weights, mechanism: str, fused: bool) -> dict[str, float]:
+    def repeat(
+        self, network: Network, weights: Weights, mechanism: str, stacking: Stacking
+    ) -> dict[str, float]:
         """For a replay: one of its records' metrics again, from its subject's weights and with the kernels
         of its execution strategy. Or none."""
         return {}
@@ -96,44 +94,12 @@ class Stage:
     @property
     def expected_chosen(self) -> float:
         """How many distinct runs of an arm the strategies would choose by chance."""
-        trials, choices = self.experiment.trials, len(rules.STRATEGIES) + len(self.experiment.selections)
+        trials, choices = (
+            self.experiment.trials,
+            len(rules.DEFAULT_STRATEGIES) + len(self.experiment.selections),
+        )
         return trials * (1 - (1 - 1 / trials) ** choices)
 
     @property
     def _measures(self) -> bool:
         return type(self).measure is not Stage.measure
-
-
-def stages_of(experiment: Experiment) -> dict[str, type[Stage]]:
-    names = (*DEFAULT_STAGES, *experiment.stages)
-    return {name: STAGES[name] for name in names if name not in experiment.skip}
-
-
-class Measurements:
-    """All that one replicate's runs record of their final weights."""
-
-    def __init__(self, experiment: Experiment, draw: Draw) -> None:
-        self.experiment, self.draw = experiment, draw
-        self.stages = {name: kind(experiment, draw) for name, kind in stages_of(experiment).items()}
-
-    @cached_property
-    def reference(self) -> dict[str, float]:
-        """What needs no model, so that a run which diverged has it too."""
-        return reference_scores(self.draw, self.experiment.evaluation)
-
-    @cached_property
-    def reference_changes(self) -> dict[str, Tensor]:
-        return reference_changes(self.draw, self.experiment.evaluation)
-
-    def __call__(self, models: Models) -> dict[str, Tensor]:
-        found = {name: v for stage in self.stages.values() for name, v in stage.every_run(models).items()}
-        return scores(models, self.experiment, found)
-
-    def left_out(self, models: Models, name: str) -> dict[str, Tensor]:
-        """Of models that were trained without this training environment, on its training split."""
-        settings, part = self.experiment.evaluation, next(e.fit for e in self.draw.training if e.name == name)
-        labels, outputs = part.y[: settings.max_samples], models.outputs(part, settings.max_samples)
-        return {
-            f"left_out/fit/{metric}/{name}": of_stack(metric, labels, outputs, "fit", name).to(models.device)
-            for metric in ALWAYS_MEASURED | settings.metrics
-        }

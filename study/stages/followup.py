@@ -1,60 +1,25 @@
-"""What follows a replicate's search: select, run each stage, and keep the selected weights."""
+"""A replicate after its search: the models that were selected, and the records that stages make of them."""
 
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import SupportsFloat
 
 import torch
 
-from study.fallbacks import noting
 from study.metrics.scores import Models
 from study.networks.base import Weights, stack
-from study.plan import ID_LENGTH, Replicate, Run
-from study.registry import STRATEGIES
-from study.search import run_unit
+from study.protocol.plan import ID_LENGTH, Replicate, Run
+from study.protocol.streams import digest
 from study.selection import rules
-from study.stages.base import Measurements, Numbers, stages_of
-from study.store.lock import Execution
+from study.store.lock import Stacking
 from study.store.shards import Record
-from study.streams import digest
-from study.trainers.checkpoint import Checkpoint
-from study.units import shape, units
-from study.workspace import Workspace
+from study.trainers.loaded import Loaded
+from study.trainers.resume import ResumeState
 
+Numbers = Mapping[str, SupportsFloat]
 Finite = Mapping[str, Mapping[str, float]]  # run id -> metrics, for the runs that did not diverge
-Stacks = Mapping[str, tuple[int, ...]]  # run id -> the trials of the stack that it was trained in
-
-
-def run_followup(
-    workspace: Workspace,
-    replicate: Replicate,
-    execution: Execution,
-    finite: Finite,
-    checkpoint: Checkpoint,
-    stacks: Stacks | None = None,
-) -> list[Record]:
-    def attempt(frugal: bool) -> list[Record]:
-        followup = Followup(workspace, replicate, execution, finite, checkpoint, frugal)
-        stages = Measurements(replicate.experiment, followup.loaded.draw).stages
-        needed = [run for stage in stages.values() for run in stage.needs(followup)]
-        followup.retrain_missing([*followup.chosen, *needed], stacks or {})
-        records = [record for kind, stage in stages.items() for record in stage.records(kind, followup)]
-        for run in followup.chosen:
-            workspace.write_weights(workspace.kept(run), followup.weights(run))
-        return records
-
-    with noting(workspace.device, checkpoint.note):
-        records, notes = checkpoint.within_memory("the follow-up", attempt)
-    notes += sorted(checkpoint.notes | workspace.load(replicate).fallbacks)
-    details: dict[str, Any] = {"fallbacks": notes} if notes else {}
-    # If a plugin's strategy is edited later, these are still the registered study's choices.
-    for each in replicate.experiment.selections:
-        if not STRATEGIES.is_built_in(each.strategy):
-            chosen = [model for model, labels in selected(replicate, finite).items() if each.label in labels]
-            details.setdefault("selected", {})[each.label] = chosen
-    return [replace(followup_record(replicate), details=details), *records]
 
 
 def selected(replicate: Replicate, finite: Finite) -> dict[str, list[str]]:
@@ -69,10 +34,6 @@ def selected(replicate: Replicate, finite: Finite) -> dict[str, list[str]]:
     return chosen
 
 
-def steps_to_train(replicate: Replicate) -> float:
-    return sum(stage.steps(replicate) for stage in stages_of(replicate.experiment).values())
-
-
 def followup_record(replicate: Replicate) -> Record:
     """The record that marks a follow-up as finished, or as failed."""
     return Record(
@@ -80,55 +41,29 @@ def followup_record(replicate: Replicate) -> Record:
     )
 
 
-def clear_weights(workspace: Workspace, replicate: Replicate) -> None:
-    """Once the follow-up is stored, only the selected weights are still wanted."""
-    for run in _models(replicate):
-        workspace.waiting(run).unlink(missing_ok=True)
-
-
-def _models(replicate: Replicate) -> list[Run]:
+def models_of(replicate: Replicate) -> list[Run]:
     """Each run at each of its checkpoints."""
     return [run.at(k) for run in replicate.runs for k in (*replicate.experiment.evaluation.earlier, None)]
 
 
+@dataclass
 class Followup:
     """A replicate after selection, as a stage sees it."""
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        replicate: Replicate,
-        execution: Execution,
-        finite: Finite,
-        checkpoint: Checkpoint,
-        frugal: bool = False,
-    ) -> None:
-        self.frugal = frugal  # memory has run out, so spend time to save it
-        self.workspace, self.replicate = workspace, replicate
-        self.finite, self.checkpoint = finite, checkpoint
-        self.loaded, self.experiment = workspace.load(replicate), replicate.experiment
-        self.units = {trial: unit for unit in units(replicate, execution) for trial in unit.trials}
-        self.strategies = selected(replicate, finite)
-        self.chosen = [model for model in _models(replicate) if model.model_id in self.strategies]
+    loaded: Loaded
+    finite: Finite
+    read_weights: Callable[[Run], Weights | None]
+    stacking: Mapping[int, Stacking]  # how each trial was executed
+    resume: ResumeState
+    low_memory: bool = False  # memory has run out, so spend time to save it
 
-    def retrain_missing(self, runs: list[Run], stacks: Stacks) -> None:
-        """Weights are only a cache. After an amendment, a merge or a clean-up they may be gone.
-
-        An amendment can restack the trials. Only a run's first stack is sure to give its recorded metrics.
-        """
-        shapes = {run.trial: shape(self.experiment, run) for run in self.replicate.runs}
-        lost: dict[tuple[int, ...], set[str]] = {}
-        for run in (run for run in runs if self.workspace.read_weights(run) is None):
-            first = stacks.get(run.id, ())
-            intact = {shapes.get(trial) for trial in first} == {shapes[run.trial]}
-            lost.setdefault(first if intact else self.units[run.trial].trials, set()).add(run.id)
-        for trials, wanted in lost.items():
-            self.checkpoint.forget(f"{trials} measured")
-            run_unit(self.workspace, replace(self.units[trials[0]], trials=trials), wanted, self.checkpoint)
-            self.checkpoint.forget(f"{trials} ")
+    def __post_init__(self) -> None:
+        self.replicate, self.experiment = self.loaded.replicate, self.loaded.experiment
+        self.strategies = selected(self.replicate, self.finite)
+        self.chosen = [model for model in models_of(self.replicate) if model.model_id in self.strategies]
 
     def weights(self, run: Run) -> Weights:
-        weights = self.workspace.read_weights(run)
+        weights = self.read_weights(run)
         if weights is None:
             raise FileNotFoundError(f"the weights of run {run.id} were removed while they were in use")
         return weights
@@ -149,7 +84,7 @@ class Followup:
             return {name: torch.tensor(float(v), dtype=torch.float64) for name, v in measure().items()}
 
         started = time.perf_counter()
-        found = self.checkpoint.once(f"{kind} {mechanism} {run.model_id}", as_tensors)
+        found = self.resume.once(f"{kind} {mechanism} {run.model_id}", as_tensors)
         metrics = {name: float(found[name]) for name in sorted(found)}
         finite = all(map(math.isfinite, metrics.values()))
         return replace(

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from study.data.io.archives import unpack
 from study.errors import InputError, RunError
-from study.store.files import write_whole
+from study.files.archives import unpack
+from study.files.writing import write_whole
 from study.store.folder import Store
 from study.store.merge import merge
 

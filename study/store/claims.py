@@ -18,9 +18,9 @@ from typing import Self
 
 from filelock import FileLock
 
-from study.store.files import write_whole
+from study.files.writing import write_whole
+from study.protocol.streams import digest
 from study.store.folder import Store
-from study.streams import digest
 
 LEASE_SECONDS = 60.0
 RENEWAL_SECONDS = 5.0

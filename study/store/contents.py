@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from study.plan import Replicate, replicates, within
+from study.protocol.plan import Replicate, replicates, within
 from study.protocol.schema import Protocol
 from study.store.folder import Store
 from study.store.shards import SCHEMA, Kind, Record, read_records, read_table

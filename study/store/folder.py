@@ -20,12 +20,12 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from study.errors import InputError, RunError
+from study.files.writing import write_whole
 from study.protocol.schema import Defaults
-from study.store.files import write_whole
+from study.protocol.streams import digest
 from study.store.lock import FORMAT_VERSION, Lock
 from study.store.shards import Record, encode
 from study.store.upgrade import RELEASES, upgraded_lock
-from study.streams import digest
 
 
 class Store:

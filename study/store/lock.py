@@ -10,13 +10,13 @@ from ruamel.yaml import YAML
 
 from study.protocol.schema import Defaults, Protocol
 from study.protocol.settings import Count, Settings
-from study.streams import digest
+from study.protocol.streams import digest
 
 FORMAT_VERSION = 3
 DIGEST_LENGTH = 16
 
 
-class ExecutionStrategy(Settings):
+class Stacking(Settings):
     """How the runs of one shape are executed."""
 
     stack_size: Count = 1
@@ -30,7 +30,7 @@ class Execution(Settings):
 
     device: Literal["cpu", "cuda"]
     threads: Count
-    tactics: dict[str, dict[str, ExecutionStrategy]]  # experiment -> shape -> strategy
+    tactics: dict[str, dict[str, Stacking]]  # experiment -> shape -> strategy
 
 
 class Amendment(Settings):

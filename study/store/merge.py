@@ -6,12 +6,12 @@ from itertools import groupby
 from pathlib import Path
 
 from study.errors import InputError, RunError
+from study.files.writing import write_whole
+from study.protocol.streams import digest
 from study.store.claims import Claims
-from study.store.files import write_whole
 from study.store.folder import Store
 from study.store.lock import Lock, conflicts, difference
 from study.store.shards import DamagedShard, Record, read_records
-from study.streams import digest
 
 DIFF_LINES = 20
 

@@ -1,32 +1,31 @@
 """What a trainer is: training splits, hyperparameters and a seed in; a predictor for each checkpoint out."""
 
 import random
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from study.data.base import Signature
+from study.devices.timing import now
 from study.errors import RunError
 from study.methods.base import Method
 from study.networks.base import Network, Pass, Size, Weights, stack
-from study.plan import Replicate, Run
+from study.protocol.plan import Replicate, Run
 from study.protocol.schema import Arm
 from study.protocol.settings import Value
-from study.store.lock import ExecutionStrategy
-from study.streams import digest
-from study.timing import now
+from study.protocol.streams import digest
+from study.store.lock import Stacking
+from study.trainers import TRAINERS
 from study.trainers.batches import single
-from study.trainers.checkpoint import Checkpoint, under
 from study.trainers.feed import NOT_PINNED
-
-if TYPE_CHECKING:
-    from study.workspace import Loaded
+from study.trainers.loaded import Loaded
+from study.trainers.resume import ResumeState, under
 
 # What a record says where its runs were not executed as planned. A replay does as they say.
 SPLIT = "out of memory, so the stack was split"
@@ -99,10 +98,10 @@ class Trainer:
     One that trains several runs at once overrides `train`, `network`, `steps` and `seconds` instead.
     """
 
-    loaded: "Loaded"
-    strategy: ExecutionStrategy = field(default_factory=ExecutionStrategy)
-    checkpoint: Checkpoint = field(default_factory=Checkpoint)
-    frugal: bool = False  # memory has run out, so spend time to save it
+    loaded: Loaded
+    stacking: Stacking = field(default_factory=Stacking)
+    resume: ResumeState = field(default_factory=ResumeState)
+    low_memory: bool = False  # memory has run out, so spend time to save it
 
     def fit(self, problem: Problem) -> Iterator[tuple[int, Weights]]:
         """Yield the step and the learner's state, as tensors, at each of `problem.checkpoints`.
@@ -152,16 +151,16 @@ class Trainer:
         A stop here loses the run that is under way, and no other.
         """
         for fit in fits:
-            self.checkpoint.working_on(fit.runs[0].arm.name)
+            self.resume.working_on(fit.runs[0].arm.name)
             prefix, device = f"{self._piece(fit)}\t", self.loaded.device
-            done = [self.checkpoint.once(prefix + r.id, partial(self._run, fit.method, r)) for r in fit.runs]
+            done = [self.resume.once(prefix + r.id, partial(self._run, fit.method, r)) for r in fit.runs]
             *earlier, final = (
                 [{n: t.to(device) for n, t in under(f"state {k}/", each).items()} for each in done]
                 for k in range(self.loaded.experiment.evaluation.checkpoints)
             )
             seconds = sum(float(each["seconds"]) for each in done)
             yield Trained(fit, final, earlier, [each["curve"].tolist() for each in done], seconds)
-            self.checkpoint.forget(prefix)
+            self.resume.forget(prefix)
 
     def _run(self, method: Method, run: Run) -> Weights:
         started, network, problem = now(self.loaded.device), self.network(run), self.problem(run, method)
@@ -176,11 +175,11 @@ class Trainer:
                     found |= {f"state {k}/{name}": tensor for name, tensor in state.items()}
             with generators_kept():  # building a predictor must not change the training
                 curve.append([step, *self.loaded.observer(network, stack([state]))[0].tolist(), torch.nan])
-            if self.checkpoint.watch:
-                self.checkpoint.watch(curve[-1])
-            self.checkpoint.advance(step - done)
+            if self.resume.watch:
+                self.resume.watch(curve[-1])
+            self.resume.advance(step - done)
             if (done := step) < run.steps:
-                self.checkpoint.tick()
+                self.resume.tick()
         if done != run.steps:
             raise RunError(f"{type(self).__name__}.fit ended at step {done}, not at the last, {run.steps}")
         return found | {"curve": torch.tensor(curve), "seconds": torch.tensor(now(problem.device) - started)}
@@ -197,12 +196,12 @@ class Trainer:
 
     def problem(self, run: Run, method: Method | None = None) -> Problem:
         method = method or self.loaded.method_of(run)
-        loaded, pool = self.loaded, self.loaded.pool_of(method, run.arm.by_groups)
+        loaded, pool = self.loaded, self.loaded.rows_of(method, run.arm.by_groups)
         interval = -(-run.steps // loaded.experiment.evaluation.curve_points)
         rows_at = pool.batches(run)
 
         def batch(step: int) -> list[Split]:
-            self.checkpoint.working_on(run.arm.name)  # a sign of life, between checkpoints that are far apart
+            self.resume.working_on(run.arm.name)  # a sign of life, between checkpoints that are far apart
             return rows_at(step)
 
         return Problem(
@@ -216,6 +215,28 @@ class Trainer:
             splits=pool.splits,
             batch=batch,
         )
+
+
+T = TypeVar("T")
+
+
+def by_trainer(items: Iterable[T], name: Callable[[T], str]) -> dict[type[Trainer], list[T]]:
+    groups: dict[type[Trainer], list[T]] = {}
+    for item in items:
+        groups.setdefault(TRAINERS[name(item)], []).append(item)
+    return groups
+
+
+def train(
+    loaded: Loaded,
+    fits: Sequence[Fit],
+    stacking: Stacking,
+    resume: ResumeState,
+    low_memory: bool = False,
+) -> Iterator[Trained]:
+    """Each fit by its method's trainer. Those that share a warm-up must be on the same trials."""
+    for kind, own in by_trainer(fits, lambda fit: fit.method.trainer).items():
+        yield from kind(loaded, stacking, resume, low_memory).train(own)
 
 
 def seed_generators(seed: int) -> None:

@@ -18,9 +18,9 @@ from torch import Tensor
 
 from study.data.base import Draw
 from study.methods.step import uniform
-from study.plan import Run
+from study.protocol.plan import Run
 from study.protocol.schema import FULL
-from study.streams import Key, stream
+from study.protocol.streams import Key, stream
 from study.trainers.feed import AHEAD, Feed
 from study.trainers.sparse import SparseRows, compress
 
@@ -55,12 +55,12 @@ def single(x: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Batch:
-    x: Any  # [S, E·n, ...]: a tensor, except from `Pool.sparse`
+    x: Any  # [S, E·n, ...]: a tensor, except from `TrainingRows.sparse`
     labels: Tensor  # [S, E, n]
     row_weights: Tensor | None = None  # as in `Step`
 
 
-class Pool:
+class TrainingRows:
     """The training splits of a replicate's training environments."""
 
     def __init__(self, draw: Draw, *, oracle: bool = False) -> None:
@@ -76,7 +76,7 @@ class Pool:
         self.latest: tuple[object, Batch] | None = None  # for the next stack that wants the same batch
 
     @cached_property
-    def sparse(self) -> "Pool":
+    def sparse(self) -> "TrainingRows":
         """The same, but where the inputs are mostly zero its batches hold them as `SparseRows`."""
         if self.x is None or self.draw.augment:
             return self

@@ -23,7 +23,7 @@ from study.data.base import Signature
 from study.errors import InputError, RunError, expected_one_of
 from study.methods.base import Method
 from study.networks.base import Network, Weights
-from study.plan import Run
+from study.protocol.plan import Run
 from study.protocol.settings import Range, Value
 from study.trainers.base import Predictor, Problem, Trainer, seed_generators
 

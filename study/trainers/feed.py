@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 from torch import Tensor
 
-from study.fallbacks import Fallback
+from study.devices.fallbacks import Fallback
 
 AHEAD = 2  # steps, each with a thread
 FEWEST_BYTES = 2**20  # on a CPU, where a smaller batch does not repay handing it to a thread

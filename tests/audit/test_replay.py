@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from study import search
 from study.devices import find_device
-from study.freeze import freeze
-from study.protocol.resolve import load_protocol
-from study.registry import METHODS
-from study.replay import replay
+from study.execution import search
+from study.execution.freeze import freeze
+from study.methods import METHODS
+from study.protocol.resolution.resolve import load_protocol
+from study.replay.retraining import replay
 from study.store.contents import Contents
 from tests.audit.forge import Case, edit_json, girm, with_metrics
 
@@ -161,7 +161,7 @@ def test_a_run_is_retrained_in_the_stack_that_it_had(case, monkeypatch):
         stacks.append(unit.trials)
         return search.run_unit(site, unit, *rest)
 
-    monkeypatch.setattr("study.replay.run_unit", watched)
+    monkeypatch.setattr("study.replay.retraining.run_unit", watched)
     found = {one.record.id: one for one in replay(Contents(case.store), [halved.id, whole.id], data, cpu)}
     assert sorted(stacks) == [(0, 1, 2), (1, 2)]
     assert found[whole.id].differences == {} and found[halved.id].departures == []

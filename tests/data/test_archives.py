@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from study.data.io import archives, cache
 from study.errors import InputError
+from study.files import archives, cache
 
 
 def write(path, files):

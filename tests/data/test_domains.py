@@ -6,13 +6,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from study.data import DATA_SETS
 from study.data.dealing import deal
 from study.data.sets.imagenet import ImageNetC, ImageNetR
 from study.data.sets.own_images import Folders
 from study.data.sets.photos import Pacs
 from study.data.sets.rotated_mnist import RotatedMnist
 from study.errors import InputError
-from study.registry import DATA_SETS
 
 BUILT_IN = [name for name in DATA_SETS.names() if "path" not in DATA_SETS[name].model_fields]
 EXTRA = ["speckle_noise", "gaussian_blur", "spatter", "saturate"]

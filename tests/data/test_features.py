@@ -11,12 +11,12 @@ from pydantic import ValidationError
 from safetensors.torch import save_file
 from torch import nn
 
-from study import inputs
 from study.data.backbones import features, folding
 from study.data.sets.own_images import Folders
 from study.errors import InputError
-from study.freeze import freeze
-from study.plan import Replicate
+from study.execution import inputs
+from study.execution.freeze import freeze
+from study.protocol.plan import Replicate
 from study.store.folder import Store
 from tests.data.made_up import KEY, parts, write_folders, write_image
 from tests.tiny_study import CPU, tiny_protocol, work_through

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import girm as api
-from study.data.io import cache
-from study.protocol import resolve
+from study.data.resolved import data_set
+from study.files import cache
+from study.networks.resolved import architecture_of
+from study.protocol.resolution import resolve
 from study.protocol.schema import Defaults
 from study.store.folder import Store
 from tests.data.test_own_rows import frame
@@ -50,7 +52,7 @@ def study(tmp_path, root, monkeypatch):
 
 def rows_read(folder, root, defaults=None):
     experiment = resolve.load_protocol(folder / "protocol.yaml", "main", root, defaults).experiments[0]
-    return sum(len(pool.y) for pool in resolve.data_set(experiment).prepared(root)[2].values())
+    return sum(len(pool.y) for pool in data_set(experiment).prepared(root)[2].values())
 
 
 def test_a_path_means_the_file_beside_the_protocol_and_only_then_the_data_folders(study, root, girm):
@@ -81,7 +83,7 @@ def test_pretrained_weights_lie_beside_the_protocol(study, root):
     text = PROTOCOL.replace("table, path: t.csv", "npz, path: a.npz")
     (study / "protocol.yaml").write_text(text.replace("mlp, depth: 0", "resnet18, pretrained: w.pt"))
     experiment = resolve.load_protocol(study / "protocol.yaml", "main", root).experiments[0]
-    assert resolve.architecture(experiment, {}).source().path == study / "w.pt"
+    assert architecture_of(experiment, {}).source().path == study / "w.pt"
 
 
 @pytest.mark.parametrize("hashed", [0, 1000])
@@ -114,7 +116,7 @@ def test_an_old_store_keeps_its_scaling_and_a_new_refusal_names_its_release(tmp_
     monkeypatch.chdir(tmp_path)
     with zipfile.ZipFile(Path(__file__).parents[1] / "released/format2.zip") as archive:
         archive.extractall()
-    assert resolve.data_set(Store("half").lock().protocol.experiments[0]).scaling == "standard"
+    assert data_set(Store("half").lock().protocol.experiments[0]).scaling == "standard"
     header, first, *rest = Path("data.csv").read_text().splitlines()
     Path("data.csv").write_text("\n".join([header, first, *rest, f"x{first}"]))
     refused = girm("run", "--plugin", "method.py", "--runs", "half")

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from study.data.sets.teacher import AntiCausalTeacher, CausalTeacher
-from study.protocol.resolve import load_protocol
+from study.protocol.resolution.resolve import load_protocol
 from study.stages.followup import selected
 from tests.tiny_study import search
 

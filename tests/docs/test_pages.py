@@ -13,7 +13,7 @@ from girm.cli import app
 from girm.commands.init import new
 from girm.commands.plan import plan
 from study import plugins
-from study.protocol.resolve import load_protocol
+from study.protocol.resolution.resolve import load_protocol
 from tests.extending.conftest import nothing_stays_registered  # noqa: F401
 
 ROOT = Path(__file__).parents[2]

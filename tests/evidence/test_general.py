@@ -11,10 +11,11 @@ import pytest
 
 from analysis.evidence import gather
 from analysis.evidence.models import Results, schema
-from study import plugins, registry
+from study import plugins
 from study.protocol.schema import Evaluation, Hypothesis, Measure, Selection
+from study.protocol.streams import stream
+from study.selection import STRATEGIES
 from study.store.contents import Contents
-from study.streams import stream
 from tests.synthetic_store import arm, experiment, protocol, write_store
 
 ROOT = Path(__file__).parents[2]
@@ -78,10 +79,10 @@ def test_a_users_metric_strategy_and_stage_reach_verdict_report_and_audit(tmp_pa
         return replace(record, metrics=metrics)
 
     def forget():
-        monkeypatch.setattr(registry.STRATEGIES, "_entries", dict(before))
+        monkeypatch.setattr(STRATEGIES, "_entries", dict(before))
         monkeypatch.setattr(plugins, "_files", [])
 
-    before, plugin = dict(registry.STRATEGIES._entries), tmp_path / "first.py"
+    before, plugin = dict(STRATEGIES._entries), tmp_path / "first.py"
     forget()
     plugin.write_text(STRATEGY)
     plugins.load([plugin])

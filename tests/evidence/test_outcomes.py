@@ -15,9 +15,9 @@ from analysis import planning
 from analysis.evidence import gather
 from analysis.report import summary, write_report
 from study.protocol.schema import Component, Evaluation, Hypothesis, Selection
+from study.protocol.streams import stream
 from study.store.contents import Contents
 from study.store.shards import read_records
-from study.streams import stream
 from tests.synthetic_store import arm, diverged, experiment, failed, protocol, write_store
 
 DOMAINS = ("art", "photo", "sketch")

@@ -13,11 +13,11 @@ from analysis.audit import bundle, chain, terminal
 from analysis.audit.checks import audit
 from analysis.report import write_report
 from study.errors import InputError
-from study.protocol.resolve import load_protocol
+from study.protocol.resolution.resolve import load_protocol
 from study.protocol.schema import Analysis, Hypothesis
+from study.protocol.streams import stream
 from study.selection.rules import candidate, pick
 from study.store.contents import Contents
-from study.streams import stream
 from tests.synthetic_store import arms, experiment, protocol, write_store
 from tests.tiny_study import BASE
 

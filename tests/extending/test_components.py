@@ -13,16 +13,16 @@ from sklearn.metrics import brier_score_loss
 
 from girm.commands.plan import plan
 from girm.extend import Method, Metric, Stage, Strategy, register
-from study import plugins, registry
+from study import plugins
 from study.errors import InputError
+from study.execution.followup import run_followup
 from study.metrics.scores import of_outputs
 from study.networks.base import stack
-from study.plan import replicates
-from study.protocol.resolve import load_protocol
-from study.selection import rules
-from study.stages.followup import run_followup
-from study.store.lock import Execution, ExecutionStrategy
-from study.trainers.checkpoint import Checkpoint
+from study.protocol.plan import replicates
+from study.protocol.resolution.resolve import load_protocol
+from study.selection import STRATEGIES, rules
+from study.store.lock import Execution, Stacking
+from study.trainers.resume import ResumeState
 from tests.tiny_study import search, tiny_protocol
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text(encoding="utf-8")
@@ -44,10 +44,10 @@ def asking(folder, hypothesis, **changes):
 
 def followed_up(folder, protocol, searched=None):
     site, replicate, runs = searched or search(folder, protocol)
-    strategy = ExecutionStrategy(stack_size=replicate.experiment.trials)
+    strategy = Stacking(stack_size=replicate.experiment.trials)
     execution = Execution(device="cpu", threads=1, tactics={"tiny": {"batch_size=16": strategy}})
     finite = {run_id: record.metrics for run_id, record in runs.items() if record.status == "done"}
-    return list(runs.values()), run_followup(site, replicate, execution, finite, Checkpoint())
+    return list(runs.values()), run_followup(site, replicate, execution, finite, ResumeState())
 
 
 def test_a_metric_is_recorded_and_a_strategy_selects_by_it(tmp_path):
@@ -135,7 +135,7 @@ def test_a_strategy_that_is_not_loaded_or_gives_no_number_is_named(tmp_path):
     Mine.revision = 2
     with pytest.raises(InputError, match=r"revision 1 .*'mine'.*--plugin"):
         rules.require(*protocol.experiments[0].selections)
-    registry.STRATEGIES.keep(list(rules.STRATEGIES))
+    STRATEGIES.keep(list(rules.DEFAULT_STRATEGIES))
     with pytest.raises(InputError, match=r"'mine'.*--plugin"):
         rules.require(*protocol.experiments[0].selections)
 

@@ -11,8 +11,8 @@ import torch
 from girm.extend import ArrayData, Signature
 from study import plugins
 from study.errors import InputError
-from study.protocol.resolve import load_protocol
-from study.registry import METHODS
+from study.methods import METHODS
+from study.protocol.resolution.resolve import load_protocol
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text(encoding="utf-8")
 HEAD = "from girm.extend import *\n"

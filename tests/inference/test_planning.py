@@ -5,7 +5,7 @@ from statsmodels.stats.power import TTestPower
 
 from analysis import planning
 from study.errors import InputError
-from study.protocol import resolve
+from study.protocol.resolution import resolve
 from study.store.contents import Contents
 from tests.synthetic_store import write_store
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from study.execution.followup import run_followup
 from study.invariance import adaptation
 from study.networks.adapter import Adapter
-from study.stages.followup import run_followup
-from study.store.lock import Execution, ExecutionStrategy
-from study.trainers.checkpoint import Checkpoint
+from study.store.lock import Execution, Stacking
+from study.trainers.resume import ResumeState
 from tests import plain_loop
 from tests.tiny_study import search, tiny_protocol
 
@@ -37,12 +37,10 @@ def followed_up(folder, device="cpu", fused=False, **changes):
         folder, **{"arms": ["erm", *MECHANISMS], "training": {"precision": "float64"}} | changes
     )
     site, replicate, runs = search(folder, protocol, device=torch.device(device))
-    tactics = {
-        "tiny": {"batch_size=16": ExecutionStrategy(stack_size=3, graph=device == "cuda", fused=fused)}
-    }
+    tactics = {"tiny": {"batch_size=16": Stacking(stack_size=3, graph=device == "cuda", fused=fused)}}
     execution = Execution(device=device, threads=1, tactics=tactics)
     finite = {run_id: record.metrics for run_id, record in runs.items() if record.status == "done"}
-    return site, replicate, runs, run_followup(site, replicate, execution, finite, Checkpoint())
+    return site, replicate, runs, run_followup(site, replicate, execution, finite, ResumeState())
 
 
 def plain_adaptation(build, draw, environment, settings):

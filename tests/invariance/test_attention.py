@@ -5,12 +5,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from study import loss
 from study.data.base import Signature
-from study.methods.base import method_of
+from study.methods.resolved import method_of
 from study.methods.step import Step
+from study.networks import MECHANISMS, loss
 from study.protocol.schema import Arm
-from study.registry import MECHANISMS
 from tests.networks.test_module import model, wrap
 
 H = 1e-6

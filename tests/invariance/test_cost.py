@@ -2,8 +2,8 @@
 
 import pytest
 
-from study import plan
 from study.errors import InputError
+from study.protocol import plan
 from tests.invariance.test_adaptation import followed_up
 from tests.tiny_study import search, tiny_protocol
 

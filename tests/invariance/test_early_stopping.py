@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from study import plan
 from study.invariance.stages import Sda
-from study.workspace import Loaded
+from study.protocol import plan
+from study.trainers.loaded import Loaded
 from tests import plain_loop
 from tests.invariance.test_adaptation import CONV
 from tests.tiny_study import CPU, tiny_protocol
@@ -14,14 +14,14 @@ from tests.trainers.pretend_gpu import pretend_gpu
 BUDGET = {"samples": 20, "steps": 13, "patience": 6, "interval": 2, "learning_rates": [0.003, 0.1]}
 
 
-def adapted(folder, mechanism, device=CPU, frugal=False, fused=False, **changes):
+def adapted(folder, mechanism, device=CPU, low_memory=False, fused=False, **changes):
     protocol = tiny_protocol(folder, **changes | {"adaptation": BUDGET, "arms": ["erm", "A1"], "trials": 1})
     loaded = Loaded(plan.replicates(protocol)[0], folder, device)
     network = loaded.network(loaded.replicate.runs[0])
     weights = {
         n: w.to(device, torch.float64) for n, w in (network.initialise((0,)) | network.buffers()).items()
     }
-    found = Sda(loaded.experiment, loaded.draw).adapt(network, weights, mechanism, None, frugal, fused)
+    found = Sda(loaded.experiment, loaded.draw).adapt(network, weights, mechanism, None, low_memory, fused)
     return loaded.draw, network, weights, {name: float(value) for name, value in found.items()}
 
 
@@ -67,7 +67,7 @@ def test_it_keeps_the_best_step_and_says_whether_it_converged(tmp_path, changes,
 
 def test_it_is_the_same_one_at_a_time_and_on_a_pretended_gpu(tmp_path):
     expected = pytest.approx(adapted(tmp_path, "lora(1)")[3])
-    assert adapted(tmp_path, "lora(1)", frugal=True)[3] == expected
+    assert adapted(tmp_path, "lora(1)", low_memory=True)[3] == expected
     with pretend_gpu() as gpu:
         assert adapted(tmp_path, "lora(1)", torch.device("cuda", 0))[3] == expected
     assert not gpu.faults

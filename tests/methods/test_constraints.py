@@ -6,18 +6,18 @@ import torch
 from scipy.linalg import helmert
 from torch.nn import functional
 
-from study import loss
 from study.data.base import Signature
+from study.data.resolved import data_set
 from study.errors import InputError
+from study.methods import METHODS
 from study.methods.base import Setup
 from study.methods.step import Step
+from study.networks import loss
 from study.networks.adapter import Adapter, Rows
 from study.networks.chain import Mlp
 from study.networks.small import Linear
-from study.plan import Replicate
-from study.protocol import resolve
-from study.registry import METHODS
-from study.trainers.batches import Pool
+from study.protocol.plan import Replicate
+from study.trainers.batches import TrainingRows
 from study.trainers.stacked.stack import Segment, Stack
 from tests.tiny_study import tiny_protocol
 
@@ -79,11 +79,11 @@ def test_training_equals_the_papers_algorithm(tmp_path, data, method):
         arms=["erm", arm],
     )
     experiment = protocol.experiments[0]
-    replicate, data_set = Replicate(protocol, experiment, 0), resolve.data_set(experiment)
-    draw, run = data_set.draw(tmp_path, replicate.key), replicate.runs[1]
-    network, count = Linear(start=0.1).build(data_set.signature(tmp_path)), len(draw.training)
+    replicate, source = Replicate(protocol, experiment, 0), data_set(experiment)
+    draw, run = source.draw(tmp_path, replicate.key), replicate.runs[1]
+    network, count = Linear(start=0.1).build(source.signature(tmp_path)), len(draw.training)
     setup = Setup(network, count, None if mri else Adapter("irmv1", network))
-    stack = Stack(METHODS[method](setup), Pool(draw), [Segment(run, (STEPS,))])
+    stack = Stack(METHODS[method](setup), TrainingRows(draw), [Segment(run, (STEPS,))])
     for _ in range(STEPS):
         stack.step_()
 
@@ -192,14 +192,16 @@ def test_every_other_method_trains_on_a_regression(tmp_path, data):
         if not (METHODS[name].needs_classes or METHODS[name].is_oracle)
     ]
     protocol = tiny_protocol(tmp_path, trials=1, data=DATA[data], arms=arms)
-    replicate, data_set = (
+    replicate, source = (
         Replicate(protocol, protocol.experiments[0], 0),
-        resolve.data_set(protocol.experiments[0]),
+        data_set(protocol.experiments[0]),
     )
-    draw, network = data_set.draw(tmp_path, (1,)), Mlp(width=8).build(data_set.signature(tmp_path))
+    draw, network = source.draw(tmp_path, (1,)), Mlp(width=8).build(source.signature(tmp_path))
     for run in replicate.runs:
         setup = Setup(network, len(draw.training), Adapter("A2+basis", network))
-        stack = Stack(METHODS[run.arm.method](setup), Pool(draw), [Segment(run, (run.steps,), run.steps - 1)])
+        stack = Stack(
+            METHODS[run.arm.method](setup), TrainingRows(draw), [Segment(run, (run.steps,), run.steps - 1)]
+        )
         before = stack.flat.clone()
         stack.step_()
         assert stack.flat.isfinite().all() and not torch.equal(stack.flat, before), run.arm.name

@@ -6,13 +6,15 @@ from dataclasses import replace
 import pytest
 import torch
 
+from study.data.resolved import data_set
 from study.errors import InputError
+from study.methods import METHODS
 from study.methods.base import Method, Setup
 from study.networks.adapter import Adapter
-from study.plan import Replicate
-from study.protocol import resolve
-from study.registry import METHODS
-from study.trainers.batches import Pool
+from study.networks.resolved import architecture_of
+from study.protocol.plan import Replicate
+from study.protocol.resolution import resolve
+from study.trainers.batches import TrainingRows
 from study.trainers.stacked.stack import Segment, Stack
 
 NAMES = [name for name in METHODS.names() if not METHODS[name].is_oracle]  # see test_tied_oracle.py
@@ -60,9 +62,9 @@ class Bench:
     def __init__(self, folder, **changes):
         resolved = protocol(folder, **changes)
         self.experiment = resolved.experiments[0]
-        self.replicate, data = Replicate(resolved, self.experiment, 0), resolve.data_set(self.experiment)
+        self.replicate, data = Replicate(resolved, self.experiment, 0), data_set(self.experiment)
         self.draw = data.draw(folder, self.replicate.key)
-        self.network = resolve.architecture(self.experiment, {}).build(data.signature(folder))
+        self.network = architecture_of(self.experiment, {}).build(data.signature(folder))
 
     def runs(self, name):
         return [run for run in self.replicate.runs if run.arm.name == name]
@@ -71,7 +73,7 @@ class Bench:
         arm = runs[0].arm
         adapter = arm.mechanism and Adapter(arm.mechanism, self.network)
         method = METHODS[arm.method](Setup(self.network, len(self.draw.training), adapter))
-        pool = Pool(self.draw.to(torch.device(device)), oracle=method.needs_oracle)
+        pool = TrainingRows(self.draw.to(torch.device(device)), oracle=method.needs_oracle)
         return Stack(method, pool, [Segment(run, (STEPS,)) for run in runs])
 
 

@@ -11,11 +11,11 @@ from scipy import optimize, stats
 from torch.nn import functional
 
 from study.data.base import Signature
+from study.methods import METHODS
 from study.methods.base import Setup
 from study.methods.mixup import partners, symmetric_beta
 from study.methods.step import Step
 from study.networks.chain import Mlp
-from study.registry import METHODS
 
 E, N, INPUTS = 3, 8, 4
 HYPERPARAMETERS = {

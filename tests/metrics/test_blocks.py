@@ -14,10 +14,11 @@ from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
 import girm
 from girm.extend import ArrayData, Signature, estimator, register
-from study import plan
-from study.freeze import freeze
+from study.data.resolved import draw_data
+from study.execution.freeze import freeze
 from study.metrics.blocks import block_of
-from study.protocol import resolve
+from study.protocol import plan
+from study.protocol.resolution import resolve
 from study.store.blocks import pack, unpack
 from study.store.folder import Store
 from tests.extending.conftest import nothing_stays_registered  # noqa: F401
@@ -38,7 +39,7 @@ def table(nothing_stays_registered):  # noqa: F811
 def drawn(index=0, data=None, **changes):
     data = SITES | {"ignore": ["patient", "part"]} | (data or {})
     protocol = tiny_protocol(Path(), **{"arms": ["erm"], "replicates": 2} | changes, data=data)
-    return resolve.draw(plan.replicates(protocol)[index], Path())
+    return draw_data(plan.replicates(protocol)[index], Path())
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,7 @@ def test_a_plugins_row_keeps_its_block_in_every_replicate(table, shuffled):
             return np.column_stack([number, noise]), number % 2
 
     protocol = tiny_protocol(Path(), data={"name": "listed"}, arms=["erm"], replicates=2)
-    tests = [resolve.draw(one, Path()).unseen[0].test for one in plan.replicates(protocol)]
+    tests = [draw_data(one, Path()).unseen[0].test for one in plan.replicates(protocol)]
     first, second = (dict(zip(part.x[:, 0].tolist(), part.cluster.tolist(), strict=True)) for part in tests)
     assert len(shared := first.keys() & second.keys()) > 40 and all(first[n] == second[n] for n in shared)
 
@@ -142,7 +143,7 @@ def test_the_recorded_changes_are_those_of_the_selected_models_predictions(table
     protocol, store = resolve.load_protocol(Path("p.yaml"), "p", Path()), Store("runs")
     freeze(store, protocol, Path().absolute(), CPU)
     records = work_through(store, Path().absolute())
-    part = resolve.draw(plan.replicates(protocol)[0], Path()).unseen[0].test
+    part = draw_data(plan.replicates(protocol)[0], Path()).unseen[0].test
     blocks = dict(zip(part.origin, block_of(part.cluster, 32), strict=True))
     for run_id, rows in girm.Study("runs", data=".").predictions().query("unseen").groupby("run_id"):
         assert len(rows) == 126

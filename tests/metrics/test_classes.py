@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics
 
-from study.registry import METRICS
+from study.metrics import METRICS
 
 
 @pytest.mark.parametrize("classes", [2, 3, 5])

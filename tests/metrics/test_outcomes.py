@@ -7,17 +7,17 @@ import pytest
 import torch
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
+from study.data import DATA_SETS
 from study.data.base import DataSet, Draw, Signature
 from study.errors import InputError
+from study.execution.checks import check_draws
 from study.methods.groups import regrouped
-from study.metrics.checks import check_draws
 from study.metrics.scores import Models, reference_scores
 from study.networks.base import stack
 from study.protocol.schema import Evaluation, Outcome, prefix
-from study.registry import DATA_SETS
+from study.protocol.streams import stream
 from study.selection import outcome, rules
-from study.streams import stream
-from study.trainers.checkpoint import read_tensors
+from study.trainers.resume import read_tensors
 from tests.extending.test_components import asking, followed_up
 from tests.tiny_study import search, tiny_protocol
 

@@ -11,11 +11,10 @@ from torchvision.models import get_model
 from study.data.backbones.folding import Frozen
 from study.data.base import Signature
 from study.errors import InputError
-from study.model import Model
-from study.networks import freezing
+from study.networks import NETWORKS, freezing
 from study.networks.timm import TimmModel
-from study.registry import NETWORKS
-from study.trainers.checkpoint import read_tensors
+from study.replay.model import Model
+from study.trainers.resume import read_tensors
 from tests.data.test_features import RESNET, VIT, random_weights
 from tests.tiny_study import search, tiny_protocol
 

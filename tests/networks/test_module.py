@@ -7,15 +7,15 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from study import loss
 from study.data.base import Signature
 from study.errors import InputError
+from study.methods import METHODS
 from study.methods.base import Setup
 from study.methods.step import Step
+from study.networks import MECHANISMS, loss
 from study.networks.adapter import Adapter, Rows
 from study.networks.base import stack
 from study.networks.module import ModuleArchitecture
-from study.registry import MECHANISMS, METHODS
 
 SIGNATURE = Signature((2, 6, 6), 3)
 

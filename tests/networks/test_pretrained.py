@@ -17,7 +17,7 @@ from study.data.base import Signature
 from study.errors import InputError, RunError
 from study.networks import pretrained
 from study.networks.vision import AlexNet, DenseNet121, ResNet18, ResNet50
-from study.protocol import resolve
+from study.protocol.resolution import resolve
 
 SIGNATURE = Signature((3, 32, 32), 7)
 

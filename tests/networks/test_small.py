@@ -6,10 +6,10 @@ from torch import nn
 
 from study.data.base import Signature
 from study.errors import InputError
+from study.networks import MECHANISMS
 from study.networks.adapter import Adapter, Rows
 from study.networks.base import stack
 from study.networks.small import LeNet, OneConvolution
-from study.registry import MECHANISMS
 
 
 def lenet():

@@ -6,11 +6,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from study import loss
 from study.data import augment
 from study.data.base import Signature
 from study.data.sets.photos import Pacs
 from study.errors import InputError
+from study.networks import loss
 from study.networks.adapter import Adapter, Rows
 from study.networks.attention import attend, unfused
 from study.networks.timm import TimmModel

@@ -6,9 +6,9 @@ from torchvision.models import get_model, get_model_weights
 
 from study.data.base import Signature
 from study.errors import InputError
+from study.networks import MECHANISMS, NETWORKS
 from study.networks.adapter import Adapter, Rows
 from study.networks.base import stack
-from study.registry import MECHANISMS, NETWORKS
 
 SIDES = {"alexnet": 63, "resnet18": 16, "resnet50": 16, "densenet121": 29}  # the least for two of them
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from girm.commands.plan import plan
+from study.methods import METHODS
 from study.methods.base import Method
-from study.protocol.resolve import load_protocol
-from study.registry import METHODS
+from study.protocol.resolution.resolve import load_protocol
 
 
 def resolved(folder, arms, hypothesis, **experiments):

@@ -3,10 +3,10 @@
 import pytest
 
 from study.errors import InputError
-from study.plan import Replicate
 from study.protocol import parse
-from study.protocol.resolve import load_protocol
-from tests.scheduling.harness import TINY, edited
+from study.protocol.plan import Replicate
+from study.protocol.resolution.resolve import load_protocol
+from tests.execution.harness import TINY, edited
 
 
 def load(path):

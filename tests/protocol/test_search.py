@@ -6,10 +6,10 @@ from typing import ClassVar
 import pytest
 
 from study.errors import InputError
+from study.methods import METHODS
 from study.methods.base import Method
-from study.protocol.resolve import load_protocol
+from study.protocol.resolution.resolve import load_protocol
 from study.protocol.settings import Range
-from study.registry import METHODS
 
 RANGE = {"log_uniform": [1, 100]}
 VREX = METHODS["vrex"].search["penalty_weight"]

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from girm.folders import packaged_protocol
 from study.errors import InputError
 from study.protocol import written
-from study.protocol.resolve import load_protocol
-from tests.scheduling.harness import TINY, edited
+from study.protocol.resolution.resolve import load_protocol
+from tests.execution.harness import TINY, edited
 
 # What is replaced, by what, the field that is blamed, and part of the message.
 MISTAKES = [

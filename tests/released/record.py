@@ -21,11 +21,12 @@ from study.runner.worker import Worker
 
 import girm
 from analysis.report import write_report
-from study import plan, plugins, registry
+from study import plugins, registry
+from study.protocol import plan
+from study.protocol.streams import digest
 from study.store.claims import Claims
 from study.store.contents import Contents
 from study.store.folder import Store
-from study.streams import digest
 
 HERE, CPU = Path(__file__).resolve().parent, torch.device("cpu")
 CHECKOUT = Path(girm.__file__).parents[1]

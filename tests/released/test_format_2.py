@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from study.protocol import resolve
+from study.protocol.resolution import resolve
 from tests.audit.forge import edit_json
+from tests.execution.harness import files
 from tests.extending.conftest import nothing_stays_registered  # noqa: F401
-from tests.scheduling.harness import files
 
 
 @pytest.fixture

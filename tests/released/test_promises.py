@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from study import plan, registry
-from study.protocol.resolve import load_protocol
+from study import registry
+from study.protocol import plan
+from study.protocol.resolution.resolve import load_protocol
+from study.protocol.streams import digest
 from study.store.contents import Contents
 from study.store.folder import Store
 from study.store.shards import read_records
-from study.streams import digest
 
 HERE = Path(__file__).parent
 with zipfile.ZipFile(HERE / "stores.zip") as _archive:

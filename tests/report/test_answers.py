@@ -15,9 +15,10 @@ from analysis.report.document import Bullets, Figure, Paragraph, Section, Table,
 from analysis.report.drawing import canvas
 from analysis.report.figures.canvas import Label, Lines, Markers
 from analysis.report.sections import glossary
+from study.methods import METHODS
+from study.networks import MECHANISMS
 from study.protocol.schema import Hypothesis, Training
 from study.protocol.settings import Range
-from study.registry import MECHANISMS, METHODS
 from study.store.contents import Contents
 from tests.synthetic_store import arm, experiment, protocol, write_store
 

@@ -26,9 +26,9 @@ from analysis.report.formats.tables import as_latex
 from study.data.base import provenance
 from study.errors import InputError
 from study.protocol.schema import Hypothesis
+from study.protocol.streams import stream
 from study.store.contents import Contents
 from study.store.folder import Store
-from study.streams import stream
 from tests import synthetic_store as synthetic
 from tests.report.page import Page, page_of
 from tests.synthetic_store import arm, experiment, protocol, write_store

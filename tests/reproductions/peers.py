@@ -20,7 +20,7 @@ from torch.utils.data import TensorDataset
 from torchvision.datasets import MNIST
 
 from study.data.augment import TILT_DRAWS, tilted
-from study.scheduling.worker import tune_process
+from study.execution.worker import tune_process
 from tests.reproductions.steps import BATCH, CASES, RECORD, STEPS, fingerprint, prepared
 
 ALGORITHMS = {

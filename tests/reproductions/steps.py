@@ -9,10 +9,12 @@ import torch
 
 from girm.reproductions import RECIPES
 from study.data.base import Draw, Environment, Part
-from study.methods.base import method_of
-from study.plan import Replicate
-from study.protocol import resolve
-from study.trainers.batches import Pool
+from study.data.resolved import data_set
+from study.methods.resolved import method_of
+from study.networks.resolved import architecture_of
+from study.protocol.plan import Replicate
+from study.protocol.resolution import resolve
+from study.trainers.batches import TrainingRows
 from study.trainers.stacked.stack import Segment, Stack
 
 RECORD = Path(__file__).with_name("steps.json")
@@ -39,7 +41,7 @@ def prepared(recipe, experiment, arm):
     """A stack of that arm's first run in float64, its data, and its first weights."""
     protocol = published(recipe)
     experiment = protocol.experiment(experiment)
-    signature, rng = resolve.data_set(experiment).signature(Path()), np.random.default_rng(0)
+    signature, rng = data_set(experiment).signature(Path()), np.random.default_rng(0)
     environments = []
     for name in experiment.training_environments:
         x, first, second = rng.random((ROWS, *signature.shape), np.float32), *rng.normal(size=(2, ROWS))
@@ -56,9 +58,9 @@ def prepared(recipe, experiment, arm):
         arm=run.arm.model_copy(update={"training": training}),
         hyperparameters=run.hyperparameters | smaller,
     )
-    network, draw = resolve.architecture(experiment, {}).build(signature), Draw(environments, [], 2)
+    network, draw = architecture_of(experiment, {}).build(signature), Draw(environments, [], 2)
     method = method_of(run.arm, network, [ROWS] * len(environments))
-    return Stack(method, Pool(draw), [Segment(run, (STEPS,))]), draw, method.initialise(run.key)
+    return Stack(method, TrainingRows(draw), [Segment(run, (STEPS,))]), draw, method.initialise(run.key)
 
 
 def fingerprint(weights):

@@ -10,16 +10,16 @@ from scipy import stats
 from girm.reproductions import RECIPES, analytic
 from girm.reproductions.cells import Cell, mean_with_interval
 from girm.reproductions.compare import compare
-from study import plan
-from study.freeze import freeze
-from study.protocol import resolve
+from study.execution.freeze import freeze
+from study.execution.search import run_unit
+from study.execution.units import units
+from study.execution.workspace import Workspace
+from study.protocol import plan
+from study.protocol.resolution import resolve
 from study.protocol.settings import Range
-from study.search import run_unit
 from study.store.contents import Contents
 from study.store.folder import Store
-from study.trainers.checkpoint import Checkpoint
-from study.units import units
-from study.workspace import Workspace
+from study.trainers.resume import ResumeState
 from tests.data.made_up import write_mnist
 from tests.tiny_study import CPU
 
@@ -43,7 +43,7 @@ def train(store, protocol, data):
     """The search alone, in this process."""
     workspace = Workspace(data, CPU, store)
     for unit in (unit for one in plan.replicates(protocol) for unit in units(one, store.lock().execution)):
-        records = run_unit(workspace, unit, {run.id for run in unit.runs}, Checkpoint())
+        records = run_unit(workspace, unit, {run.id for run in unit.runs}, ResumeState())
         assert {record.status for record in records} == {"done"}
         store.append(records)
 

@@ -12,8 +12,8 @@ from girm.reproductions import RECIPES
 from girm.reproductions.compare import compare
 from study.data.sets.colored_mnist import ColoredMnist
 from study.data.sets.unit_tests import LinearUnitTest
-from study.freeze import freeze
-from study.protocol import resolve
+from study.execution.freeze import freeze
+from study.protocol.resolution import resolve
 from study.protocol.settings import Range
 from study.store.contents import Contents
 from study.store.folder import Store

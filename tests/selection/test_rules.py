@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from study import registry
 from study.protocol.schema import Analysis, Evaluation, Experiment
-from study.selection import rules
+from study.selection import STRATEGIES, rules
 
 CASES = json.loads((Path(__file__).parents[1] / "inference" / "analysis_cases.json").read_text())
 (CASE,) = [case for case in CASES["cases"] + CASES["extra_cases"] if case["kind"] == "selection"]
@@ -61,12 +60,12 @@ def test_strategies_equal_sorting_by_their_definition(rows):
     assert {s: select(finite, s) for s in expected} == expected
 
 
-@pytest.mark.parametrize("strategy", rules.STRATEGIES)
+@pytest.mark.parametrize("strategy", rules.DEFAULT_STRATEGIES)
 def test_nothing_is_chosen_when_every_trial_diverged(strategy):
     assert select({}, strategy) is None
 
 
-@pytest.mark.parametrize("strategy", registry.STRATEGIES.names())
+@pytest.mark.parametrize("strategy", STRATEGIES.names())
 def test_no_strategy_is_handed_a_test_split_or_an_unseen_environment_that_it_did_not_declare(strategy):
     # One name ends in another, and each value says where it was measured.
     evaluation = Evaluation(checkpoints=2, groups=["g"], pooled=True)

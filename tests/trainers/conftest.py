@@ -1,7 +1,8 @@
 import pytest
 
 from study import plugins
-from study.registry import METHODS, TRAINERS
+from study.methods import METHODS
+from study.trainers import TRAINERS
 
 
 @pytest.fixture(scope="module")

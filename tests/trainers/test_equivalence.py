@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks import baseline
-from study import plan
 from study.invariance.selection import recorded_mechanisms
 from study.metrics.scores import CHUNK_ELEMENTS
-from study.store.lock import ExecutionStrategy
+from study.protocol import plan
+from study.store.lock import Stacking
 from study.trainers import batches
 from study.trainers.base import NOT_COMPILED, ONE_BY_ONE, SPLIT
-from study.trainers.checkpoint import Checkpoint, Stopped
+from study.trainers.loaded import Loaded
+from study.trainers.resume import ResumeState, Stopped
 from study.trainers.stacked import compilation, loop
 from study.trainers.stacked.stack import Segment, Stack
-from study.workspace import Loaded
 from tests import plain_loop
 from tests.tiny_study import CPU, search, tiny_protocol
 
@@ -119,7 +119,7 @@ def test_a_stacked_run_equals_the_plain_loop(tmp_path, name):
 
 @pytest.mark.parametrize(
     "strategy",
-    [ExecutionStrategy(graph=True), pytest.param(ExecutionStrategy(compile=True), marks=pytest.mark.slow)],
+    [Stacking(graph=True), pytest.param(Stacking(compile=True), marks=pytest.mark.slow)],
     ids=["interleaved", "compiled"],
 )
 def test_stacks_of_fixed_shape_equal_the_plain_loop(tmp_path, strategy):
@@ -136,7 +136,7 @@ def test_stacks_of_fixed_shape_equal_the_plain_loop(tmp_path, strategy):
     ("name", "compiled"), [*((name, False) for name in CASES), ("no warm-up", True)], ids=str
 )
 def test_cuda_graphs_equal_the_plain_loop(tmp_path, name, compiled):
-    strategy = ExecutionStrategy(graph=True, compile=compiled)
+    strategy = Stacking(graph=True, compile=compiled)
     site, replicate, records = search(
         tmp_path, in_float64(tmp_path, CASES[name]), strategy, torch.device("cuda")
     )
@@ -149,7 +149,7 @@ def test_the_traced_step_equals_the_plain_loop(tmp_path, monkeypatch):
     monkeypatch.setattr(compilation, "_compiled", {})
     monkeypatch.setattr("torch._inductor.compile", lambda graph, inputs, options: graph)
     protocol = in_float64(tmp_path, {"arms": ["erm", "A2+lora(2)"]})
-    site, replicate, records = search(tmp_path, protocol, ExecutionStrategy(compile=True))
+    site, replicate, records = search(tmp_path, protocol, Stacking(compile=True))
     assert len(compilation._compiled) == 2 and not any(r.details["fallbacks"] for r in records.values())
     assert_equals_plain_loop(site, replicate)
 
@@ -159,7 +159,7 @@ def test_without_a_compiler_it_runs_eagerly_and_records_that(tmp_path, monkeypat
     monkeypatch.setattr("torch._inductor.config.cpp.cxx", (str(tmp_path / "no-compiler"),))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
     protocol = in_float64(tmp_path, {"arms": ["erm"], "network": {"width": 7}})
-    site, replicate, records = search(tmp_path, protocol, ExecutionStrategy(compile=True))
+    site, replicate, records = search(tmp_path, protocol, Stacking(compile=True))
     assert all(record.details["fallbacks"] == [NOT_COMPILED] for record in records.values())
     assert_equals_plain_loop(site, replicate)
 
@@ -171,13 +171,13 @@ def test_a_compiled_job_resumes_after_its_last_step_and_keeps_its_fallback(tmp_p
 
     monkeypatch.setattr(compilation, "compile_", unavailable)
     protocol, steps = in_float64(tmp_path, {"arms": ["erm"], "trials": 1}), []
-    strategy, path = ExecutionStrategy(compile=True), tmp_path / "checkpoint"
+    strategy, path = Stacking(compile=True), tmp_path / "checkpoint"
     with pytest.raises(Stopped):
         search(
-            tmp_path, protocol, strategy, checkpoint=Checkpoint(path, lambda: sum(steps) == 12, steps.append)
+            tmp_path, protocol, strategy, checkpoint=ResumeState(path, lambda: sum(steps) == 12, steps.append)
         )
-    assert Checkpoint(path).pieces["(0,) trained erm/state"]["counter"] == 12
-    site, replicate, records = search(tmp_path, protocol, strategy, checkpoint=Checkpoint(path))
+    assert ResumeState(path).pieces["(0,) trained erm/state"]["counter"] == 12
+    site, replicate, records = search(tmp_path, protocol, strategy, checkpoint=ResumeState(path))
     assert [record.details["fallbacks"] for record in records.values()] == [[NOT_COMPILED]]
     assert_equals_plain_loop(site, replicate)
 
@@ -207,9 +207,7 @@ def test_out_of_memory_with_one_trial_gives_up_overlapping_the_arms(tmp_path, mo
         train(jobs, checkpoint)
 
     monkeypatch.setattr(loop, "train", short_of_memory)
-    site, replicate, records = search(
-        tmp_path, in_float64(tmp_path, {"trials": 1}), ExecutionStrategy(graph=True)
-    )
+    site, replicate, records = search(tmp_path, in_float64(tmp_path, {"trials": 1}), Stacking(graph=True))
     assert [r.details["fallbacks"] for r in records.values()] == [[ONE_BY_ONE]] * 3
     assert_equals_plain_loop(site, replicate)
 
@@ -280,7 +278,7 @@ def test_a_step_reads_nothing_back_and_makes_no_stray_tensor(tmp_path, name):
     loaded = Loaded(replicate, tmp_path, torch.device("meta"))
     for run in replicate.runs[: len(replicate.experiment.arms)]:
         stack = Stack(
-            method := loaded.method_of(run), loaded.pool_of(method), [Segment(run, (run.steps,))] * 2
+            method := loaded.method_of(run), loaded.rows_of(method), [Segment(run, (run.steps,))] * 2
         )
         stack.step_()
         assert {tensor.device.type for tensor in stack.changing().values()} == {"meta"}

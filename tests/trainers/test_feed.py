@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from study.data.io.pools import DiskRows
-from study.store.lock import ExecutionStrategy
-from study.trainers.checkpoint import Checkpoint, Stopped
+from study.store.lock import Stacking
 from study.trainers.feed import NOT_PINNED, Feed
+from study.trainers.resume import ResumeState, Stopped
 from tests.data.made_up import write_folders
 from tests.tiny_study import CPU, search, tiny_protocol
 from tests.trainers.pretend_gpu import pretend_gpu
@@ -55,8 +55,8 @@ def test_streaming_and_stops_change_no_bit(tmp_path, monkeypatch, protocol, thre
     ticks, path = count(1), tmp_path / "checkpoint"
     for _ in range(2):
         with pytest.raises(Stopped):
-            search(tmp_path, protocol, checkpoint=Checkpoint(path, lambda: next(ticks) % 3 == 0))
-    found = search(tmp_path, protocol, checkpoint=Checkpoint(path))[2]
+            search(tmp_path, protocol, checkpoint=ResumeState(path, lambda: next(ticks) % 3 == 0))
+    found = search(tmp_path, protocol, checkpoint=ResumeState(path))[2]
     assert [(r.metrics, r.curve) for r in found.values()] == [(r.metrics, r.curve) for r in expected.values()]
     assert (len(threads) > 1) == thread_safe
 
@@ -68,10 +68,10 @@ def test_without_pinned_memory_a_run_goes_on_and_says_so_after_a_stop(tmp_path, 
         return empty(*args, **options)
 
     monkeypatch.setenv("GIRM_MEMORY_MB", "0")
-    strategy, path = ExecutionStrategy(stack_size=3, graph=True), tmp_path / "checkpoint"
+    strategy, path = Stacking(stack_size=3, graph=True), tmp_path / "checkpoint"
     with pretend_gpu():
         with monkeypatch.context() as patch, pytest.raises(Stopped):
             patch.setattr(torch, "empty", refusing)
-            search(tmp_path, protocol, strategy, GPU, checkpoint=Checkpoint(path, lambda: True))
-        records = search(tmp_path, protocol, strategy, GPU, checkpoint=Checkpoint(path))[2].values()
+            search(tmp_path, protocol, strategy, GPU, checkpoint=ResumeState(path, lambda: True))
+        records = search(tmp_path, protocol, strategy, GPU, checkpoint=ResumeState(path))[2].values()
     assert all(record.details["fallbacks"] == [NOT_PINNED] for record in records)

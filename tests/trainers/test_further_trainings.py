@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from study import plan
-from study.search import steps_to_train
+from study.execution.search import steps_to_train
+from study.execution.units import Unit
+from study.execution.workspace import Workspace
+from study.protocol import plan
 from study.store.folder import Store
-from study.store.lock import ExecutionStrategy
-from study.trainers.checkpoint import Checkpoint, Stopped
-from study.units import Unit
-from study.workspace import Workspace
+from study.store.lock import Stacking
+from study.trainers.resume import ResumeState, Stopped
 from tests import plain_loop
 from tests.tiny_study import CPU, search, tiny_protocol
 
@@ -52,12 +52,12 @@ def test_leaving_an_environment_out_trains_on_the_others_and_resumes(tmp_path):
     protocol, steps = with_arms(tiny_protocol(tmp_path, **changes), leave_one_out=True), []
     with pytest.raises(Stopped):
         search(
-            tmp_path, protocol, checkpoint=Checkpoint(tmp_path / "c", lambda: sum(steps) > 80, steps.append)
+            tmp_path, protocol, checkpoint=ResumeState(tmp_path / "c", lambda: sum(steps) > 80, steps.append)
         )
     workspace, replicate, records = search(
-        tmp_path, protocol, checkpoint=Checkpoint(tmp_path / "c", advance=steps.append)
+        tmp_path, protocol, checkpoint=ResumeState(tmp_path / "c", advance=steps.append)
     )
-    assert sum(steps) == steps_to_train(Unit(replicate, (0, 1), ExecutionStrategy()), records)
+    assert sum(steps) == steps_to_train(Unit(replicate, (0, 1), Stacking()), records)
     loaded, run = workspace.load(replicate), replicate.runs[-1]
     whole = plain_loop.train(run, loaded.network(run), loaded.draw)
     torch.testing.assert_close(workspace.read_weights(run), dict(whole.state_dict()))

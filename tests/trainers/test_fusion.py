@@ -6,16 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
-from study import plan
 from study.methods.rex import VRex
-from study.store.lock import ExecutionStrategy
+from study.protocol import plan
+from study.store.lock import Stacking
 from study.trainers import sparse
-from study.trainers.batches import Pool
-from study.trainers.checkpoint import Checkpoint, Stopped
+from study.trainers.batches import TrainingRows
+from study.trainers.loaded import Loaded
+from study.trainers.resume import ResumeState, Stopped
 from study.trainers.stacked import fusion
 from study.trainers.stacked.stack import Segment, Stack
 from study.trainers.tracing.program import traced
-from study.workspace import Loaded
 from tests.tiny_study import CPU, EVERY_METHOD, search, tiny_protocol
 from tests.trainers.test_equivalence import (
     CASES,
@@ -26,7 +26,7 @@ from tests.trainers.test_equivalence import (
     in_float64,
 )
 
-FUSED = ExecutionStrategy(stack_size=3, fused=True)
+FUSED = Stacking(stack_size=3, fused=True)
 METHODS = [arm for arm in EVERY_METHOD if arm["method"] != "oracle"]
 MECHANISMS = [arm for arm in EVERY_ARM if arm != "oracle"]
 
@@ -73,7 +73,7 @@ def test_a_traced_step_follows_the_eager_one_on_new_batches(tmp_path, changes):
         runs = replicate.runs[i :: len(arms)]
         method = loaded.method_of(runs[0])
         segments = [Segment(run, (run.steps,), run.steps - 3) for run in runs]
-        eager, fused = (Stack(method, loaded.pool_of(method), segments) for _ in range(2))
+        eager, fused = (Stack(method, loaded.rows_of(method), segments) for _ in range(2))
         update = fusion.fuse_(fused, arm.name)
         for _ in range(3):
             eager.step_(), fused.step_()
@@ -82,8 +82,8 @@ def test_a_traced_step_follows_the_eager_one_on_new_batches(tmp_path, changes):
 
 
 def test_arms_share_batches_and_no_result_depends_on_that_or_on_a_stop(tmp_path, monkeypatch):
-    drawn, sample = [], Pool.sample
-    monkeypatch.setattr(Pool, "sample", lambda *given: drawn.append(1) or sample(*given))
+    drawn, sample = [], TrainingRows.sample
+    monkeypatch.setattr(TrainingRows, "sample", lambda *given: drawn.append(1) or sample(*given))
 
     def weights(name, arms, **options):
         (folder := tmp_path / name).mkdir(exist_ok=True)
@@ -96,8 +96,8 @@ def test_arms_share_batches_and_no_result_depends_on_that_or_on_a_stop(tmp_path,
     assert few == many == 12 + 9
     steps, path = [], tmp_path / "checkpoint"
     with pytest.raises(Stopped):
-        weights("c", ["erm", "A1", "A2"], checkpoint=Checkpoint(path, lambda: sum(steps) > 18, steps.append))
-    resumed, _ = weights("c", ["erm", "A1", "A2"], checkpoint=Checkpoint(path))
+        weights("c", ["erm", "A1", "A2"], checkpoint=ResumeState(path, lambda: sum(steps) > 18, steps.append))
+    resumed, _ = weights("c", ["erm", "A1", "A2"], checkpoint=ResumeState(path))
     for other in (together, resumed):
         torch.testing.assert_close(other, alone, rtol=0, atol=0)
 
@@ -113,7 +113,7 @@ def test_a_plugins_python_runs_at_every_step(tmp_path):
     replicate = plan.replicates(tiny_protocol(tmp_path, arms=["erm", "vrex"]))[0]
     loaded, run = Loaded(replicate, tmp_path, CPU), replicate.runs[1]
     method = Counting(loaded.method_of(run).setup)
-    fusion.fuse_(stack := Stack(method, loaded.pool_of(method), [Segment(run, (3,))]), "plugin")
+    fusion.fuse_(stack := Stack(method, loaded.rows_of(method), [Segment(run, (3,))]), "plugin")
     for _ in range(3):
         stack.step_()
     assert method.calls == 3
@@ -178,10 +178,10 @@ def test_a_checkpoint_gives_back_tensors_of_any_type_and_layout(tmp_path):
         "é": matrix > 4,
     }
     held |= {"half": matrix.bfloat16(), "wide": matrix.double(), "none": torch.empty(0, 2)}
-    saved = Checkpoint(tmp_path / "checkpoint")
+    saved = ResumeState(tmp_path / "checkpoint")
     saved.pieces["piece"] = held
     saved.save()
-    torch.testing.assert_close(Checkpoint(saved.path).pieces, {"piece": held}, rtol=0, atol=0)
+    torch.testing.assert_close(ResumeState(saved.path).pieces, {"piece": held}, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("network", [{"name": "mlp"}, CONV], ids=["mlp", "conv"])

@@ -8,20 +8,21 @@ import pytest
 import torch
 from sklearn.neighbors import NearestCentroid
 
-from study import plan
 from study.errors import RunError
-from study.freeze import freeze
-from study.protocol.resolve import load_protocol
-from study.registry import METHODS, TRAINERS
-from study.replay import replay
-from study.scheduling.estimate import estimate
-from study.search import steps_to_train
+from study.execution.estimate import estimate
+from study.execution.freeze import freeze
+from study.execution.search import steps_to_train
+from study.execution.units import Unit
+from study.methods import METHODS
+from study.protocol import plan
+from study.protocol.resolution.resolve import load_protocol
+from study.replay.retraining import replay
 from study.store.contents import Contents
 from study.store.folder import Store
-from study.store.lock import ExecutionStrategy
-from study.trainers.checkpoint import Checkpoint, Stopped
-from study.units import Unit
-from study.workspace import Loaded
+from study.store.lock import Stacking
+from study.trainers import TRAINERS
+from study.trainers.loaded import Loaded
+from study.trainers.resume import ResumeState, Stopped
 from tests import plain_loop
 from tests.tiny_study import BASE, CPU, search, tiny_protocol, work_through
 
@@ -108,8 +109,8 @@ def test_a_problem_holds_the_training_splits_and_every_arms_batches(tmp_path, mo
 def test_a_stop_loses_only_the_run_under_way(tmp_path):
     protocol, path, steps = tiny_protocol(tmp_path, arms=["logistic"]), tmp_path / "checkpoint", []
     with pytest.raises(Stopped):
-        search(tmp_path, protocol, checkpoint=Checkpoint(path, lambda: sum(steps) >= 16, steps.append))
-    _, _, resumed = search(tmp_path, protocol, checkpoint=Checkpoint(path, advance=steps.append))
+        search(tmp_path, protocol, checkpoint=ResumeState(path, lambda: sum(steps) >= 16, steps.append))
+    _, _, resumed = search(tmp_path, protocol, checkpoint=ResumeState(path, advance=steps.append))
     assert sum(steps) == 3 * 12 + 4
     # Nor does the number of checkpoints, at each of which a predictor is built, change the training.
     _, _, whole = search(tmp_path, tiny_protocol(tmp_path, arms=["logistic"], evaluation={"curve_points": 1}))
@@ -142,9 +143,9 @@ def test_the_warm_up_is_shared_to_the_same_bits_without_an_erm_arm(tmp_path, arm
     _, _, expected = search(tmp_path, tiny_protocol(tmp_path, arms=["erm", "A2"]))
     steps = []
     _, replicate, records = search(
-        tmp_path, tiny_protocol(tmp_path, arms=arms), checkpoint=Checkpoint(advance=steps.append)
+        tmp_path, tiny_protocol(tmp_path, arms=arms), checkpoint=ResumeState(advance=steps.append)
     )
     assert len(records) == 3 * len(arms)
     for key in (run.id for run in replicate.runs if run.arm.name == "A2"):
         assert (records[key].metrics, records[key].curve) == (expected[key].metrics, expected[key].curve)
-    assert sum(steps) == steps_to_train(Unit(replicate, (0, 1, 2), ExecutionStrategy()), records)
+    assert sum(steps) == steps_to_train(Unit(replicate, (0, 1, 2), Stacking()), records)

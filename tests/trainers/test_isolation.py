@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from study import plan
+from study.execution.workspace import Workspace
+from study.protocol import plan
 from study.stages.followup import selected
 from study.store.folder import Store
 from study.trainers.stacked.stack import Stack
-from study.workspace import Workspace
 from tests.tiny_study import CPU, search, tiny_protocol
 
 CONV = {

@@ -13,23 +13,23 @@ from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 
 from girm.extend import domainbed, estimator
-from study import inputs
 from study.errors import InputError, RunError
-from study.freeze import freeze
+from study.execution import inputs
+from study.execution.freeze import freeze
+from study.execution.local import _Dispatcher
+from study.execution.queue import WorkQueue
+from study.execution.worker import Worker
+from study.execution.workers import Outcome
+from study.methods import METHODS
 from study.metrics.scores import Models
 from study.networks.base import stack
-from study.registry import METHODS
-from study.replay import replay
-from study.scheduling.local import _Dispatcher
-from study.scheduling.pool import Outcome
-from study.scheduling.queue import WorkQueue
-from study.scheduling.worker import Worker
+from study.replay.retraining import replay
 from study.store.claims import Claims
 from study.store.contents import Contents
 from study.store.folder import Store
 from study.trainers.base import Trainer, seed_generators
 from study.trainers.estimator import _configured
-from study.workspace import Loaded
+from study.trainers.loaded import Loaded
 from tests import plain_loop
 from tests.tiny_study import CPU, search, tiny_protocol, work_through
 from tests.trainers.pretend_gpu import pretend_gpu
@@ -211,7 +211,7 @@ def test_a_mistake_in_wrapping_is_named():
 
 
 def test_an_error_names_its_line_and_fails_only_its_own_arm(tmp_path, monkeypatch):
-    monkeypatch.setattr("study.scheduling.worker.tune_process", lambda threads: None)
+    monkeypatch.setattr("study.execution.worker.tune_process", lambda threads: None)
     store, arms = Store(tmp_path / "runs"), ["Failing", "erm", "bad-risk", "A1", "Forgetful", "logit"]
     lock = freeze(store, tiny_protocol(tmp_path, arms=arms, trials=2), tmp_path, CPU)
     worker, queue, asked = Worker(lock, store, tmp_path, CPU), WorkQueue(Contents(store), tmp_path), []

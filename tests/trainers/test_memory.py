@@ -6,24 +6,24 @@ import pytest
 import torch
 from torch import nn
 
-from study import plan
 from study.errors import RunError
+from study.execution.followup import run_followup
+from study.execution.search import run_unit
+from study.execution.units import Unit
 from study.invariance import adaptation
 from study.invariance.joint import Joint
 from study.methods.base import Setup
 from study.methods.step import Step
+from study.networks import NETWORKS
 from study.networks.adapter import Adapter
 from study.networks.module import ModuleArchitecture
-from study.registry import NETWORKS
-from study.search import run_unit
-from study.stages.followup import run_followup
-from study.store.lock import Execution, ExecutionStrategy
+from study.protocol import plan
+from study.store.lock import Execution, Stacking
 from study.trainers.base import BY_ENVIRONMENT
-from study.trainers.checkpoint import FRUGAL, Checkpoint
+from study.trainers.loaded import Loaded
+from study.trainers.resume import LOW_MEMORY, ResumeState
 from study.trainers.stacked.by_environment import StepByEnvironment
 from study.trainers.stacked.stack import Segment, Stack
-from study.units import Unit
-from study.workspace import Loaded
 from tests.tiny_study import CPU, EVERY_METHOD, search, tiny_protocol
 from tests.trainers.pretend_gpu import pretend_gpu
 
@@ -38,7 +38,7 @@ def loaded_on(device, folder, **changes):
 
 
 def two_steps(loaded, method, run, kind):
-    stack = Stack(method, loaded.pool_of(method), [Segment(run, (run.steps + 1,), run.switch)], kind)
+    stack = Stack(method, loaded.rows_of(method), [Segment(run, (run.steps + 1,), run.switch)], kind)
     stack.step_()
     stack.step_()
     return stack.changing()
@@ -104,7 +104,7 @@ def test_a_run_that_does_not_fit_is_trained_by_environment_and_replayed_so(tmp_p
         assert record.metrics == pytest.approx(expected[key].metrics, rel=1e-8)
     with pretend_gpu(100 * CAPACITY) as roomy:
         again = run_unit(
-            workspace, Unit(replicate, (0,), ExecutionStrategy()), records, Checkpoint(), [BY_ENVIRONMENT]
+            workspace, Unit(replicate, (0,), Stacking()), records, ResumeState(), [BY_ENVIRONMENT]
         )
     assert [record.metrics for record in again] == [record.metrics for record in records.values()]
     assert roomy.peak <= CAPACITY
@@ -114,12 +114,12 @@ def test_a_follow_up_that_does_not_fit_gives_the_same_records_and_says_so(tmp_pa
     budget = {"samples": 32, "steps": 1, "learning_rates": [0.01]}
     protocol = tiny_protocol(tmp_path, arms=["erm", "A2"], adaptation=budget, **MANY_ENVIRONMENTS)
     workspace, replicate, runs = search(tmp_path, protocol)
-    execution = Execution(device="cpu", threads=1, tactics={"tiny": {"batch_size=1024": ExecutionStrategy()}})
+    execution = Execution(device="cpu", threads=1, tactics={"tiny": {"batch_size=1024": Stacking()}})
     given = replicate, execution, {key: record.metrics for key, record in runs.items()}
-    _, *expected = run_followup(workspace, *given, Checkpoint())
+    _, *expected = run_followup(workspace, *given, ResumeState())
     with pretend_gpu(CAPACITY * 3 // 4):
-        marker, *records = run_followup(replace(workspace, device=GPU), *given, Checkpoint())
-    assert marker.details == {"fallbacks": [FRUGAL]} and "joint" in {record.kind for record in records}
+        marker, *records = run_followup(replace(workspace, device=GPU), *given, ResumeState())
+    assert marker.details == {"fallbacks": [LOW_MEMORY]} and "joint" in {record.kind for record in records}
     for record, other in zip(records, expected, strict=True):
         assert record.metrics == pytest.approx(other.metrics, rel=1e-6)
 
@@ -144,29 +144,29 @@ def test_an_arm_that_cannot_be_made_to_fit_is_named(tmp_path):
 def test_the_libraries_words_for_exhaustion_lead_to_the_fallback(tmp_path, words):
     calls = []
 
-    def work(frugal):
-        calls.append(frugal)
-        if not frugal:
+    def work(low_memory):
+        calls.append(low_memory)
+        if not low_memory:
             raise RuntimeError(words)
         return "result"
 
-    checkpoint = Checkpoint(tmp_path / "checkpoint")
-    assert checkpoint.within_memory("it", work) == ("result", [FRUGAL])
+    checkpoint = ResumeState(tmp_path / "checkpoint")
+    assert checkpoint.within_memory("it", work) == ("result", [LOW_MEMORY])
     checkpoint.save()
-    assert Checkpoint(checkpoint.path).within_memory("it", work) == ("result", [FRUGAL])
+    assert ResumeState(checkpoint.path).within_memory("it", work) == ("result", [LOW_MEMORY])
     assert calls == [False, True, True]
 
 
 def test_another_error_is_not_taken_for_exhaustion():
     with pytest.raises(RuntimeError, match="must match"):
-        Checkpoint().within_memory("it", lambda frugal: frugal or torch.ones(2) + torch.ones(3))
+        ResumeState().within_memory("it", lambda low_memory: low_memory or torch.ones(2) + torch.ones(3))
 
 
 def test_a_frugal_adaptation_is_the_same_in_less_memory(tmp_path):
     data = {"name": "test_pictures", "sizes": [110, 110]}
     changes = {"data": data, "network": CONV, "training": SGD, "adaptation": {"samples": 60, "steps": 2}}
     found, peaks = [], []
-    for frugal in (False, True):
+    for low_memory in (False, True):
         with pretend_gpu(2**30) as gpu:
             loaded = loaded_on(GPU, tmp_path, **changes)
             network, settings = loaded.network(run := loaded.replicate.runs[0]), loaded.experiment.adaptation
@@ -175,7 +175,7 @@ def test_a_frugal_adaptation_is_the_same_in_less_memory(tmp_path):
                 for n, w in (network.initialise(run.key) | network.buffers()).items()
             }
             alpha = adaptation.fit_all(
-                network, Adapter("A2", network), model, loaded.draw, settings, frugal=frugal
+                network, Adapter("A2", network), model, loaded.draw, settings, low_memory=low_memory
             )
             found.append({name: value.cpu() for name, value in alpha.items()})
         peaks.append(gpu.peak)

@@ -8,26 +8,26 @@ import torch
 from torch import nn
 
 from benchmarks import ours
-from study import plan
-from study.freeze import freeze
+from study.execution.estimate import estimate
+from study.execution.freeze import freeze
+from study.networks import MECHANISMS, NETWORKS
 from study.networks.module import ModuleArchitecture
-from study.protocol.resolve import load_protocol
-from study.registry import MECHANISMS, NETWORKS
-from study.replay import replay
-from study.scheduling.estimate import estimate
+from study.protocol import plan
+from study.protocol.resolution.resolve import load_protocol
+from study.replay.retraining import replay
 from study.store.contents import Contents
 from study.store.folder import Store
-from study.store.lock import ExecutionStrategy
+from study.store.lock import Stacking
 from study.trainers.base import NOT_CAPTURED
-from study.trainers.checkpoint import Checkpoint, Stopped
+from study.trainers.loaded import Loaded
+from study.trainers.resume import ResumeState, Stopped
 from study.trainers.stacked import compilation, flat, graphs, loop
 from study.trainers.stacked.stack import Segment, Stack
-from study.workspace import Loaded
 from tests.tiny_study import BASE, CPU, EVERY_METHOD, search, tiny_protocol, work_through
 from tests.trainers.pretend_gpu import pretend_gpu
 
 FIRST, SECOND = torch.device("cuda", 0), torch.device("cuda", 1)
-GRAPH = ExecutionStrategy(graph=True)
+GRAPH = Stacking(graph=True)
 
 
 class Normalised(ModuleArchitecture):
@@ -166,7 +166,7 @@ def test_a_step_can_be_captured(tmp_path, changes):
     with pretend_gpu() as gpu, graphs.on_stream(FIRST):
         loaded = Loaded(replicate, tmp_path, FIRST)
         for run in replicate.runs:
-            stack = Stack(method := loaded.method_of(run), loaded.pool_of(method), [Segment(run, (1,))])
+            stack = Stack(method := loaded.method_of(run), loaded.rows_of(method), [Segment(run, (1,))])
             assert graphs.capture(stack.step_, stack.changing().values()), (run.arm.name, gpu.faults)
             assert not gpu.counts.pop("captured sorts", 0), run.arm.name
     assert not gpu.counts["not deterministic"]
@@ -183,10 +183,10 @@ def test_a_checkpoint_without_padding_is_recomputed(tmp_path, monkeypatch):
     with pretend_gpu():
         with monkeypatch.context() as patch, pytest.raises(Stopped):
             patch.setattr(flat, "ALIGNMENT", 1)
-            search(tmp_path, protocol, GRAPH, FIRST, checkpoint=Checkpoint(path, lambda: True))
-        assert any(name.endswith("/state") for name in Checkpoint(path).pieces)
+            search(tmp_path, protocol, GRAPH, FIRST, checkpoint=ResumeState(path, lambda: True))
+        assert any(name.endswith("/state") for name in ResumeState(path).pieces)
         (resumed,), (whole,) = (
-            search(tmp_path, protocol, GRAPH, FIRST, checkpoint=Checkpoint(at))[2].values()
+            search(tmp_path, protocol, GRAPH, FIRST, checkpoint=ResumeState(at))[2].values()
             for at in (path, None)
         )
     assert (resumed.metrics, resumed.curve) == (whole.metrics, whole.curve)
@@ -222,13 +222,13 @@ def test_a_step_that_reads_the_device_runs_without_a_graph_and_says_so(tmp_path,
 def stack_on(device, folder, **changes):
     replicate = plan.replicates(tiny_protocol(folder, **changes))[0]
     loaded, run = Loaded(replicate, folder, device), replicate.runs[0]
-    return (method := loaded.method_of(run)), loaded.pool_of(method), [Segment(run, (run.steps,))]
+    return (method := loaded.method_of(run)), loaded.rows_of(method), [Segment(run, (run.steps,))]
 
 
 def test_the_loop_waits_for_each_burst(tmp_path):
     with pretend_gpu() as gpu:
         loop.train(
-            [loop.Job("job", *stack_on(FIRST, tmp_path, search={"steps": 60}), GRAPH, "")], Checkpoint()
+            [loop.Job("job", *stack_on(FIRST, tmp_path, search={"steps": 60}), GRAPH, "")], ResumeState()
         )
     assert gpu.counts["replays"] > 60 and gpu.longest_queue <= loop.MAX_BURST
 
@@ -250,7 +250,7 @@ def test_inductor_is_asked_for_its_deterministic_mode(tmp_path, monkeypatch):
 
 
 def test_an_estimate_times_the_asked_gpu_at_the_protocols_precision(tmp_path, monkeypatch):
-    monkeypatch.setattr("study.timing.MAX_CALLS", 2)
+    monkeypatch.setattr("study.devices.timing.MAX_CALLS", 2)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)  # torch's default
     protocol = tiny_protocol(tmp_path, arms=["erm", "A1"], trials=1)
     with pretend_gpu() as gpu:

@@ -12,17 +12,17 @@ from torchvision.models import get_model
 from study.data.backbones import features
 from study.data.base import Signature
 from study.devices import use
-from study.freeze import freeze
-from study.networks import freezing
+from study.execution.freeze import freeze
+from study.execution.stacking import stacking_for, workloads
+from study.networks import NETWORKS, freezing
 from study.networks.module import ModuleArchitecture
-from study.plan import replicates
-from study.registry import NETWORKS
-from study.replay import replay
+from study.protocol.plan import replicates
+from study.replay.retraining import replay
 from study.store.contents import Contents
 from study.store.folder import Store
-from study.store.lock import ExecutionStrategy
-from study.trainers.stacked import execution, graphs
-from study.workspace import Loaded
+from study.store.lock import Stacking
+from study.trainers.loaded import Loaded
+from study.trainers.stacked import graphs
 from tests.data.made_up import parts, write_folders
 from tests.tiny_study import BASE, CPU, EVERY_METHOD, search, tiny_protocol, work_through
 from tests.trainers.pretend_gpu import pretend_gpu
@@ -56,7 +56,7 @@ def outcomes(folder, protocol, strategy=None):
 def test_every_method_repeats_bit_for_bit(gpu, tmp_path):
     arms = EVERY_METHOD if gpu is None else ["erm", "mixup"]
     protocol = tiny_protocol(tmp_path, arms=arms, trials=1, data=BASE["data"] | {"classes": 3})
-    first, second = (outcomes(tmp_path, protocol, ExecutionStrategy(graph=True)) for _ in range(2))
+    first, second = (outcomes(tmp_path, protocol, Stacking(graph=True)) for _ in range(2))
     assert first == second and torch.are_deterministic_algorithms_enabled()
 
 
@@ -97,10 +97,10 @@ def test_streamed_batches_in_a_graph_give_what_resident_ones_give(gpu, pets, tmp
     training = {} if batches == "sampled" else {"batches": batches}
     changes = {"data": DOMAINS | {"size": 8}, "search": {"batch_size": 2, "steps": 6}, "training": training}
     protocol = tiny_protocol(tmp_path, arms=["erm", "A1"], trials=1, **changes)
-    expected = outcomes(tmp_path, protocol, ExecutionStrategy(graph=True))
+    expected = outcomes(tmp_path, protocol, Stacking(graph=True))
     monkeypatch.setenv("GIRM_MEMORY_MB", "0")
-    (workload,) = execution.workloads(protocol, protocol.experiments[0], tmp_path).values()
-    strategy = execution.strategy_for(workload, "cuda")
+    (workload,) = workloads(protocol, protocol.experiments[0], tmp_path).values()
+    strategy = stacking_for(workload, "cuda")
     assert workload.streams and strategy.graph and outcomes(tmp_path, protocol, strategy) == expected
     assert gpu is None or gpu.counts["pinned"]
 
@@ -111,7 +111,7 @@ def test_a_domainbed_algorithm_gets_the_same_batches_from_the_disk(gpu, pets, tm
     for memory in ("100", "0"):
         monkeypatch.setenv("GIRM_MEMORY_MB", memory)
         loaded, run = Loaded(replicate, tmp_path, GPU), replicate.runs[0]
-        batch = loaded.pool_of(loaded.method_of(run)).batches(run)
+        batch = loaded.rows_of(loaded.method_of(run)).batches(run)
         found.append([t.cpu() for step in (0, 1, 2, 7, 7, 3, 11) for split in batch(step) for t in split])
     torch.testing.assert_close(*found, rtol=0, atol=0)
     assert gpu is None or gpu.counts["pinned"]
@@ -132,9 +132,9 @@ def test_a_resnets_captured_steps_equal_its_eager_ones(gpu, pets, tmp_path, monk
         "evaluation": {"curve_points": 1, "penalties": "own"},
     }
     protocol = tiny_protocol(tmp_path, arms=["erm", "A1", "A2"], trials=1, skip=STAGES, **changes)
-    (workload,) = execution.workloads(protocol, protocol.experiments[0], tmp_path).values()
-    strategy = execution.strategy_for(workload, "cuda")
-    assert strategy.graph and not execution.strategy_for(replace(workload, plugged=True), "cuda").graph
+    (workload,) = workloads(protocol, protocol.experiments[0], tmp_path).values()
+    strategy = stacking_for(workload, "cuda")
+    assert strategy.graph and not stacking_for(replace(workload, plugged=True), "cuda").graph
     for found, expected in zip(*(outcomes(tmp_path, protocol, how) for how in (strategy, None)), strict=True):
         assert found == pytest.approx(expected, rel=1e-4, abs=1e-6)
     assert gpu is None or (gpu.counts["graphs"], gpu.most_graphs) == (3, 1)

@@ -8,10 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from study import plan
 from study.errors import InputError
 from study.networks.base import stack
-from study.trainers.checkpoint import Checkpoint, Stopped
+from study.protocol import plan
+from study.trainers.resume import ResumeState, Stopped
 from study.trainers.stacked.update import dealt
 from tests import plain_loop
 from tests.tiny_study import search, tiny_protocol
@@ -109,7 +109,7 @@ def test_a_stop_at_any_point_changes_no_calibrated_run(tmp_path):
     records, stops = None, 0
     while records is None:
         steps, stops = [], stops + 1
-        checkpoint = Checkpoint(tmp_path / "checkpoint", lambda s=steps: sum(s) >= 7, steps.append)
+        checkpoint = ResumeState(tmp_path / "checkpoint", lambda s=steps: sum(s) >= 7, steps.append)
         with suppress(Stopped):
             _, _, records = search(tmp_path, study, checkpoint=checkpoint)
     assert stops > 3

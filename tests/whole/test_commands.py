@@ -10,13 +10,15 @@ import torch
 
 from benchmarks import throughput
 from girm.reproductions import RECIPES
+from study.data import DATA_SETS
 from study.errors import InputError
-from study.protocol.resolve import load_protocol
-from study.registry import DATA_SETS, METHODS, NETWORKS
+from study.execution.stacking import stacking_for, workloads
+from study.execution.workspace import Workspace
+from study.methods import METHODS
+from study.networks import NETWORKS
+from study.protocol.resolution.resolve import load_protocol
 from study.store.folder import Store
-from study.store.lock import ExecutionStrategy
-from study.trainers.stacked import execution
-from study.workspace import Workspace
+from study.store.lock import Stacking
 from tests.tiny_study import CPU, search, tiny_protocol
 
 ROOT = Path(__file__).parent.parent.parent
@@ -98,22 +100,17 @@ def test_mechanisms_that_coincide_are_refused(tmp_path, arms, depth):
 def test_execution_strategies_follow_the_device_the_shape_and_the_length(tmp_path):
     def chosen(device, plugged=False, **changes):
         protocol = tiny_protocol(tmp_path, **changes)
-        (workload,) = execution.workloads(protocol, protocol.experiments[0], tmp_path).values()
-        return execution.strategy_for(replace(workload, plugged=plugged), device)
+        (workload,) = workloads(protocol, protocol.experiments[0], tmp_path).values()
+        return stacking_for(replace(workload, plugged=plugged), device)
 
     wide = {"network": {"width": 512}, "search": {"batch_size": 256}}
     conv = {"data": {"name": "test_pictures"}, "network": {"name": "convnet"}}
     long = wide | {"search": {"batch_size": 256, "steps": 5000}}
-    assert chosen("cpu") == ExecutionStrategy(stack_size=16, fused=True)
-    assert (
-        chosen("cpu", **wide)
-        == chosen("cpu", **long)
-        == chosen("cpu", **conv)
-        == ExecutionStrategy(fused=True)
-    )
-    assert chosen("cpu", plugged=True, **wide) == ExecutionStrategy(fused=True)
-    assert chosen("cpu", plugged=True, **long) == ExecutionStrategy(compile=True, fused=True)
-    assert chosen("cuda", **wide).stack_size > 16 and chosen("cuda", **conv) == ExecutionStrategy(graph=True)
+    assert chosen("cpu") == Stacking(stack_size=16, fused=True)
+    assert chosen("cpu", **wide) == chosen("cpu", **long) == chosen("cpu", **conv) == Stacking(fused=True)
+    assert chosen("cpu", plugged=True, **wide) == Stacking(fused=True)
+    assert chosen("cpu", plugged=True, **long) == Stacking(compile=True, fused=True)
+    assert chosen("cuda", **wide).stack_size > 16 and chosen("cuda", **conv) == Stacking(graph=True)
 
 
 def test_the_benchmark_reports_its_figures(tmp_path):

@@ -13,7 +13,7 @@ from analysis.audit import audit
 from analysis.audit.reported import check_results
 from analysis.report import write_report
 from analysis.report.wording import display
-from study.protocol.resolve import load_protocol
+from study.protocol.resolution.resolve import load_protocol
 from study.protocol.schema import Defaults
 from study.store.folder import Store
 from study.store.upgrade import upgraded_lock

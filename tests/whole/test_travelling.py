@@ -16,7 +16,7 @@ from PIL import Image
 from benchmarks.throughput import stand_in_digits
 from girm import packing
 from study.store.folder import Store
-from tests.scheduling.harness import ROOT, RUNS, TINY, command, edited, records
+from tests.execution.harness import ROOT, RUNS, TINY, command, edited, records
 
 DIGITS = (
     TINY.read_text().partition("    data:\n")[2].partition("profiles:")[0],
@@ -136,7 +136,7 @@ def test_the_archive_is_written_when_the_command_fails(girm, tmp_path, monkeypat
     def interrupt(*arguments, **settings):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("study.restore.restore_weights", interrupt)
+    monkeypatch.setattr("study.replay.restore.restore_weights", interrupt)
     protocol = edited(Path("protocol.yaml"), ("replicates: 3", "replicates: 1"))
     assert girm(*command(tmp_path / "runs", "--workers", 1, "--archive", "a.zip", protocol=protocol)).status
     assert girm("merge", "a.zip", "--into", "home", "--json").json["done"] == RUNS / 3

@@ -16,14 +16,14 @@ from sklearn.metrics import accuracy_score, log_loss
 
 from girm import InputError, RunError, Study
 from study import plugins
-from study.freeze import freeze
-from study.protocol.resolve import load_protocol
+from study.execution.freeze import freeze
+from study.protocol.resolution.resolve import load_protocol
 from study.protocol.schema import prefix
 from study.registry import REGISTRIES
-from study.restore import restore_weights
+from study.replay.restore import restore_weights
 from study.store.folder import Store
 from tests.data.made_up import write_folders
-from tests.scheduling.harness import files
+from tests.execution.harness import files
 from tests.tiny_study import BASE, CPU, work_through
 
 PLUGIN = """

@@ -10,7 +10,7 @@ from analysis.report.document import Span
 from analysis.report.wording import listed
 from study.invariance.selection import IRM, VARIANTS
 from study.protocol.schema import Arm
-from study.registry import STRATEGIES
+from study.selection import STRATEGIES
 
 NAMES = {
     "H1p": "H1′",

@@ -24,7 +24,7 @@ from analysis.report.wording import (
     with_error,
 )
 from study.protocol.schema import ERM
-from study.registry import STRATEGIES
+from study.selection import STRATEGIES
 
 LOOKS = (Look("#0173b2", "o"), Look("#d55e00", "s", hollow=True), Look("#029e73", "^"), Look("#882255", "D"))
 

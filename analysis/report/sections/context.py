@@ -13,8 +13,8 @@ from analysis.report.charts import FAINT, Chart, LinePlot, Look, Numbers, Series
 from analysis.report.document import Block, Figure, Section
 from analysis.report.wording import STAND_IN, listed, outcome_name, strategy_name
 from study.protocol.schema import ERM
+from study.protocol.streams import digest
 from study.selection import rules
-from study.streams import digest
 
 NAMED_LINES = 7  # in a panel; more cannot be followed
 

@@ -7,7 +7,7 @@ from analysis.report.document import Bullets, Section, Span
 from analysis.report.sections.context import Context, anchor
 from analysis.report.wording import confidence, display, listed
 from study.protocol.schema import Arm, Experiment
-from study.registry import STRATEGIES
+from study.selection import STRATEGIES
 
 Glossary = dict[str, dict[str, str]]  # a part's anchor -> term -> meaning
 PARTS = {

@@ -20,14 +20,14 @@ import torch
 from study import devices
 from study.data.backbones.catalogue import Backbone
 from study.data.backbones.folding import Frozen
-from study.data.io.cache import cache_folder, entry, say
 from study.data.io.grey import Grey
 from study.data.io.images import whole_image
 from study.data.io.pools import Pool, PoolWriter
 from study.data.io.weights import Source
+from study.devices.fallbacks import Fallback
 from study.errors import InputError
-from study.fallbacks import Fallback
-from study.streams import digest
+from study.files.cache import cache_folder, entry, say
+from study.protocol.streams import digest
 
 REVISION = 1  # raise it when the features of an image change
 CHUNK = 256  # images; an interrupted extraction loses at most so many

@@ -4,7 +4,7 @@ import time
 from http import HTTPStatus
 from pathlib import Path
 
-from study.data.io.cache import file_checksum, say
+from study.files.cache import file_checksum, say
 
 PAUSES = (1, 4, 15)  # seconds before each further try. A try that gains bytes starts the count again
 # Some hosts limit or refuse the agents that libraries send by default.

@@ -16,12 +16,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from study.data.io.cache import quick_stamp, say
 from study.data.io.grey import Grey, is_deep, to_bytes
 from study.data.io.pools import Pool, PoolWriter
 from study.data.io.sources import subfolders
 from study.data.io.tables import fold
 from study.errors import InputError
+from study.files.cache import quick_stamp, say
 
 MAX_PIXELS = 80_000_000
 """Pixels of an image."""

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from study.data.io.cache import entry
 from study.data.io.grey import Grey
+from study.files.cache import entry
 
 REVISION = 3  # raise it when decoding changes, so that no older pool is used
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from study.data.io.archives import unpacked
-from study.data.io.cache import cache_folder, locked, remembered_checksum, say
 from study.data.io.download import download
 from study.errors import InputError
+from study.files.archives import unpacked
+from study.files.cache import cache_folder, locked, remembered_checksum, say
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from study.data.io.cache import entry, file_checksum, stamp
 from study.errors import InputError, RunError
+from study.files.cache import entry, file_checksum, stamp
 
 ENDINGS = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 # Earlier releases keep a stale cache of attention biases when a model's weights are replaced. timm is often

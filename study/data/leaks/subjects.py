@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from study.streams import stream
+from study.protocol.streams import stream
 
 FEWEST_VALUES = 10
 FEWEST_REPEATED = 0.25  # the share of the rows whose value recurs

@@ -11,7 +11,7 @@ import torch
 
 from study.data.base import DataSet, Draw, Environment, provenance
 from study.errors import InputError
-from study.streams import Key, digest, stream
+from study.protocol.streams import Key, digest, stream
 
 
 class ArrayData(DataSet):

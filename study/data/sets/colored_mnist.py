@@ -14,7 +14,7 @@ from study.data.base import Draw, Environment, Part, Signature, numbered
 from study.data.sets import mnist
 from study.data.spurious import agreeing
 from study.protocol.settings import Count, Share
-from study.streams import Key, stream
+from study.protocol.streams import Key, stream
 
 Pair = Annotated[list[Share], Field(min_length=2, max_length=2)]
 

@@ -13,8 +13,6 @@ from scipy.io.matlab import MatReadError
 from torch.nn.functional import interpolate
 
 from study.data.base import Signature
-from study.data.io.archives import content, damaged, unpacked
-from study.data.io.cache import remembered_checksum, say, stamp
 from study.data.io.images import ImageFile, Listing, image_pool
 from study.data.io.pools import Pool, PoolWriter
 from study.data.io.sources import Source, child, holding
@@ -22,6 +20,8 @@ from study.data.sets import mnist
 from study.data.sets.photos import ImageFiles
 from study.data.stored import StoredDomains
 from study.errors import InputError
+from study.files.archives import content, damaged, unpacked
+from study.files.cache import remembered_checksum, say, stamp
 
 Arrays = tuple[np.ndarray, np.ndarray]  # images [n, channels, height, width] as bytes, and digits [n]
 DIGITS = [str(digit) for digit in range(10)]

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 
 from study.data.base import DataSet, Draw, Environment, Part, Signature, numbered
 from study.protocol.settings import Share
-from study.streams import Key, stream
+from study.protocol.streams import Key, stream
 
 SIDE = 29
 SHAPE_FREQUENCY, TEXTURE_FREQUENCY = (0.04, 0.0401), (0.25, 0.251)  # cycles a pixel

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from study.data.base import DataSet, provenance
-from study.data.io.archives import content, damaged
 from study.data.io.sources import Source, absent, fetch, located
 from study.errors import InputError
+from study.files.archives import content, damaged
 
 URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 # name -> the md5 of the .gz file, and of its content

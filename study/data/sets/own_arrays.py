@@ -14,7 +14,6 @@ import torch
 from pydantic import Field
 
 from study.data.base import Signature
-from study.data.io.cache import stamp
 from study.data.io.pools import DiskRows, Pool, PoolWriter
 from study.data.io.tables import Table
 from study.data.leaks import copies
@@ -27,6 +26,7 @@ from study.data.sets.own_columns import Evidence, indicators, refuse_crossing
 from study.data.sets.own_rows import OwnRows, Used
 from study.data.sheets import Arrays, channels_first
 from study.errors import InputError
+from study.files.cache import stamp
 
 SIDES = ["at most the mean", "above the mean"]  # a target's classes, for accuracy
 FAR, ABSURD = 100, 1e12  # times further from the median than the other values: for a label, and for a feature

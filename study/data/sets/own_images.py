@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from study.data.domains import identity
-from study.data.io.archives import unpacked
 from study.data.io.images import ImageFile, Listing, list_classes
 from study.data.io.sources import child, subfolders
 from study.data.io.tables import Table, fold
@@ -13,6 +12,7 @@ from study.data.sets.own import Own
 from study.data.sets.own_rows import OwnRows
 from study.data.sets.photos import ImageDomains
 from study.errors import InputError
+from study.files.archives import unpacked
 
 SPLITS = ("train", "training", "val", "valid", "validation", "crossval", "test", "testing", "full")
 MANIFEST = (

@@ -11,7 +11,6 @@ from pydantic import Field, model_validator
 
 from study.data.dealing import SPLITS, Dealt, deal, deal_fixed, joined
 from study.data.domains import identity
-from study.data.io.cache import stamp
 from study.data.io.pools import Pool
 from study.data.io.tables import Format, Table, fold
 from study.data.sets.own import DASHES, NO_VALUE, Own, Values, distinct
@@ -27,6 +26,7 @@ from study.data.sets.own_columns import (
 )
 from study.data.sheets import table_in
 from study.errors import InputError
+from study.files.cache import stamp
 from study.protocol.settings import Settings
 
 ALL = "all"  # the one environment of a fixed split that names no domains

@@ -13,8 +13,6 @@ from study.data import augment
 from study.data.backbones.catalogue import find_backbone
 from study.data.backbones.features import Extractor
 from study.data.base import Draw, Signature
-from study.data.io.archives import damaged
-from study.data.io.cache import entry, quick_stamp
 from study.data.io.grey import Grey, shared_range
 from study.data.io.images import (
     ImageFile,
@@ -31,7 +29,9 @@ from study.data.io.sources import Source, child
 from study.data.io.weights import Timm, local
 from study.data.stored import StoredDomains
 from study.errors import InputError, expected_one_of
-from study.streams import Key
+from study.files.archives import damaged
+from study.files.cache import entry, quick_stamp
+from study.protocol.streams import Key
 
 
 class ImageFiles(StoredDomains):

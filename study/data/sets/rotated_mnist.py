@@ -11,7 +11,7 @@ from scipy import ndimage, sparse
 from study.data.base import Draw, Signature
 from study.data.domains import Domains
 from study.data.sets import mnist
-from study.streams import Key, stream
+from study.protocol.streams import Key, stream
 
 
 class RotatedMnist(Domains, mnist.FromMnist):

@@ -11,7 +11,7 @@ from pydantic import Field
 from study.data.base import DataSet, Draw, Signature, numbered
 from study.data.spurious import agreeing
 from study.protocol.settings import Count, Share
-from study.streams import Key, stream
+from study.protocol.streams import Key, stream
 
 Teacher = Callable[[np.ndarray], np.ndarray]
 Sampler = Callable[[float, np.random.Generator], tuple[np.ndarray, np.ndarray]]

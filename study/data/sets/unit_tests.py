@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from study.data.base import Draw, Signature
 from study.data.sets.latent import Generated, Samples, environment_of
-from study.streams import Key, stream
+from study.protocol.streams import Key, stream
 
 NOISE = (0.1, 1.5, 2.0)  # example 1: each environment's standard deviation
 PASTURES = ((0.95, 0.3), (0.97, 0.5), (0.99, 0.7))  # example 2: P(background = animal), P(cow)

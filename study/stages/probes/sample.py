@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from study.data.base import Draw
-from study.loss import classes_of
+from study.data.labels import classes_of
 from study.metrics.scores import Models
 
 GRID = 4  # feature maps are averaged down to at most GRID × GRID positions

@@ -1,19 +1,16 @@
 """What is recorded about representations, named as in docs/records.md."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from torch import Tensor
 
 from study.metrics.scores import Models
-from study.plan import Run
-from study.stages.base import Numbers, Stage
+from study.protocol.plan import Run
+from study.stages.base import Stage
+from study.stages.followup import Followup, Numbers
 from study.stages.probes import cka, decoding
 from study.stages.probes.sample import Sample, features, paired_sample
 from study.store.shards import Record
-
-if TYPE_CHECKING:
-    from study.stages.followup import Followup
 
 
 class Probes(Stage):
@@ -35,13 +32,13 @@ class Probes(Stage):
             return {}
         return full_probes(model, erm, self._full, self.experiment.probes.folds)
 
-    def needs(self, followup: "Followup") -> list[Run]:
+    def needs(self, followup: Followup) -> list[Run]:
         """ERM's finite runs in the trials that were chosen."""
         trials, erm = {run.trial for run in followup.chosen}, followup.experiment.erm
         runs = followup.replicate.runs
         return [run for run in runs if run.arm is erm and run.trial in trials and run.id in followup.finite]
 
-    def records(self, kind: str, followup: "Followup") -> list[Record]:
+    def records(self, kind: str, followup: Followup) -> list[Record]:
         references = {run.trial: run for run in self.needs(followup)}
 
         def measure(run: Run) -> Numbers:

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from study.methods.base import Method
 from study.methods.step import Step
-from study.trainers.batches import Pool
+from study.trainers.batches import TrainingRows
 from study.trainers.stacked.stack import Segment, Stack
 from study.trainers.stacked.update import OWN, Update
 
 
 def calibrated(
-    method: Method, pool: Pool, segments: Sequence[Segment], kind: type[Step]
+    method: Method, pool: TrainingRows, segments: Sequence[Segment], kind: type[Step]
 ) -> tuple[list[Segment], dict[str, Tensor]]:
     """The segments with λ in place of κ, and what was measured at their start, [S] each."""
     measured = _measure(method, pool, segments, kind)
@@ -31,7 +31,9 @@ def calibrated(
     return changed, measured | {"penalty_weight": torch.tensor(weights, dtype=torch.float64)}
 
 
-def _measure(method: Method, pool: Pool, segments: Sequence[Segment], kind: type[Step]) -> dict[str, Tensor]:
+def _measure(
+    method: Method, pool: TrainingRows, segments: Sequence[Segment], kind: type[Step]
+) -> dict[str, Tensor]:
     """The norms of the mean gradients over ordinary batches, which need no more memory than a step."""
     training = segments[0].run.arm.training
     count = training.calibration_batches

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from study.devices.timing import now
 from study.methods.base import Method
 from study.methods.step import Step
 from study.networks.base import Weights
-from study.store.lock import ExecutionStrategy
-from study.timing import now
+from study.store.lock import Stacking
 from study.trainers.base import NOT_CAPTURED, NOT_COMPILED
-from study.trainers.batches import Pool
-from study.trainers.checkpoint import Checkpoint, under
+from study.trainers.batches import TrainingRows
+from study.trainers.resume import ResumeState, under
 from study.trainers.stacked import compilation, fusion, graphs, schedule
 from study.trainers.stacked.by_environment import StepByEnvironment
 from study.trainers.stacked.graphs import STREAMS
@@ -32,9 +32,9 @@ class Job:
 
     name: str  # unique within a checkpoint
     method: Method
-    pool: Pool
+    pool: TrainingRows
     segments: Sequence[Segment]
-    strategy: ExecutionStrategy
+    stacking: Stacking
     recipe: str  # see `compilation.compile_`
     observe: Callable[[Weights], Tensor] | None = None  # weights [S, ...] -> [S, k], for the curve
     curve_points: int = 1
@@ -61,48 +61,48 @@ class Job:
         return [[step, *points[step].tolist()] for step in sorted(points)]
 
 
-def train(jobs: Sequence[Job], checkpoint: Checkpoint) -> None:
+def train(jobs: Sequence[Job], resume: ResumeState) -> None:
     """Fill the `results` of up to `STREAMS` jobs. They take turns, and captured ones overlap on a GPU."""
     assert len(jobs) <= STREAMS
     # Fused ones go step by step, so that they can share each batch.
-    single_steps = len(jobs) > 1 and jobs[0].strategy.fused
+    single_steps = len(jobs) > 1 and jobs[0].stacking.fused
     longest = 1 if single_steps else MAX_BURST
-    turns = {_advance(job, checkpoint, longest): (job, _stream(job, n)) for n, job in enumerate(jobs)}
+    turns = {_advance(job, resume, longest): (job, _stream(job, n)) for n, job in enumerate(jobs)}
     streams = [stream for _, stream in turns.values() if stream is not None]
     try:
         while turns:
             for steps, (job, stream) in list(turns.items()):
                 # Single steps run none of a plugin's code, and are too short to report each.
-                checkpoint.working_on("" if single_steps else job.arm)
+                resume.working_on("" if single_steps else job.arm)
                 with nullcontext() if stream is None else torch.cuda.stream(stream):
                     if next(steps, None) is None:
                         del turns[steps]
-            checkpoint.tick()
+            resume.tick()
     finally:
-        checkpoint.live.clear()
+        resume.live.clear()
         for stream in streams:
             stream.synchronize()
 
 
 def _stream(job: Job, number: int) -> torch.cuda.Stream | None:
     device = job.pool.y.device
-    return graphs.stream(device, number) if job.strategy.graph and device.type == "cuda" else None
+    return graphs.stream(device, number) if job.stacking.graph and device.type == "cuda" else None
 
 
-def _advance(job: Job, checkpoint: Checkpoint, longest_burst: int) -> Iterator[bool]:
+def _advance(job: Job, resume: ResumeState, longest_burst: int) -> Iterator[bool]:
     """Train one job, yielding whenever its state could be saved."""
-    if job.name in checkpoint.pieces:
-        job.results = _on_device(checkpoint.pieces[job.name], job)
+    if job.name in resume.pieces:
+        job.results = _on_device(resume.pieces[job.name], job)
         return
     # Longest first, so that those still running are always the front of the stack.
     order = sorted(range(len(job.segments)), key=lambda i: -job.segments[i].length)
     kind = StepByEnvironment if job.by_environment else Step
     stack = Stack(job.method, job.pool, [job.segments[i] for i in order], kind)
-    events = _events(job, stack, order, checkpoint)
+    events = _events(job, stack, order, resume)
     # A compiled or captured step has one shape, so there finished runs idle on, unread.
-    shrinks = not (job.strategy.compile or job.strategy.graph)
+    shrinks = not (job.stacking.compile or job.stacking.graph)
     state, under_way = f"{job.name}/state", f"{job.name}/results"
-    saved, results = checkpoint.pieces.pop(state, None), checkpoint.pieces.pop(under_way, {})
+    saved, results = resume.pieces.pop(state, None), resume.pieces.pop(under_way, {})
     if saved and saved["flat"].shape[1] == stack.flat.shape[1]:  # else it has another release's layout
         job.results = _on_device(results, job)
         stack.shrink_(len(saved["flat"]))
@@ -110,10 +110,10 @@ def _advance(job: Job, checkpoint: Checkpoint, longest_burst: int) -> Iterator[b
         stack.iteration = int(saved["counter"])
         events = {iteration: due for iteration, due in events.items() if iteration > stack.iteration}
     started = now(stack.device)
-    tracing = fusion.fuse_(stack, job.recipe).tracing if job.strategy.fused else []
+    tracing = fusion.fuse_(stack, job.recipe).tracing if job.stacking.fused else []
     step = _stepper(job, stack) if stack.iteration < max(events, default=0) else stack.step_
     job.preparation = now(stack.device) - started
-    checkpoint.live |= {state: stack.changing, under_way: lambda: job.results}
+    resume.live |= {state: stack.changing, under_way: lambda: job.results}
     count = 0
     for iteration in sorted(events):
         running = sum(segment.length > stack.iteration for segment in stack.segments)
@@ -125,7 +125,7 @@ def _advance(job: Job, checkpoint: Checkpoint, longest_burst: int) -> Iterator[b
             for _ in range(count):
                 step()
                 stack.iteration += 1
-            checkpoint.advance(count * running)
+            resume.advance(count * running)
             if stack.iteration < iteration:
                 yield True
         for event in events[iteration]:
@@ -135,8 +135,8 @@ def _advance(job: Job, checkpoint: Checkpoint, longest_burst: int) -> Iterator[b
             stack.shrink_(running)
         yield True
     job.preparation += sum(tracing)
-    del checkpoint.live[state], checkpoint.live[under_way]
-    checkpoint.pieces[job.name] = job.results
+    del resume.live[state], resume.live[under_way]
+    resume.pieces[job.name] = job.results
 
 
 def _on_device(results: Weights, job: Job) -> Weights:
@@ -145,9 +145,9 @@ def _on_device(results: Weights, job: Job) -> Weights:
 
 
 def _stepper(job: Job, stack: Stack) -> Callable[[], None]:
-    if job.strategy.compile and not compilation.compile_(stack, job.recipe):
+    if job.stacking.compile and not compilation.compile_(stack, job.recipe):
         job.results[f"fallback/{NOT_COMPILED}"] = torch.ones(1)
-    graph = job.strategy.graph and stack.device.type == "cuda"
+    graph = job.stacking.graph and stack.device.type == "cuda"
     step, captured = stepper(stack, graph)
     if graph and not captured:
         job.results[f"fallback/{NOT_CAPTURED}"] = torch.ones(1)
@@ -155,7 +155,7 @@ def _stepper(job: Job, stack: Stack) -> Callable[[], None]:
 
 
 def _events(
-    job: Job, stack: Stack, order: list[int], checkpoint: Checkpoint
+    job: Job, stack: Stack, order: list[int], resume: ResumeState
 ) -> dict[int, list[Callable[[], None]]]:
     """What to do after so many iterations. The host knows all of it in advance."""
     events: dict[int, list[Callable[[], None]]] = defaultdict(list)
@@ -178,8 +178,8 @@ def _events(
             if stack.iteration <= segment.length:
                 step = segment.start + stack.iteration
                 job.results[f"curve/{order[position]}/{step}"] = points[position].clone()
-                if checkpoint.watch:
-                    checkpoint.watch([step, *points[position].tolist()])
+                if resume.watch:
+                    resume.watch([step, *points[position].tolist()])
 
     for position, segment in enumerate(stack.segments):
         for step in set(segment.stops):

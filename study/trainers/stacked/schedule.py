@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from study.plan import Run
+from study.protocol.plan import Run
 from study.protocol.schema import ADAM_EPSILON, Training
 
 

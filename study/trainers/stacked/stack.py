@@ -12,7 +12,7 @@ from torch import Tensor
 from study.methods.base import Method
 from study.methods.step import Step
 from study.networks.base import Weights, stack
-from study.plan import Run
+from study.protocol.plan import Run
 from study.protocol.schema import FULL
 from study.trainers import batches
 from study.trainers.feed import Feed
@@ -39,7 +39,7 @@ class Stack:
     """`step_` has fixed shapes and reads nothing back from the device, so it can be captured."""
 
     def __init__(
-        self, method: Method, pool: batches.Pool, segments: Sequence[Segment], step: type[Step] = Step
+        self, method: Method, pool: batches.TrainingRows, segments: Sequence[Segment], step: type[Step] = Step
     ) -> None:
         self.pool, self.segments, self.network = pool, segments, method.setup.network
         self.training = segments[0].run.arm.training

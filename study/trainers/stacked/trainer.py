@@ -9,16 +9,16 @@ from statistics import fmean
 
 from torch import Tensor
 
+from study.devices.timing import MAX_CALLS, now, seconds_a_call
 from study.methods.step import Step
 from study.networks import freezing
 from study.networks.base import Network, Weights, stack
-from study.plan import Replicate, Run
-from study.store.lock import ExecutionStrategy
-from study.streams import digest
-from study.timing import MAX_CALLS, now, seconds_a_call
+from study.protocol.plan import Replicate, Run
+from study.protocol.streams import digest
+from study.store.lock import Stacking
 from study.trainers.base import Fit, Trained, Trainer
-from study.trainers.batches import Pool
-from study.trainers.checkpoint import under
+from study.trainers.batches import TrainingRows
+from study.trainers.resume import under
 from study.trainers.stacked import compilation, fusion, graphs, loop
 from study.trainers.stacked.by_environment import StepByEnvironment
 from study.trainers.stacked.calibration import calibrated
@@ -46,7 +46,7 @@ class Stacked(Trainer):
         return total
 
     def train(self, fits: Sequence[Fit]) -> Iterator[Trained]:
-        if self.frugal:
+        if self.low_memory:
             graphs.forget()
             freezing.leave_gpu()
         warmup, shared = Warmup(self.loaded.replicate), None
@@ -75,9 +75,9 @@ class Stacked(Trainer):
         seconds = (now(self.loaded.device) - started) / len(fits) + self._timed(list(jobs))
         for fit, job, first, common, metrics in zip(fits, jobs, firsts, shared, measured, strict=True):
             yield replace(self._trained(fit, job, seconds, first), metrics=metrics)
-            del self.checkpoint.pieces[job.name]
+            del self.resume.pieces[job.name]
             if first and not common:
-                del self.checkpoint.pieces[first.name]
+                del self.resume.pieces[first.name]
 
     def _own_warmup(self, fit: Fit) -> Job | None:
         runs = [first for run in fit.runs if fit.arm and (first := own_warmup(run))]
@@ -94,14 +94,14 @@ class Stacked(Trainer):
 
     def _after(self, fit: Fit, first: Job | None) -> tuple[Job, Weights]:
         """The job that goes on from a warm-up, or from nothing, and what was measured at its start."""
-        self.checkpoint.working_on(fit.runs[0].arm.name)
+        self.resume.working_on(fit.runs[0].arm.name)
         segments, measured = [], dict[str, Tensor]()
         for i, run in enumerate(fit.runs):
             start = run.switch if first else 0
             stops = (*(step for step in self._earlier(run) if fit.arm and step > start), run.steps)
             segments.append(Segment(run, stops, start, first.model(i, start) if first else None))
         if first and fit.runs[0].arm.training.calibration_batches:
-            kind = StepByEnvironment if self.frugal else Step
+            kind = StepByEnvironment if self.low_memory else Step
             segments, measured = calibrated(fit.method, self._pool(fit), segments, kind)
         return self._job(fit, segments), {f"switch/{name}": value for name, value in measured.items()}
 
@@ -113,42 +113,44 @@ class Stacked(Trainer):
         compiled = [fit for fit in fits if self._strategy(fit).compile]
         compiling, gain = self._compilation(compiled) if compiled else (0.0, 1.0)
         for fit in fits:
-            arm, strategy = fit.runs[0].arm, self._strategy(fit)
-            shared, size = not fit.name and arm.name in warmup.sharing, strategy.stack_size
+            arm, stacking = fit.runs[0].arm, self._strategy(fit)
+            shared, size = not fit.name and arm.name in warmup.sharing, stacking.stack_size
             # The warm-up of an arm that stands in for ERM is counted as its own.
             skips = shared and arm is not warmup.source
             steps = fmean(run.steps - run.switch * skips for run in runs if run.arm is arm)
             # A stack of runs that start at different switches is on average about half full.
-            stacked = self._rehearsal(fit, (size + 2) // 2 if shared and not strategy.graph else size)
-            if strategy.fused:
+            stacked = self._rehearsal(fit, (size + 2) // 2 if shared and not stacking.graph else size)
+            if stacking.fused:
                 fusion.fuse_(stacked, _recipe(fit))
-            with graphs.on_stream(stacked.device) if strategy.graph else nullcontext():
-                step, _ = stepper(stacked, strategy.graph)
+            with graphs.on_stream(stacked.device) if stacking.graph else nullcontext():
+                step, _ = stepper(stacked, stacking.graph)
                 each = seconds_a_call(step, stacked.device, TIMED_SECONDS) / len(stacked)
                 del step  # before the next graph takes its stream
-            total += steps * each * (gain if strategy.compile else 1)
+            total += steps * each * (gain if stacking.compile else 1)
         return total, compiling
 
-    def _strategy(self, fit: Fit) -> ExecutionStrategy:
-        strategy = self.strategy
-        if self.frugal or fit.runs[0].arm.network:  # the frozen one was chosen for the experiment's network
-            strategy = ExecutionStrategy(fused=strategy.fused and not self.frugal)
-        # A plugin's step, which is not traced, is compiled instead where the strategy has both.
-        fused = strategy.fused and self.loaded.device.type == "cpu"
-        fused = fused and (fusion.traceable(fit.method) or not strategy.compile)
-        return strategy.model_copy(update={"fused": fused, "compile": strategy.compile and not fused})
+    def _strategy(self, fit: Fit) -> Stacking:
+        stacking = self.stacking
+        if (
+            self.low_memory or fit.runs[0].arm.network
+        ):  # the frozen one was chosen for the experiment's network
+            stacking = Stacking(fused=stacking.fused and not self.low_memory)
+        # A plugin's step, which is not traced, is compiled instead where the stacking has both.
+        fused = stacking.fused and self.loaded.device.type == "cpu"
+        fused = fused and (fusion.traceable(fit.method) or not stacking.compile)
+        return stacking.model_copy(update={"fused": fused, "compile": stacking.compile and not fused})
 
     def _takes_turns(self, fit: Fit) -> bool:
         """Graphs overlap on a GPU. On a CPU, small networks spend much of a step on gathering its batch.
 
         A graph holds its step's activations for as long as it lives, so a ResNet's is alone.
         """
-        strategy, network = self._strategy(fit), fit.method.setup.network
-        small = strategy.fused and fusion.traceable(fit.method) and network.size.weights <= TURNS_UP_TO
-        return (strategy.graph and network.capturable) or small
+        stacking, network = self._strategy(fit), fit.method.setup.network
+        small = stacking.fused and fusion.traceable(fit.method) and network.size.weights <= TURNS_UP_TO
+        return (stacking.graph and network.capturable) or small
 
-    def _pool(self, fit: Fit) -> Pool:
-        return self.loaded.pool_of(fit.method, bool(fit.arm and fit.arm.by_groups))
+    def _pool(self, fit: Fit) -> TrainingRows:
+        return self.loaded.rows_of(fit.method, bool(fit.arm and fit.arm.by_groups))
 
     def _rehearsal(self, fit: Fit, size: int) -> Stack:
         return Stack(fit.method, self._pool(fit), [Segment(fit.runs[0], (3 * MAX_CALLS,))] * size)
@@ -157,7 +159,7 @@ class Stacked(Trainer):
         """Seconds to compile every arm, and the share of an eager step's time that is then left."""
         seconds, eager, compiled, device = [], 0.0, 0.0, self.loaded.device
         for fit in (fits[0], fits[len(fits) // 2], fits[-1]):
-            stacked = self._rehearsal(fit, self.strategy.stack_size)
+            stacked = self._rehearsal(fit, self.stacking.stack_size)
             eager += seconds_a_call(stacked.step_, device, 4 * TIMED_SECONDS)
             started = now(device)
             compilation.compile_(stacked, _recipe(fit))
@@ -172,8 +174,8 @@ class Stacked(Trainer):
             pool=self._pool(fit),
             segments=segments,
             until=until,
-            strategy=self._strategy(fit),
-            by_environment=self.frugal,
+            stacking=self._strategy(fit),
+            by_environment=self.low_memory,
             arm=fit.runs[0].arm.name,
             recipe=_recipe(fit),
             observe=None if fit.name else partial(self.loaded.observer, fit.method.setup.network),
@@ -183,7 +185,7 @@ class Stacked(Trainer):
     def _timed(self, jobs: list[Job]) -> float:
         """Train them. Returns the seconds of each."""
         started = now(self.loaded.device)
-        loop.train(jobs, self.checkpoint)
+        loop.train(jobs, self.resume)
         return (now(self.loaded.device) - started - sum(job.preparation for job in jobs)) / len(jobs)
 
     def _trained(self, fit: Fit, job: Job, seconds: float, shared: Job | None) -> Trained:
@@ -191,7 +193,7 @@ class Stacked(Trainer):
             kept = (shared if shared and step <= job.segments[i].start else job).model(i, step)
             return {name: weight.contiguous() for name, weight in kept.items() if not name.startswith(OWN)}
 
-        self.checkpoint.working_on(fit.runs[0].arm.name)  # and the caller then measures it
+        self.resume.working_on(fit.runs[0].arm.name)  # and the caller then measures it
         states = [state(i, run.steps) for i, run in enumerate(fit.runs)]
         due = zip(*map(self._earlier, fit.runs), strict=True) if fit.arm else ()
         earlier = [[state(i, step) for i, step in enumerate(steps)] for steps in due]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from study.plan import Replicate, Run
+from study.methods import METHODS
+from study.protocol.plan import Replicate, Run
 from study.protocol.schema import ERM, Arm, Training
-from study.registry import METHODS
 from study.trainers.stacked.stack import Segment
 
 AFTER_SWITCH = ("estimator", "calibration_batches", "shuffle_environments")

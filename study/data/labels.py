@@ -1,0 +1,12 @@
+"""Labels are class numbers, or the targets of a regression."""
+
+from torch import Tensor
+
+
+def are_targets(labels: Tensor) -> bool:
+    return labels.is_floating_point() or labels.is_complex()
+
+
+def classes_of(labels: Tensor) -> Tensor:
+    """For grouping rows: class numbers as they are, or the signs of targets' real parts."""
+    return (labels.real > 0).long() if are_targets(labels) else labels

@@ -1,0 +1,89 @@
+"""Trains one configuration of one arm in this process, to be watched and debugged. Nothing is stored."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from study.data.resolved import prepare_data
+from study.errors import InputError
+from study.execution.search import CURVE_FIELDS
+from study.metrics.scores import Models
+from study.networks.base import stack
+from study.protocol.plan import Replicate
+from study.protocol.resolution.arms import check_search
+from study.protocol.schema import FULL, Arm, Experiment, Protocol
+from study.protocol.settings import Range, Value
+from study.protocol.source import Node, Place
+from study.stages.measurements import Measurements
+from study.store.lock import Stacking
+from study.trainers.base import Fit, train
+from study.trainers.loaded import Loaded
+from study.trainers.resume import ResumeState
+
+POINTS = 20  # of the training curve, unless the protocol has more
+SPLITS = {"fit": "training", "validation": "validation"}
+
+
+class SingleRun:
+    """A run of the study, by itself. It shows no test split and no unseen environment: whoever tunes a
+    method by what it shows has then not tuned on them."""
+
+    def __init__(
+        self,
+        protocol: Protocol,
+        experiment: Experiment,
+        arm: Arm,
+        replicate: int,
+        trial: int,
+        fixed: dict[str, Value],
+    ) -> None:
+        for name, number, count in (
+            ("replicate", replicate, experiment.replicates),
+            ("trial", trial, experiment.trials),
+        ):
+            if not 0 <= number < count:
+                raise InputError(f"--{name}: expected 0 to {count - 1} in '{experiment.name}', not {number}")
+        given = Node(
+            {name: Node(v, Place("--set", i, name)) for i, (name, v) in enumerate(fixed.items(), 1)},
+            Place("--set", 1),
+        )
+        search = {name: node.read(Range) for name, node in given.value.items()}
+        check_search(given, search, set(arm.search))
+        size = fixed.get("batch_size", FULL)
+        if arm.training.estimator == "halves" and size != FULL and int(size) % 2:
+            raise given.get("batch_size").error("expected an even number under the estimator `halves`")
+        points = max(POINTS, experiment.evaluation.curve_points)
+        changes = {
+            "arms": [arm.model_copy(update={"search": arm.search | search})],
+            "evaluation": experiment.evaluation.model_copy(update={"curve_points": points}),
+        }
+        self.replicate = Replicate(protocol, experiment.model_copy(update=changes), replicate)
+        self.run = self.replicate.runs[trial]
+
+    def train(
+        self, data: Path, device: torch.device, watch: Callable[[dict[str, float]], None]
+    ) -> dict[str, dict[str, dict[str, float]]]:
+        """`watch` gets each point of the curve as it is reached. Returns environment -> split -> metrics."""
+        run, experiment = self.run, self.replicate.experiment
+        prepare_data(experiment, data, device)
+        loaded, resume = Loaded(self.replicate, data, device), ResumeState()
+        usual = ["risk"] if loaded.signature.targets else ["risk", "accuracy"]
+
+        def show(row: list[float]) -> None:
+            point = dict(zip(CURVE_FIELDS, row, strict=False))
+            watch({name: point[name] for name in ("step", *usual)} | {"penalty": row[-1]})
+
+        resume.watch = show
+        (trained,) = train(loaded, [Fit(loaded.method_of(run), [run])], Stacking(), resume)
+        found = Measurements(loaded.experiment, loaded.draw)(
+            Models(loaded.network(run), stack(trained.states), loaded.draw, run.arm)
+        )
+        names = [*usual, *experiment.evaluation.metrics]
+        return {
+            environment: {
+                shown: {name: float(found[f"{name}/{split}/{environment}"]) for name in names}
+                for split, shown in SPLITS.items()
+            }
+            for environment in experiment.training_environments
+        }

@@ -1,0 +1,1 @@
+"""Turns a written protocol into a resolved one, and checks it against the registered components."""

@@ -1,0 +1,1 @@
+"""A stored run as a model again: its predictions, and its retraining."""

@@ -1,0 +1,62 @@
+"""A plugin that makes workers misbehave, as the files in the folder $GIRM_TEST_FAULTS order.
+
+Each fault hits the search of replicate 1. `log` gets a line for every unit that a worker begins.
+"""
+
+import multiprocessing
+import os
+import resource
+import signal
+import time
+from pathlib import Path
+
+from study.execution import worker
+from study.trainers import resume
+
+orders, run_unit = Path(os.environ["GIRM_TEST_FAULTS"]), worker.run_unit
+
+
+def consumed(name):
+    try:
+        (orders / name).unlink()
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def faulty_unit(site, unit, wanted, log: resume.ResumeState):
+    with (orders / "log").open("a") as file:
+        file.write(f"{unit.replicate.index} {os.getpid()} {'resumed' if log.pieces else 'fresh'}\n")
+    if unit.replicate.index == 1:
+        if consumed("die-once") or (orders / "die").exists():
+            os.kill(os.getpid(), signal.SIGKILL)
+        if consumed("raise-once") or (orders / "raise").exists():
+            raise ArithmeticError("ordered to fail")
+        if (orders / "fill").exists():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        if (orders / "hold").exists():
+            hold_midway(log)
+    return run_unit(site, unit, wanted, log)
+
+
+def hold_midway(log):
+    """In the middle of a stack, wait until the order is lifted or the worker is asked to stop."""
+    should_stop = log.should_stop
+
+    def wait():
+        if log.live and (orders / "hold").exists():
+            (orders / "held-by").write_text(os.environ.get("SLURM_JOB_ID", ""))
+            (orders / "held-by").replace(orders / "held")
+            while (orders / "hold").exists() and not should_stop():
+                time.sleep(0.02)
+        return should_stop()
+
+    log.should_stop = wait
+
+
+print("a plugin's chatter, which must not reach standard output")
+if multiprocessing.parent_process():
+    (orders / f"worker-{os.getpid()}").touch()
+    if (orders / "stillborn").exists():
+        os._exit(9)
+    worker.run_unit = faulty_unit
