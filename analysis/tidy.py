@@ -14,7 +14,6 @@ from analysis.evidence.results import analyse
 from analysis.hooks import extensions
 from study.errors import InputError, expected_one_of
 from study.protocol.schema import Experiment, Outcome, Protocol, Selection
-from study.registry import DEFAULT_STRATEGIES
 from study.store.contents import Contents
 
 TableMaker = Callable[[Contents, Sequence[Experiment]], pd.DataFrame]
@@ -84,7 +83,9 @@ def _selected(contents: Contents, experiment: Experiment) -> Iterator[pd.DataFra
     grid = load(contents, experiment)
     scoring = cache(partial(Choices, grid))
     hypotheses = [one for one in contents.protocol.hypotheses if experiment.contenders(one)]
-    usual = [name for name in scoring(Outcome()).strategies([]) if name in DEFAULT_STRATEGIES]
+    usual = [
+        name for name in scoring(Outcome()).strategies([]) if name in experiment.evaluation.default_strategies
+    ]
     asked = {each.label: each for each in experiment.selections}
     ids, trials = ([*grid.runs[column].tolist(), None] for column in ("id", "trial"))
     for selection in ({name: Selection(strategy=name) for name in usual} | asked).values():

@@ -18,8 +18,8 @@ from study.execution.share import Share
 from study.execution.units import shape, units
 from study.execution.worker import Task, Worker
 from study.invariance import adaptation
+from study.invariance.mechanisms.adapter import Adapter
 from study.invariance.stages import Sda
-from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
 from study.protocol import plan
 from study.protocol.plan import Replicate, Run

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from study.data import DATA_SETS
 from study.errors import InputError
+from study.invariance.mechanisms import MECHANISMS
 from study.methods import METHODS
 from study.metrics import METRICS
-from study.networks import MECHANISMS, NETWORKS
+from study.networks import NETWORKS
 from study.plugins import side_files
 from study.protocol.settings import Range, Settings
 from study.registry import Registry
@@ -24,11 +25,11 @@ from study.trainers import TRAINERS
 if TYPE_CHECKING:
     from study.data.base import Signature
     from study.data.sets.arrays import ArrayData
+    from study.invariance.mechanisms.base import Mechanism, Site
     from study.methods.base import Method, distance
     from study.methods.step import Step
     from study.metrics.base import Metric, probabilities
     from study.networks.base import Layer
-    from study.networks.mechanism import Mechanism, Site
     from study.networks.module import ModuleArchitecture
     from study.selection.base import Candidate, Strategy
     from study.stages.base import Stage
@@ -51,7 +52,7 @@ _MODULES = {
     "study.methods.step": ("Step",),
     "study.metrics.base": ("Metric", "probabilities"),
     "study.networks.base": ("Architecture", "Layer"),
-    "study.networks.mechanism": ("Mechanism", "Site"),
+    "study.invariance.mechanisms.base": ("Mechanism", "Site"),
     "study.networks.module": ("ModuleArchitecture",),
     "study.selection.base": ("Candidate", "Strategy"),
     "study.stages.base": ("Stage",),

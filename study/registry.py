@@ -1,6 +1,5 @@
 """A registry holds the components of one kind by name. Each folder of components makes its own."""
 
-import re
 from functools import cache
 from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar
@@ -57,13 +56,3 @@ class Registry(Generic[T]):
 
 
 REGISTRIES: list[Registry[Any]] = []  # every kind, so that a plugin which fails can be taken back
-
-# What every experiment has without naming it. No id hashes these, so they never change.
-DEFAULT_METHOD = "girm"  # of an arm that names only a mechanism
-DEFAULT_STRATEGIES = ("S1", "S2", "S3a", "S3b")
-DEFAULT_STAGES = ("penalty", "sda", "joint", "readaptation", "probe")
-
-
-def mechanism_names(mechanism: str | None) -> list[str]:
-    """The registered name in each term of a mechanism, such as `A1+lora(4)@last`."""
-    return [re.split(r"[(@]", term)[0].strip() for term in mechanism.split("+")] if mechanism else []

@@ -10,7 +10,7 @@ from analysis.evidence.grid import at_checkpoint, stages
 from analysis.hooks import StoredRecord, Subject, extensions
 from analysis.report.wording import listed
 from study.protocol.plan import Replicate, model_id
-from study.registry import DEFAULT_STAGES
+from study.protocol.schema import MECHANISM_STAGES
 from study.selection import rules
 from study.store.contents import Contents
 
@@ -26,7 +26,7 @@ def followup_faults(contents: Contents, own: list[Replicate], runs: pd.DataFrame
             if record["strategies"] is not None:
                 of_each_chosen.add(kind)
             # What a plugin's stage records in a way of its own cannot be known without the plugin.
-            if kind in DEFAULT_STAGES or record["strategies"] is not None:
+            if kind in MECHANISM_STAGES or record["strategies"] is not None:
                 made.setdefault(record["unit"], []).append(record)
     for replicate in own:
         where, records = (

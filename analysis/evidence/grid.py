@@ -18,7 +18,6 @@ from analysis.evidence.models import Failure, is_regression
 from analysis.inference.results import Array
 from study.protocol.schema import Analysis, Arm, Experiment, prefix
 from study.protocol.settings import Value
-from study.registry import DEFAULT_STAGES
 from study.selection import STRATEGIES
 from study.store.blocks import unpack
 from study.store.contents import STATES, Contents
@@ -31,7 +30,7 @@ IMBALANCED = 80  # the constant predictor's accuracy, from which accuracy cannot
 
 def stages(experiment: Experiment) -> tuple[str, ...]:
     """The kinds of record that may follow selection."""
-    return *DEFAULT_STAGES, *experiment.stages
+    return *experiment.evaluation.default_stages, *experiment.stages
 
 
 def metric_names(frame: pd.DataFrame) -> list[str]:

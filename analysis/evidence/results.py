@@ -29,7 +29,6 @@ from analysis.evidence.workers import spread_over_workers
 from analysis.hooks import EXTENSIONS, TESTS, Extension, extensions
 from analysis.inference.verdicts import DECIDED, holm
 from study.protocol.schema import Hypothesis, Outcome, Protocol
-from study.registry import DEFAULT_STRATEGIES
 from study.selection import STRATEGIES
 from study.store.contents import Contents
 from study.store.lock import registered
@@ -191,7 +190,9 @@ def _described(grid: Grid, hypotheses: list[Hypothesis]) -> tuple[str, Outcome]:
     experiment, regression = grid.experiment, is_regression(grid.experiment.data)
     asked = next(filter(experiment.contenders, hypotheses), None)
     plain = (Outcome(), *([] if regression else [Outcome(metric="risk")]))
-    if asked and (asked.target not in plain or asked.strategy not in DEFAULT_STRATEGIES):
+    if asked and (
+        asked.target not in plain or asked.strategy not in experiment.evaluation.default_strategies
+    ):
         strategy, target = asked.strategy, asked.target
     else:
         strategy = hypotheses[0].strategy if hypotheses else "S2"

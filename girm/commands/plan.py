@@ -98,7 +98,7 @@ def plan(
 def _placed(protocol: "Protocol", experiment: "Experiment", data: Path) -> dict[str, Any]:
     """In the first trial's network: the layers that carry each mechanism, and those that none can reach."""
     from study.data.resolved import data_set
-    from study.networks.adapter import Adapter
+    from study.invariance.mechanisms.adapter import Adapter
     from study.networks.resolved import architecture_of
     from study.protocol.plan import Replicate
 

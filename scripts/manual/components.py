@@ -6,9 +6,10 @@ from typing import Any
 from scripts.manual import docstrings, tables
 from study.data import DATA_SETS
 from study.data.base import DataSet
+from study.invariance.mechanisms import MECHANISMS
 from study.methods import METHODS
 from study.metrics import METRICS
-from study.networks import MECHANISMS, NETWORKS
+from study.networks import NETWORKS
 from study.registry import Registry
 from study.selection import STRATEGIES
 from study.stages import STAGES

@@ -11,14 +11,15 @@ from study import plugins
 from study.data import DATA_SETS
 from study.data.resolved import data_set
 from study.errors import InputError, RunError
+from study.invariance.mechanisms import MECHANISMS, mechanism_names
 from study.methods import METHODS
 from study.metrics import METRICS
-from study.networks import MECHANISMS, NETWORKS
+from study.networks import NETWORKS
 from study.networks.resolved import architecture_of
 from study.protocol.plan import Replicate
 from study.protocol.schema import NETWORK, Arm, Component, Experiment, Protocol
 from study.protocol.settings import Range
-from study.registry import Registry, mechanism_names
+from study.registry import Registry
 from study.selection import STRATEGIES
 from study.stages import STAGES
 from study.store.lock import Lock, Source, changed_files

@@ -1,10 +1,11 @@
 """The G-IRM paper: its mechanisms, its penalty, supervised domain adaptation (SDA) and the strategies S3.
 
-It registers these by name, as a plugin would, and no other folder imports it.
+It registers these by name, as a plugin would. Other folders import nothing of it but `mechanisms`,
+because any arm may name one.
 """
 
+from study.invariance import mechanisms  # noqa: F401
 from study.methods import METHODS
-from study.networks import MECHANISMS
 from study.selection import STRATEGIES
 from study.stages import STAGES
 
@@ -36,25 +37,5 @@ STAGES.build_in(
         "sda": "stages:Sda",
         "joint": "stages:JointSda",
         "readaptation": "stages:Readaptation",
-    },
-)
-MECHANISMS.build_in(
-    __name__,
-    {
-        "irmv1": "mechanisms.readout:LogitScale",
-        "A1": "mechanisms.readout:Readout",
-        "A2": "mechanisms.affine:Affine",
-        "A3-in": "mechanisms.residual:AcrossInputs",
-        "A3-out": "mechanisms.residual:AcrossOutputs",
-        "A3-kernel": "mechanisms.residual:AcrossKernel",
-        "A3-all": "mechanisms.residual:Full",
-        "A3-1x1": "mechanisms.residual:Parallel",
-        "basis": "mechanisms.readout:OutputBasis",
-        "offset": "mechanisms.output:Offset",
-        "phase": "mechanisms.output:Phase",
-        "A2-scale": "mechanisms.affine:Scales",
-        "A2-shift": "mechanisms.affine:Shifts",
-        "norm": "mechanisms.affine:Norm",
-        "lora": "mechanisms.lora:Lora",
     },
 )

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from study.data.base import Draw
+from study.invariance.mechanisms.adapter import Adapter
 from study.metrics.scores import Models
 from study.networks import loss
-from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights, stack
 from study.networks.chain import Chain
 from study.protocol.schema import Adaptation, Training

@@ -11,8 +11,8 @@ from torch import Tensor
 from study.data.base import Draw
 from study.invariance import adaptation
 from study.invariance.adaptation import Fits
+from study.invariance.mechanisms.adapter import Adapter
 from study.metrics.scores import Models, averages, sums
-from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
 from study.protocol.schema import Adaptation
 from study.trainers.stacked import optimiser

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from study.data.base import Part
 from study.errors import InputError
+from study.invariance.mechanisms.adapter import Adapter
+from study.invariance.mechanisms.gradients import Rows
+from study.invariance.mechanisms.placement import Placement
 from study.invariance.selection import recorded_mechanisms
 from study.metrics.scores import Models, averages, sums
-from study.networks.adapter import Adapter, Placement, Rows
 from study.stages.base import Stage
 
 

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from study.invariance.mechanisms.placement import Placement
 from study.methods.base import Method, distance
 from study.methods.constraints import Constrained
 from study.methods.moments import IbErm
 from study.methods.rex import ANNEALED
 from study.methods.step import Step
-from study.networks.adapter import Placement
 from study.networks.base import Weights
 from study.protocol.settings import Settings
 

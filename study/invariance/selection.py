@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from study.protocol.schema import ERM, STACKED, Arm, Experiment
-from study.registry import DEFAULT_METHOD
+from study.protocol.schema import DEFAULT_METHOD, ERM, STACKED, Arm, Experiment
 from study.selection.base import TIE, Candidate, Strategy
 
 IRM = "A1"  # the paper's IRM; its penalty stands in where an arm has no mechanism
@@ -26,6 +25,7 @@ def recorded_mechanisms(experiment: Experiment, arm: Arm | None = None) -> list[
 class S3(Strategy):
     """Keeps a quantile of the trials by one criterion, and chooses among them by the other."""
 
+    stages = ("penalty",)
     guarded: ClassVar[bool] = True
 
     def score(self, candidate: Candidate) -> float:

@@ -9,8 +9,8 @@ import torch
 
 from study.invariance import adaptation, early_stopping
 from study.invariance.joint import Joint
+from study.invariance.mechanisms.adapter import Adapter
 from study.methods.base import Setup
-from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
 from study.protocol.plan import Replicate, Run
 from study.protocol.schema import ERM, Experiment, prefix

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from study.data.base import Signature
+from study.invariance.mechanisms.adapter import Adapter
 from study.methods.step import Step
-from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
 from study.protocol.schema import STACKED
 from study.protocol.settings import Settings

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from study.invariance.mechanisms.adapter import Adapter
 from study.methods import METHODS
 from study.methods.base import Method, Setup
-from study.networks.adapter import Adapter
 from study.networks.base import Network
 from study.protocol.schema import Arm
 

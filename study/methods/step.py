@@ -3,7 +3,6 @@
 Axes: S runs, E training environments, n rows of each, N = E·n, H halves (2 under that estimator, else 1).
 """
 
-import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +10,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from study.invariance.mechanisms.gradients import Rows
+from study.invariance.mechanisms.placement import Placement
 from study.networks import loss
-from study.networks.adapter import Placement, Rows
 from study.networks.base import Network, Pass, Weights
+from study.networks.noise import uniform
 
 
 @dataclass
@@ -108,16 +109,3 @@ class Step:
     def uniform(self, purpose: str, *shape: int) -> Tensor:
         """[S, *shape] in (0, 1), fixed by the trial, the step and the purpose."""
         return uniform(self.seed, purpose, *shape).to(self.penalised.dtype)
-
-
-def uniform(seed: Tensor, purpose: str, *shape: int) -> Tensor:
-    """A hash of each position: no generator's state to save, stack or capture, and the same on any device."""
-
-    def mix(value: Tensor) -> Tensor:
-        for _ in range(2):
-            value = ((value ^ (value >> 16)) * 0x45D9F3B) & 0xFFFFFFFF
-        return value ^ (value >> 16)
-
-    positions = mix(torch.arange(torch.Size(shape).numel(), device=seed.device))
-    bits = mix(mix(seed ^ zlib.crc32(purpose.encode())).unsqueeze(1) ^ positions)
-    return (((bits >> 9).float() + 0.5) / 2**23).view(len(seed), *shape)

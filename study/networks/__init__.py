@@ -6,7 +6,6 @@ from study.registry import Registry
 
 if TYPE_CHECKING:
     from study.networks.base import Architecture
-    from study.networks.mechanism import Mechanism
 
 NETWORKS: "Registry[Architecture]" = Registry("network")
 NETWORKS.build_in(
@@ -24,5 +23,3 @@ NETWORKS.build_in(
         "lenet": "small:LeNet",
     },
 )
-
-MECHANISMS: "Registry[Mechanism]" = Registry("mechanism")

@@ -26,6 +26,12 @@ STACKED = "stacked"  # our own trainer
 BLOCKS = 32  # of test rows, which a verdict on new rows leaves out in turn
 FEWEST_DRAWN = 20  # mechanisms of one family, for a confirmatory correlation test
 
+DEFAULT_METHOD = "girm"  # of an arm that names only a mechanism
+# What an experiment has without naming it. No id hashes these names, so they never change.
+GENERAL_STRATEGIES = ("S1", "S2")
+MECHANISM_STRATEGIES = ("S3a", "S3b")
+MECHANISM_STAGES = ("penalty", "sda", "joint", "readaptation", "probe")
+
 
 class Defaults(Settings):
     """The defaults that differ between releases. A store's lock keeps those that it was frozen with."""
@@ -41,6 +47,8 @@ class Defaults(Settings):
     paths_beside_protocol: bool = True
     # If true, the options that a data set lists in its `former_defaults` default to those values.
     former_data_defaults: bool = False
+    # If true, an experiment with no mechanism has the stages and strategies of one that has.
+    always_with_mechanisms: bool = False
 
 
 class Analysis(Settings):
@@ -216,7 +224,16 @@ class Evaluation(Samples):
     pooled: bool = False  # also over the rows of all, of the training and of the unseen environments
     unseen_rows: UnseenRows = "test"
     adaptation_rows: int = 0  # under `all`, so many rows of each unseen environment are kept for stages
+    with_mechanisms: bool = True  # it has `MECHANISM_STAGES` and `MECHANISM_STRATEGIES` without naming them
     blocks: int = 0  # a test score is also recorded without each of so many blocks of rows
+
+    @property
+    def default_stages(self) -> tuple[str, ...]:
+        return MECHANISM_STAGES if self.with_mechanisms else ()
+
+    @property
+    def default_strategies(self) -> tuple[str, ...]:
+        return GENERAL_STRATEGIES + MECHANISM_STRATEGIES if self.with_mechanisms else GENERAL_STRATEGIES
 
     @property
     def earlier(self) -> range:
@@ -315,6 +332,16 @@ class Experiment(Located):
     @property
     def environments(self) -> list[str]:
         return self.training_environments + self.unseen_environments
+
+    @property
+    def stage_names(self) -> list[str]:
+        """The stages that it runs, in their order."""
+        return [name for name in (*self.evaluation.default_stages, *self.stages) if name not in self.skip]
+
+    @property
+    def all_selections(self) -> list[Selection]:
+        """The default strategies by accuracy, and then the selections that its hypotheses add."""
+        return [Selection(strategy=name) for name in self.evaluation.default_strategies] + self.selections
 
     @property
     def erm(self) -> Arm | None:

@@ -131,7 +131,7 @@ def _asked(protocol: Protocol, experiment: Experiment) -> list[Selection]:
 
 def _label(protocol: Protocol, experiment: Experiment, strategy: str | None) -> str:
     """A strategy's bare name means it as the first hypothesis uses it."""
-    known = [*_asked(protocol, experiment), *(Selection(strategy=name) for name in rules.DEFAULT_STRATEGIES)]
+    known = [*_asked(protocol, experiment), *experiment.all_selections]
     for each in known:
         if strategy is None or strategy.casefold() in (each.strategy.casefold(), each.label.casefold()):
             return each.label

@@ -22,13 +22,13 @@ from study.execution.search import run_unit
 from study.execution.units import Unit, units
 from study.execution.workspace import Workspace
 from study.files.writing import write_whole
+from study.invariance.mechanisms import MECHANISMS, mechanism_names
 from study.methods import METHODS
-from study.networks import MECHANISMS, NETWORKS
+from study.networks import NETWORKS
 from study.protocol.plan import Replicate, Run
 from study.protocol.resolution import resolve
 from study.protocol.schema import Arm
 from study.protocol.settings import Settings
-from study.registry import mechanism_names
 from study.stages import STAGES
 from study.store.contents import Contents
 from study.store.folder import Store, read_lock

@@ -57,6 +57,8 @@ class Strategy:
     """Fills `Candidate.groups`."""
     leaves_out: ClassVar[bool] = False
     """Fills `Candidate.left_out`, at the cost of those trainings."""
+    stages: ClassVar[tuple[str, ...]] = ()
+    """The stages whose measurements of every run it reads in `Candidate.metrics`."""
     split: ClassVar[Literal["fit", "validation"]] = "validation"
     """On which candidates are scored."""
 

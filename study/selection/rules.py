@@ -19,7 +19,6 @@ from study.protocol.schema import (
     Selection,
     prefix,
 )
-from study.registry import DEFAULT_STRATEGIES
 from study.selection import STRATEGIES
 from study.selection.base import Candidate, Strategy
 
@@ -33,7 +32,7 @@ def strategy(name: str, analysis: Analysis) -> Strategy:
 
 def strategies(experiment: Experiment) -> list[str]:
     """The default ones, and those that its hypotheses name."""
-    return list(dict.fromkeys([*DEFAULT_STRATEGIES, *(each.strategy for each in experiment.selections)]))
+    return list(dict.fromkeys(each.strategy for each in experiment.all_selections))
 
 
 def require(frozen: Selection) -> None:
@@ -136,7 +135,7 @@ def pick(candidates: Sequence[Candidate], name: str, analysis: Analysis) -> Cand
 def choices(experiment: Experiment, analysis: Analysis, arm: Arm, finite: Trials) -> dict[str, Choice]:
     """What later stages work on, by `Selection.label`."""
     found = {}
-    for each in (*(Selection(strategy=name) for name in DEFAULT_STRATEGIES), *experiment.selections):
+    for each in experiment.all_selections:
         if strategy(each.strategy, analysis).applies(arm):
             pool = candidates(finite, experiment, arm.mechanism, each.strategy, each.metric)
             if best := pick(pool, each.strategy, analysis):

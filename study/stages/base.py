@@ -13,7 +13,6 @@ from study.metrics.scores import Models
 from study.networks.base import Network, Weights, stack
 from study.protocol.plan import Replicate, Run
 from study.protocol.schema import Experiment
-from study.selection import rules
 from study.stages.followup import Followup, Numbers
 from study.store.lock import Stacking
 from study.store.shards import Record
@@ -96,7 +95,7 @@ class Stage:
         """How many distinct runs of an arm the strategies would choose by chance."""
         trials, choices = (
             self.experiment.trials,
-            len(rules.DEFAULT_STRATEGIES) + len(self.experiment.selections),
+            len(self.experiment.all_selections),
         )
         return trials * (1 - (1 - 1 / trials) ** choices)
 

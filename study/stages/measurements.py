@@ -7,14 +7,12 @@ from torch import Tensor
 from study.data.base import Draw
 from study.metrics.scores import Models, of_stack, reference_changes, reference_scores, scores
 from study.protocol.schema import ALWAYS_MEASURED, Experiment
-from study.registry import DEFAULT_STAGES
 from study.stages import STAGES
 from study.stages.base import Stage
 
 
 def stages_of(experiment: Experiment) -> dict[str, type[Stage]]:
-    names = (*DEFAULT_STAGES, *experiment.stages)
-    return {name: STAGES[name] for name in names if name not in experiment.skip}
+    return {name: STAGES[name] for name in experiment.stage_names}
 
 
 class Measurements:

@@ -10,9 +10,9 @@ RELEASES = {1: "girm 0.1 (commit 62f9021)", 2: "girm 0.2 (commit 6d13053)"}  # b
 
 def upgraded_lock(content: dict[str, Any]) -> dict[str, Any]:
     if content["format_version"] not in RELEASES:
-        return content
+        return content | {"defaults": {"always_with_mechanisms": True} | content.get("defaults", {})}
     defaults = {"scope": "seeds", "unseen_rows": "test", "uniform_hypotheses": False, "shared_search": False}
-    defaults |= {"paths_beside_protocol": False, "former_data_defaults": True}
+    defaults |= {"paths_beside_protocol": False, "former_data_defaults": True, "always_with_mechanisms": True}
     amendment = content.get("amendment")
     if amendment:
         # It says whether the study was finished, but not whether it had begun. So it may have.

@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from study.data.base import Draw
-from study.methods.step import uniform
+from study.networks.noise import uniform
 from study.protocol.plan import Run
 from study.protocol.schema import FULL
 from study.protocol.streams import Key, stream

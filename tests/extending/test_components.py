@@ -135,7 +135,7 @@ def test_a_strategy_that_is_not_loaded_or_gives_no_number_is_named(tmp_path):
     Mine.revision = 2
     with pytest.raises(InputError, match=r"revision 1 .*'mine'.*--plugin"):
         rules.require(*protocol.experiments[0].selections)
-    STRATEGIES.keep(list(rules.DEFAULT_STRATEGIES))
+    STRATEGIES.keep(["S1", "S2", "S3a", "S3b"])
     with pytest.raises(InputError, match=r"'mine'.*--plugin"):
         rules.require(*protocol.experiments[0].selections)
 

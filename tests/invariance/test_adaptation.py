@@ -7,7 +7,7 @@ import torch
 
 from study.execution.followup import run_followup
 from study.invariance import adaptation
-from study.networks.adapter import Adapter
+from study.invariance.mechanisms.adapter import Adapter
 from study.store.lock import Execution, Stacking
 from study.trainers.resume import ResumeState
 from tests import plain_loop

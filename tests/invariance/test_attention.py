@@ -6,9 +6,10 @@ from torch import nn
 from torch.nn import functional
 
 from study.data.base import Signature
+from study.invariance.mechanisms import MECHANISMS
 from study.methods.resolved import method_of
 from study.methods.step import Step
-from study.networks import MECHANISMS, loss
+from study.networks import loss
 from study.protocol.schema import Arm
 from tests.networks.test_module import model, wrap
 

@@ -8,9 +8,9 @@ from scipy.stats import chisquare
 
 from study.data.base import Signature
 from study.errors import InputError
-from study.networks.adapter import Adapter
+from study.invariance.mechanisms import families
+from study.invariance.mechanisms.adapter import Adapter
 from study.networks.chain import Mlp
-from study.protocol.resolution import families
 from study.protocol.resolution.resolve import load_protocol
 from study.protocol.written import Family
 from tests.tiny_study import BASE, tiny_protocol

@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 
 from study.data.base import Signature
 from study.errors import InputError
+from study.invariance.mechanisms.adapter import Adapter, spell
+from study.invariance.mechanisms.gradients import Rows
 from study.invariance.mechanisms.residual import Full
 from study.invariance.penalty import Girm
 from study.methods.base import Setup
 from study.methods.step import Step
-from study.networks.adapter import Adapter, Rows, spell
 from study.networks.base import Network, stack
 from study.networks.chain import ConvNet, Mlp
 from tests.plain_loop import PlainNet

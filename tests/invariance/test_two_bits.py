@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 from study.data.base import Signature
+from study.invariance.mechanisms.adapter import Adapter
 from study.methods.step import Step
-from study.networks.adapter import Adapter
 from study.networks.chain import Mlp
 
 NOISE, AGREEMENTS = 0.25, (0.8, 0.9)

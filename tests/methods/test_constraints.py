@@ -9,11 +9,12 @@ from torch.nn import functional
 from study.data.base import Signature
 from study.data.resolved import data_set
 from study.errors import InputError
+from study.invariance.mechanisms.adapter import Adapter
+from study.invariance.mechanisms.gradients import Rows
 from study.methods import METHODS
 from study.methods.base import Setup
 from study.methods.step import Step
 from study.networks import loss
-from study.networks.adapter import Adapter, Rows
 from study.networks.chain import Mlp
 from study.networks.small import Linear
 from study.protocol.plan import Replicate

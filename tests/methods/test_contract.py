@@ -8,9 +8,9 @@ import torch
 
 from study.data.resolved import data_set
 from study.errors import InputError
+from study.invariance.mechanisms.adapter import Adapter
 from study.methods import METHODS
 from study.methods.base import Method, Setup
-from study.networks.adapter import Adapter
 from study.networks.resolved import architecture_of
 from study.protocol.plan import Replicate
 from study.protocol.resolution import resolve

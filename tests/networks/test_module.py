@@ -9,11 +9,13 @@ from torch.nn import functional
 
 from study.data.base import Signature
 from study.errors import InputError
+from study.invariance.mechanisms import MECHANISMS
+from study.invariance.mechanisms.adapter import Adapter
+from study.invariance.mechanisms.gradients import Rows
 from study.methods import METHODS
 from study.methods.base import Setup
 from study.methods.step import Step
-from study.networks import MECHANISMS, loss
-from study.networks.adapter import Adapter, Rows
+from study.networks import loss
 from study.networks.base import stack
 from study.networks.module import ModuleArchitecture
 

@@ -6,8 +6,9 @@ from torch import nn
 
 from study.data.base import Signature
 from study.errors import InputError
-from study.networks import MECHANISMS
-from study.networks.adapter import Adapter, Rows
+from study.invariance.mechanisms import MECHANISMS
+from study.invariance.mechanisms.adapter import Adapter
+from study.invariance.mechanisms.gradients import Rows
 from study.networks.base import stack
 from study.networks.small import LeNet, OneConvolution
 

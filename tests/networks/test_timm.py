@@ -10,8 +10,9 @@ from study.data import augment
 from study.data.base import Signature
 from study.data.sets.photos import Pacs
 from study.errors import InputError
+from study.invariance.mechanisms.adapter import Adapter
+from study.invariance.mechanisms.gradients import Rows
 from study.networks import loss
-from study.networks.adapter import Adapter, Rows
 from study.networks.attention import attend, unfused
 from study.networks.timm import TimmModel
 from tests.data.test_features import RESNET, VIT, random_weights

@@ -6,8 +6,10 @@ from torchvision.models import get_model, get_model_weights
 
 from study.data.base import Signature
 from study.errors import InputError
-from study.networks import MECHANISMS, NETWORKS
-from study.networks.adapter import Adapter, Rows
+from study.invariance.mechanisms import MECHANISMS
+from study.invariance.mechanisms.adapter import Adapter
+from study.invariance.mechanisms.gradients import Rows
+from study.networks import NETWORKS
 from study.networks.base import stack
 
 SIDES = {"alexnet": 63, "resnet18": 16, "resnet50": 16, "densenet121": 29}  # the least for two of them

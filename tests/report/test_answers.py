@@ -15,8 +15,8 @@ from analysis.report.document import Bullets, Figure, Paragraph, Section, Table,
 from analysis.report.drawing import canvas
 from analysis.report.figures.canvas import Label, Lines, Markers
 from analysis.report.sections import glossary
+from study.invariance.mechanisms import MECHANISMS
 from study.methods import METHODS
-from study.networks import MECHANISMS
 from study.protocol.schema import Hypothesis, Training
 from study.protocol.settings import Range
 from study.store.contents import Contents

@@ -60,7 +60,7 @@ def test_strategies_equal_sorting_by_their_definition(rows):
     assert {s: select(finite, s) for s in expected} == expected
 
 
-@pytest.mark.parametrize("strategy", rules.DEFAULT_STRATEGIES)
+@pytest.mark.parametrize("strategy", ("S1", "S2", "S3a", "S3b"))
 def test_nothing_is_chosen_when_every_trial_diverged(strategy):
     assert select({}, strategy) is None
 

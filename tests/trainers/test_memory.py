@@ -12,10 +12,10 @@ from study.execution.search import run_unit
 from study.execution.units import Unit
 from study.invariance import adaptation
 from study.invariance.joint import Joint
+from study.invariance.mechanisms.adapter import Adapter
 from study.methods.base import Setup
 from study.methods.step import Step
 from study.networks import NETWORKS
-from study.networks.adapter import Adapter
 from study.networks.module import ModuleArchitecture
 from study.protocol import plan
 from study.store.lock import Execution, Stacking

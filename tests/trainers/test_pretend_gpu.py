@@ -10,7 +10,8 @@ from torch import nn
 from benchmarks import ours
 from study.execution.estimate import estimate
 from study.execution.freeze import freeze
-from study.networks import MECHANISMS, NETWORKS
+from study.invariance.mechanisms import MECHANISMS
+from study.networks import NETWORKS
 from study.networks.module import ModuleArchitecture
 from study.protocol import plan
 from study.protocol.resolution.resolve import load_protocol

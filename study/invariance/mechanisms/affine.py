@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from study.errors import InputError
+from study.invariance.mechanisms.base import Mechanism, Site, by_channel
 from study.networks.base import Layer, Weights
-from study.networks.mechanism import Mechanism, Site, by_channel
 
 
 class Affine(Mechanism):

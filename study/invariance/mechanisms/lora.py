@@ -5,9 +5,9 @@ from collections.abc import Hashable
 from torch import Tensor, long
 
 from study.errors import InputError
-from study.methods.step import uniform
+from study.invariance.mechanisms.base import Mechanism, Site
 from study.networks.base import Layer, Weights
-from study.networks.mechanism import Mechanism, Site
+from study.networks.noise import uniform
 
 MAX_RANK = 1024
 

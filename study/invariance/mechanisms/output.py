@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from study.invariance.mechanisms.base import Mechanism, Site, by_channel
 from study.networks.base import Layer, Weights
-from study.networks.mechanism import Mechanism, Site, by_channel
 
 
 class Offset(Mechanism):

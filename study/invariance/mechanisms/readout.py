@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
+from study.invariance.mechanisms.base import Mechanism, Site, by_channel
 from study.networks import perturbation
 from study.networks.base import Layer, Weights
-from study.networks.mechanism import Mechanism, Site, by_channel
 
 
 class LogitScale(Mechanism):

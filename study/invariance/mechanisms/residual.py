@@ -6,9 +6,9 @@ from typing import ClassVar
 from torch import Tensor
 from torch.nn import functional
 
+from study.invariance.mechanisms.base import Mechanism, Site
 from study.networks import convolution
 from study.networks.base import Layer, Weights
-from study.networks.mechanism import Mechanism, Site
 
 
 class Broadcast(Mechanism):

@@ -10,20 +10,19 @@ from typing import Any
 from study import plugins
 from study.data.base import DataSet, Signature
 from study.errors import InputError, expected_one_of
+from study.invariance.mechanisms import MECHANISMS, families, mechanism_names
+from study.invariance.mechanisms.adapter import Adapter, spell
 from study.methods import METHODS
 from study.methods.base import Method
 from study.methods.resolved import method_of
-from study.networks import MECHANISMS
-from study.networks.adapter import Adapter, spell
 from study.networks.base import Network
-from study.protocol.resolution import families
 from study.protocol.resolution.training import resolve_training
-from study.protocol.schema import ERM, FULL, NETWORK, STACKED, Arm, Component, Role
+from study.protocol.schema import DEFAULT_METHOD, ERM, FULL, NETWORK, STACKED, Arm, Component, Role
 from study.protocol.settings import MAX_NAME, Range
 from study.protocol.source import Node
 from study.protocol.streams import digest
 from study.protocol.written import WrittenArm, WrittenExperiment, experiments, read
-from study.registry import DEFAULT_METHOD, PLUGIN_HINT, mechanism_names
+from study.registry import PLUGIN_HINT
 from study.trainers import TRAINERS
 
 # What every arm draws, and its range where the protocol gives none.

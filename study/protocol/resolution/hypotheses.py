@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterable
 
 from study.data.base import Signature
 from study.errors import InputError, expected_one_of
+from study.invariance.mechanisms.adapter import spell
 from study.methods import METHODS
 from study.metrics import METRICS
-from study.networks.adapter import spell
 from study.protocol.schema import (
     ALWAYS_MEASURED,
     BLOCKS,
     CONSTANT,
     ERM,
+    GENERAL_STRATEGIES,
+    MECHANISM_STRATEGIES,
     Analysis,
     Arm,
     Defaults,
@@ -24,8 +26,8 @@ from study.protocol.schema import (
 )
 from study.protocol.source import Node
 from study.protocol.written import WrittenHypothesis
-from study.registry import DEFAULT_STRATEGIES
 from study.selection import STRATEGIES
+from study.stages import STAGES
 
 
 def resolve_hypotheses(
@@ -71,7 +73,7 @@ def _is_basic(hypothesis: Hypothesis, defaults: Defaults) -> bool:
     return (
         not defaults.uniform_hypotheses
         and hypothesis.scope == "seeds"
-        and hypothesis.strategy in DEFAULT_STRATEGIES
+        and hypothesis.strategy in GENERAL_STRATEGIES + MECHANISM_STRATEGIES
         and hypothesis.target in [Outcome(metric=name) for name in ALWAYS_MEASURED]
         and not (hypothesis.pool or hypothesis.baselines[1:] or hypothesis.baseline == CONSTANT)
     )
@@ -159,7 +161,7 @@ def _serving(
                 raise node.get("arms").error(
                     f"a correlation test takes each mechanism once; '{twin}' and '{arm.name}' share one"
                 )
-    if hypothesis.test != "paired" and "sda" in experiment.skip:
+    if hypothesis.test != "paired" and "sda" not in experiment.stage_names:
         raise node.error(f"a {hypothesis.test} test needs the stage sda, which {where} skips")
     if not {"unseen": experiment.unseen_environments, "groups": evaluation.groups}.get(hypothesis.over, True):
         lacking = (
@@ -173,6 +175,9 @@ def _serving(
         evaluation = evaluation.model_copy(update={"blocks": BLOCKS})
     if rule.sees_unseen and rule.split == "fit":  # the rows that it selects on cannot be test rows
         evaluation = evaluation.model_copy(update={"unseen_rows": "test", "adaptation_rows": 0})
+    if needed := {name: STAGES[name].revision for name in rule.stages if name not in experiment.stage_names}:
+        changes["stages"] = experiment.stages | needed
+        evaluation = evaluation.model_copy(update={"stages": evaluation.stages | needed})
     if not _is_basic(hypothesis, defaults):
         with node.get("outcome").blamed():
             measure = evaluation.metrics.get(metric) or _measure(metric, signature(experiment.name))
@@ -181,7 +186,7 @@ def _serving(
         metrics = evaluation.metrics | ({} if metric == "accuracy" else {metric: measure})
         pooled = evaluation.pooled or hypothesis.aggregate == "pooled"
         changes["evaluation"] = evaluation.model_copy(update={"metrics": metrics, "pooled": pooled})
-        if hypothesis.strategy not in DEFAULT_STRATEGIES or metric != "accuracy":
+        if hypothesis.strategy not in evaluation.default_strategies or metric != "accuracy":
             added = Selection(strategy=hypothesis.strategy, metric=metric, revision=rule.revision)
             changes["selections"] = sorted({*experiment.selections, added}, key=lambda each: each.label)
     if rule.leaves_out:

@@ -19,6 +19,7 @@ from study.protocol.resolution.hypotheses import measures, resolve_hypotheses
 from study.protocol.schema import (
     BLOCKS,
     GROUP,
+    MECHANISM_STAGES,
     POOLED,
     Analysis,
     Component,
@@ -29,7 +30,7 @@ from study.protocol.schema import (
 )
 from study.protocol.settings import Range
 from study.protocol.source import Node
-from study.registry import DEFAULT_STAGES, Registry
+from study.registry import Registry
 from study.stages import STAGES
 
 # Raise these when a change to the code can change a record: the first for the trainer and what is measured
@@ -95,11 +96,9 @@ def _experiments(
     with options.blamed():
         variants = whole.variants()
     with node.get("stages").blamed():
-        stages = {s: STAGES[s].revision for s in map(STAGES.spell, entry.stages) if s not in DEFAULT_STAGES}
+        named_stages = [STAGES.spell(stage) for stage in entry.stages]
     with node.get("skip").blamed():
-        skip = _skipped(entry)
-    unmeasured = [s for s in skip if STAGES[s].measures_every_run()]
-    every_run = {s: revision for s, revision in stages.items() if STAGES[s].measures_every_run()}
+        skipped = _skipped(entry)
     samples = entry.evaluation.model_dump(exclude={"metrics", "unseen_rows"})
     unseen_rows = entry.evaluation.model_dump(exclude_unset=True).get("unseen_rows", defaults.unseen_rows)
     looks = entry.replicates.looks
@@ -122,11 +121,16 @@ def _experiments(
         arms = resolve_arms(
             node, entry, data, examples, groups, resolve_network, seed, defaults.shared_search
         )
+        with_mechanisms = defaults.always_with_mechanisms or any(arm.mechanism for arm in arms)
+        implied = MECHANISM_STAGES if with_mechanisms else ()
+        stages = {stage: STAGES[stage].revision for stage in named_stages if stage not in implied}
+        skip = [stage for stage in skipped if stage in implied]
         evaluation = Evaluation(
             **samples,
             metrics=metrics,
-            stages=every_run,
-            skip=unmeasured,
+            with_mechanisms=with_mechanisms,
+            stages={stage: stages[stage] for stage in stages if STAGES[stage].measures_every_run()},
+            skip=[stage for stage in skip if STAGES[stage].measures_every_run()],
             groups=groups,
             blocks=0 if defaults.scope == "seeds" else BLOCKS,
         )
@@ -159,7 +163,7 @@ def _experiments(
 
 def _skipped(entry: written.WrittenExperiment) -> list[str]:
     skip, listed = ({STAGES.spell(name) for name in names} for names in (entry.skip, entry.stages))
-    optional = [name for name in DEFAULT_STAGES if name != "penalty"]
+    optional = [name for name in MECHANISM_STAGES if name != "penalty"]
     if skip - {*optional}:
         raise InputError(
             f"expected any of {', '.join(optional)}. Selection needs the held-out penalties; "

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from study import plugins
+from study.invariance.mechanisms.adapter import Adapter
 from study.methods.base import Method
-from study.networks.adapter import Adapter
 from study.networks.base import Network, Weights
 from study.trainers.sparse import SparseRows
 from study.trainers.stacked import optimiser

@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from itertools import product
 
 from study.errors import InputError
-from study.networks import MECHANISMS
-from study.networks.adapter import Adapter, spell
+from study.invariance.mechanisms import MECHANISMS
+from study.invariance.mechanisms.adapter import Adapter, spell
 from study.networks.base import Network
 from study.protocol.streams import Key, uniform
 from study.protocol.written import Family
