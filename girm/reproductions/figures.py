@@ -3,18 +3,20 @@
 import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from scipy.special import expit
 
 from analysis.evidence.grid import Grid
 from analysis.inference.results import Array
-from analysis.report.drawing import OWN_STYLE
 from girm.reproductions.analytic import OPTIMA, trajectories
 from girm.reproductions.tables import sides
 from study.data.resolved import data_set
@@ -22,8 +24,11 @@ from study.networks.resolved import architecture_of
 from study.protocol.plan import Replicate
 from study.protocol.schema import Protocol
 
-COLOURS = ("#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#56b4e9", "#882255", "#999933")
-PANEL = 2.3, 2.0  # inches
+STYLE: dict[Any, Any] = {"font.size": 8, "axes.titlesize": 8, "figure.titlesize": 8, "text.parse_math": False}
+PALETTE = "colorblind"
+PANEL_WIDTH, PANEL_HEIGHT = 2.3, 2.0  # inches
+COMPARED = ("IRM-v1", "MRI-v1")
+SIDES = ("train", "test")
 TOYS = {
     "toy-shape-texture": "Shape-Texture",
     "toy-cmnist-a": "CMNISTa",
@@ -39,7 +44,10 @@ STARS = {
 
 @dataclass
 class Problem:
-    """An experiment with two weights. Functions of weights [..., 2] give [..., E], for E environments."""
+    """An experiment whose model has two weights: an invariant one, w_i, and a spurious one, w_s.
+
+    Its methods take weights [..., 2] and return a value for each of E environments, [..., E].
+    """
 
     grid: Grid
     protocol: Protocol
@@ -55,7 +63,7 @@ class Problem:
         self.rows = [np.unique(each, axis=0, return_counts=True) for each in rows]
 
     def mean(self, weights: Array, of: Callable[[Array, Array], Array]) -> Array:
-        """`of` takes outputs and labels."""
+        """The mean over each environment's rows of `of`, a function of outputs and labels."""
         means = [
             of(weights @ rows[:, :2].T, rows[:, 2]) @ counts / counts.sum() for rows, counts in self.rows
         ]
@@ -70,7 +78,7 @@ class Problem:
         return self.mean(weights, lambda o, y: (o > 0) == y)
 
     def constraint(self, weights: Array, arm: str) -> Array:
-        """Of the training environments, as the trainer has it."""
+        """The arm's constraint in each training environment, as the trainer computes it."""
         if arm == "MRI-v1":
             values = self.mean(weights, lambda o, y: o * (2 * y if self.regression else y - 0.5))
         else:
@@ -82,7 +90,7 @@ class Problem:
         return (values[..., : self.seen] if side == "train" else values[..., self.seen :]).mean(-1)
 
     def paths(self, arm: str) -> tuple[list[int], Array]:
-        """As `trajectories`, from step 0."""
+        """The logged steps and the weights [starts, steps, 2], beginning with the initial ones."""
         steps, weights = trajectories(self.grid, arm)
         keys = [run.key for run in self.replicate.runs if run.arm.name == arm]
         starts = np.stack([self.network.initialise(key)["readout.weight"].numpy() for key in keys])
@@ -93,10 +101,10 @@ class Problem:
         return float(self.side(self.risk(np.outer(np.linspace(0, 5, 501), [1, 0])), "test").min())
 
 
-def _panels(rows: int, columns: int, title: str, **shared: str) -> tuple[Figure, np.ndarray]:
-    figure = Figure(figsize=(PANEL[0] * columns, PANEL[1] * rows + 0.4), layout="constrained")
+def _panels(rows: int, columns: int, title: str) -> tuple[Figure, np.ndarray]:
+    figure = Figure(figsize=(PANEL_WIDTH * columns, PANEL_HEIGHT * rows + 0.4), layout="constrained")
     figure.suptitle(title, weight="bold")
-    return figure, figure.subplots(rows, columns, squeeze=False, **shared)  # type: ignore[call-overload]
+    return figure, figure.subplots(rows, columns, squeeze=False)
 
 
 def _plane(reach: float) -> Array:
@@ -113,34 +121,38 @@ def _shade(axes: Axes, plane: Array, values: Array, title: str) -> None:
 
 
 def _paths(axes: Axes, problem: Problem, arm: str) -> None:
-    for i, path in enumerate(problem.paths(arm)[1]):
-        colour = COLOURS[i % len(COLOURS)]
-        axes.plot(
-            path[:, 1], path[:, 0], color=colour, linewidth=0.9, marker="o", markersize=2, markevery=[0]
-        )
-        axes.plot(path[-1, 1], path[-1, 0], "X", color=colour, markersize=5, markeredgewidth=0, zorder=3)
+    """Draw the way that the weights take from each start, with a cross at its end."""
+    _, paths = problem.paths(arm)
+    for path, colour in zip(paths, sns.color_palette(PALETTE, len(paths)), strict=True):
+        w_i, w_s = path.T
+        axes.plot(w_s, w_i, color=colour, linewidth=0.9, marker="o", markersize=2, markevery=[0])
+        axes.plot(w_s[-1], w_i[-1], "X", color=colour, markersize=5, markeredgewidth=0, zorder=3)
 
 
 def _risk_curves(axes: Axes, problem: Problem, arm: str, side: str, title: str = "") -> None:
     steps, weights = problem.paths(arm)
-    for i, curve in enumerate(problem.side(problem.risk(weights), side)):
-        axes.plot(steps, curve, color=COLOURS[i % len(COLOURS)], linewidth=0.9)
+    curves = pd.DataFrame(problem.side(problem.risk(weights), side).T, index=steps)  # a column for each start
+    palette = sns.color_palette(PALETTE, len(weights))
+    sns.lineplot(curves, palette=palette, estimator=None, dashes=False, legend=False, linewidth=0.9, ax=axes)
     axes.axhline(problem.invariant_risk(), color="black", linestyle="--", linewidth=0.8)
     axes.set(title=title, xlabel="Step", ylabel=f"{side.capitalize()} risk", ylim=(0, 1.6))
 
 
 def _figure_2(problem: Problem) -> Figure:
     title = "Linear regression. Stars: constrained optima. Crosses: ends of runs. Dashes: the invariant risk."
-    (figure, axes), plane = _panels(4, len(STARS), title), _plane(1.2)
+    figure, axes = _panels(4, len(STARS), title)
+    plane = _plane(1.2)
     risk = problem.side(problem.risk(plane), "train")
     for column, arm in zip(axes.T, STARS, strict=True):
         constraint = problem.constraint(plane, arm)
         _shade(column[0], plane, risk, f"{arm}: risk, constraints")
         for e in range(problem.seen if arm == "IRM-v1" else 1):
-            column[0].contour(plane[..., 1], plane[..., 0], constraint[..., e], [0], colors=COLOURS[e])
+            colours = [sns.color_palette(PALETTE)[e]]
+            column[0].contour(plane[..., 1], plane[..., 0], constraint[..., e], [0], colors=colours)
         for name in STARS[arm]:
             colour = "gold" if name == "invariant" else "white"
-            column[0].plot(*OPTIMA[name][::-1], "*", color=colour, markersize=9, mec="black", mew=0.5)
+            w_i, w_s = OPTIMA[name]
+            column[0].plot(w_s, w_i, "*", color=colour, markersize=9, mec="black", mew=0.5)
         weight = float(problem.grid.experiment.arm(arm).search["penalty_weight"].values[0])
         _shade(column[1], plane, np.log10(risk + weight * (constraint**2).mean(-1)), "log₁₀ objective")
         _paths(column[1], problem, arm)
@@ -154,36 +166,35 @@ def _figure_6(problems: dict[str, Problem]) -> Figure:
         4, len(problems), "Linear classification from each start. Dashes: the invariant risk."
     )
     for column, (name, problem) in zip(axes.T, problems.items(), strict=True):
-        rows = [(arm, side) for arm in ("IRM-v1", "MRI-v1") for side in ("train", "test")]
-        for one, (arm, side) in zip(column, rows, strict=True):
+        for one, (arm, side) in zip(column, product(COMPARED, SIDES), strict=True):
             _risk_curves(one, problem, arm, side, f"{TOYS[name]}: {arm}")
     return figure
 
 
 def _figure_8(problems: dict[str, Problem]) -> Figure:
     title = "Toy Colored MNIST. Accuracy is the same wherever w_i > |w_s|; risk is invariant only at w_s = 0."
-    (figure, axes), plane = _panels(len(problems), 6, title), _plane(4)
+    figure, axes = _panels(len(problems), 6, title)
+    plane = _plane(4)
     for row, (name, problem) in zip(axes, problems.items(), strict=True):
-        for one, arm in zip(row, ("IRM-v1", "MRI-v1"), strict=False):
+        for one, arm in zip(row[:2], COMPARED, strict=True):
             squared = (problem.constraint(plane, arm) ** 2).sum(-1)
             _shade(one, plane, np.log10(squared + 1e-6), f"{arm}: log₁₀ ‖c‖²")
             _paths(one, problem, arm)
-        maps = [(metric, side) for metric in ("risk", "accuracy") for side in ("train", "test")]
-        for one, (metric, side) in zip(row[2:], maps, strict=True):
+        for one, (metric, side) in zip(row[2:], product(("risk", "accuracy"), SIDES), strict=True):
             values = problem.side(getattr(problem, metric)(plane), side)
             _shade(one, plane, values, f"{side.capitalize()} {metric}")
         row[0].set_ylabel(f"{TOYS[name]}\nw_i")
     return figure
 
 
-def linear_figures(grids: dict[str, Grid], protocol: Protocol) -> Iterator[tuple[int, Figure]]:
+def _linear_figures(grids: dict[str, Grid], protocol: Protocol) -> Iterator[tuple[int, Figure]]:
     toys = {name: Problem(grids[name], protocol) for name in TOYS}
     yield 2, _figure_2(Problem(grids["regression"], protocol))
     yield 6, _figure_6(toys)
     yield 8, _figure_8({name: problem for name, problem in toys.items() if "cmnist" in name})
 
 
-def box_plots(grid: Grid, arms: list[str], title: str) -> Figure:
+def _box_plots(grid: Grid, arms: list[str], title: str) -> Figure:
     figure = Figure(figsize=(max(5.5, 1.2 * len(arms)), 4.6), layout="constrained")
     finite = {arm: rows[grid.finite[rows]] for arm, rows in grid.rows.items()}
     diverged = sum(grid.rows[arm].size - finite[arm].size for arm in arms)
@@ -191,43 +202,43 @@ def box_plots(grid: Grid, arms: list[str], title: str) -> Figure:
     figure.suptitle(
         f"{title}\n{grid.experiment.trials} trials an arm{left_out}. Dashes: the oracle's test median."
     )
-    for axes, metric in zip(figure.subplots(2), ("risk", "accuracy"), strict=True):
-        for shift, side, colour in ((-0.18, "train", COLOURS[0]), (0.18, "test", COLOURS[1])):
-            samples = [sides(grid, f"{metric}/test", finite[arm])[side] for arm in arms]
-            look = {"boxprops": {"facecolor": colour, "edgecolor": colour}, "medianprops": {"color": "black"}}
-            places = np.arange(len(arms)) + shift
-            axes.boxplot(samples, positions=places, widths=0.3, patch_artist=True, **look)
+    upper, lower = figure.subplots(2)
+    for axes, metric, label in ((upper, "risk", "Risk"), (lower, "accuracy", "Accuracy (%)")):
+        by_arm = [pd.DataFrame(sides(grid, f"{metric}/test", finite[arm])).assign(arm=arm) for arm in arms]
+        scores = pd.concat(by_arm).melt("arm", var_name="side")
+        sns.boxplot(
+            scores, x="arm", y="value", hue="side", order=arms, palette=PALETTE, legend=axes is upper, ax=axes
+        )
         oracle = np.median(sides(grid, f"{metric}/test", finite["oracle"])["test"])
         axes.axhline(oracle, color="grey", linestyle="--", linewidth=0.8)
-        axes.set_xticks(range(len(arms)), arms)
-        axes.set_ylabel("Risk" if metric == "risk" else "Accuracy (%)")
-    keys = [Patch(color=colour, label=side) for colour, side in zip(COLOURS, ("train", "test"), strict=False)]
-    figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
+        axes.set(xlabel="", ylabel=label)
+    upper.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return figure
 
 
 def _figures(recipe: str, grids: dict[str, Grid], protocol: Protocol) -> Iterator[tuple[int, Figure]]:
     form = f"{protocol.profile} form"
     if recipe == "mri-analytic":
-        yield from linear_figures(grids, protocol)
+        yield from _linear_figures(grids, protocol)
     elif "search" not in grids:
         return
     elif recipe == "mri-shape-texture":
         title = f"Shape-Texture classification, {form}"
-        yield 3, box_plots(grids["search"], ["erm", "IRM-v1 (PM)", "MRI-v1 (PM)"], title)
-        yield 7, box_plots(grids["search"], ["IB-IRM", "GroupDRO", "MMD", "MRI-v1 (PM)"], title)
+        yield 3, _box_plots(grids["search"], ["erm", "IRM-v1 (PM)", "MRI-v1 (PM)"], title)
+        yield 7, _box_plots(grids["search"], ["IB-IRM", "GroupDRO", "MMD", "MRI-v1 (PM)"], title)
     elif recipe == "mri-cmnist":
         arms = [arm.name for arm in grids["search"].experiment.arms if arm.role != "oracle"]
-        yield 4, box_plots(grids["search"], arms, f"CMNISTb, p_i = 0.95, {form}")
+        yield 4, _box_plots(grids["search"], arms, f"CMNISTb, p_i = 0.95, {form}")
 
 
 def draw_figures(recipe: str, grids: dict[str, Grid], protocol: Protocol) -> dict[str, bytes]:
-    """Of a finished store, by file name. A user's matplotlibrc has no effect."""
+    """Draw the figures of a finished store, by file name. A user's matplotlibrc has no effect."""
     files = {}
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
-        matplotlib.rcParams.update(OWN_STYLE | {"axes.titlesize": 8, "figure.titlesize": 8})
+        matplotlib.rcParams.update(STYLE)
         for number, figure in _figures(recipe, grids, protocol):
-            figure.savefig(file := io.BytesIO(), format="png", dpi=130)
+            file = io.BytesIO()
+            figure.savefig(file, format="png", dpi=130)
             files[f"figure-{number}.png"] = file.getvalue()
     return files
