@@ -1,4 +1,4 @@
-"""Runs a scikit-learn estimator on the training environments' rows, pooled and flattened.
+"""Runs a scikit-learn estimator on the training environments' rows, joined and flattened.
 
 It is never pickled, since opening a store must run no code from it. Its state is only its outputs on a few
 training rows. Where it is needed again it is fitted again, and held to those.
@@ -6,16 +6,16 @@ training rows. Where it is needed again it is fitted again, and held to those.
 
 import inspect
 import re
+import warnings
 import weakref
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from sklearn.base import clone, is_classifier, is_regressor
-from sklearn.utils._param_validation import Interval, make_constraint
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
@@ -25,7 +25,7 @@ from study.methods.base import Method
 from study.networks.base import Network, Weights
 from study.protocol.plan import Run
 from study.protocol.settings import Range, Value
-from study.trainers.base import Predictor, Problem, Trainer, seed_generators
+from study.trainers.base import Predictor, Problem, Trainer, generators_kept, seed_generators
 
 SMALLEST = 1e-15  # a probability of 0 would give an infinite risk, which passes for divergence
 KEPT_ROWS = 64
@@ -38,7 +38,7 @@ class Wrapped(Method):
 
     @classmethod
     def revision_on(cls, signature: Signature) -> int:
-        """Revision 1 rounded a real parameter if its default was written as a whole number."""
+        """One more where a searched real parameter has a whole number as its default. Run ids hold it."""
         defaults = cls.model.get_params()
         if any(type(defaults[name]) is int and not _is_count(cls, name, 1.5) for name in cls.search):
             return cls.revision + 1
@@ -61,15 +61,23 @@ def estimator(model: Any, *, search: Mapping[str, Any] | None = None) -> type[Me
     if not (hasattr(model, "get_params") and (is_classifier(model) or is_regressor(model))):
         raise InputError(f"estimator: expected a scikit-learn classifier or regressor, not {model!r}")
     known = [name for name in model.get_params() if name != "steps"]
-    for name in (name for name in search or () if name not in known):
-        raise InputError(f"{type(model).__name__} has no parameter '{name}': {expected_one_of(name, known)}")
+    for name in search or ():
+        if name not in known:
+            expected = expected_one_of(name, known)
+            raise InputError(f"{type(model).__name__} has no parameter '{name}': {expected}")
     members = {"model": clone(model), "search": dict(search or {}), "__module__": __name__}
     return type(type(model).__name__, (Wrapped,), members)
 
 
+@dataclass(frozen=True)
+class _Fitted:
+    loaded: weakref.ref[Any]  # the data that it saw
+    run: str
+    predict: Predictor
+
+
 class Estimator(Trainer):
-    # The latest fit, which is scored next: the data that it saw, its run's id, and its predictor.
-    _latest: ClassVar[tuple[Any, str, Predictor] | None] = None
+    _latest: ClassVar[_Fitted | None] = None  # it is scored next, so it need not be fitted again
 
     def fit(self, problem: Problem) -> Iterator[tuple[int, Weights]]:
         x, y = map(torch.cat, zip(*problem.splits(), strict=True))
@@ -77,12 +85,12 @@ class Estimator(Trainer):
         with _threads().limit(limits=torch.get_num_threads()):
             model.fit(_array(x), y.cpu().numpy())
         predict = _predictor(model, problem.signature.classes)
-        Estimator._latest = weakref.ref(self.loaded), problem.run, predict
+        Estimator._latest = _Fitted(weakref.ref(self.loaded), problem.run, predict)
         yield problem.checkpoints[-1], {"outputs": predict(x[:KEPT_ROWS])}
 
     def restore(self, run: Run, state: Weights) -> Predictor:
         latest = Estimator._latest
-        if not (latest and latest[0]() is self.loaded and latest[1] == run.id):
+        if not (latest and latest.loaded() is self.loaded and latest.run == run.id):
             problem = self.problem(run)
             seed_generators(problem.seed)
             ((_, again),) = self.fit(problem)
@@ -90,14 +98,30 @@ class Estimator(Trainer):
                 Estimator._latest = None
                 raise RunError(f"the estimator of run {run.id} does not fit to the same model again here")
         assert Estimator._latest
-        return Estimator._latest[2]
+        return Estimator._latest.predict
 
     @classmethod
     def check(cls, method: Method, hyperparameters: dict[str, Value]) -> None:
         model = _configured(method, hyperparameters, 0)
         for part in (model, *model.get_params().values()):
-            if hasattr(part, "_parameter_constraints") and not isinstance(part, type):
-                part._validate_params()
+            if error := _invalid_parameter(part):
+                raise error
+
+
+def _invalid_parameter(part: Any) -> Exception | None:
+    """The error with which scikit-learn refuses one of an estimator's parameters, if it does.
+
+    Its only public check of them is in `fit`, before that looks at the data. So a copy is fitted to no data.
+    """
+    if not any(kind.__module__.startswith("sklearn.") and "fit" in vars(kind) for kind in type(part).__mro__):
+        return None
+    with generators_kept(), warnings.catch_warnings(action="ignore"):
+        try:
+            clone(part).fit(None, None)
+        except Exception as error:
+            if type(error).__name__ == "InvalidParameterError":  # its class has no public home
+                return error
+    return None
 
 
 def _configured(method: Any, hyperparameters: dict[str, Value], seed: int) -> Any:
@@ -118,12 +142,14 @@ def _is_count(method: Any, name: str, value: float) -> bool:
     parameters = method.model.get_params()
     path, _, own_name = name.rpartition("__")
     owner = parameters[path] if path else method.model
-    declared = getattr(owner, "_parameter_constraints", {}).get(own_name)
-    if isinstance(declared, list):
-        constraints = [make_constraint(each) for each in declared]
-        if any(isinstance(each, Interval) and each.type is Real for each in constraints):
-            return False
-        return not any(each.is_satisfied_by(value) for each in constraints)
+
+    def refuses(tried: object) -> bool:
+        error = _invalid_parameter(clone(owner).set_params(**{own_name: tried}))
+        return f"'{own_name}'" in str(error)
+
+    if refuses(object()):  # so scikit-learn checks this parameter
+        counts = (round(value), 2, 1000)  # the first may be out of range, or valid as a share too
+        return refuses(value) and any(refuses(float(n)) and not refuses(n) for n in counts)
     for kind in type(owner).__mro__:  # a subclass may pass it on in **kwargs
         if parameter := inspect.signature(kind.__init__).parameters.get(own_name):  # type: ignore[misc]
             types = set(re.findall(r"\b(?:int|float)\b", str(parameter.annotation)))
@@ -162,5 +188,5 @@ def _array(x: Tensor) -> np.ndarray:
 
 @cache
 def _threads() -> ThreadpoolController:
-    """Each core has a worker already."""
+    """What limits the libraries' own threads, since each core has a worker already."""
     return ThreadpoolController()

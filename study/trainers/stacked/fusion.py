@@ -12,11 +12,10 @@ from study import plugins
 from study.invariance.mechanisms.adapter import Adapter
 from study.methods.base import Method
 from study.networks.base import Network, Weights
-from study.trainers.sparse import SparseRows
 from study.trainers.stacked import optimiser
 from study.trainers.stacked.schedule import Rates
 from study.trainers.stacked.stack import Stack
-from study.trainers.stacked.update import Update, compute_type
+from study.trainers.stacked.update import Update
 from study.trainers.tracing.program import Program, traced
 
 FUSED_ADAM_FROM = 2**13  # weights of a run; for fewer, eight calls on the stack beat one on each run
@@ -39,11 +38,8 @@ def fuse_(stack: Stack, recipe: Hashable) -> "FusedUpdate":
     """`recipe` must be equal for two stacks only if their methods, networks and settings are."""
     plain = stack.update
     assert isinstance(plain, Update)
-    method, network = plain.method, stack.network
+    method = plain.method
     stack.shares_batches = traceable(method)
-    dense = network.sequential and not network.layers[0].kernel
-    if stack.shares_batches and dense and compute_type(plain.training) != torch.bfloat16:
-        stack.pool = stack.pool.sparse
     stack.update = fused = FusedUpdate(**vars(plain), recipe=recipe if stack.shares_batches else None)
     return fused
 
@@ -65,7 +61,7 @@ class FusedUpdate(Update):
             self.by_size[size] = _programs[key]
         program, names = self.by_size[size]
         if program is None:
-            return super().differentiate(*(g.tensor if isinstance(g, SparseRows) else g for g in given))
+            return super().differentiate(*given)
         return dict(zip(names, program(*tensors), strict=True))
 
     def descend_(self, flat: Tensor, gradient: Tensor, moments: list[Tensor], rates: Rates) -> None:
@@ -96,7 +92,5 @@ def _tensors(argument: Any) -> Any:
     return argument.values() if isinstance(argument, dict) else () if argument is None else (argument,)
 
 
-def _layout(value: Tensor | SparseRows) -> Hashable:
-    if isinstance(value, SparseRows):
-        return value.shape
+def _layout(value: Tensor) -> Hashable:
     return value.shape, value.stride(), value.storage_offset(), value.dtype

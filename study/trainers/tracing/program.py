@@ -1,6 +1,5 @@
-"""A trace as a Python function with no autograd, few views and nothing that its results do not need."""
+"""Writes a trace as a Python function with no autograd and few views, which reuses its own memory."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from study.trainers.sparse import SparseRows
-from study.trainers.tracing.record import Call, Recorder, Trace, View, as_tensor
+from study.trainers import tracing
+from study.trainers.tracing.simplify import simplify_
 from study.trainers.tracing.substitutes import SUBSTITUTES
+from study.trainers.tracing.trace import Call, Trace, View, alike
 
 aten = torch.ops.aten
 # Element-wise kernels, and the keyword that lets each write over an input.
@@ -23,161 +23,113 @@ OUT: dict[Any, str] = {
 # torch's functions of these names take the operator's arguments, and are called in half the time.
 FUNCTIONS = {"add", "sub", "mul", "div", "addcmul", "clamp_min", "bmm", "mm", "sum", "mean", "pow", "cat"}
 ARITHMETIC = {"add", "sub", "mul", "div"}
-NEUTRAL_ONE = {aten.mul.Tensor, aten.mul.Scalar, aten.pow.Tensor_Scalar}  # autograd writes x·1 and x¹
 FULL_PRECISION = (torch.float32, torch.float64)
 
 Program = Callable[..., list[Tensor]]
 
 
-def traced(
-    function: Callable[..., Sequence[Tensor]], arguments: Sequence[Tensor | SparseRows]
-) -> Program | None:
-    """The function, for arguments laid out like these; or None where its kernels depend on their values.
+def traced(function: Callable[..., Sequence[Tensor]], arguments: Sequence[Tensor]) -> Program | None:
+    """A quicker form of the function, for arguments that are laid out like these.
 
-    It must change no argument, and whatever else it reads must stay as it is.
+    The function must change no argument, and whatever else it reads must stay as it is. Returns None if its
+    kernels depend on the arguments' values, or if the tracer does not know this torch.
     """
+    if not tracing.knows_torch():
+        return None
+    from study.trainers.tracing.record import Recorder  # on another torch, even this import could fail
+
     trace = Recorder(SUBSTITUTES).run(function, arguments)
     if not trace.repeatable:
         return None
-    for improve in (_without_repeats, _needed, _multiply_add, _needed):
-        trace.calls = improve(trace)
+    simplify_(trace)
     return _Writer(trace).function()
 
 
-def _needed(trace: Trace) -> list[Call]:
-    live, kept = {view.memory for view in trace.results}, []
-    for call in reversed(trace.calls):
-        if any(view and view.memory in live for view in (*call.results, *call.written)):
-            live.update(view.memory for view in call.inputs)
-            kept.append(call)
-    return kept[::-1]
-
-
-def _changed(trace: Trace) -> dict[int, int]:
-    """Memory -> the last call that changes it in place."""
-    return {view.memory: i for i, call in enumerate(trace.calls) for view in call.written}
-
-
-def _without_repeats(trace: Trace) -> list[Call]:
-    """A kernel that has already run on the same inputs does not run again, nor one that changes nothing."""
-    changed, returned = _changed(trace), {view.memory for view in trace.results}
-    first: dict[str, int] = {}
-    same: dict[int, int] = {}
-
-    def renamed(value: Any) -> Any:
-        if isinstance(value, list):
-            return [renamed(item) for item in value]
-        known = isinstance(value, View) and value.memory in same
-        return replace(value, memory=same[value.memory]) if known else value
-
-    for i, call in enumerate(trace.calls):
-        call.args, call.kwargs = renamed(call.args), {k: renamed(v) for k, v in call.kwargs.items()}
-        if not (result := call.result) or result.memory in returned:
-            continue
-        if all(changed.get(view.memory, -1) < i for view in (result, *call.inputs)):
-            if call.kernel in NEUTRAL_ONE and call.args[1] == 1 and _alike(result, call.args[0]):
-                same[result.memory] = call.args[0].memory
-            else:
-                key = repr((call.kernel, call.args, call.kwargs))
-                same[result.memory] = first.setdefault(key, result.memory)
-    return trace.calls
-
-
-def _multiply_add(trace: Trace) -> list[Call]:
-    """a + b·c becomes one kernel, where nothing else reads b·c."""
-    changed, calls = _changed(trace), list(trace.calls)
-    reads = Counter(view.memory for view in (*trace.results, *(v for call in calls for v in call.inputs)))
-    products = {
-        product.memory: (product, call.args)
-        for i, call in enumerate(calls)
-        if call.kernel is aten.mul.Tensor and (product := call.result) and len(call.inputs) == 2
-        if all(v.dtype == product.dtype and changed.get(v.memory, -1) < i for v in call.inputs)
-        if reads[product.memory] == 1
-    }
-    for i, call in enumerate(trace.calls):
-        if call.kernel is not aten.add.Tensor or call.kwargs or len(call.inputs) < 2 or not call.result:
-            continue
-        for term, other in (call.args, call.args[::-1]):
-            product, factors = products.get(term.memory, (None, ()))
-            if product == term and _alike(call.result, term) and other.dtype == term.dtype:
-                calls[i] = Call(aten.addcmul.default, [other, *factors], {}, [call.result])
-            elif product and product.size == term.size and _alike(call.result, term, other):
-                addend, total = (replace(product, memory=each.memory) for each in (other, call.result))
-                calls[i] = Call(aten.addcmul.default, [addend, *factors], {}, [total])
-    return calls
-
-
-def _alike(first: View, *others: View) -> bool:
-    """Whether they have one type, and each element at the same place in their memories."""
-
-    def form(view: View) -> Any:
-        steps = [stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1]
-        return view.dtype, view.shape, steps, view.offset
-
-    return all(form(view) == form(first) for view in others)
-
-
 class _Writer:
-    """Each piece of memory is a variable, which is deleted after its last use."""
+    """Writes each piece of memory as a variable, which is deleted after its last use."""
 
     def __init__(self, trace: Trace) -> None:
-        self.trace, self.lines = trace, list[str]()
-        self.names: dict[str, Any] = {
-            f"m{view.memory}": value.detach() for view, value in trace.constants.items()
-        }
-        self.held = {
-            view.memory: view for view in (*trace.constants, *trace.arguments[::-1])
-        }  # by each variable
+        self.trace = trace
+        self.lines: list[str] = []
+        self.scope: dict[str, Any] = {f"m{view.memory}": t.detach() for view, t in trace.constants.items()}
+        # The view that each variable holds. Of arguments that share memory, it is the first.
+        self.held = {view.memory: view for view in (*trace.constants, *trace.arguments[::-1])}
         self.own: set[int] = set()  # the memory that nothing outside the function sees
-        self.last = {view.memory: i for i, call in enumerate(trace.calls) for view in call.inputs}
-        self.last |= {view.memory: len(trace.calls) for view in trace.results}
+        self.last_use = {view.memory: i for i, call in enumerate(trace.calls) for view in call.inputs}
+        self.last_use |= {view.memory: len(trace.calls) for view in trace.results}
 
     def function(self) -> Program:
-        given = [view.memory for view in self.trace.arguments]
-        header = ", ".join(f"_{i}" if memory in given[:i] else f"m{memory}" for i, memory in enumerate(given))
+        parameters: list[str] = []
+        for i, view in enumerate(self.trace.arguments):
+            name = f"m{view.memory}"
+            parameters.append(f"_{i}" if name in parameters else name)
         for i, call in enumerate(self.trace.calls):
-            self._write(call, {view.memory for view in call.inputs if self.last[view.memory] == i} & self.own)
+            ending = {view.memory for view in call.inputs if self.last_use[view.memory] == i} & self.own
+            self._write(call, ending)
         self.lines.append(f"return {self._text(self.trace.results)}")
-        exec("\n    ".join([f"def program({header}):", *self.lines]), self.names)
-        return self.names["program"]
+        exec("\n    ".join([f"def program({', '.join(parameters)}):", *self.lines]), self.scope)
+        return self.scope["program"]
 
     def _write(self, call: Call, ending: set[int]) -> None:
-        kernel, args, kwargs = call.kernel, list(call.args), dict(call.kwargs)
-        if kernel is aten.relu.default:
-            kernel, args = aten.clamp_min.default, [*args, 0]
-        name = getattr(kernel, "overloadpacket", kernel).__name__
-        if (result := call.result) and kernel in OUT:
-            if isinstance(args[1], int | float) and name in ARITHMETIC and result.dtype in FULL_PRECISION:
-                args[1] = torch.tensor(args[1], dtype=result.dtype)  # or it would be made one at every call
-            spent = [view for view in call.inputs if view.memory in ending]
-            if free := [v for v in spent if _alike(result, *(o for o in spent if o.memory == v.memory))]:
-                kwargs[OUT[kernel]] = out = replace(result, memory=free[0].memory)
-                args = [out if isinstance(a, View) and a.memory == out.memory else a for a in args]
-            elif kernel is aten.addcmul.default:  # if it is `_multiply_add`'s, it could choose another layout
-                new = partial(torch.empty_strided, result.shape, result.strides, dtype=result.dtype)
-                self.lines.append(f"m{result.memory} = {self._text(new)}()")
-                kwargs["out"] = self.held[result.memory] = result
-        if name in FUNCTIONS:
-            kernel = getattr(torch, name)
-        elif "grad_input" in kwargs:
-            kernel = getattr(aten, name).grad_input
-        kernel = getattr(kernel, "op", kernel)  # an operator without its Python wrapper
-        texts = [*map(self._text, args), *(f"{key}={self._text(value)}" for key, value in kwargs.items())]
+        """Add the call's line. `ending` is the function's own memory that no later call reads."""
+        if call.kernel is aten.relu.default:
+            call = replace(call, kernel=aten.clamp_min.default, args=[*call.args, 0])
+        if call.result and call.kernel in OUT:
+            call = self._with_output(_with_tensor_operand(call, call.result), call.result, ending)
+        texts = [self._text(value) for value in call.args]
+        texts += [f"{key}={self._text(value)}" for key, value in call.kwargs.items()]
+        line = f"{self._text(_quickest_form(call))}({', '.join(texts)})"
         targets = ", ".join(f"m{view.memory}" if view else "_" for view in call.results)
-        line = f"{self._text(kernel)}({', '.join(texts)})"
         self.lines.append(f"{targets} = {line}" if any(call.results) else line)
         self.held |= {view.memory: view for view in call.results if view}
-        if call.kernel is not as_tensor:  # which other stacks may share
-            self.own.update(view.memory for view in call.results if view)
+        self.own.update(view.memory for view in call.results if view)
         if ending:
             self.lines.append("del " + ", ".join(f"m{memory}" for memory in ending))
 
+    def _with_output(self, call: Call, result: View, ending: set[int]) -> Call:
+        """The element-wise call, writing over an input that is laid out like its result, if one ends here."""
+        spent = [view for view in call.inputs if view.memory in ending]
+        for memory in (view.memory for view in spent):
+            if alike(result, *(view for view in spent if view.memory == memory)):
+                out = replace(result, memory=memory)
+                args = [out if isinstance(a, View) and a.memory == memory else a for a in call.args]
+                return replace(call, args=args, kwargs={**call.kwargs, OUT[call.kernel]: out})
+        if call.kernel is not aten.addcmul.default:
+            return call
+        # A fused product and sum could choose another layout than the sum had, so it is given its output.
+        allocate = partial(torch.empty_strided, result.shape, result.strides, dtype=result.dtype)
+        self.lines.append(f"m{result.memory} = {self._text(allocate)}()")
+        self.held[result.memory] = result
+        return replace(call, kwargs={**call.kwargs, "out": result})
+
     def _text(self, value: Any) -> str:
+        """An expression for the value. Anything but a view or a list becomes a name in the scope."""
         if isinstance(value, list):
             return f"[{', '.join(map(self._text, value))}]"
         if not isinstance(value, View):
-            self.names[name := f"c{len(self.names)}"] = value
+            name = f"c{len(self.scope)}"
+            self.scope[name] = value
             return name
         if value == self.held[value.memory]:
             return f"m{value.memory}"
         return f"m{value.memory}.as_strided({value.shape}, {value.strides}, {value.offset})"
+
+
+def _name(call: Call) -> str:
+    return getattr(call.kernel, "overloadpacket", call.kernel).__name__
+
+
+def _with_tensor_operand(call: Call, result: View) -> Call:
+    """Arithmetic with a tensor in place of its Python number, which torch would convert at every call."""
+    first, second, *others = call.args
+    if isinstance(second, int | float) and _name(call) in ARITHMETIC and result.dtype in FULL_PRECISION:
+        return replace(call, args=[first, torch.tensor(second, dtype=result.dtype), *others])
+    return call
+
+
+def _quickest_form(call: Call) -> Callable[..., Any]:
+    name = _name(call)
+    if name in FUNCTIONS:
+        return getattr(torch, name)
+    kernel = getattr(aten, name).grad_input if "grad_input" in call.kwargs else call.kernel
+    return getattr(kernel, "op", kernel)  # an operator without its Python wrapper

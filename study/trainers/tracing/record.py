@@ -1,7 +1,6 @@
-"""The kernels that a function launches, in terms of the memory that they read and write."""
+"""Records a function's trace by running it once. All the tracer's private interfaces of torch are here."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from study.trainers.sparse import SparseRows
+from study.trainers.tracing.trace import Call, Trace, View, leaves
 
 UNREPEATABLE = {
     torch.Tag.nondeterministic_seeded,
@@ -18,154 +17,100 @@ UNREPEATABLE = {
 }
 
 
-@dataclass(frozen=True)
-class View:
-    """A tensor. Views are not kernels: however many of them led to it, this is all that is left."""
-
-    memory: int
-    shape: tuple[int, ...] = ()
-    strides: tuple[int, ...] = ()
-    offset: int = 0
-    dtype: torch.dtype | None = None  # None: it is a `SparseRows`
-
-    @property
-    def size(self) -> int:
-        return torch.Size(self.shape).numel()
-
-
-@dataclass
-class Call:
-    kernel: Callable[..., Any]
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any] = field(default_factory=dict)
-    results: Sequence[View | None] = ()  # those in new memory
-    written: Sequence[View] = ()  # the arguments that it changes
-
-    @property
-    def result(self) -> View | None:
-        return self.results[0] if len(self.results) == 1 else None
-
-    @property
-    def inputs(self) -> list[View]:
-        return [each for each in leaves([self.args, list(self.kwargs.values())]) if isinstance(each, View)]
-
-
-@dataclass
-class Trace:
-    arguments: list[View] = field(default_factory=list)
-    constants: dict[View, Tensor] = field(default_factory=dict)
-    calls: list[Call] = field(default_factory=list)
-    results: list[View] = field(default_factory=list)
-    repeatable: bool = True
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from leaves(item)
-    else:
-        yield value
-
-
 class Recorder(TorchDispatchMode):
-    """It sits below autograd, so a backward pass is kernels like any other."""
+    """Sees each kernel below autograd, so it records a backward pass like any other."""
 
     def __init__(self, substitutes: Mapping[Any, Callable[..., Any]]) -> None:
         super().__init__()
-        self.substitutes, self.trace = substitutes, Trace()
-        self.sparse: SparseRows | None = None
-        self._memory: dict[Any, View] = {}  # weak references: they keep an address unique, but hold no data
+        self.substitutes = substitutes
+        self.trace = Trace()
+        # The keys are weak references: they keep an address unique, but hold no data.
+        self._memory: dict[StorageWeakRef, View] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # which would import it, for seconds
+        return False  # skipping it would import it, which takes seconds
 
-    def run(
-        self, function: Callable[..., Sequence[Tensor]], arguments: Sequence[Tensor | SparseRows]
-    ) -> Trace:
-        """The function gets `SparseRows` as a tensor, and must change no argument."""
-        trace, tensors = self.trace, []
-        for argument in arguments:
-            trace.arguments.append(self._new(argument))
-            if isinstance(argument, SparseRows):
-                self.sparse, argument = argument, self.call(as_tensor, argument)
-            tensors.append(argument)
-        given = set(self._memory.values())
+    def run(self, function: Callable[..., Sequence[Tensor]], arguments: Sequence[Tensor]) -> Trace:
+        """The trace of one call. It is not repeatable if the function changes an argument or a constant."""
+        trace = self.trace
+        trace.arguments = [self._register(argument) for argument in arguments]
         with self:
-            results = function(*tensors)
+            results = function(*arguments)
         trace.results = self._views(list(results))
-        kept = {view.memory for view in (*given, *trace.constants)}
-        trace.repeatable &= not any(view.memory in kept for call in trace.calls for view in call.written)
+        outside = {view.memory for view in (*trace.arguments, *trace.constants)}
+        if any(view.memory in outside for call in trace.calls for view in call.written):
+            trace.repeatable = False
         return trace
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in self.substitutes and not kwargs:
             with self:
-                found = self.substitutes[func](self, *args)
-            if found is not None:
-                return found
+                result = self.substitutes[func](self.call, *args)
+            if result is not None:
+                return result
         return self.call(func, *args, **kwargs or {})
 
     def call(self, kernel: Any, *args: Any, **kwargs: Any) -> Any:
         """Run an operator, or a function that returns a new tensor, and note it as one call."""
         call = Call(kernel, self._views(args), {name: self._views(value) for name, value in kwargs.items()})
         with torch._C._DisableTorchDispatch():
-            found = kernel(*args, **kwargs)
-        tags = getattr(kernel, "tags", ())
-        if kernel is not torch.ops.aten.index.Tensor or any(v.dtype == torch.bool for v in call.inputs):
-            self.trace.repeatable &= UNREPEATABLE.isdisjoint(tags)
-        if hasattr(kernel, "_schema") and kernel._schema.is_mutable and torch.Tag.inplace_view not in tags:
-            named = dict(zip((a.name for a in kernel._schema.arguments), call.args, strict=False)) | {
-                **call.kwargs
-            }
-            changed = [
-                named[a.name]
-                for a in kernel._schema.arguments
-                if a.name in named and a.alias_info and a.alias_info.is_write
-            ]
-            call.written = [view for view in leaves(changed) if view]
+            result = kernel(*args, **kwargs)
+        if not _is_repeatable(call):
+            self.trace.repeatable = False
+        call.written = _written(call)
         call.results = [
-            self._new(each) if isinstance(each, Tensor) and _key(each) not in self._memory else None
-            for each in leaves(found)
+            self._register(each) if isinstance(each, Tensor) and _key(each) not in self._memory else None
+            for each in leaves(result)
         ]
         if call.written or any(call.results):
             self.trace.calls.append(call)
-        return found
+        return result
 
-    def is_sparse(self, tensor: Tensor) -> bool:
-        """Whether it holds all the numbers of the argument that is `SparseRows`."""
-        whole = self.sparse and self.sparse.tensor
-        return isinstance(whole, Tensor) and _key(tensor) == _key(whole) and tensor.numel() == whole.numel()
-
-    def _new(self, value: Tensor | SparseRows) -> View:
-        if _key(value) not in self._memory:
-            self._memory[_key(value)] = _view(len(self._memory), value)
-        return self._views(value)
+    def _register(self, tensor: Tensor) -> View:
+        """Give the tensor's memory a number, unless it has one, and return its view."""
+        if _key(tensor) not in self._memory:
+            self._memory[_key(tensor)] = _view(len(self._memory), tensor)
+        return self._views(tensor)
 
     def _views(self, value: Any) -> Any:
+        """The value with views in place of its tensors. A tensor that no call has made is a constant."""
         if isinstance(value, list | tuple):
             return [self._views(item) for item in value]
-        if not isinstance(value, Tensor | SparseRows):
+        if not isinstance(value, Tensor):
             return value
-        if (whole := self._memory.get(_key(value))) is None:
-            assert isinstance(value, Tensor)
-            whole = self._new(value)
-            self.trace.constants[whole] = value
-        view = _view(whole.memory, value)
+        first = self._memory.get(_key(value))
+        if first is None:
+            first = self._register(value)
+            self.trace.constants[first] = value
         # A `View` cannot say that memory is read as another type, as complex numbers often are.
-        self.trace.repeatable &= view.dtype == whole.dtype and not (view.dtype and view.dtype.is_complex)
-        return view
+        if value.dtype != first.dtype or value.is_complex():
+            self.trace.repeatable = False
+        return _view(first.memory, value)
 
 
-def as_tensor(rows: SparseRows) -> Tensor:
-    return rows.tensor
+def _is_repeatable(call: Call) -> bool:
+    if call.kernel is torch.ops.aten.index.Tensor:  # only a mask makes its shape depend on values
+        return all(view.dtype != torch.bool for view in call.inputs)
+    return UNREPEATABLE.isdisjoint(getattr(call.kernel, "tags", ()))
 
 
-def _key(value: Tensor | SparseRows) -> Any:
-    return StorageWeakRef(value.untyped_storage()) if isinstance(value, Tensor) else id(value)
+def _written(call: Call) -> list[View]:
+    """The arguments whose values the call changes in place."""
+    kernel: Any = call.kernel
+    if not hasattr(kernel, "_schema") or torch.Tag.inplace_view in kernel.tags:
+        return []
+    written = []
+    for position, parameter in enumerate(kernel._schema.arguments):
+        if parameter.alias_info and parameter.alias_info.is_write:
+            is_positional = position < len(call.args)
+            written.append(call.args[position] if is_positional else call.kwargs.get(parameter.name))
+    return [view for view in leaves(written) if view]
 
 
-def _view(memory: int, value: Tensor | SparseRows) -> View:
-    if isinstance(value, SparseRows):
-        return View(memory)
-    return View(memory, tuple(value.shape), value.stride(), int(value.storage_offset()), value.dtype)
+def _key(tensor: Tensor) -> StorageWeakRef:
+    return StorageWeakRef(tensor.untyped_storage())
+
+
+def _view(memory: int, tensor: Tensor) -> View:
+    return View(memory, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()), tensor.dtype)
