@@ -1,21 +1,21 @@
-"""Domains that are read from files: preparing and checking their pools, and dealing rows to splits."""
+"""Data sets whose domains are read from files: decoding and checking them, and drawing their splits."""
 
 import json
 import math
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import Field
 
 from study.data.base import Draw, Environment, Part, provenance
-from study.data.dealing import deal
+from study.data.dealing import Dealt, deal
 from study.data.domains import Domains
-from study.data.io.pools import REVISION, DiskRows, Pool
-from study.data.io.sources import Source, absent, fetch, located
+from study.data.io.decoded import REVISION, DecodedDomain, DiskRows, Notes
+from study.data.io.sources import Published, absent, fetch, located
 from study.data.io.tables import is_number
 from study.errors import InputError
 from study.files.cache import cache_folder
@@ -25,8 +25,24 @@ from study.protocol.streams import Key, digest, stream
 MEMORY_MB = 4000  # a larger draw streams from the disk; $GIRM_MEMORY_MB changes it
 
 
+class Prepared(NamedTuple):
+    """What `prepare` found. It is kept in the cache, so that no worker lists a million files again."""
+
+    classes: list[str]
+    shape: list[int]  # of one input row
+    by_domain: dict[str, DecodedDomain]
+
+
+class Placed(NamedTuple):
+    """An array that holds a domain's inputs, and the places in it of each split's rows."""
+
+    x: np.ndarray
+    places: list[np.ndarray]
+
+
 class StoredDomains(Domains):
-    """A subclass names its sources and classes, and makes each domain's pool."""
+    """A subclass gives its `signature`, its `class_names` and any published `sources`, and `decode`s a
+    domain's files. Caching, checksums, the splits and streaming from the disk then follow."""
 
     images: Annotated[int, Field(ge=10)] | None = None
     """At most so many rows of each domain, drawn afresh by each replicate. Where a domain has over 20
@@ -34,39 +50,44 @@ class StoredDomains(Domains):
     missing_classes: Literal["refuse", "allow"] = "refuse"
     """When a domain lacks a class. `allow` goes on, and records it."""
 
-    def sources(self, root: Path, domain: str) -> list[Source]:
+    def sources(self, root: Path, domain: str) -> list[Published]:
+        """The published files that a domain is read from."""
         return []
 
     def class_names(self, root: Path) -> list[str]:
         raise NotImplementedError
 
-    def pool(self, root: Path, domain: str, classes: list[str]) -> Pool:
+    def decode(self, root: Path, domain: str, classes: list[str]) -> DecodedDomain:
+        """Reads one domain's files, through `DecodedDomain.of`."""
         raise NotImplementedError
 
-    def pools(self, root: Path, classes: list[str]) -> dict[str, Pool]:
-        return {domain: self.pool(root, domain, classes) for domain in self.in_use()}
+    def decode_all(self, root: Path, classes: list[str]) -> dict[str, DecodedDomain]:
+        return {domain: self.decode(root, domain, classes) for domain in self.in_use()}
 
     def location(self, root: Path) -> Path:
         """The file or folder that holds the data."""
         return root
 
     def unused(self, root: Path) -> dict[str, str]:
-        """What is left out beyond the pools, with the reason."""
+        """What the files hold outside the domains in use, each with the reason that it is left out."""
         return {}
 
-    def check_pools(self, root: Path, pools: dict[str, Pool]) -> None:
+    def check_decoded(self, root: Path, by_domain: dict[str, DecodedDomain]) -> None:
         """Refuses what would spoil a result."""
 
-    def inputs(self, pool: Pool, splits: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
-        """An array that holds the inputs of these rows, and where they lie in it."""
-        return pool.x, splits
+    def inputs(self, root: Path, decoded: DecodedDomain, splits: list[np.ndarray]) -> Placed:
+        """Finds the inputs of these rows. A subclass may compute them now, as it does frozen features."""
+        return Placed(decoded.x, splits)
 
     def new_inputs(self, root: Path, data: Any) -> np.ndarray:
-        """New data, as a pool would hold it."""
+        """Brings new data, which a trained model is to predict, into the form of `inputs`."""
         return np.asarray(data)
 
     def scaler(self, fits: list[DiskRows], every: list[np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
-        """What is done to rows as they are read. Only their type may depend on more than the `fits`."""
+        """What is done to rows as they are read. It may learn only from the training splits, `fits`.
+
+        `every` holds all inputs of all domains, which may decide the rows' number type and nothing else.
+        """
         return np.asarray
 
     def missing(self, root: Path) -> list[str]:
@@ -78,65 +99,76 @@ class StoredDomains(Domains):
     def prepare(self, root: Path) -> dict[str, Any]:
         fetch(self._sources(root), root)
         classes = self.class_names(root)
-        unused, pools = self.unused(root), self.pools(root, classes)
-        notes = [pool.notes for pool in pools.values()]
-        record = provenance(
-            {name: checksum for note in notes for name, checksum in note.files.items()},
-            [name for note in notes for name in note.unofficial],
-            {name: reason for note in notes for name, reason in note.left_out.items()} | unused,
-        )
-        if truncated := sorted(name for note in notes for name in note.truncated):
-            record["truncated"] = {"count": len(truncated), "first": truncated[:10]}
-        if lacking := self._check(pools, classes):
+        unused = self.unused(root)
+        by_domain = self.decode_all(root, classes)
+        notes = _all_notes(by_domain)
+        record = provenance(notes.files, notes.unofficial, notes.left_out | unused)
+        if notes.truncated:
+            record["truncated"] = {"count": len(notes.truncated), "first": sorted(notes.truncated)[:10]}
+        if lacking := self._check_classes(by_domain, classes):
             record["missing_classes"] = lacking
-        self.check_pools(root, pools)
+        self._deal(by_domain, stream("check"))  # refuses a domain that is too small for its splits
+        self.check_decoded(root, by_domain)
         index = {
             "classes": classes,
             "shape": self.signature(root).shape,
-            "pools": {domain: pool.folder.name for domain, pool in pools.items()},
+            "folders": {domain: decoded.folder.name for domain, decoded in by_domain.items()},
         }
         write_whole(self._index(root), json.dumps(index).encode(), replace=True)
         return record
 
+    def prepared(self, root: Path) -> Prepared:
+        def read() -> Prepared:
+            index = json.loads(self._index(root).read_text())
+            folder = cache_folder() / "decoded"
+            by_domain = {domain: DecodedDomain(folder / name) for domain, name in index["folders"].items()}
+            return Prepared(index["classes"], index["shape"], by_domain)
+
+        try:
+            return read()
+        except FileNotFoundError:  # on another machine, or after the cache was emptied
+            self.prepare(root)
+            return read()
+
     def checksums(self, root: Path) -> dict[str, str]:
-        pools = self.prepared(root)[2].values()
-        return {name: checksum for pool in pools for name, checksum in pool.notes.files.items()}
+        return _all_notes(self.prepared(root).by_domain).files
 
     def draw(self, root: Path, key: Key) -> Draw:
-        classes, shape, pools = self.prepared(root)
-        dealt = self._deal(pools, stream(*key, "deal"))
-        subjects = self._subject_numbers(pools)
-        x, places = {}, {}
-        for name, pool in pools.items():
-            stored, places[name] = self.inputs(pool, dealt[name])
-            # A grey domain among coloured ones is stored with one channel.
-            x[name] = np.broadcast_to(stored, (len(stored), *shape))
+        classes, shape, by_domain = self.prepared(root)
         training, unseen = self.environments()
-        convert = self.scaler(
-            [DiskRows(x[name], places[name][0], np.asarray) for name in training], list(x.values())
-        )
-        size = sum(x[name].itemsize * math.prod(shape) * len(rows) for name in x for rows in dealt[name])
+        dealt = self._deal(by_domain, stream(*key, "deal"))
+        subjects = self._subject_numbers(by_domain)
+        inputs = {}
+        size = 0  # in bytes
+        for name, decoded in by_domain.items():
+            x, places = self.inputs(root, decoded, dealt[name])
+            if x.ndim == 4:  # a grey domain among coloured ones is stored with one channel
+                x = np.broadcast_to(x, (len(x), *shape))
+            inputs[name] = Placed(x, places)
+            size += x.itemsize * math.prod(x.shape[1:]) * sum(map(len, places))
         in_memory = size <= memory_limit()
-        mean, deviation = _target_scale([pools[name].column("target", dealt[name][0]) for name in training])
+        fits = [DiskRows(inputs[name].x, inputs[name].places[0], np.asarray) for name in training]
+        convert = self.scaler(fits, [placed.x for placed in inputs.values()])
+        mean, deviation = _target_scale([by_domain[d].column("target", dealt[d][0]) for d in training])
 
-        def part(name: str, rows: np.ndarray, at: np.ndarray) -> Part:
-            pool, disk = pools[name], DiskRows(x[name], at, convert)
-            target, group = pool.column("target", rows), pool.column("group", rows)
-            y = pool.y[rows] if target is None else ((target - mean) / deviation).astype(np.float32)
+        def part(name: str, split: int) -> Part:
+            decoded = by_domain[name]
+            rows = dealt[name][split]
+            x = DiskRows(inputs[name].x, inputs[name].places[split], convert)
+            target = decoded.column("target", rows)
+            y = decoded.y[rows] if target is None else ((target - mean) / deviation).astype(np.float32)
+            group = decoded.column("group", rows)
             return Part(
-                disk[torch.arange(len(rows))] if in_memory else disk,
-                torch.from_numpy(y),
-                torch.from_numpy(pool.source[rows]),
-                None if group is None else torch.from_numpy(group),
-                pool.column("origin", rows),
-                torch.from_numpy(subjects[name][rows]) if subjects else None,
+                x=x[torch.arange(len(rows))] if in_memory else x,
+                y=torch.from_numpy(y),
+                source=torch.from_numpy(decoded.source[rows]),
+                group=None if group is None else torch.from_numpy(group),
+                origin=decoded.column("origin", rows),
+                subject=torch.from_numpy(subjects[name][rows]) if subjects else None,
             )
 
         def environment(name: str) -> Environment:
-            fit, validation, test = (
-                part(name, *each) for each in zip(dealt[name], places[name], strict=True)
-            )
-            return Environment(name, fit, validation, test)
+            return Environment(name, fit=part(name, 0), validation=part(name, 1), test=part(name, 2))
 
         return Draw(
             [environment(name) for name in training],
@@ -147,27 +179,28 @@ class StoredDomains(Domains):
             target_scale=(mean, deviation),
         )
 
-    def _subject_numbers(self, pools: dict[str, Pool]) -> dict[str, np.ndarray]:
-        """For each row of each domain, if the data names subjects."""
+    def _subject_numbers(self, by_domain: dict[str, DecodedDomain]) -> dict[str, np.ndarray]:
+        """The subject of each row of each domain. Empty if the data names no subjects."""
         return {}
 
-    def _deal(self, pools: dict[str, Pool], rng: np.random.Generator) -> dict[str, list[np.ndarray]]:
-        return deal({name: pool.source for name, pool in pools.items()}, self.split, self.images, rng)
+    def _deal(self, by_domain: dict[str, DecodedDomain], rng: np.random.Generator) -> Dealt:
+        sources = {name: decoded.source for name, decoded in by_domain.items()}
+        return deal(sources, self.split, self.images, rng)
 
-    def _check(self, pools: dict[str, Pool], classes: list[str]) -> dict[str, list[str]]:
-        """Refuse what cannot be trained on. Returns the classes that each domain lacks, if allowed."""
+    def _check_classes(self, by_domain: dict[str, DecodedDomain], classes: list[str]) -> dict[str, list[str]]:
+        """Returns the classes that each domain lacks, or refuses them if `missing_classes` says so."""
         if len(classes) < 2:
             raise InputError(f"expected at least two classes; found {', '.join(classes) or 'none'}")
-        lacking, lines = {}, []
-        for name, pool in pools.items():
-            unused = "".join(
-                f"; left out {file}: {why}" for file, why in list(pool.notes.left_out.items())[:3]
-            )
-            if not len(pool.y):
+        lacking = {}
+        lines = []
+        for name, decoded in by_domain.items():
+            first_left_out = list(decoded.notes.left_out.items())[:3]
+            unused = "".join(f"; left out {file}: {why}" for file, why in first_left_out)
+            if not len(decoded):
                 raise InputError(f"domain '{name}' has no usable rows{unused}")
-            if "target" in pool.further:
+            if "target" in decoded.columns:
                 continue
-            if gaps := [classes[k] for k in np.setdiff1d(np.arange(len(classes)), pool.y)]:
+            if gaps := [classes[k] for k in np.setdiff1d(np.arange(len(classes)), decoded.y)]:
                 lacking[name] = gaps
                 more = f" and {len(gaps) - 8:,} more" if len(gaps) > 8 else ""
                 lines.append(f"domain '{name}' has no class {', '.join(map(repr, gaps[:8]))}{more}{unused}")
@@ -176,35 +209,26 @@ class StoredDomains(Domains):
             if hasattr(self, "task") and all(map(is_number, classes)):
                 advice += "; if the label is a quantity, `task: regression`"
             raise InputError("\n".join([*lines, advice]))
-        self._deal(pools, stream("check"))
         return lacking
-
-    def prepared(self, root: Path) -> tuple[list[str], list[int], dict[str, Pool]]:
-        """What `prepare` found, so that no worker lists a million files again."""
-        decoded = cache_folder() / "decoded"
-
-        def read() -> tuple[list[str], list[int], dict[str, Pool]]:
-            index = json.loads(self._index(root).read_text())
-            return (
-                index["classes"],
-                index["shape"],
-                {d: Pool(decoded / at) for d, at in index["pools"].items()},
-            )
-
-        try:
-            return read()
-        except FileNotFoundError:  # on another machine, or after the cache was emptied
-            self.prepare(root)
-            return read()
 
     def _index(self, root: Path) -> Path:
         options = self.model_dump(mode="json", exclude={"domains", "train", "test"})
         where = str(self.location(root).absolute())
         key = [REVISION, type(self).__qualname__, options, sorted(self.in_use()), where]
-        return cache_folder() / "prepared" / f"{digest(key)[:24]}.json"
+        return cache_folder() / "prepared" / f"{digest(key)[:24]}.index.json"
 
-    def _sources(self, root: Path) -> list[Source]:
+    def _sources(self, root: Path) -> list[Published]:
         return [source for domain in self.in_use() for source in self.sources(root, domain)]
+
+
+def _all_notes(by_domain: dict[str, DecodedDomain]) -> Notes:
+    notes = Notes()
+    for decoded in by_domain.values():
+        notes.files |= decoded.notes.files
+        notes.left_out |= decoded.notes.left_out
+        notes.unofficial += decoded.notes.unofficial
+        notes.truncated += decoded.notes.truncated
+    return notes
 
 
 def _target_scale(targets: list[np.ndarray | None]) -> tuple[float, float]:

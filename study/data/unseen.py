@@ -1,15 +1,11 @@
 """No model trains on an unseen environment, so most of its training split can be tested on."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from study.data.base import Draw, Environment, Part
-from study.data.joined import Joined
+from study.data.base import Draw, Environment
+from study.data.joined import rows_of
 from study.protocol.streams import Key, stream
 
 
@@ -37,26 +33,10 @@ def with_more_test_rows(draw: Draw, adaptation_rows: int, key: Key) -> Draw:
         tested = stream(*key, "test rows", environment.name).permutation(tested)
         return replace(
             environment,
-            fit=_chosen([fit], np.flatnonzero(stays)),
-            test=_chosen([fit, test], tested),
+            fit=rows_of([fit], np.flatnonzero(stays)),
+            test=rows_of([fit, test], tested),
             oracle_fit=None,
             dealt_test_rows=len(test),
         )
 
     return replace(draw, unseen=[moved(environment) for environment in draw.unseen])
-
-
-def _chosen(parts: Sequence[Part], rows: np.ndarray) -> Part:
-    """Some rows of these splits, numbered as if they stood one after another."""
-
-    def column(name: str) -> Any:
-        pieces = [getattr(part, name) for part in parts]
-        if pieces[0] is None:
-            return None
-        if isinstance(pieces[0], np.ndarray):
-            return np.concatenate(pieces)[rows]
-        if isinstance(pieces[0], Tensor):
-            return torch.cat(pieces)[rows]
-        return Joined(parts, torch.from_numpy(rows))
-
-    return Part(**{name: column(name) for name in vars(parts[0])})

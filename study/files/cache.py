@@ -1,6 +1,7 @@
 """The cache: what is unpacked, decoded or summed once. It can be deleted whenever no study is running."""
 
 import hashlib
+import json
 import os
 import shutil
 import sys
@@ -8,6 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from platformdirs import user_cache_dir
@@ -75,16 +77,21 @@ def entry(kind: str, key: object, build: Callable[[Path], object]) -> Path:
     return folder
 
 
+def remembered(kind: str, key: object, find: Callable[[], object]) -> Any:
+    """What `find` returns, as JSON holds it. It is called only if the cache has no answer for this key."""
+
+    def build(folder: Path) -> None:
+        (folder / "found.json").write_text(json.dumps(find()))
+
+    return json.loads((entry(kind, key, build) / "found.json").read_text())
+
+
 def file_checksum(path: Path, algorithm: str = "sha256") -> str:
-    """As `algorithm:hex`."""
+    """The checksum of a file's bytes, written as `algorithm:hex`."""
     with path.open("rb") as file:
         return f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}"
 
 
 def remembered_checksum(path: Path, algorithm: str = "sha256") -> str:
     """As `file_checksum`, read only once: an archive can be tens of gigabytes."""
-
-    def build(folder: Path) -> None:
-        (folder / "sum").write_text(file_checksum(path, algorithm))
-
-    return (entry("checksums", [stamp(path), algorithm], build) / "sum").read_text()
+    return remembered("file checksums", [stamp(path), algorithm], lambda: file_checksum(path, algorithm))

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from study.data.io.sources import Source, fetch
+from study.data.io.sources import Published, fetch
 from study.data.sets import mnist
 from study.data.sets.colored_mnist import ColoredMnist
 from study.data.sets.photos import Pacs
@@ -98,7 +98,7 @@ def test_a_damaged_local_file_is_named(root, damage):
 
 
 CONTENT = random.Random(0).randbytes(1 << 20)
-SOURCE = Source("set", "file.tar", "unused", f"md5:{hashlib.md5(CONTENT).hexdigest()}")
+SOURCE = Published("set", "file.tar", "unused", f"md5:{hashlib.md5(CONTENT).hexdigest()}")
 PIECE = 1 << 17
 
 

@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from study.data.backbones import features, folding
+from study.data.io import progress
 from study.data.sets.own_images import Folders
 from study.errors import InputError
 from study.execution import inputs
@@ -96,8 +97,8 @@ def test_the_key_covers_weights_preprocessing_and_images_and_nothing_else(pets, 
 
 
 def test_an_interrupted_extraction_resumes_to_the_same_bits(pets, root, tmp_path, monkeypatch, read, capsys):
-    monkeypatch.setattr(features, "CHUNK", 4)
-    monkeypatch.setattr(features, "_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(progress, "CHUNK", 4)
+    monkeypatch.setattr(progress, "SECONDS", 0)
     data, whole = Folders(**options(root)), features.whole_image
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(features, "whole_image", lambda *given: whole(*given) if len(read) < 9 else 1 / 0)

@@ -52,7 +52,7 @@ def study(tmp_path, root, monkeypatch):
 
 def rows_read(folder, root, defaults=None):
     experiment = resolve.load_protocol(folder / "protocol.yaml", "main", root, defaults).experiments[0]
-    return sum(len(pool.y) for pool in data_set(experiment).prepared(root)[2].values())
+    return sum(len(decoded.y) for decoded in data_set(experiment).prepared(root).by_domain.values())
 
 
 def test_a_path_means_the_file_beside_the_protocol_and_only_then_the_data_folders(study, root, girm):

@@ -30,8 +30,8 @@ def same(first, second):
 
 
 def decoded(path):
-    pool = images.image_pool(images.Listing("one", [images.ImageFile(path, path.name, 0)]), 8)
-    return np.array(pool.x[0]).astype(int), pool.notes
+    decoded = images.decode_images(images.Listing("one", [images.ImageFile(path, path.name, 0)]), 8)
+    return np.array(decoded.x[0]).astype(int), decoded.notes
 
 
 def test_stray_files_are_listed_and_change_nothing(pets, root):
@@ -262,7 +262,7 @@ def test_a_small_draw_decodes_its_own_images_only_and_gets_the_same_ones(root, m
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)).save(whole, "JPEG")
     (root / "pets/zoo/dog/cut.jpg").write_bytes(whole.getvalue()[: whole.tell() * 2 // 3])
     few = OWN.model_copy(update={"images": 10, "unreadable_files": "allow"})
-    monkeypatch.setattr(images, "_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("study.data.io.progress.SECONDS", 0)
     record, expected = few.prepare(root), few.draw(root, KEY)
     size, progress = capsys.readouterr().err.splitlines()[:2]
     assert "MB" in size and "0 of 24" in progress

@@ -1,10 +1,9 @@
-"""Image files: listing a domain's folder, and decoding the files into a pool."""
+"""Image files: listing a domain's folder, and decoding the files into the cache."""
 
 import hashlib
 import io
 import os
 import struct
-import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from study.data.io.decoded import DecodedDomain, DomainWriter
 from study.data.io.grey import Grey, is_deep, to_bytes
-from study.data.io.pools import Pool, PoolWriter
+from study.data.io.progress import chunks
 from study.data.io.sources import subfolders
 from study.data.io.tables import fold
 from study.errors import InputError
@@ -32,9 +32,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # not those tha
 # What lies beside images. Any other file in a class folder was meant as one.
 _COMPANIONS = (".txt", ".json", ".xml", ".csv", ".md", ".yaml", ".html", ".db", ".ini", ".xmp", ".aae", "")
 _UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, TypeError, struct.error)
-_CHUNK = 256
 _SPARSE = 20  # a domain with so many times the images that a replicate takes is decoded as they are drawn
-_PROGRESS_SECONDS = 10
 _UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -82,7 +80,8 @@ def list_classes(
     others: bool = True,
 ) -> Listing:
     """The files in folder/class/, at any depth. `others` says whether to list other classes as left out."""
-    listing, numbers = Listing(name), {fold(label): number for number, label in enumerate(classes)}
+    listing = Listing(name)
+    numbers = {fold(label): number for number, label in enumerate(classes)}
     for stray in sorted(path.name for path in folder.iterdir() if not path.is_dir()):
         listing.left_out[f"{name}/{stray}"] = "not in a class folder"
         if stray.lower().endswith(ENDINGS) and not stray.startswith("."):
@@ -111,7 +110,7 @@ def list_classes(
 
 
 def opened(path: Path) -> Image.Image | None:
-    """With only its header read, and its file closed. None if it is no image."""
+    """The image with only its header read, or None if the file is no image."""
     with suppress(*_UNREADABLE, Image.DecompressionBombError), warnings.catch_warnings(action="ignore"):
         if path.is_file():
             with Image.open(path, formats=_FORMATS) as image:
@@ -124,7 +123,8 @@ def deep_images(paths: Iterable[Path]) -> Iterator[tuple[Path, Image.Image]]:
     for path in paths:
         if (header := opened(path)) and is_deep(header):
             with suppress(*_UNREADABLE):
-                (image := _open(path.read_bytes(), path)).load()
+                image = _open(path.read_bytes(), path)
+                image.load()
                 yield path, image
 
 
@@ -133,7 +133,7 @@ def is_sparse(rows: int, taken: int | None) -> bool:
     return taken is not None and rows > _SPARSE * taken
 
 
-def image_pool(listing: Listing, size: int | None, taken: int | None = None) -> Pool:
+def decode_images(listing: Listing, size: int | None, taken: int | None = None) -> DecodedDomain:
     """RGB bytes [n, 3, size, size]. The checksum covers each used file's bytes and label, in order.
 
     With no size, or if a replicate has `taken` only a few, the files are checked and left to be read later.
@@ -142,11 +142,9 @@ def image_pool(listing: Listing, size: int | None, taken: int | None = None) -> 
     later = sparse or size is None
     decoded_at = None if sparse else size or 1  # only decoding finds every damaged file
 
-    def fill(writer: PoolWriter) -> None:
-        paths, what = (
-            [file.path for file in listing.files],
-            f"{len(listing.files):,} images of {listing.name}",
-        )
+    def fill(writer: DomainWriter) -> None:
+        paths = [file.path for file in listing.files]
+        what = f"{len(paths):,} images of {listing.name}"
         if sparse:
             say(f"Checking {what}. Only the {taken:,} that a replicate draws are decoded")
         elif size is None:
@@ -154,9 +152,13 @@ def image_pool(listing: Listing, size: int | None, taken: int | None = None) -> 
         else:
             say(f"Decoding {what} at {size} pixels: {len(paths) * 3 * size**2 / 1e6:,.1f} MB in the cache")
         writer.notes.left_out |= listing.left_out
-        writer.notes.lost, writer.notes.crop = [*listing.lost], listing.crop
+        writer.notes.lost = list(listing.lost)
+        writer.notes.crop = listing.crop
         writer.notes.grey = listing.grey
-        checksum, sides, kept, identities = hashlib.sha256(), set[int](), [], []
+        checksum = hashlib.sha256()
+        sides = set[int]()
+        kept = []  # the numbers of the files that could be read
+        identities = []
         for number, image in enumerate(_decoded(paths, decoded_at, listing.crop, listing.grey)):
             file = listing.files[number]
             if isinstance(image, str):
@@ -171,52 +173,50 @@ def image_pool(listing: Listing, size: int | None, taken: int | None = None) -> 
             identities.append(image.identity)
             if image.truncated:
                 writer.notes.truncated.append(file.name)
-        count = len(kept)
         writer.notes.files[listing.name] = f"sha256:{checksum.hexdigest()}"
         writer.annotate(listing.name, {name: np.array(each)[kept] for name, each in listing.columns.items()})
         origins = np.array(listing.origins) if listing.origins else _stored(f.name for f in listing.files)
-        writer.further["origin"] = origins[kept]
+        writer.columns["origin"] = origins[kept]
         if later:
-            writer.further["path"] = _stored(str(paths[number].absolute()) for number in kept)
-            writer.further["identity"] = np.array(identities, np.int64)
+            writer.columns["path"] = _stored(str(paths[number].absolute()) for number in kept)
+            writer.columns["identity"] = np.array(identities, np.int64)
         if (
             listing.differs
-            or (listing.official_counts and count not in listing.official_counts)
+            or (listing.official_counts and len(kept) not in listing.official_counts)
             or (listing.official_side and sides != {listing.official_side})
         ):
             writer.notes.unofficial.append(listing.name)
 
     files = [(quick_stamp(file.path), *file[1:]) for file in listing.files]
-    return Pool.of([size, sparse, vars(listing) | {"files": files}], fill)
+    return DecodedDomain.of([size, sparse, vars(listing) | {"files": files}], fill)
 
 
-def drawn_images(pool: Pool, rows: np.ndarray, size: int) -> np.ndarray:
-    """[n, 3, size, size]: some rows of a pool whose files were only checked. They too are decoded once."""
-    paths = [Path(path) for path in np.asarray(pool.column("path", rows))]
+def drawn_images(decoded: DecodedDomain, rows: np.ndarray, size: int) -> np.ndarray:
+    """[n, 3, size, size]: some rows of a domain whose files were only checked. They too are decoded once."""
+    paths = decoded.paths(rows)
 
-    def fill(writer: PoolWriter) -> None:
-        for row, path, image in zip(
-            rows, paths, _whole(paths, size, pool.notes.crop, pool.notes.grey), strict=True
-        ):
-            if image.identity != pool.further["identity"][row]:
+    def fill(writer: DomainWriter) -> None:
+        images = _whole(paths, size, decoded.notes.crop, decoded.notes.grey)
+        for row, path, image in zip(rows, paths, images, strict=True):
+            if image.identity != decoded.columns["identity"][row]:
                 raise InputError(f"{path} has changed since the data was checked; restore it")
-            writer.add(image.pixels[None], pool.y[[row]], pool.source[[row]])
+            writer.add(image.pixels[None], decoded.y[[row]], decoded.source[[row]])
 
-    return Pool.of([pool.folder.name, rows.tolist()], fill).x
+    return DecodedDomain.of([decoded.folder.name, rows.tolist()], fill).x
 
 
 def read_images(paths: Sequence[Path], size: int, crop: float | None, grey: Grey = None) -> np.ndarray:
-    """[n, 3, size, size], as a pool holds them."""
-    return np.array([image.pixels for image in _whole(paths, size, crop, grey)], np.uint8).reshape(
-        -1, 3, size, size
-    )
+    """Reads files into bytes [n, 3, size, size], as `decode_images` stores them."""
+    pixels = [image.pixels for image in _whole(paths, size, crop, grey)]
+    return np.array(pixels, np.uint8).reshape(-1, 3, size, size)
 
 
 def whole_image(path: Path, grey: Grey = None) -> tuple[Image.Image, int]:
     """An RGB image at its own size, and the identity of its bytes."""
     if not path.is_file():
         raise InputError(f"there is no file {path}")
-    if isinstance(read := _read(path, grey, decoded=True), str):
+    read = _read(path, grey, decoded=True)
+    if isinstance(read, str):
         raise InputError(f"{path}: {read}")
     return read.image, read.identity
 
@@ -244,29 +244,25 @@ def _whole(paths: Sequence[Path], size: int, crop: float | None, grey: Grey) -> 
 def _decoded(
     paths: Sequence[Path], size: int | None, crop: float | None, grey: Grey
 ) -> Iterator[_Decoded | str]:
-    shown = time.monotonic()
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as threads:
-        for start in range(0, len(paths), _CHUNK):
-            if time.monotonic() - shown >= _PROGRESS_SECONDS:
-                say(f"  {start:,} of {len(paths):,}")
-                shown = time.monotonic()
-            with warnings.catch_warnings():
-                warnings.simplefilter(
-                    "ignore"
-                )  # Pillow's, about odd metadata and sizes that we refuse anyway
-                images = [
-                    *threads.map(lambda path: _decode(path, size, crop, grey), paths[start : start + _CHUNK])
-                ]
+        for chunk in chunks(len(paths)):
+            # Pillow warns of odd metadata, and of sizes that we refuse anyway.
+            with warnings.catch_warnings(action="ignore"):
+                images = list(threads.map(lambda path: _decode(path, size, crop, grey), paths[chunk]))
             yield from images
 
 
 def _decode(path: Path, size: int | None, crop: float | None, grey: Grey) -> _Decoded | str:
     """The image, or why it is left out. With no size it has no pixels, and only its structure is checked."""
-    if isinstance(read := _read(path, grey, decoded=size is not None), str):
+    read = _read(path, grey, decoded=size is not None)
+    if isinstance(read, str):
         return read
-    rgb, pixels, box = read.image, np.zeros(0, np.uint8), None
+    rgb = read.image
+    pixels = np.zeros(0, np.uint8)
+    box = None
     if crop:
-        half, x, y = crop * min(rgb.size) / 2, rgb.width / 2, rgb.height / 2
+        half = crop * min(rgb.size) / 2
+        x, y = rgb.width / 2, rgb.height / 2
         box = x - half, y - half, x + half, y + half
     if size is not None:
         pixels = np.asarray(rgb.resize((size, size), Image.Resampling.BILINEAR, box)).transpose(2, 0, 1)
@@ -282,7 +278,8 @@ class _Read(NamedTuple):
 def _read(path: Path, grey: Grey, decoded: bool) -> _Read | str:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES / 1e6:g} MB for an image")
-    raw, truncated = path.read_bytes(), False
+    raw = path.read_bytes()
+    truncated = False
     try:
         image = _open(raw, path)
         if not decoded:
@@ -295,7 +292,8 @@ def _read(path: Path, grey: Grey, decoded: bool) -> _Read | str:
             if not raw.startswith(b"\xff\xd8"):
                 raise
             # DomainBed keeps JPEGs that stop early, so published counts do. An end mark lets them load.
-            image, truncated = _open(raw + b"\xff\xd9", path), True
+            image = _open(raw + b"\xff\xd9", path)
+            truncated = True
             image.load()
         return _Read(_rgb(_upright(image), grey), source_number(raw), truncated)
     except UnidentifiedImageError:

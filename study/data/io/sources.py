@@ -13,7 +13,7 @@ from study.files.cache import cache_folder, locked, remembered_checksum, say
 
 
 @dataclass(frozen=True)
-class Source:
+class Published:
     """A published file or archive. It is downloaded only if it has a checksum to be verified by."""
 
     folder: str  # its place in the data folder
@@ -99,22 +99,22 @@ def holding(top: Path, marks: Sequence[str], depth: int = 2) -> Path | None:
     return None
 
 
-def absent(sources: Iterable[Source], root: Path) -> list[Source]:
+def absent(sources: Iterable[Published], root: Path) -> list[Published]:
     return list({source.path: source for source in sources if not source.find(root)}.values())
 
 
-def located(sources: Iterable[Source], root: Path) -> dict[str, Path]:
+def located(sources: Iterable[Published], root: Path) -> dict[str, Path]:
     """Each one's copy, by a place in another data folder at which it would be found."""
     copies = {source: source.locate(root) for source in sources}
     return {one.folder if at.is_dir() else f"{one.folder}/{at.name}": at for one, at in copies.items()}
 
 
-def instructions(sources: Sequence[Source], root: Path) -> str:
+def instructions(sources: Sequence[Published], root: Path) -> str:
     lines = (f"\n  {root / source.path}  from {source.url}" for source in sources)
     return f"Put these files in place, packed or unpacked:{''.join(lines)}"
 
 
-def fetch(sources: Sequence[Source], root: Path) -> None:
+def fetch(sources: Sequence[Published], root: Path) -> None:
     """Download what is absent. What must be fetched by hand is asked for first, before any long download."""
     wanted = absent(sources, root)
     if by_hand := [source for source in wanted if not source.checksum]:
@@ -130,7 +130,7 @@ def fetch(sources: Sequence[Source], root: Path) -> None:
             raise InputError(f"could not download {source.name} ({error}). {todo}") from None
 
 
-def _download(source: Source, root: Path) -> None:
+def _download(source: Published, root: Path) -> None:
     mirror = os.environ.get("GIRM_MIRROR")
     url = f"{mirror.rstrip('/')}/{source.path}" if mirror else source.url
     downloads = cache_folder() / "downloads"

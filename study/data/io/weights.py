@@ -1,6 +1,5 @@
 """Files of pretrained weights: the user's own, or those that timm names."""
 
-import json
 import pickle
 import re
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from study.errors import InputError, RunError
-from study.files.cache import entry, file_checksum, stamp
+from study.files.cache import file_checksum, remembered, stamp
 
 ENDINGS = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 # Earlier releases keep a stale cache of attention biases when a model's weights are replaced. timm is often
@@ -91,11 +90,7 @@ def ask_timm(key: list[Any], find: Callable[[], Any]) -> Any:
     if tuple(map(int, re.findall(r"\d+", release)[:3])) < OLDEST_TIMM:
         oldest = ".".join(map(str, OLDEST_TIMM))
         raise InputError(f"timm {release} is too old: `pip install 'timm>={oldest}'`")
-
-    def build(folder: Path) -> None:
-        (folder / "found.json").write_text(json.dumps(find()))
-
-    return json.loads((entry("backbones", [release, *key], build) / "found.json").read_text())
+    return remembered("backbones", [release, *key], find)
 
 
 def _address(name: str) -> dict[str, Any]:

@@ -7,12 +7,12 @@ from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from study.data.augment import TILT_DRAWS, tilted
 from study.data.base import Draw, Environment, Part, Signature, numbered
 from study.data.sets import mnist
-from study.data.spurious import agreeing
+from study.data.spurious import SweepPoints, agreeing
 from study.protocol.settings import Count, Share
 from study.protocol.streams import Key, stream
 
@@ -32,17 +32,10 @@ class PaintedMnist(mnist.FromMnist):
     """The images' side. 14 keeps every second row and column."""
     images: Annotated[int, Field(ge=100)] | None = None
     """Use only so many of the 70,000 digits, over all environments."""
-    sweep_points: Annotated[int, Field(ge=0, le=101)] = 0
+    sweep_points: SweepPoints = 0
     """Further test sets, in which the colour agrees with the label from never to always."""
     sweep_rows: Count = 2000
     """At each point: the same test rows of the unseen environments, painted anew."""
-
-    @field_validator("sweep_points")
-    @classmethod
-    def _span_both_ends(cls, points: int) -> int:
-        if points == 1:
-            raise ValueError("expected 0 for no sweep, or at least 2 points")
-        return points
 
     def agreements(self) -> list[list[float]]:
         """For each environment and each colour, the probability that the colour equals the label."""

@@ -13,11 +13,11 @@ from scipy.io.matlab import MatReadError
 from torch.nn.functional import interpolate
 
 from study.data.base import Signature
-from study.data.io.images import ImageFile, Listing, image_pool
-from study.data.io.pools import Pool, PoolWriter
-from study.data.io.sources import Source, child, holding
+from study.data.io.decoded import DecodedDomain, DomainWriter
+from study.data.io.images import ImageFile, Listing, decode_images
+from study.data.io.sources import Published, child, holding
 from study.data.sets import mnist
-from study.data.sets.photos import ImageFiles
+from study.data.sets.image_domains import ImageFiles
 from study.data.stored import StoredDomains
 from study.errors import InputError
 from study.files.archives import content, damaged, unpacked
@@ -33,21 +33,21 @@ _LABEL_LISTS = {split: f"mnist_m_{split}_labels.txt" for split in mnist.FIRST_SO
 SOURCES = {
     "mnist": list(mnist.SOURCES.values()),
     "usps": [
-        Source("USPS", f"{name}.bz2", f"{_LIBSVM}{name}.bz2", f"md5:{md5}", copies=(name,))
+        Published("USPS", f"{name}.bz2", f"{_LIBSVM}{name}.bz2", f"md5:{md5}", copies=(name,))
         for name, md5 in [
             ("usps", "ec16c51db3855ca6c91edd34d0e9b197"),
             ("usps.t", "8ea070ee2aca1ac39742fdd1ef5ed118"),
         ]
     ],
     "svhn": [
-        Source("SVHN", name, f"{_STANFORD}{name}", f"md5:{md5}")
+        Published("SVHN", name, f"{_STANFORD}{name}", f"md5:{md5}")
         for name, md5 in [
             ("train_32x32.mat", "e26dedcc434d2e4c54c9b2d4a06d8373"),
             ("test_32x32.mat", "eb5a983be6a315427106f1b164d9cef3"),
         ]
     ],
     "synth_digits": [
-        Source(
+        Published(
             "SynthDigits",
             name,
             f"{_SALAD}{name}?raw=true",
@@ -60,7 +60,7 @@ SOURCES = {
         ]
     ],
     "mnist_m": [
-        Source(
+        Published(
             "mnist_m",
             "mnist_m.tar.gz",
             "https://drive.google.com/drive/folders/0B_tExHiYS-0vR2dNZEU4NGlSSW8",
@@ -73,7 +73,7 @@ CORRUPTIONS = (
     *("identity", "brightness", "canny_edges", "dotted_line", "fog", "glass_blur", "impulse_noise"),
     *("motion_blur", "rotate", "scale", "shear", "shot_noise", "spatter", "stripe", "translate", "zigzag"),
 )
-MNIST_C = Source(
+MNIST_C = Published(
     "mnist_c",
     "mnist_c.zip",
     "https://zenodo.org/record/3239543/files/mnist_c.zip",
@@ -98,26 +98,26 @@ class Digits(ImageFiles):
     def signature(self, root: Path) -> Signature:
         return Signature((3, self.size, self.size), 10)
 
-    def sources(self, root: Path, domain: str) -> list[Source]:
+    def sources(self, root: Path, domain: str) -> list[Published]:
         return SOURCES[domain]
 
     def class_names(self, root: Path) -> list[str]:
         return DIGITS
 
-    def pool(self, root: Path, domain: str, classes: list[str]) -> Pool:
+    def decode(self, root: Path, domain: str, classes: list[str]) -> DecodedDomain:
         if domain == "mnist_m":
-            pool = image_pool(_mnist_m(SOURCES[domain][0].open(root)), self.size)
-            self.refuse_lost({domain: pool})
-            return pool
+            decoded = decode_images(_mnist_m(SOURCES[domain][0].open(root)), self.size)
+            self.refuse_lost({domain: decoded})
+            return decoded
         paths = {source: _file(source, root) for source in SOURCES[domain]}
 
-        def fill_mnist(writer: PoolWriter) -> None:
+        def fill_mnist(writer: DomainWriter) -> None:
             writer.notes.files, writer.notes.unofficial = mnist.checksums(root)
             for split, first in mnist.FIRST_SOURCE.items():
                 images, digits = mnist.read(root, split)
                 _add(writer, images[:, None], digits, first, self.size)
 
-        def fill(writer: PoolWriter) -> None:
+        def fill(writer: DomainWriter) -> None:
             for number, (source, path) in enumerate(paths.items()):
                 say(f"Reading {source.name}")
                 first = (
@@ -129,7 +129,7 @@ class Digits(ImageFiles):
                     writer.notes.unofficial.append(source.path)
 
         key = [domain, self.size, [stamp(path) for path in paths.values()]]
-        return Pool.of(key, fill_mnist if domain == "mnist" else fill)
+        return DecodedDomain.of(key, fill_mnist if domain == "mnist" else fill)
 
 
 class MnistC(StoredDomains):
@@ -146,13 +146,13 @@ class MnistC(StoredDomains):
     def signature(self, root: Path) -> Signature:
         return Signature((1, self.size, self.size), 10)
 
-    def sources(self, root: Path, domain: str) -> list[Source]:
+    def sources(self, root: Path, domain: str) -> list[Published]:
         return [MNIST_C]
 
     def class_names(self, root: Path) -> list[str]:
         return DIGITS
 
-    def pool(self, root: Path, domain: str, classes: list[str]) -> Pool:
+    def decode(self, root: Path, domain: str, classes: list[str]) -> DecodedDomain:
         top, paths = MNIST_C.open(root), {}
         for name in (f"{split}_{kind}.npy" for split in mnist.FIRST_SOURCE for kind in ("images", "labels")):
             if (path := child(top, f"{domain}/{name}")) is None:
@@ -161,7 +161,7 @@ class MnistC(StoredDomains):
                 )
             paths[name] = path
 
-        def fill(writer: PoolWriter) -> None:
+        def fill(writer: DomainWriter) -> None:
             rows = []
             for split, first in mnist.FIRST_SOURCE.items():
                 images, digits = _checked(paths[f"{split}_images.npy"], _npy_pair)
@@ -171,10 +171,10 @@ class MnistC(StoredDomains):
             if MNIST_C.differs(root) or rows != [60_000, 10_000]:
                 writer.notes.unofficial = list(writer.notes.files)
 
-        return Pool.of(["mnist_c", self.size, [stamp(path) for path in paths.values()]], fill)
+        return DecodedDomain.of(["mnist_c", self.size, [stamp(path) for path in paths.values()]], fill)
 
 
-def _add(writer: PoolWriter, images: np.ndarray, digits: np.ndarray, first_source: int, size: int) -> None:
+def _add(writer: DomainWriter, images: np.ndarray, digits: np.ndarray, first_source: int, size: int) -> None:
     for start in range(0, len(digits), 1024):
         x, y = images[start : start + 1024], digits[start : start + 1024]
         if x.shape[2:] != (size, size):
@@ -183,7 +183,7 @@ def _add(writer: PoolWriter, images: np.ndarray, digits: np.ndarray, first_sourc
         writer.add(x, y, first_source + start + np.arange(len(y)))
 
 
-def _file(source: Source, root: Path) -> Path:
+def _file(source: Published, root: Path) -> Path:
     path = source.locate(root)
     if path.suffix.lower() != ".zip":
         return path

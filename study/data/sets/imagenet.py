@@ -12,9 +12,9 @@ from pydantic import Field
 
 from study.data.base import Signature
 from study.data.io.images import Listing, list_classes, source_number
-from study.data.io.sources import Source, child, subfolders
+from study.data.io.sources import Published, child, subfolders
+from study.data.sets.image_domains import ImageDomains
 from study.data.sets.imagenet_r_classes import CLASSES
-from study.data.sets.photos import ImageDomains
 from study.errors import InputError
 
 # archive -> its md5 and its corruptions
@@ -29,7 +29,7 @@ ARCHIVES = {
     "extra": ("d492dfba5fc162d8ec2c3cd8ee672984", ("speckle_noise", "gaussian_blur", "spatter", "saturate")),
 }
 CORRUPTIONS = {
-    corruption: Source(
+    corruption: Published(
         "ImageNet-C",
         f"{archive}.tar",
         f"https://zenodo.org/record/2235448/files/{archive}.tar",
@@ -41,10 +41,10 @@ CORRUPTIONS = {
     for corruption in corruptions
 }
 SOURCES = CORRUPTIONS | {
-    "clean": Source(
+    "clean": Published(
         "ImageNet", "val.tar", "https://image-net.org (the validation images, as val/<wnid>/)", marks=("val",)
     ),
-    "rendition": Source(
+    "rendition": Published(
         "imagenet-r",
         "imagenet-r.tar",
         "https://people.eecs.berkeley.edu/~hendrycks/imagenet-r.tar",
@@ -61,11 +61,12 @@ class ImageNetDomains(ImageDomains):
     severity: Annotated[int, Field(ge=1, le=5)] = 3
     """Of the corruptions. Only this one is unpacked."""
 
-    def sources(self, root: Path, domain: str) -> list[Source]:
+    def sources(self, root: Path, domain: str) -> list[Published]:
         return [SOURCES[domain]]
 
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
-        folder, differs = self.folder(root, domain), SOURCES[domain].differs(root)
+        folder = self.folder(root, domain)
+        differs = SOURCES[domain].differs(root)
         if domain == "rendition":
             listing = list_classes(folder, "imagenet-r", classes)
             return replace(listing, crop=224 / 256, differs=differs, official_counts=[30_000])
@@ -75,7 +76,7 @@ class ImageNetDomains(ImageDomains):
         return replace(listing, crop=crop, differs=differs, official_counts=[50 * len(classes)])
 
     def folder(self, root: Path, domain: str) -> Path:
-        """The one that holds the class folders."""
+        """The folder that holds a domain's class folders."""
         top = SOURCES[domain].open(root, str(self.severity) if domain in CORRUPTIONS else "")
         inside = {"rendition": ".", "clean": "val"}.get(domain, f"{domain}/{self.severity}")
         folder = child(top, inside)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from study.data.base import DataSet, provenance
-from study.data.io.sources import Source, absent, fetch, located
+from study.data.io.sources import Published, absent, fetch, located
 from study.errors import InputError
 from study.files.archives import content, damaged
 
@@ -23,7 +23,7 @@ FILES = {
 }
 # torchvision keeps the files in raw/, and some unpackers write train-images.idx3-ubyte.
 SOURCES = {
-    name: Source(
+    name: Published(
         "MNIST",
         f"{name}.gz",
         f"{URL}{name}.gz",

@@ -14,7 +14,8 @@ import torch
 from pydantic import Field
 
 from study.data.base import Signature
-from study.data.io.pools import DiskRows, Pool, PoolWriter
+from study.data.io.decoded import DecodedDomain, DiskRows, DomainWriter
+from study.data.io.npz import Arrays, channels_first
 from study.data.io.tables import Table
 from study.data.leaks import copies
 from study.data.leaks.ids import harm_of_id, numbers_rows
@@ -24,7 +25,6 @@ from study.data.scaling import Scaling, robust, standardised, stray
 from study.data.sets.own import LISTED
 from study.data.sets.own_columns import Evidence, indicators, refuse_crossing
 from study.data.sets.own_rows import OwnRows, Used
-from study.data.sheets import Arrays, channels_first
 from study.errors import InputError
 from study.files.cache import stamp
 
@@ -36,12 +36,12 @@ PIXELS = 100  # by which images are compared
 
 
 class Inputs(NamedTuple):
-    x: np.ndarray  # [rows of the sheet, ...], with a number for each category
+    x: np.ndarray  # [rows of the table, ...], with a number for each category
     chunks: Callable[[np.ndarray], Iterable[np.ndarray]]  # some rows' numbers -> their inputs, in order
     place: Callable[[int, int], str]  # of a cell of x [n, features], within the file
     names: list[str]  # of those features, as a message gives them
     categorical: set[int]  # their places in x
-    columns: dict[int, Column]  # the sheet's columns that they are, if any
+    columns: dict[int, Column]  # the table's columns that they are, if any
 
 
 class OwnArrays(OwnRows):
@@ -82,10 +82,10 @@ class OwnArrays(OwnRows):
             self.shape(root), len(self.class_names(root)), targets=int(self.task == "regression")
         )
 
-    def pools(self, root: Path, classes: list[str]) -> dict[str, Pool]:
+    def decode_all(self, root: Path, classes: list[str]) -> dict[str, DecodedDomain]:
         path, examined = self.location(root), cache(partial(self._examined, root, classes))
 
-        def fill(place: int, domain: str, writer: PoolWriter) -> None:
+        def fill(place: int, domain: str, writer: DomainWriter) -> None:
             used, inputs, labels, sources = examined()
             ours, name = used.domains == place, f"{path.name}/{domain}"
             rows, y, source = used.rows[ours], labels[ours], sources[ours]
@@ -102,14 +102,16 @@ class OwnArrays(OwnRows):
             writer.notes.files[name] = f"sha256:{checksum.hexdigest()}"
             # A store that split the copies apart lacks this checksum, so it is neither resumed nor merged.
             writer.annotate(name, columns | ({"repeated rows": source} if (source != rows).any() else {}))
-            writer.further["origin"] = rows
+            writer.columns["origin"] = rows
 
         options = self.model_dump(mode="json", exclude={"domains", "train", "test", "images"})
         key = [type(self).__name__, stamp(path), options, sorted(self.in_use()), classes]
-        return {d: Pool.of([key, d], partial(fill, place, d)) for place, d in enumerate(self.in_use())}
+        return {
+            d: DecodedDomain.of([key, d], partial(fill, place, d)) for place, d in enumerate(self.in_use())
+        }
 
-    def check_pools(self, root: Path, pools: dict[str, Pool]) -> None:
-        """The rows were examined before the pools were filled."""
+    def check_decoded(self, root: Path, by_domain: dict[str, DecodedDomain]) -> None:
+        """The rows were examined before the by_domain were filled."""
 
     def scaler(self, fits: list[DiskRows], every: list[np.ndarray]) -> Scaling:
         """Features are scaled on the training splits. Images stay, and so may integers."""
@@ -135,31 +137,31 @@ class OwnArrays(OwnRows):
 
     def _examined(self, root: Path, classes: list[str]) -> tuple[Used, Inputs, np.ndarray, np.ndarray]:
         """The rows in use, their inputs, and a label and a source for each."""
-        sheet = self.sheet(root)
-        used, column = self.used(sheet), self.label(sheet)
+        table = self.table(root)
+        used, column = self.used(table), self.label(table)
         inputs = self.read(root, used)
         if inputs.x.ndim == 2 and not (self.standardise and self.scaling == "robust"):
-            _check_sizes(sheet, inputs, used.rows)
+            _check_sizes(table, inputs, used.rows)
         if self.task == "classification":
-            labels = self.numbered(sheet.cells(column, used.rows), classes)
+            labels = self.numbered(table.cells(column, used.rows), classes)
         else:
-            labels = self._quantity(sheet, column, used.rows)
+            labels = self._quantity(table, column, used.rows)
         sources = self._copied(inputs, used.rows, labels)
         self._check_leaks(root, used, inputs, labels, sources)
         return used, inputs, labels, sources
 
-    def _quantity(self, sheet: Table, column: int, rows: np.ndarray) -> np.ndarray:
-        labels = sheet.numbers(column, rows, self.is_gap, "`task: regression` predicts a number")
+    def _quantity(self, table: Table, column: int, rows: np.ndarray) -> np.ndarray:
+        labels = table.numbers(column, rows, self.is_gap, "`task: regression` predicts a number")
         for row in rows[np.isnan(labels)][:1]:
-            raise InputError(f"{sheet.where(row, column)}: the label is missing; remove the row")
+            raise InputError(f"{table.where(row, column)}: the label is missing; remove the row")
         for at in np.flatnonzero(np.abs(labels) > LARGEST)[:1]:
-            raise InputError(f"{sheet.where(rows[at], column)}: {labels[at]:g} is too large to train on")
+            raise InputError(f"{table.where(rows[at], column)}: {labels[at]:g} is too large to train on")
         far = stray(labels, FAR)
         if len(codes := np.unique(labels[labels < 0])) == 1 and re.fullmatch("-9{2,}", f"{codes[0]:.0f}"):
             far = np.flatnonzero(labels < 0)
         if self.extreme_labels == "refuse" and len(far):
             raise InputError(
-                f"{sheet.where(rows[far[0]], column)}: the label {labels[far[0]]:g} is far from the usual "
+                f"{table.where(rows[far[0]], column)}: the label {labels[far[0]]:g} is far from the usual "
                 f"ones, and would decide the risk. Such rows in all: {len(far):,}. If it marks a gap, remove "
                 "them. If it is real, set `extreme_labels: allow`"
             )
@@ -235,12 +237,12 @@ def _some_values(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return x[(rows[:, None], *pixels)].astype(float)
 
 
-def _check_sizes(sheet: Table, inputs: Inputs, rows: np.ndarray) -> None:
+def _check_sizes(table: Table, inputs: Inputs, rows: np.ndarray) -> None:
     for column in range(inputs.x.shape[1]):
         values = inputs.x[rows, column].astype(float)
         for at in [*np.flatnonzero(np.abs(values) > LARGEST), *stray(values, ABSURD)][:1]:
             raise InputError(
-                f"{sheet.path}, {inputs.place(rows[at], column)}: {values[at]:g} is too large to train on. "
+                f"{table.path}, {inputs.place(rows[at], column)}: {values[at]:g} is too large to train on. "
                 "Correct it, or keep to the default `standardise` and `scaling`, which clip it"
             )
 
@@ -262,17 +264,17 @@ class Npz(OwnArrays):
     def names_features(self) -> bool:
         return self.features is not None
 
-    def sheet(self, root: Path) -> Arrays:
+    def table(self, root: Path) -> Arrays:
         return Arrays(self.location(root), self.input_column)
 
     def shape(self, root: Path) -> tuple[int, ...]:
-        shape = self.sheet(root).inputs.shape[1:]
+        shape = self.table(root).inputs.shape[1:]
         if self.features and (len(shape) > 1 or max(self.features) >= shape[0]):
             raise InputError(f"`features`: {self.path} has no column {max(self.features)}; a row is {shape}")
         return (len(self.features),) if self.features else shape
 
     def read(self, root: Path, used: Used) -> Inputs:
-        x = self._chosen(self.sheet(root).inputs)
+        x = self._chosen(self.table(root).inputs)
         step = max(1, 10_000_000 // math.prod(x.shape[1:]))
 
         def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -289,7 +291,7 @@ class Npz(OwnArrays):
 
     def new_inputs(self, root: Path, data: Any) -> np.ndarray:
         """From an array that is laid out as the file's."""
-        x, known = channels_first(np.asarray(data)), self.sheet(root).inputs
+        x, known = channels_first(np.asarray(data)), self.table(root).inputs
         if x.shape[1:] != known.shape[1:] or x.dtype.kind not in "buif" or not np.isfinite(x).all():
             raise InputError(
                 f"expected finite numbers, laid out as the inputs in {self.path}: {known.shape[1:]} for each "

@@ -1,4 +1,4 @@
-"""Refusing a split or subjects that the user's sheet holds, and that the splits would not respect."""
+"""Refusing a split or subjects that the user's table holds, and that the splits would not respect."""
 
 import math
 import re
@@ -12,7 +12,7 @@ import numpy as np
 
 from study.data.dealing import SPLITS
 from study.data.domains import identity
-from study.data.io.pools import Pool
+from study.data.io.decoded import DecodedDomain
 from study.data.io.tables import Table, fold
 from study.data.leaks.subjects import Column, find_subjects
 from study.errors import InputError
@@ -31,16 +31,16 @@ CROSSING = 0.01  # so large a share of leaking rows in a held-out split can move
 class Evidence(NamedTuple):
     """What subjects are looked for in: the rows in use, without copies."""
 
-    rows: np.ndarray  # [n], their numbers in the sheet, in order
+    rows: np.ndarray  # [n], their numbers in the table, in order
     domains: np.ndarray  # [n]
     x: np.ndarray  # [n, features]; image files give none
     targets: np.ndarray  # [n, k]: the classes' indicators, or a regression's ranks
-    features: dict[int, Column]  # the sheet's columns among x
+    features: dict[int, Column]  # the table's columns among x
 
 
-def evidence_of(pools: dict[str, Pool]) -> Evidence:
-    domains = np.repeat(np.arange(len(pools)), [len(pool.y) for pool in pools.values()])
-    rows, labels, sources = np.hstack([[p.further["origin"], p.y, p.source] for p in pools.values()])
+def evidence_of(by_domain: dict[str, DecodedDomain]) -> Evidence:
+    domains = np.repeat(np.arange(len(by_domain)), [len(decoded.y) for decoded in by_domain.values()])
+    rows, labels, sources = np.hstack([[p.columns["origin"], p.y, p.source] for p in by_domain.values()])
     kept = np.unique(sources, return_index=True)[1]
     kept = kept[np.argsort(rows[kept])]
     return Evidence(rows[kept], domains[kept], np.zeros((len(kept), 0)), indicators(labels[kept]), {})
@@ -51,11 +51,11 @@ def indicators(labels: np.ndarray) -> np.ndarray:
     return labels[:, None] % MOST_INDICATORS == np.arange(min(labels.max() + 1, MOST_INDICATORS))
 
 
-def refuse_unused_split(sheet: Table, columns: list[int], rows: np.ndarray) -> None:
-    for column, cells in _readable(sheet, columns, rows):
-        if _holds_split(name := sheet.names[column], cells):
+def refuse_unused_split(table: Table, columns: list[int], rows: np.ndarray) -> None:
+    for column, cells in _readable(table, columns, rows):
+        if _holds_split(name := table.names[column], cells):
             raise InputError(
-                f"{sheet.path}: the column '{name}' holds a split, but each replicate would split the rows "
+                f"{table.path}: the column '{name}' holds a split, but each replicate would split the rows "
                 f"afresh. Set `split_column: {name}` to keep it, or list it under `ignore`"
             )
 
@@ -72,7 +72,7 @@ def refuse_crossing(path: Path, sources: np.ndarray, splits: np.ndarray) -> None
 
 
 def refuse_subjects(
-    sheet: Table,
+    table: Table,
     columns: list[int],
     evidence: Evidence,
     splits: np.ndarray | None,
@@ -80,11 +80,11 @@ def refuse_subjects(
 ) -> None:
     """`splits` are those of a fixed split, which may keep the subjects apart already."""
     others = _readable(
-        sheet, (column for column in columns if column not in evidence.features), evidence.rows
+        table, (column for column in columns if column not in evidence.features), evidence.rows
     )
     candidates: Iterable[Column] = chain(
         evidence.features.values(),
-        (each for at, cells in others for each in _columns(sheet.names[at], cells, is_gap)),
+        (each for at, cells in others for each in _columns(table.names[at], cells, is_gap)),
     )
     if splits is not None:
         candidates = (column for column in candidates if _crossing(column.values, splits, 2))
@@ -99,7 +99,7 @@ def refuse_subjects(
     if splits is not None:
         way = "Mend `split_column` so that each one's rows are in one split"
     raise InputError(
-        f"{sheet.path}: the column '{name}' looks like subjects: {found.values:,} of its values recur, and "
+        f"{table.path}: the column '{name}' looks like subjects: {found.values:,} of its values recur, and "
         f"the rows of each {sign}. A model would be tested on subjects that it was trained on. {way}, or "
         "set `subject_column: false` if the rows are independent"
     )
@@ -112,13 +112,13 @@ def _crossing(values: np.ndarray, splits: np.ndarray, number: int) -> int:
     return count if count > CROSSING * len(own) else 0
 
 
-def _readable(sheet: Table, columns: Iterable[int], rows: np.ndarray) -> Iterator[tuple[int, list[str]]]:
+def _readable(table: Table, columns: Iterable[int], rows: np.ndarray) -> Iterator[tuple[int, list[str]]]:
     """The columns that have one cell for each row, with those cells. An .npz file may hold other arrays."""
     for column in columns:
         cells = None
         with suppress(InputError):
-            cells = sheet.cells(column, rows)
-        if cells and sheet.names[column]:
+            cells = table.cells(column, rows)
+        if cells and table.names[column]:
             yield column, cells
 
 

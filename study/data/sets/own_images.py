@@ -8,9 +8,9 @@ from study.data.domains import identity
 from study.data.io.images import ImageFile, Listing, list_classes
 from study.data.io.sources import child, subfolders
 from study.data.io.tables import Table, fold
+from study.data.sets.image_domains import ImageDomains
 from study.data.sets.own import Own
 from study.data.sets.own_rows import OwnRows
-from study.data.sets.photos import ImageDomains
 from study.errors import InputError
 from study.files.archives import unpacked
 
@@ -71,13 +71,13 @@ class Manifest(OwnRows, ImageDomains):
     image_column: str | None = None
     """The column of paths, which are relative to the file. By default path, image, file or filename."""
 
-    def sheet(self, root: Path) -> Table:
+    def table(self, root: Path) -> Table:
         try:
-            sheet = super().sheet(root)
-            self._image(sheet)
+            table = super().table(root)
+            self._image(table)
         except InputError as error:
             raise InputError(f"{error}. {MANIFEST}") from None
-        return sheet
+        return table
 
     def stored_files(self, root: Path) -> dict[str, Path]:
         if not (table := super().stored_files(root)):
@@ -88,20 +88,20 @@ class Manifest(OwnRows, ImageDomains):
         return table | {place.as_posix(): path for place, path in places.items() if ".." not in place.parts}
 
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
-        sheet = self.sheet(root)
-        used, column, folder = self.used(sheet), self._image(sheet), sheet.path.parent
+        table = self.table(root)
+        used, column, folder = self.used(table), self._image(table), table.path.parent
         ours = used.domains == self.in_use().index(domain)
         rows, columns = used.rows[ours], {name: each[ours].tolist() for name, each in used.columns.items()}
         listing = Listing(domain, origins=rows.tolist(), columns=columns)
-        labels = self.numbered(sheet.cells(self.label(sheet), rows), classes).tolist()
-        for row, cell, label in zip(rows, sheet.filled(column, rows), labels, strict=True):
+        labels = self.numbered(table.cells(self.label(table), rows), classes).tolist()
+        for row, cell, label in zip(rows, table.filled(column, rows), labels, strict=True):
             written = Path(cell.replace("\\", "/"))
             path = folder / written if (folder / written).exists() else child(folder, written.as_posix())
             if path is None or not path.is_file():
-                raise InputError(f"{sheet.where(row, column)}: there is no file {folder / written}")
+                raise InputError(f"{table.where(row, column)}: there is no file {folder / written}")
             name = f"{domain}/{written.name}" if written.is_absolute() else written.as_posix()
             listing.files.append(ImageFile(path, name, label))
         return listing
 
-    def _image(self, sheet: Table) -> int:
-        return sheet.chosen("image_column", self.image_column, ("path", "image", "file", "filename"))
+    def _image(self, table: Table) -> int:
+        return table.chosen("image_column", self.image_column, ("path", "image", "file", "filename"))

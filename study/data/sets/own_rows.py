@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -11,7 +12,8 @@ from pydantic import Field, model_validator
 
 from study.data.dealing import SPLITS, Dealt, deal, deal_fixed, joined
 from study.data.domains import identity
-from study.data.io.pools import Pool
+from study.data.io.decoded import DecodedDomain
+from study.data.io.table_files import read_table
 from study.data.io.tables import Format, Table, fold
 from study.data.sets.own import DASHES, NO_VALUE, Own, Values, distinct
 from study.data.sets.own_columns import (
@@ -24,7 +26,6 @@ from study.data.sets.own_columns import (
     refuse_subjects,
     refuse_unused_split,
 )
-from study.data.sheets import table_in
 from study.errors import InputError
 from study.files.cache import stamp
 from study.protocol.settings import Settings
@@ -60,7 +61,7 @@ USUAL_SPLITS = SplitValues(train=[*TRAINING], validation=[*VALIDATION], test=[*T
 class Used(NamedTuple):
     """The rows that an experiment uses, in the file's order."""
 
-    rows: np.ndarray  # [n], their numbers in the sheet
+    rows: np.ndarray  # [n], their numbers in the table
     domains: np.ndarray  # [n], places in `in_use`
     columns: dict[str, np.ndarray]  # any of split, group and subject, each [n]
     groups: list[str]
@@ -109,10 +110,10 @@ class OwnRows(Own):
             raise ValueError("expected `split_column` beside `split_values`")
         return self
 
-    def sheet(self, root: Path) -> Table:
+    def table(self, root: Path) -> Table:
         given = (self.label_column or "", self.environment_column or "")
         said = Format(self.worksheet, self.decimal)
-        return table_in(stamp(self.location(root)), said, (*given, *LABEL_NAMES, *ENVIRONMENT_NAMES))
+        return _read_once(stamp(self.location(root)), said, (*given, *LABEL_NAMES, *ENVIRONMENT_NAMES))
 
     def holds_out(self) -> bool:
         return not self.split_column or self.test is not None
@@ -139,23 +140,23 @@ class OwnRows(Own):
         training = self.train or self._rest([])
         return training, self._rest(training) if self.domains else []
 
-    def label(self, sheet: Table) -> int:
-        return sheet.chosen("label_column", self.label_column, LABEL_NAMES)
+    def label(self, table: Table) -> int:
+        return table.chosen("label_column", self.label_column, LABEL_NAMES)
 
-    def environment_of(self, sheet: Table) -> int | None:
+    def environment_of(self, table: Table) -> int | None:
         if self.is_one_environment():
             return None
         advice = ". A table with no environments needs `split_column`, and names no domains"
-        return sheet.chosen("environment_column", self.environment_column, ENVIRONMENT_NAMES, advice)
+        return table.chosen("environment_column", self.environment_column, ENVIRONMENT_NAMES, advice)
 
     def label_key(self, label: str) -> tuple[Any, ...]:
         cased = self.match_case and math.isinf(identity(label)[0])
         return *identity(label), tuple(map(str.isupper, filter(str.isalpha, label))) if cased else ()
 
     def contents(self, root: Path) -> Iterable[tuple[str, str]]:
-        sheet = self.sheet(root)
-        label, rows = self.label(sheet), np.flatnonzero(self._splits(sheet) >= 0)
-        return zip(self._domains(sheet, rows), sheet.filled(label, rows), strict=True)
+        table = self.table(root)
+        label, rows = self.label(table), np.flatnonzero(self._splits(table) >= 0)
+        return zip(self._domains(table, rows), table.filled(label, rows), strict=True)
 
     def check_classes(self, root: Path, rows: Counter[str]) -> None:
         counts = Counter[float]()
@@ -174,13 +175,13 @@ class OwnRows(Own):
         super().check_classes(root, rows)
 
     def groups(self, root: Path) -> list[str]:
-        return self.used(self.sheet(root)).groups if self.group_columns else []
+        return self.used(self.table(root)).groups if self.group_columns else []
 
     def unnamed(self, root: Path) -> Counter[str]:
-        sheet, found = self.sheet(root), super().unnamed(root)
+        table, found = self.table(root), super().unnamed(root)
         if self.split_column:
             found.update(
-                sheet.cells(sheet.column(self.split_column), np.flatnonzero(self._splits(sheet) < 0))
+                table.cells(table.column(self.split_column), np.flatnonzero(self._splits(table) < 0))
             )
         return found
 
@@ -189,61 +190,61 @@ class OwnRows(Own):
             super().check_case(root, what, spellings)
 
     def check_column_case(self, root: Path, used: Used, column: int) -> None:
-        sheet = self.sheet(root)
+        table = self.table(root)
         for domain in np.unique(used.domains):
-            cells = sheet.cells(column, used.rows[used.domains == domain])
+            cells = table.cells(column, used.rows[used.domains == domain])
             values = [cell for cell in set(cells) if not self.is_gap(cell)]
-            self.check_case(root, f"'{sheet.names[column]}' values", values)
+            self.check_case(root, f"'{table.names[column]}' values", values)
 
     def is_gap(self, cell: str) -> bool:
         return fold(cell) in NO_VALUE or cell in DASHES
 
-    def taken(self, sheet: Table) -> set[int | None]:
+    def taken(self, table: Table) -> set[int | None]:
         """The columns of the label, the environment, the split and the subject."""
-        given = (sheet.column(name) for name in (self.split_column, self.subject_column) if name)
-        return {self.label(sheet), self.environment_of(sheet), *given}
+        given = (table.column(name) for name in (self.split_column, self.subject_column) if name)
+        return {self.label(table), self.environment_of(table), *given}
 
-    def declared(self, sheet: Table) -> set[int | None]:
+    def declared(self, table: Table) -> set[int | None]:
         """The columns whose use the options state."""
-        return self.taken(sheet) | {*map(sheet.column, [*self.ignore, *self.group_columns])}
+        return self.taken(table) | {*map(table.column, [*self.ignore, *self.group_columns])}
 
-    def check_pools(self, root: Path, pools: dict[str, Pool]) -> None:
-        super().check_pools(root, pools)
-        self.check_columns(root, evidence_of(pools))
+    def check_decoded(self, root: Path, by_domain: dict[str, DecodedDomain]) -> None:
+        super().check_decoded(root, by_domain)
+        self.check_columns(root, evidence_of(by_domain))
         if self.split_column and self.repeated_rows != "independent":
-            sources = np.concatenate([pool.source for pool in pools.values()])
-            splits = np.concatenate([pool.further["split"] for pool in pools.values()])
+            sources = np.concatenate([decoded.source for decoded in by_domain.values()])
+            splits = np.concatenate([decoded.columns["split"] for decoded in by_domain.values()])
             refuse_crossing(self.location(root), sources, splits)
 
     def check_columns(self, root: Path, evidence: Evidence) -> None:
         """Refuses a split or subjects that the file holds and the options do not mention."""
-        sheet = self.sheet(root)
-        every, used = {*range(len(sheet.names))}, self.used(sheet)
+        table = self.table(root)
+        every, used = {*range(len(table.names))}, self.used(table)
         for name in self.group_columns:
-            self.check_column_case(root, used, sheet.column(name))
-        for column in sorted(every - self.declared(sheet)) if self.is_one_environment() else ():
-            if fold(name := sheet.names[column]) in ENVIRONMENT_NAMES:
+            self.check_column_case(root, used, table.column(name))
+        for column in sorted(every - self.declared(table)) if self.is_one_environment() else ():
+            if fold(name := table.names[column]) in ENVIRONMENT_NAMES:
                 raise InputError(
-                    f"{sheet.path}: no domain is named, so the column '{name}' would not part the rows. List "
+                    f"{table.path}: no domain is named, so the column '{name}' would not part the rows. List "
                     "its values under `domains`, or the column under `ignore`"
                 )
         if not self.split_column:
-            refuse_unused_split(sheet, sorted(every - self.declared(sheet)), used.rows)
+            refuse_unused_split(table, sorted(every - self.declared(table)), used.rows)
         if self.subject_column is None:
-            splits = self._splits(sheet)[evidence.rows] if self.split_column else None
-            refuse_subjects(sheet, sorted(every - self.taken(sheet)), evidence, splits, self.is_gap)
+            splits = self._splits(table)[evidence.rows] if self.split_column else None
+            refuse_subjects(table, sorted(every - self.taken(table)), evidence, splits, self.is_gap)
 
-    def used(self, sheet: Table) -> Used:
-        splits = self._splits(sheet)
+    def used(self, table: Table) -> Used:
+        splits = self._splits(table)
         rows = np.flatnonzero(splits >= 0)
         places = {identity(name): place for place, name in enumerate(self.in_use())}
-        domains = mapped(self._domains(sheet, rows), lambda name: places.get(identity(name), -1))
+        domains = mapped(self._domains(table, rows), lambda name: places.get(identity(name), -1))
         rows, domains = rows[domains >= 0], domains[domains >= 0]
         columns, groups = {"split": splits[rows]} if self.split_column else {}, list[str]()
         if self.subject_column:
-            columns["subject"] = self._subjects(sheet, sheet.column(self.subject_column), rows, splits[rows])
+            columns["subject"] = self._subjects(table, table.column(self.subject_column), rows, splits[rows])
         if self.group_columns:
-            columns["group"], groups = self._groups(sheet, rows)
+            columns["group"], groups = self._groups(table, rows)
         return Used(rows, domains, columns, groups)
 
     def numbered(self, cells: Sequence[str], names: Sequence[str]) -> np.ndarray:
@@ -251,28 +252,31 @@ class OwnRows(Own):
         places = {self.label_key(name): place for place, name in enumerate(names)}
         return mapped(cells, lambda cell: places[self.label_key(cell)])
 
-    def _subject_numbers(self, pools: dict[str, Pool]) -> dict[str, np.ndarray]:
+    def _subject_numbers(self, by_domain: dict[str, DecodedDomain]) -> dict[str, np.ndarray]:
         """Subjects that share a source count as one. Its number is its lowest source, so that it is the same
         in an experiment with other domains."""
         if not self.subject_column:
             return {}
-        sources = {domain: pool.source for domain, pool in pools.items()}
-        numbers = joined(sources, {domain: pool.further["subject"] for domain, pool in pools.items()})
+        sources = {domain: decoded.source for domain, decoded in by_domain.items()}
+        numbers = joined(
+            sources, {domain: decoded.columns["subject"] for domain, decoded in by_domain.items()}
+        )
         lowest = np.full(max(own.max() for own in numbers.values()) + 1, np.iinfo(np.int64).max)
         for domain, own in numbers.items():
             np.minimum.at(lowest, own, sources[domain])
         return {domain: lowest[own] for domain, own in numbers.items()}
 
-    def _deal(self, pools: dict[str, Pool], rng: np.random.Generator) -> Dealt:
+    def _deal(self, by_domain: dict[str, DecodedDomain], rng: np.random.Generator) -> Dealt:
         def column(name: str) -> dict[str, np.ndarray]:
-            return {domain: pool.further[name] for domain, pool in pools.items()}
+            return {domain: decoded.columns[name] for domain, decoded in by_domain.items()}
 
-        sources = {domain: pool.source for domain, pool in pools.items()}
+        sources = {domain: decoded.source for domain, decoded in by_domain.items()}
         sources = joined(sources, column("subject")) if self.subject_column else sources
         strata = None
         if self.stratify:
             strata = {
-                domain: MAX_GROUPS * pool.y + pool.further.get("group", 0) for domain, pool in pools.items()
+                domain: MAX_GROUPS * decoded.y + decoded.columns.get("group", 0)
+                for domain, decoded in by_domain.items()
             }
         if self.split_column:
             return deal_fixed(sources, column("split"), self.validation_share, self.images, rng, strata)
@@ -283,59 +287,66 @@ class OwnRows(Own):
         # Otherwise the first rows of a split would be those of a few subjects.
         return {domain: [rng.permutation(rows) for rows in splits] for domain, splits in dealt.items()}
 
-    def _domains(self, sheet: Table, rows: np.ndarray) -> list[str]:
-        column = self.environment_of(sheet)
-        return [ALL] * len(rows) if column is None else sheet.filled(column, rows)
+    def _domains(self, table: Table, rows: np.ndarray) -> list[str]:
+        column = self.environment_of(table)
+        return [ALL] * len(rows) if column is None else table.filled(column, rows)
 
-    def _splits(self, sheet: Table) -> np.ndarray:
+    def _splits(self, table: Table) -> np.ndarray:
         """For every row, its split's place in SPLITS, or -1 if it is left out. All 0 with no fixed split."""
         if not self.split_column:
-            return np.zeros(sheet.length, np.int64)
-        column, numbers = sheet.column(self.split_column), (self.split_values or USUAL_SPLITS).numbers()
-        cells = sheet.cells(column)
+            return np.zeros(table.length, np.int64)
+        column, numbers = table.column(self.split_column), (self.split_values or USUAL_SPLITS).numbers()
+        cells = table.cells(column)
         splits = mapped(cells, lambda cell: numbers.get(identity(cell), -1))
         way = "Say which is which, as `split_values: {train: [...], validation: [...], test: [...]}`"
         holds = f"The column holds {', '.join(map(repr, distinct(cells)[:10]))}"
         if not self.split_values and splits.min() < 0:
             row = int(splits.argmin())
-            raise InputError(f"{sheet.where(row, column)}: '{cells[row]}' is no usual split. {holds}. {way}")
+            raise InputError(f"{table.where(row, column)}: '{cells[row]}' is no usual split. {holds}. {way}")
         for number in (0, 2, *([1] if self.split_values and self.split_values.validation else [])):
             if number not in splits:
                 raise InputError(
-                    f"{sheet.path}: `split_column` gives no {SPLITS[number]} rows. {holds}. {way}"
+                    f"{table.path}: `split_column` gives no {SPLITS[number]} rows. {holds}. {way}"
                 )
         return splits
 
-    def _subjects(self, sheet: Table, column: int, rows: np.ndarray, splits: np.ndarray) -> np.ndarray:
-        cells = sheet.cells(column, rows)
+    def _subjects(self, table: Table, column: int, rows: np.ndarray, splits: np.ndarray) -> np.ndarray:
+        cells = table.cells(column, rows)
         if (gaps := mapped(cells, lambda cell: fold(cell) in NO_VALUE or cell in DASHES)).any():
-            raise InputError(f"{sheet.where(rows[gaps.argmax()], column)}: the subject is missing")
+            raise InputError(f"{table.where(rows[gaps.argmax()], column)}: the subject is missing")
         subjects = self.numbered(cells, distinct(cells, self.label_key))
         first = splits[np.unique(subjects, return_index=True)[1]][subjects]
         for at in np.flatnonzero(splits != first)[:1]:
             raise InputError(
-                f"{sheet.where(rows[at], column)}: `split_column` puts the subject '{cells[at]}' in both the "
+                f"{table.where(rows[at], column)}: `split_column` puts the subject '{cells[at]}' in both the "
                 f"{SPLITS[first[at]]} and the {SPLITS[splits[at]]} split. Leave out `split_column`, or "
                 "set `subject_column: false` to keep the split as it is"
             )
         return subjects
 
-    def _groups(self, sheet: Table, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    def _groups(self, table: Table, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
         numbers, values = [], []
-        for column in dict.fromkeys(map(sheet.column, self.group_columns)):
-            cells = sheet.filled(column, rows)
+        for column in dict.fromkeys(map(table.column, self.group_columns)):
+            cells = table.filled(column, rows)
             names = distinct(cells, self.label_key)
             numbers.append(self.numbered(cells, names))
-            values.append([f"{sheet.names[column]}={name}" for name in names])
+            values.append([f"{table.names[column]}={name}" for name in names])
         found, groups = np.unique(np.column_stack(numbers), axis=0, return_inverse=True)
         if len(found) > MAX_GROUPS:
             raise InputError(
-                f"{sheet.path}: `group_columns` make {len(found):,} groups; the limit is {MAX_GROUPS:,}"
+                f"{table.path}: `group_columns` make {len(found):,} groups; the limit is {MAX_GROUPS:,}"
             )
         if len(found) < 2:
-            raise InputError(f"{sheet.path}: `group_columns` make one group only; expected two or more")
+            raise InputError(f"{table.path}: `group_columns` make one group only; expected two or more")
         names = [", ".join(own[number] for own, number in zip(values, each, strict=True)) for each in found]
         return groups.ravel().astype(np.int64), names
+
+
+@lru_cache(maxsize=1)
+def _read_once(stamped: tuple[str, int, int], said: Format, expect: tuple[str, ...]) -> Table:
+    table = read_table(Path(stamped[0]), said, expect)
+    table.check_names()
+    return table
 
 
 def mapped(cells: Sequence[str], read: Callable[[str], int]) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from study.data.domains import identity
-from study.data.io.pools import DiskRows
+from study.data.io.decoded import DiskRows
 from study.data.io.tables import Table, name_key
 from study.data.leaks.subjects import Column
 from study.data.scaling import Scaling, robust, standardised
@@ -43,43 +43,43 @@ class TableData(OwnArrays):
     def names_features(self) -> bool:
         return self.features is not None
 
-    def declared(self, sheet: Table) -> set[int | None]:
-        return super().declared(sheet) | {*map(sheet.column, self.features or [])}
+    def declared(self, table: Table) -> set[int | None]:
+        return super().declared(table) | {*map(table.column, self.features or [])}
 
     def is_gap(self, cell: str) -> bool:
         return super().is_gap(cell) or (bool(self.missing_values) and identity(cell) in self._gaps())
 
     def shape(self, root: Path) -> tuple[int, ...]:
-        return (_width(self._features(self.sheet(root))),)
+        return (_width(self._features(self.table(root))),)
 
     def read(self, root: Path, used: Used) -> Inputs:
-        sheet, rows = self.sheet(root), used.rows
-        features = self._features(sheet)
-        columns, x = list(features), np.zeros((sheet.length, len(features)))
+        table, rows = self.table(root), used.rows
+        features = self._features(table)
+        columns, x = list(features), np.zeros((table.length, len(features)))
         advice = "If the column is not a number, list it under `categorical` or `ignore`"
         for at, (column, values) in enumerate(features.items()):
             if values:
                 self.check_column_case(root, used, column)
-                x[rows, at] = self.numbered(self._categories(sheet.cells(column, rows)), values)
+                x[rows, at] = self.numbered(self._categories(table.cells(column, rows)), values)
             else:
-                x[rows, at] = sheet.numbers(column, rows, self.is_gap, advice)
+                x[rows, at] = table.numbers(column, rows, self.is_gap, advice)
         if not self.impute and len(gaps := np.argwhere(np.isnan(x))):
-            names = [f"'{sheet.names[columns[at]]}'" for at in np.unique(gaps[:, 1])]
+            names = [f"'{table.names[columns[at]]}'" for at in np.unique(gaps[:, 1])]
             raise InputError(
-                f"{sheet.where(gaps[0, 0], columns[gaps[0, 1]])}: the value is missing. Gaps in all: "
+                f"{table.where(gaps[0, 0], columns[gaps[0, 1]])}: the value is missing. Gaps in all: "
                 f"{len(gaps):,}, in {', '.join(names[:10])}{' and more' * (len(names) > 10)}. Set "
                 "`impute: median` or `impute: mean` to fill them from the training splits, or `ignore` "
                 "the columns"
             )
         described = {
-            column: Column(sheet.names[column], x[:, at], _is_text(values), is_feature=True)
+            column: Column(table.names[column], x[:, at], _is_text(values), is_feature=True)
             for at, (column, values) in enumerate(features.items())
         }
         return Inputs(
             x,
             lambda own: [_expanded(x[own], features)],
-            lambda row, at: sheet.place(row, columns[at]),
-            [f"'{sheet.names[column]}'" for column in columns],
+            lambda row, at: table.place(row, columns[at]),
+            [f"'{table.names[column]}'" for column in columns],
             {at for at, values in enumerate(features.values()) if values},
             described,
         )
@@ -88,11 +88,11 @@ class TableData(OwnArrays):
         """From a data frame that has the features' columns, by name."""
         import pandas as pd
 
-        sheet, frame = self.sheet(root), pd.DataFrame(data)
-        features, given = self._features(sheet), {name_key(str(name)): name for name in frame.columns}
+        table, frame = self.table(root), pd.DataFrame(data)
+        features, given = self._features(table), {name_key(str(name)): name for name in frame.columns}
         x = np.zeros((len(frame), len(features)))
         for at, (column, values) in enumerate(features.items()):
-            name = sheet.names[column]
+            name = table.names[column]
             if name_key(name) not in given:
                 raise InputError(f"expected a data frame with the column '{name}', as {self.path} has")
             cells = ["" if pd.isna(value) else str(value).strip() for value in frame[given[name_key(name)]]]
@@ -140,28 +140,28 @@ class TableData(OwnArrays):
         gaps = set(filter(self.is_gap, set(cells))) if self.impute or self.missing_values else ()
         return ["" if cell in gaps else cell for cell in cells]
 
-    def _features(self, sheet: Table) -> Features:
-        taken = self.taken(sheet)
-        named = [column for column, name in enumerate(sheet.names) if name and column not in taken]
-        chosen = named if self.features is None else [sheet.column(name) for name in self.features]
-        ignored, categorical = ({*map(sheet.column, names)} for names in (self.ignore, self.categorical))
+    def _features(self, table: Table) -> Features:
+        taken = self.taken(table)
+        named = [column for column, name in enumerate(table.names) if name and column not in taken]
+        chosen = named if self.features is None else [table.column(name) for name in self.features]
+        ignored, categorical = ({*map(table.column, names)} for names in (self.ignore, self.categorical))
         if self.subject_column:  # so that naming it is enough, wherever else it is listed
-            ignored.add(sheet.column(self.subject_column))
+            ignored.add(table.column(self.subject_column))
         if (taken - ignored).intersection(chosen):
-            raise InputError(f"{sheet.path}: the label, environment and split cannot be among the features")
+            raise InputError(f"{table.path}: the label, environment and split cannot be among the features")
         features: Features = {column: [] for column in chosen if column not in ignored}
         for column in (column for column in features if column in categorical):
-            features[column] = distinct(self._categories(sheet.cells(column)), self.label_key)
+            features[column] = distinct(self._categories(table.cells(column)), self.label_key)
             if len(features[column]) > MAX_CATEGORIES:
                 raise InputError(
-                    f"{sheet.path}, column '{sheet.names[column]}': {len(features[column]):,} categories; "
+                    f"{table.path}, column '{table.names[column]}': {len(features[column]):,} categories; "
                     f"the limit is {MAX_CATEGORIES:,}"
                 )
         if not features:
-            raise InputError(f"{sheet.path}: expected at least one column of features")
-        if sheet.length * _width(features) > MAX_INPUTS:
+            raise InputError(f"{table.path}: expected at least one column of features")
+        if table.length * _width(features) > MAX_INPUTS:
             raise InputError(
-                f"{sheet.path}: {sheet.length:,} rows of {_width(features):,} inputs, with one for each "
+                f"{table.path}: {table.length:,} rows of {_width(features):,} inputs, with one for each "
                 f"category, pass the limit of {MAX_INPUTS:,} values. Merge rare categories, or `ignore` "
                 "a column"
             )

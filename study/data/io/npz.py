@@ -1,21 +1,12 @@
-"""The rows of a user's data: a table, or the arrays of an .npz file."""
+"""The arrays of an .npz file, read as the columns of a table."""
 
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from study.data.io.table_files import read_table
 from study.data.io.tables import Format, Table
 from study.errors import InputError
 from study.files.archives import unpacked
-
-
-@lru_cache(maxsize=1)
-def table_in(stamp: tuple[str, int, int], said: Format, expect: tuple[str, ...]) -> Table:
-    table = read_table(Path(stamp[0]), said, expect)
-    table.check_names()
-    return table
 
 
 class Arrays(Table):

@@ -1,0 +1,180 @@
+"""What all data sets of image files share: size, augmentation and frozen features."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from study.data import augment
+from study.data.backbones.catalogue import find_backbone
+from study.data.backbones.features import Extractor
+from study.data.base import Draw, Signature
+from study.data.io.decoded import DecodedDomain
+from study.data.io.grey import Grey, shared_range
+from study.data.io.images import (
+    Listing,
+    decode_images,
+    deep_images,
+    drawn_images,
+    is_sparse,
+    read_images,
+)
+from study.data.io.weights import Timm, local
+from study.data.stored import Placed, StoredDomains
+from study.errors import InputError
+from study.files.cache import quick_stamp, remembered
+from study.protocol.streams import Key
+
+
+class ImageFiles(StoredDomains):
+    """Domains of which some are read from image files."""
+
+    unreadable_files: Literal["refuse", "allow"] = "refuse"
+    """When an image file cannot be read, or lies in no class folder. `allow` leaves it out, and lists it."""
+
+    def refuse_lost(self, by_domain: dict[str, DecodedDomain]) -> None:
+        lines = []
+        for domain, decoded in by_domain.items():
+            if lost := decoded.notes.lost:
+                lines.append(
+                    f"domain '{domain}': {len(lost):,} of {len(lost) + len(decoded):,} files cannot be read, "
+                    f"such as {lost[0]}: {decoded.notes.left_out[lost[0]]}"
+                )
+        if lines and self.unreadable_files == "refuse":
+            advice = "Replace them with JPEG or PNG files, or set `unreadable_files: allow` to leave them out"
+            raise InputError("\n".join([*lines, advice]))
+
+
+class ImageDomains(ImageFiles):
+    """RGB images, squeezed to a square and normalised as ImageNet's pretrained networks expect; or
+    a frozen network's features of them."""
+
+    size: Annotated[int, Field(ge=8, le=1024)] = 224
+    """The images' side in pixels."""
+    augment: bool = True
+    """DomainBed's, on training batches: a crop of 70–100%, a flip, colour jitter of 0.3, and grey for one
+    in ten. Unlike there, the crop is from the image at `size`, and the jitters' order is fixed."""
+    grey_range: Literal["shared", "each"] | Annotated[list[float], Field(min_length=2, max_length=2)] = (
+        "shared"
+    )
+    """The values that become black and white in your own grey images of 16 or 32 bits: the extremes of
+    all of them, those of each one, or two numbers."""
+    features: str | None = None
+    """`timm/NAME.TAG`: each image is replaced by this frozen network's features, computed once and cached."""
+    feature_weights: str | None = None
+    """A file with the weights of `features`, in place of the hub's."""
+
+    @field_validator("grey_range")
+    @classmethod
+    def _black_before_white(cls, written: Any) -> Any:
+        if isinstance(written, list) and written[0] >= written[1]:
+            raise ValueError("expected the value of black, and then the higher one of white")
+        return written
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_the_backbone(cls, written: Any) -> Any:
+        """Fills in the tag and the size, and turns augmentation off, so that a frozen protocol says so."""
+        if not (isinstance(written, dict) and isinstance(written.get("features"), str)):
+            return written
+        if written.get("augment") is True:
+            raise ValueError("`features` are computed once, so they cannot be augmented; remove `augment`")
+        try:
+            backbone = find_backbone(written["features"])
+        except InputError as error:
+            raise ValueError(f"features: {error}") from None
+        return {"size": backbone.size, "augment": False} | written | {"features": f"timm/{backbone.name}"}
+
+    @model_validator(mode="after")
+    def _weights_need_features(self) -> Self:
+        if self.feature_weights and not self.features:
+            raise ValueError("`feature_weights` needs `features`, the name of their network")
+        return self
+
+    @cached_property
+    def extractor(self) -> Extractor | None:
+        if self.features is None:
+            return None
+        file = self.feature_weights
+        weights = local(file, self.protocol_folder) if file else Timm(self.features)
+        return Extractor(find_backbone(self.features), self.size, weights)
+
+    def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
+        raise NotImplementedError
+
+    def signature(self, root: Path) -> Signature:
+        classes = self.class_names(root)
+        return Signature(self.shape(), len(classes), augmented=self.augment)
+
+    def shape(self) -> tuple[int, ...]:
+        return (self.extractor.backbone.width(self.size),) if self.extractor else (3, self.size, self.size)
+
+    def pretrained(self) -> dict[str, Any]:
+        return self.extractor.provenance() if self.extractor else {}
+
+    def prepare(self, root: Path) -> dict[str, Any]:
+        if not self.extractor:
+            return super().prepare(root)
+        weights = self.extractor.checksums()  # a failed download shows before the images are checked
+        record = super().prepare(root)
+        self.extractor.check_if_deferred()
+        for decoded in self.prepared(root).by_domain.values():
+            if not is_sparse(len(decoded), self.images):
+                self._features(decoded, np.arange(len(decoded)))
+        return record | {"files": record["files"] | weights, "features": self.pretrained()}
+
+    def checksums(self, root: Path) -> dict[str, str]:
+        return super().checksums(root) | (self.extractor.checksums() if self.extractor else {})
+
+    def decode_all(self, root: Path, classes: list[str]) -> dict[str, DecodedDomain]:
+        listings = {domain: self.listing(root, domain, classes) for domain in self.in_use()}
+        grey = self._grey(sorted(file.path for listing in listings.values() for file in listing.files))
+        size = None if self.features else self.size
+        by_domain = {
+            domain: decode_images(replace(listing, grey=grey), size, self.images)
+            for domain, listing in listings.items()
+        }
+        self.refuse_lost(by_domain)
+        return by_domain
+
+    def inputs(self, root: Path, decoded: DecodedDomain, splits: list[np.ndarray]) -> Placed:
+        if "path" not in decoded.columns:
+            return Placed(decoded.x, splits)
+        if self.extractor and not is_sparse(len(decoded), self.images):
+            return Placed(self._features(decoded, np.arange(len(decoded))), splits)
+        # The domain is so large that only the images which this replicate drew are read.
+        rows = np.concatenate(splits)
+        x = self._features(decoded, rows) if self.extractor else drawn_images(decoded, rows, self.size)
+        ends = np.cumsum([len(split) for split in splits])
+        return Placed(x, np.split(np.arange(len(rows)), ends[:-1]))
+
+    def new_inputs(self, root: Path, data: Any) -> np.ndarray:
+        """Reads the image files at these paths."""
+        paths = [Path(path) for path in ([data] if isinstance(data, str | Path) else data)]
+        notes = self.prepared(root).by_domain[self.in_use()[0]].notes
+        if self.extractor:
+            return self.extractor.of_files(paths, grey=notes.grey)
+        return read_images(paths, self.size, notes.crop, notes.grey)
+
+    def draw(self, root: Path, key: Key) -> Draw:
+        draw = super().draw(root, key)
+        if not self.extractor:
+            draw = replace(draw, decode=augment.normalised)
+        if self.augment:
+            draw = replace(draw, augment=augment.augmented, augment_draws=augment.DRAWS)
+        return draw
+
+    def _features(self, decoded: DecodedDomain, rows: np.ndarray) -> np.ndarray:
+        assert self.extractor
+        return self.extractor.cached(decoded, rows)
+
+    def _grey(self, paths: list[Path]) -> Grey:
+        if self.grey_range == "each" or self.known:  # the published data sets have 8 bits
+            return None
+        if isinstance(self.grey_range, list):
+            return self.grey_range
+        stamps = [quick_stamp(path) for path in paths]
+        return remembered("grey ranges", stamps, lambda: shared_range(deep_images(paths)))
