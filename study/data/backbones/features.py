@@ -1,7 +1,7 @@
 """A frozen backbone's features of image files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from study.data.backbones.catalogue import Backbone
 from study.data.backbones.extraction import (
@@ -24,6 +25,7 @@ from study.data.io.decoded import DecodedDomain
 from study.data.io.grey import Grey
 from study.data.io.images import whole_image
 from study.data.io.weights import Source
+from study.data.tint import Wash
 from study.errors import InputError
 from study.protocol.streams import digest
 
@@ -39,9 +41,10 @@ class Extractor:
     backbone: Backbone
     size: int
     weights: Source
+    wash: Wash | None = None  # the tint that every image gets first
 
     def provenance(self) -> dict[str, Any]:
-        """All that an image's features depend on. Fetches the weights if need be."""
+        """All that an untinted image's features depend on. Fetches the weights if need be."""
         preprocessing = {"size": self.size, **self.backbone.preprocessing}
         model = {"model": f"timm/{self.backbone.name}", "revision": REVISION}
         return model | self.weights.provenance() | {"preprocessing": preprocessing}
@@ -64,6 +67,9 @@ class Extractor:
         key: list[object] = [REVISION, self.checksums(), identities, decoded.notes.grey]
         domain = next(iter(decoded.notes.files))
         description = f"timm/{self.backbone.name}'s features of {len(rows):,} images of {domain}"
+        if self.wash:
+            key.append(asdict(self.wash))
+            description += f", with the {self.wash.name} tint"
 
         def compute(chunk: slice, device: torch.device) -> np.ndarray:
             return self.of_files(decoded.paths(rows[chunk]), identities[chunk], decoded.notes.grey, device)
@@ -89,6 +95,9 @@ class Extractor:
             rgb, identity = whole_image(paths[number], grey)
             if identities and identity != identities[number]:
                 raise InputError(f"{paths[number]} has changed since the data was checked; restore it")
+            if self.wash:
+                tinted = self.wash.of_pixels(np.asarray(rgb).transpose(2, 0, 1))
+                rgb = Image.fromarray(tinted.transpose(1, 2, 0))
             return transform(rgb)
 
         numbers = range(len(paths))

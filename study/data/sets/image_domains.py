@@ -1,4 +1,4 @@
-"""What all data sets of image files share: size, augmentation and frozen features."""
+"""What all data sets of image files share: size, augmentation, frozen features and the planted tint."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -24,6 +24,7 @@ from study.data.io.images import (
 )
 from study.data.io.weights import Timm, local
 from study.data.stored import Placed, StoredDomains
+from study.data.tint import Tint, choose_features
 from study.errors import InputError
 from study.files.cache import quick_stamp, remembered
 from study.protocol.streams import Key
@@ -66,6 +67,9 @@ class ImageDomains(ImageFiles):
     """`timm/NAME.TAG`: each image is replaced by this frozen network's features, computed once and cached."""
     feature_weights: str | None = None
     """A file with the weights of `features`, in place of the hub's."""
+    tint: Tint | None = None
+    """Plants a spurious cue, as in `{train: [0.95, 0.8], test: 0.1}`. The classes are put into two, and a
+    warm or cool tint agrees with the noisy label so often. The oracle trains on random tints."""
 
     @field_validator("grey_range")
     @classmethod
@@ -88,6 +92,15 @@ class ImageDomains(ImageFiles):
             raise ValueError(f"features: {error}") from None
         return {"size": backbone.size, "augment": False} | written | {"features": f"timm/{backbone.name}"}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_the_tint(cls, written: Any) -> Any:
+        if not (isinstance(written, dict) and written.get("tint")):
+            return written
+        if written.get("augment") is True:
+            raise ValueError("augmentation changes colours, which would hide the `tint`; remove `augment`")
+        return {"augment": False} | written
+
     @model_validator(mode="after")
     def _weights_need_features(self) -> Self:
         if self.feature_weights and not self.features:
@@ -105,9 +118,16 @@ class ImageDomains(ImageFiles):
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
         raise NotImplementedError
 
+    @property
+    def has_oracle(self) -> bool:  # type: ignore[override]
+        return self.tint is not None
+
     def signature(self, root: Path) -> Signature:
         classes = self.class_names(root)
-        return Signature(self.shape(), len(classes), augmented=self.augment)
+        if self.tint:
+            training, unseen = self.environments()
+            self.tint.check(classes, training, unseen)
+        return Signature(self.shape(), 2 if self.tint else len(classes), augmented=self.augment)
 
     def shape(self) -> tuple[int, ...]:
         return (self.extractor.backbone.width(self.size),) if self.extractor else (3, self.size, self.size)
@@ -152,7 +172,7 @@ class ImageDomains(ImageFiles):
         return Placed(x, np.split(np.arange(len(rows)), ends[:-1]))
 
     def new_inputs(self, root: Path, data: Any) -> np.ndarray:
-        """Reads the image files at these paths."""
+        """Reads the image files at these paths. They get no tint."""
         paths = [Path(path) for path in ([data] if isinstance(data, str | Path) else data)]
         notes = self.prepared(root).by_domain[self.in_use()[0]].notes
         if self.extractor:
@@ -161,6 +181,8 @@ class ImageDomains(ImageFiles):
 
     def draw(self, root: Path, key: Key) -> Draw:
         draw = super().draw(root, key)
+        if self.tint:
+            draw = self.tint.planted(draw, choose_features if self.extractor else self.tint.paint_pixels, key)
         if not self.extractor:
             draw = replace(draw, decode=augment.normalised)
         if self.augment:
@@ -168,8 +190,12 @@ class ImageDomains(ImageFiles):
         return draw
 
     def _features(self, decoded: DecodedDomain, rows: np.ndarray) -> np.ndarray:
+        """Frozen features [n, width] or, with a tint, those of both tints [n, 2, width]."""
         assert self.extractor
-        return self.extractor.cached(decoded, rows)
+        if not self.tint:
+            return self.extractor.cached(decoded, rows)
+        extractors = [replace(self.extractor, wash=wash) for wash in self.tint.washes()]
+        return np.stack([extractor.cached(decoded, rows) for extractor in extractors], axis=1)
 
     def _grey(self, paths: list[Path]) -> Grey:
         if self.grey_range == "each" or self.known:  # the published data sets have 8 bits

@@ -99,6 +99,8 @@ class ImageNetC(ImageNetDomains):
     known: ClassVar[tuple[str, ...]] = (*CORRUPTIONS, "clean")
 
     def signature(self, root: Path) -> Signature:
+        if self.tint:
+            return super().signature(root)
         return Signature(self.shape(), 1000, tuple(range(1000)), augmented=self.augment)
 
     def class_names(self, root: Path) -> list[str]:
@@ -122,6 +124,8 @@ class ImageNetR(ImageNetDomains):
     known: ClassVar[tuple[str, ...]] = tuple(SOURCES)
 
     def signature(self, root: Path) -> Signature:
+        if self.tint:
+            return super().signature(root)
         return Signature(self.shape(), len(CLASSES), tuple(CLASSES.values()), augmented=self.augment)
 
     def class_names(self, root: Path) -> list[str]:
