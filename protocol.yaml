@@ -41,9 +41,12 @@ interpretations:
   - The objective, with its weight decay and Adam's ε, is divided by max(1, λ). Risks and penalties are means over environments.
   - Widths are drawn from the powers of two in the paper's range.
   - Batch statistics are taken within each environment, so that one environment's risk depends on no other's rows.
-  - Anti-causal teacher data is a random network's image of a noisy code of the label and a less noisy code of a context. Causal teacher data draws the label from one teacher's logits plus β times another's.
-  - Background and foreground Colored MNIST is defined in a supplement that cannot be found. Here each of the two colours follows the label with its own probability, over three training environments.
-  - ImageNet-C and ImageNet-R have no training domains of their own. Both train on ImageNet-C's four corruptions outside its benchmark, split by photo.
+  - data: [teacher_anticausal, teacher_causal]
+    text: Anti-causal teacher data is a random network's image of a noisy code of the label and a less noisy code of a context. Causal teacher data draws the label from one teacher's logits plus β times another's.
+  - data: [background_mnist]
+    text: Background and foreground Colored MNIST is defined in a supplement that cannot be found. Here each of the two colours follows the label with its own probability, over three training environments.
+  - data: [imagenet_c, imagenet_r]
+    text: ImageNet-C and ImageNet-R have no training domains of their own. Both train on ImageNet-C's four corruptions outside its benchmark, split by photo.
   - SIL is reconstructed from a secondary description, as the variance of the environments' gradient norms.
   - S3 reads validation parts, and first drops trials that are no better than the constant predictor, whose penalty is zero.
   - SDA starts from the ERM model that S2 chose, with a fixed budget of samples and steps. Equation 3 uses that model's hyperparameters; an unseen environment starts from the mean of the trained α.

@@ -103,14 +103,15 @@ def register(name: str) -> Callable[[Component], Component]:
             *others, last = (kind for kind in _KINDS if kind in __all__)
             raise InputError(f"'{name}': expected a subclass of {', '.join(others)} or {last}")
         known, required = _KINDS[base.__name__]
-        if missing := [each for each in required if not _defines(component, base, each)]:
+        missing = [each for each in required if not _defines(component, base, each)]
+        if missing:
             raise InputError(f"the {known.kind} '{name}' must define {' and '.join(missing)}")
         if name.casefold() in _TAKEN.get(known, ()):
             raise InputError(f"records use the name '{name}' already; give the {known.kind} another")
-        arms = (METHODS, MECHANISMS)  # an arm's bare name may mean either
-        for other in arms if known in arms else ():
-            if other.find(name):
-                raise InputError(f"there is already a {other.kind} named '{name}'")
+        if known in (METHODS, MECHANISMS):  # an arm's bare name may mean either
+            for other in (METHODS, MECHANISMS):
+                if other.find(name):
+                    raise InputError(f"there is already a {other.kind} named '{name}'")
         if known is METHODS:
             _check_method(name, component, base)
         if component.__module__ in ("study.trainers.domainbed", "study.trainers.estimator"):

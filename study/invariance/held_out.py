@@ -17,8 +17,8 @@ from study.stages.base import Stage
 
 
 class HeldOutPenalties(Stage):
-    """The inner product of the gradients in α on the even and on the odd rows. The same pass gives the
-    accuracy and the risk."""
+    """Records each mechanism's penalty, as the inner product of the gradients in α on the even and on the
+    odd rows. The same pass gives the accuracy and the risk."""
 
     def every_run(self, models: Models) -> dict[str, Tensor]:
         if not models.network.layers:
@@ -55,7 +55,17 @@ class HeldOutPenalties(Stage):
             weights = {n: w.detach().requires_grad_(n.endswith(".bias")) for n, w in models.weights.items()}
             with torch.enable_grad():
                 output = network.forward(weights, x)
-                found = Rows(network, weights, x, labels, 2 / halved, 2, output, False).gradients(placements)
+                batch = Rows(
+                    network,
+                    weights,
+                    x,
+                    labels,
+                    row_weights=2 / halved,
+                    groups=2,
+                    output=output,
+                    training=False,
+                )
+                found = batch.gradients(placements)
             totals = totals + sums(output.logits.detach(), labels)
             for placement, gradients in found.items():
                 if placement in halves:

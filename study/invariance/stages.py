@@ -7,7 +7,8 @@ from statistics import fmean
 
 import torch
 
-from study.invariance import adaptation, early_stopping
+from study.invariance import early_stopping
+from study.invariance.adaptation import Mode, Problem
 from study.invariance.joint import Joint
 from study.invariance.mechanisms.adapter import Adapter
 from study.methods.base import Setup
@@ -23,24 +24,18 @@ from study.trainers.base import Fit, Trained, train
 
 class _Adapting(Stage):
     def adapt(
-        self,
-        network: Network,
-        weights: Weights,
-        mechanism: str,
-        start: Weights | None = None,
-        low_memory: bool = False,
-        fused: bool = False,
+        self, network: Network, weights: Weights, mechanism: str, mode: Mode, start: Weights | None = None
     ) -> Weights:
-        given, budget = (
-            (network.tapping([]), Adapter(mechanism, network), weights),
-            self.experiment.adaptation,
+        """Adapts one model to each environment, and returns the metrics of its record."""
+        settings = self.experiment.adaptation
+        problem = Problem(
+            network.tapping([]), Adapter(mechanism, network), weights, self.draw, settings, start
         )
-        if budget.patience:
-            alpha, notes = early_stopping.fit_all(*given, self.draw, budget, start, low_memory, fused)
-        else:
-            alpha, notes = adaptation.fit_all(*given, self.draw, budget, start, low_memory, fused), {}
         limit = self.experiment.evaluation.max_samples
-        return adaptation.score(*given, alpha, self.draw, budget, limit, notes)
+        if not settings.patience:
+            return problem.score(problem.fit(mode), limit)
+        alpha, notes = early_stopping.fit(problem, mode)
+        return problem.score(alpha, limit, notes)
 
     def record(
         self,
@@ -53,30 +48,32 @@ class _Adapting(Stage):
         """The run's scores before adapting, and after."""
 
         def as_it_is() -> Weights:
-            given = followup.loaded.network(run), followup.weights(run), mechanism
-            return self.adapt(*given, None, followup.low_memory, followup.stacking[run.trial].fused)
+            mode = Mode(followup.low_memory, followup.stacking[run.trial].fused)
+            return self.adapt(followup.loaded.network(run), followup.weights(run), mechanism, mode)
 
+        record = followup.record(kind, run, mechanism, adapt or as_it_is)
+        if not record.metrics:  # it diverged
+            return record
+        recorded = followup.finite[run.id]
         before = {
-            f"{metric}/before/{name}": followup.finite[run.id][
-                f"{prefix(run.checkpoint)}{metric}/test/{name}"
-            ]
+            f"{metric}/before/{name}": recorded[f"{prefix(run.checkpoint)}{metric}/test/{name}"]
             for name in self.experiment.environments
             for metric in ("accuracy", "risk")
         }
-        record = followup.record(kind, run, mechanism, adapt or as_it_is)
-        return replace(record, metrics=record.metrics and record.metrics | before)
+        return replace(record, metrics=record.metrics | before)
 
     def adapting_seconds(self, rehearsal: Rehearsal, mechanisms: list[str]) -> float:
-        """Of adapting once with each, from the times of a few."""
-        adapt = partial(self.adapt, rehearsal.network, rehearsal.weights, fused=True)
-        return len(mechanisms) * fmean([rehearsal.time(partial(adapt, m)) for m in mechanisms[::4]] or [0])
+        """The time to adapt once with each mechanism, estimated from every fourth of them."""
+        adapt = partial(self.adapt, rehearsal.network, rehearsal.weights, mode=Mode(fused=True))
+        timed = [rehearsal.time(partial(adapt, mechanism)) for mechanism in mechanisms[::4]]
+        return len(mechanisms) * fmean(timed) if timed else 0
 
 
 class Readaptation(_Adapting):
     """Each selected run that has a mechanism, adapted with that mechanism."""
 
     def records(self, kind: str, followup: Followup) -> list[Record]:
-        return [self.record(kind, followup, run, m) for run in followup.chosen if (m := run.arm.mechanism)]
+        return [self.record(kind, followup, r, r.arm.mechanism) for r in followup.chosen if r.arm.mechanism]
 
     def seconds(self, rehearsal: Rehearsal) -> float:
         mechanisms = [arm.mechanism for arm in self.experiment.arms if arm.mechanism]
@@ -115,7 +112,7 @@ class Sda(_FromErm):
     def repeat(
         self, network: Network, weights: Weights, mechanism: str, stacking: Stacking
     ) -> dict[str, float]:
-        found = self.adapt(network, weights, mechanism, fused=stacking.fused)
+        found = self.adapt(network, weights, mechanism, Mode(fused=stacking.fused))
         return {name: float(value) for name, value in found.items()}
 
 
@@ -140,8 +137,8 @@ class JointSda(_FromErm):
     ) -> list[Record]:
         # One short run a mechanism does not repay a compilation.
         stacking = followup.stacking[source.trial].model_copy(update={"compile": False})
-        loaded, resume, low_memory = followup.loaded, followup.resume, followup.low_memory
-        network, records = loaded.network(source), {}
+        mode = Mode(followup.low_memory, stacking.fused)
+        network = followup.loaded.network(source)
 
         def adapt(name: str, trained: Trained) -> Weights:
             # A training environment starts from its own α, an unseen one from their mean.
@@ -149,14 +146,18 @@ class JointSda(_FromErm):
             start = {
                 n: torch.cat([a, a.mean(0).expand(unseen, *a.shape[1:])]) for n, a in trained.own[0].items()
             }
-            return self.adapt(network, trained.states[0], name, start, low_memory, stacking.fused)
+            return self.adapt(network, trained.states[0], name, mode, start)
 
-        todo = [name for name in mechanisms if f"{kind} {name} {source.model_id}" not in resume.pieces]
+        todo = [
+            name for name in mechanisms if f"{kind} {name} {source.model_id}" not in followup.resume.pieces
+        ]
         fits = [Fit(self._method(network, name), [source], f"equation 3 {name}") for name in todo]
-        for name, trained in zip(todo, train(loaded, fits, stacking, resume, low_memory), strict=True):
+        trainings = train(followup.loaded, fits, stacking, followup.resume, followup.low_memory)
+        records = {}
+        for name, trained in zip(todo, trainings, strict=True):
             record = self.record(kind, followup, source, name, partial(adapt, name, trained))
             records[name] = replace(record, seconds=record.seconds + trained.preparation + trained.seconds)
-        # The others are in the checkpoint.
+        # The others were measured before the follow-up was stopped.
         return [records.get(name) or self.record(kind, followup, source, name) for name in mechanisms]
 
     def _method(self, network: Network, mechanism: str) -> Joint:

@@ -30,17 +30,18 @@ class Dann(Method):
 
     class Options(Settings):
         width: Annotated[int, Field(ge=1, le=16384)] = 256
-        """Of the discriminator."""
+        """The width of the discriminator's hidden layers."""
         depth: Annotated[int, Field(ge=1, le=64)] = 3
         """The discriminator's linear layers."""
 
     def parameters(self, key: Key) -> Weights:
-        """Drawn as torch.nn.Linear draws them."""
-        features, options = self.setup.network.layers[-1].shape[1], self.options
-        sizes = [features, *[options.width] * (options.depth - 1), self.setup.environments]
+        """The discriminator's weights, drawn as torch.nn.Linear draws them."""
+        features = self.setup.network.layers[-1].shape[1]
+        sizes = [features, *[self.options.width] * (self.options.depth - 1), self.setup.environments]
         own = {}
         for i, (fan_in, out) in enumerate(pairwise(sizes)):
-            rng, bound = stream(*key, "discriminator", i), 1 / math.sqrt(fan_in)
+            rng = stream(*key, "discriminator", i)
+            bound = 1 / math.sqrt(fan_in)
             for kind, shape in (("weight", (out, fan_in)), ("bias", (out,))):
                 own[f"{kind}{i}"] = torch.from_numpy(rng.uniform(-bound, bound, shape)).float()
         return own
@@ -51,7 +52,8 @@ class Dann(Method):
 
     def penalty(self, step: Step) -> Tensor:
         runs, environments, n = step.labels.shape
-        features, plain = step.features.flatten(1, 2), shares(step).flatten() / environments
+        features = step.features.flatten(1, 2)
+        plain = shares(step).flatten() / environments
         inputs, weights = self.evidence(step, 2 * features.detach() - features, plain)  # the reversal
         x = inputs
         for i in range(self.options.depth):
@@ -78,7 +80,8 @@ class Cdann(Dann):
         return super().parameters(key) | {"embedding": torch.from_numpy(drawn).float()}
 
     def evidence(self, step: Step, features: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        labels, classes = step.labels.flatten(1), step.network.signature.classes
+        labels = step.labels.flatten(1)
+        classes = step.network.signature.classes
         # Products with one-hot rows: a look-up's gradient adds in no fixed order on a GPU.
         one_hot = (labels.unsqueeze(2) == torch.arange(classes, device=labels.device)).to(features.dtype)
         totals = (one_hot * weights.unsqueeze(1)).sum(1).gather(1, labels)

@@ -63,7 +63,9 @@ class Mri(Constrained):
 
     @classmethod
     def revision_on(cls, signature: Signature) -> int:
-        return cls.revision + (signature.targets == 2)  # the first left the imaginary part free
+        if signature.targets == 2:  # revision 1 left the imaginary part of a complex target free
+            return cls.revision + 1
+        return cls.revision
 
     def statistics(self, step: Step) -> list[Tensor]:
         """With complex targets, the real and the imaginary part of E[o·ȳ]."""

@@ -74,8 +74,9 @@ class TiedOracle(Method):
         return super().risk(step)
 
     def _tied(self, weights: Weights) -> Weights:
-        """With or without the axis S."""
-        first, signature = self.setup.network.layers[0], self.setup.network.signature
+        """The weights, with or without the axis S, after tying the first layer's channels."""
+        first = self.setup.network.layers[0]
+        signature = self.setup.network.signature
         weight = weights[f"{first.name}.weight"]
         channels = weight.flatten(1 - len(first.shape)).unflatten(-1, (signature.shape[0], -1)).unbind(-2)
         tied = [torch.zeros_like(channels[0])] * len(channels)

@@ -89,12 +89,12 @@ class Mldg(_PerEnvironment):
     }
 
     def penalty(self, step: Step) -> Tensor:
-        partner, stepped = partners(step), dict(self._apart(step).weights)
+        partner = partners(step)
+        stepped = dict(self._apart(step).weights)
         for name, gradient in zip(step.trained, self.gradients(step, differentiable=False), strict=True):
-            lr, decay = (
-                step.hyperparameters[key].view(-1, *[1] * (gradient.ndim - 1))
-                for key in ("lr", "weight_decay")
-            )
+            by_run = (-1, *[1] * (gradient.ndim - 1))
+            lr = step.hyperparameters["lr"].view(by_run)
+            decay = step.hyperparameters["weight_decay"].view(by_run)
             gradient = of_partner(gradient, partner) + decay * step.weights[name].detach().unsqueeze(1)
             change = lr * gradient / (gradient.abs() + ADAM_EPSILON)  # the first step of a fresh Adam
             stepped[name] = (stepped[name] - change.flatten(0, 1)).to(step.dtype)

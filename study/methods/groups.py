@@ -17,13 +17,13 @@ def regrouped(draw: Draw) -> Draw:
     for number in torch.cat(groups).unique().tolist():
         chosen = [(part, (own == number).nonzero()[:, 0]) for part, own in zip(parts, groups, strict=True)]
         pieces = [(part.x, rows) for part, rows in chosen if len(rows)]
-        resident = all(isinstance(x, Tensor) for x, _ in pieces)
-        members = Part(
-            torch.cat([x[rows] for x, rows in pieces])
-            if resident
-            else Joined(parts, (torch.cat(groups) == number).nonzero()[:, 0].cpu()),
-            torch.cat([part.y[rows] for part, rows in chosen]),
-            torch.cat([part.source[rows.cpu()] for part, rows in chosen]),
-        )
+        inputs: Tensor | Joined
+        if all(isinstance(x, Tensor) for x, _ in pieces):
+            inputs = torch.cat([x[rows] for x, rows in pieces])
+        else:
+            inputs = Joined(parts, (torch.cat(groups) == number).nonzero()[:, 0].cpu())
+        labels = torch.cat([part.y[rows] for part, rows in chosen])
+        sources = torch.cat([part.source[rows.cpu()] for part, rows in chosen])
+        members = Part(inputs, labels, sources)
         training.append(Environment(f"group {number}", members, members, members))
     return replace(draw, training=training)

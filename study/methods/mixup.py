@@ -52,13 +52,13 @@ class Mixup(Method):
         return "blends inputs, and this network reads them as ids" if network.reads_ids else None
 
     def risk(self, step: Step) -> Tensor:
-        partner, x = partners(step), step.x.unflatten(1, step.labels.shape[1:])
+        partner = partners(step)
+        x = step.x.unflatten(1, step.labels.shape[1:])
         ratio = symmetric_beta(step, step.hyperparameters["mixup_alpha"], partner.shape[1])
         mixed = torch.lerp(
             of_partner(x, partner), x, ratio.view(*ratio.shape, *[1] * (x.ndim - 2)).to(x.dtype)
         )
         logits = step.by_environment(step.forward(mixed.flatten(1, 2)).logits)
-        own, other = (
-            step.mean(loss.losses(logits, y)) for y in (step.labels, of_partner(step.labels, partner))
-        )
+        own = step.mean(loss.losses(logits, step.labels))
+        other = step.mean(loss.losses(logits, of_partner(step.labels, partner)))
         return torch.lerp(other, own, ratio).mean(1)

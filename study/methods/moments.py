@@ -22,7 +22,8 @@ def shares(step: Step) -> Tensor:
 def _deviations(step: Step) -> tuple[Tensor, Tensor, Tensor]:
     """The features' means [S, E, d] and deviations [S, E, n, d], and weights [E, n, 1] that make a sum of
     the deviations' products an unbiased covariance."""
-    mean, weights = step.mean(step.features), shares(step).unsqueeze(2)
+    mean = step.mean(step.features)
+    weights = shares(step).unsqueeze(2)
     return mean, step.features - mean.unsqueeze(2), weights / (1 - weights.square().sum(1, keepdim=True))
 
 
@@ -47,7 +48,8 @@ class Mmd(Coral):
     """Li et al. 2018: the biased MMD² of the features under a sum of Gaussian kernels, over pairs."""
 
     def penalty(self, step: Step) -> Tensor:
-        weights, features = shares(step), step.features.flatten(1, 2)
+        weights = shares(step)
+        features = step.features.flatten(1, 2)
         environments, n = weights.shape
         inner = features @ features.mT
         # Norms from the same product make each row's distance to itself exactly zero.

@@ -99,7 +99,8 @@ class Step:
         """∂R/∂α at α = 0 on each half of each environment: [S, E, H, ...] for each of α's tensors."""
         _, environments, n = self.labels.shape
         share = self.halves / n if self.row_weights is None else self.halves * self.row_weights.view(-1, 1)
-        groups, labels = environments * self.halves, self.labels.flatten(1)
+        groups = environments * self.halves
+        labels = self.labels.flatten(1)
         rows = Rows(self.network, self.weights, self.x, labels, share, groups, self.output, training=True)
         return {
             placement: [gradient.unflatten(1, (environments, self.halves)) for gradient in gradients]

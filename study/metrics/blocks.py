@@ -35,10 +35,12 @@ def changes_by_block(draw: Draw, settings: Evaluation, outputs: Tensor) -> Itera
 
 
 def changes(name: str, labels: Tensor, outputs: Tensor, block: Tensor, count: int) -> Tensor:
-    """[S, blocks]. NaN where the other rows give no score, as AUROC has none on one class."""
+    """How the score changes without each block, [S, blocks]. It is NaN where the other rows give no score."""
     if name not in ("accuracy", "risk"):
-        given = labels.numpy(), block.numpy(), count
-        return torch.from_numpy(np.array([_rescored(name, own, *given) for own in outputs.double().numpy()]))
+        by_run = [
+            _rescored(name, own, labels.numpy(), block.numpy(), count) for own in outputs.double().numpy()
+        ]
+        return torch.from_numpy(np.array(by_run))
     stacked = labels.expand(len(outputs), -1)
     by_row = 100 * loss.hits(outputs, stacked) if name == "accuracy" else loss.losses(outputs, stacked)
     deviations = by_row.double() - by_row.double().mean(1, keepdim=True)
@@ -56,7 +58,8 @@ def _rescored(
                 return float(METRICS[name]().score(labels[rows], outputs[rows]))
         return np.nan
 
-    changes, whole = np.zeros(count), score(block >= 0)
+    changes = np.zeros(count)
+    whole = score(block >= 0)
     for number in np.unique(block):
         changes[number] = score(block != number) - whole
     return changes

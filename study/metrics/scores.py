@@ -47,7 +47,10 @@ def of_outputs(name: str, labels: Tensor, outputs: Tensor, where: str = "") -> f
     if not outputs.isfinite().all():
         return math.nan
     try:
-        value = float(METRICS[name]().score(*(t.cpu().numpy().copy() for t in (labels, outputs.double()))))
+        # The metric gets copies, because it may write to them.
+        value = float(
+            METRICS[name]().score(labels.cpu().numpy().copy(), outputs.double().cpu().numpy().copy())
+        )
         if not math.isfinite(value):  # which must not pass for a run that diverged
             raise InputError(f"it is {value}, though the outputs are finite")
     except Exception as error:  # it may be the user's code
@@ -56,7 +59,7 @@ def of_outputs(name: str, labels: Tensor, outputs: Tensor, where: str = "") -> f
 
 
 def of_stack(name: str, labels: Tensor, outputs: Tensor, split: str, unit: str) -> Tensor:
-    """[S], from outputs [S, n, outputs]."""
+    """A registered metric [S] of labels [n] and a stack's outputs [S, n, outputs]."""
     where = f" on the {units.SPLITS[split]} split of '{unit}'"
     return torch.tensor([of_outputs(name, labels, own, where) for own in outputs], dtype=torch.float64)
 
@@ -65,7 +68,10 @@ class Models:
     """A stack of finished models, with the data to measure them on."""
 
     def __init__(self, network: Network, weights: Weights, draw: Draw, arm: Arm | None = None) -> None:
-        self.network, self.weights, self.draw, self.arm = network, weights, draw, arm
+        self.network = network
+        self.weights = weights
+        self.draw = draw
+        self.arm = arm
         self.count = len(next(iter(weights.values())))
         if network.layers:
             first = weights[f"{network.layers[0].name}.weight"]
@@ -82,8 +88,8 @@ class Models:
         fewest = max(16, min(256, self.network.size.weights // max(1, self.network.size.activations)))
         size = max(fewest, CHUNK_ELEMENTS.get(self.device.type, 2**27) // per_row) // len(rows)
         for columns in rows.to(self.device).split(size, 1):
-            x, labels = self.draw.inputs(part, columns.flatten()), part.y[columns.flatten()]
-            x = self.network.cast(x, self.dtype)
+            x = self.network.cast(self.draw.inputs(part, columns.flatten()), self.dtype)
+            labels = part.y[columns.flatten()]
             yield x.expand(self.count, *x.shape), labels.expand(self.count, -1)
 
     def outputs(self, part: Part, limit: int) -> Tensor:
@@ -100,7 +106,7 @@ class Models:
         return averages(self.totals(part, torch.arange(rows)), rows)
 
     def totals(self, part: Part, rows: Tensor) -> Tensor:
-        """`sums` over some rows."""
+        """The `sums` of the hits and the losses over some rows."""
         totals = torch.zeros(2, self.count, dtype=torch.float64, device=self.device)
         with torch.no_grad():
             for x, labels in self.chunks(part, rows[None]) if len(rows) else ():
@@ -109,7 +115,7 @@ class Models:
 
 
 def sums(logits: Tensor, labels: Tensor) -> Tensor:
-    """[2, S]: of the hits and of the losses."""
+    """Each model's sum of hits and sum of losses, as [2, S]."""
     return torch.stack(
         [v.sum(1, dtype=torch.float64) for v in (loss.hits(logits, labels), loss.losses(logits, labels))]
     )
@@ -121,8 +127,10 @@ def averages(totals: Tensor, rows: int) -> tuple[Tensor, Tensor]:
 
 def scores(models: Models, experiment: Experiment, known: dict[str, Tensor]) -> dict[str, Tensor]:
     """Every metric on every split. Accuracies and risks that are `known` are not measured again."""
-    settings, draw = experiment.evaluation, models.draw
-    metrics, limit = dict(known), settings.max_samples
+    settings = experiment.evaluation
+    draw = models.draw
+    limit = settings.max_samples
+    metrics = dict(known)
 
     @cache
     def outputs_on(split: str) -> dict[str, Tensor]:
@@ -132,12 +140,13 @@ def scores(models: Models, experiment: Experiment, known: dict[str, Tensor]) -> 
 
     for environment in draw.environments:
         for split, part in environment.parts().items():
-            usual = (f"accuracy/{split}/{environment.name}", f"risk/{split}/{environment.name}")
+            accuracy, risk = f"accuracy/{split}/{environment.name}", f"risk/{split}/{environment.name}"
             if split == "test" and settings.blocks:
-                outputs, labels = outputs_on(split)[environment.name], part.y[:limit].expand(models.count, -1)
-                metrics.update(zip(usual, averages(sums(outputs, labels), labels.shape[1]), strict=True))
-            elif usual[0] not in metrics:
-                metrics.update(zip(usual, models.score(part, limit), strict=True))
+                labels = part.y[:limit].expand(models.count, -1)
+                totals = sums(outputs_on(split)[environment.name], labels)
+                metrics[accuracy], metrics[risk] = averages(totals, labels.shape[1])
+            elif accuracy not in metrics:
+                metrics[accuracy], metrics[risk] = models.score(part, limit)
     if settings.blocks:
         outputs = torch.cat([*outputs_on("test").values()], 1).cpu()
         for name, unit, changes in changes_by_block(draw, settings, outputs):
@@ -191,7 +200,9 @@ def reference_scores(draw: Draw, settings: Evaluation) -> dict[str, float]:
             hits = int((classes_of(labels[rows]) == commonest).sum())
             metrics[f"size/{split}/{unit}"] = float(len(rows))
             metrics[f"constant/{split}/{unit}"] = 100 * hits / len(rows)
-            for name in (name for name in settings.metrics if name in ("risk", *names)):
+            for name in settings.metrics:
+                if name != "risk" and name not in names:
+                    continue
                 value = of_stack(name, labels[rows], output.expand(1, len(rows), -1), split, unit)
                 metrics[f"constant/{split}/{name}/{unit}"] = float(value)
     return metrics
@@ -208,18 +219,17 @@ class Observer:
         rows = [torch.arange(min(samples, len(part)), device=part.y.device) for part in parts]
         x = torch.cat([draw.inputs(part, index) for part, index in zip(parts, rows, strict=True)])
         y = torch.cat([part.y[index] for part, index in zip(parts, rows, strict=True)])
-        self.draw, self.seen = (
-            Draw(draw.training, [], draw.classes),
-            sum(map(len, rows[: len(draw.training)])),
-        )
+        self.draw = Draw(draw.training, [], draw.classes)
+        self.seen = sum(map(len, rows[: len(draw.training)]))  # the sample starts with so many training rows
         self.sample = Part(x, y, torch.arange(len(y)))
 
     def __call__(self, network: Network, weights: Weights) -> Tensor:
-        """[S, FIELDS], then the read-out's first weights."""
-        models, labels = Models(network, weights, self.draw), self.sample.y
-        logits = models.outputs(self.sample, len(labels))
-        labels = labels.expand(models.count, -1)
-        losses, hits = loss.losses(logits, labels), 100 * loss.hits(logits, labels).to(logits.dtype)
+        """A row for each model, with the FIELDS and then the read-out's first weights."""
+        models = Models(network, weights, self.draw)
+        logits = models.outputs(self.sample, len(self.sample))
+        labels = self.sample.y.expand(models.count, -1)
+        losses = loss.losses(logits, labels)
+        hits = 100 * loss.hits(logits, labels).to(logits.dtype)
         means = [v.mean(1) for v in (losses[:, : self.seen], hits[:, : self.seen], hits[:, self.seen :])]
         readout = [
             weights[f"{last.name}.weight"][:, 0, : self.readout_weights] for last in network.layers[-1:]

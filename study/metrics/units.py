@@ -33,14 +33,15 @@ def units(draw: Draw, settings: Evaluation, split: str) -> Iterator[Unit]:
             yield Unit(environment.name, rows, [n for n in settings.metrics if n not in ALWAYS_MEASURED])
 
     def pooled(places: range) -> Tensor:
-        """The same share of each, so that the environments keep their weights."""
+        """The same share of each environment's rows, so that the environments keep their weights."""
         sizes = {i: len(parts[i]) for i in places}
         if split == "test" and places.start < len(draw.training):
             sizes = {i: draw.environments[i].dealt_test_rows or size for i, size in sizes.items()}
         largest = max(settings.max_samples, *sizes.values())
         return torch.cat([own[i][: -(-size * settings.max_samples // largest)] for i, size in sizes.items()])
 
-    seen, every = len(draw.training), list(ALWAYS_MEASURED | settings.metrics)
+    seen = len(draw.training)
+    every = list(ALWAYS_MEASURED | settings.metrics)
     scopes = {"all": range(len(parts)), "training": range(seen), "unseen": range(seen, len(parts))}
     for scope, places in scopes.items():
         if settings.pooled and any(taken[i] for i in places):
@@ -50,7 +51,8 @@ def units(draw: Draw, settings: Evaluation, split: str) -> Iterator[Unit]:
         rows = pooled(scopes["all" if split == "test" else "training"])
         asked = [name for name in every if name in ALWAYS_MEASURED or settings.metrics[name].by_group]
         for number, name in enumerate(settings.groups):
-            if len(members := rows[group[rows] == number]):
+            members = rows[group[rows] == number]
+            if len(members):
                 yield Unit(GROUP + name, members, asked)
             elif split == "test" or (split == "validation" and _is_trained_on(draw, number)):
                 raise InputError(

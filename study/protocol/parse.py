@@ -86,7 +86,9 @@ def _at(written: Any, place: Place) -> Place:
 
 class _Converter:
     def __init__(self, yaml: YAML) -> None:
-        self.constructor, self.values, self.characters = yaml.constructor, 0, 0
+        self.constructor = yaml.constructor
+        self.values = 0
+        self.characters = 0
 
     def convert(self, written: Any, place: Place, depth: int) -> Node:
         self._count(place, depth, len(written.value) if isinstance(written, ScalarNode) else 0)
@@ -110,7 +112,8 @@ class _Converter:
             raise place.error(f"expected a value of type {kind}, not {written.value!r}") from error
 
     def _count(self, place: Place, depth: int, characters: int) -> None:
-        self.values, self.characters = self.values + 1, self.characters + characters
+        self.values += 1
+        self.characters += characters
         if depth > MAX_DEPTH:
             raise Place(place.file, place.line).error(f"a protocol may nest at most {MAX_DEPTH} levels deep")
         if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:

@@ -33,7 +33,7 @@ class Run:
 
     @property
     def model_id(self) -> str:
-        """Names its weights."""
+        """The name of its weights at this checkpoint."""
         return model_id(self.id, self.checkpoint)
 
     @property
@@ -60,7 +60,7 @@ class Replicate:
 
     @cached_property
     def runs(self) -> list[Run]:
-        """By trial, then in the order of the arms."""
+        """Its runs, by trial and then in the order of the arms."""
         experiment = self.experiment
         common = [
             experiment.revision,
@@ -75,16 +75,17 @@ class Replicate:
         ]
         spaces = [experiment.network.search | arm.search for arm in experiment.arms]
         names = {name for space in spaces for name in space}
-        strata = (
-            {name: stream(*self.key, "strata", name).permutation(experiment.trials) for name in names}
-            if experiment.stratified
-            else {}
-        )
+        strata = {}
+        if experiment.stratified:
+            strata = {
+                name: stream(*self.key, "strata", name).permutation(experiment.trials) for name in names
+            }
         runs = []
         for trial in range(experiment.trials):
             key = (*self.key, trial)
             quantiles = {name: uniform(*key, "hyperparameter", name) for name in names}
-            quantiles |= {n: (int(s[trial]) + quantiles[n]) / len(s) for n, s in strata.items()}
+            for name, order in strata.items():
+                quantiles[name] = (int(order[trial]) + quantiles[name]) / experiment.trials
             for arm, recipe, space in zip(experiment.arms, recipes, spaces, strict=True):
                 drawn = {name: space[name].draw(quantiles[name]) for name in sorted(space)}
                 run_id = digest([key, recipe, drawn])[:ID_LENGTH]

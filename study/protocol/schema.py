@@ -1,11 +1,22 @@
 """A resolved protocol: one profile, with every default filled in. This is what a store freezes."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_serializer
 
-from study.protocol.settings import Count, Located, Name, Range, Settings
+from study.protocol.hypothesis_tests import DESIGNS, Design, TestName
+from study.protocol.invariance import (
+    FEWEST_DRAWN,
+    MECHANISM_STAGES,
+    MECHANISM_STRATEGIES,
+    STAGE_SETTINGS,
+    THRESHOLDS,
+    Adaptation,
+    Probes,
+)
+from study.protocol.settings import Count, Located, Name, Positive, Range, Settings
 from study.protocol.streams import digest
 
 PROTOCOL_VERSION = 1
@@ -14,23 +25,18 @@ Over = Literal["all", "unseen", "training", "groups"]
 Aggregate = Literal["worst", "mean", "pooled"]
 Scope = Literal["rows", "domains", "seeds"]
 UnseenRows = Literal["all", "test"]
-Positive = Annotated[float, Field(gt=0)]
 
 ERM = "erm"  # the method, and the name of the arm that others are set against where there is one
 CONSTANT = "constant"  # as a baseline: the constant predictor
-GROUP, POOLED = "group:", "pooled:"  # with a name behind them, they stand for an environment in a record
+GROUP = "group:"  # before a group's name, where a record would have an environment's
+POOLED = "pooled:"  # the same, for the rows of `all`, the `training` or the `unseen` environments together
 FULL = "full"  # as a batch size: every row
 ADAM_EPSILON = 1e-8
 NETWORK = "network/"  # before an option of an arm's own network, among its hyperparameters
 STACKED = "stacked"  # our own trainer
 BLOCKS = 32  # of test rows, which a verdict on new rows leaves out in turn
-FEWEST_DRAWN = 20  # mechanisms of one family, for a confirmatory correlation test
-
-DEFAULT_METHOD = "girm"  # of an arm that names only a mechanism
-# What an experiment has without naming it. No id hashes these names, so they never change.
+# The strategies that every experiment has without naming them. No id hashes them, so they never change.
 GENERAL_STRATEGIES = ("S1", "S2")
-MECHANISM_STRATEGIES = ("S3a", "S3b")
-MECHANISM_STAGES = ("penalty", "sda", "joint", "readaptation", "probe")
 
 
 class Defaults(Settings):
@@ -49,6 +55,8 @@ class Defaults(Settings):
     former_data_defaults: bool = False
     # If true, an experiment with no mechanism has the stages and strategies of one that has.
     always_with_mechanisms: bool = False
+    # If true, a profile also has the interpretations about data sets that it lacks.
+    all_interpretations: bool = False
 
 
 class Analysis(Settings):
@@ -86,10 +94,10 @@ class Outcome(Settings):
 
 
 class Hypothesis(Settings):
-    """`paired`: the best of `arms` beats `baseline`. `concordance`: adapting ranks them as training does."""
+    """A claim about some arms, with the test and the selection strategy that decide it."""
 
     name: Name
-    test: Literal["paired", "concordance", "correlation"]
+    test: TestName
     strategy: str
     baseline: str | list[str] | None = None  # several must all be beaten
     arms: list[str] | None = None  # None: every arm with the role `mechanism`, except the baseline
@@ -101,6 +109,10 @@ class Hypothesis(Settings):
     pool: Literal["splits"] | None = None  # one test for the experiments that hold out each domain in turn
     scope: Scope = "seeds"
     beat_constant: bool = True
+
+    @property
+    def design(self) -> Design:
+        return DESIGNS[self.test]
 
     @property
     def baselines(self) -> list[str]:
@@ -159,11 +171,13 @@ class Measure(Settings):
 
     @property
     def points(self) -> float:
-        """Times a recorded value, it gives points, of which more are better. Accuracy is recorded so."""
-        return 1 if self.name == "accuracy" else 100 if self.higher_is_better else -100
+        """The factor that turns a recorded value into points, of which more are better."""
+        if self.name == "accuracy":  # it is recorded in points
+            return 1
+        return 100 if self.higher_is_better else -100
 
     def constant(self, split: str) -> str | None:
-        """Followed by /ENVIRONMENT, the constant predictor's record. Without one, see `zero_risk`."""
+        """The start of the constant predictor's metric names, or None if only `zero_risk` is known."""
         if not self.has_constant:
             return None
         return f"constant/{split}" if self.name == "accuracy" else f"constant/{split}/{self.name}"
@@ -176,7 +190,7 @@ ALWAYS_MEASURED = {
 
 
 def prefix(checkpoint: int | None) -> str:
-    """Of the names of a checkpoint's metrics. Checkpoints count from 1, and None is the final one."""
+    """What the names of a checkpoint's metrics start with. They count from 1, and None is the last."""
     return f"checkpoint/{checkpoint}/" if checkpoint else ""
 
 
@@ -241,36 +255,8 @@ class Evaluation(Samples):
         return range(1, self.checkpoints)
 
     def step(self, steps: int, checkpoint: int | None) -> int:
-        """After which a checkpoint is taken, in a run of so many steps."""
-        return -(-steps * checkpoint // self.checkpoints) if checkpoint else steps
-
-
-class Adaptation(Settings):
-    """The budget for fitting a mechanism's α to one environment."""
-
-    samples: Annotated[int, Field(ge=2)] = 128
-    """Labelled rows of the environment to adapt on."""
-    steps: Count = 20
-    """Steps of adaptation. With `patience`, the most."""
-    patience: Count | None = None
-    """Stop after so many steps without a higher validation accuracy, and keep the best α."""
-    interval: Count = 5
-    """With `patience`: the steps between two validations."""
-    learning_rates: Annotated[list[Positive], Field(min_length=1)] = Field(default=[1e-3, 1e-2, 1e-1])
-    """Adaptation's own search."""
-    validation_samples: Count = 1000
-    """Rows that choose among the learning rates and, with `patience`, the steps."""
-    joint: bool = True
-    """Also train the shared weights together with α (equation 3), once a mechanism and replicate."""
-
-
-class Probes(Settings):
-    """What is measured on selected models."""
-
-    samples: Annotated[int, Field(ge=12)] = 256
-    """Rows of each environment for CKA and decoding."""
-    folds: Annotated[int, Field(ge=2)] = 3
-    """Of the decoders' cross-validation."""
+        """The step after which a checkpoint is taken, in a run of so many steps."""
+        return math.ceil(steps * checkpoint / self.checkpoints) if checkpoint else steps
 
 
 class Component(Settings):
@@ -293,9 +279,8 @@ class Arm(Settings):
     options: dict[str, Any] = Field(default={})
     search: dict[str, Range]
     training: Training = Training()
-    network: Component | None = (
-        None  # in place of the experiment's. Its ranges are in `search`, behind NETWORK
-    )
+    # This replaces the experiment's network. Its ranges are in `search`, under names that start with NETWORK.
+    network: Component | None = None
     trainer: str = STACKED
     by_groups: bool = False  # it trains on the data's groups, in place of its environments
     leave_one_out: bool = False  # each run is also trained without each training environment
@@ -343,6 +328,11 @@ class Experiment(Located):
         """The default strategies by accuracy, and then the selections that its hypotheses add."""
         return [Selection(strategy=name) for name in self.evaluation.default_strategies] + self.selections
 
+    def unread_settings(self) -> list[tuple[str, ...]]:
+        """The paths of the settings that belong to built-in stages which it neither has nor skips."""
+        stages = {*self.evaluation.default_stages, *self.stages}
+        return [path for path, readers in STAGE_SETTINGS.items() if stages.isdisjoint(readers)]
+
     @property
     def erm(self) -> Arm | None:
         return next((arm for arm in self.arms if arm.name == ERM), None)
@@ -372,11 +362,10 @@ class Experiment(Located):
 
     def can_confirm(self, hypothesis: Hypothesis) -> bool:
         """A claim about mechanisms in general needs enough of them, drawn independently from one family."""
-        if hypothesis.test == "paired":
-            return True
+        if not hypothesis.design.samples_mechanisms:
+            return hypothesis.design.can_confirm
         families = [arm.family for arm in self.tested(hypothesis)]
-        drawn = len(families) >= FEWEST_DRAWN and all(families) and len(set(families)) == 1
-        return hypothesis.test == "correlation" and drawn
+        return len(families) >= FEWEST_DRAWN and all(families) and len(set(families)) == 1
 
 
 class Protocol(Settings):
@@ -389,6 +378,24 @@ class Protocol(Settings):
     analysis: Analysis = Analysis()
     hypotheses: list[Hypothesis]
     experiments: list[Experiment]
+
+    @model_serializer(mode="wrap")
+    def _without_unused_settings(self, dump: Any) -> dict[str, Any]:
+        """Leaves out the paper's settings where they are unused and at their defaults, which no hash sees."""
+        dumped = dump(self)
+        for experiment, fields in zip(self.experiments, dumped.get("experiments", ()), strict=False):
+            if experiment.evaluation.with_mechanisms:
+                continue
+            for path in (*experiment.unread_settings(), ("evaluation", "adaptation_rows")):
+                if experiment.is_default(*path):
+                    _drop(fields, *path)
+            for arm in fields.get("arms", ()):
+                _drop(arm, "mechanism")
+                _drop(arm, "family")
+        if not any("penalty" in experiment.stage_names for experiment in self.experiments):
+            for name in filter(self.analysis.is_default, THRESHOLDS):
+                _drop(dumped, "analysis", name)
+        return dumped
 
     def hash(self) -> str:
         return digest(self.identity())
@@ -405,13 +412,15 @@ class Protocol(Settings):
         settings = [experiment.adaptation.identity(), experiment.probes.identity()]
         rules = [self.analysis.guard_points, self.analysis.quantile, experiment.followup_revision]
         added = experiment.model_dump(include={"stages", "skip", "selections"}, exclude_defaults=True)
-        return [settings, rules, *([added] if added else [])]
+        return [settings, rules, added] if added else [settings, rules]
 
     def pools(self, hypothesis: Hypothesis) -> dict[str, list[Experiment]]:
         """A hypothesis's tests by name, each with the experiments over which a replicate is averaged."""
         found: dict[str, list[Experiment]] = {}
-        for each in (each for each in self.experiments if each.contenders(hypothesis)):
-            found.setdefault((hypothesis.pool and each.pool) or each.name, []).append(each)
+        for experiment in self.experiments:
+            if experiment.contenders(hypothesis):
+                name = experiment.pool if hypothesis.pool and experiment.pool else experiment.name
+                found.setdefault(name, []).append(experiment)
         return found
 
     def family(self) -> list[tuple[Hypothesis, Experiment]]:
@@ -422,3 +431,10 @@ class Protocol(Settings):
             for first, *_ in self.pools(hypothesis).values()
             if hypothesis.confirmatory and first.role == "confirmatory" and first.can_confirm(hypothesis)
         ]
+
+
+def _drop(fields: dict[str, Any], name: str, *inner: str) -> None:
+    if inner:
+        _drop(fields.get(name, {}), *inner)
+    else:
+        fields.pop(name, None)

@@ -44,6 +44,12 @@ class Settings(BaseModel):
     def identity(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
 
+    def is_default(self, name: str, *inner: str) -> bool:
+        """Whether a field has its default value. Further names lead into a field that is itself settings."""
+        if inner:
+            return getattr(self, name).is_default(*inner)
+        return getattr(self, name) == type(self).model_fields[name].default
+
 
 @dataclass(frozen=True)
 class _Place:
@@ -75,6 +81,7 @@ def _printable(name: str) -> str:
 
 Name = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_printable)]
 Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -104,7 +111,7 @@ class Range(Settings):
                 "expected a fixed value, or one of {log_uniform: [low, high]}, {uniform: [low, high]}, "
                 "{powers_of_two: [low, high]}, {choice: [a, b, ...]}"
             )
-        ((kind, values),) = data.items()
+        kind, values = next(iter(data.items()))
         kind = kind.casefold()
         if not isinstance(values, list) or not values or not all(isinstance(v, Value) for v in values):
             raise ValueError(f"expected a list of values after {kind}")

@@ -42,7 +42,7 @@ class Place:
     field: str = ""
 
     def of(self, key: str | int) -> "Place":
-        """Of an item here."""
+        """The place of an item of the list or mapping that is here."""
         if isinstance(key, int):
             return Place(self.file, self.line, f"{self.field}[{key}]")
         shown = key if key.isprintable() else repr(key)
@@ -116,13 +116,16 @@ class Node:
         try:
             model.model_validate(self.plain())
         except ValidationError as error:
-            if problems := [problem for problem in error.errors() if problem["type"] != "missing"]:
+            problems = [problem for problem in error.errors() if problem["type"] != "missing"]
+            if problems:
                 raise self._explain(model, problems) from error
 
     def _explain(self, model: type[BaseModel], problems: list[Any]) -> InputError:
         # A misspelt field also shows as a missing one; the misspelling is the cause.
         problem = min(problems, key=lambda problem: problem["type"] == "missing")
-        path, kind, limits = list(problem["loc"]), problem["type"], problem.get("ctx", {})
+        path = list(problem["loc"])
+        kind = problem["type"]
+        limits = problem.get("ctx", {})
         if kind == "missing":
             return self.get(*path).error("this field is required")
         if kind == "extra_forbidden":

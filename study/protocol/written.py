@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from study.errors import InputError, expected_one_of
+from study.protocol.hypothesis_tests import TestName
+from study.protocol.invariance import Adaptation, Probes
 from study.protocol.parse import parse
 from study.protocol.schema import (
     PROTOCOL_VERSION,
-    Adaptation,
     Analysis,
     Outcome,
-    Probes,
     Role,
     Samples,
     Scope,
@@ -112,12 +112,13 @@ class Replicates(Settings):
 
 
 class WrittenHypothesis(Settings):
-    test: Literal["paired", "concordance", "correlation"] = "paired"
+    test: TestName = "paired"
     """`paired`: the best of `arms` beats `baseline`. `correlation`: SDA ranks mechanisms like `arms` as G-IRM
     does. It is confirmatory only with 20 or more from one `family`. `concordance`: the same for these arms
     alone, which is always exploratory."""
     strategy: str = "training-domain"
-    """The selection strategy that chooses each arm's trial in a replicate."""
+    """The selection strategy that chooses each arm's trial in a replicate. S3 reads each arm's own penalty,
+    or that of the mechanism in brackets, as in `S3a(A2)`."""
     baseline: list[str] | None = None
     """For a paired test: an arm, or a list that must all be beaten. `constant` is the constant predictor."""
     arms: list[str] | None = None
@@ -182,9 +183,26 @@ class WrittenExperiment(Settings):
     probes: Probes = Probes()
     """CKA and decoding of the selected models."""
     stages: list[str] = Field(default=[])
-    """Plugins' measurements of the selected models."""
+    """Further measurements: a plugin's, or `penalty` and `probe`, which need no naming where an arm has a
+    mechanism."""
     skip: list[str] = Field(default=[])
-    """Default stages to leave out: any of `sda`, `joint`, `readaptation` and `probe`."""
+    """The stages to leave out where an arm has a mechanism: `sda`, `joint`, `readaptation` or `probe`."""
+
+
+class Interpretation(Settings):
+    """A bare sentence stands for one that concerns every data set."""
+
+    text: str
+    """The sentence."""
+    data: list[str] = Field(default=[])
+    """The data sets that it concerns. A profile that has none of them leaves it out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_bare_sentence(cls, data: Any) -> Any:
+        if isinstance(data, dict) and len(data) == 1 and " " in next(iter(data)):
+            raise ValueError("expected text. Put a sentence that holds ': ' in quotes")
+        return data if isinstance(data, dict) else {"text": data}
 
 
 class WrittenProfile(Settings):
@@ -192,7 +210,7 @@ class WrittenProfile(Settings):
     """One line for the report."""
     seed: int
     """With an experiment's name, the key of every random stream."""
-    interpretations: list[str] | None = None
+    interpretations: list[Interpretation] | None = None
     """In place of the top level's."""
     deviations: list[str] = Field(default=[])
     """Sentences on where the profile departs from the paper. The report lists them."""
@@ -211,7 +229,7 @@ class Document(Settings):
     """Of the protocol's format."""
     title: str
     """The report's title."""
-    interpretations: list[str] = Field(default=[])
+    interpretations: list[Interpretation] = Field(default=[])
     """Sentences on how the paper's open points are read. The report lists them."""
     analysis: Analysis = Analysis()
     """The thresholds of the statistical plan."""
@@ -262,7 +280,8 @@ def experiments(root: Node, profile: str) -> list[tuple[str, Node]]:
 
     for name, entry in root.get("experiments").value.items():
         defined[name] = base(name, entry).overlaid(entry)
-    chosen, found = root.get("profiles", profile), []
+    chosen = root.get("profiles", profile)
+    found = []
     for name, entry in chosen.get("experiments").value.items():
         merged = base(name, entry).overlaid(chosen.get("defaults")).overlaid(entry)
         if name not in defined and "name" not in merged.get("data").written():

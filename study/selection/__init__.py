@@ -1,13 +1,8 @@
 """Strategies that choose one run of an arm. No torch."""
 
-from typing import TYPE_CHECKING
+from study.selection.base import Strategies
 
-from study.registry import Registry
-
-if TYPE_CHECKING:
-    from study.selection.base import Strategy
-
-STRATEGIES: "Registry[Strategy]" = Registry("selection strategy")
+STRATEGIES = Strategies("selection strategy")
 STRATEGIES.build_in(
     __name__,
     {

@@ -1,6 +1,6 @@
 """From a run's recorded metrics to its score, in points of which more are better. No torch.
 
-A unit is an environment, a group or a pool of environments' rows. Metrics may be numbers or whole columns.
+A unit is an environment, a group, or several environments' rows. Metrics may be numbers or whole columns.
 """
 
 import math
@@ -24,7 +24,7 @@ def units(experiment: Experiment, target: Outcome) -> list[str]:
 
 
 def points(metrics: Any, experiment: Experiment, metric: str, start: str, names: Iterable[str]) -> list[Any]:
-    """Of what is recorded as START/NAME."""
+    """The points of what is recorded as START/NAME, for each name."""
     factor = experiment.metric(metric).points
     return [factor * metrics[f"{start}/{name}"] for name in names]
 

@@ -31,7 +31,7 @@ def strategy(name: str, analysis: Analysis) -> Strategy:
 
 
 def strategies(experiment: Experiment) -> list[str]:
-    """The default ones, and those that its hypotheses name."""
+    """The experiment's default strategies, and those that its hypotheses name."""
     return list(dict.fromkeys(each.strategy for each in experiment.all_selections))
 
 
@@ -65,14 +65,18 @@ def candidate(
     metric: str = "accuracy",
     checkpoint: int | None = None,
 ) -> Candidate:
-    kind, training = STRATEGIES[strategy], experiment.training_environments
-    unseen, groups = experiment.unseen_environments, [GROUP + g for g in experiment.evaluation.groups]
-    own, others = (*training, *groups, f"{POOLED}training"), (*unseen, f"{POOLED}unseen", f"{POOLED}all")
-    names = _visible(tuple(metrics), own + others, () if kind.sees_unseen else others, prefix(checkpoint))
+    kind = STRATEGIES[strategy]
+    training, unseen = experiment.training_environments, experiment.unseen_environments
+    groups = [GROUP + name for name in experiment.evaluation.groups]
+    training_units = (*training, *groups, f"{POOLED}training")
+    unseen_units = (*unseen, f"{POOLED}unseen", f"{POOLED}all")
+    hidden = () if kind.sees_unseen else unseen_units
+    names = _visible(tuple(metrics), training_units + unseen_units, hidden, prefix(checkpoint))
     visible = dict(zip(names, map(metrics.__getitem__, names.values()), strict=True))
 
-    measure, start = experiment.metric(metric), f"{metric}/{kind.split}"
-    factor, reference = measure.points, measure.constant(kind.split)
+    measure = experiment.metric(metric)
+    factor = measure.points
+    start = f"{metric}/{kind.split}"
 
     def scores(start: str, units: Sequence[str]) -> dict[str, float]:
         return {unit: factor * visible[f"{start}/{unit}"] for unit in units}
@@ -82,11 +86,10 @@ def candidate(
         return {unit.removeprefix(GROUP): factor * value for unit, value in values if not math.isnan(value)}
 
     # A report makes a candidate of every run three times, so this avoids NumPy and pydantic.
-    constant = (
-        fmean(scores(reference, training).values())
-        if reference
-        else factor * (experiment.zero_risk or math.nan)
-    )
+    if reference := measure.constant(kind.split):
+        constant = fmean(scores(reference, training).values())
+    else:
+        constant = factor * (experiment.zero_risk or math.nan)
     return Candidate(
         trial=trial,
         training=scores(start, training),
@@ -122,12 +125,14 @@ def shortlist(candidates: Sequence[Candidate], name: str, analysis: Analysis) ->
 
 
 def pick(candidates: Sequence[Candidate], name: str, analysis: Analysis) -> Candidate | None:
-    """None if there is no candidate."""
+    """The candidate that the strategy chooses, or None if there is no candidate."""
     if not candidates:
         return None
     rule = strategy(name, analysis)
     kept = rule.shortlist(candidates)
-    if not kept or any(math.isnan(rule.score(each)) for each in kept) or not (best := rule.best(kept)):
+    comparable = kept and not any(math.isnan(rule.score(each)) for each in kept)
+    best = rule.best(kept) if comparable else []
+    if not best:
         raise InputError(f"the strategy '{name}' chose no trial: it kept none, or a score is not a number")
     return min(best, key=rule.precedence)
 
@@ -137,7 +142,7 @@ def choices(experiment: Experiment, analysis: Analysis, arm: Arm, finite: Trials
     found = {}
     for each in experiment.all_selections:
         if strategy(each.strategy, analysis).applies(arm):
-            pool = candidates(finite, experiment, arm.mechanism, each.strategy, each.metric)
-            if best := pick(pool, each.strategy, analysis):
+            among = candidates(finite, experiment, arm.mechanism, each.strategy, each.metric)
+            if best := pick(among, each.strategy, analysis):
                 found[each.label] = best.trial, best.checkpoint
     return found

@@ -45,12 +45,12 @@ class Stage:
         return cls.every_run is not Stage.every_run
 
     def measure(self, model: Models) -> Numbers:
-        """Of one selected model. `model.network` and `model.weights` are a stack of one,
+        """Measures one selected model. `model.network` and `model.weights` are a stack of one,
         `model.outputs(split, rows)` gives its logits, and `self.draw.environments` has the splits."""
         return {}
 
     def records(self, kind: str, followup: Followup) -> list[Record]:
-        """Made once the replicate has been selected from. `kind` is the stage's name."""
+        """Makes its records once the replicate has been selected from. `kind` is the stage's name."""
 
         def measure(run: Run) -> Numbers:
             return self.measure(followup.model(run))
@@ -59,13 +59,12 @@ class Stage:
 
     @staticmethod
     def each_chosen(kind: str, followup: Followup, measure: Callable[[Run], Numbers]) -> list[Record]:
-        records = [
-            followup.record(kind, r, r.arm.mechanism or "", partial(measure, r)) for r in followup.chosen
-        ]
-        return [
-            replace(record, details=record.details | {"strategies": followup.strategies[run.model_id]})
-            for run, record in zip(followup.chosen, records, strict=True)
-        ]
+        records = []
+        for run in followup.chosen:
+            record = followup.record(kind, run, run.arm.mechanism or "", partial(measure, run))
+            details = record.details | {"strategies": followup.strategies[run.model_id]}
+            records.append(replace(record, details=details))
+        return records
 
     def needs(self, followup: Followup) -> list[Run]:
         """The runs whose weights `records` reads, besides the chosen ones."""
@@ -74,8 +73,8 @@ class Stage:
     def repeat(
         self, network: Network, weights: Weights, mechanism: str, stacking: Stacking
     ) -> dict[str, float]:
-        """For a replay: one of its records' metrics again, from its subject's weights and with the kernels
-        of its execution strategy. Or none."""
+        """For a replay, measures one of its records again from the subject's weights. The result is empty
+        if the stage cannot do that."""
         return {}
 
     @classmethod
@@ -93,11 +92,8 @@ class Stage:
     @property
     def expected_chosen(self) -> float:
         """How many distinct runs of an arm the strategies would choose by chance."""
-        trials, choices = (
-            self.experiment.trials,
-            len(self.experiment.all_selections),
-        )
-        return trials * (1 - (1 - 1 / trials) ** choices)
+        trials = self.experiment.trials
+        return trials * (1 - (1 - 1 / trials) ** len(self.experiment.all_selections))
 
     @property
     def _measures(self) -> bool:

@@ -23,7 +23,7 @@ Finite = Mapping[str, Mapping[str, float]]  # run id -> metrics, for the runs th
 
 
 def selected(replicate: Replicate, finite: Finite) -> dict[str, list[str]]:
-    """`Run.model_id` -> the strategies that chose it."""
+    """The strategies that chose each selected model, by `Run.model_id`."""
     experiment, analysis = replicate.experiment, replicate.protocol.analysis
     chosen: dict[str, list[str]] = {}
     for arm in experiment.arms:

@@ -36,9 +36,11 @@ class Measurements:
         return scores(models, self.experiment, found)
 
     def left_out(self, models: Models, name: str) -> dict[str, Tensor]:
-        """Of models that were trained without this training environment, on its training split."""
-        settings, part = self.experiment.evaluation, next(e.fit for e in self.draw.training if e.name == name)
-        labels, outputs = part.y[: settings.max_samples], models.outputs(part, settings.max_samples)
+        """Measures models that were trained without this training environment on its training split."""
+        settings = self.experiment.evaluation
+        part = next(environment.fit for environment in self.draw.training if environment.name == name)
+        labels = part.y[: settings.max_samples]
+        outputs = models.outputs(part, settings.max_samples)
         return {
             f"left_out/fit/{metric}/{name}": of_stack(metric, labels, outputs, "fit", name).to(models.device)
             for metric in ALWAYS_MEASURED | settings.metrics

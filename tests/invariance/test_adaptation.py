@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from study.execution.followup import run_followup
-from study.invariance import adaptation
+from study.invariance.adaptation import Mode, Problem
 from study.invariance.mechanisms.adapter import Adapter
 from study.store.lock import Execution, Stacking
 from study.trainers.resume import ResumeState
@@ -134,15 +134,11 @@ def test_adapting_never_reads_a_test_part(tmp_path):
     loaded, run, settings = site.load(replicate), replicate.runs[0], replicate.experiment.adaptation
     network, draw = loaded.network(run), loaded.draw
     flipped = replace(draw, unseen=[replace(e, test=replace(e.test, y=1 - e.test.y)) for e in draw.unseen])
-    model, name, found = (
-        (network, Adapter("A3-all", network), site.read_weights(run)),
-        draw.unseen[0].name,
-        [],
-    )
+    name = draw.unseen[0].name
+    found = []
     for each in (draw, flipped):
-        found.append(
-            adaptation.score(*model, adaptation.fit_all(*model, each, settings), each, settings, 1000)
-        )
+        problem = Problem(network, Adapter("A3-all", network), site.read_weights(run), each, settings)
+        found.append(problem.score(problem.fit(Mode()), 1000))
     assert found[0][f"lr/{name}"] == found[1][f"lr/{name}"]
     assert found[0][f"accuracy/after/{name}"] + found[1][f"accuracy/after/{name}"] == 100
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from study.invariance.adaptation import Mode
 from study.invariance.stages import Sda
 from study.protocol import plan
 from study.trainers.loaded import Loaded
@@ -21,7 +22,7 @@ def adapted(folder, mechanism, device=CPU, low_memory=False, fused=False, **chan
     weights = {
         n: w.to(device, torch.float64) for n, w in (network.initialise((0,)) | network.buffers()).items()
     }
-    found = Sda(loaded.experiment, loaded.draw).adapt(network, weights, mechanism, None, low_memory, fused)
+    found = Sda(loaded.experiment, loaded.draw).adapt(network, weights, mechanism, Mode(low_memory, fused))
     return loaded.draw, network, weights, {name: float(value) for name, value in found.items()}
 
 

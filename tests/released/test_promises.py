@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from study import registry
+from study.data import DATA_SETS
+from study.methods import METHODS
+from study.networks import NETWORKS
 from study.protocol import plan
 from study.protocol.resolution.resolve import load_protocol
 from study.protocol.streams import digest
@@ -152,9 +154,10 @@ def test_a_half_finished_store_resumes_from_its_checkpoint(before, after, answer
 
 
 def test_every_component_keeps_its_options_and_their_defaults():
+    registries = {"DATA_SETS": DATA_SETS, "METHODS": METHODS, "NETWORKS": NETWORKS}
     for kinds, components in PROMISED["components"].items():
         for name, options in components.items():
-            kind = getattr(registry, kinds)[name]
+            kind = registries[kinds][name]
             for option, default in options.items():
                 field = getattr(kind, "Options", kind).model_fields[option]
                 now = None if field.is_required() else field.get_default(call_default_factory=True)

@@ -34,7 +34,8 @@ def spell(written: str) -> str:
     terms = []
     for term in "".join(written.split()).split("+"):
         name, argument, layers = _parse(term)
-        terms.append(spelled(name, argument) + ("" if layers is None else f"@{layers.lower()}"))
+        head = spelled(name, argument)
+        terms.append(head if layers is None else f"{head}@{layers.lower()}")
     return "+".join(terms)
 
 
@@ -73,17 +74,20 @@ def _place(term: str, network: Network) -> list[Placement]:
         if subset is not None:
             raise InputError(f"'{term}': {name} acts on the read-out alone, so it takes no layers")
         return [Placement(name, readout, argument)]
-    hidden, what = (network.norms, "normalisations") if mechanism.on_norms else (hidden, "hidden layers")
+    what = "hidden layers"
+    if mechanism.on_norms:
+        hidden = network.norms
+        what = "normalisations"
     if not hidden:
         raise InputError(f"'{term}' acts on {what}, and this network has none")
     chosen: set[int] = set()
     for item in ["first-last"] if subset is None else subset.split(","):
         span = re.fullmatch(r"(first|last|[0-9]{1,4})(?:-(last|[0-9]{1,4}))?", item)
         named = {"first": 1, "last": len(hidden)}
-        ends = [int(named.get(end, end)) for end in span.groups(span[1])] if span else [0, 0]
-        if not 1 <= ends[0] <= ends[1] <= len(hidden):
+        first, last = [int(named.get(end, end)) for end in span.groups(span[1])] if span else [0, 0]
+        if not 1 <= first <= last <= len(hidden):
             raise InputError(
                 f"'{term}': expected first, last, or {what} from 1 to {len(hidden)}, as in 1,3 or 2-4"
             )
-        chosen.update(range(ends[0] - 1, ends[1]))
+        chosen.update(range(first - 1, last))
     return [Placement(name, hidden[i], argument) for i in sorted(chosen)]

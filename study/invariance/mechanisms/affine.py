@@ -32,8 +32,10 @@ class Affine(Mechanism):
         return dict.fromkeys(self.kinds, (self.channels(layer),))
 
     def adapt(self, layer: Layer, weights: Weights, alpha: Weights) -> Weights:
-        weight, bias = (f"{layer.norm or layer.name}.{kind}" for kind in ("weight", "bias"))
-        changed, alpha = {bias: weights[bias]}, self._padded(alpha, layer.shape[0])
+        weight = f"{layer.norm or layer.name}.weight"
+        bias = f"{layer.norm or layer.name}.bias"
+        changed = {bias: weights[bias]}
+        alpha = self._padded(alpha, layer.shape[0])
         if "scale" in alpha:
             scale = 1 + alpha["scale"]
             changed[weight] = weights[weight] * scale.view(*scale.shape, *[1] * (weights[weight].ndim - 2))

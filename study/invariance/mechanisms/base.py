@@ -93,8 +93,12 @@ class Mechanism:
 
     def _has(self, shortcut: str) -> bool:
         """A shortcut inherited from above an overriding `adapt` would describe another map."""
-        owners = (vars(kind) for kind in type(self).__mro__[:-2])
-        return shortcut in next((own for own in owners if shortcut in own or "adapt" in own), {})
+        for kind in type(self).__mro__[:-2]:  # all but `Mechanism` and `object`
+            if shortcut in vars(kind):
+                return True
+            if "adapt" in vars(kind):
+                return False
+        return False
 
     def identity(self, layer: Layer) -> Hashable:
         """Equal for two mechanisms that are the same map on this layer."""

@@ -31,7 +31,9 @@ class Rows:
         placements = list(placements)
         quick = [p for p in placements if p.mechanism.has_shortcut and p.layer.name in self.output.taps]
         slow = [p for p in placements if p not in quick] if len(quick) < len(placements) else []
-        found = self.from_activations(quick) | (self.by_definition(slow) if slow else {})
+        found = self.from_activations(quick)
+        if slow:
+            found |= self.by_definition(slow)
         return {p: [loss.widened(g).unflatten(0, (-1, self.groups)) for g in found[p]] for p in placements}
 
     def from_activations(self, placements: list[Placement]) -> dict[Placement, list[Tensor]]:
@@ -56,7 +58,8 @@ class Rows:
 
     def by_definition(self, placements: list[Placement]) -> dict[Placement, list[Tensor]]:
         """Give each group its own α, and differentiate through the mechanism's map."""
-        x, size = self._by_group(self.x), len(self.x) * self.groups
+        x = self._by_group(self.x)
+        size = len(x)
         alpha = {
             key: start.expand(size, *start.shape).clone().requires_grad_()
             for p in placements

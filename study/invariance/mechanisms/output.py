@@ -32,7 +32,8 @@ class Phase(Mechanism):
         return {"phase": (1,)}
 
     def adapt(self, layer: Layer, weights: Weights, alpha: Weights) -> Weights:
-        weight, bias, phase = f"{layer.name}.weight", f"{layer.name}.bias", alpha["phase"]
+        weight, bias = f"{layer.name}.weight", f"{layer.name}.bias"
+        phase = alpha["phase"]
         return {
             weight: weights[weight] + phase.unsqueeze(-1) * _times_i(weights[weight].mT).mT,
             bias: weights[bias] + phase * _times_i(weights[bias]),

@@ -17,7 +17,8 @@ class LogitScale(Mechanism):
         return {"scale": (1,)}
 
     def adapt(self, layer: Layer, weights: Weights, alpha: Weights) -> Weights:
-        weight, bias, scale = f"{layer.name}.weight", f"{layer.name}.bias", 1 + alpha["scale"]
+        weight, bias = f"{layer.name}.weight", f"{layer.name}.bias"
+        scale = 1 + alpha["scale"]
         return {weight: weights[weight] * scale.unsqueeze(-1), bias: weights[bias] * scale}
 
     def gradient(self, site: Site) -> list[Tensor]:

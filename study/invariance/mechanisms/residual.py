@@ -35,9 +35,9 @@ class Broadcast(Mechanism):
     def apply(self, x: Tensor, output: Tensor, alpha: Weights) -> Tensor:
         if not self.inputs:
             return output.addcmul(x.sum(2, keepdim=True), alpha["weight"].mT)
-        return (
-            output.baddbmm(x, alpha["weight"].mT) if self.outputs else output + alpha["weight"].bmm(x.mT).mT
-        )
+        if self.outputs:
+            return output.baddbmm(x, alpha["weight"].mT)
+        return output + alpha["weight"].bmm(x.mT).mT
 
     def identity(self, layer: Layer) -> Hashable:
         return (Broadcast, self.shapes(layer)["weight"])

@@ -14,7 +14,8 @@ def resolve_training(experiment: Node, arm: Node, method: type[Method], *, own_r
     `own_range`: the arm draws `penalty_weight` from its method's range, which is one of λ and not of κ.
     """
     node = experiment.overlaid(arm)
-    training, unread = node.read(Training), [] if method.uses_estimator else ["estimator"]
+    training = node.read(Training)
+    unread = [] if method.uses_estimator else ["estimator"]
     switches = "warmup_fraction" in method.search
     if not switches:
         unread += ["warmup", "initial_penalty_weight", "reset_optimizer"]
@@ -26,7 +27,7 @@ def resolve_training(experiment: Node, arm: Node, method: type[Method], *, own_r
     if not (switches and method.starts_as_erm):
         reasons |= dict.fromkeys(AT_SWITCH, "is for a method that is ERM until its penalty is switched on")
     for field, reason in reasons.items():
-        if field in arm.written() and getattr(training, field) != getattr(Training(), field):
+        if field in arm.written() and not training.is_default(field):
             raise arm.get(field).error(f"this {reason}")
     if method.trainer != STACKED:
         unread = [field for field in Training.model_fields if field not in ("precision", "batches")]
@@ -41,8 +42,8 @@ def resolve_training(experiment: Node, arm: Node, method: type[Method], *, own_r
             f"expected a method with no hyperparameters of its own, such as {ERM} or tied-oracle"
         )
     plain = training.warmup == "step" and training.reset_optimizer and not training.initial_penalty_weight
-    for field in (field for field in AT_SWITCH if getattr(training, field) != getattr(Training(), field)):
-        if not plain:
+    for field in AT_SWITCH:
+        if not (plain or training.is_default(field)):
             raise node.get(field).error(
                 "this needs the default warm-up: a step from a weight of 0, with `reset_optimizer`"
             )

@@ -1,5 +1,6 @@
 """How well class and domain can be read from features, by cross-validation. Accuracies are in points."""
 
+import warnings
 from statistics import fmean
 
 import numpy as np
@@ -16,18 +17,19 @@ RIDGE = 1.0
 def ridge(features: Tensor, sample: Sample) -> dict[str, Tensor]:
     """A least-squares decoder of class and of domain, for a whole stack: [S, E, n, d] -> [S] each."""
     runs, environments, n, _ = features.shape
-    device, x = features.device, features.flatten(1, 2)
+    device = features.device
+    x = features.flatten(1, 2)
     targets = {
         "class": torch.from_numpy(sample.labels).repeat(environments).to(device),
         "domain": torch.arange(environments, device=device).repeat_interleave(n),
     }
     codes = [functional.one_hot(target).to(x.dtype) for target in targets.values()]
-    y, folds = torch.cat(codes, 1), np.tile(sample.folds(RIDGE_FOLDS), environments)
+    y = torch.cat(codes, 1)
+    folds = np.tile(sample.folds(RIDGE_FOLDS), environments)
     predicted = x.new_empty(runs, *y.shape)
     for fold in range(RIDGE_FOLDS):
-        fit, held = (
-            torch.from_numpy(np.flatnonzero(rows)).to(device) for rows in (folds != fold, folds == fold)
-        )
+        fit = torch.from_numpy(np.flatnonzero(folds != fold)).to(device)
+        held = torch.from_numpy(np.flatnonzero(folds == fold)).to(device)
         centre = x[:, fit].mean(1, keepdim=True)
         known = x[:, fit] - centre
         covariance = known.mT @ known
@@ -50,7 +52,8 @@ def decode(features: np.ndarray, sample: Sample, decoder: str, folds: int) -> di
     environments, n, _ = features.shape
     x = np.ascontiguousarray(features.reshape(environments * n, -1), float)
     fold = np.tile(sample.folds(folds), environments)
-    label, domain = np.tile(sample.labels, environments), np.repeat(np.arange(environments), n)
+    label = np.tile(sample.labels, environments)
+    domain = np.repeat(np.arange(environments), n)
     within = [
         _cross_validate(decoder, x[label == c], domain[label == c], fold[label == c]) for c in set(label)
     ]
@@ -62,36 +65,35 @@ def decode(features: np.ndarray, sample: Sample, decoder: str, folds: int) -> di
 
 
 def _cross_validate(decoder: str, x: np.ndarray, y: np.ndarray, fold: np.ndarray) -> float:
-    """With scikit-learn's solvers, called directly: on so few rows its classes take longer over checks."""
+    # scikit-learn takes a second to import, and only the selected models of some studies need it.
+    from sklearn import config_context
+    from sklearn.exceptions import ConvergenceWarning
+
     predict = _support_vectors if decoder == "svc" else _logistic
-    folds = (fold == k for k in np.unique(fold))
-    return float(
-        100 * sum((predict(x[~held], y[~held], x[held]) == y[held]).sum() for held in folds) / len(y)
-    )
+    hits = 0
+    with (
+        config_context(assume_finite=True, skip_parameter_validation=True),
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
+        for number in np.unique(fold):
+            held = fold == number
+            hits += int((predict(x[~held], y[~held], x[held]) == y[held]).sum())
+    return 100 * hits / len(y)
 
 
 def _support_vectors(x: np.ndarray, y: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """`SVC()`."""
-    from sklearn.svm import _libsvm
+    from sklearn.svm import SVC
 
-    _libsvm.set_verbosity_wrap(0)
-    classes, codes = np.unique(y, return_inverse=True)
-    gamma = 1 / (x.shape[1] * variance) if (variance := x.var()) else 1.0
-    model = _libsvm.fit(x, codes.astype(float), gamma=gamma, class_weight=np.ones(len(classes)))
-    return classes[_libsvm.predict(held, *model[:7], gamma=gamma).astype(int)]
+    return SVC(random_state=0).fit(x, y).predict(held)
 
 
 def _logistic(x: np.ndarray, y: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """`LogisticRegression(solver="liblinear", tol=1e-2)`, for each class against the rest."""
-    from sklearn.svm import _liblinear
-
-    _liblinear.set_verbosity_wrap(0)
-    # is_sparse, solver, tol, the intercept's scale, C, class_weight, max_iter, seed, epsilon, sample_weight
-    settings = (False, 0, 1e-2, 1.0, 1.0, np.ones(2), 100, 0, 0.1, np.ones(len(y)))
+    """Predicts the classes of the held rows, by a logistic regression of each class against the rest."""
+    from sklearn.linear_model import LogisticRegression
 
     def margin(label: int) -> np.ndarray:
-        (weights,), _ = _liblinear.train_wrap(x, (y == label).astype(float), *settings)
-        return held @ weights[:-1] + weights[-1]
+        model = LogisticRegression(solver="liblinear", tol=1e-2, random_state=0)
+        return model.fit(x, y == label).decision_function(held)
 
     classes = range(y.max() + 1)
     return margin(1) > 0 if len(classes) == 2 else np.argmax([margin(label) for label in classes], 0)

@@ -30,7 +30,7 @@ class Sample:
 
 
 def paired_sample(draw: Draw, size: int) -> Sample | None:
-    """None unless there are two environments, and two classes have three validation rows in each."""
+    """The rows to probe. It takes two environments, and two classes with three validation rows in each."""
     if len(draw.environments) < 2:
         return None
     labels = [classes_of(environment.validation.y).cpu().numpy() for environment in draw.environments]
@@ -38,9 +38,10 @@ def paired_sample(draw: Draw, size: int) -> Sample | None:
     shared = sources[0][np.all([np.isin(sources[0], other) for other in sources], 0)]
     rows = [np.arange(len(y)) for y in labels]
     if len(shared) >= size:
-        by_source = [
-            (order := source.argsort())[np.searchsorted(source[order], shared)] for source in sources
-        ]
+        by_source = []
+        for source in sources:
+            order = source.argsort()
+            by_source.append(order[np.searchsorted(source[order], shared)])
         agree = np.all(
             [y[index] == labels[0][by_source[0]] for y, index in zip(labels, by_source, strict=True)], 0
         )
@@ -74,14 +75,14 @@ def features(models: Models, sample: Sample) -> dict[str, Tensor]:
             for x, _ in models.chunks(environment.validation, rows[None]):
                 hidden = models.network.forward(models.weights, x).hidden
                 for name, position in depths(len(hidden)).items():
-                    found.setdefault(name, []).append(_pooled(hidden[position]))
+                    found.setdefault(name, []).append(_flattened(hidden[position]))
     return {
         name: _standard(torch.cat(pieces, 1)).unflatten(1, sample.rows.shape)
         for name, pieces in found.items()
     }
 
 
-def _pooled(activation: Tensor) -> Tensor:
+def _flattened(activation: Tensor) -> Tensor:
     if activation.ndim == 5:
         grid = min(GRID, activation.shape[3]), min(GRID, activation.shape[4])
         activation = functional.adaptive_avg_pool2d(activation.flatten(0, 1), grid).unflatten(

@@ -34,9 +34,9 @@ class Probes(Stage):
 
     def needs(self, followup: Followup) -> list[Run]:
         """ERM's finite runs in the trials that were chosen."""
-        trials, erm = {run.trial for run in followup.chosen}, followup.experiment.erm
-        runs = followup.replicate.runs
-        return [run for run in runs if run.arm is erm and run.trial in trials and run.id in followup.finite]
+        trials = {run.trial for run in followup.chosen}
+        erm = [run for run in followup.replicate.runs if run.arm is followup.experiment.erm]
+        return [run for run in erm if run.trial in trials and run.id in followup.finite]
 
     def records(self, kind: str, followup: Followup) -> list[Record]:
         references = {run.trial: run for run in self.needs(followup)}
