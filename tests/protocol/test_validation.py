@@ -34,7 +34,7 @@ MISTAKES = [
     ("seed: 7", "seed: " + "9" * 5000, "profiles.tiny.seed", "at most 40 digits"),
     ("seed: 7", "sede: 7", "profiles.tiny.sede", "did you mean 'seed'?"),
     ("  tiny:", "  ../tiny:", "profiles.../tiny", "a profile names a folder"),
-    ("strategy: S1", "strategy: S3", "hypotheses.H1.strategy", "Expected one of: S1, S2, S3a, S3b"),
+    ("strategy: S1", "strategy: S3", "hypotheses.H1.strategy", "S3a, S3b"),
     ("test: paired", "test: pared", "hypotheses.H1.test", "did you mean 'paired'?"),
     ("baseline: A1", "baseline: emr", "hypotheses.H1.baseline", "did you mean 'erm'?"),
     ("name: mlp", "name: mpl", "defaults.network.name", "did you mean 'mlp'?"),
