@@ -24,7 +24,7 @@ UNCHARTED = ("penalty/", "constant/", "size/")
 
 
 def write_csv(table: pd.DataFrame, file: IO[bytes]) -> None:
-    """UTF-8, with floats that read back exactly. Text that begins like a formula gets an apostrophe first."""
+    """Writes UTF-8 whose floats read back exactly. Text that begins like a formula gets an apostrophe."""
     texts = {
         name: column.replace(FORMULA, "'", regex=True)
         for name, column in table.items()
@@ -35,12 +35,13 @@ def write_csv(table: pd.DataFrame, file: IO[bytes]) -> None:
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
-    write_csv(table, file := io.BytesIO())
+    file = io.BytesIO()
+    write_csv(table, file)
     return file.getvalue()
 
 
 def write_tensorboard(contents: Contents, experiments: Sequence[Experiment], folder: Path) -> int:
-    """A folder of events for each run: curves, hyperparameters and final metrics. Returns their number."""
+    """Writes each run's curves, hyperparameters and final metrics to a folder, and counts the runs."""
     try:
         from tensorboard.summary.writer.record_writer import RecordWriter
     except ImportError as error:
@@ -52,7 +53,8 @@ def write_tensorboard(contents: Contents, experiments: Sequence[Experiment], fol
         frame = contents.frame("run", experiment.name)
         charted = [name for name in metric_names(frame) if not name.startswith(UNCHARTED)]
         for run in frame.to_dict("records"):
-            writer = RecordWriter(file := io.BytesIO())
+            file = io.BytesIO()
+            writer = RecordWriter(file)
             for event in _events(run, charted):
                 writer.write(event.SerializeToString())
             names = (run["experiment"], run["arm"], f"r{run['replicate']}-t{run['trial']}-{run['id']}")
@@ -62,7 +64,7 @@ def write_tensorboard(contents: Contents, experiments: Sequence[Experiment], fol
 
 
 def _folder_name(name: str) -> str:
-    """No separator and no dot, so no name leaves the folder. The run's id keeps two alike names apart."""
+    """Replaces separators and dots, so that no name leaves the folder. Run ids keep alike names apart."""
     return re.sub(r"[^A-Za-z0-9+@_-]", "_", name)[:120] or "_"
 
 
@@ -77,7 +79,8 @@ def _events(run: dict[Any, Any], charted: list[str]) -> Iterator[Any]:
         ]
         return Event(step=step, summary=Summary(value=kept))
 
-    drawn, curve = json.loads(run["hyperparameters"]), json.loads(run["curve"])
+    drawn = json.loads(run["hyperparameters"])
+    curve = json.loads(run["curve"])
     place = {name: run[name] for name in ("experiment", "replicate", "trial", "arm", "status")}
     yield Event(file_version="brain.Event:2")
     yield Event(summary=hparams_pb(drawn | place, trial_id=run["id"], start_time_secs=0))

@@ -11,27 +11,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 from study.registry import Registry
 
 if TYPE_CHECKING:
-    from analysis.evidence.choices import Choices
-    from analysis.evidence.gains import Comparison
-    from analysis.evidence.grid import Rows
     from analysis.evidence.models import (
         ArmSummary,
-        Control,
         Entry,
-        ExperimentSummary,
         Model,
         Question,
         Result,
         Results,
     )
-    from analysis.evidence.pool import Pool
-    from analysis.inference.results import Array
     from analysis.report.charts import Chart
     from analysis.report.document import Block, Section, Span, Table, Text
     from analysis.report.sections.context import Context, View
-    from analysis.report.sections.trail import Row, Step
     from analysis.tidy import TableMaker
-    from study.protocol.schema import Analysis, Arm, Experiment, Hypothesis
+    from study.protocol.schema import Arm
 
 E = TypeVar("E", bound="Entry")
 StoredRecord = dict[Any, Any]  # a row of `Contents.frame`
@@ -48,28 +40,9 @@ class Test(Generic[E]):
     analyses: ClassVar[Mapping[str, str]] = {}  # the names of its sensitivity analyses
     bundled: ClassVar[tuple[str, ...]] = ()  # the tables that a bundle needs besides `runs`
 
-    def margin(self, analysis: Analysis) -> float:
-        raise NotImplementedError
-
-    def sample(self, pool: Pool, arms: list[str]) -> tuple[int, str | None]:
-        """How many replicates it can use, and what else it lacks for a verdict."""
-        return len(pool.replicates), None
-
-    def verdict(self, pool: Pool, hypothesis: Hypothesis, arms: list[str], alpha: float) -> str | None:
-        """For a look: the verdict that `examine` would give. A test that has none runs to its last look."""
-        return None
-
     def scope(self, entry: E) -> str:
         """What a verdict holds for, in words that follow it."""
         raise NotImplementedError
-
-    def examine(self, pool: Pool, entry: E) -> None:
-        """Fills in an entry that has at least one replicate."""
-        raise NotImplementedError
-
-    def measures(self, pool: Pool, arms: list[str], strategy: str) -> list[Array]:
-        """For a power analysis: the two [R, M] tables that it correlates across arms, if it does."""
-        return []
 
     def question(self, question: Question) -> str:
         """Where the protocol words none."""
@@ -115,14 +88,6 @@ class Test(Generic[E]):
     def replicates(self, context: Context, entry: E, name: str, caption: str) -> list[Block]:
         raise NotImplementedError
 
-    def chain(self, entry: E, step: Callable[[str, int, float], Step]) -> Iterable[Row]:
-        """For the audit. `step` gives an arm's selected run in a replicate, with this outcome."""
-        raise NotImplementedError
-
-    def derivation(self, entry: E) -> tuple[list[str], str, list[list[str]]]:
-        """For the audit: lines on the test, what a cell adds to the outcome, and closing rows."""
-        raise NotImplementedError
-
     def shards(self, entry: E) -> Iterable[str]:
         """Those that it cites besides the selected runs'."""
         return ()
@@ -137,16 +102,6 @@ class Extension:
     names: ClassVar[Mapping[str, str]] = {}  # how its hypotheses, strategies and labels are shown
     analyses: ClassVar[Mapping[str, str]] = {}  # the names of its `comparisons`
     tables: ClassVar[Mapping[str, TableMaker]] = {}  # for `girm export`
-
-    def describe(self, choices: Choices, summary: ExperimentSummary) -> Any:
-        """Adds its parts. Returns what its figures need that is too long for results.json."""
-
-    def control(self, choices: Choices, arm: str, rows: Rows, control: Control) -> None:
-        """Adds its part and its labels."""
-
-    def comparisons(self, general: Comparison) -> Iterable[tuple[str, Comparison]]:
-        """Sensitivity analyses of a paired test."""
-        return ()
 
     def concerns(self, results: Results) -> bool:
         return True
@@ -189,16 +144,6 @@ class Extension:
 
     def sections(self, context: Context) -> list[Section]:
         return []
-
-    def expected(
-        self, experiment: Experiment, chosen: dict[str, list[str]], finite: dict[str, StoredRecord]
-    ) -> Iterable[Subject]:
-        """For the audit: the records of its stages, given run id -> the strategies that choose it."""
-        return ()
-
-    def faults(self, experiment: Experiment, record: StoredRecord, run: StoredRecord) -> Iterable[str]:
-        """For the audit: where a stage's record contradicts the run that it is about."""
-        return ()
 
 
 TESTS: Registry[Test[Any]] = Registry("test")

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
+from analysis.evidence.case import Case
 from analysis.evidence.choices import Choices
-from analysis.evidence.gains import BELOW_CONSTANT, Comparison
+from analysis.evidence.comparison import BELOW_CONSTANT, Comparison
 from analysis.evidence.grid import load
+from analysis.evidence.models import entry_type
 from analysis.evidence.pool import Pool
-from analysis.hooks import TESTS
+from analysis.evidence.registry import TESTS
 from analysis.inference.one_sided import Variance
 from analysis.inference.power import (
     FEWEST_PILOTED,
@@ -26,7 +28,7 @@ from analysis.inference.results import Array
 from analysis.inference.spending import levels
 from analysis.inference.verdicts import at_most, fewest_replicates, smallest_attainable_p
 from study.errors import InputError
-from study.protocol.schema import CONSTANT, FEWEST_DRAWN, Experiment, Hypothesis, Protocol
+from study.protocol.schema import CONSTANT, FEWEST_DRAWN, Analysis, Experiment, Hypothesis, Protocol
 from study.store.contents import Contents
 
 SIZES = (12, 16, 20, 30)  # replicates, shown beside those planned
@@ -38,65 +40,76 @@ def attainable(protocol: Protocol) -> list[dict[str, Any]]:
     rows = []
     for hypothesis in protocol.hypotheses:
         pools = {members[0].name: name for name, members in protocol.pools(hypothesis).items()}
-        for experiment in (
-            e for e in protocol.experiments if e.name in pools or not e.contenders(hypothesis)
-        ):
-            arms, member = (
-                len(experiment.contenders(hypothesis)),
-                (hypothesis.name, experiment.name) in family,
-            )
-            paired = hypothesis.test == "paired" and arms
+        for experiment in protocol.experiments:
+            arms = len(experiment.contenders(hypothesis))
+            if arms and experiment.name not in pools:
+                continue  # the first experiment of its pool stands for it
+            confirmatory = (hypothesis.name, experiment.name) in family
+            test = Planned(protocol.analysis, hypothesis, experiment, len(family) if confirmatory else 1)
+            is_paired = hypothesis.test == "paired" and arms
             rows.append(
                 {
                     "hypothesis": hypothesis.name,
                     "experiment": pools.get(experiment.name, experiment.name),
                     "arms": arms,
-                    "confirmatory": member,
-                    "smallest_p": smallest_attainable_p(experiment.replicates, arms) if paired else None,
-                    "warning": _warning(protocol, hypothesis, experiment, len(family) if member else 1),
-                    "looks": _looks(protocol, hypothesis, experiment, len(family) if member else 1),
+                    "confirmatory": confirmatory,
+                    "smallest_p": smallest_attainable_p(experiment.replicates, arms) if is_paired else None,
+                    "warning": test.warning(),
+                    "looks": test.looks,
                 }
             )
     return rows
 
 
-def _warning(protocol: Protocol, hypothesis: Hypothesis, experiment: Experiment, family: int) -> str | None:
-    analysis, arms = protocol.analysis, len(experiment.contenders(hypothesis))
-    if not arms:
-        return "does not apply, because the experiment lacks its arms"
-    if experiment.replicates < analysis.min_replicates:
-        return f"is descriptive with fewer than {analysis.min_replicates} replicates"
-    if hypothesis.test != "paired" and arms < analysis.min_mechanisms:
-        return f"is descriptive with fewer than {analysis.min_mechanisms} mechanisms"
-    if (
-        hypothesis.confirmatory
-        and experiment.role == "confirmatory"
-        and not experiment.can_confirm(hypothesis)
-    ):
-        return f"is exploratory, unless `test: correlation` has {FEWEST_DRAWN} mechanisms of one family"
-    futile = [look for look in _looks(protocol, hypothesis, experiment, family) if not look["can_reject"]]
-    if futile and experiment.looks:
-        counts = " or ".join(str(look["replicates"]) for look in futile)
-        return f"cannot reject at the look after {counts} replicates"
-    if futile:
-        needed = fewest_replicates(arms, family, alpha=analysis.alpha)
-        among = f" as one of {family} confirmatory tests" if family > 1 else ""
-        return f"cannot reject{among}" + (f"; that takes {needed} replicates" if needed else "")
-    return None
+@dataclass(frozen=True)
+class Planned:
+    """A hypothesis in one experiment, before any run."""
 
+    analysis: Analysis
+    hypothesis: Hypothesis
+    experiment: Experiment
+    family: int  # the number of tests that share α with it, itself included
 
-def _looks(
-    protocol: Protocol, hypothesis: Hypothesis, experiment: Experiment, family: int
-) -> list[dict[str, Any]]:
-    """Each look's level, and whether a win in every replicate would reach it."""
-    analysis, arms = protocol.analysis, len(experiment.contenders(hypothesis))
-    counts, found = experiment.looks or [experiment.replicates], []
-    for count, alpha in zip(counts, levels(tuple(counts), analysis.alpha / family), strict=True):
-        reached = hypothesis.test != "paired" or at_most(smallest_attainable_p(count, arms), alpha)
-        found.append(
-            {"replicates": count, "alpha": alpha, "can_reject": reached and count >= analysis.min_replicates}
-        )
-    return found
+    @property
+    def arms(self) -> int:
+        return len(self.experiment.contenders(self.hypothesis))
+
+    @cached_property
+    def looks(self) -> list[dict[str, Any]]:
+        """Each look's level, and whether a win in every replicate would reach it."""
+        counts = self.experiment.looks or [self.experiment.replicates]
+        found = []
+        for count, alpha in zip(
+            counts, levels(tuple(counts), self.analysis.alpha / self.family), strict=True
+        ):
+            can_reject = count >= self.analysis.min_replicates
+            if self.hypothesis.test == "paired":
+                can_reject = can_reject and at_most(smallest_attainable_p(count, self.arms), alpha)
+            found.append({"replicates": count, "alpha": alpha, "can_reject": can_reject})
+        return found
+
+    def warning(self) -> str | None:
+        analysis = self.analysis
+        experiment = self.experiment
+        if not self.arms:
+            return "does not apply, because the experiment lacks its arms"
+        if experiment.replicates < analysis.min_replicates:
+            return f"is descriptive with fewer than {analysis.min_replicates} replicates"
+        if entry_type(self.hypothesis.test).reads_adaptation and self.arms < analysis.min_mechanisms:
+            return f"is descriptive with fewer than {analysis.min_mechanisms} mechanisms"
+        meant_to_confirm = self.hypothesis.confirmatory and experiment.role == "confirmatory"
+        if meant_to_confirm and not experiment.can_confirm(self.hypothesis):
+            return f"is exploratory, unless `test: correlation` has {FEWEST_DRAWN} mechanisms of one family"
+        futile = [str(look["replicates"]) for look in self.looks if not look["can_reject"]]
+        if not futile:
+            return None
+        if experiment.looks:
+            return f"cannot reject at the look after {' or '.join(futile)} replicates"
+        text = "cannot reject"
+        if self.family > 1:
+            text += f" as one of {self.family} confirmatory tests"
+        needed = fewest_replicates(self.arms, self.family, alpha=analysis.alpha)
+        return f"{text}; that takes {needed} replicates" if needed else text
 
 
 @dataclass(frozen=True)
@@ -117,11 +130,14 @@ def power(protocol: Protocol, pilot: Contents, effect: float) -> dict[str, list[
     """
     if not 0 < effect < math.inf:
         raise InputError(f"the effect must be a positive number of points, not {effect:g}")
-    size, alpha = max(1, len(protocol.family())), protocol.analysis.alpha
     family = {(hypothesis.name, experiment.name) for hypothesis, experiment in protocol.family()}
-    curves, found = [], {}
+    size = max(1, len(family))
+    alpha = protocol.analysis.alpha
+    curves = []
+    found = {}
     for one in _piloted(protocol, pilot):
-        hypothesis, planned = one.hypothesis, one.planned
+        hypothesis = one.hypothesis
+        planned = one.planned
         place = {"hypothesis": hypothesis.name, "experiment": one.name}
         arms = len(planned.contenders(hypothesis) if planned else one.arms)
         level = alpha
@@ -131,10 +147,10 @@ def power(protocol: Protocol, pilot: Contents, effect: float) -> dict[str, list[
         if hypothesis.test == "paired":
             sample = _gains(one, protocol.analysis.margin_points)
             curve = power_curve(sample, effect, family=size, alpha=level, arms=arms)
-            scope = "domains" if sample.domains else "rows" if sample.rows else "seeds"
-            curves.append(place | {"pilot_replicates": len(sample.gains), "scope": scope} | curve.to_json())
+            about = {"pilot_replicates": len(sample.gains), "scope": _scope(sample)}
+            curves.append(place | about | curve.to_json())
         else:
-            sample = TESTS[hypothesis.test]().measures(one.pool, one.arms, hypothesis.strategy)
+            sample = _correlated(one, alpha)
         if sample and planned and (hypothesis.name, planned.name) in family:
             found[hypothesis.name, one.name] = _smallest(sample, planned.replicates, arms, size, level)
     if not (curves or found):
@@ -154,6 +170,19 @@ def power(protocol: Protocol, pilot: Contents, effect: float) -> dict[str, list[
     return {"power": curves, "smallest_effects": smallest}
 
 
+def _scope(sample: Pilot) -> str:
+    if sample.domains:
+        return "domains"
+    return "rows" if sample.rows else "seeds"
+
+
+def _correlated(one: Piloted, alpha: float) -> list[Array]:
+    """The two measures that a test correlates across arms. It is empty for a test that does not."""
+    hypothesis = one.hypothesis.model_copy(update={"arms": one.arms})
+    entry = TESTS[hypothesis.test](Case(hypothesis, one.name, one.pool, alpha, verdict_only=True))
+    return [np.array(table) for table in entry.correlated() or ()]
+
+
 def _piloted(protocol: Protocol, pilot: Contents) -> Iterator[Piloted]:
     """Experiments are matched by name. A family draws other arms on other seeds, so the pilot's stand in."""
     present = {experiment.name: experiment for experiment in pilot.protocol.experiments}
@@ -165,7 +194,8 @@ def _piloted(protocol: Protocol, pilot: Contents) -> Iterator[Piloted]:
         others = pilot.protocol.pools(hypothesis).items()
         pools |= {name: own for name, own in others if covered.isdisjoint(e.name for e in own)}
         for name, members in pools.items():
-            first, own = present[members[0].name], planned[name][0] if name in planned else None
+            first = present[members[0].name]
+            own = planned[name][0] if name in planned else None
             arms = first.contenders(hypothesis)
             if own and len(arms) < len(own.contenders(hypothesis)):
                 namesakes = (
@@ -189,19 +219,19 @@ def _piloted(protocol: Protocol, pilot: Contents) -> Iterator[Piloted]:
 
 
 def _gains(one: Piloted, margin: float) -> Pilot:
-    """With the constant predictor as one more baseline. A pilot without blocks tells nothing of rows."""
+    """The constant predictor is one more baseline. A pilot without blocks tells nothing of new rows."""
     comparison = Comparison.of(one.pool, one.hypothesis, one.arms, 1.0)
     recorded = all(member.grid.experiment.evaluation.blocks for member in one.pool.members)
     comparison = replace(comparison, new_rows=comparison.new_rows and recorded)
-    sides = [comparison.sides.ahead, *filter(None, [comparison.sides.conditions.get(BELOW_CONSTANT)])]
+    sides = [comparison.sides.ahead]
+    if BELOW_CONSTANT in comparison.sides.conditions:
+        sides.append(comparison.sides.conditions[BELOW_CONSTANT])
 
     def joined(variances: list[Variance | None]) -> Variance | None:
         known = [variance for variance in variances if variance]
-        return (
-            Variance(np.hstack([v.value for v in known]), np.hstack([v.freedom for v in known]))
-            if known
-            else None
-        )
+        if not known:
+            return None
+        return Variance(np.hstack([v.value for v in known]), np.hstack([v.freedom for v in known]))
 
     gains = np.concatenate([side.differences for side in sides], axis=2) - comparison.means[:, None]
     return Pilot(
@@ -213,7 +243,8 @@ def _smallest(
     sample: Pilot | list[Array], planned: int, arms: int, family: int, alpha: float
 ) -> dict[str, Any]:
     """`sample` holds a paired test's gains, or a correlation test's two measures."""
-    sizes, piloted = sorted({planned, *SIZES}), len(sample.gains if isinstance(sample, Pilot) else sample[0])
+    sizes = sorted({planned, *SIZES})
+    piloted = len(sample.gains if isinstance(sample, Pilot) else sample[0])
     found: dict[str, Any] = {"replicates": planned, "arms": arms, "pilot_replicates": piloted}
     if isinstance(sample, Pilot):
         effects = {size: PairedStudies(sample, size, arms, family, alpha).smallest_effect() for size in sizes}

@@ -10,10 +10,10 @@ import pandas as pd
 
 from analysis.evidence.choices import Choices, require_strategies
 from analysis.evidence.grid import NO_ROW, load, metric_names
+from analysis.evidence.registry import TABLES
 from analysis.evidence.results import analyse
-from analysis.hooks import extensions
 from study.errors import InputError, expected_one_of
-from study.protocol.schema import Experiment, Outcome, Protocol, Selection
+from study.protocol.schema import MECHANISM_STAGES, Experiment, Outcome, Protocol
 from study.store.contents import Contents
 
 TableMaker = Callable[[Contents, Sequence[Experiment]], pd.DataFrame]
@@ -28,11 +28,12 @@ CURVE = ("step", "risk", "accuracy", "unseen_accuracy", "penalty")
 
 
 def named_experiments(protocol: Protocol, name: str | None) -> list[Experiment]:
-    """All by name, or the one or the pool asked for. Letter case matters only where it tells two apart."""
+    """The experiment or the pool with this name, or else all. Case matters only where it tells two apart."""
     every = sorted(protocol.experiments, key=lambda experiment: experiment.name)
     if name is None:
         return every
-    if pooled := [e for e in every if e.pool and e.pool == name]:
+    pooled = [e for e in every if e.pool and e.pool == name]
+    if pooled:
         return pooled
     found = [e for e in every if e.name == name] or [e for e in every if e.name.casefold() == name.casefold()]
     if len(found) != 1:
@@ -50,6 +51,8 @@ def runs(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
         for name in sorted({name for row in drawn for name in row})
     }
     head = frame.rename(columns={"id": "run_id"}).reindex(columns=HEAD)
+    if not any(experiment.evaluation.with_mechanisms for experiment in contents.protocol.experiments):
+        head = head.drop(columns="mechanism")
     return pd.concat([head, pd.DataFrame(settings, index=frame.index), frame[[*measured, *TAIL]]], axis=1)
 
 
@@ -61,14 +64,19 @@ def metrics(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFra
         if metric not in ("accuracy", "risk", "constant", "size", "penalty", *further):
             return name, None, None, None
         part, _, rest = rest.partition("/")
-        if metric == "constant" and rest.partition("/")[0] in further:
-            return "constant/" + rest.partition("/")[0], part, rest.partition("/")[2], None
-        penalty_of, _, environment = rest.partition("/") if metric == "penalty" else (None, "", rest)
-        return metric, part, environment, penalty_of
+        inner, _, environment = rest.partition("/")
+        if metric == "constant" and inner in further:
+            return f"constant/{inner}", part, environment, None
+        if metric == "penalty":
+            return metric, part, environment, inner
+        return metric, part, rest, None
 
     frames = (contents.frame("run", e.name).rename(columns={"id": "run_id"}) for e in experiments)
     titles = ["metric", "part", "environment", "penalty_of"]
-    return stacked([_long(frame, frame[PLACE], titles, fields) for frame in frames])
+    table = stacked([_long(frame, frame[PLACE], titles, fields) for frame in frames])
+    if any("penalty" in experiment.stage_names for experiment in contents.protocol.experiments):
+        return table
+    return table.drop(columns="penalty_of")
 
 
 def selections(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
@@ -83,12 +91,9 @@ def _selected(contents: Contents, experiment: Experiment) -> Iterator[pd.DataFra
     grid = load(contents, experiment)
     scoring = cache(partial(Choices, grid))
     hypotheses = [one for one in contents.protocol.hypotheses if experiment.contenders(one)]
-    usual = [
-        name for name in scoring(Outcome()).strategies([]) if name in experiment.evaluation.default_strategies
-    ]
-    asked = {each.label: each for each in experiment.selections}
+    by_label = {each.label: each for each in experiment.all_selections}
     ids, trials = ([*grid.runs[column].tolist(), None] for column in ("id", "trial"))
-    for selection in ({name: Selection(strategy=name) for name in usual} | asked).values():
+    for selection in by_label.values():
         choices = scoring(Outcome(metric=selection.metric))
         rule = choices.rule(selection.strategy)
         own = [
@@ -124,11 +129,14 @@ def probes(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFram
         return measure, method, "/".join(target) or None, depth
 
     parts = []
-    for name, kind in ((one.name, kind) for one in experiments for kind in ("probe", *one.stages)):
-        frame = contents.frame(kind, name)
-        strategies = [" ".join(json.loads(text).get("strategies", ())) for text in frame["details"]]
-        head = frame.rename(columns={"subject": "run_id"})[PLACE].assign(strategies=strategies)
-        parts.append(_long(frame, head, ["measure", "method", "target", "depth"], partial(fields, kind)))
+    titles = ["measure", "method", "target", "depth"]
+    for experiment in experiments:
+        own_stages = [kind for kind in experiment.stages if kind not in MECHANISM_STAGES]
+        for kind in ("probe", *own_stages):
+            frame = contents.frame(kind, experiment.name)
+            strategies = [" ".join(json.loads(text).get("strategies", ())) for text in frame["details"]]
+            head = frame.rename(columns={"subject": "run_id"})[PLACE].assign(strategies=strategies)
+            parts.append(_long(frame, head, titles, partial(fields, kind)))
     return stacked(parts)
 
 
@@ -147,7 +155,8 @@ def curves(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFram
 
 
 def verdicts(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFrame:
-    names, rows = {experiment.name for experiment in experiments}, []
+    names = {experiment.name for experiment in experiments}
+    rows = []
     for entry in analyse(contents).results.every_entry:
         if names.intersection(entry.experiments) or len(names) == len(contents.protocol.experiments):
             lower, upper = entry.interval or (np.nan, np.nan)
@@ -159,7 +168,7 @@ def verdicts(contents: Contents, experiments: Sequence[Experiment]) -> pd.DataFr
 
 def tables() -> dict[str, TableMaker]:
     own = {table.__name__: table for table in (runs, metrics, selections, probes, curves, verdicts)}
-    return own | {name: table for extension in extensions() for name, table in extension.tables.items()}
+    return own | {name: TABLES[name] for name in TABLES.names()}
 
 
 def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 from importlib.resources import files
+from itertools import product
 from textwrap import fill
 
 import numpy as np
@@ -14,10 +15,9 @@ from analysis.audit.chain import Chain
 from analysis.audit.files import file_hashes
 from analysis.audit.outcome import LIMITS
 from analysis.evidence.choices import Choices
-from analysis.evidence.grid import NO_ROW, load
+from analysis.evidence.grid import load
 from analysis.evidence.models import Entry, Json, Results
 from analysis.export import as_csv
-from analysis.hooks import kind_of
 from study.protocol.schema import ERM
 from study.store.contents import Contents
 
@@ -45,14 +45,17 @@ def pack(contents: Contents, results: Results, traced: list[Chain]) -> bytes:
     names = {name for entry in entries for name in entry.experiments}
 
     def table(name: str) -> pd.DataFrame:
-        """Over the locks whose runs the entries read."""
-        own = ((view, [e for e in view.protocol.experiments if e.name in names]) for view in views)
-        return tidy.stacked([tidy.tables()[name](*each) for each in own]).drop_duplicates()
+        """Makes a table over the locks whose runs the entries read."""
+        frames = []
+        for view in views:
+            experiments = [one for one in view.protocol.experiments if one.name in names]
+            frames.append(tidy.tables()[name](view, experiments))
+        return tidy.stacked(frames).drop_duplicates()
 
     runs = table("runs")
-    compared = {
-        (name, arm) for e in entries for name in e.experiments for arm in e.arms + (e.baselines or [ERM])
-    }
+    compared: set[tuple[str, str]] = set()
+    for entry in entries:
+        compared.update(product(entry.experiments, entry.arms + (entry.baselines or [ERM])))
     wanted = [place in compared for place in zip(runs["experiment"], runs["arm"], strict=True)]
     store = contents.store
     texts = {
@@ -70,31 +73,40 @@ def pack(contents: Contents, results: Results, traced: list[Chain]) -> bytes:
             for path in (*store.lock_paths(), *store.root.glob("sources/*.txt"))
         },
     }
-    for name in kind_of(entries[0]).bundled:
+    for name in traced[0].trace.tables:
         members[f"{name}.csv"] = as_csv(table(name))
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+    return _zipped(members)
+
+
+def _zipped(members: dict[str, bytes]) -> bytes:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
         for name in sorted(members):
             member = zipfile.ZipInfo(name)  # dated 1980, whenever it is made
-            member.create_system, member.external_attr = 3, 0o100644 << 16
+            member.create_system = 3  # Unix, whichever system makes it
+            member.external_attr = 0o100644 << 16
             archive.writestr(member, members[name], zipfile.ZIP_DEFLATED)
     return packed.getvalue()
 
 
 def _rows(contents: Contents, entry: Entry) -> Json:
     """experiment -> arm -> replicate -> its scores in points, on each environment or group."""
-    view, found = contents.under(entry.lock), dict[str, Json]()
-    for name in entry.experiments if entry.scope != "seeds" else ():
-        choices, found[name] = Choices(load(view, view.protocol.experiment(name)), entry.target), {}
-        replicates = choices.grid.replicates
-        for arm in (*entry.arms, *entry.baselines) if replicates else ():
-            is_constant = choices.grid.experiment.is_constant(arm)
-            rows = np.full(len(replicates), NO_ROW) if is_constant else choices.chosen(arm, entry.strategy)
-            test, validation = choices.unit_scores(rows)
-            tables = {"test": test.value, "validation": validation, "changes": test.changes}
-            plain = {
-                key: np.where(np.isnan(own), np.array(None), own).tolist() for key, own in tables.items()
-            }
-            found[name][arm] = {
-                i: {key: own[r] for key, own in plain.items()} for r, i in enumerate(replicates)
-            }
+    if entry.scope == "seeds":
+        return {}
+    view = contents.under(entry.lock)
+    found: dict[str, Json] = {}
+    for name in entry.experiments:
+        choices = Choices(load(view, view.protocol.experiment(name)), entry.target)
+        arms = (*entry.arms, *entry.baselines) if choices.grid.replicates else ()
+        found[name] = {arm: _scores(choices, arm, entry.strategy) for arm in arms}
     return found
+
+
+def _scores(choices: Choices, arm: str, strategy: str) -> dict[int, Json]:
+    test, validation = choices.unit_scores(choices.chosen_or_constant(arm, strategy))
+    tables = {"test": test.value, "validation": validation, "changes": test.changes}
+    plain = {key: np.where(np.isnan(own), np.array(None), own).tolist() for key, own in tables.items()}
+    return {
+        replicate: {key: own[place] for key, own in plain.items()}
+        for place, replicate in enumerate(choices.grid.replicates)
+    }

@@ -5,7 +5,7 @@ from itertools import pairwise
 from analysis.audit.outcome import Check
 from analysis.evidence.models import Json
 from analysis.evidence.provenance import sha256
-from analysis.report.wording import counted
+from analysis.wording import counted
 from study.protocol.streams import digest
 from study.store.folder import Store
 from study.store.lock import Lock, conflicts, difference
@@ -22,10 +22,11 @@ def check_protocol(store: Store, locks: list[Lock]) -> Check:
                 f"the protocol in {name} was altered: it hashes to {lock.protocol.hash()[:16]}, "
                 f"and was frozen as {lock.protocol_hash[:16]}"
             )
-        for file, checksum in (item for source in lock.plugins.values() for item in source.files.items()):
-            copy = store.source_path(file, checksum)
-            if copy.exists() and sha256(copy) != checksum:
-                check.faults.append(f"sources/{copy.name} is not the {file} that {name} hashes")
+        for source in lock.plugins.values():
+            for file, checksum in source.files.items():
+                copy = store.source_path(file, checksum)
+                if copy.exists() and sha256(copy) != checksum:
+                    check.faults.append(f"sources/{copy.name} is not the {file} that {name} hashes")
     if locks[0].amendment:
         check.faults.append("lock.json holds an amendment, so the first protocol is gone")
     for number, (name, (before, after)) in enumerate(zip(names[1:], pairwise(locks), strict=True), 1):
@@ -48,20 +49,21 @@ def _broken_links(before: Lock, after: Lock) -> list[str]:
     amendment = after.amendment
     if amendment is None:
         return ["gives no reason and no diff"]
-    was_late = bool(before.amendment and before.amendment.after_runs)
-    holds = {
-        "does not follow the protocol before it": amendment.previous_hash == before.protocol_hash,
-        "has a diff that is not the change it made": _changed_lines(amendment.diff)
-        == _changed_lines(difference(before.protocol, after.protocol, as_stored=True)),
-        "claims to precede every run, but follows an amendment made after one": amendment.after_runs
-        or not was_late,
-        "has other defaults than the lock before it": after.defaults == before.defaults,
-    }
-    return [fault for fault, true in holds.items() if not true]
+    faults = []
+    if amendment.previous_hash != before.protocol_hash:
+        faults.append("does not follow the protocol before it")
+    made = difference(before.protocol, after.protocol, as_stored=True)
+    if _changed_lines(amendment.diff) != _changed_lines(made):
+        faults.append("has a diff that is not the change it made")
+    if before.amendment and before.amendment.after_runs and not amendment.after_runs:
+        faults.append("claims to precede every run, but follows an amendment made after one")
+    if after.defaults != before.defaults:
+        faults.append("has other defaults than the lock before it")
+    return faults
 
 
 def _changed_lines(diff: str) -> list[str]:
-    """Without the context and line numbers, which shift when a later version has more settings."""
+    """Leaves out the context and line numbers, which shift when a later version has more settings."""
     return [line for line in diff.splitlines() if line.startswith(("+", "-"))]
 
 
@@ -89,9 +91,12 @@ def check_files(hashes: dict[str, str], reported: Json) -> Check:
     if set(hashes.values()).isdisjoint(map(str, listed.values())):
         check.faults.append("the report lists none of this store's files: is it the report of another study?")
     for name in sorted({*hashes, *listed}):
-        if hashes.get(name) != listed.get(name):
-            change = "added" if name not in listed else "removed" if name not in hashes else "altered"
-            check.faults.append(f"{name} was {change} since the report")
+        if name not in listed:
+            check.faults.append(f"{name} was added since the report")
+        elif name not in hashes:
+            check.faults.append(f"{name} was removed since the report")
+        elif hashes[name] != listed[name]:
+            check.faults.append(f"{name} was altered since the report")
     return check
 
 

@@ -24,4 +24,6 @@ class Check:
 
     @property
     def state(self) -> Literal["ok", "fault", "not checked"]:
-        return "fault" if self.faults else "ok" if self.claim else "not checked"
+        if self.faults:
+            return "fault"
+        return "ok" if self.claim else "not checked"

@@ -1,6 +1,6 @@
 """Recomputes the p-values in evidence.json, beside this file, from the selected runs' outcomes.
 
-It needs numpy and scipy, and shares no code with the study. It exits 1 if a p-value differs.
+It needs numpy and scipy, and shares no code with the study. It exits 1 unless every p-value agrees.
 Arrays are [R, M]: a row a replicate, a column an arm.
 """
 
@@ -187,7 +187,12 @@ def main() -> int:
         if entry["p_two_sided"] is None:
             print(f"  no p-value: {entry['descriptive_because']}")
             continue
-        p, reported = p_value(entry, rows), entry["p_two_sided"]
+        if entry["test"] not in ("paired", "concordance", "correlation"):
+            print(f"  NOT CHECKED: this script does not know the test {entry['test']}")
+            agreed = False
+            continue
+        p = p_value(entry, rows)
+        reported = entry["p_two_sided"]
         same = math.isclose(p, reported, rel_tol=1e-8)
         agreed &= same
         print(f"  p_two_sided = {p:.10g}; reported {reported:.10g}: {'agrees' if same else 'DIFFERS'}")

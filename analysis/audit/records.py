@@ -11,7 +11,7 @@ import pandas as pd
 from analysis.audit.followups import followup_faults
 from analysis.audit.outcome import Check
 from analysis.evidence.grid import metric_names
-from analysis.report.wording import counted, listed
+from analysis.wording import counted, listed
 from study.protocol.plan import Replicate, Run, replicates
 from study.protocol.schema import Experiment
 from study.protocol.streams import digest
@@ -29,30 +29,41 @@ def check_records(contents: Contents) -> list[Check]:
     followups = Check("follow-ups", "the later stages' records are of the runs that selection gives")
     runs.faults += _inventory(contents)
     for experiment in contents.protocol.experiments:
-        own = [one for one in contents.replicates if one.experiment.name == experiment.name]
+        own = _replicates(contents, experiment)
         frame = contents.frame("run", experiment.name)
-        faults = [*_against_plan(own, frame), *_incoherent(experiment, frame), *_unpaired(frame)]
+        faults = [*_against_plan(own, frame), *_missing(own, frame), *_incoherent(experiment, frame)]
+        faults += _unpaired(frame)
         runs.faults += [*faults, *_other_inputs(contents, experiment.name, frame)]
         if faults:  # selection among faulty runs would only repeat their faults
             followups.claim = ""
         else:
             followups.faults += followup_faults(contents, own, frame)
-        if failed := sum(contents.followup_state(replicate) == "failed" for replicate in own):
+        failed = sum(contents.followup_state(replicate) == "failed" for replicate in own)
+        if failed:
             runs.notes.append(f"{experiment.name} has {counted(failed, 'replicate')} dropped for a failure")
-    if superseded := int((~contents.index["current"]).sum()):
+    superseded = int((~contents.index["current"]).sum())
+    if superseded:
         runs.notes.append(f"{counted(superseded, 'record')} superseded, or after the last look")
-    # A registered verdict may rest on runs that an amendment has superseded.
-    for earlier in map(contents.under, range(registered(contents.locks), len(contents.locks) - 1)):
-        for experiment in (e for e in earlier.protocol.experiments if e not in contents.protocol.experiments):
-            own = [one for one in earlier.replicates if one.experiment.name == experiment.name]
-            frame = earlier.frame("run", experiment.name)
-            faults = [
-                *_against_plan(own, frame, finished=False),
-                *_incoherent(experiment, frame),
-                *_unpaired(frame),
-            ]
-            runs.faults += [fault for fault in faults if fault not in runs.faults]
+    for fault in _superseded_faults(contents):
+        if fault not in runs.faults:
+            runs.faults.append(fault)
     return [runs, followups]
+
+
+def _replicates(contents: Contents, experiment: Experiment) -> list[Replicate]:
+    return [one for one in contents.replicates if one.experiment.name == experiment.name]
+
+
+def _superseded_faults(contents: Contents) -> Iterator[str]:
+    """A registered verdict may rest on runs that an amendment has superseded, so those are checked too."""
+    for lock in range(registered(contents.locks), len(contents.locks) - 1):
+        earlier = contents.under(lock)
+        for experiment in earlier.protocol.experiments:
+            if experiment not in contents.protocol.experiments:
+                frame = earlier.frame("run", experiment.name)
+                yield from _against_plan(_replicates(earlier, experiment), frame)
+                yield from _incoherent(experiment, frame)
+                yield from _unpaired(frame)
 
 
 def _inventory(contents: Contents) -> Iterator[str]:
@@ -61,10 +72,9 @@ def _inventory(contents: Contents) -> Iterator[str]:
     plans = [replicates(lock.protocol) for lock in contents.locks]
     runs = [{run.id for replicate in plan for run in replicate.runs} for plan in plans]
     units = [{replicate.followup_id for replicate in plan} for plan in plans]
-    is_run = index["kind"] == "run"
-    known = (is_run & index["id"].isin(set().union(*runs))) | (
-        ~is_run & index["unit"].isin(set().union(*units))
-    )
+    is_planned_run = index["id"].isin(set().union(*runs))
+    is_of_planned_unit = index["unit"].isin(set().union(*units))
+    known = is_planned_run.where(index["kind"] == "run", is_of_planned_unit)
     for shard, ids in index[~known].groupby("shard")["id"]:
         yield f"shards/{shard} holds what no protocol planned: {listed([*ids], 3)}"
     read = lru_cache(maxsize=8)(lambda shard: read_records(contents.store.root / "shards" / shard))
@@ -83,15 +93,16 @@ def _inventory(contents: Contents) -> Iterator[str]:
         yield f"record {record} names an experiment that the protocol lacks"
     first = registered(contents.locks)
     # Records that no later protocol plans can only have been made before the amendment.
-    if set(kept["id"]) & set().union(*runs[:first], *units[:first]) - set().union(
-        *runs[first:], *units[first:]
-    ):
+    before = set().union(*runs[:first], *units[:first])
+    since = set().union(*runs[first:], *units[first:])
+    if set(kept["id"]) & (before - since):
         yield f"amendment {first} claims to precede every run, but the store has runs from before it"
 
 
 def _other_inputs(contents: Contents, experiment: str, runs: pd.DataFrame) -> Iterator[str]:
-    """Records that name other data, options or plugin source than the locks allow."""
-    last, allowed = contents.locks[-1], defaultdict(set)
+    """Finds records that name other data, options or plugin source than the locks allow."""
+    last = contents.locks[-1]
+    allowed = defaultdict(set)
     for lock in contents.locks:
         allowed["options"].add(lock.inputs(experiment).get("options"))
         for name, source in lock.plugins.items():
@@ -111,27 +122,32 @@ def _named(run: Run) -> str:
     return f"run {run.id} ({run.experiment}, replicate {run.replicate}, trial {run.trial}, {run.arm.name})"
 
 
-def _against_plan(own: list[Replicate], frame: pd.DataFrame, *, finished: bool = True) -> Iterator[str]:
+def _against_plan(own: list[Replicate], frame: pd.DataFrame) -> Iterator[str]:
     columns = ["id", "replicate", "trial", "arm", "mechanism", "hyperparameters", "shard"]
     stored = {record["id"]: record for record in frame[columns].to_dict("records")}
-    missing = []
     for run in (run for replicate in own for run in replicate.runs):
         record = stored.get(run.id)
         if record is None:
-            missing.append(run)
             continue
         place = {"replicate": run.replicate, "trial": run.trial, "arm": run.arm.name}
         for name, planned in (place | {"mechanism": run.arm.mechanism or ""}).items():
             if record[name] != planned:
                 yield f"{_named(run)} is recorded with {name} {record[name]!r}, in shards/{record['shard']}"
         drawn = json.loads(record["hyperparameters"])
-        for name in sorted({*drawn, *run.hyperparameters}) if drawn != run.hyperparameters else ():
+        if drawn == run.hyperparameters:
+            continue
+        for name in sorted({*drawn, *run.hyperparameters}):
             if drawn.get(name) != run.hyperparameters.get(name):
                 yield (
                     f"{_named(run)} has the hyperparameter {name} = {drawn.get(name)!r} in "
                     f"shards/{record['shard']}; its seed gives {run.hyperparameters.get(name)!r}"
                 )
-    if missing and finished:
+
+
+def _missing(own: list[Replicate], frame: pd.DataFrame) -> Iterator[str]:
+    stored = set(frame["id"])
+    missing = [run for replicate in own for run in replicate.runs if run.id not in stored]
+    if missing:
         yield (
             f"{counted(len(missing), 'planned run')} missing, first {_named(missing[0])}: "
             "the study is unfinished, or records were removed"
@@ -165,9 +181,8 @@ def _incoherent(experiment: Experiment, frame: pd.DataFrame) -> Iterator[str]:
 def _unpaired(frame: pd.DataFrame) -> Iterator[str]:
     """A replicate's runs share its data, and so its parts' sizes and the constant predictor's scores."""
     names = [name for name in metric_names(frame) if name.startswith(REFERENCE)]
-    for replicate, runs in frame.loc[frame["status"] != "failed", ["id", "replicate", *names]].groupby(
-        "replicate"
-    ):
+    measured = frame.loc[frame["status"] != "failed", ["id", "replicate", *names]]
+    for replicate, runs in measured.groupby("replicate"):
         values = runs[names].to_numpy(float)
         apart = ~np.isclose(values, runs[names].median().to_numpy(float), 0, ROUNDING, equal_nan=True)
         for row in np.flatnonzero(apart.any(axis=1)):

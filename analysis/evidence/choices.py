@@ -1,6 +1,6 @@
 """Which run each strategy selects, why, and what it scores. `study.selection` makes every choice."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from analysis.evidence.grid import NO_ROW, Grid, Rows, values
 from analysis.evidence.models import Choice, Shortlist
-from analysis.hooks import extensions
 from analysis.inference.outcomes import Bracket, Score
 from analysis.inference.results import Array
 from study import plugins
@@ -25,29 +24,32 @@ def require_strategies(locks: Sequence[Lock]) -> None:
 
     Installed plugins may import torch, so they are loaded only for a strategy that is missing.
     """
-    used = {
-        s.strategy: (s, lock) for lock in locks for one in lock.protocol.experiments for s in one.selections
-    }
+    used: dict[str, tuple[Selection, Lock]] = {}
+    for lock in locks:
+        for experiment in lock.protocol.experiments:
+            used |= {selection.strategy: (selection, lock) for selection in experiment.selections}
     if not all(map(STRATEGIES.find, used)):
         plugins.load()
     for name, (selection, lock) in sorted(used.items()):
         rules.require(selection)
-        if frozen := lock.plugins.get(f"{STRATEGIES.kind} {name}"):
-            now = plugins.source(STRATEGIES[name], frozen)
-            if now.checksum != frozen.checksum:
-                raise InputError(
-                    f"the source of the strategy '{name}' is not the frozen one: "
-                    f"{', '.join(changed_files(frozen.checksums, now.checksums))}. Undo the edit, or declare "
-                    "it to "
-                    "`girm run` with --amend or --same-results."
-                )
+        frozen = lock.plugins.get(f"{STRATEGIES.kind} {name}")
+        if not frozen:
+            continue
+        now = plugins.source(STRATEGIES[name], frozen)
+        if now.checksum != frozen.checksum:
+            files = ", ".join(changed_files(frozen.checksums, now.checksums))
+            raise InputError(
+                f"the source of the strategy '{name}' is not the frozen one: {files}. "
+                "Undo the edit, or declare it to `girm run` with --amend or --same-results."
+            )
 
 
 class _Columns(dict[str, Array]):
     """Each metric of every run, with a last place for `NO_ROW`. NaN where it was not recorded."""
 
     def __init__(self, grid: Grid) -> None:
-        self.runs, self.rows = grid.runs, np.append(np.arange(len(grid.runs)), NO_ROW)
+        self.runs = grid.runs
+        self.rows = np.append(np.arange(len(grid.runs)), NO_ROW)
 
     def __missing__(self, name: str) -> Array:
         return values(self.runs, [name], self.rows)[:, 0]
@@ -57,30 +59,32 @@ class Choices:
     """Selection by one metric, and an outcome in it: in points, of which more are better."""
 
     def __init__(self, grid: Grid, target: Outcome | None = None) -> None:
-        self.grid, self.target = grid, target or Outcome()
-        self.measure, self._columns = grid.experiment.metric(self.target.metric), _Columns(grid)
-        self._pools: dict[tuple[str, bool, str], list[list[Candidate]]] = {}
+        self.grid = grid
+        self.target = target or Outcome()
+        self.measure = grid.experiment.metric(self.target.metric)
+        self._columns = _Columns(grid)
+        self._known_candidates: dict[tuple[str, bool, str], list[list[Candidate]]] = {}
         self._chosen: dict[tuple[str, str], Rows] = {}
         self._changes: dict[tuple[int, str], Array] = {}
 
     def first(self, count: int) -> "Choices":
-        """Among the replicates before this index."""
+        """The same choices, among the replicates before this index."""
         grid = self.grid.first(count)
         return self if grid is self.grid else Choices(grid, self.target)
 
     def scoring(self, target: Outcome) -> "Choices":
         """The same choices, for another outcome in the same metric."""
         other = Choices(self.grid, target)
-        other._pools, other._chosen = self._pools, self._chosen
+        other._known_candidates = self._known_candidates
+        other._chosen = self._chosen
         return other
 
     def rule(self, strategy: str) -> Strategy:
         return rules.strategy(strategy, self.grid.analysis)
 
-    def strategies(self, arms: list[str], *, variants: bool = False) -> list[str]:
-        """Those that can choose for all these arms. `variants` adds the extensions' own."""
+    def strategies(self, arms: list[str], further: Iterable[str] = ()) -> list[str]:
+        """Of the experiment's strategies and the `further` ones, those that can choose for all these arms."""
         experiment = self.grid.experiment
-        further = [name for extension in extensions() for name in extension.strategies] if variants else []
         names = dict.fromkeys([*rules.strategies(experiment), *further])
         return [name for name in names if all(self.rule(name).applies(experiment.arm(a)) for a in arms)]
 
@@ -104,9 +108,12 @@ class Choices:
 
     def by_unit(self, arm: str | None, strategy: str, units: list[str]) -> Array:
         """[R, units]: the metric as recorded, of the selected runs or (None) of the constant predictor."""
-        grid, start = self.grid, self.measure.constant("test")
-        constant = values(grid.runs, [f"{start}/{unit}" for unit in units], self._any_run)
-        constant = constant if start else np.full_like(constant, grid.experiment.zero_risk or np.nan)
+        grid = self.grid
+        start = self.measure.constant("test")
+        if start:
+            constant = values(grid.runs, [f"{start}/{unit}" for unit in units], self._any_run)
+        else:
+            constant = np.full((len(grid.replicates), len(units)), grid.experiment.zero_risk or np.nan)
         rows = np.full_like(self._any_run, NO_ROW) if arm is None else self.chosen(arm, strategy)
         own = values(grid.runs, [f"{self.measure.name}/test/{unit}" for unit in units], rows)
         return np.where(rows[:, None] == NO_ROW, constant, own)
@@ -119,39 +126,44 @@ class Choices:
 
     def _candidates(self, rows: Rows, mechanism: str | None, strategy: str) -> list[list[Candidate]]:
         """For each replicate of `rows` [R, T], every checkpoint of its finite trials."""
-        grid, finite = self.grid, self.grid.finite.tolist()
-        checkpoints = (*grid.experiment.evaluation.earlier, 0)
+        grid = self.grid
+        finite = grid.finite.tolist()
+        checkpoints = (*grid.experiment.evaluation.earlier, 0)  # 0 is the final one
 
-        def candidate(trial: int, row: int, k: int) -> Candidate:
-            metrics = self._metrics[row + k * grid.count]
+        def candidate(trial: int, row: int, checkpoint: int) -> Candidate:
+            metrics = self._metrics[row + checkpoint * grid.count]
             found = rules.candidate(trial, metrics, grid.experiment, mechanism, strategy, self.measure.name)
-            return replace(found, checkpoint=k) if k else found
+            return replace(found, checkpoint=checkpoint) if checkpoint else found
 
-        return [
-            [candidate(t, row, k) for t, row in enumerate(line) if finite[row] for k in checkpoints]
-            for line in rows.tolist()
-        ]
+        by_replicate = []
+        for trials in rows.tolist():
+            usable = [(trial, row) for trial, row in enumerate(trials) if finite[row]]
+            by_replicate.append([candidate(trial, row, k) for trial, row in usable for k in checkpoints])
+        return by_replicate
 
-    def _pool(self, arm: str, strategy: str) -> list[list[Candidate]]:
+    def _candidates_of(self, arm: str, strategy: str) -> list[list[Candidate]]:
+        """An arm's candidates in each replicate. An edited strategy gets only those that it once chose."""
         rule = self.rule(strategy)
-        if (key := (arm, rule.sees_unseen, rule.split)) not in self._pools:
+        key = (arm, rule.sees_unseen, rule.split)
+        if key not in self._known_candidates:
             mechanism = self.grid.experiment.arm(arm).mechanism
-            self._pools[key] = self._candidates(self.grid.rows[arm], mechanism, strategy)
+            self._known_candidates[key] = self._candidates(self.grid.rows[arm], mechanism, strategy)
         recorded = self.grid.recorded.get(Selection(strategy=strategy, metric=self.measure.name).label)
         if recorded is None:
-            return self._pools[key]
+            return self._known_candidates[key]
         ids = self.grid.runs["id"].to_numpy()[self.grid.rows[arm]]
         return [
-            [each for each in pool if model_id(own[each.trial], each.checkpoint) in recorded]
-            for own, pool in zip(ids, self._pools[key], strict=True)
+            [each for each in candidates if model_id(own[each.trial], each.checkpoint) in recorded]
+            for own, candidates in zip(ids, self._known_candidates[key], strict=True)
         ]
 
-    def _choose(self, rows: Rows, pools: list[list[Candidate]], strategy: str) -> Rows:
-        picked, count = (rules.pick(pool, strategy, self.grid.analysis) for pool in pools), self.grid.count
-        found = [
-            rows[r, c.trial] + (c.checkpoint or 0) * count if c else NO_ROW for r, c in enumerate(picked)
-        ]
-        return np.array(found, dtype=np.intp)
+    def _choose(self, rows: Rows, by_replicate: list[list[Candidate]], strategy: str) -> Rows:
+        found = np.full(len(rows), NO_ROW, dtype=np.intp)
+        for place, candidates in enumerate(by_replicate):
+            best = rules.pick(candidates, strategy, self.grid.analysis)
+            if best:
+                found[place] = rows[place, best.trial] + (best.checkpoint or 0) * self.grid.count
+        return found
 
     def chosen(self, arm: str, strategy: str) -> Rows:
         """[R]: the selected runs; `NO_ROW` where every trial diverged."""
@@ -159,10 +171,16 @@ class Choices:
             self._chosen[arm, strategy] = self.within_budget(arm, strategy, self.grid.experiment.trials)
         return self._chosen[arm, strategy]
 
+    def chosen_or_constant(self, name: str, strategy: str) -> Rows:
+        """[R]: as `chosen`, for a name that may be the constant predictor's, which has `NO_ROW`."""
+        if self.grid.experiment.is_constant(name):
+            return np.full_like(self._any_run, NO_ROW)
+        return self.chosen(name, strategy)
+
     def within_budget(self, arm: str, strategy: str, trials: int) -> Rows:
         """[R]: the runs that a search of only the first `trials` trials would have selected."""
-        pools = [[c for c in pool if c.trial < trials] for pool in self._pool(arm, strategy)]
-        return self._choose(self.grid.rows[arm], pools, strategy)
+        early = [[c for c in own if c.trial < trials] for own in self._candidates_of(arm, strategy)]
+        return self._choose(self.grid.rows[arm], early, strategy)
 
     def across_arms(self, arms: list[str], strategy: str) -> Rows:
         """[R]: the choice of one search of T trials, where trial t of replicate r uses arm (r + t) mod M."""
@@ -177,70 +195,82 @@ class Choices:
         stand_in = self.constant if cap is None else np.minimum(self.constant, cap)
         return np.where(rows == NO_ROW, 0.0 if zero else stand_in, self.outcome(rows))
 
-    def outcomes(self, arm: str, strategy: str, *, cap: Array | None = None, zero: bool = False) -> Array:
-        return self.score(self.chosen(arm, strategy), cap=cap, zero=zero)
+    def outcomes(self, arm: str, strategy: str, *, zero: bool = False) -> Array:
+        return self.score(self.chosen(arm, strategy), zero=zero)
 
     def unit_scores(self, rows: Rows) -> tuple[Score, Array]:
         """[R, U] in points, for each unit of the outcome: the test and the validation scores of these runs.
         `NO_ROW` stands for the constant predictor."""
-        grid, measure, lost = self.grid, self.measure, rows == NO_ROW
-        units, rows = outcome.units(grid.experiment, self.target), np.where(lost, self._any_run, rows)
+        grid = self.grid
+        measure = self.measure
+        units = outcome.units(grid.experiment, self.target)
+        is_constant = rows == NO_ROW
+        rows = np.where(is_constant, self._any_run, rows)
 
         def on(split: str) -> Array:
             own, constant = (
                 values(grid.runs, [f"{start}/{unit}" for unit in units], rows)
                 for start in (f"{measure.name}/{split}", measure.constant(split))
             )
-            return measure.points * np.where(lost[:, None], constant, own)
+            return measure.points * np.where(is_constant[:, None], constant, own)
 
-        def changes(row: int, is_constant: bool) -> Array:
-            start = (
-                measure.constant("test")
-                if is_constant
-                else f"{prefix(grid.checkpoint(row))}{measure.name}/test"
-            )
-            if (key := (row, str(start))) not in self._changes:
-                self._changes[key] = grid.changes(row, [f"{start}/{unit}" for unit in units])
-            return measure.points * self._changes[key]
+        def changes(row: int, of_constant: bool) -> Array:
+            own = f"{prefix(grid.checkpoint(row))}{measure.name}/test"
+            start = str(measure.constant("test")) if of_constant else own
+            if (row, start) not in self._changes:
+                self._changes[row, start] = grid.changes(row, [f"{start}/{unit}" for unit in units])
+            return measure.points * self._changes[row, start]
 
-        return Score(on("test"), np.array([*map(changes, rows.tolist(), lost)])), on("validation")
+        test = Score(on("test"), np.array(list(map(changes, rows.tolist(), is_constant))))
+        return test, on("validation")
 
     def bracket(self, rows: Rows, outcomes: Array) -> Bracket:
         """[R]: these runs' outcomes as estimates for new rows. `outcomes` are what `score` gave for them."""
         test, validation = self.unit_scores(rows)
-        found = (
-            Bracket.of_worst(test, validation) if self.target.aggregate == "worst" else Bracket.of_mean(test)
-        )
+        if self.target.aggregate == "worst":
+            found = Bracket.of_worst(test, validation)
+        else:
+            found = Bracket.of_mean(test)
         # A stand-in's score may have been lowered.
         high = found.high.value + outcomes - found.low.value
         return Bracket(replace(found.low, value=outcomes), replace(found.high, value=high))
 
     def explain(self, arm: str, strategy: str) -> list[Choice]:
-        grid, rule = self.grid, self.rule(strategy)
+        """Each replicate's selected run, with the rivals that it beat."""
+        grid = self.grid
         ids, shards, trials = (grid.runs[column].tolist() for column in ("id", "shard", "trial"))
-        rows, outcomes, found = self.chosen(arm, strategy), self.outcomes(arm, strategy), []
-        for place, pool in enumerate(self._pool(arm, strategy)):
-            row, kept = rows[place], rules.shortlist(pool, strategy, grid.analysis)
-            penalties = [penalty for c in kept if (penalty := rule.penalty(c)) is not None]
-            reads_penalty = penalties or (not kept and type(rule).penalty is not Strategy.penalty)
-            found.append(
-                Choice(
-                    replicate=grid.replicates[place],
-                    trial=trials[row] if pool else None,
-                    run_id=ids[row] if pool else None,
-                    shard=shards[row] if pool else None,
-                    outcome=outcomes[place],
-                    finite_trials=len({c.trial for c in pool}),
-                    shortlist=Shortlist(
-                        trials=[c.trial for c in kept],
-                        accuracy=[rule.score(c) for c in kept],
-                        penalty=penalties if reads_penalty else None,
-                    ),
-                )
+        rows = self.chosen(arm, strategy)
+        outcomes = self.score(rows)
+        found = []
+        for place, candidates in enumerate(self._candidates_of(arm, strategy)):
+            row = rows[place]
+            choice = Choice(
+                replicate=grid.replicates[place],
+                trial=trials[row] if candidates else None,
+                run_id=ids[row] if candidates else None,
+                shard=shards[row] if candidates else None,
+                outcome=outcomes[place],
+                finite_trials=len({each.trial for each in candidates}),
+                shortlist=self._shortlist(candidates, strategy),
             )
-            if pool:
-                found[-1].hyperparameters = grid.drawn[row]
+            if candidates:
+                choice.hyperparameters = grid.drawn[row]
             if grid.experiment.evaluation.earlier:
-                found[-1].checkpoint, found[-1].step = grid.checkpoint(row), grid.step(row)
-                found[-1].shortlist.checkpoints = [c.checkpoint for c in kept]
+                choice.checkpoint = grid.checkpoint(row)
+                choice.step = grid.step(row)
+            found.append(choice)
+        return found
+
+    def _shortlist(self, candidates: list[Candidate], strategy: str) -> Shortlist:
+        rule = self.rule(strategy)
+        evaluation = self.grid.experiment.evaluation
+        kept = rules.shortlist(candidates, strategy, self.grid.analysis)
+        found = Shortlist(trials=[each.trial for each in kept], accuracy=[rule.score(each) for each in kept])
+        penalties = [penalty for penalty in map(rule.penalty, kept) if penalty is not None]
+        if penalties or (not kept and type(rule).penalty is not Strategy.penalty):
+            found.penalty = penalties
+        elif evaluation.with_mechanisms:
+            found.penalty = None
+        if evaluation.earlier:
+            found.checkpoints = [each.checkpoint for each in kept]
         return found

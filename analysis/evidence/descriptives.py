@@ -15,7 +15,7 @@ from analysis.evidence.grid import NO_ROW, Grid, Rows, metric_names, values
 from analysis.evidence.models import ArmSummary, Budget, Curve, Effect, EffectLine, RunCounts, Spread, Sweep
 from analysis.inference.medians import median_interval
 from analysis.inference.results import Array
-from study.protocol.schema import Arm
+from study.protocol.schema import MECHANISM_STAGES, Arm
 from study.protocol.settings import Range, Value
 
 BINS = 5
@@ -29,9 +29,8 @@ def mean(table: Array) -> Array:
 
 
 def spread(sample: Array) -> Spread:
-    return Spread(
-        mean=sample.mean(), se=sample.std(ddof=1) / np.sqrt(len(sample)) if len(sample) > 1 else np.nan
-    )
+    error = sample.std(ddof=1) / np.sqrt(len(sample)) if len(sample) > 1 else np.nan
+    return Spread(mean=sample.mean(), se=error)
 
 
 def margin(table: Array, alpha: float) -> Array:
@@ -42,15 +41,19 @@ def margin(table: Array, alpha: float) -> Array:
 
 
 def describe_arm(choices: Choices, arm: Arm, strategy: str) -> ArmSummary:
-    grid, name = choices.grid, arm.name
+    grid = choices.grid
+    name = arm.name
     summary = ArmSummary(
-        **arm.model_dump(include={"name", "method", "mechanism", "role"}),
+        **arm.model_dump(include={"name", "method", "role"}),
         runs=RunCounts(**grid.states[name], collapsed=int(grid.collapsed(grid.rows[name]).sum())),
         all_diverged=grid.all_diverged(name),
     )
+    if grid.experiment.evaluation.with_mechanisms:
+        summary.mechanism = arm.mechanism
     if not grid.replicates:
         return summary
-    rows, trials = choices.chosen(name, strategy), grid.experiment.trials
+    rows = choices.chosen(name, strategy)
+    trials = grid.experiment.trials
     budgets = sorted({*(2**k for k in range(trials.bit_length())), trials})
     searches = [choices.score(choices.within_budget(name, strategy, n)).mean() for n in budgets]
     summary.outcome = {each: spread(choices.outcomes(name, each)) for each in choices.strategies([name])}
@@ -60,13 +63,15 @@ def describe_arm(choices: Choices, arm: Arm, strategy: str) -> ArmSummary:
     summary.budget = Budget(trials=budgets, outcome=searches)
     summary.curve = _curve(grid.runs["curve"].iloc[rows[rows != NO_ROW]])
     summary.sweep = _sweep(grid, rows)
-    probed = grid.about("probe", rows)
-    summary.probes = _means(grid.followups["probe"], probed)
-    margins = margin(values(grid.followups["probe"], list(summary.probes), probed), grid.analysis.alpha)
-    summary.probe_margins = dict(zip(summary.probes, margins.tolist(), strict=True))
+    if "probe" in grid.followups:
+        probed = grid.about("probe", rows)
+        summary.probes = _means(grid.stage("probe"), probed)
+        margins = margin(values(grid.stage("probe"), list(summary.probes), probed), grid.analysis.alpha)
+        summary.probe_margins = dict(zip(summary.probes, margins.tolist(), strict=True))
     for kind in grid.experiment.stages:
-        means = _means(grid.followups[kind], grid.about(kind, rows))
-        summary.stages = summary.stages | {f"{kind}/{key}": value for key, value in means.items()}
+        if kind not in MECHANISM_STAGES:  # those have fields of their own
+            means = _means(grid.stage(kind), grid.about(kind, rows))
+            summary.stages = summary.stages | {f"{kind}/{key}": value for key, value in means.items()}
     return summary
 
 
@@ -102,8 +107,11 @@ def _curve(texts: Iterable[str]) -> Curve | None:
 
 
 def hyperparameter_effects(choices: Choices) -> dict[str, Effect]:
-    grid, effects = choices.grid, dict[str, Effect]()
-    for arm in grid.experiment.arms if grid.replicates else ():
+    grid = choices.grid
+    effects: dict[str, Effect] = {}
+    if not grid.replicates:
+        return effects
+    for arm in grid.experiment.arms:
         rows = grid.rows[arm.name].ravel()
         outcomes = choices.outcome(rows)
         for name, space in (grid.experiment.network.search | arm.search).items():

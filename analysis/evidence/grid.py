@@ -30,7 +30,7 @@ IMBALANCED = 80  # the constant predictor's accuracy, from which accuracy cannot
 
 def stages(experiment: Experiment) -> tuple[str, ...]:
     """The kinds of record that may follow selection."""
-    return *experiment.evaluation.default_stages, *experiment.stages
+    return tuple(dict.fromkeys([*experiment.evaluation.default_stages, *experiment.stages]))
 
 
 def metric_names(frame: pd.DataFrame) -> list[str]:
@@ -64,7 +64,7 @@ class Grid:
 
     @cached_property
     def count(self) -> int:
-        """Of runs. ResumeState k of the run at a row is k times this further down."""
+        """The number of runs. Checkpoint k of a run lies k times so many rows below the run's own."""
         return len(self.runs) // self.experiment.evaluation.checkpoints
 
     def first(self, count: int) -> "Grid":
@@ -84,19 +84,34 @@ class Grid:
 
     def changes(self, row: int, names: list[str]) -> Array:
         """[names, blocks]: how a run's test scores change without each block of rows. NaN if not recorded."""
-        packed, unknown = (
-            dict(self.runs["blocks"].iat[row]),
-            np.full(self.experiment.evaluation.blocks, np.nan),
-        )
+        packed = dict(self.runs["blocks"].iat[row])
+        unknown = np.full(self.experiment.evaluation.blocks, np.nan)
         return np.array([unpack(packed[name]) if name in packed else unknown for name in names])
 
     def checkpoint(self, row: int) -> int | None:
-        return None if row == NO_ROW else int(row) // self.count or None
+        """None stands for the final checkpoint, and for `NO_ROW`."""
+        return int(row) // self.count if row >= self.count else None
 
     def step(self, row: int) -> int | None:
         if row == NO_ROW:
             return None
         return self.experiment.evaluation.step(int(self.drawn[row]["steps"]), self.checkpoint(row))
+
+    def penalty_off(self, row: int) -> bool:
+        """Whether λ was zero at every step of a run, up to this checkpoint."""
+        drawn = self.drawn[row]
+        weight = float(drawn.get("penalty_weight", 0))
+        training = self.experiment.arm(str(self.runs["arm"].iat[row])).training
+        steps = int(drawn["steps"])
+        switch = min(round(float(drawn.get("warmup_fraction", 0)) * steps), steps - 1)
+        if training.warmup == "linear" or not switch:
+            return weight == 0
+        before_switch = self.experiment.evaluation.step(steps, self.checkpoint(row)) <= switch
+        return training.initial_penalty_weight == 0 and (weight == 0 or before_switch)
+
+    def stage(self, kind: str) -> pd.DataFrame:
+        """The records of a stage. It has none if the experiment lacks the stage."""
+        return self.followups[kind] if kind in self.followups else self.runs.iloc[:0]
 
     @cached_property
     def rows(self) -> dict[str, Rows]:
@@ -121,7 +136,8 @@ class Grid:
 
     def executions(self) -> tuple[dict[str, int], dict[str, int]]:
         """How many records were made with each fallback, and how many on each model of GPU."""
-        fallbacks, gpus = Counter[str](), Counter[str]()
+        fallbacks = Counter[str]()
+        gpus = Counter[str]()
         for frame in (self.runs[: self.count], *self.followups.values()):
             for details in map(json.loads, frame["details"].tolist()):
                 fallbacks.update(details.get("fallbacks", []))
@@ -148,7 +164,8 @@ class Grid:
             self.by_environment(f"{metric}/validation", rows, training=True)
             for metric in ("accuracy", "constant", "risk")
         )
-        guard, risk = self.analysis.guard_points, risk.mean(axis=-1)
+        guard = self.analysis.guard_points
+        risk = risk.mean(axis=-1)
         if is_regression(self.experiment.data):  # the targets have variance 1
             return risk >= 1 - guard / 100
         # No constant prediction has a risk below the entropy of the commonest class's share.
@@ -161,8 +178,9 @@ class Grid:
         return next((a for a in self.experiment.arms if (a.method, a.mechanism) == (method, mechanism)), None)
 
     def about(self, kind: str, rows: Rows) -> Rows:
-        """[R]: positions in `followups[kind]` of the records about the given runs."""
-        frame, ids = self.followups[kind], [*self.runs["id"].tolist(), None]
+        """[R]: positions in `stage(kind)` of the records about the given runs."""
+        frame = self.stage(kind)
+        ids = [*self.runs["id"].tolist(), None]
         checkpoints = (json.loads(text).get("checkpoint") for text in frame["details"].tolist())
         place = {key: row for row, key in enumerate(zip(frame["subject"].tolist(), checkpoints, strict=True))}
         return np.array([place.get((ids[row], self.checkpoint(row)), NO_ROW) for row in rows], dtype=np.intp)
@@ -187,14 +205,9 @@ def _by_checkpoint(runs: pd.DataFrame, experiment: Experiment) -> pd.DataFrame:
 
 
 def load(contents: Contents, experiment: Experiment) -> Grid:
-    frames = {
-        kind: contents.frame(kind, experiment.name) for kind in ("run", "followup", *stages(experiment))
-    }
-    failures: dict[int, Failure] = {}
-    for frame in frames.values():
-        failed = frame.loc[frame["status"] == "failed", ["replicate", "kind", "id", "arm", "message"]]
-        for failure in failed.to_dict("records"):
-            failures.setdefault(failure["replicate"], Failure.model_validate(failure))
+    kinds = ("run", "followup", *stages(experiment))
+    frames = {kind: contents.frame(kind, experiment.name) for kind in kinds}
+    failures = _first_failures(frames.values())
     states: dict[str, Counter[str]] = {arm.name: Counter() for arm in experiment.arms}
     complete = []
     for replicate in contents.replicates:
@@ -205,14 +218,7 @@ def load(contents: Contents, experiment: Experiment) -> Grid:
         if replicate.index not in failures and all(run.id in contents.status for run in replicate.runs):
             complete.append(replicate.index)
     kept = {kind: f[f["replicate"].isin(complete)].reset_index(drop=True) for kind, f in frames.items()}
-    recorded: dict[str, set[str]] = {}
-    for each in experiment.selections:
-        if contents.was_edited(f"{STRATEGIES.kind} {each.strategy}"):
-            for details in map(json.loads, kept["followup"]["details"]):
-                if each.label in details.get("selected", ()):
-                    recorded.setdefault(each.label, set()).update(details["selected"][each.label])
     return Grid(
-        recorded=recorded,
         experiment=experiment,
         analysis=contents.protocol.analysis,
         replicates=complete,
@@ -221,4 +227,28 @@ def load(contents: Contents, experiment: Experiment) -> Grid:
         seconds=float(sum(frame["seconds"].sum() for frame in frames.values())),
         runs=_by_checkpoint(kept["run"], experiment),
         followups={kind: kept[kind] for kind in stages(experiment)},
+        recorded=_recorded_choices(contents, experiment, kept["followup"]),
     )
+
+
+def _first_failures(frames: Iterable[pd.DataFrame]) -> dict[int, Failure]:
+    """The first failure of each replicate that has one."""
+    found: dict[int, Failure] = {}
+    for frame in frames:
+        failed = frame.loc[frame["status"] == "failed", ["replicate", "kind", "id", "arm", "message"]]
+        for failure in failed.to_dict("records"):
+            found.setdefault(failure["replicate"], Failure.model_validate(failure))
+    return found
+
+
+def _recorded_choices(
+    contents: Contents, experiment: Experiment, followups: pd.DataFrame
+) -> dict[str, set[str]]:
+    """For each selection whose strategy has been edited since, the models that it chose at the time."""
+    found: dict[str, set[str]] = {}
+    for selection in experiment.selections:
+        if contents.was_edited(f"{STRATEGIES.kind} {selection.strategy}"):
+            for details in map(json.loads, followups["details"]):
+                if selection.label in details.get("selected", ()):
+                    found.setdefault(selection.label, set()).update(details["selected"][selection.label])
+    return found

@@ -4,12 +4,12 @@ Axes: R replicates, M arms, E environments.
 """
 
 import math
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, SerializeAsAny, field_validator
 from pydantic.json_schema import models_json_schema
 
-from analysis.hooks import TESTS, extensions
+from analysis.evidence.registry import SUPPLEMENTS, TESTS
 from analysis.inference.results import Interval, Statistic
 from analysis.inference.verdicts import Verdict
 from study.protocol.schema import (
@@ -29,6 +29,18 @@ from study.store.lock import Amendment, Execution
 DIGITS = 12
 Json = dict[str, Any]
 Status = Literal["tested", "descriptive", "provisional"]  # too small for a test; unfinished
+Answer = Literal[
+    "yes",
+    "in part",
+    "mixed",
+    "no",
+    "no effect that matters",
+    "no in part",
+    "not shown",
+    "no verdict",
+    "unfinished",
+    "exploratory",
+]
 P = TypeVar("P", bound="Model")
 
 NEGLIGIBLE = "negligible"
@@ -53,7 +65,7 @@ def _rounded(value: Any) -> Any:
 
 
 class Extensible(Model):
-    """An extension's fields stand beside its own."""
+    """A supplement's fields stand beside its own."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -117,8 +129,13 @@ class Entry(Result):
     reference, and decides nothing. `amended` is the result under the protocol in force, where an amendment
     has changed this test; that and a test which was added later are `after_amendment`. `outcome`, `points`,
     `over` and `aggregate` are absent for the worst accuracy over all environments. With nothing to compare,
-    `statistics` is null.
+    `statistics` is null. It is `qualified` by a caveat, a stand-in or a note. `beside` names the sensitivity
+    analyses without which its verdict could mislead.
     """
+
+    # An amendment of what a test does not read leaves its result as it was.
+    unread_settings: ClassVar[tuple[str, ...]] = ()  # fields of `Analysis`
+    reads_adaptation: ClassVar[bool] = False  # the records of adapting ERM's model
 
     hypothesis: str
     experiment: str
@@ -143,6 +160,9 @@ class Entry(Result):
     sensitivity: dict[str, Result] = {}
     secondary_arms: dict[str, Result] = {}
     controls: dict[str, Control] = {}
+    beside: list[str] = []
+    erm_outcome: float | None = None  # ERM's mean under the same selection, unless ERM is being compared
+    qualified: bool = False
     confirmatory: bool
     p_holm: float | None
     confirmed: bool
@@ -158,8 +178,10 @@ class Entry(Result):
     @property
     def selection(self) -> str:
         """Its key in an experiment's `selections`."""
-        scope = f", {self.aggregate} over {self.over}" * ((self.over, self.aggregate) != ("all", "worst"))
-        return Selection(strategy=self.strategy, metric=self.outcome).label + scope
+        label = Selection(strategy=self.strategy, metric=self.outcome).label
+        if (self.over, self.aggregate) == ("all", "worst"):
+            return label
+        return f"{label}, {self.aggregate} over {self.over}"
 
     @property
     def target(self) -> Outcome:
@@ -174,6 +196,10 @@ class Entry(Result):
         """With its hypothesis, it tells the entry from every other."""
         return f"{self.experiment}, as amended" if self.after_amendment else self.experiment
 
+    def correlated(self) -> tuple[list[list[float]], list[list[float]]] | None:
+        """The two [R, M] tables that it correlates across arms, if a power analysis can simulate it."""
+        return None
+
     def take(self, result: Result) -> None:
         for name in result.model_fields_set:
             setattr(self, name, getattr(result, name))
@@ -184,17 +210,29 @@ def with_amended(entries: list[Entry]) -> list[Entry]:
     return [one for entry in entries for one in (entry, entry.amended) if one]
 
 
+def entry_type(test: str) -> type[Entry]:
+    return get_type_hints(TESTS[test])["return"]
+
+
 def _typed(entry: Any) -> Any:
-    return TESTS[entry["test"]].entry.model_validate(entry) if isinstance(entry, dict) else entry
+    return entry_type(entry["test"]).model_validate(entry) if isinstance(entry, dict) else entry
 
 
 class Question(Hypothesis):
-    """A hypothesis over the study: counts of experiments, as points are never pooled across data sets."""
+    """A hypothesis over the study. It counts experiments, because points are never pooled across data sets.
+
+    `verdicts` lists the confirmatory experiments that gave each verdict, and `answer` follows from those. It
+    is `no` if each is contradicted or equivalent, and `no in part` if some are contradicted, some undecided
+    and none supported. It is `qualified` if a verdict on which it rests is.
+    """
 
     experiments: int
     confirmed_supported: int
     confirmed_contradicted: int
     equivalent_everywhere: bool
+    answer: Answer
+    verdicts: dict[str, list[str]]
+    qualified: bool
 
 
 class Spread(Model):
@@ -235,7 +273,7 @@ class ArmSummary(Extensible):
 
     name: str
     method: str
-    mechanism: str | None
+    mechanism: str | None = None
     role: Role
     runs: RunCounts
     all_diverged: list[int]  # replicates
@@ -268,7 +306,7 @@ class Shortlist(Model):
     trials: list[int]
     checkpoints: list[int | None] = []  # where a run has several; null is the last
     accuracy: list[Statistic]  # the strategy's score, whatever the metric
-    penalty: list[Statistic] | None
+    penalty: list[Statistic] | None = None
 
 
 class Choice(Model):
@@ -349,9 +387,36 @@ class Breakdown(Model):
     replicates: int
     arms: dict[str, BreakdownRow]
     constant: BreakdownRow
-    outcome: dict[
-        str, Spread
-    ] = {}  # of several experiments: each arm's described outcome, averaged over them
+    # Of several experiments: each arm's described outcome, averaged over them.
+    outcome: dict[str, Spread] = {}
+    leading: bool = False  # it breaks a confirmatory verdict down, or the study has only this data set
+
+
+class RankedArm(Spread):
+    name: str
+    stand_in: bool
+    ranked: bool  # an oracle is not, nor is an arm with a stand-in score
+    penalty_off: float | None = None  # the share of its selected runs that trained with λ = 0, if it has a λ
+
+
+class Ranking(Model):
+    """The arms by their mean outcome on one data set, under one strategy. It tests nothing.
+
+    `best` holds the ranked arms that tie for the first place. `penalty_off` says that most of their selected
+    runs trained without their penalty, so that the place says nothing in its favour.
+    """
+
+    name: str
+    experiments: list[str]  # over which each replicate is averaged
+    strategy: str
+    oracle: bool  # the strategy sees the unseen environments
+    outcome: Outcome
+    points: float  # for one unit of its metric
+    constant: Statistic
+    arms: list[RankedArm]  # from the highest mean down
+    best: list[str]
+    beats_constant: bool
+    penalty_off: bool = False
 
 
 class DatedAmendment(Amendment):
@@ -387,7 +452,7 @@ class Note(Settings):
     headline: bool = False  # it is the author's summary, and stands under the computed answer
 
 
-class Results(Model):
+class Results(Extensible):
     """A study's results.json. An infinite or undefined number is null."""
 
     results_version: int
@@ -396,6 +461,7 @@ class Results(Model):
     description: str
     seed: int
     interpretations: list[str]
+    relevant_interpretations: list[str]  # without those about data sets that the study lacks
     deviations: list[str]
     analysis: Analysis
     protocol_hash: str
@@ -407,12 +473,13 @@ class Results(Model):
     experiments: list[ExperimentSummary]
     earlier_experiments: list[ExperimentSummary]  # as they were for registered tests, before an amendment
     breakdowns: list[Breakdown]
+    rankings: list[Ranking]
     provenance: Provenance
 
     @field_validator("hypotheses", mode="before")
     @classmethod
     def _as_their_tests(cls, entries: list[Any]) -> list[Entry]:
-        return [*map(_typed, entries)]
+        return [_typed(entry) for entry in entries]
 
     @property
     def arms(self) -> list[ArmSummary]:
@@ -432,8 +499,14 @@ class Results(Model):
 
     def diverged(self, entry: Entry, arm: str | None) -> set[int]:
         """The replicates in which an arm has a stand-in score."""
-        own = (each for one in self.members(entry) for each in one.arms if each.name == arm)
-        return {replicate for each in own for replicate in each.all_diverged}
+        found: set[int] = set()
+        for member in self.members(entry):
+            found.update(*(each.all_diverged for each in member.arms if each.name == arm))
+        return found
+
+    def notes_on(self, entry: Entry) -> list[Note]:
+        own = (note for note in self.notes if note.hypothesis == entry.hypothesis)
+        return [note for note in own if note.experiment in (None, entry.experiment)]
 
     def entries(self, question: Question, *, confirmatory: bool | None = None) -> list[Entry]:
         own = (entry for entry in self.hypotheses if entry.hypothesis == question.name)
@@ -445,9 +518,9 @@ def total(arms: list[ArmSummary]) -> RunCounts:
 
 
 def schema() -> Json:
-    """The JSON schema of results.json, with every registered test and extension."""
-    entries = [TESTS[name].entry for name in TESTS.names()]
-    parts = [pair for extension in extensions() for pair in extension.parts.items()]
+    """The JSON schema of results.json, with every registered test and supplement."""
+    entries = [entry_type(name) for name in TESTS.names()]
+    parts = [pair for name in SUPPLEMENTS.names() for pair in SUPPLEMENTS[name].parts.items()]
     models: list[type[BaseModel]] = [Results, *entries, *(part for _, part in parts)]
     references, found = models_json_schema([(model, "serialization") for model in models])
     definitions = found["$defs"]

@@ -18,7 +18,8 @@ def sha256(path: Path) -> str:
 
 
 def provenance(contents: Contents) -> Provenance:
-    root, first, last = contents.store.root, contents.locks[0], contents.locks[-1]
+    root = contents.store.root
+    first, last = contents.locks[0], contents.locks[-1]
     return Provenance(
         frozen_at=first.frozen_at,
         registration=contents.locks[registered(contents.locks)].hash(),
@@ -43,7 +44,7 @@ def provenance(contents: Contents) -> Provenance:
 
 def notes(contents: Contents) -> list[Note]:
     """The store's notes.yaml, which is no part of the protocol or its hash."""
-    path, protocols = contents.store.root / "notes.yaml", [lock.protocol for lock in contents.locks]
+    path = contents.store.root / "notes.yaml"
     if not path.is_file():
         return []
     try:
@@ -53,10 +54,12 @@ def notes(contents: Contents) -> list[Note]:
             f"{path}: expected a list of notes, each with a `text` and perhaps a `hypothesis` and an "
             f"`experiment`. {' '.join(str(error).splitlines()[:3])}"
         ) from error
-    hypotheses = [one.name for protocol in protocols for one in protocol.hypotheses]
-    experiments = [
-        name for each in protocols for one in each.experiments for name in (one.name, one.pool) if name
-    ]
+    hypotheses: list[str] = []
+    experiments: list[str] = []
+    for lock in contents.locks:
+        hypotheses += [one.name for one in lock.protocol.hypotheses]
+        experiments += [one.name for one in lock.protocol.experiments]
+        experiments += [one.pool for one in lock.protocol.experiments if one.pool]
     for note in found:
         for given, names in ((note.hypothesis, hypotheses), (note.experiment, experiments)):
             if given is not None and given not in names:

@@ -41,18 +41,20 @@ class Schedule:
 
 
 def as_stopped(contents: Contents) -> Contents:
-    """Without the replicates that a look has made needless, whether they were run or not."""
+    """The contents without the replicates that a look has made needless, whether they were run or not."""
     if not any(experiment.looks for experiment in contents.protocol.experiments):
         return contents
     return contents.under(len(contents.locks) - 1, schedule(contents).stops)
 
 
 def schedule(contents: Contents) -> Schedule:
-    last, first = len(contents.locks) - 1, registered(contents.locks)
+    first = registered(contents.locks)
+    last = len(contents.locks) - 1
     contents = contents.under(last)
     require_strategies(contents.locks[first:])
     by_lock = [_versions(contents.under(lock), lock == last) for lock in range(first, last + 1)]
-    protocol, now = contents.locks[first].protocol, by_lock[-1]
+    protocol = contents.locks[first].protocol
+    now = by_lock[-1]
     family = {(hypothesis.name, experiment.name) for hypothesis, experiment in protocol.family()}
     confirmatory = [key for key, one in by_lock[0].items() if (key[0], one.members[0].name) in family]
 
@@ -102,7 +104,8 @@ def _versions(contents: Contents, in_force: bool) -> dict[Key, Version]:
 
 
 def _first_with_verdict(versions: list[Version], alpha: float, stops: Mapping[str, int]) -> Reading:
-    """Of the versions that mean what the first does, or only mend its failures. Else the last one."""
+    """The first version with a verdict, or else the last, among those that mean what the first one does or
+    only mend its failures."""
     found = Reading(versions[0], versions[0].look(alpha, stops))
     for later in versions[1:]:
         if found.version.has_verdict(found.look):

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from analysis.evidence.case import Case
 from analysis.evidence.choices import Choices
+from analysis.evidence.models import entry_type
 from analysis.evidence.pool import Pool
-from analysis.hooks import TESTS
+from analysis.evidence.registry import TESTS
 from analysis.inference.spending import levels
 from analysis.inference.verdicts import DECIDED
 from study.protocol.plan import Replicate
@@ -17,6 +19,7 @@ from study.selection import STRATEGIES
 from study.store.contents import Contents
 
 SCORED = {"checkpoints", "max_samples", "penalty_samples", "unseen_rows"}  # of an experiment's evaluation
+ONLY_LABELS = ("enforced_ratio", "spurious_ratio")  # thresholds that change no verdict
 
 
 @dataclass(frozen=True)
@@ -40,21 +43,28 @@ class Version:
         return len(self.contents.locks) - 1
 
     @property
+    def _reads_adaptation(self) -> bool:
+        return entry_type(self.hypothesis.test).reads_adaptation
+
+    @property
     def arms(self) -> list[Arm]:
-        """Those whose runs it reads. The other tests adapt ERM's."""
+        """The arms whose runs it reads."""
         first = self.members[0]
-        adapted = [first.erm] if first.erm and self.hypothesis.test != "paired" else []
-        return [*first.tested(self.hypothesis), *adapted]
+        found = first.tested(self.hypothesis)
+        if first.erm and self._reads_adaptation:
+            found.append(first.erm)
+        return found
 
     @cached_property
     def rules(self) -> list[Any]:
         """What is asked, of which data, and on how much evidence."""
-        protocol, first = self.contents.protocol, self.members[0]
-        unread = {"margin_tau"} if self.hypothesis.test == "paired" else {"margin_points", "min_mechanisms"}
+        protocol = self.contents.protocol
+        first = self.members[0]
+        unread = {*entry_type(self.hypothesis.test).unread_settings, *ONLY_LABELS}
         return [
             self.hypothesis.model_dump(exclude={"question", "confirmatory", "arms"}),
             sorted(first.contenders(self.hypothesis)),
-            protocol.analysis.model_dump(exclude=unread | {"enforced_ratio", "spurious_ratio"}),
+            protocol.analysis.model_dump(exclude=unread),
             protocol.seed,
             [(e.name, e.data, e.replicates, e.looks, e.trials, e.stratified) for e in self.members],
         ]
@@ -62,7 +72,8 @@ class Version:
     @cached_property
     def design(self) -> list[Any]:
         """All that its result depends on. Wording, other arms and further measurements are no part of it."""
-        first, hypothesis = self.members[0], self.hypothesis
+        first = self.members[0]
+        hypothesis = self.hypothesis
         adaptation = [first.adaptation.model_dump(exclude={"joint"}), first.followup_revision]
         return [
             self.rules,
@@ -70,7 +81,7 @@ class Version:
             [first.network, first.revision, first.evaluation.model_dump(include=SCORED)],
             first.metric(hypothesis.outcome).revision,
             {each.revision for each in first.selections if each.strategy == hypothesis.strategy} - {1},
-            [] if hypothesis.test == "paired" else adaptation,
+            adaptation if self._reads_adaptation else [],
         ]
 
     @cached_property
@@ -79,53 +90,53 @@ class Version:
         return [one for one in self.contents.replicates if one.experiment.name in names]
 
     def _is_pending(self, replicate: Replicate) -> bool:
-        """An amendment replaces the follow-ups to come, and a paired test seldom reads them."""
+        """An amendment replaces the follow-ups to come, so an earlier version waits only if it reads them."""
         edited = self.contents.was_edited(f"{STRATEGIES.kind} {self.hypothesis.strategy}")
-        if self.in_force or edited or self.hypothesis.test != "paired":
+        if self.in_force or edited or self._reads_adaptation:
             return self.contents.is_pending(replicate)
         return any(run.id not in self.contents.status for run in replicate.runs)
 
+    def _has_failed(self, replicate: Replicate) -> bool:
+        return self.contents.followup_state(replicate) == "failed"
+
     def whole(self, count: int) -> int:
         """How many of the first replicates are finished, with no failure in any member."""
-        own, state = [one for one in self._replicates if one.index < count], self.contents.followup_state
-        broken = {one.index for one in own if self._is_pending(one) or state(one) == "failed"}
+        own = [one for one in self._replicates if one.index < count]
+        broken = {one.index for one in own if self._is_pending(one) or self._has_failed(one)}
         return len({one.index for one in own} - broken)
 
     def has_verdict(self, look: Look) -> bool:
         return look.finished and self.whole(look.replicates) >= self.contents.protocol.analysis.min_replicates
 
     def look(self, alpha: float, stops: Mapping[str, int]) -> Look:
-        """The first that decides it, else the last that `stops` allows, or the one that it waits for."""
+        """The first look that decides it, else the last that `stops` allows, or the one that it waits for."""
         first = self.members[0]
         planned = first.looks or [first.replicates]
         most = max(planned[0], min(stops.get(member.name, math.inf) for member in self.members))
-        allowed = [
-            pair for pair in zip(planned, levels(tuple(planned), alpha), strict=True) if pair[0] <= most
-        ]
-        for count, level in allowed:
+        level_at = dict(zip(planned, levels(tuple(planned), alpha), strict=True))
+        allowed = [count for count in planned if count <= most]
+        for count in allowed:
+            level = level_at[count]
             finished = not any(self._is_pending(one) for one in self._replicates if one.index < count)
-            if not finished or count == allowed[-1][0] or self._is_decided(count, level):
+            if not finished or count == allowed[-1] or self._is_decided(count, level):
                 break
         return Look(count, level, finished)
 
     def _is_decided(self, count: int, alpha: float) -> bool:
-        test, arms = TESTS[self.hypothesis.test](), self.members[0].contenders(self.hypothesis)
         pool = Pool([self.choices(member, self.hypothesis).first(count) for member in self.members])
-        usable, shortfall = test.sample(pool, arms)
-        if shortfall or usable < self.contents.protocol.analysis.min_replicates:
-            return False
-        return test.verdict(pool, self.hypothesis, arms, alpha) in DECIDED
+        case = Case(self.hypothesis, self.name, pool, alpha, verdict_only=True)
+        return TESTS[self.hypothesis.test](case).verdict in DECIDED
 
     def is_mended_by(self, later: "Version") -> bool:
         """Whether failures left too few replicates for a verdict, and `later` changes only how the failed
         arms train, or what all arms share."""
-        first, status = self.members[0], self.contents.status
+        first = self.members[0]
         enough = min(self.contents.protocol.analysis.min_replicates, first.replicates)
-        failed = any(self.contents.followup_state(one) == "failed" for one in self._replicates)
+        failed = any(map(self._has_failed, self._replicates))
         if later.rules != self.rules or not failed or self.whole(first.replicates) >= enough:
             return False
         runs = (run for one in self._replicates for run in one.runs)
-        broken = {run.arm.name for run in runs if status.get(run.id) == "failed"}
+        broken = {run.arm.name for run in runs if self.contents.status.get(run.id) == "failed"}
         shared = {"search": {"batch_size"}, "training": {"precision"}}
         after = {arm.name: _recipe(arm, shared) for arm in later.arms}
         return all(arm.name in broken or _recipe(arm, shared) == after[arm.name] for arm in self.arms)

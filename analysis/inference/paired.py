@@ -101,16 +101,20 @@ def decide_paired(sides: Sides, *, alpha: float = 0.05, margin: float = 2.0) -> 
     level = alpha / 2 / arms
     interval = (_lower_end(sides.ahead, level), _upper_end(sides.behind, alpha / 2 / baselines))
     verdict = decide(interval, margin, testable=bool(gains.any() or sides.behind.differences.any()))
-    winners, reason = _ahead(sides.ahead, level) if verdict == "supported" else set(), None
+    winners = _ahead(sides.ahead, level) if verdict == "supported" else set()
+    reason = None
     for unmet, condition in sides.conditions.items():
-        if winners and not (winners := winners & _ahead(condition, level)):
-            reason = unmet
-    fragile, appended, p_appended = None, None, None
+        if winners:
+            winners &= _ahead(condition, level)
+            reason = None if winners else unmet
+    fragile = appended = p_appended = None
     if winners:
-        if guarded := _with_a_collapse(sides.ahead, margin):
+        guarded = _with_a_collapse(sides.ahead, margin)
+        if guarded:
             appended, p_appended = guarded
             winners = {arm for arm in winners if at_most(p_appended[arm], level)}
-        fragile, reason = (False, None) if winners else (True, COLLAPSE)
+        fragile = not winners
+        reason = COLLAPSE if fragile else None
     if reason:
         verdict = "inconclusive"
     support = min(1.0, arms * float(sides.ahead.p.max(axis=1).min()))
@@ -138,7 +142,8 @@ def _ahead(side: OneSided, level: float) -> set[int]:
 def _lower_end(ahead: OneSided, level: float) -> float:
     """The highest of the arms' lower bounds. A bound takes a pass over up to a million subsets, so it is
     found only for an arm that can exceed those before it."""
-    baselines, end = range(ahead.means.shape[1]), -math.inf
+    baselines = range(ahead.means.shape[1])
+    end = -math.inf
     for arm in np.argsort(-ahead.means.min(axis=1), kind="stable"):
         if math.isinf(end) or all(ahead.clears(arm, b, level, end) for b in baselines):
             end = max(end, min(ahead.lower_bound(arm, b, level) for b in baselines))
@@ -147,7 +152,8 @@ def _lower_end(ahead: OneSided, level: float) -> float:
 
 def _upper_end(behind: OneSided, level: float) -> float:
     """The highest of the arms' upper bounds, found likewise."""
-    baselines, end = range(behind.means.shape[1]), -math.inf
+    baselines = range(behind.means.shape[1])
+    end = -math.inf
     for arm in np.argsort(behind.means.max(axis=1), kind="stable"):
         if math.isinf(end) or not any(behind.clears(arm, b, level, -end) for b in baselines):
             end = max(end, -max(behind.lower_bound(arm, b, level) for b in baselines))
@@ -158,9 +164,11 @@ def _upper_end(behind: OneSided, level: float) -> float:
 
 def _with_a_collapse(ahead: OneSided, margin: float) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
     """Each arm's gain in one more replicate with a collapse, and its p with that. None if none was seen."""
-    p, appended = ahead.p.copy(), np.full_like(ahead.p, np.inf)
+    p = ahead.p.copy()
+    appended = np.full_like(ahead.p, np.inf)
     for baseline, gains in enumerate(np.moveaxis(ahead.differences, 2, 0)):
-        if (bad := bad_replicate(gains, margin)) is not None:
+        bad = bad_replicate(gains, margin)
+        if bad is not None:
             appended[:, baseline] = bad
             p[:, baseline] = [p_with(column, gain) for column, gain in zip(gains.T, bad, strict=True)]
     if np.isinf(appended).all():
@@ -180,18 +188,29 @@ def paired_test(
 
     `max_t=False` leaves out the costliest sensitivity analysis.
     """
-    layers, sides = _by_baseline(differences), sides or Sides.of(differences)
+    sides = sides or Sides.of(differences)
+    decision = decide_paired(sides, alpha=alpha, margin=margin)
+    return describe_decision(decision, differences, sides, alpha=alpha, max_t=max_t)
+
+
+def describe_decision(
+    decision: Decision, differences: ArrayLike, sides: Sides, *, alpha: float, max_t: bool = True
+) -> PairedResult:
+    """Adds each arm's own figures to a decision that was made of these `sides`, at this level."""
+    layers = _by_baseline(differences)
     gains = _against_toughest(layers)
-    (replicates, arms), baselines = gains.shape, range(len(layers))
-    level, means = alpha / 2, zero_if_tied(_means(layers).min(axis=0))
+    replicates, arms = gains.shape
+    baselines = range(len(layers))
+    level = alpha / 2
+    means = zero_if_tied(_means(layers).min(axis=0))
     greater = tuple(sides.ahead.p.max(axis=1).tolist())
     lower = [min(sides.ahead.lower_bound(m, b, level / arms) for b in baselines) for m in range(arms)]
     upper = [
         -max(sides.behind.lower_bound(m, b, level / len(layers)) for b in baselines) for m in range(arms)
     ]
-    best = int(_first_best(means))
+    best = int(first_best(means))
     return PairedResult(
-        **vars(decide_paired(sides, alpha=alpha, margin=margin)),
+        **vars(decision),
         replicates=replicates,
         exact=sign_flips(replicates).exact,
         unseen_event_rate=1 - level ** (1 / replicates),
@@ -234,7 +253,8 @@ def leave_one_out(differences: ArrayLike) -> Array:
     """[R]: each replicate's gain under the arm best in the others. To describe, never to test."""
     layers = _by_baseline(differences)
     others = np.array([layer.sum(axis=0) - layer for layer in layers])
-    rows, arms = np.arange(len(layers[0])), _first_best(others.min(axis=0))
+    rows = np.arange(len(layers[0]))
+    arms = first_best(others.min(axis=0))
     return np.array(layers)[others[:, rows, arms].argmin(axis=0), rows, arms]
 
 
@@ -252,7 +272,7 @@ def _means(layers: list[Array]) -> Array:
     return np.array([layer.mean(axis=0) for layer in layers])
 
 
-def _first_best(values: Array) -> np.ndarray:
+def first_best(values: Array) -> np.ndarray:
     """The index of the largest along the last axis; ties go to the first declared."""
     return np.argmax(values > values.max(axis=-1, keepdims=True) - TIE, axis=-1)
 

@@ -1,27 +1,29 @@
-"""A concordance hypothesis (H1″) in one experiment: does SDA rank the mechanisms as G-IRM does?
+"""The concordance test (H1″) in one experiment: does SDA rank the mechanisms as G-IRM does?
 
-Axes: R replicates that have SDA records, M arms, E environments.
+Axes: R replicates that have SDA records, M arms.
 """
 
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, ClassVar, Literal, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
-from analysis.evidence.controls import controls, label_verdict, result_of
-from analysis.evidence.grid import NO_ROW, Grid, Rows, values
+from analysis.evidence.case import Case, add_test, untested
+from analysis.evidence.controls import controls, label_verdict
 from analysis.evidence.models import Entry, Model, Result
-from analysis.evidence.pool import Pool
+from analysis.evidence.supplements import every_strategy
 from analysis.inference.concordance import ConcordanceResult, adjust_for_parameter_count, concordance_test
+from analysis.inference.correlation import CorrelationResult
 from analysis.inference.rank_permutation import RankResult, rank_permutation_test
-from analysis.inference.results import Array, Statistic, zero_if_tied
-from analysis.invariance.descriptives import adapted
-from study.protocol.schema import Over
+from analysis.inference.results import Statistic
+from analysis.invariance.adaptation import Adapted, Sample
 
 NEEDS_COLLAPSE = "depends on models below the constant predictor"
 NAMES = ("SDA", "G-IRM", "mechanism")
+TauResult = ConcordanceResult | CorrelationResult
 
 
 class Correlations(Model):
@@ -50,6 +52,9 @@ class SdaRecords(Model):
 
 
 class Agreement(Entry):
+    unread_settings: ClassVar = ("margin_points", "min_mechanisms")
+    reads_adaptation: ClassVar = True
+
     test: Literal["concordance"]
     statistics: Annotated[ConcordanceResult | Correlations | None, Field(union_mode="left_to_right")]
     across_mechanisms: RankResult | None = None
@@ -60,104 +65,121 @@ class Agreement(Entry):
 
     @property
     def sda_sources(self) -> Sequence[SdaRecords]:
-        """Of each of its experiments."""
+        """The records of each of its experiments."""
         return [self.sda_records]
 
 
-class Adapted:
-    """The `sda` or `joint` records of some arms' mechanisms. One that diverged gains nothing."""
+A = TypeVar("A", bound=Agreement)
 
-    def __init__(self, grid: Grid, kind: str, arms: list[str], over: Over = "all") -> None:
-        own = grid.experiment
-        some = {"unseen": own.unseen_environments, "training": own.training_environments}
-        self.frame, self.environments = grid.followups[kind], some.get(over, own.environments)
-        self.rows: Rows = np.column_stack(
-            [adapted(grid, kind, grid.experiment.arm(a).mechanism) for a in arms]
-        )
 
-    def metric(self, prefix: str) -> Array:
-        """[R, M, E]."""
-        return values(self.frame, [f"{prefix}/{name}" for name in self.environments], self.rows)
+def empty_entry(case: Case, kind: type[A], sda: Sample) -> A:
+    least = case.analysis.min_mechanisms
+    lacks = None
+    if len(case.arms) < least:
+        lacks = f"a verdict needs {least} mechanisms, and this has {len(case.arms)}"
+    return case.entry(kind, case.analysis.margin_tau, int(sda.kept.sum()), lacks)
+
+
+@dataclass(frozen=True)
+class Examination:
+    """The steps that the concordance and the correlation test share."""
+
+    case: Case
+    entry: Agreement
+    sda: Sample
+    test: Callable[..., TauResult]  # of SDA's gains and G-IRM's outcomes, at the protocol's own level
 
     @property
-    def finite(self) -> NDArray[np.bool_]:
-        return np.isfinite(self.metric("accuracy/after").sum(axis=-1))
+    def has_stand_in(self) -> bool:
+        return any(self.case.pool.diverged(arm).any() for arm in self.case.arms)
 
-    @property
-    def usable(self) -> NDArray[np.bool_]:
-        """[R]: false where the follow-up is pending, or had no finite ERM run to start from."""
-        return (self.rows != NO_ROW).all(axis=1) & self.finite.any(axis=1)
-
-    def gain(self, metric: str) -> Array:
-        change = (self.metric(f"{metric}/after") - self.metric(f"{metric}/before")).mean(axis=-1)
-        return zero_if_tied(np.where(np.isfinite(change), change, 0.0))
-
-    def worst_case(self) -> Array:
-        # All mechanisms of a replicate start from one model, so any finite record gives its accuracy.
-        before = np.fmax.reduce(self.metric("accuracy/before").min(axis=-1), axis=1, keepdims=True)
-        return np.where(self.finite, self.metric("accuracy/after").min(axis=-1), before)
-
-
-def examine_concordance(pool: Pool, entry: Agreement) -> None:
-    choices = pool.first
-    grid, analysis, arms = choices.grid, choices.grid.analysis, entry.arms
-    sda, joint = Adapted(grid, "sda", arms), Adapted(grid, "joint", arms)
-    kept, tested, lost = sda.usable, entry.standing == "tested", any(map(grid.all_diverged, arms))
-
-    def outcomes(name: str, zero: bool = False) -> Array:
-        return np.column_stack([choices.outcomes(arm, name, zero=zero) for arm in arms])[kept]
-
-    def test(
-        left: Array, right: Array, spearman: bool = False, alpha: float | None = None
-    ) -> ConcordanceResult:
-        alpha, margin = alpha or analysis.alpha, analysis.margin_tau
-        return concordance_test(left, right, alpha=alpha, margin=margin, spearman=spearman, names=NAMES)
-
-    def brief(result: ConcordanceResult, name: str = entry.strategy, alpha: float | None = None) -> Result:
-        enough = result.replicates >= analysis.min_replicates
-        found = result_of(choices, name, entry.standing, result if enough else None, result.tau, alpha)
-        found.stand_in = lost
+    def brief(self, test: TauResult, strategy: str, alpha: float) -> Result:
+        standing = self.entry.standing
+        found = untested(self.case.pool.first, strategy, standing, test.tau)
+        if standing == "tested" and test.replicates >= self.case.analysis.min_replicates:
+            add_test(found, test, alpha)
+        found.stand_in = self.has_stand_in
         return found
 
-    def under(name: str) -> Result:
-        """A strategy's selected models can all be worse than a constant, and still be ranked."""
-        found = brief(test(gain, outcomes(name)), name)
-        if found.decisive and test(gain, np.maximum(outcomes(name), constant)).verdict != found.verdict:
+    def decide(self, primary: TauResult) -> None:
+        self.entry.take(self.brief(primary, self.entry.strategy, self.case.alpha))
+        self.entry.matrices = AgreementMatrices(
+            replicates=np.array(self.case.pool.replicates)[self.sda.kept].tolist(),
+            sda=self.sda.gain().tolist(),
+            girm=self.sda.outcomes(self.entry.strategy).tolist(),
+        )
+
+    def explore(self, variants: dict[str, TauResult]) -> None:
+        """Adds these sensitivity analyses, the other strategies, the controls and the labels."""
+        entry = self.entry
+        pool = self.case.pool
+        alpha = self.case.analysis.alpha
+        entry.replicates_without_sda = np.array(pool.replicates)[~self.sda.kept].tolist()
+        entry.diverged_adaptations = int(np.sum(self.sda.each(lambda own: ~own.finite)))
+        entry.strategies = {name: self._under(name) for name in every_strategy(pool.first, entry.arms)}
+        entry.sensitivity = {name: self.brief(test, entry.strategy, alpha) for name, test in variants.items()}
+        entry.controls = controls(pool, entry, entry.arms)
+        label_verdict(entry, entry.arms)
+        if NEEDS_COLLAPSE in entry.strategies[entry.strategy].labels:
+            entry.labels.append(NEEDS_COLLAPSE)
+            entry.labelled_arms[NEEDS_COLLAPSE] = []
+
+    def _under(self, strategy: str) -> Result:
+        gain = self.sda.gain()
+        found = self.brief(self.test(gain, self.sda.outcomes(strategy)), strategy, self.case.analysis.alpha)
+        # A strategy's selected models can all be worse than a constant, and still be ranked.
+        if (
+            found.decisive
+            and self.test(gain, self.sda.outcomes(strategy, floor=True)).verdict != found.verdict
+        ):
             found.labels.append(NEEDS_COLLAPSE)
         return found
 
-    gain, girm, constant = sda.gain("accuracy")[kept], outcomes(entry.strategy), choices.constant[kept, None]
-    variants = {
-        "floor_at_constant": (gain, np.maximum(girm, constant)),
-        "sda_worst_case": (sda.worst_case()[kept], girm),
-        "sda_log_loss": (-sda.gain("risk")[kept], girm),
-    }
-    if (both := joint.usable[kept]).any():
-        variants["joint"] = (joint.gain("accuracy")[kept][both], girm[both])
-    sizes = values(sda.frame, ["parameters"], sda.rows)[kept, :, 0]
-    if (known := (sizes > 0).all(axis=1)).any():
-        left, right = (adjust_for_parameter_count(side[known], sizes[known]) for side in (gain, girm))
-        variants["parameter_count"] = (left, right)
-    if lost:
-        variants["diverged_as_zero"] = (gain, outcomes(entry.strategy, zero=True))
 
-    primary, replicates = test(gain, girm, spearman=True, alpha=entry.alpha), np.array(grid.replicates)
-    entry.take(brief(primary, alpha=entry.alpha))
-    entry.statistics = primary if tested else Correlations(**vars(primary))
-    entry.across_mechanisms = rank_permutation_test(gain, girm, alpha=analysis.alpha) if tested else None
-    entry.matrices = AgreementMatrices(
-        replicates=replicates[kept].tolist(), sda=gain.tolist(), girm=girm.tolist()
-    )
-    cited = {
-        name: sda.frame[name].to_numpy(object)[sda.rows[kept]].tolist() for name in SdaRecords.model_fields
+def concordance(case: Case) -> Agreement:
+    """This test holds its mechanisms fixed and confirms nothing, so it gives no verdict at an early look."""
+    sda = Sample(case.pool, case.arms)
+    entry = empty_entry(case, Agreement, sda)
+    if case.verdict_only or not entry.replicates or len(case.arms) < 2:
+        return entry
+    analysis = case.analysis
+    test = partial(concordance_test, alpha=analysis.alpha, margin=analysis.margin_tau, names=NAMES)
+    examination = Examination(case, entry, sda, partial(test, spearman=False))
+    gain = sda.gain()
+    girm = sda.outcomes(entry.strategy)
+    primary = test(gain, girm, alpha=case.alpha, spearman=True)
+    examination.decide(primary)
+    if entry.standing == "tested":
+        entry.statistics = primary
+        entry.across_mechanisms = rank_permutation_test(gain, girm, alpha=analysis.alpha)
+    else:
+        entry.statistics = Correlations(**vars(primary))
+        entry.across_mechanisms = None
+    entry.sda_records = SdaRecords(**{name: sda.cited(name)[0] for name in SdaRecords.model_fields})
+    examination.explore(_variants(examination))
+    return entry
+
+
+def _variants(examination: Examination) -> dict[str, TauResult]:
+    test = examination.test
+    sda = examination.sda
+    strategy = examination.entry.strategy
+    gain = sda.gain()
+    girm = sda.outcomes(strategy)
+    found = {
+        "floor_at_constant": test(gain, sda.outcomes(strategy, floor=True)),
+        "sda_worst_case": test(sda.each(Adapted.worst_case)[0], girm),
+        "sda_log_loss": test(-sda.gain("risk"), girm),
     }
-    entry.sda_records = SdaRecords(**cited)
-    entry.replicates_without_sda = replicates[~kept].tolist()
-    entry.diverged_adaptations = int((~sda.finite[kept]).sum())
-    entry.strategies = {name: under(name) for name in choices.strategies(arms, variants=True)}
-    entry.sensitivity = {name: brief(test(*pair)) for name, pair in variants.items()}
-    entry.controls = controls(pool, entry, arms)
-    label_verdict(entry, arms)
-    if NEEDS_COLLAPSE in entry.strategies[entry.strategy].labels:
-        entry.labels.append(NEEDS_COLLAPSE)
-        entry.labelled_arms[NEEDS_COLLAPSE] = []
+    joint = Adapted(sda.pool.first, "joint", sda.arms)
+    both = joint.usable[sda.kept]
+    if both.any():
+        found["joint"] = test(joint.gain("accuracy")[sda.kept][both], girm[both])
+    counts = sda.parameter_counts()
+    known = (counts > 0).all(axis=1)
+    if known.any():
+        left, right = (adjust_for_parameter_count(side[known], counts[known]) for side in (gain, girm))
+        found["parameter_count"] = test(left, right)
+    if examination.has_stand_in:
+        found["diverged_as_zero"] = test(gain, sda.outcomes(strategy, zero=True))
+    return found

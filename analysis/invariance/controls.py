@@ -1,12 +1,11 @@
 """Controls and sensitivity analyses that tell a failed penalty from a failed optimisation."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from analysis.evidence.choices import Choices
-from analysis.evidence.gains import Comparison
+from analysis.evidence.comparison import Comparison
 from analysis.evidence.grid import NO_ROW, Grid, Rows, values
 from analysis.evidence.models import Control, Model
 from analysis.inference.medians import MedianResult, median_interval
@@ -16,6 +15,10 @@ from study.protocol.schema import ERM
 
 NOT_REDUCED = "penalty not reduced"
 PREFERS_SPURIOUS = "prefers the spurious solution"
+LABELS = {
+    NOT_REDUCED: NOT_REDUCED,
+    PREFERS_SPURIOUS: "penalty lower for ERM than for the oracle",  # the stored label says more than is known
+}
 TIED_ORACLE = "tied-oracle"  # blind by construction; `oracle` is only trained on a randomised feature
 ANALYSES = {
     "against_irmv1": "Against scalar IRMv1",
@@ -50,9 +53,11 @@ def penalty(grid: Grid, mechanism: str | None, rows: Rows) -> Array:
     return grid.by_environment(f"penalty/validation/{mechanism or IRM}", rows, training=True).sum(axis=-1)
 
 
-def add_controls(choices: Choices, arm: str, rows: Rows, control: Control) -> None:
-    grid, analysis = choices.grid, choices.grid.analysis
-    oracles = (arm for arm in grid.experiment.arms if arm.role == "oracle")
+def add_controls(choices: Choices, arm: str, strategy: str, control: Control) -> None:
+    grid = choices.grid
+    analysis = grid.analysis
+    rows = choices.chosen(arm, strategy)
+    oracles = (each for each in grid.experiment.arms if each.role == "oracle")
     oracle = grid.find(method=TIED_ORACLE) or next(oracles, None)
     mechanism = grid.experiment.arm(arm).mechanism if grid.experiment.erm else None
     own = _ratio(grid, mechanism, rows) if mechanism else None
@@ -71,8 +76,10 @@ def add_controls(choices: Choices, arm: str, rows: Rows, control: Control) -> No
             oracle_penalty_over_erm=oracles_own,
         )
     )
-    control.labels += [NOT_REDUCED] * bool(own and own.median > analysis.enforced_ratio)
-    control.labels += [PREFERS_SPURIOUS] * bool(oracles_own and oracles_own.median > analysis.spurious_ratio)
+    if own and own.median > analysis.enforced_ratio:
+        control.labels.append(NOT_REDUCED)
+    if oracles_own and oracles_own.median > analysis.spurious_ratio:
+        control.labels.append(PREFERS_SPURIOUS)
 
 
 def _erm_beside(grid: Grid, rows: Rows) -> Rows:
@@ -80,13 +87,14 @@ def _erm_beside(grid: Grid, rows: Rows) -> Rows:
     if not grid.experiment.erm:
         return np.full_like(rows, NO_ROW)
     trials = grid.runs["trial"].to_numpy()[rows]
-    return np.where(
-        rows == NO_ROW, NO_ROW, grid.rows[ERM][np.arange(len(rows)), trials] + rows // grid.count * grid.count
-    )
+    final = grid.rows[ERM][np.arange(len(rows)), trials]
+    checkpoints = rows // grid.count
+    return np.where(rows == NO_ROW, NO_ROW, final + checkpoints * grid.count)
 
 
 def _ratio(grid: Grid, mechanism: str, rows: Rows) -> Ratio:
-    own, erm = penalty(grid, mechanism, rows), penalty(grid, mechanism, _erm_beside(grid, rows))
+    own = penalty(grid, mechanism, rows)
+    erm = penalty(grid, mechanism, _erm_beside(grid, rows))
     floor = median_interval(erm, alpha=grid.analysis.alpha)
     # With too few replicates for an interval, every one of them must be positive.
     lowest = floor.interval[0] if np.isfinite(floor.interval[0]) else np.nanmin(erm, initial=np.inf)
@@ -96,15 +104,19 @@ def _ratio(grid: Grid, mechanism: str, rows: Rows) -> Ratio:
     return Ratio(**vars(summary), erm_penalty=floor.median, erm_penalty_above_zero=distinct)
 
 
-def comparisons(general: Comparison) -> Iterator[tuple[str, Comparison]]:
-    find = general.choices.grid.find
-    irm, scalar = (find(method="girm", mechanism=name) for name in (IRM, "irmv1"))
+def comparisons(general: Comparison) -> dict[str, Comparison]:
+    grid = general.choices.grid
+    irm = grid.find(method="girm", mechanism=IRM)
+    scalar = grid.find(method="girm", mechanism="irmv1")
+    tuned = grid.find(method="erm-tuned")
+    found = {}
     if irm and general.baseline == irm.name and scalar and scalar.name not in general.arms:
-        yield "against_irmv1", replace(general, baseline=scalar.name)
+        found["against_irmv1"] = replace(general, baseline=scalar.name)
     if general.baseline == ERM:
         if general.strategy != "S2":
-            yield "against_erm_by_S2", replace(general, baseline_strategy="S2")
-        if (tuned := find(method="erm-tuned")) and tuned.name not in general.arms:
-            yield "against_tuned_erm", replace(general, baseline=tuned.name)
+            found["against_erm_by_S2"] = replace(general, baseline_strategy="S2")
+        if tuned and tuned.name not in general.arms:
+            found["against_tuned_erm"] = replace(general, baseline=tuned.name)
         if irm and irm.name in general.arms and len(general.arms) > 1:
-            yield "without_A1", replace(general, arms=[arm for arm in general.arms if arm != irm.name])
+            found["without_A1"] = replace(general, arms=[arm for arm in general.arms if arm != irm.name])
+    return found

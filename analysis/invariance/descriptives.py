@@ -10,6 +10,7 @@ from analysis.evidence.grid import NO_ROW, Grid, Rows, values
 from analysis.evidence.models import ExperimentSummary, Model
 from analysis.inference.medians import median_interval
 from analysis.inference.results import Array, Statistic
+from analysis.invariance.adaptation import adapted
 from analysis.invariance.controls import penalty
 from analysis.invariance.expectations import observe
 from study.invariance.selection import recorded_mechanisms
@@ -37,7 +38,7 @@ class Calibration(Model):
 
 
 class ArmPenalties(Model):
-    penalty_accuracy_spearman: Statistic
+    penalty_accuracy_spearman: Statistic = np.nan
     penalties: dict[str, Statistic] = Field(default={})  # each mechanism's median on the selected runs
     readapted: Adaptation | None = None
     sda: Adaptation | None = None
@@ -48,54 +49,53 @@ class ArmPenalties(Model):
 class ErmPenalties(Model):
     """Of a hyperparameter of the network: each mechanism's median on ERM's runs, at each of its values."""
 
-    erm_penalties: dict[str, list[Statistic]] | None
-
-
-def adapted(grid: Grid, kind: str, mechanism: str | None) -> Rows:
-    """[R]: positions in `followups[kind]` of each replicate's `sda` or `joint` record for a mechanism."""
-    frame = grid.followups[kind]
-    keys = zip(frame["replicate"].tolist(), frame["mechanism"].tolist(), strict=True)
-    place = {key: row for row, key in enumerate(keys)}
-    return np.array([place.get((r, mechanism), NO_ROW) for r in grid.replicates], dtype=np.intp)
+    erm_penalties: dict[str, list[Statistic]] | None = None
 
 
 def describe(choices: Choices, summary: ExperimentSummary) -> Cloud:
-    grid, cloud = choices.grid, Cloud()
-
-    def medians(rows: Rows) -> dict[str, float]:
-        mechanisms = recorded_mechanisms(grid.experiment)
-        return {name: median_interval(np.maximum(penalty(grid, name, rows), 0)).median for name in mechanisms}
-
+    grid = choices.grid
+    cloud = Cloud()
     for arm in summary.arms:
-        finite = grid.rows[arm.name][grid.finite[grid.rows[arm.name]]]
-        cloud[arm.name] = np.maximum(penalty(grid, arm.mechanism, finite), 0), choices.outcome(finite)
-        part = ArmPenalties(penalty_accuracy_spearman=_rank_correlation(*cloud[arm.name]))
+        trials = grid.rows[arm.name]
+        finite = trials[grid.finite[trials]]
+        penalties = np.maximum(penalty(grid, arm.mechanism, finite), 0)
+        outcomes = choices.outcome(finite)
+        cloud[arm.name] = penalties, outcomes
+        part = ArmPenalties(penalty_accuracy_spearman=_rank_correlation(penalties, outcomes))
         if grid.replicates:
             rows = choices.chosen(arm.name, summary.described_strategy)
-            part.penalties = medians(rows)
+            part.penalties = _median_penalties(grid, rows)
             part.readapted = _adaptation(grid, "readaptation", grid.about("readaptation", rows))
-            part.sda, part.joint = (
-                _adaptation(grid, k, adapted(grid, k, arm.mechanism)) for k in ("sda", "joint")
-            )
-            if calibration := _calibration(grid, finite, rows):
+            part.sda = _adaptation(grid, "sda", adapted(grid, "sda", arm.mechanism))
+            part.joint = _adaptation(grid, "joint", adapted(grid, "joint", arm.mechanism))
+            calibration = _calibration(grid, finite, rows)
+            if calibration:
                 part.calibration = calibration
         arm.add(part)
     for name, effect in summary.hyperparameters.items():
-        lines = None
-        if ERM in effect.arms and (space := grid.experiment.network.search.get(name)):
-            rows = grid.rows[ERM].ravel()
-            centres, places = bins(space, [grid.drawn[row][name] for row in rows])
-            binned = [medians(rows[places == b]) for b in range(len(centres))]
-            lines = {mechanism: [each[mechanism] for each in binned] for mechanism in binned[0]}
-        effect.add(ErmPenalties(erm_penalties=lines))
+        concerns_erm = ERM in effect.arms and name in grid.experiment.network.search
+        effect.add(ErmPenalties(erm_penalties=_erm_penalties(grid, name) if concerns_erm else None))
     summary.add(observe(choices, summary))
     return cloud
+
+
+def _median_penalties(grid: Grid, rows: Rows) -> dict[str, float]:
+    mechanisms = recorded_mechanisms(grid.experiment)
+    return {name: median_interval(np.maximum(penalty(grid, name, rows), 0)).median for name in mechanisms}
+
+
+def _erm_penalties(grid: Grid, hyperparameter: str) -> dict[str, list[float]]:
+    rows = grid.rows[ERM].ravel()
+    space = grid.experiment.network.search[hyperparameter]
+    centres, places = bins(space, [grid.drawn[row][hyperparameter] for row in rows])
+    binned = [_median_penalties(grid, rows[places == place]) for place in range(len(centres))]
+    return {mechanism: [each[mechanism] for each in binned] for mechanism in binned[0]}
 
 
 def _adaptation(grid: Grid, kind: str, rows: Rows) -> Adaptation | None:
     def means(field: str) -> list[float]:
         names = [f"{field.replace('_', '/')}/{name}" for name in grid.experiment.environments]
-        return mean(values(grid.followups[kind], names, rows)).tolist()
+        return mean(values(grid.stage(kind), names, rows)).tolist()
 
     if (rows == NO_ROW).all():
         return None
@@ -120,6 +120,6 @@ def _calibration(grid: Grid, finite: Rows, selected: Rows) -> Calibration | None
 def _rank_correlation(penalties: Array, outcomes: Array) -> float:
     """Spearman's coefficient, to describe: trials of one replicate are not independent."""
     left, right = (pd.Series(side).rank().to_numpy() for side in (penalties, outcomes))
-    return (
-        float(np.corrcoef(left, right)[0, 1]) if len(left) > 2 and np.ptp(left) and np.ptp(right) else np.nan
-    )
+    if len(left) < 3 or not np.ptp(left) or not np.ptp(right):
+        return np.nan
+    return float(np.corrcoef(left, right)[0, 1])

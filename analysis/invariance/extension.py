@@ -1,11 +1,10 @@
 """How the G-IRM paper's analyses enter the harness, as a plugin's would."""
 
-from typing import Any, ClassVar
+from typing import Any
 
-from analysis.evidence.models import ArmSummary, Control, Effect, Entry, ExperimentSummary, Result, Results
+from analysis.evidence.models import Entry, Result, Results
 from analysis.hooks import Extension
-from analysis.invariance import controls, descriptives, records
-from analysis.invariance.expectations import Observations
+from analysis.invariance import controls
 from analysis.invariance.sections import design, expectations, experiments, reading
 from analysis.report.document import Block
 from analysis.report.sections.context import View
@@ -13,23 +12,11 @@ from study.invariance.selection import VARIANTS
 
 
 class Invariance(Extension):
-    parts: ClassVar = {
-        ArmSummary: descriptives.ArmPenalties,
-        Effect: descriptives.ErmPenalties,
-        ExperimentSummary: Observations,
-        Control: controls.PenaltyControl,
-    }
     strategies = ("S3a", "S3b", *VARIANTS)
     labels = (controls.NOT_REDUCED, controls.PREFERS_SPURIOUS)
     names = design.NAMES
     analyses = controls.ANALYSES
-    tables: ClassVar = {"adaptations": records.adaptations}
 
-    describe = staticmethod(descriptives.describe)
-    control = staticmethod(controls.add_controls)
-    comparisons = staticmethod(controls.comparisons)
-    expected = staticmethod(records.expected)
-    faults = staticmethod(records.faults)
     terms = staticmethod(design.terms)
     panels = staticmethod(experiments.panels)
     control_columns = staticmethod(experiments.control_columns)
@@ -55,6 +42,8 @@ class Invariance(Extension):
         return found
 
     def experiment(self, view: View, kept: Any) -> list[Block]:
+        if kept is None:
+            return []
         return [
             *view.part("Adaptation", experiments.adaptation(view)),
             *view.part("Penalties", [*experiments.penalties(view, kept), *experiments.calibration(view)]),

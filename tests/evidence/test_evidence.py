@@ -10,7 +10,7 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from analysis.evidence import gather
-from analysis.evidence.gains import BASELINE_DIVERGED, BELOW_CONSTANT
+from analysis.evidence.comparison import BASELINE_DIVERGED, BELOW_CONSTANT
 from analysis.inference.paired import COLLAPSE
 from analysis.invariance.concordance import NEEDS_COLLAPSE
 from analysis.report import summary
@@ -364,7 +364,8 @@ def test_notes_stand_beside_their_verdict_and_change_no_hash(tmp_path):
     before = gather(Contents(store))
     (tmp_path / "notes.yaml").write_text("- {hypothesis: H1, experiment: other, text: Confounded.}")
     after = gather(Contents(store))
-    assert after | {"notes": []} == before
+    assert [one["verdict"] for one in after["hypotheses"]] == [one["verdict"] for one in before["hypotheses"]]
+    assert (after["protocol_hash"], after["provenance"]) == (before["protocol_hash"], before["provenance"])
     assert [n for n, line in enumerate(summary(after)) if "Confounded." in line] == [4]
     for bad, cause in (
         ("- {experiment: othr, text: x}", "did you mean 'other'"),

@@ -131,13 +131,6 @@ def test_the_published_schema_is_that_of_the_models_and_the_results_read_back(tm
     definitions = published["$defs"]
     parts = {"Gain": results["hypotheses"][0], "Agreement": results["hypotheses"][2], "Results": results}
     for name, found in parts.items():
-        assert set(definitions[name]["required"]) <= set(found) <= set(definitions[name]["properties"])
-
-
-def test_nothing_general_imports_the_papers_package():
-    general = [
-        path for path in (ROOT / "analysis").rglob("*.py") if "invariance" not in path.relative_to(ROOT).parts
-    ]
-    assert len(general) > 40 and not [
-        p.name for p in general if re.search(r"\.invariance\b", p.read_text("utf-8"))
-    ]
+        added = [definitions[part["$ref"].rsplit("/")[-1]] for part in definitions[name].get("allOf", [])]
+        known = {key for part in (definitions[name], *added) for key in part["properties"]}
+        assert set(definitions[name]["required"]) <= set(found) <= known

@@ -1,50 +1,23 @@
 """The concordance test: does SDA rank the mechanisms as G-IRM does?"""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import ClassVar, TypeVar, cast
 
 import numpy as np
 
 from analysis.evidence.descriptives import spread
 from analysis.evidence.models import Question, Results, Spread
-from analysis.evidence.pool import Pool
 from analysis.hooks import Test
 from analysis.inference.concordance import ConcordanceResult
-from analysis.invariance.concordance import Adapted, Agreement, examine_concordance
+from analysis.invariance.concordance import Agreement
 from analysis.report.charts import LinePlot, Series
 from analysis.report.document import Block, Span, Table, Text
 from analysis.report.sections.context import Context
-from analysis.report.sections.trail import Row, Step, selected_cell, shard_anchor
+from analysis.report.sections.trail import selected_cell, shard_anchor
 from analysis.report.wording import counted, listed, number, p_value, shown, strategy_name, with_error
-from study.protocol.schema import Analysis
 
 A = TypeVar("A", bound=Agreement)
-
-
-@dataclass
-class SdaRecord:
-    gain: float
-    id: str = ""  # a mean over a pool has none
-    subject: str = ""
-    shard: str = ""
-
-
-@dataclass(kw_only=True)
-class WithSda(Step):
-    sda: SdaRecord
-
-    def cell(self) -> str:
-        return f"{super().cell()} / {self.sda.gain:+.2f}"
-
-    def lines(self) -> list[str]:
-        sda = self.sda
-        place = f"from ERM run {sda.subject}: {sda.id} in shards/{sda.shard}" if sda.id else "on average"
-        return [*super().lines(), f"  SDA {sda.gain:+.2f} {place}"]
-
-    def sources(self) -> list[str]:
-        return [run for split in self.splits for run in split.sources()] or [self.sda.subject]
 
 
 def means(entry: Agreement) -> dict[str, tuple[Spread, Spread]]:
@@ -68,25 +41,8 @@ class Concordance(Test[A]):
         "diverged_as_zero": "Diverged arms score 0",
     }
 
-    def margin(self, analysis: Analysis) -> float:
-        return analysis.margin_tau
-
-    def sample(self, pool: Pool, arms: list[str]) -> tuple[int, str | None]:
-        least = pool.first.grid.analysis.min_mechanisms
-        shortfall = (
-            f"a verdict needs {least} mechanisms, and this has {len(arms)}" if len(arms) < least else None
-        )
-        return self.usable(pool, arms), shortfall
-
-    def usable(self, pool: Pool, arms: list[str]) -> int:
-        return int(Adapted(pool.first.grid, "sda", arms).usable.sum())
-
     def scope(self, entry: A) -> str:
         return "for new seeds, with these mechanisms and test rows"
-
-    def examine(self, pool: Pool, entry: A) -> None:
-        if len(entry.arms) > 1:
-            examine_concordance(pool, entry)
 
     def question(self, question: Question) -> str:
         return "Do mechanisms that adapt better also generalise better as a penalty?"
@@ -199,25 +155,6 @@ class Concordance(Test[A]):
                 sda,
             ),
         ]
-
-    def chain(self, entry: A, step: Callable[[str, int, float], Step]) -> Iterator[Row]:
-        matrices, cited = entry.matrices, entry.sda_records
-        for r, replicate in enumerate(matrices.replicates):
-            records = map(SdaRecord, matrices.sda[r], cited.id[r], cited.subject[r], cited.shard[r])
-            cells = zip(entry.arms, matrices.girm[r], records, strict=True)
-            yield Row(
-                replicate, [], [WithSda(**vars(step(a, replicate, own)), sda=sda) for a, own, sda in cells]
-            )
-
-    def derivation(self, entry: A) -> tuple[list[str], str, list[list[str]]]:
-        lines = []
-        if isinstance(found := entry.statistics, ConcordanceResult):
-            count = counted(entry.replicates, "replicate")
-            lines.append(
-                f"Test: cross-replicate Kendall τ over {count}, jackknife standard error {found.se:.4g}"
-            )
-            lines += [f"Not testable: {found.not_testable_because}"] * bool(found.not_testable_because)
-        return lines, "/ SDA's gain", []
 
     def shards(self, entry: A) -> list[str]:
         return [shard for cited in entry.sda_sources for row in cited.shard for shard in row]

@@ -1,22 +1,17 @@
 """The correlation test: across a family of mechanisms, do better adapters make better penalties?"""
 
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import ClassVar
 
 from analysis.evidence.models import Question
-from analysis.evidence.pool import Pool
-from analysis.inference.correlation import CorrelationResult, correlation_test
-from analysis.inference.results import Array
-from analysis.invariance.correlation import FIXED_COUNT, Sample, SampledAgreement, examine_correlation
-from analysis.invariance.sections.concordance import Concordance, SdaRecord, WithSda, means
+from analysis.inference.correlation import CorrelationResult
+from analysis.invariance.correlation import FIXED_COUNT, SampledAgreement
+from analysis.invariance.sections.concordance import Concordance, means
 from analysis.report.charts import LinePlot
 from analysis.report.document import Span, Table, Text
 from analysis.report.sections.context import Context
-from analysis.report.sections.trail import Row, Step
 from analysis.report.wording import (
-    counted,
     number,
     outcome_name,
     p_value,
@@ -24,7 +19,6 @@ from analysis.report.wording import (
     strategy_name,
     with_error,
 )
-from study.protocol.schema import Hypothesis
 
 
 class Correlation(Concordance[SampledAgreement]):
@@ -32,25 +26,8 @@ class Correlation(Concordance[SampledAgreement]):
     quantity = "τ across mechanisms"
     analyses: ClassVar = {**Concordance.analyses, FIXED_COUNT: "Parameter count held fixed"}
 
-    def usable(self, pool: Pool, arms: list[str]) -> int:
-        return int(Sample(pool, arms).kept.sum())
-
-    def verdict(self, pool: Pool, hypothesis: Hypothesis, arms: list[str], alpha: float) -> str:
-        gain, outcomes = self.measures(pool, arms, hypothesis.strategy)
-        return correlation_test(
-            gain, outcomes, alpha=alpha, margin=self.margin(pool.first.grid.analysis)
-        ).verdict
-
     def scope(self, entry: SampledAgreement) -> str:
         return "for new seeds and mechanisms like these, on these test rows"
-
-    def examine(self, pool: Pool, entry: SampledAgreement) -> None:
-        if len(entry.arms) > 1:
-            examine_correlation(pool, entry)
-
-    def measures(self, pool: Pool, arms: list[str], strategy: str) -> list[Array]:
-        sample = Sample(pool, arms)
-        return [sample.gain(), sample.outcomes(strategy)] if sample.kept.any() else []
 
     def method(self, question: Question) -> str:
         where = f"the {question.over} environments" if question.over in ("unseen", "training") else None
@@ -104,29 +81,3 @@ class Correlation(Concordance[SampledAgreement]):
         ]
         caption += f" Mean ± standard error. G-IRM's outcome is {outcome_name(entry.target, entry.points)}."
         return Table(name, caption, ["Arm", "Parameters", "SDA gain", "G-IRM outcome"], rows)
-
-    def chain(self, entry: SampledAgreement, step: Callable[[str, int, float], Step]) -> Iterator[Row]:
-        def cell(r: int, m: int) -> WithSda:
-            own = step(entry.arms[m], entry.matrices.replicates[r], entry.matrices.girm[r][m])
-            cited = [SdaRecord(s.gain[r][m], s.id[r][m], s.subject[r][m], s.shard[r][m]) for s in splits]
-            if not entry.pooled:
-                return WithSda(**vars(own), sda=cited[0])
-            own.splits = [WithSda(**vars(one), sda=sda) for one, sda in zip(own.splits, cited, strict=True)]
-            return WithSda(**vars(own), sda=SdaRecord(entry.matrices.sda[r][m]))
-
-        splits = entry.sda_splits
-        for r, replicate in enumerate(entry.matrices.replicates):
-            yield Row(replicate, [], [cell(r, m) for m in range(len(entry.arms))])
-
-    def derivation(self, entry: SampledAgreement) -> tuple[list[str], str, list[list[str]]]:
-        lines = []
-        if isinstance(found := entry.statistics, CorrelationResult):
-            lines = [
-                f"Test: Kendall τ across {len(entry.arms)} mechanisms, the weaker of two",
-                f"  of the means, by permuting mechanisms: τ = {found.tau_of_means:+.4g}, "
-                f"p = {found.p_permutation:.4g}",
-                f"  between halves of {counted(entry.replicates, 'replicate')}: τ = {found.tau:+.4g}, "
-                f"jackknife standard error {found.se:.4g}, p = {found.p_jackknife:.4g}",
-            ]
-            lines += [f"Not testable: {found.not_testable_because}"] * bool(found.not_testable_because)
-        return lines, "/ SDA's gain", []

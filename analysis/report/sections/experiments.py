@@ -57,7 +57,11 @@ def _blocks(view: View) -> list[Block]:
         *view.part("Search and training", [*_search(view), *_curves(view)]),
         *view.part("Representations", details(view)),
         *view.part("Further stages", _stages(view)),
-        *(block for each in view.context.extensions for block in each.experiment(view, kept[type(each)])),
+        *(
+            block
+            for each in view.context.extensions
+            for block in each.experiment(view, kept.get("invariance"))
+        ),
     ]
 
 

@@ -1,20 +1,18 @@
 """The paired test: does the best of some arms beat a baseline?"""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from statistics import fmean
 from typing import ClassVar
 
-from analysis.evidence.gains import Comparison, Gain, examine_gain
+from analysis.evidence.gains import Gain
 from analysis.evidence.models import Question, Results
-from analysis.evidence.pool import Pool
 from analysis.hooks import Test
 from analysis.inference.paired import PairedResult
 from analysis.report.charts import Chart, Dot, DotPlot, Look
 from analysis.report.document import Block, Span, Table, Text
 from analysis.report.sections.context import Context
-from analysis.report.sections.trail import Row, Step, selected_cell
+from analysis.report.sections.trail import selected_cell
 from analysis.report.verdicts import Parts, bounded, effect, verdict
 from analysis.report.wording import (
     counted,
@@ -26,7 +24,7 @@ from analysis.report.wording import (
     spoken,
     strategy_name,
 )
-from study.protocol.schema import Analysis, Hypothesis, Outcome
+from study.protocol.schema import Outcome
 
 SCOPES = {
     "rows": "for new seeds and new test rows of these domains",
@@ -41,14 +39,6 @@ METHODS = {
     "side its test score where its validation score is worst.",
     "constant": " For support, the winner must also beat a constant prediction.",
 }
-
-
-@dataclass(kw_only=True)
-class Difference(Step):
-    difference: float
-
-    def cell(self) -> str:
-        return f"{self.difference:+.2f}{self.mark}"
 
 
 def _rival(context: Context, entry: Gain) -> str:
@@ -66,17 +56,8 @@ class Paired(Test[Gain]):
     caption = "A small dot is one replicate's difference, and the large mark is their mean."
     analyses: ClassVar = {"equal_budget": "Equal tuning cost", "diverged_as_zero": "Diverged arms score 0"}
 
-    def margin(self, analysis: Analysis) -> float:
-        return analysis.margin_points
-
-    def verdict(self, pool: Pool, hypothesis: Hypothesis, arms: list[str], alpha: float) -> str:
-        return Comparison.of(pool, hypothesis, arms, alpha).decision.verdict
-
     def scope(self, entry: Gain) -> str:
         return SCOPES[entry.scope]
-
-    def examine(self, pool: Pool, entry: Gain) -> None:
-        examine_gain(pool, entry)
 
     def question(self, question: Question) -> str:
         arms = (
@@ -250,27 +231,3 @@ class Paired(Test[Gain]):
         ]
         note = f" Each baseline's outcome, then gains over {_rival(context, entry)}."
         return [Table(name, caption + note, ["Replicate", *entry.baselines, *entry.arms], rows)]
-
-    def chain(self, entry: Gain, step: Callable[[str, int, float], Step]) -> Iterator[Row]:
-        matrices = entry.matrices
-        for r, replicate in enumerate(matrices.replicates):
-            cells = zip(entry.arms, matrices.outcomes[r], matrices.differences[r], strict=True)
-            arms = [
-                Difference(**vars(step(arm, replicate, own)), difference=gain) for arm, own, gain in cells
-            ]
-            yield Row(replicate, [step(b, replicate, own[r]) for b, own in _references(entry).items()], arms)
-
-    def derivation(self, entry: Gain) -> tuple[list[str], str, list[list[str]]]:
-        found, lines = entry.statistics, []
-        rows = [["mean", *(f"{mean:+.2f}" for mean in found.mean_difference)]] if found else []
-        if isinstance(found, PairedResult):
-            rows.append(["p⁺", *(f"{p:.3g}" for p in found.p_greater)])
-            lines.append(
-                f"Test: {'exact' if found.exact else 'sampled'} paired sign flips over "
-                f"{counted(entry.replicates, 'replicate')}. p for a gain = {len(entry.arms)} × the least p⁺, "
-                f"at most 1 = {found.p_support:.4g}; for a loss, {found.p_contradict:.4g}"
-            )
-            if entry.scope != "seeds":
-                lines.append(f"Each p⁺ is the larger of that and the t-test's, {SCOPES[entry.scope]}")
-        rows += [["against", *entry.against]] * bool(entry.against)
-        return lines, "minus the toughest baseline's" if entry.against else f"minus {entry.baseline}'s", rows

@@ -1,0 +1,26 @@
+"""Counts, lists and names as they are written for a reader."""
+
+import re
+from collections.abc import Sequence
+
+PRIMES = {"p": "′", "pp": "″"}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listed(names: Sequence[object], most: int = 6) -> str:
+    """Joins names as in "a, b and c". A list of more than `most` ends with a count of the rest."""
+    texts = [str(name) for name in names]
+    if len(texts) > most:
+        texts = [*texts[: most - 1], f"{len(texts) - most + 1} more"]
+    if len(texts) < 2:
+        return "".join(texts)
+    return f"{', '.join(texts[:-1])} and {texts[-1]}"
+
+
+def symbol(hypothesis: str) -> str:
+    """A protocol spells a prime as `p`, so H1p is shown as H1′."""
+    match = re.fullmatch(r"(H\d+)(pp?)", hypothesis)
+    return match[1] + PRIMES[match[2]] if match else hypothesis
