@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
 from girm.folders import data_folder, packaged_protocol
@@ -22,6 +21,7 @@ from study.execution.stacking import Workload, stacking_for, workloads
 from study.methods.step import Step
 from study.metrics.scores import Models
 from study.networks.base import stack
+from study.networks.nested import tensors_in
 from study.protocol import plan
 from study.protocol.resolution.resolve import load_protocol
 from study.protocol.schema import Experiment, Protocol
@@ -61,7 +61,7 @@ class _Counter(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        tensors = [each for each in tree_leaves((args, result)) if isinstance(each, torch.Tensor)]
+        tensors = tensors_in((args, result))
         if func.is_view or not tensors:
             self.cost += Cost(host=LAUNCH / 4)
             return result
@@ -89,14 +89,15 @@ def unit(loaded: Loaded, workload: Workload, size: int) -> Cost:
     model = network.initialise(workload.example.key) | network.buffers()
     for run in (run for run in replicate.runs if run.trial == workload.example.trial):
         method = loaded.method_of(run)
-        pool, segments = loaded.rows_of(method, False), [Segment(run, (run.steps,))] * size
-        step = counted(Stack(method, pool, segments).step_)
+        rows = loaded.rows_of(method)
+        segments = [Segment(run, (run.steps,))] * size
+        step = counted(Stack(method, rows, segments).step_)
         # A captured stack keeps its size until its longest run ends.
         starts = sorted(warmup.start(each) for each in replicate.runs if each.arm is run.arm)
         steps = run.steps - starts[len(starts) // (size + 1)]
         total += replace(step, host=LAUNCH) * steps + step * 3 + Cost(host=CAPTURE)
         if run.arm.training.calibration_batches and run.arm.mechanism:
-            total += counted(partial(calibrated, method, pool, segments, Step))
+            total += counted(partial(calibrated, method, rows, segments, Step))
     models = Models(network, stack([model] * size), loaded.draw, experiment.arms[-1])
     measuring = (
         counted(partial(Measurements(loaded.experiment, loaded.draw), models))
@@ -133,11 +134,11 @@ def whole(protocol: Protocol, experiment: Experiment, data: Path) -> Cost:
     loaded = Loaded(plan.Replicate(protocol, experiment, 0), data, torch.device("cpu"))
     total = Cost()
     for workload in workloads(protocol, experiment, data).values():
-        strategy = stacking_for(workload, "cuda")
-        if strategy.compile or not strategy.graph:
+        stacking = stacking_for(workload, "cuda")
+        if stacking.compile or not stacking.graph:
             raise NotImplementedError("only captured steps that are not compiled are counted")
         trials = workload.trials / experiment.replicates
-        size = max(1, min(strategy.stack_size, round(trials)))
+        size = max(1, min(stacking.stack_size, round(trials)))
         total += unit(loaded, workload, size) * (workload.trials / size)
         total += followup(loaded, workload) * (workload.trials / experiment.trials)
     return total

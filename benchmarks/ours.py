@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
 from study.execution.base import Scheduler
@@ -21,6 +20,7 @@ from study.invariance import adaptation
 from study.invariance.mechanisms.adapter import Adapter
 from study.invariance.stages import Sda
 from study.networks.base import Network, Weights
+from study.networks.nested import map_tensors
 from study.protocol import plan
 from study.protocol.plan import Replicate, Run
 from study.protocol.schema import Protocol
@@ -132,10 +132,11 @@ def flops(replicates: list[Replicate], data: Path) -> float:
         return counter.get_total_flops() * len(replicates)
 
     def one_step(run: Run) -> int:
-        stack = Stack(method := loaded.method_of(run), loaded.rows_of(method), [Segment(run, (1,))])
-        arguments = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), stack.arguments())
+        method = loaded.method_of(run)
+        stack = Stack(method, loaded.rows_of(method), [Segment(run, (1,))])
+        arguments = map_tensors(lambda tensor: tensor.to("meta"), stack.arguments())
         with FlopCounterMode(display=False) as counter:
-            stack.update(*arguments)
+            stack.update(arguments)
         return counter.get_total_flops()
 
     runs = [run for replicate in replicates for run in replicate.runs]

@@ -27,7 +27,8 @@ def find_device(asked: str) -> torch.device:
             return torch.device("cpu")
         if reason := _unusable(None):
             print(f"girm: using the CPU, because {reason}", file=sys.stderr)
-        return torch.device("cpu" if reason else "cuda")
+            return torch.device("cpu")
+        return torch.device("cuda")
     if asked.partition(":")[0] == "mps":
         raise InputError(f"--device {asked}: scores and probes need float64, which MPS lacks. Use cpu.")
     if not re.fullmatch("cpu|cuda(:[1-9]?[0-9])?", asked):
@@ -64,7 +65,7 @@ def _unusable(index: int | None) -> str | None:
 
 
 def tune_process(threads: int) -> None:
-    """Settings of a process that trains. Call it before any work."""
+    """Set up a process that trains. Call it before any work."""
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # at large λ, gradients get small enough to slow a CPU many times over
     if platform.libc_ver()[0] == "glibc":
@@ -76,14 +77,15 @@ def tune_process(threads: int) -> None:
 
 
 def use(device: torch.device, precision: str) -> None:
-    """Settings of the work that follows."""
+    """Make the work that follows run on this device, deterministically and at this precision."""
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)  # streams and graphs belong to the current device
     # An operator without a deterministic form then warns and goes on, and `fallbacks.noting` records it.
     torch.set_deterministic_debug_mode("warn" if device.type == "cuda" else "default")
     if device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+        torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.benchmark = False
         # It would cost a kernel for each allocation, and nothing here reads memory before writing it.
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     # cuDNN would use TF32 by default; here it is a setting of the protocol.

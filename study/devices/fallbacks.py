@@ -15,7 +15,7 @@ NOT_DETERMINISTIC = re.compile(
 
 
 class Fallback(UserWarning):
-    """Its text goes into the records of the work that is under way."""
+    """A warning whose text goes into the records of the work that is under way."""
 
 
 @contextmanager
@@ -24,7 +24,8 @@ def noting(device: torch.device, note: Callable[[str], None]) -> Iterator[None]:
     if device.type != "cuda":
         yield
         return
-    show, warned_always = warnings.showwarning, torch.is_warn_always_enabled()
+    show = warnings.showwarning
+    warned_always = torch.is_warn_always_enabled()
 
     def handle(message: Warning | str, category: type[Warning], *place: Any, **named: Any) -> None:
         if category is Fallback:

@@ -32,8 +32,9 @@ def hardware(device: torch.device) -> dict[str, str]:
         "cores": str(os.cpu_count()),
     }
     # A cluster's login node freezes for GPUs that it does not have.
-    present = device.type == "cuda" and torch.cuda.is_available()
-    return found | ({"gpu": torch.cuda.get_device_name(device)} if present else {})
+    if device.type == "cuda" and torch.cuda.is_available():
+        found["gpu"] = torch.cuda.get_device_name(device)
+    return found
 
 
 def departures(lock: Lock, device: torch.device) -> list[str]:

@@ -16,9 +16,11 @@ def now(device: torch.device) -> float:
 
 
 def seconds_a_call(work: Callable[[], object], device: torch.device, seconds: float = 0.0) -> float:
-    """The mean over at least one call and about `seconds`, after one call to warm up."""
+    """The mean time of a call, over at least one call and about `seconds`, after one to warm up."""
     work()
-    calls, started, elapsed = 0, now(device), 0.0
+    calls = 0
+    elapsed = 0.0
+    started = now(device)
     while not calls or (elapsed < seconds and calls < MAX_CALLS):
         for _ in range(calls // 4 + 1):  # in bursts, because waiting after each call would time the waits
             work()

@@ -1,11 +1,12 @@
 """What a trainer is: training splits, hyperparameters and a seed in; a predictor for each checkpoint out."""
 
+import math
 import random
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ from study.protocol.settings import Value
 from study.protocol.streams import digest
 from study.store.lock import Stacking
 from study.trainers import TRAINERS
-from study.trainers.batches import single
+from study.trainers.batches import Split, single
 from study.trainers.feed import NOT_PINNED
 from study.trainers.loaded import Loaded
 from study.trainers.resume import ResumeState, under
@@ -36,7 +37,6 @@ BY_ENVIRONMENT = "out of memory, so a step took one environment at a time"
 FALLBACKS = frozenset({SPLIT, ONE_BY_ONE, NOT_COMPILED, NOT_CAPTURED, BY_ENVIRONMENT, NOT_PINNED})
 
 Predictor = Callable[[Tensor], Tensor]  # inputs [N, ...] -> logits [N, signature.outputs]
-Split = tuple[Tensor, Tensor]  # inputs [n, ...] and labels [n]
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,15 @@ class Problem:
     run: str
     """The run's id."""
     method: Method
-    """The arm's, with its `options`."""
+    """The arm's method, with its `options`."""
     signature: Signature
     """The input's `shape`, the `classes` and the `outputs`."""
     hyperparameters: dict[str, Value]
     """The trial's `lr`, `weight_decay`, `batch_size` and `steps`, the network's drawn options, and the
     method's `search`."""
     seed: int
-    """The trial's, the same for every arm. Python's, NumPy's and torch's global generators start from it;
-    seed any other yourself, or replays will differ."""
+    """The trial's seed, which every arm shares. Python's, NumPy's and torch's global generators start from
+    it; seed any other yourself, or replays will differ."""
     device: torch.device
     """Where the inputs are."""
     checkpoints: list[int]
@@ -62,7 +62,7 @@ class Problem:
     splits: Callable[[], list[Split]]
     """Called, it gives the inputs and labels of each training environment's whole training split."""
     batch: Callable[[int], list[Split]]
-    """Called with a step from 0, it gives each one's rows at that step: those that every arm gets."""
+    """Called with a step from 0, it gives each environment's batch, which every arm shares."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Trainer:
 
     @classmethod
     def predictor(cls, method: Method, hyperparameters: dict[str, Value], state: Weights) -> Predictor:
-        """From a state that `fit` gave, perhaps in another process. It is on the run's device."""
+        """Build the predictor of a state that `fit` gave, perhaps in another process, on the run's device."""
         raise NotImplementedError
 
     @classmethod
@@ -133,38 +133,47 @@ class Trainer:
 
     @classmethod
     def steps(cls, replicate: Replicate, runs: Sequence[Run]) -> int:
-        """What training these runs will report to the checkpoint's `advance`."""
+        """The number of steps that training these runs will report to `ResumeState.advance`."""
         return sum(run.steps for run in runs)
 
     def seconds(self, fits: Sequence[Fit]) -> tuple[float, float]:
-        """An estimate of training one run of each, and of what every worker must first compile."""
+        """Estimate the seconds to train one run of each fit, and those that every worker first compiles."""
         total = 0.0
         for fit in fits:
-            problem, started = self.problem(fit.runs[0], fit.method), now(self.loaded.device)
+            problem = self.problem(fit.runs[0], fit.method)
+            started = now(self.loaded.device)
             step, _ = next(self.fit(problem), (0, {}))
             total += (now(self.loaded.device) - started) * fit.runs[0].steps / max(1, step)
         return total, 0.0
 
     def train(self, fits: Sequence[Fit]) -> Iterator[Trained]:
-        """Each fit as soon as it is done. Take them all, and keep in the checkpoint what is wanted of each.
+        """Yield each fit as soon as it is done. The caller takes all, and keeps what it wants in `resume`.
 
         A stop here loses the run that is under way, and no other.
         """
         for fit in fits:
             self.resume.working_on(fit.runs[0].arm.name)
-            prefix, device = f"{self._piece(fit)}\t", self.loaded.device
-            done = [self.resume.once(prefix + r.id, partial(self._run, fit.method, r)) for r in fit.runs]
-            *earlier, final = (
-                [{n: t.to(device) for n, t in under(f"state {k}/", each).items()} for each in done]
-                for k in range(self.loaded.experiment.evaluation.checkpoints)
-            )
-            seconds = sum(float(each["seconds"]) for each in done)
-            yield Trained(fit, final, earlier, [each["curve"].tolist() for each in done], seconds)
+            prefix = f"{self._piece(fit)}\t"
+            done = [
+                self.resume.once(prefix + run.id, partial(self._run, fit.method, run)) for run in fit.runs
+            ]
+            checkpoints = range(self.loaded.experiment.evaluation.checkpoints)
+            *earlier, final = ([self._state(results, k) for results in done] for k in checkpoints)
+            curves = [results["curve"].tolist() for results in done]
+            yield Trained(fit, final, earlier, curves, sum(float(results["seconds"]) for results in done))
             self.resume.forget(prefix)
 
+    def _state(self, results: Weights, checkpoint: int) -> Weights:
+        return {n: t.to(self.loaded.device) for n, t in under(f"state {checkpoint}/", results).items()}
+
     def _run(self, method: Method, run: Run) -> Weights:
-        started, network, problem = now(self.loaded.device), self.network(run), self.problem(run, method)
-        found, curve, done = dict[str, Tensor](), [], 0
+        """Fit one run. Returns its state at each checkpoint, its curve and its seconds, as named tensors."""
+        started = now(self.loaded.device)
+        network = self.network(run)
+        problem = self.problem(run, method)
+        found: Weights = {}
+        curve = []
+        done = 0
         seed_generators(problem.seed)
         for step, given in self.fit(problem):
             state = {name: tensor.detach().to(problem.device, copy=True) for name, tensor in given.items()}
@@ -178,7 +187,8 @@ class Trainer:
             if self.resume.watch:
                 self.resume.watch(curve[-1])
             self.resume.advance(step - done)
-            if (done := step) < run.steps:
+            done = step
+            if done < run.steps:
                 self.resume.tick()
         if done != run.steps:
             raise RunError(f"{type(self).__name__}.fit ended at step {done}, not at the last, {run.steps}")
@@ -190,15 +200,16 @@ class Trainer:
         return [evaluation.step(run.steps, checkpoint) for checkpoint in evaluation.earlier]
 
     def _piece(self, fit: Fit) -> str:
-        """Its name in the checkpoint."""
+        """The name under which `resume` keeps the fit."""
         without = "" if self.loaded.left_out is None else f"without {self.loaded.left_out}\t"
         return fit.name or f"{tuple(run.trial for run in fit.runs)} {without}trained {fit.runs[0].arm.name}"
 
     def problem(self, run: Run, method: Method | None = None) -> Problem:
         method = method or self.loaded.method_of(run)
-        loaded, pool = self.loaded, self.loaded.rows_of(method, run.arm.by_groups)
-        interval = -(-run.steps // loaded.experiment.evaluation.curve_points)
-        rows_at = pool.batches(run)
+        loaded = self.loaded
+        rows = loaded.rows_of(method, run.arm.by_groups)
+        rows_at = rows.batches(run)
+        interval = math.ceil(run.steps / loaded.experiment.evaluation.curve_points)
 
         def batch(step: int) -> list[Split]:
             self.resume.working_on(run.arm.name)  # a sign of life, between checkpoints that are far apart
@@ -212,7 +223,7 @@ class Trainer:
             seed=int(digest([*run.key, "seed"])[:7], 16),
             device=loaded.device,
             checkpoints=sorted({*range(interval, run.steps, interval), *self._earlier(run), run.steps}),
-            splits=pool.splits,
+            splits=rows.splits,
             batch=batch,
         )
 
@@ -234,13 +245,13 @@ def train(
     resume: ResumeState,
     low_memory: bool = False,
 ) -> Iterator[Trained]:
-    """Each fit by its method's trainer. Those that share a warm-up must be on the same trials."""
+    """Train each fit with its method's trainer. Those that share a warm-up must be on the same trials."""
     for kind, own in by_trainer(fits, lambda fit: fit.method.trainer).items():
         yield from kind(loaded, stacking, resume, low_memory).train(own)
 
 
 def seed_generators(seed: int) -> None:
-    """The global ones, which other people's code draws from."""
+    """Seed the global generators, which other people's code draws from."""
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
@@ -248,6 +259,7 @@ def seed_generators(seed: int) -> None:
 
 @contextmanager
 def generators_kept() -> Iterator[None]:
+    """Put the global generators back as they were, whatever is drawn inside."""
     python, numpy = random.getstate(), np.random.get_state()
     with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
         yield
@@ -262,19 +274,23 @@ class _Opaque(Network):
     size = Size(weights=1, activations=4096, flops=0)  # not known; so many put about 256 rows in a call
 
     def __init__(self, name: str, signature: Signature, build: Callable[[Weights], Predictor]) -> None:
-        self.name, self.signature, self.build, self.layers = name, signature, build, []
-        self.built: tuple[Any, list[Predictor]] = None, []
+        self.name, self.signature, self.build = name, signature, build
+        self.layers = []
+        self.built_from: Weights | None = None
+        self.predictors: list[Predictor] = []
 
     def cast(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         return single(x)
 
     def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
-        if self.built[0] is not weights:
-            self.built = weights, [self.build({n: w[i] for n, w in weights.items()}) for i in range(len(x))]
+        if self.built_from is not weights:
+            self.predictors = [self.build({n: w[i] for n, w in weights.items()}) for i in range(len(x))]
+            self.built_from = weights
         logits = torch.stack(
-            [torch.as_tensor(predict(rows)) for predict, rows in zip(self.built[1], x, strict=True)]
+            [torch.as_tensor(predict(rows)) for predict, rows in zip(self.predictors, x, strict=True)]
         )
-        if logits.shape[1:] != (expected := (x.shape[1], self.signature.outputs)):
+        expected = (x.shape[1], self.signature.outputs)
+        if logits.shape[1:] != expected:
             raise RunError(
                 f"the predictor of '{self.name}' gave the shape {tuple(logits.shape[1:])}. Expected "
                 f"{expected}: the rows, and signature.outputs, in which two classes share one logit."

@@ -65,12 +65,14 @@ def domainbed(
 class DomainBed(Trainer):
     def fit(self, problem: Problem) -> Iterator[tuple[int, Weights]]:
         hparams = _hparams(problem.method, problem.hyperparameters)
-        algorithm, last = _build(problem.method, hparams).to(problem.device), problem.checkpoints[-1]
+        algorithm = _build(problem.method, hparams).to(problem.device)
+        last = problem.checkpoints[-1]
         for step in range(1, last + 1):
             batch = problem.batch(step - 1)
             algorithm.update(batch)
             if step == last:
-                self._check_state(problem, algorithm, batch[0][0][:16])
+                x, _ = batch[0]
+                self._check_state(problem, algorithm, x[:16])
             if step in problem.checkpoints:
                 yield step, algorithm.state_dict()
 
@@ -103,7 +105,7 @@ class DomainBed(Trainer):
         return method.without
 
     def _check_state(self, problem: Problem, algorithm: Any, x: Tensor) -> None:
-        """Scores come from a predictor that is built anew, so they would be silently wrong otherwise."""
+        """Raise unless the state alone gives the algorithm's predictions, since scores come from that."""
         rebuilt = self.predictor(problem.method, problem.hyperparameters, algorithm.state_dict())
         outputs = []
         for predict in (_predictor(algorithm, problem.method), rebuilt):

@@ -31,7 +31,7 @@ class Feed:
         self.pending: dict[int, Future[Tensor]] = {}
 
     def __call__(self, step: int) -> Tensor:
-        """On the device."""
+        """The step's rows, on the device. It also starts reading those of the next steps."""
         rows = self.pending[step].result() if step in self.pending else self.read(step, None)
         ahead = 0 if self.device.type == "cpu" and rows.nbytes < FEWEST_BYTES else self.ahead
         self.pending = {

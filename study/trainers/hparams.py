@@ -60,12 +60,13 @@ class WatchedHparams(Hparams):
 
 
 def names_read(algorithm: nn.Module, hparams: WatchedHparams) -> set[str]:
-    """Those of `hparams` that the algorithm has read or may read later. All, where the source cannot tell."""
+    """The names that the algorithm has read or may read later; all of them, if its source cannot tell."""
     # Its parts are its modules, and the other objects that it gave its hparams to.
     modules = list(algorithm.modules())
+    members = [member for module in modules for member in vars(module).values()]
     pending: list[Any] = [type(module) for module in modules]
     aliases = {"hparams"}
-    for part in (*modules, *(member for module in modules for member in vars(module).values())):
+    for part in (*modules, *members):
         if names := [name for name, value in getattr(part, "__dict__", {}).items() if value is hparams]:
             pending.append(type(part))
             aliases.update(names)
@@ -73,7 +74,8 @@ def names_read(algorithm: nn.Module, hparams: WatchedHparams) -> set[str]:
     def is_hparams(node: ast.expr) -> bool:
         return ast.unparse(node).rpartition(".")[2] in aliases
 
-    found, seen = set(hparams.read), set()
+    found = set(hparams.read)
+    seen = set()
     while pending:
         code = pending.pop()
         if code in seen or str(code.__module__).partition(".")[0] in ("torch", "builtins", "abc", "typing"):
@@ -125,6 +127,8 @@ def _callee(call: ast.Call, scope: dict[str, Any]) -> list[Any]:
         callee = scope[first]
         for name in attributes:
             callee = getattr(callee, name)
-        if inspect.isclass(callee) or inspect.isfunction(callee := _function(callee)):
+        if inspect.isclass(callee):
             return [callee]
+        if inspect.isfunction(_function(callee)):
+            return [_function(callee)]
     return []

@@ -27,9 +27,11 @@ class Loaded:
     """One replicate's data on the device, and what is derived from it once."""
 
     def __init__(self, replicate: Replicate, data: Path, device: torch.device) -> None:
-        self.replicate, self.experiment, self.device = replicate, replicate.experiment, device
+        self.replicate, self.device = replicate, device
+        self.experiment = replicate.experiment
         source = data_set(self.experiment)
-        self.signature, self.features = source.signature(data), source.pretrained()
+        self.signature = source.signature(data)
+        self.features = source.pretrained()
         self.fallbacks: set[str] = set()  # taken in making the data
         with extracting_on(device), noting(device, self.fallbacks.add):
             self.draw: Draw = draw_data(replicate, data).to(device)
@@ -37,28 +39,32 @@ class Loaded:
         self.left_out: str | None = None
         self._networks: dict[str, Network] = {}
         self._training: dict[bool, Draw] = {}
-        self._pools: dict[tuple[bool, bool], TrainingRows] = {}
+        self._rows: dict[tuple[bool, bool], TrainingRows] = {}
 
     def activate(self) -> None:
+        """Set the process up for this device and this experiment's precision."""
         devices.use(self.device, self.experiment.arms[0].training.precision)
 
     def without(self, environment: str) -> "Loaded":
         """The same, except that nothing trains on this training environment."""
         other = copy(self)
-        other.left_out, other._training, other._pools = environment, {}, {}
+        other.left_out = environment
+        other._training = {}
+        other._rows = {}
         return other
 
     def training(self, by_groups: bool = False) -> Draw:
-        """Its training environments are those that batches are drawn from."""
+        """The data, with the environments that batches are drawn from as its training environments."""
         if by_groups not in self._training:
             draw = replace(self.draw, training=[e for e in self.draw.training if e.name != self.left_out])
             self._training[by_groups] = regrouped(draw) if by_groups else draw
         return self._training[by_groups]
 
     def rows_of(self, method: Method, by_groups: bool = False) -> TrainingRows:
-        if (key := (method.needs_oracle, by_groups)) not in self._pools:
-            self._pools[key] = TrainingRows(self.training(by_groups), oracle=method.needs_oracle)
-        return self._pools[key]
+        key = (method.needs_oracle, by_groups)
+        if key not in self._rows:
+            self._rows[key] = TrainingRows(self.training(by_groups), oracle=method.needs_oracle)
+        return self._rows[key]
 
     @cached_property
     def observer(self) -> Observer:

@@ -1,4 +1,4 @@
-"""A unit's checkpoint: its finished pieces of work, and the state of those under way."""
+"""What a stopped unit resumes from: its finished pieces of work, and the state of those under way."""
 
 import gc
 import json
@@ -6,7 +6,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, reduce
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -20,7 +20,7 @@ from study.errors import RunError
 from study.files.writing import write_whole
 from study.networks.base import Weights
 
-INTERVAL = 30.0  # seconds between checkpoints
+INTERVAL = 30.0  # seconds between saves
 CHECKSUM_BYTES = 4  # before the safetensors file
 SEPARATOR = "\n"  # between a piece's name and its tensor's; no name holds one
 NOTES = "\tnotes"  # a piece that holds only names
@@ -30,11 +30,11 @@ T = TypeVar("T")
 
 
 class Stopped(Exception):
-    """The unit was asked to stop, and has saved its checkpoint."""
+    """The unit was asked to stop, and has saved its state."""
 
 
 class ResumeState:
-    """Without a path it keeps everything in memory."""
+    """Named pieces of work, each a dictionary of tensors. Without a path, they are never saved."""
 
     def __init__(
         self,
@@ -46,24 +46,24 @@ class ResumeState:
         self.path, self.should_stop, self.advance = path, should_stop, advance
         # Is given the arm whose code runs next, or "" for no one arm. A crash or a hang is laid to that arm.
         self.working_on = working_on
-        self.watch: Callable[[list[float]], None] | None = (
-            None  # is given each point of a curve as it is made
-        )
+        # Is given each point of a curve as it is made.
+        self.watch: Callable[[list[float]], None] | None = None
         self.pieces: dict[str, Weights] = {}
         self.live: dict[str, Callable[[], Weights]] = {}  # how to get the state of each piece under way
         self.saved_at = time.monotonic()
-        for key, tensor in _read_checkpoint(path).items() if path else ():
+        for key, tensor in _read_state(path).items() if path else ():
             piece, name = key.split(SEPARATOR)
             self.pieces.setdefault(piece, {})[name] = tensor
 
     def once(self, name: str, compute: Callable[[], Weights]) -> Weights:
+        """The piece of this name, which is computed unless it was finished before."""
         if name not in self.pieces:
             self.tick()
             self.pieces[name] = compute()
         return self.pieces[name]
 
     def note(self, fallback: str) -> None:
-        """For all the unit's records. It outlasts a stop, as the work that it describes does."""
+        """Note a fallback for all the unit's records. It outlasts a stop, as the work it describes does."""
         self.pieces.setdefault(NOTES, {})[fallback] = torch.ones(1)
 
     @property
@@ -74,7 +74,10 @@ class ResumeState:
         self.pieces = {name: piece for name, piece in self.pieces.items() if not name.startswith(prefix)}
 
     def unless_out_of_memory(self, name: str, work: Callable[[], T], forget: str | None = None) -> T | None:
-        """None if memory runs out, or did before a stop. The pieces that start with `forget` then go."""
+        """The work's result, or None if memory runs out or did so before a stop.
+
+        When it runs out, the pieces whose names start with `forget` are dropped.
+        """
         if name in self.pieces:
             return None
         try:
@@ -90,8 +93,12 @@ class ResumeState:
         return None
 
     def within_memory(self, what: str, work: Callable[[bool], T]) -> tuple[T, list[str]]:
-        """`work(False)`, or if that runs out of memory `work(True)`; and the fallbacks for its record."""
-        if (done := self.unless_out_of_memory(f"low_memory {what}", lambda: work(False))) is not None:
+        """Do the work, and again if memory runs out. `work` is told whether it must save memory.
+
+        Returns its result, and the fallbacks for its record.
+        """
+        done = self.unless_out_of_memory(f"low_memory {what}", lambda: work(False))
+        if done is not None:
             return done, []
         with too_large(lambda: what):
             return work(True), [LOW_MEMORY]
@@ -110,7 +117,9 @@ class ResumeState:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()  # stacks run on streams of their own
         pieces = self.pieces | {name: state() for name, state in self.live.items()}
-        tensors = {piece + SEPARATOR + name: t for piece, held in pieces.items() for name, t in held.items()}
+        tensors: Weights = {}
+        for piece, held in pieces.items():
+            tensors |= {piece + SEPARATOR + name: tensor for name, tensor in held.items()}
         write_whole(self.path, chain([_checksum(_streamed(tensors))], _streamed(tensors)), replace=True)
         self.saved_at = time.monotonic()
 
@@ -121,7 +130,7 @@ class ResumeState:
 
 @contextmanager
 def too_large(what: Callable[[], str]) -> Iterator[None]:
-    """Around the last attempt, after which there is no fallback."""
+    """Explain running out of memory in the last attempt, after which there is no fallback."""
     try:
         yield
     except Exception as error:
@@ -135,40 +144,49 @@ def too_large(what: Callable[[], str]) -> Iterator[None]:
 
 
 def under(prefix: str, tensors: Weights) -> Weights:
-    """Those whose names start so, without that start, in the order in which a file gives them back."""
+    """The tensors whose names have the prefix, without it, and sorted as a file gives them back."""
     return {name.removeprefix(prefix): tensors[name] for name in sorted(tensors) if name.startswith(prefix)}
 
 
 def _checksum(content: Iterable[bytes | memoryview]) -> bytes:
-    return reduce(lambda value, part: zlib.crc32(part, value), content, 0).to_bytes(CHECKSUM_BYTES)
+    value = 0
+    for part in content:
+        value = zlib.crc32(part, value)
+    return value.to_bytes(CHECKSUM_BYTES)
 
 
 def _streamed(tensors: Weights) -> Iterator[bytes | memoryview]:
-    """As `to_bytes`, a tensor at a time. That holds three copies, which would set a worker's peak memory."""
-    header, end = {}, 0
-    for name, t in tensors.items():
-        header[name] = _described(t.dtype) | {"shape": t.shape, "data_offsets": [end, end := end + t.nbytes]}
+    """A safetensors file, a tensor at a time.
+
+    The library's `save` holds copies of all the tensors, which would set a worker's peak memory. Its
+    `save_file` has no checksum, and refuses views and tensors that share memory.
+    """
+    header = {}
+    start = 0
+    for name, tensor in tensors.items():
+        end = start + tensor.nbytes
+        header[name] = {
+            "dtype": _type_name(tensor.dtype),
+            "shape": tensor.shape,
+            "data_offsets": [start, end],
+        }
+        start = end
     text = json.dumps(header).encode()
     yield len(text).to_bytes(8, "little") + text
-    for tensor in (t for t in tensors.values() if t.numel()):
-        yield (
-            tensor.detach()
-            .cpu()
-            .contiguous()
-            .as_strided([tensor.numel()], [1])
-            .view(torch.uint8)
-            .numpy()
-            .data
-        )
+    for tensor in tensors.values():
+        if tensor.numel():
+            flat = tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
+            yield flat.view(torch.uint8).numpy().data
 
 
 @cache
-def _described(dtype: torch.dtype) -> dict[str, object]:
-    return json.loads(save({"example": torch.empty(0, dtype=dtype)})[8:])["example"]
+def _type_name(dtype: torch.dtype) -> str:
+    """The name that safetensors gives this type."""
+    return json.loads(save({"example": torch.empty(0, dtype=dtype)})[8:])["example"]["dtype"]
 
 
-def _read_checkpoint(path: Path) -> Weights:
-    """Empty if it is missing or damaged. One wrong bit would pass unseen into every later metric."""
+def _read_state(path: Path) -> Weights:
+    """The saved tensors, or none if the file is missing or has even one wrong bit."""
     with suppress(FileNotFoundError, SafetensorError), path.open("rb") as file:
         checksum, content = file.read(CHECKSUM_BYTES), file.read()
         if checksum == _checksum([content]):
@@ -182,7 +200,7 @@ def to_bytes(tensors: Weights) -> bytes:
 
 
 def read_tensors(path: Path) -> Weights | None:
-    """None if the file is missing or damaged: weights can always be recomputed."""
+    """A file's tensors, or None if it is missing or damaged: weights can always be recomputed."""
     with suppress(FileNotFoundError, SafetensorError):
         return load(path.read_bytes())
     return None

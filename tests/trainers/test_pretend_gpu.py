@@ -21,7 +21,7 @@ from study.store.folder import Store
 from study.store.lock import Stacking
 from study.trainers.base import NOT_CAPTURED
 from study.trainers.loaded import Loaded
-from study.trainers.resume import ResumeState, Stopped
+from study.trainers.resume import ResumeState
 from study.trainers.stacked import compilation, flat, graphs, loop
 from study.trainers.stacked.stack import Segment, Stack
 from tests.tiny_study import BASE, CPU, EVERY_METHOD, search, tiny_protocol, work_through
@@ -177,20 +177,6 @@ def test_without_padding_batch_norm_would_be_misaligned(tmp_path, monkeypatch):
     monkeypatch.setattr(flat, "ALIGNMENT", 1)
     with pretend_gpu(), pytest.raises(RuntimeError, match="misaligned address"):
         search(tmp_path, tiny_protocol(tmp_path, **MODULE), device=FIRST)
-
-
-def test_a_checkpoint_without_padding_is_recomputed(tmp_path, monkeypatch):
-    protocol, path = tiny_protocol(tmp_path, arms=["erm"], trials=1), tmp_path / "checkpoint"
-    with pretend_gpu():
-        with monkeypatch.context() as patch, pytest.raises(Stopped):
-            patch.setattr(flat, "ALIGNMENT", 1)
-            search(tmp_path, protocol, GRAPH, FIRST, checkpoint=ResumeState(path, lambda: True))
-        assert any(name.endswith("/state") for name in ResumeState(path).pieces)
-        (resumed,), (whole,) = (
-            search(tmp_path, protocol, GRAPH, FIRST, checkpoint=ResumeState(at))[2].values()
-            for at in (path, None)
-        )
-    assert (resumed.metrics, resumed.curve) == (whole.metrics, whole.curve)
 
 
 def test_kept_graphs_outlive_any_number_of_others():

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint as recomputed
 
 from study.methods.step import Step
 from study.networks.base import Network, Weights
@@ -48,16 +48,16 @@ class _Piecewise:
 
         if groups is None:
             return self.network.forward(weights, x)
-        pieces: list[Any] = [
-            checkpoint(piece, run, rows, use_reentrant=False)
-            for run, own in enumerate(x.split(1))
-            for rows in own.chunk(groups, 1)
-        ]
-        logits, features = (torch.cat([p[i] for p in pieces], 1).view(*x.shape[:2], -1) for i in (0, 1))
-        buffers = {
-            name: torch.cat([p[2][name] for p in pieces]).unflatten(0, (-1, groups)) for name in pieces[0][2]
-        }
-        buffers = {name: b.mean(1) if b.is_floating_point() else b[:, 0] for name, b in buffers.items()}
+        pieces: list[Any] = []
+        for run, own in enumerate(x.split(1)):
+            pieces += [recomputed(piece, run, rows, use_reentrant=False) for rows in own.chunk(groups, 1)]
+        each_logits, each_features, each_buffers = zip(*pieces, strict=True)
+        logits = torch.cat(each_logits, 1).view(*x.shape[:2], -1)
+        features = torch.cat(each_features, 1).view(*x.shape[:2], -1)
+        buffers = {}
+        for name in each_buffers[0]:
+            by_group = torch.cat([each[name] for each in each_buffers]).unflatten(0, (-1, groups))
+            buffers[name] = by_group.mean(1) if by_group.is_floating_point() else by_group[:, 0]
         return _Results(logits, features, buffers, partial(self.network.forward, weights, x, groups))
 
 
@@ -72,14 +72,19 @@ class StepByEnvironment(Step):
         return self.by_environment(self.output.features)  # type: ignore[attr-defined]
 
     def gradients(self, placements: Iterable[Any]) -> dict[Any, list[Tensor]]:
-        placements, x = list(placements), self.x.unflatten(1, self.labels.shape[1:])
+        placements = list(placements)
+        x = self.x.unflatten(1, self.labels.shape[1:])
 
-        def of(e: int) -> dict[Any, list[Tensor]]:
+        def in_environment(e: int) -> dict[Any, list[Tensor]]:
             weights = None if self.row_weights is None else self.row_weights[e : e + 1]
             one = replace(self.whole, x=x[:, e], labels=self.labels[:, e : e + 1], row_weights=weights)
             return one.gradients(placements)
 
         if not self.network.capturable:
             torch.manual_seed(torch.initial_seed())  # so that dropout draws as it did for the risks
-        found = [checkpoint(of, e, use_reentrant=False) for e in range(x.shape[1])]
-        return {p: [torch.cat(g, 1) for g in zip(*(f[p] for f in found), strict=True)] for p in placements}
+        found = [recomputed(in_environment, e, use_reentrant=False) for e in range(x.shape[1])]
+        joined = {}
+        for placement in placements:
+            by_tensor = zip(*(each[placement] for each in found), strict=True)
+            joined[placement] = [torch.cat(gradients, 1) for gradients in by_tensor]
+        return joined

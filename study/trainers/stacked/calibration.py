@@ -1,6 +1,6 @@
 """A fair λ: κ·‖∇R‖/‖∇P‖ at the switch, so that κ means the same for every penalty."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -8,16 +8,18 @@ from torch import Tensor
 
 from study.methods.base import Method
 from study.methods.step import Step
+from study.protocol.plan import Run
+from study.protocol.settings import Value
 from study.trainers.batches import TrainingRows
 from study.trainers.stacked.stack import Segment, Stack
 from study.trainers.stacked.update import OWN, Update
 
 
 def calibrated(
-    method: Method, pool: TrainingRows, segments: Sequence[Segment], kind: type[Step]
+    method: Method, rows: TrainingRows, segments: Sequence[Segment], step_type: type[Step]
 ) -> tuple[list[Segment], dict[str, Tensor]]:
     """The segments with λ in place of κ, and what was measured at their start, [S] each."""
-    measured = _measure(method, pool, segments, kind)
+    measured = _measure(method, rows, segments, step_type)
     # A penalty without a gradient has no scale to calibrate.
     ratios = (measured["risk_gradient"] / measured["penalty_gradient"]).nan_to_num(0, 0).tolist()
     weights = [
@@ -25,47 +27,50 @@ def calibrated(
         for segment, ratio in zip(segments, ratios, strict=True)
     ]
     changed = [
-        replace(each, run=replace(each.run, hyperparameters=each.run.hyperparameters | {"penalty_weight": w}))
-        for each, w in zip(segments, weights, strict=True)
+        replace(segment, run=_with(segment.run, {"penalty_weight": weight}))
+        for segment, weight in zip(segments, weights, strict=True)
     ]
     return changed, measured | {"penalty_weight": torch.tensor(weights, dtype=torch.float64)}
 
 
+def _with(run: Run, hyperparameters: Mapping[str, Value]) -> Run:
+    return replace(run, hyperparameters={**run.hyperparameters, **hyperparameters})
+
+
 def _measure(
-    method: Method, pool: TrainingRows, segments: Sequence[Segment], kind: type[Step]
+    method: Method, rows: TrainingRows, segments: Sequence[Segment], step_type: type[Step]
 ) -> dict[str, Tensor]:
     """The norms of the mean gradients over ordinary batches, which need no more memory than a step."""
     training = segments[0].run.arm.training
     count = training.calibration_batches
     fixed = {"steps": count, "penalty_weight": 1, "warmup_fraction": 0}
-    still = [
-        Segment(replace(s.run, hyperparameters=s.run.hyperparameters | fixed), (count,), 0, s.weights)
-        for s in segments
-    ]
-    stack = Stack(method, pool, still, kind)
-    update = Update(method, training, stack.layout, kind)
-    other = "halves" if training.estimator == "squared" else "squared"
+    still = [Segment(_with(each.run, fixed), (count,), 0, each.weights) for each in segments]
+    stack = Stack(method, rows, still, step_type)
+    update = Update(method, training, stack.layout, step_type)
     updates: dict[str, Update] = {training.estimator: update}
-    if method.uses_estimator and stack.arguments()[-2].shape[-1] % 2 == 0:
+    # Both estimators' penalties give the share of the squared one that is only sampling noise.
+    if method.uses_estimator and stack.arguments().labels.shape[-1] % 2 == 0:
+        other = "halves" if training.estimator == "squared" else "squared"
         updates[other] = replace(update, training=training.model_copy(update={"estimator": other}))
-    gradients: dict[str, list[Tensor]] = {}
+    gradients: dict[str, Sequence[Tensor]] = {}
     penalties = dict.fromkeys(updates, torch.zeros_like(stack.last_penalty))
     for batch in range(count):
-        flat, _, buffers, state, _, *rest = stack.arguments()
+        arguments = stack.arguments()
         for estimator, each in updates.items():
             if not stack.network.capturable:
                 torch.manual_seed(int(stack.host_seeds[batch]))
-            leaves, step = each.begin(flat, buffers, state, *rest)
+            leaves, step = each.prepare(arguments)
             risk, penalty = method.risk(step), method.penalty(step)
             assert penalty is not None
             penalties[estimator] = penalties[estimator] + penalty.detach()
+            if each is not update:
+                continue
             shared = [leaf for name, leaf in leaves.items() if not name.startswith(OWN)]
-            for name, term in (("risk", risk), ("penalty", penalty)) if each is update else ():
+            for name, term in (("risk", risk), ("penalty", penalty)):
                 found = torch.autograd.grad(term.sum(), shared, retain_graph=True, materialize_grads=True)
-                before = gradients.get(name)
-                gradients[name] = (
-                    [a + b for a, b in zip(before, found, strict=True)] if before else list(found)
-                )
+                if name in gradients:
+                    found = tuple(a + b for a, b in zip(gradients[name], found, strict=True))
+                gradients[name] = found
         stack.counter.add_(1)
     measured = {
         f"{name}_gradient": torch.cat([g.flatten(1) for g in found], 1).double().norm(dim=1) / count

@@ -15,7 +15,7 @@ ALIGNMENT = 64
 
 class Layout:
     def __init__(self, example: Weights) -> None:
-        """`example` has the axis S."""
+        """The layout of tensors like these, which have the axis S."""
         self.names = list(example)
         self.orders = [_ORDERS.get(w.ndim, tuple(range(w.ndim))) for w in example.values()]
         self.inverses = [tuple(order.index(axis) for axis in range(len(order))) for order in self.orders]
@@ -24,7 +24,8 @@ class Layout:
         self.sizes = [s.numel() + padding for s, padding in zip(self.shapes, self.padding, strict=True)]
 
     def pack(self, tensors: list[Tensor]) -> Tensor:
-        pieces, first = [], tensors[0]
+        pieces = []
+        first = tensors[0]
         zeros = first.new_zeros(len(first), ALIGNMENT) if any(self.padding) else first
         for tensor, order, padding in zip(tensors, self.orders, self.padding, strict=True):
             pieces.append(tensor.permute(order).reshape(len(tensor), -1))
@@ -33,11 +34,9 @@ class Layout:
         return torch.cat(pieces, 1)
 
     def unpack(self, flat: Tensor) -> Weights:
-        """Views, not copies."""
-        pieces = flat.split(self.sizes, 1)
-        return {
-            name: (piece[:, :-padding] if padding else piece).view(len(flat), *shape).permute(order)
-            for name, piece, padding, shape, order in zip(
-                self.names, pieces, self.padding, self.shapes, self.inverses, strict=True
-            )
-        }
+        """The tensors by name, as views of the matrix."""
+        views = {}
+        for i, piece in enumerate(flat.split(self.sizes, 1)):
+            unpadded = piece[:, : -self.padding[i]] if self.padding[i] else piece
+            views[self.names[i]] = unpadded.view(len(flat), *self.shapes[i]).permute(self.inverses[i])
+        return views

@@ -7,25 +7,35 @@ called for each: it hands out the same 32 in turn.
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from study.devices import out_of_memory
+from study.networks.nested import map_tensors, tensors_in
 
 STREAMS = 8  # for stacks that train at the same time
 KEPT_GRAPHS = 24  # for `replayed`, each on one of the other streams
 
-_kept: dict[Hashable, tuple[int, list[Tensor], Callable[[], None]]] = {}  # its stream, inputs and replay
+
+@dataclass(frozen=True)
+class _KeptGraph:
+    stream: int
+    inputs: list[Tensor]
+    output: Tensor
+    replay: Callable[[], None]
+
+
+_kept: dict[Hashable, _KeptGraph] = {}
 _failed: list[torch.cuda.CUDAGraph] = []  # torch's allocator of pinned memory may still point to them
 
 
 @cache
 def _reserved(device: torch.device) -> list[torch.cuda.Stream]:
-    """From the pool of high priority, which neither torch nor Triton draws on."""
+    """Streams of high priority, which neither torch nor Triton uses."""
     return [torch.cuda.Stream(device, priority=-1) for _ in range(STREAMS + KEPT_GRAPHS)]
 
 
@@ -38,16 +48,17 @@ def stream(device: torch.device, number: int) -> torch.cuda.Stream:
 
 @contextmanager
 def on_stream(device: torch.device, number: int = 0) -> Iterator[None]:
-    with torch.cuda.stream(reserved := stream(device, number)):
+    reserved = stream(device, number)
+    with torch.cuda.stream(reserved):
         yield
     reserved.synchronize()
 
 
 def capture(work: Callable[[], None], changing: Iterable[Tensor]) -> Callable[[], None] | None:
-    """`work` as a graph on the current stream, which must be a reserved one. It changes only those tensors.
+    """Capture `work`, which changes only these tensors, on the current stream. That must be a reserved one.
 
-    None if it cannot be captured, or if a replay does not do what it does. Either way the tensors are left
-    as they were.
+    Returns the graph's replay, or None if the capture fails or a replay does not do what `work` does. Either
+    way the tensors are left as they were.
     """
     before = {tensor: tensor.clone() for tensor in changing}
 
@@ -64,7 +75,10 @@ def capture(work: Callable[[], None], changing: Iterable[Tensor]) -> Callable[[]
         graph = _captured(work)
         restore()  # work that escaped the capture has run already, and would make an empty graph look right
         graph.replay()
-        agrees = all(torch.allclose(*pair, rtol=1e-4, atol=1e-6, equal_nan=True) for pair in expected.items())
+        agrees = all(
+            torch.allclose(tensor, value, rtol=1e-4, atol=1e-6, equal_nan=True)
+            for tensor, value in expected.items()
+        )
     except RuntimeError as error:
         if out_of_memory(error):
             raise
@@ -74,9 +88,11 @@ def capture(work: Callable[[], None], changing: Iterable[Tensor]) -> Callable[[]
 
 
 def _captured(work: Callable[[], None]) -> torch.cuda.CUDAGraph:
-    graph, pool, current = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle(), torch.cuda.current_stream()
+    graph = torch.cuda.CUDAGraph()
+    memory = torch.cuda.graph_pool_handle()
+    current = torch.cuda.current_stream()
     try:
-        with torch.cuda.graph(graph, pool=pool, stream=current):
+        with torch.cuda.graph(graph, pool=memory, stream=current):
             work()
     except RuntimeError:
         # Torch 2.11 goes on as if the capture were under way (pytorch issue 171263): its generator refuses
@@ -85,9 +101,11 @@ def _captured(work: Callable[[], None]) -> torch.cuda.CUDAGraph:
         generator.graphsafe_set_state(generator.clone_state())
         _failed.append(graph)
         graph.reset()
-        with suppress(RuntimeError):  # torch has ended it itself
-            torch._C._cuda_endAllocateToPool(current.device.index, pool)
-            torch._C._cuda_releasePool(current.device.index, pool)
+        # No public call frees that memory. A torch that has ended the capture itself, or that lacks these
+        # calls, raises an error here.
+        with suppress(RuntimeError, AttributeError):
+            torch._C._cuda_endAllocateToPool(current.device.index, memory)
+            torch._C._cuda_releasePool(current.device.index, memory)
         raise
     return graph
 
@@ -98,24 +116,25 @@ def replayed(recipe: Hashable, function: Callable[..., Tensor], like: Tensor, *o
     The function must change none of its arguments, read no tensor besides them, and return one like its
     first.
     """
-    tensors, structure = pytree.tree_flatten((like, *others))
-    key = (recipe, str(structure), *((t.shape, t.dtype, t.device) for t in tensors))
+    arguments = (like, *others)
+    key = (recipe, repr(map_tensors(lambda t: (t.shape, t.dtype, t.device), arguments)))
     if key not in _kept:
         if len(_kept) >= KEPT_GRAPHS:
             del _kept[next(iter(_kept))]
-        number = min(set(range(STREAMS, STREAMS + KEPT_GRAPHS)) - {kept[0] for kept in _kept.values()})
-        inputs, output = [tensor.clone() for tensor in tensors], torch.full_like(like, torch.inf)
+        number = min(set(range(STREAMS, STREAMS + KEPT_GRAPHS)) - {kept.stream for kept in _kept.values()})
+        inputs = map_tensors(Tensor.clone, arguments)
+        output = torch.full_like(like, torch.inf)
 
         def work() -> None:
-            output.copy_(function(*pytree.tree_unflatten(inputs, structure)))
+            output.copy_(function(*inputs))
 
         with on_stream(like.device, number):
-            _kept[key] = number, [*inputs, output], capture(work, [output]) or work
-    _, (*held, result), replay = _kept[key]
-    for kept, tensor in zip(held, tensors, strict=True):
-        kept.copy_(tensor)
-    replay()
-    return result.clone()
+            _kept[key] = _KeptGraph(number, tensors_in(inputs), output, capture(work, [output]) or work)
+    graph = _kept[key]
+    for held, tensor in zip(graph.inputs, tensors_in(arguments), strict=True):
+        held.copy_(tensor)
+    graph.replay()
+    return graph.output.clone()
 
 
 def forget() -> None:

@@ -1,16 +1,17 @@
 """Adam and SGD on [S, P] matrices, with each run's own rates. Both follow torch.optim."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from study.protocol.schema import Training
+from study.trainers.tracing.fused_adam import fused_adam_kernel
 
 
 def moments(flat: Tensor, training: Training) -> list[Tensor]:
-    count = 2 if training.optimizer != "sgd" else int(training.momentum > 0)
-    return [torch.zeros_like(flat) for _ in range(count)]
+    """The optimiser's first state: Adam's two moments, or SGD's momentum if it has any."""
+    if training.optimizer != "sgd":
+        return [torch.zeros_like(flat), torch.zeros_like(flat)]
+    return [torch.zeros_like(flat)] if training.momentum > 0 else []
 
 
 def clip_(gradient: Tensor, limit: float) -> None:
@@ -25,7 +26,7 @@ def update_(
     epsilon: Tensor,
     training: Training,
 ) -> None:
-    """`step_size` and `epsilon` are [S, 1]. Uses `gradient` as scratch space."""
+    """Take one step, which overwrites `gradient`. `step_size` and `epsilon` are [S, 1]."""
     if training.optimizer != "sgd":
         mean, square = state
         mean.lerp_(gradient, 1 - training.betas[0])
@@ -40,13 +41,29 @@ def update_(
 def fused_adam_(
     flat: Tensor, gradient: Tensor, state: list[Tensor], rates: list[list[float]], training: Training
 ) -> None:
-    """One pass over each run, in place of eight. `rates` has each run's step size, ε and weight decay."""
-    kernel = torch._fused_adamw_ if training.optimizer == "adamw" else torch._fused_adam_
-    age = [torch.full((), torch.inf)]  # the rates hold the bias corrections
-    settings: dict[str, Any] = dict(zip(("beta1", "beta2"), training.betas, strict=True))
-    for *own, (step_size, epsilon, decay) in zip(flat, gradient, *state, rates, strict=True):
-        if training.optimizer == "adamw":  # its kernel multiplies the two
-            decay = step_size and decay / step_size
-        weights, slope, mean, square = ([tensor] for tensor in own)
-        settings |= {"lr": step_size, "eps": epsilon, "weight_decay": decay}
-        kernel(weights, slope, mean, square, [], age, amsgrad=False, maximize=False, **settings)
+    """Take Adam's step in one pass over each run. `rates` has each run's step size, ε and weight decay."""
+    decoupled = training.optimizer == "adamw"
+    kernel = fused_adam_kernel(decoupled_weight_decay=decoupled)
+    age = [torch.full((), torch.inf)]  # so it corrects no bias, which the rates already do
+    beta1, beta2 = training.betas
+    means, squares = state
+    for weights, slope, mean, square, (step_size, epsilon, decay) in zip(
+        flat, gradient, means, squares, rates, strict=True
+    ):
+        if decoupled:  # the kernel multiplies the decay by the step size
+            decay = decay / step_size if step_size else 0.0
+        kernel(
+            [weights],
+            [slope],
+            [mean],
+            [square],
+            [],
+            age,
+            lr=step_size,
+            beta1=beta1,
+            beta2=beta2,
+            weight_decay=decay,
+            eps=epsilon,
+            amsgrad=False,
+            maximize=False,
+        )

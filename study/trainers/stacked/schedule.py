@@ -22,7 +22,8 @@ class Rates(NamedTuple):
 
 def penalty_weights(run: Run) -> np.ndarray:
     """λ at each of a run's steps."""
-    training, steps = run.arm.training, np.arange(run.steps)
+    training = run.arm.training
+    steps = np.arange(run.steps)
     weight = float(run.hyperparameters.get("penalty_weight", 0))
     if training.warmup == "linear" and run.switch:
         return weight * np.minimum(1, steps / run.switch)
@@ -43,21 +44,25 @@ def adam_rates(lr: float | np.ndarray, age: np.ndarray, training: Training) -> t
 
 def lr_factors(steps: int, training: Training) -> np.ndarray:
     """The learning rate at each step, as a share of the drawn one."""
-    step, rise = np.arange(steps), min(round(training.lr_warmup * steps), steps - 1)
+    step = np.arange(steps)
+    rise = min(round(training.lr_warmup * steps), steps - 1)
     progress = (step - rise) / (steps - rise)
     after = {"constant": np.ones(steps), "linear": 1 - progress, "cosine": (1 + np.cos(np.pi * progress)) / 2}
     return np.where(step < rise, (step + 1) / max(1, rise), after[training.lr_schedule])
 
 
 def rates(run: Run) -> np.ndarray:
-    """[steps, fields of Rates]."""
-    weight, steps, reset = penalty_weights(run), np.arange(run.steps), reset_step(run)
-    scale = np.maximum(1, weight) if run.arm.training.rescale else np.ones(run.steps)
-    lr = float(run.hyperparameters["lr"]) * lr_factors(run.steps, run.arm.training)
-    step_size, epsilon = adam_rates(lr, 1 + np.where(steps < reset, steps, steps - reset), run.arm.training)
-    if run.arm.training.optimizer == "sgd":
+    """A run's table, [steps, fields of `Rates`]."""
+    training = run.arm.training
+    weight = penalty_weights(run)
+    scale = np.maximum(1, weight) if training.rescale else np.ones(run.steps)
+    lr = float(run.hyperparameters["lr"]) * lr_factors(run.steps, training)
+    steps = np.arange(run.steps)
+    age = 1 + np.where(steps < reset_step(run), steps, steps - reset_step(run))
+    step_size, epsilon = adam_rates(lr, age, training)
+    if training.optimizer == "sgd":
         step_size = lr
     decay = float(run.hyperparameters["weight_decay"])
-    decays = decay * lr if run.arm.training.optimizer == "adamw" else decay / scale
+    decays = decay * lr if training.optimizer == "adamw" else decay / scale
     # ε is divided too. Otherwise it would swallow the risk's gradient at λ = 1e10.
     return np.stack([1 / scale, weight / scale, weight > 0, decays, step_size, epsilon / scale], 1)

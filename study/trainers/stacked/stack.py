@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from study.trainers import batches
 from study.trainers.feed import Feed
 from study.trainers.stacked import optimiser, schedule
 from study.trainers.stacked.flat import Layout
-from study.trainers.stacked.update import OWN, Update, compute_type, storage_type
+from study.trainers.stacked.update import OWN, Arguments, Update, compute_type, named, storage_type
 
 
 @dataclass(frozen=True)
@@ -36,14 +35,19 @@ class Segment:
 
 
 class Stack:
-    """`step_` has fixed shapes and reads nothing back from the device, so it can be captured."""
+    """Its `step_` has fixed shapes and reads nothing back from the device, so it can be captured."""
 
     def __init__(
-        self, method: Method, pool: batches.TrainingRows, segments: Sequence[Segment], step: type[Step] = Step
+        self,
+        method: Method,
+        rows: batches.TrainingRows,
+        segments: Sequence[Segment],
+        step_type: type[Step] = Step,
     ) -> None:
-        self.pool, self.segments, self.network = pool, segments, method.setup.network
+        self.rows, self.segments = rows, segments
+        self.network = method.setup.network
         self.training = segments[0].run.arm.training
-        self.device = pool.y.device
+        self.device = rows.y.device
         self.iteration = 0
         starts = [
             segment.weights or method.initialise(segment.run.key) | self.network.buffers()
@@ -53,11 +57,11 @@ class Stack:
             {OWN + name: value for name, value in method.parameters(segment.run.key).items()}
             for segment in segments
         ]
-        # Sorted, because weights that come back from a checkpoint are.
+        # Sorted, because weights that come back from a file are.
         trained = dict(sorted((self._stack(starts) | self._stack(own)).items()))
         self.buffers = {name: trained.pop(name) for name in self.network.buffers()}
         self.layout = Layout(trained)
-        self.update: Callable[..., Any] = Update(method, self.training, self.layout, step)
+        self.update: Callable[[Arguments], None] = Update(method, self.training, self.layout, step_type)
         self.flat = self.layout.pack(list(trained.values()))
         del starts, trained  # so that the moments can take their memory
         self.moments = optimiser.moments(self.flat, self.training)
@@ -65,14 +69,17 @@ class Stack:
         self.last_penalty = torch.full_like(self.flat[:, 0], torch.nan)
         self.counter = torch.zeros(1, dtype=torch.int64, device=self.device)
 
-        names = [environment.name for environment in pool.draw.training]
-        self.hyperparameters = self._stack([_numbers(method, segment.run, names) for segment in segments])
+        names = [environment.name for environment in rows.draw.training]
+        self.hyperparameters = self._stack(
+            [_hyperparameters(method, segment.run, names) for segment in segments]
+        )
         self.rates = self._table([schedule.rates(segment.run) for segment in segments]).to(self.flat.dtype)
         self.rates = self.rates.mT.unsqueeze(-1).contiguous().to(self.device)  # [iterations, fields, S, 1]
         self.seeds = self._table(
             [batches.multipliers(segment.run.key, segment.run.steps) for segment in segments]
         )
-        self.host_seeds, self.seeds = self.seeds[:, 0], self.seeds.to(self.device)
+        self.host_seeds = self.seeds[:, 0]
+        self.seeds = self.seeds.to(self.device)
         size = segments[0].run.hyperparameters["batch_size"]
         self.starts = torch.tensor([segment.start for segment in segments], device=self.device)
         self.shares_batches = False
@@ -87,25 +94,36 @@ class Stack:
     def __len__(self) -> int:
         return len(self.flat)
 
-    def arguments(self) -> tuple[Any, ...]:
-        """Those of `Update` at the current step."""
-        row = self.rates.index_select(0, self.counter)[0]
+    def arguments(self) -> Arguments:
+        """What the update takes at the current step, with its batch."""
+        rates = self.rates.index_select(0, self.counter)[0]
         seed = self.seeds.index_select(0, self.counter)[0]
         batch = self._shared_batch(seed) if self.shares_batches else self._batch(seed)
-        changing = (self.flat, self.moments, self.buffers, self.state, self.last_penalty)
-        return (*changing, self.hyperparameters, row, seed, batch.x, batch.labels, batch.row_weights)
+        return Arguments(
+            flat=self.flat,
+            moments=self.moments,
+            buffers=self.buffers,
+            state=self.state,
+            last_penalty=self.last_penalty,
+            hyperparameters=self.hyperparameters,
+            rates=rates,
+            seed=seed,
+            x=batch.x,
+            labels=batch.labels,
+            row_weights=batch.row_weights,
+        )
 
     def feed(self) -> Feed | None:
-        """By iteration. Stacks that share their batches have none, since each would read them all."""
+        """A reader of each iteration's rows. Stacks that share batches have none: each would read all."""
         if self.slots is None or self.shares_batches:
             return None
         rotating = self.training.batches == "rotating"
-        return self.pool.feed(self.slots, self.seeds, self.starts[: len(self)] if rotating else None)
+        return self.rows.feed(self.slots, self.seeds, self.starts[: len(self)] if rotating else None)
 
     def step_(self) -> None:
         if not (self.network.capturable or (self.flat.is_cuda and torch.cuda.is_current_stream_capturing())):
             torch.manual_seed(int(self.host_seeds[self.iteration]))
-        self.update(*self.arguments())
+        self.update(self.arguments())
         self.counter.add_(1)
 
     def weights(self) -> Weights:
@@ -119,8 +137,7 @@ class Stack:
             "last_penalty": self.last_penalty,
             "counter": self.counter,
             **{f"moment/{i}": moment for i, moment in enumerate(self.moments)},
-            **{f"buffer/{name}": value for name, value in self.buffers.items()},
-            **{f"state/{name}": value for name, value in self.state.items()},
+            **named(self.buffers, self.state),
         }
 
     def restore_(self, saved: Weights) -> None:
@@ -133,32 +150,34 @@ class Stack:
 
     def shrink_(self, count: int) -> None:
         """Go on with the first `count` runs only."""
-        self.flat, self.last_penalty = self.flat[:count], self.last_penalty[:count]
+        self.flat = self.flat[:count]
+        self.last_penalty = self.last_penalty[:count]
         self.moments = [moment[:count] for moment in self.moments]
         self.buffers, self.state, self.hyperparameters = (
             {name: value[:count] for name, value in tensors.items()}
             for tensors in (self.buffers, self.state, self.hyperparameters)
         )
-        self.rates, self.seeds = self.rates[:, :, :count].contiguous(), self.seeds[:, :count].contiguous()
+        self.rates = self.rates[:, :, :count].contiguous()
+        self.seeds = self.seeds[:, :count].contiguous()
         self.slots = None if self.slots is None else self.slots[:count]
 
     def _batch(self, seed: Tensor) -> batches.Batch:
         dtype = compute_type(self.training)
         cast = partial(self.network.cast, dtype=dtype)
         if self.slots is None:
-            return self.pool.full(seed, dtype, cast)
+            return self.rows.full(seed, dtype, cast)
         if self.training.batches == "rotating":
             steps = self.starts[: len(self)] + self.counter
-            return self.pool.rotate(steps, self.slots.shape[-1], seed, cast, self.stored)
-        return self.pool.sample(self.slots, seed, cast, self.stored)
+            return self.rows.rotate(steps, self.slots.shape[-1], seed, cast, self.stored)
+        return self.rows.sample(self.slots, seed, cast, self.stored)
 
     def _shared_batch(self, seed: Tensor) -> batches.Batch:
         """A trial's arms get the same rows at a step. Stacks that take turns gather them once."""
         key = (self.network, self.draws[: len(self)], seed.tolist())
-        if self.pool.latest is None or self.pool.latest[0] != key:
-            self.pool.latest = None
-            self.pool.latest = key, self._batch(seed)
-        return self.pool.latest[1]
+        if self.rows.latest is None or self.rows.latest[0] != key:
+            self.rows.latest = None  # so that the new batch can take its memory
+            self.rows.latest = key, self._batch(seed)
+        return self.rows.latest[1]
 
     def _stack(self, models: list[Weights]) -> Weights:
         dtype = storage_type(self.training)
@@ -168,7 +187,7 @@ class Stack:
         }
 
     def _table(self, columns: list[np.ndarray]) -> Tensor:
-        """Each run's values by step -> [iterations, S, ...]. A run that has ended repeats its last."""
+        """Join the runs' values by step into [iterations, S, ...]. A run that has ended repeats its last."""
         iterations = np.arange(max(1, *(segment.length for segment in self.segments)))
         rows = [
             c.take(segment.start + iterations, 0, mode="clip")
@@ -177,7 +196,7 @@ class Stack:
         return torch.from_numpy(np.stack(rows, 1))
 
 
-def _numbers(method: Method, run: Run, environments: list[str]) -> Weights:
+def _hyperparameters(method: Method, run: Run, environments: list[str]) -> Weights:
     drawn = run.hyperparameters
     return {
         name: torch.tensor(

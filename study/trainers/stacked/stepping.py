@@ -12,7 +12,8 @@ def stepper(stack: Stack, graph: bool) -> tuple[Callable[[], None], bool]:
 
     With `graph`, the current stream must be one that `graphs` has reserved.
     """
-    feed, iterations = stack.feed(), count(stack.iteration)
+    feed = stack.feed()
+    iterations = count(stack.iteration)
     if feed and graph:
         stack.stored = feed(stack.iteration)
     replay = graphs.capture(stack.step_, stack.changing().values()) if graph else None

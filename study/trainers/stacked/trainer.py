@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
 from statistics import fmean
-
-from torch import Tensor
 
 from study.devices.timing import MAX_CALLS, now, seconds_a_call
 from study.methods.step import Step
@@ -32,6 +30,15 @@ TIMED_SECONDS = 0.15
 TURNS_UP_TO = 2**20  # weights; all the stacks that take turns are in memory at once
 
 
+@dataclass(frozen=True)
+class _Jobs:
+    """The jobs that train a fit."""
+
+    warmup: Job | None  # up to the switch, where that is trained apart
+    main: Job
+    at_switch: Weights  # what calibrating λ measured
+
+
 class Stacked(Trainer):
     def network(self, run: Run) -> Network:
         return self.loaded.architecture(run)
@@ -49,7 +56,8 @@ class Stacked(Trainer):
         if self.low_memory:
             graphs.forget()
             freezing.leave_gpu()
-        warmup, shared = Warmup(self.loaded.replicate), None
+        warmup = Warmup(self.loaded.replicate)
+        shared = None
         served = [fit for fit in fits if fit.arm and warmup.serves(fit.arm)]
         erm = [fit for fit in served if fit.arm is warmup.arm]
         if served:
@@ -59,7 +67,8 @@ class Stacked(Trainer):
             shared = self._job(Fit(self.loaded.method_of(runs[0]), runs), segments, until)
             shared.arm = (erm or served)[0].runs[0].arm.name
             seconds = self._timed([shared])
-            yield from (self._trained(fit, shared, seconds, None) for fit in erm)
+            for fit in erm:
+                yield self._trained(fit, _Jobs(None, shared, {}), seconds)
 
         others = [fit for fit in fits if fit not in erm]
         while others:
@@ -68,19 +77,21 @@ class Stacked(Trainer):
             others = others[len(group) :]
 
     def _together(self, fits: list[Fit], shared: list[Job | None]) -> Iterator[Trained]:
-        """Fits that take turns, each with the warm-up that it shares, if any."""
+        """Train fits in turns. `shared` has the warm-up that each shares with other arms, if any."""
         started = now(self.loaded.device)
-        firsts = [job or self._own_warmup(fit) for fit, job in zip(fits, shared, strict=True)]
-        jobs, measured = zip(*map(self._after, fits, firsts), strict=True)
-        seconds = (now(self.loaded.device) - started) / len(fits) + self._timed(list(jobs))
-        for fit, job, first, common, metrics in zip(fits, jobs, firsts, shared, measured, strict=True):
-            yield replace(self._trained(fit, job, seconds, first), metrics=metrics)
-            del self.resume.pieces[job.name]
-            if first and not common:
-                del self.resume.pieces[first.name]
+        warmups = [job or self._own_warmup(fit) for fit, job in zip(fits, shared, strict=True)]
+        planned = [self._after(fit, warmup) for fit, warmup in zip(fits, warmups, strict=True)]
+        seconds = (now(self.loaded.device) - started) / len(fits)
+        seconds += self._timed([jobs.main for jobs in planned])
+        for fit, jobs, shared_warmup in zip(fits, planned, shared, strict=True):
+            yield self._trained(fit, jobs, seconds)
+            del self.resume.pieces[jobs.main.name]
+            if jobs.warmup and not shared_warmup:
+                del self.resume.pieces[jobs.warmup.name]
 
     def _own_warmup(self, fit: Fit) -> Job | None:
-        runs = [first for run in fit.runs if fit.arm and (first := own_warmup(run))]
+        """Train the fit up to its switch, if that stretch must be trained apart and is not shared."""
+        runs = list(filter(None, map(own_warmup, fit.runs))) if fit.arm else []
         if not runs:
             return None
         segments = [
@@ -92,72 +103,96 @@ class Stacked(Trainer):
         self._timed([job])
         return job
 
-    def _after(self, fit: Fit, first: Job | None) -> tuple[Job, Weights]:
-        """The job that goes on from a warm-up, or from nothing, and what was measured at its start."""
+    def _after(self, fit: Fit, warmup: Job | None) -> _Jobs:
+        """Plan the job that goes on from a trained warm-up, or from the first step."""
         self.resume.working_on(fit.runs[0].arm.name)
-        segments, measured = [], dict[str, Tensor]()
+        segments = []
         for i, run in enumerate(fit.runs):
-            start = run.switch if first else 0
-            stops = (*(step for step in self._earlier(run) if fit.arm and step > start), run.steps)
-            segments.append(Segment(run, stops, start, first.model(i, start) if first else None))
-        if first and fit.runs[0].arm.training.calibration_batches:
-            kind = StepByEnvironment if self.low_memory else Step
-            segments, measured = calibrated(fit.method, self._pool(fit), segments, kind)
-        return self._job(fit, segments), {f"switch/{name}": value for name, value in measured.items()}
+            start = run.switch if warmup else 0
+            earlier = [step for step in self._earlier(run) if step > start] if fit.arm else []
+            segments.append(
+                Segment(run, (*earlier, run.steps), start, warmup.model(i, start) if warmup else None)
+            )
+        measured: Weights = {}
+        if warmup and fit.runs[0].arm.training.calibration_batches:
+            segments, measured = calibrated(fit.method, self._rows(fit), segments, self._step_type)
+        return _Jobs(
+            warmup, self._job(fit, segments), {f"switch/{n}": value for n, value in measured.items()}
+        )
 
     def seconds(self, fits: Sequence[Fit]) -> tuple[float, float]:
-        """From a few timed steps of each. On a GPU it is an upper bound, because they do not overlap here."""
-        replicate, total = self.loaded.replicate, 0.0
-        warmup, experiment = Warmup(replicate), replicate.experiment
-        runs = [run for i in range(experiment.replicates) for run in replace(replicate, index=i).runs]
-        compiled = [fit for fit in fits if self._strategy(fit).compile]
-        compiling, gain = self._compilation(compiled) if compiled else (0.0, 1.0)
+        """Estimate from a few timed steps of each. On a GPU it is an upper bound, as none overlap."""
+        replicate = self.loaded.replicate
+        warmup = Warmup(replicate)
+        runs = [
+            run for i in range(replicate.experiment.replicates) for run in replace(replicate, index=i).runs
+        ]
+        compiled = [fit for fit in fits if self._stacking(fit).compile]
+        compiling, share_left = self._compilation(compiled) if compiled else (0.0, 1.0)
+        total = 0.0
         for fit in fits:
-            arm, stacking = fit.runs[0].arm, self._strategy(fit)
-            shared, size = not fit.name and arm.name in warmup.sharing, stacking.stack_size
+            arm = fit.runs[0].arm
+            stacking = self._stacking(fit)
+            shares = not fit.name and arm.name in warmup.sharing
             # The warm-up of an arm that stands in for ERM is counted as its own.
-            skips = shared and arm is not warmup.source
-            steps = fmean(run.steps - run.switch * skips for run in runs if run.arm is arm)
-            # A stack of runs that start at different switches is on average about half full.
-            stacked = self._rehearsal(fit, (size + 2) // 2 if shared and not stacking.graph else size)
-            if stacking.fused:
-                fusion.fuse_(stacked, _recipe(fit))
-            with graphs.on_stream(stacked.device) if stacking.graph else nullcontext():
-                step, _ = stepper(stacked, stacking.graph)
-                each = seconds_a_call(step, stacked.device, TIMED_SECONDS) / len(stacked)
-                del step  # before the next graph takes its stream
-            total += steps * each * (gain if stacking.compile else 1)
+            skips = shares and arm is not warmup.source
+            steps = fmean(run.steps - run.switch if skips else run.steps for run in runs if run.arm is arm)
+            size = stacking.stack_size
+            if shares and not stacking.graph:  # its runs start at different switches, so it is half full
+                size = (size + 2) // 2
+            total += steps * self._step_seconds(fit, size) * (share_left if stacking.compile else 1)
         return total, compiling
 
-    def _strategy(self, fit: Fit) -> Stacking:
+    def _step_seconds(self, fit: Fit, size: int) -> float:
+        """One run's share of a step that is not compiled, in a stack of this size."""
+        stacking = self._stacking(fit)
+        stacked = self._rehearsal(fit, size)
+        if stacking.fused:
+            fusion.fuse_(stacked, _recipe(fit))
+        with graphs.on_stream(stacked.device) if stacking.graph else nullcontext():
+            step, _ = stepper(stacked, stacking.graph)
+            seconds = seconds_a_call(step, stacked.device, TIMED_SECONDS)
+            del step  # before the next graph takes its stream
+        return seconds / size
+
+    @property
+    def _step_type(self) -> type[Step]:
+        return StepByEnvironment if self.low_memory else Step
+
+    def _stacking(self, fit: Fit) -> Stacking:
+        """How this fit is executed, which is as the store froze it where that is possible."""
+        if self.low_memory:
+            return Stacking()
         stacking = self.stacking
-        if (
-            self.low_memory or fit.runs[0].arm.network
-        ):  # the frozen one was chosen for the experiment's network
-            stacking = Stacking(fused=stacking.fused and not self.low_memory)
+        if fit.runs[0].arm.network:  # the frozen one was chosen for the experiment's network
+            stacking = Stacking(fused=stacking.fused)
         # A plugin's step, which is not traced, is compiled instead where the stacking has both.
         fused = stacking.fused and self.loaded.device.type == "cpu"
         fused = fused and (fusion.traceable(fit.method) or not stacking.compile)
         return stacking.model_copy(update={"fused": fused, "compile": stacking.compile and not fused})
 
     def _takes_turns(self, fit: Fit) -> bool:
-        """Graphs overlap on a GPU. On a CPU, small networks spend much of a step on gathering its batch.
+        """Whether the fit gains from training in turns with others.
 
-        A graph holds its step's activations for as long as it lives, so a ResNet's is alone.
+        On a GPU their graphs overlap, and on a CPU small networks share the gathering of each batch. A graph
+        holds its step's activations for as long as it lives, so a ResNet's is alone.
         """
-        stacking, network = self._strategy(fit), fit.method.setup.network
+        stacking = self._stacking(fit)
+        network = fit.method.setup.network
         small = stacking.fused and fusion.traceable(fit.method) and network.size.weights <= TURNS_UP_TO
         return (stacking.graph and network.capturable) or small
 
-    def _pool(self, fit: Fit) -> TrainingRows:
+    def _rows(self, fit: Fit) -> TrainingRows:
         return self.loaded.rows_of(fit.method, bool(fit.arm and fit.arm.by_groups))
 
     def _rehearsal(self, fit: Fit, size: int) -> Stack:
-        return Stack(fit.method, self._pool(fit), [Segment(fit.runs[0], (3 * MAX_CALLS,))] * size)
+        return Stack(fit.method, self._rows(fit), [Segment(fit.runs[0], (3 * MAX_CALLS,))] * size)
 
     def _compilation(self, fits: Sequence[Fit]) -> tuple[float, float]:
         """Seconds to compile every arm, and the share of an eager step's time that is then left."""
-        seconds, eager, compiled, device = [], 0.0, 0.0, self.loaded.device
+        device = self.loaded.device
+        seconds = []
+        eager = compiled = 0.0
         for fit in (fits[0], fits[len(fits) // 2], fits[-1]):
             stacked = self._rehearsal(fit, self.stacking.stack_size)
             eager += seconds_a_call(stacked.step_, device, 4 * TIMED_SECONDS)
@@ -171,11 +206,11 @@ class Stacked(Trainer):
         return Job(
             name=self._piece(fit),
             method=fit.method,
-            pool=self._pool(fit),
+            rows=self._rows(fit),
             segments=segments,
             until=until,
-            stacking=self._strategy(fit),
-            by_environment=self.low_memory,
+            stacking=self._stacking(fit),
+            step_type=self._step_type,
             arm=fit.runs[0].arm.name,
             recipe=_recipe(fit),
             observe=None if fit.name else partial(self.loaded.observer, fit.method.setup.network),
@@ -183,31 +218,53 @@ class Stacked(Trainer):
         )
 
     def _timed(self, jobs: list[Job]) -> float:
-        """Train them. Returns the seconds of each."""
+        """Train the jobs, and return an equal share of the seconds that their steps took."""
         started = now(self.loaded.device)
         loop.train(jobs, self.resume)
         return (now(self.loaded.device) - started - sum(job.preparation for job in jobs)) / len(jobs)
 
-    def _trained(self, fit: Fit, job: Job, seconds: float, shared: Job | None) -> Trained:
+    def _trained(self, fit: Fit, jobs: _Jobs, seconds: float) -> Trained:
+        main = jobs.main
+
         def state(i: int, step: int) -> Weights:
-            kept = (shared if shared and step <= job.segments[i].start else job).model(i, step)
-            return {name: weight.contiguous() for name, weight in kept.items() if not name.startswith(OWN)}
+            job = jobs.warmup if jobs.warmup and step <= main.segments[i].start else main
+            return {
+                name: w.contiguous() for name, w in job.model(i, step).items() if not name.startswith(OWN)
+            }
 
         self.resume.working_on(fit.runs[0].arm.name)  # and the caller then measures it
         states = [state(i, run.steps) for i, run in enumerate(fit.runs)]
-        due = zip(*map(self._earlier, fit.runs), strict=True) if fit.arm else ()
-        earlier = [[state(i, step) for i, step in enumerate(steps)] for steps in due]
-        finals = [under(OWN, job.model(i, run.steps)) for i, run in enumerate(fit.runs)]
-        own = [{name: weight.contiguous() for name, weight in final.items()} for final in finals]
-        curves = []
-        for i, end in enumerate(job.observe(stack(states)).tolist() if job.observe else ()):
-            start, steps = job.segments[i].start, fit.runs[i].steps
-            before = [point for point in shared.curve(i) if point[0] <= start] if shared and start else []
-            since = [point for point in job.curve(i) if point[0] < steps]
-            curves.append([*before, *since, [steps, *end, job.last_penalty(i)]])
-        return Trained(fit, states, earlier, curves, seconds, job.preparation, own, job.fallbacks)
+        earlier = []
+        if fit.arm:
+            for steps in zip(*map(self._earlier, fit.runs), strict=True):
+                earlier.append([state(i, step) for i, step in enumerate(steps)])
+        own = []
+        for i, run in enumerate(fit.runs):
+            own.append({name: w.contiguous() for name, w in under(OWN, main.model(i, run.steps)).items()})
+        last_points = main.observe(stack(states)).tolist() if main.observe else []
+        return Trained(
+            fit=fit,
+            states=states,
+            earlier=earlier,
+            curves=[_curve(jobs, i, point) for i, point in enumerate(last_points)],
+            seconds=seconds,
+            preparation=main.preparation,
+            own=own,
+            fallbacks=main.fallbacks,
+            metrics=jobs.at_switch,
+        )
+
+
+def _curve(jobs: _Jobs, i: int, last_point: list[float]) -> list[list[float]]:
+    """The curve of run `i`, through its warm-up and to what was observed at its end."""
+    segment = jobs.main.segments[i]
+    warmup = jobs.warmup.curve(i) if jobs.warmup and segment.start else []
+    before = [point for point in warmup if point[0] <= segment.start]
+    since = [point for point in jobs.main.curve(i) if point[0] < segment.run.steps]
+    return [*before, *since, [segment.run.steps, *last_point, jobs.main.last_penalty(i)]]
 
 
 def _recipe(fit: Fit) -> str:
+    """A key that is equal for two fits only if one traced or compiled step serves both."""
     settings = {k: v for k, v in fit.runs[0].arm.identity().items() if k not in ("search", "name", "role")}
     return digest([fit.name, settings, repr(fit.method.setup.network), list(fit.method.setup.sizes)])

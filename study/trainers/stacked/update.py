@@ -1,7 +1,7 @@
 """One update of a stack: the only definition of the objective. Every way of executing runs this."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,7 +15,8 @@ from study.trainers.stacked.flat import Layout
 from study.trainers.stacked.schedule import Rates
 
 OWN = "own/"  # prefix of a method's trained tensors among the network's
-GRADIENT, PENALTY = "gradient", "penalty"
+GRADIENT = "gradient"
+PENALTY = "penalty"
 
 
 def storage_type(training: Training) -> torch.dtype:
@@ -26,51 +27,53 @@ def compute_type(training: Training) -> torch.dtype:
     return torch.bfloat16 if training.precision == "bf16" else storage_type(training)
 
 
+class Arguments(NamedTuple):
+    """All the tensors of one update, which changes the first five in place."""
+
+    flat: Tensor  # the trained tensors [S, P]
+    moments: list[Tensor]  # the optimiser's, each like `flat`
+    buffers: Weights
+    state: Weights  # the method's
+    last_penalty: Tensor  # [S]
+    hyperparameters: Weights
+    rates: Tensor  # [fields of `Rates`, S, 1]
+    seed: Tensor  # [S]
+    x: Tensor  # these three are as in `Batch`
+    labels: Tensor
+    row_weights: Tensor | None
+
+
 @dataclass(frozen=True)
 class Update:
     method: Method
     training: Training
     layout: Layout
-    step: type[Step] = Step
+    step_type: type[Step] = Step
 
-    def __call__(
-        self,
-        flat: Tensor,
-        moments: list[Tensor],
-        buffers: Weights,
-        state: Weights,
-        last_penalty: Tensor,
-        hyperparameters: Weights,
-        row: Tensor,
-        seed: Tensor,
-        x: Tensor,
-        labels: Tensor,
-        row_weights: Tensor | None,
-    ) -> None:
-        """Changes its first five arguments in place. `row` [fields, S, 1] holds this step's `Rates`."""
-        given = (flat, buffers, state, hyperparameters, row, seed, x, labels, row_weights)
-        found = self.differentiate(*given)
+    def __call__(self, arguments: Arguments) -> None:
+        results = self.differentiate(arguments)
         with torch.no_grad():
-            gradient, rates, training = found.pop(GRADIENT), Rates(*row.unbind()), self.training
-            if training.clip_norm:
-                optimiser.clip_(gradient, training.clip_norm)
-            self.descend_(flat, gradient, moments, rates)
-            kept = _named(buffers, state) | {PENALTY: last_penalty}
-            for name, value in found.items():
+            gradient = results.pop(GRADIENT)
+            if self.training.clip_norm:
+                optimiser.clip_(gradient, self.training.clip_norm)
+            self.descend_(arguments.flat, gradient, arguments.moments, Rates(*arguments.rates.unbind()))
+            kept = named(arguments.buffers, arguments.state) | {PENALTY: arguments.last_penalty}
+            for name, value in results.items():
                 kept[name].copy_(value)
 
-    def differentiate(self, *given: Any) -> Weights:
-        """From the arguments of `begin`: the gradient [S, P], the penalty, and the new buffers and state."""
-        leaves, step = self.begin(*given)
-        rates = Rates(*given[4].unbind())
-        terms, scales = [self.method.risk(step)], [rates.risk.squeeze(1)]
+    def differentiate(self, arguments: Arguments) -> Weights:
+        """The gradient [S, P], the penalty, and the new buffers and state. It changes no argument."""
+        leaves, step = self.prepare(arguments)
+        rates = Rates(*arguments.rates.unbind())
+        terms = [self.method.risk(step)]
+        scales = [rates.risk.squeeze(1)]
         penalty = self.method.penalty(step)
         if penalty is not None:
             terms.append(penalty)
             scales.append(rates.penalty.squeeze(1))
         gradients = torch.autograd.grad(terms, list(leaves.values()), scales, materialize_grads=True)
         with torch.no_grad():
-            found = {GRADIENT: self.layout.pack(list(gradients))} | _named(step.buffers, step.state)
+            found = {GRADIENT: self.layout.pack(list(gradients))} | named(step.buffers, step.state)
         return found if penalty is None else found | {PENALTY: penalty}
 
     def descend_(self, flat: Tensor, gradient: Tensor, moments: list[Tensor], rates: Rates) -> None:
@@ -80,46 +83,42 @@ class Update:
             gradient.addcmul_(flat, rates.decay)
         optimiser.update_(flat, gradient, moments, rates.step_size, rates.epsilon, self.training)
 
-    def begin(
-        self,
-        flat: Tensor,
-        buffers: Weights,
-        state: Weights,
-        hyperparameters: Weights,
-        row: Tensor,
-        seed: Tensor,
-        x: Tensor,
-        labels: Tensor,
-        row_weights: Tensor | None,
-    ) -> tuple[Weights, Step]:
+    def begin(self, flat: Tensor, buffers: Weights, state: Weights, *rest: Any) -> tuple[Weights, Step]:
+        return self.prepare(Arguments(flat, [], buffers, state, flat, *rest))
+
+    def prepare(self, arguments: Arguments) -> tuple[Weights, Step]:
         """The tensors to differentiate in, and the step that the method sees."""
-        leaves = {name: view.requires_grad_() for name, view in self.layout.unpack(flat.detach()).items()}
+        x, labels, row_weights = arguments.x, arguments.labels, arguments.row_weights
+        views = self.layout.unpack(arguments.flat.detach())
+        leaves = {name: view.requires_grad_() for name, view in views.items()}
         dtype = compute_type(self.training)
         shared = {name: leaf.to(dtype) for name, leaf in leaves.items() if not name.startswith(OWN)}
         if self.training.shuffle_environments:
-            x, labels = dealt(x.unflatten(1, labels.shape[1:])).flatten(1, 2), dealt(labels)
+            x = dealt(x.unflatten(1, labels.shape[1:])).flatten(1, 2)
+            labels = dealt(labels)
             row_weights = None if row_weights is None else dealt(row_weights.unsqueeze(0)).squeeze(0)
-        return leaves, self.step(
+        return leaves, self.step_type(
             network=self.method.setup.network,
-            weights=shared | buffers,
+            weights=shared | arguments.buffers,
             trained=list(shared),
             own={name.removeprefix(OWN): leaf for name, leaf in leaves.items() if name.startswith(OWN)},
-            state=dict(state),
-            hyperparameters=hyperparameters,
+            state=dict(arguments.state),
+            hyperparameters=arguments.hyperparameters,
             x=x,
             labels=labels,
             row_weights=row_weights,
             halves=2 if self.training.estimator == "halves" else 1,
-            penalised=Rates(*row.unbind()).penalised.squeeze(1),
-            seed=seed,
+            penalised=Rates(*arguments.rates.unbind()).penalised.squeeze(1),
+            seed=arguments.seed,
         )
 
 
-def _named(buffers: Weights, state: Weights) -> Weights:
+def named(buffers: Weights, state: Weights) -> Weights:
+    """The buffers and a method's state in one dictionary, under names that cannot clash."""
     return {f"buffer/{n}": v for n, v in buffers.items()} | {f"state/{n}": v for n, v in state.items()}
 
 
 def dealt(rows: Tensor) -> Tensor:
-    """[S, E, n, ...]: the same rows, so the same mean risk, with each environment a mixture of them all."""
+    """Deal rows [S, E, n, ...] so that each environment is a mixture of all. The mean risk stays."""
     environments, columns = (torch.arange(size, device=rows.device) for size in rows.shape[1:3])
     return rows[:, (environments.unsqueeze(1) + columns) % len(environments), columns]

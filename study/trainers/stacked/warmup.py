@@ -19,7 +19,7 @@ class Warmup:
         plain = sorted((arm for arm in arms if arm.method == ERM), key=lambda arm: arm.name != ERM)
         # Its runs are those of the first of these arms. An experiment with no ERM gets one, unrecorded.
         self.source = next(iter(plain + switching), None)
-        self.arm = self.source and (self.source if plain else _as_erm(self.source))
+        self.arm = _as_erm(self.source) if self.source and not plain else self.source
         self.sharing = {arm.name for arm in switching if self.arm and _same_until_switch(arm, self.arm)}
 
     def serves(self, arm: Arm) -> bool:
@@ -30,25 +30,30 @@ class Warmup:
         return run.switch if run.arm.name in self.sharing else 0
 
     def segments(self, trials: Sequence[int]) -> tuple[list[Segment], int]:
-        """ERM's on each trial, with a stop at each switch, and the last step that is needed.
+        """ERM's segment on each trial, with a stop at each switch; and the last step that is needed.
 
         Each runs to its end even where that is not needed: otherwise the stack's shape at a step, and so one
         arm's last bits, would depend on the other arms' switches.
         """
         assert self.arm
-        count, found, switches = len(self.replicate.experiment.arms), [], [0]
+        arms = len(self.replicate.experiment.arms)
+        segments = []
+        last_switch = 0
         for trial in trials:
-            runs = self.replicate.runs[trial * count : (trial + 1) * count]
+            runs = self.replicate.runs[trial * arms : (trial + 1) * arms]
             run = next(run for run in runs if run.arm is self.source)
             drawn = {
-                n: v
-                for n, v in run.hyperparameters.items()
-                if n in self.arm.search or n not in run.arm.search
+                name: value
+                for name, value in run.hyperparameters.items()
+                if name in self.arm.search or name not in run.arm.search
             }
-            stops = [other.switch for other in runs if other.arm.name in self.sharing]
-            found.append(Segment(replace(run, arm=self.arm, hyperparameters=drawn), (run.steps, *stops)))
-            switches += stops
-        return found, max([each.length for each in found] if self.arm is self.source else switches)
+            switches = [other.switch for other in runs if other.arm.name in self.sharing]
+            segments.append(
+                Segment(replace(run, arm=self.arm, hyperparameters=drawn), (run.steps, *switches))
+            )
+            last_switch = max([last_switch, *switches])
+        is_recorded = self.arm is self.source
+        return segments, max(each.length for each in segments) if is_recorded else last_switch
 
 
 def own_warmup(run: Run) -> Run | None:
