@@ -65,11 +65,12 @@ COMPARISONS: dict[str, Callable[[torch.device, Path], Figures]] = {
 
 def trained(device: torch.device, data: Path, *, captured: bool) -> dict[str, Tensor]:
     """Each run's last weights and its risks, as one vector."""
-    protocol, found = load_protocol(Path(__file__).with_name("gpu_check.yaml"), "check", data), {}
-    strategies = choose_stacking(protocol, data, device)
+    protocol = load_protocol(Path(__file__).with_name("gpu_check.yaml"), "check", data)
+    found = {}
+    execution = choose_stacking(protocol, data, device)
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(data, device, Store(folder))
-        for unit in (unit for each in plan.replicates(protocol) for unit in units(each, strategies)):
+        for unit in (unit for each in plan.replicates(protocol) for unit in units(each, execution)):
             unit = replace(
                 unit, stacking=unit.stacking.model_copy(update={"graph": captured, "fused": False})
             )

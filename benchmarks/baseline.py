@@ -65,8 +65,11 @@ class Model(nn.Module):
 
     def adaptation(self) -> list[Tensor]:
         found: list[Tensor] = [p for name, p in self.named_parameters() if ".alpha." in name]
-        found += [self.readout.weight, self.readout.bias] if "A1" in self.mechanisms else []
-        return found + ([self.scale] if "irmv1" in self.mechanisms else [])
+        if "A1" in self.mechanisms:
+            found += [self.readout.weight, self.readout.bias]
+        if "irmv1" in self.mechanisms:
+            found.append(self.scale)
+        return found
 
     def risk(self, batch: Batch, adapted: bool = False) -> Tensor:
         return functional.binary_cross_entropy_with_logits(self(batch[0], adapted), batch[1])
@@ -81,11 +84,9 @@ class Trainer:
         self.restart(0.0)
 
     def restart(self, penalty_weight: float) -> None:
-        drawn, self.penalty_weight, self.scale = (
-            self.run.hyperparameters,
-            penalty_weight,
-            max(1, penalty_weight),
-        )
+        drawn = self.run.hyperparameters
+        self.penalty_weight = penalty_weight
+        self.scale = max(1, penalty_weight)
         decay = float(drawn["weight_decay"]) / self.scale
         self.optimizer = torch.optim.Adam(
             self.shared, float(drawn["lr"]), eps=1e-8 / self.scale, weight_decay=decay

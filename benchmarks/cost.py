@@ -41,7 +41,8 @@ def build(experiment: Experiment, run: Run, signature: Signature) -> Network:
 
 def forward_passes(experiment: Experiment, run: Run, network: Network, weights: Weights) -> float:
     """What one step of this run's arm costs, in forward passes."""
-    signature, names = network.signature, experiment.training_environments
+    signature = network.signature
+    names = experiment.training_environments
     part = Part(torch.zeros(ROWS, *signature.shape), torch.zeros(ROWS, dtype=torch.int64), torch.arange(ROWS))
     draw = Draw([Environment(name, part, part, part) for name in names], [], signature.classes)
     segment = Segment(
@@ -64,15 +65,16 @@ def count(profile: str, data: Path) -> dict[str, Counter[str]]:
     passes: dict[tuple[str, str], float] = {}
     flops: dict[tuple[str, Signature, str], int] = {}
     for replicate in plan.replicates(resolve.load_protocol(packaged_protocol(), profile, data)):
-        experiment, name = replicate.experiment, replicate.experiment.network.name
-        signature, warmup = data_set(experiment).signature(data), Warmup(replicate)
+        experiment = replicate.experiment
+        name = experiment.network.name
+        signature = data_set(experiment).signature(data)
+        warmup = Warmup(replicate)
         family = "dense" if name == "mlp" else "convolutional"
-        joint = experiment.adaptation.joint * len({arm.mechanism for arm in experiment.arms} - {None})
+        mechanisms = {arm.mechanism for arm in experiment.arms if arm.mechanism}
+        joint = len(mechanisms) if experiment.adaptation.joint else 0
         for run in replicate.runs:
-            key, size = (
-                (name, signature, shape(experiment, run).partition(" ")[2]),
-                run.hyperparameters["batch_size"],
-            )
+            key = (name, signature, shape(experiment, run).partition(" ")[2])
+            size = run.hyperparameters["batch_size"]
             if key not in flops:
                 flops[key] = build(experiment, run, signature).size.flops
             if family not in examples:
@@ -80,10 +82,12 @@ def count(profile: str, data: Path) -> dict[str, Counter[str]]:
                 weights = network.initialise(run.key) | network.buffers()
                 examples[family] = experiment, network, {k: w.to("meta") for k, w in weights.items()}
             if (family, run.arm.name) not in passes:
-                passes[family, run.arm.name] = forward_passes(examples[family][0], run, *examples[family][1:])
+                example, network, weights = examples[family]
+                passes[family, run.arm.name] = forward_passes(example, run, network, weights)
             rows = FULL_BATCH if size == FULL else int(size) * len(experiment.training_environments)
             steps = run.steps - warmup.start(run)
-            steps += round(run.steps * joint / experiment.trials) if run.arm is warmup.arm else 0
+            if run.arm is warmup.arm:
+                steps += round(run.steps * joint / experiment.trials)
             totals[name].update(
                 runs=1, steps=steps, flops=round(steps * rows * flops[key] * passes[family, run.arm.name])
             )

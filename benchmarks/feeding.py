@@ -33,17 +33,19 @@ def delayed(rows: np.ndarray) -> np.ndarray:
 
 
 def on_disk(folder: Path, convert: Callable[[np.ndarray], np.ndarray]) -> batches.TrainingRows:
-    environments, labels = [], torch.zeros(ROWS, dtype=torch.int64)
+    environments = []
+    labels = torch.zeros(ROWS, dtype=torch.int64)
     for e in range(ENVIRONMENTS):
-        np.save(path := folder / f"{e}.npy", np.full((ROWS, *SHAPE), e, np.uint8))
+        path = folder / f"{e}.npy"
+        np.save(path, np.full((ROWS, *SHAPE), e, np.uint8))
         part = Part(DiskRows(np.load(path, mmap_mode="r"), np.arange(ROWS), convert), labels, labels)
         environments.append(Environment(str(e), part, part, part))
     return batches.TrainingRows(Draw(environments, [], 2))
 
 
-def milliseconds(pool: batches.TrainingRows, step: Callable[[], object], steps: int) -> dict[str, float]:
-    slots = torch.from_numpy(batches.slots(KEY, [e.name for e in pool.draw.training], BATCH))[None]
-    feed = pool.feed(slots, torch.from_numpy(batches.multipliers(KEY, steps))[:, None], None)
+def milliseconds(training: batches.TrainingRows, step: Callable[[], object], steps: int) -> dict[str, float]:
+    slots = torch.from_numpy(batches.slots(KEY, [e.name for e in training.draw.training], BATCH))[None]
+    feed = training.feed(slots, torch.from_numpy(batches.multipliers(KEY, steps))[:, None], None)
     assert feed
     loops: dict[str, Callable[[int], object]] = {
         "reading": lambda number: feed.read(number, None),
@@ -77,8 +79,8 @@ def main() -> None:
     }
     for name, (step, convert) in rows.items():
         with tempfile.TemporaryDirectory() as scratch:
-            pool = on_disk(Path(scratch), convert)
-            print(json.dumps({"row": name} | milliseconds(pool, step, steps)), flush=True)
+            training = on_disk(Path(scratch), convert)
+            print(json.dumps({"row": name} | milliseconds(training, step, steps)), flush=True)
 
 
 if __name__ == "__main__":

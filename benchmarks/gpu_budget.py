@@ -75,7 +75,7 @@ class _Counter(TorchDispatchMode):
 
 
 def counted(work: Callable[[], object]) -> Cost:
-    """Of one call outside a graph."""
+    """The cost of one call outside a graph."""
     with _Counter() as counter:
         work()
     return counter.cost
@@ -85,7 +85,8 @@ def unit(loaded: Loaded, workload: Workload, size: int) -> Cost:
     """One stack of `size` trials of every arm, trained and measured."""
     experiment, network = loaded.experiment, workload.network
     replicate = replace(loaded.replicate, index=workload.example.replicate)
-    warmup, total = Warmup(replicate), Cost()
+    warmup = Warmup(replicate)
+    total = Cost()
     model = network.initialise(workload.example.key) | network.buffers()
     for run in (run for run in replicate.runs if run.trial == workload.example.trial):
         method = loaded.method_of(run)
@@ -110,7 +111,7 @@ def unit(loaded: Loaded, workload: Workload, size: int) -> Cost:
 
 
 def followup(loaded: Loaded, workload: Workload) -> Cost:
-    """Of one replicate. A stage gives its time as a sum of timed calls, so each call is counted once."""
+    """The cost of a replicate's follow-up. Each call that a stage would time is counted once."""
     network = workload.network
     model = network.initialise(workload.example.key) | network.buffers()
 
@@ -129,7 +130,7 @@ def followup(loaded: Loaded, workload: Workload) -> Cost:
 
 
 def whole(protocol: Protocol, experiment: Experiment, data: Path) -> Cost:
-    """With all replicates, as if no look stopped it."""
+    """The cost of an experiment with all its replicates, as if no look stopped it."""
     data_set(experiment).prepare(data)
     loaded = Loaded(plan.Replicate(protocol, experiment, 0), data, torch.device("cpu"))
     total = Cost()

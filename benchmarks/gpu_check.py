@@ -79,7 +79,8 @@ def attempt(check: Check, seconds: float) -> dict[str, Any]:
 
 
 def run(wanted: Sequence[Check], out: Path, seconds: float = ALL_SECONDS) -> bool:
-    deadline, results = time.monotonic() + seconds, {}
+    deadline = time.monotonic() + seconds
+    results = {}
     for check in wanted:
         results[check.name] = attempt(check, min(check.seconds, deadline - time.monotonic()))
         out.write_text(json.dumps(results, indent=1, ensure_ascii=False))

@@ -53,10 +53,13 @@ class _Timed(Scheduler):
     def execute(
         self, store: Store, data: Path, device: torch.device, share: Share, deadline: float | None
     ) -> None:
-        lock, workers = store.lock(), self.workers or 1
-        replicates, name = plan.replicates(lock.protocol), lock.protocol.experiments[0].name
+        lock = store.lock()
+        workers = self.workers or 1
+        replicates = plan.replicates(lock.protocol)
+        name = lock.protocol.experiments[0].name
         if name == "sda":
-            work, tasks = _adapt, [Task(name, replicate.index) for replicate in replicates]
+            work = _adapt
+            tasks = [Task(name, replicate.index) for replicate in replicates]
         else:
             found = [unit for replicate in replicates for unit in units(replicate, lock.execution)]
             work = _search
@@ -64,15 +67,15 @@ class _Timed(Scheduler):
         started = time.perf_counter()
         with ProcessPoolExecutor(
             workers, start_forkserver(self.device), _start, (store, data, device)
-        ) as pool:
-            seconds, peaks, fallbacks = zip(*pool.map(work, tasks), strict=True)
+        ) as executor:
+            seconds, peaks, fallbacks = zip(*executor.map(work, tasks), strict=True)
             whole = time.perf_counter() - started
         noted = sorted(set().union(*fallbacks))
         self.timings.append(Timing(sum(seconds) / workers, whole, max(peaks) * workers, noted))
 
 
 def measure(protocol: Protocol, store: Store, data: Path, device: torch.device, workers: int) -> Timing:
-    """Of a protocol with one experiment."""
+    """Time a protocol that has one experiment."""
     scheduler = _Timed(str(device), workers)
     run_study(protocol, protocol.profile, store, data, scheduler)
     return scheduler.timings[0]
@@ -124,7 +127,8 @@ def flops(replicates: list[Replicate], data: Path) -> float:
 
     They are counted on the CPU: a CUDA graph's would be counted for its warm-up, and never for a replay.
     """
-    loaded, experiment = Loaded(replicates[0], data, torch.device("cpu")), replicates[0].experiment
+    loaded = Loaded(replicates[0], data, torch.device("cpu"))
+    experiment = loaded.experiment
     if experiment.name == "sda":
         with FlopCounterMode(display=False) as counter:
             for arguments in _adaptations(loaded, loaded.device):
@@ -140,6 +144,7 @@ def flops(replicates: list[Replicate], data: Path) -> float:
         return counter.get_total_flops()
 
     runs = [run for replicate in replicates for run in replicate.runs]
-    step = {key: one_step(run) for key, run in {(shape(experiment, r), r.arm.name): r for r in runs}.items()}
+    examples = {(shape(experiment, run), run.arm.name): run for run in runs}
+    step = {key: one_step(run) for key, run in examples.items()}
     warmup = Warmup(loaded.replicate)
     return sum(step[shape(experiment, run), run.arm.name] * (run.steps - warmup.start(run)) for run in runs)

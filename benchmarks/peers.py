@@ -55,7 +55,8 @@ class Bench:
 
     def step(self) -> Row:
         """Seconds a step, with all cores at work. The peer's is its better layout's."""
-        given, data = self.given, self._images(self.given.size)
+        given = self.given
+        data = self._images(given.size)
         protocol = self._protocol("step", **self._resnet(given.steps + 1))
         words = ["-m", "benchmarks.steps", protocol, "p", "--data", data, "--device", given.device]
         ours = timed([[*words, "--steps", given.steps]] * self.workers, self.workers, 1, self.environment)
@@ -76,7 +77,8 @@ class Bench:
         return row
 
     def search(self) -> Row:
-        given, data = self.given, self._images(self.given.size)
+        given = self.given
+        data = self._images(given.size)
         ours, training = self._ours("search", data, trials=given.trials, **self._resnet(given.search_steps))
         runs = list(product(ALGORITHMS, range(given.trials)))
         theirs = self._sweep(runs, data, given.search_steps, self._domainbed(given.size), {})
@@ -87,7 +89,9 @@ class Bench:
 
     def heads(self) -> Row:
         """DomainBed runs the backbone at every step, for hours. So a few steps are timed, and scaled."""
-        given, data, weights = self.given, self._images(FULL_SIZE), self.folder / "backbone.safetensors"
+        given = self.given
+        data = self._images(FULL_SIZE)
+        weights = self.folder / "backbone.safetensors"
         save_file(torchvision.models.get_model(given.network).state_dict(), weights)
         features = {"features": f"timm/{given.network}.tv_in1k", "feature_weights": str(weights)}
         search = {"steps": given.head_steps}
@@ -95,7 +99,8 @@ class Bench:
         ours, _ = self._ours(
             "heads", data, trials=given.trials, data=features, search=search, training=training
         )
-        sample, count = [(name, 0) for name in ALGORITHMS[: self.workers]], len(ALGORITHMS) * given.trials
+        sample = [(name, 0) for name in ALGORITHMS[: self.workers]]
+        count = len(ALGORITHMS) * given.trials
         setup = self._domainbed(FULL_SIZE) | {"frozen": True}
         theirs = self._sweep(sample, data, given.steps, setup, {"data_augmentation": False})
         a_run = theirs.seconds + (given.head_steps - given.steps) * fmean(theirs.printed())
@@ -106,7 +111,9 @@ class Bench:
         }
 
     def irm(self) -> Row:
-        given, data, restarts = self.given, data_folder(self.given.data), self.workers
+        given = self.given
+        data = data_folder(given.data)
+        restarts = self.workers
         ours, training = self._ours("irm", data, replicates=restarts, search={"steps": given.irm_steps})
         images, digits = mnist.load(data)
         np.savez(self.folder / "digits.npz", images=images[:60_000], digits=digits[:60_000])
@@ -155,7 +162,8 @@ class Bench:
         return ["--runs", store, "--reports", store.with_suffix(".report"), "--device", self.given.device]
 
     def _protocol(self, name: str, /, **changes: Any) -> Path:
-        yaml, path = YAML(), self.folder / f"{name}.yaml"
+        yaml = YAML()
+        path = self.folder / f"{name}.yaml"
         document = yaml.load(Path(__file__).with_suffix(".yaml"))
         document["profiles"] = {"p": {"seed": 0, "experiments": {name: changes}}}
         yaml.dump(document, path)
@@ -169,7 +177,9 @@ class Bench:
     def _images(self, size: int) -> Path:
         """A data folder with some of each domain, already at the size, which spares the peer's loader."""
         root = self.folder / f"{size} pixels"
-        for domain in () if root.exists() else self.given.pacs.glob("*/"):
+        if root.exists():
+            return root
+        for domain in self.given.pacs.glob("*/"):
             classes = zip_longest(*(sorted(each.iterdir()) for each in domain.glob("*/")))
             for path in islice(filter(None, chain.from_iterable(classes)), self.given.images):
                 target = root / "PACS" / path.relative_to(self.given.pacs)
@@ -281,10 +291,13 @@ def main() -> None:
         needed = (f"{name} needs --{' and --'.join(needs)}" for name, (_, needs) in ROWS.items())
         parser.error(f"expected rows with their paths: {'; '.join(needed)}")
     with tempfile.TemporaryDirectory() as scratch:
-        (folder := (given.keep or Path(scratch)).resolve()).mkdir(parents=True, exist_ok=True)
+        folder = (given.keep or Path(scratch)).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
         for name in dict.fromkeys(given.rows or ready):
-            row = ROWS[name][0](bench := Bench(given, folder))
-            row["precision"] = bench.precision if "domainbed" in ROWS[name][1] else "float32"
+            bench = Bench(given, folder)
+            measure, needs = ROWS[name]
+            row = measure(bench)
+            row["precision"] = bench.precision if "domainbed" in needs else "float32"
             print(json.dumps({"row": name} | row, ensure_ascii=False), flush=True)
 
 

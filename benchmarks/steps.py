@@ -23,7 +23,8 @@ from study.trainers.stacked.stepping import stepper
 
 
 def step_seconds(loaded: Loaded, run: plan.Run, steps: int) -> float:
-    method, ends = loaded.method_of(run), []
+    method = loaded.method_of(run)
+    ends = []
     stack = Stack(method, loaded.rows_of(method), [Segment(run, (steps + 1,))])
     if loaded.device.type == "cpu":
         fusion.fuse_(stack, run.id)
@@ -48,7 +49,8 @@ def main() -> None:
     data = data_folder(given.data)
     replicate = plan.replicates(load_protocol(given.protocol, given.profile, data))[0]
     data_set(replicate.experiment).prepare(data)
-    loaded, runs = Loaded(replicate, data, find_device(given.device)), replicate.runs
+    loaded = Loaded(replicate, data, find_device(given.device))
+    runs = replicate.runs
     print(json.dumps({run.arm.name: step_seconds(loaded, run, given.steps) for run in runs if not run.trial}))
 
 

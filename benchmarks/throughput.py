@@ -61,7 +61,8 @@ def matrix_product_flops(device: torch.device) -> float:
 def compare(
     protocol: Protocol, data: Path, device: torch.device, store: Store, peak: float
 ) -> dict[str, Any]:
-    (experiment,), replicates = protocol.experiments, plan.replicates(protocol)
+    (experiment,) = protocol.experiments
+    replicates = plan.replicates(protocol)
     mine = ours.measure(protocol, store, data, device, workers(device))
     loaded = Loaded(replicates[0], data, device)
     theirs = (usual.sda if experiment.name == "sda" else usual.search)(loaded, replicates)
@@ -98,7 +99,8 @@ def main() -> None:
     torch.set_flush_denormal(True)
     use(device, "float32")
     lacks_mnist = bool(ColoredMnist().missing(data))
-    machine, peak = hardware(device), matrix_product_flops(device)
+    machine = hardware(device)
+    peak = matrix_product_flops(device)
     results: dict[str, Any] = {
         "device": machine.get("gpu") or f"{machine['cpu']}, {workers(device)} cores",
         "torch": torch.__version__,

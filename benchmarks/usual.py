@@ -56,7 +56,8 @@ def search(loaded: Loaded, replicates: list[Replicate]) -> Timing:
         return seconds_a_call(lambda: trainer.step(0), device, SAMPLE_SECONDS)
 
     def record_seconds(run: Run) -> float:
-        limit, environments = experiment.evaluation.max_samples, loaded.draw.environments
+        limit = experiment.evaluation.max_samples
+        environments = loaded.draw.environments
         parts = [_rows(loaded, part, limit) for e in environments for part in e.parts().values()]
         penalised = [rows for i, rows in enumerate(parts) if i % 3 < 2]
         models = [_model(loaded, run, name) for name in recorded_mechanisms(experiment) if "+" not in name]
@@ -82,11 +83,14 @@ def search(loaded: Loaded, replicates: list[Replicate]) -> Timing:
 
 def sda(loaded: Loaded, replicates: list[Replicate]) -> Timing:
     """Every mechanism and environment of one replicate, at one of the learning rates."""
-    settings, device, run = loaded.experiment.adaptation, loaded.device, replicates[0].runs[0]
+    settings = loaded.experiment.adaptation
+    device = loaded.device
+    run = replicates[0].runs[0]
     steady = scoring = 0.0
     for mechanism in Sda.mechanisms(loaded.experiment):
         for environment in loaded.draw.environments:
-            model, batch = _model(loaded, run, mechanism), _rows(loaded, environment.fit, settings.samples)
+            model = _model(loaded, run, mechanism)
+            batch = _rows(loaded, environment.fit, settings.samples)
             validation = _rows(loaded, environment.validation, settings.validation_samples)
             test = _rows(loaded, environment.test, loaded.experiment.evaluation.max_samples)
             baseline.adapt(model, batch, settings.learning_rates[0], 2)

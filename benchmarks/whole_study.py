@@ -22,7 +22,7 @@ from study.store.folder import Store
 
 
 def resident_bytes(pid: int) -> int:
-    """Of a process and all below it. Shared pages count once for each, so this is an upper bound."""
+    """The memory of a process and all below it. It is an upper bound: shared pages count for each."""
     with suppress(OSError):
         own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096
         lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
@@ -45,14 +45,17 @@ def measuring_share(contents: Contents) -> float:
 
 
 def run(profile: str, times: int, folder: Path) -> dict[str, Any]:
-    yaml, protocol, store = YAML(), folder / "protocol.yaml", Store(folder / "runs")
+    yaml = YAML()
+    protocol = folder / "protocol.yaml"
+    store = Store(folder / "runs")
     document = yaml.load(packaged_protocol())
     defaults = document["profiles"][profile].setdefault("defaults", {})
     defaults["replicates"] = times * defaults.get("replicates", document["defaults"]["replicates"])
     folder.mkdir(parents=True)
     yaml.dump(document, protocol)
     places = ["--runs", str(store.root), "--reports", str(folder / "report")]
-    started, peak = time.perf_counter(), 0
+    started = time.perf_counter()
+    peak = 0
     process = subprocess.Popen(
         [sys.executable, "-m", "girm", "run", str(protocol), "--profile", profile, *places], stdout=sys.stderr
     )

@@ -24,7 +24,7 @@ def attend(
     is_causal: bool = False,
     **options: Any,
 ) -> Tensor:
-    """As `scaled_dot_product_attention`."""
+    """Compute `scaled_dot_product_attention`, with its arguments, so that it has a second derivative."""
     function: Callable[..., Tensor] = partial(
         functional.scaled_dot_product_attention, dropout_p=dropout_p, is_causal=is_causal, **options
     )

@@ -24,15 +24,15 @@ class Layer:
 
     name: str
     shape: tuple[int, ...]
-    """(out, in) or (out, in, k, k); (channels,) of a normalisation."""
+    """Its weight's shape: (out, in), (out, in, k, k), or (channels,) for a normalisation."""
     norm: str | None = None
     """The name of the normalisation that directly follows it."""
     stride: tuple[int, int] = (1, 1)
-    """Of a convolution."""
+    """A convolution's stride, down and across."""
     padding: tuple[int, int] = (0, 0)
-    """Of a convolution."""
+    """A convolution's padding, down and across."""
     tokens: bool = False
-    """A linear layer applied at each of T tokens: its tap is [S, N, channels, T]."""
+    """Whether it is a linear layer applied at each of T tokens. Its tap is then [S, N, channels, T]."""
 
     @property
     def kernel(self) -> tuple[int, ...]:
@@ -60,7 +60,7 @@ class Pass:
 
 
 class Network:
-    """Holds no weights. `layers` are in the order of the forward pass, and the last is the read-out."""
+    """A function of weights, which it does not hold. `layers` are in order, and the last is the read-out."""
 
     layers: list[Layer]
     signature: Signature
@@ -87,7 +87,7 @@ class Network:
         raise NotImplementedError
 
     def buffers(self) -> Weights:
-        """Those that are not trained, such as running statistics, without the axis S."""
+        """The tensors that are not trained, such as running statistics, without the axis S."""
         return {}
 
     def cast(self, x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -137,7 +137,7 @@ class Architecture(Located):
         return {}
 
     def build(self, signature: Signature) -> Network:
-        """Must be quick and fetch nothing: the planner calls it to see the layers."""
+        """Build the network quickly and fetch nothing: the planner calls this to see the layers."""
         raise NotImplementedError
 
 
@@ -146,10 +146,10 @@ def stack(models: list[Weights]) -> Weights:
 
 
 def each_repeated(weights: Weights, times: int) -> Weights:
-    """[S, ...] -> [S·times, ...], with each run's copies side by side."""
+    """Repeat weights [S, ...] to [S·times, ...], with each run's copies side by side."""
     return {name: w.unsqueeze(1).expand(-1, times, *w.shape[1:]).flatten(0, 1) for name, w in weights.items()}
 
 
 def per_channel(value: Tensor, like: Tensor) -> Tensor:
-    """[S, C] -> broadcastable against activations [S, N, C, ...]."""
+    """Reshape values [S, C] so that they broadcast against activations [S, N, C, ...]."""
     return value.reshape(len(value), 1, -1, *[1] * (like.ndim - 3))

@@ -40,7 +40,7 @@ class _Relu(torch.autograd.Function):
 
 @dataclass
 class Chain(Network):
-    """Layer, normalisation, activation, and again."""
+    """A network whose hidden layers are each followed by a normalisation, if any, and an activation."""
 
     layers: list[Layer]
     signature: Signature
@@ -52,7 +52,8 @@ class Chain(Network):
         """Xavier-uniform dense weights and zero biases, as in IRM's code; He-uniform convolutions."""
         weights = {}
         for layer in self.layers:
-            out, fan_in = layer.shape[0], math.prod(layer.shape[1:])
+            out = layer.shape[0]
+            fan_in = math.prod(layer.shape[1:])
             bound = math.sqrt(6 / (fan_in if layer.kernel else fan_in + out))
             drawn = stream(*key, "weights", layer.name).uniform(-bound, bound, layer.shape)
             weights[f"{layer.name}.weight"] = torch.from_numpy(drawn).float()
@@ -62,21 +63,23 @@ class Chain(Network):
         return weights
 
     def buffers(self) -> Weights:
-        return {
-            f"{layer.norm}.running_{name}": torch.full(layer.shape[:1], start)
-            for layer in self.layers
-            if layer.norm and self.norm == "batch"
-            for name, start in (("mean", 0.0), ("var", 1.0))
-        }
+        buffers = {}
+        for layer in self.layers:
+            if layer.norm and self.norm == "batch":
+                buffers[f"{layer.norm}.running_mean"] = torch.zeros(layer.shape[0])
+                buffers[f"{layer.norm}.running_var"] = torch.ones(layer.shape[0])
+        return buffers
 
     @cached_property
     def size(self) -> Size:
-        """From the shapes alone: a search can hold hundreds of networks, some of 100 million weights."""
+        """Count from the shapes alone: a search can hold hundreds of very large networks."""
         weights = activations = flops = 0
         sides = self.signature.shape[1:]
         for layer in self.layers:
-            sides = tuple(-(-side // layer.stride[0]) for side in sides) if layer.kernel else ()
-            out, vectors = layer.shape[0], {"batch": 5, "group": 3}[self.norm] if layer.norm else 1
+            sides = tuple(math.ceil(side / layer.stride[0]) for side in sides) if layer.kernel else ()
+            out = layer.shape[0]
+            # A bias; with a normalisation, a scale and a shift; with BatchNorm, two running statistics.
+            vectors = {"batch": 5, "group": 3}[self.norm] if layer.norm else 1
             weights += math.prod(layer.shape) + out * vectors
             activations += out * math.prod(sides)
             flops += 2 * math.prod(layer.shape) * math.prod(sides)
@@ -108,7 +111,7 @@ class Chain(Network):
         return Pass(output, taps, hidden, buffers)
 
     def _normalise(self, name: str, weights: Weights, x: Tensor, groups: int | None, buffers: Weights) -> Tap:
-        """x [S, N, C, H, W]. Adds a training pass's running statistics to `buffers`."""
+        """Normalise x [S, N, C, H, W]. A training pass adds its running statistics to `buffers`."""
         running = [f"{name}.running_mean", f"{name}.running_var"]
         if self.norm == "group":
             standard = functional.group_norm(x.flatten(0, 1), NORM_GROUPS, eps=EPSILON).view_as(x)
@@ -140,11 +143,11 @@ class Mlp(Architecture):
     """A multilayer perceptron on the flattened input."""
 
     width: Width = 128
-    """Of each hidden layer."""
+    """The units of each hidden layer."""
     depth: Annotated[int, Field(ge=0, le=64)] = 2
-    """Hidden layers. 0 is a linear model."""
+    """The number of hidden layers. 0 is a linear model."""
     activation: Literal["relu", "elu"] = "relu"
-    """After each hidden layer."""
+    """The activation after each hidden layer."""
 
     def build(self, signature: Signature) -> Network:
         layers = _dense(math.prod(signature.shape), self.width, self.depth, signature.outputs)
@@ -155,19 +158,19 @@ class ConvNet(Architecture):
     """Every second convolution has stride 2. The last one's output is flattened into the dense layers."""
 
     depth: Literal[4, 6, 8] = 4
-    """Convolutions."""
+    """The number of convolutions."""
     channels: Width = 32
-    """Of each convolution. A multiple of 8 with `norm: group`."""
+    """The channels of each convolution. A multiple of 8 with `norm: group`."""
     kernel: Literal[3, 5] = 3
     """The convolutions' side."""
     norm: Literal["none", "batch", "group"] = "none"
-    """After each convolution."""
+    """The normalisation after each convolution."""
     width: Width = 128
-    """Of the dense layers."""
+    """The units of each dense layer."""
     dense_depth: Annotated[int, Field(ge=0, le=64)] = 1
-    """Hidden dense layers after the convolutions."""
+    """The number of hidden dense layers after the convolutions."""
     activation: Literal["relu", "elu"] = "relu"
-    """After each hidden layer."""
+    """The activation after each hidden layer."""
 
     @model_validator(mode="after")
     def _whole_groups(self) -> Self:
@@ -179,12 +182,14 @@ class ConvNet(Architecture):
         if len(signature.shape) != 3:
             raise InputError(f"convnet expects images, but the data's rows have the shape {signature.shape}")
         channels, height, width = signature.shape
-        layers, pad = [], self.kernel // 2
+        layers = []
+        pad = self.kernel // 2
         for i in range(1, self.depth + 1):
-            stride = 2 - i % 2
+            stride = 2 if i % 2 == 0 else 1
             shape = (self.channels, channels, self.kernel, self.kernel)
             norm = None if self.norm == "none" else f"norm{i}"
             layers.append(Layer(f"conv{i}", shape, norm, (stride, stride), (pad, pad)))
-            channels, height, width = self.channels, math.ceil(height / stride), math.ceil(width / stride)
+            channels = self.channels
+            height, width = math.ceil(height / stride), math.ceil(width / stride)
         layers += _dense(channels * height * width, self.width, self.dense_depth, signature.outputs)
         return Chain(layers, signature, self.activation, self.norm)

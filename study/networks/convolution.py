@@ -11,16 +11,18 @@ import torch
 from torch import Tensor
 
 Geometry = tuple[tuple[int, int], tuple[int, int]]  # stride, padding
+INPUT, WEIGHT = 0, 1  # positions among the results of the backward kernel
 
 
 def _backward(delta: Tensor, x: Tensor, weight: Tensor, geometry: Geometry, which: int) -> Tensor:
-    mask = [which == 0, which == 1, False]
+    """The gradient of `INPUT` or of `WEIGHT`, from the output's gradient `delta`."""
+    mask = [which == INPUT, which == WEIGHT, False]
     return torch.ops.aten.convolution_backward(
         delta, x, weight, None, *geometry, (1, 1), False, (0, 0), 1, mask
     )[which]
 
 
-def _fast(x: Tensor) -> Tensor:
+def _channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)
 
 
@@ -37,7 +39,7 @@ class _Forward(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
         ctx.save_for_backward(x, weight)
         ctx.geometry = geometry
-        return torch.conv2d(_fast(x), _fast(weight), bias, *geometry)
+        return torch.conv2d(_channels_last(x), _channels_last(weight), bias, *geometry)
 
     @staticmethod
     def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, ...]:
@@ -56,7 +58,7 @@ class _Input(torch.autograd.Function):
         ctx.save_for_backward(delta, weight)
         ctx.geometry = geometry
         x = torch.empty(shape, dtype=delta.dtype, device=delta.device, memory_format=torch.channels_last)
-        return _backward(_fast(delta), x, _fast(weight), geometry, 0)
+        return _backward(_channels_last(delta), x, _channels_last(weight), geometry, INPUT)
 
     @staticmethod
     def backward(ctx: Any, x: Tensor) -> tuple[Tensor | None, ...]:
@@ -78,8 +80,9 @@ class _Weight(torch.autograd.Function):
         (down, across), padding = geometry
         if shape[2:] == (1, 1) and padding == (0, 0):
             # With a stride and three channels, oneDNN's 1×1 kernel crashes the process (torch 2.14, AVX2).
-            x, geometry = x[..., ::down, ::across], ((1, 1), padding)
-        return _backward(_fast(delta), _fast(x), weight, geometry, 1)
+            x = x[..., ::down, ::across]
+            geometry = (1, 1), padding
+        return _backward(_channels_last(delta), _channels_last(x), weight, geometry, WEIGHT)
 
     @staticmethod
     def backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:
@@ -93,7 +96,7 @@ class _Weight(torch.autograd.Function):
 
 
 def convolve_one(x: Tensor, weight: Tensor, bias: Tensor, geometry: Geometry) -> Tensor:
-    """Without the axis S. The result is no view, so changing it in place copies no gradient."""
+    """Convolve without the axis S. The result is no view, so changing it in place copies no gradient."""
     return _Forward.apply(x, weight, bias, geometry)
 
 
@@ -113,9 +116,8 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor, geometry: Geometry) -> Ten
 
     Run by run: one grouped convolution is slower.
     """
-    return _stack(
-        [_Forward.apply(*run, geometry) for run in zip(*map(_runs, (x, weight, bias)), strict=True)]
-    )
+    runs = zip(_runs(x), _runs(weight), _runs(bias), strict=True)
+    return _stack([_Forward.apply(rows, filters, shift, geometry) for rows, filters, shift in runs])
 
 
 def weight_gradient(x: Tensor, delta: Tensor, kernel: tuple[int, ...], geometry: Geometry) -> Tensor:

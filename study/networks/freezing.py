@@ -10,11 +10,11 @@ from weakref import WeakSet
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from study.data.backbones.folding import Frozen
 from study.data.stored import memory_limit
 from study.errors import InputError
+from study.networks.nested import map_tensors, tensors_in
 
 GPU_SHARE = 0.25  # of a GPU's free memory, which remembered outputs may take
 
@@ -31,20 +31,21 @@ class Cut:
         return tuple(self.outputs[self.last].shape[1:])
 
     def rest(self, module: nn.Module) -> nn.Module:
-        """Changes the module to take the stem's output, and to hold none of its weights.
+        """Change the module to take the stem's output, and to hold none of its weights.
 
         Its `forward` is not ours to edit. So it starts on one row of zeros, which the stem's parts only pass
         on in the right shape, and the last of them answers with the real input.
         """
         for name, output in self.outputs.items():
-            zeros = tree_map_only(Tensor, lambda like: torch.zeros(like.shape, dtype=like.dtype), output)
+            zeros = map_tensors(lambda like: torch.zeros(like.shape, dtype=like.dtype), output)
             module.set_submodule(name, _Constant(module.get_submodule(name), zeros))
         for name in self.parameters:
             path, _, own = name.rpartition(".")
             zeros = torch.zeros(module.get_parameter(name).shape)
             delattr(module.get_submodule(path), own)
             setattr(module.get_submodule(path), own, zeros)
-        last, row = module.get_submodule(self.last), torch.zeros(1, *self.shape)
+        last = module.get_submodule(self.last)
+        row = torch.zeros(1, *self.shape)
 
         def start(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
             last.constant = inputs[0]
@@ -55,17 +56,22 @@ class Cut:
 
 
 def find_cut(module: nn.Module, last: str, shape: tuple[int, ...]) -> Cut:
-    """From one watched pass. The module may be on the meta device."""
-    before: dict[str, Any] = {}
+    """Find the cut after the part `last`, by watching one pass. The module may be on the meta device."""
+    before: dict[str, Any] = {}  # the outputs of the parts that end up to the cut
     after: set[str] = set()
-    read: tuple[set[Tensor], set[Tensor]] = set(), set()
+    read_before: set[Tensor] = set()  # the parameters that are read on each side
+    read_after: set[Tensor] = set()
 
     def ended(name: str, part: nn.Module, inputs: Any, output: Any) -> None:
-        after.add(name) if last in before else before.update({name: output})
+        if last in before:
+            after.add(name)
+        else:
+            before[name] = output
 
     class Reads(TorchFunctionMode):
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            read[last in before].update(x for x in tree_leaves((args, kwargs)) if isinstance(x, nn.Parameter))
+            read = read_after if last in before else read_before
+            read.update(x for x in tensors_in((args, kwargs)) if isinstance(x, nn.Parameter))
             return func(*args, **kwargs or {})
 
     x = torch.zeros(1, *shape, device=next(module.parameters()).device)
@@ -74,15 +80,17 @@ def find_cut(module: nn.Module, last: str, shape: tuple[int, ...]) -> Cut:
             hooks.enter_context(part.register_forward_hook(partial(ended, name)))
         with Reads():
             module.eval()(x)
-    if not isinstance(before.get(last), Tensor) or last in after or read[0] & read[1]:
+    if not isinstance(before.get(last), Tensor) or last in after or read_before & read_after:
         raise _uncut(last)
-    ours = [name for name in before if name not in after]
+    in_stem = [name for name in before if name not in after]
 
     def is_outside(name: str) -> bool:
-        return not any(name.startswith(f"{part}.") for part in ours)
+        return not any(name.startswith(f"{part}.") for part in in_stem)
 
-    parameters = [name for name, each in module.named_parameters() if each in read[0] and is_outside(name)]
-    return Cut(last, shape, {name: before[name] for name in ours if is_outside(name)}, parameters)
+    parameters = [
+        name for name, each in module.named_parameters() if each in read_before and is_outside(name)
+    ]
+    return Cut(last, shape, {name: before[name] for name in in_stem if is_outside(name)}, parameters)
 
 
 def _uncut(last: str) -> InputError:
@@ -132,7 +140,7 @@ class _Memory:
     room: float | None = None  # bytes that are left on the GPU; None until it is first used
 
     def keep(self, key: Hashable, output: Tensor) -> None:
-        """On the GPU while there is room, then on the host."""
+        """Remember an output on the GPU while there is room, and then on the host."""
         if output.is_cuda:
             if self.room is None:
                 self.room = min(memory_limit(), GPU_SHARE * torch.cuda.mem_get_info(output.device)[0])
@@ -150,7 +158,8 @@ _memories: WeakSet[_Memory] = WeakSet()
 
 @lru_cache(maxsize=1)
 def _memory(identity: Hashable) -> _Memory:
-    _memories.add(memory := _Memory())
+    memory = _Memory()
+    _memories.add(memory)
     return memory
 
 
@@ -162,7 +171,7 @@ def leave_gpu() -> None:
 
 
 def _joined(rows: list[Tensor], device: torch.device) -> Tensor:
-    """Those that are on the host reach a GPU in one copy."""
+    """Concatenate rows on the device. Those that are on the host reach a GPU in one copy."""
     if device.type == "cuda" and (on_host := [row for row in rows if not row.is_cuda]):
         moved = iter(torch.cat(on_host).to(device).split(1))
         rows = [row if row.is_cuda else next(moved) for row in rows]
@@ -180,11 +189,13 @@ class Stem:
     augmented: bool  # no training row comes twice
 
     def __call__(self, x: Tensor, training: bool) -> Tensor:
-        module, memory = self._module(x.device, x.dtype), self._shared
+        module = self._module(x.device, x.dtype)
+        memory = self._shared
         if x.requires_grad or (training and self.augmented):
             return module(self.transform(x))
         bits = x.flatten(1).contiguous().view(torch.int16 if x.itemsize == 2 else torch.int32)
-        hashes, outputs = (bits * _multipliers(bits.shape[1], x.device)).sum(1).tolist(), []
+        hashes = (bits * _multipliers(bits.shape[1], x.device)).sum(1).tolist()
+        outputs = []
         arithmetic = x.dtype, x.device, x.is_cuda and torch.backends.cudnn.allow_tf32
         for i, hashed in enumerate(hashes):
             output = memory.outputs.get((hashed, arithmetic))
@@ -201,8 +212,8 @@ class Stem:
 
     def _module(self, device: torch.device, dtype: torch.dtype) -> Frozen:
         if (device, dtype) not in self._shared.modules:
-            whole, generator = self.make().eval(), torch.Generator().manual_seed(0)
-            x = torch.rand(2, *self.cut.shape, generator=generator)
+            whole = self.make().eval()
+            x = torch.rand(2, *self.cut.shape, generator=torch.Generator().manual_seed(0))
             with torch.no_grad():
                 expected = whole(x)
                 stem = Frozen(_Until(whole, self.cut.last), self.cut.shape)
@@ -216,6 +227,6 @@ class Stem:
 
 @lru_cache(maxsize=2)
 def _multipliers(count: int, device: torch.device) -> Tensor:
-    """Random and odd. A row's bits times these, summed modulo 2⁶⁴, are a hash that needs no copy."""
+    """Random odd numbers. A row's bits times these, summed modulo 2⁶⁴, are a hash that needs no copy."""
     drawn = torch.randint(-(2**63), 2**63 - 1, (count,), generator=torch.Generator().manual_seed(0))
     return (drawn | 1).to(device)

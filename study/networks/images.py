@@ -45,7 +45,7 @@ class ImageNetwork(Architecture):
         raise NotImplementedError
 
     def sides(self, signature: Signature) -> tuple[int, ...]:
-        """Of the images that the module gets."""
+        """The height and width of the images that the module gets."""
         return signature.shape[1:]
 
     def transform(self, x: Tensor) -> Tensor:
@@ -55,7 +55,8 @@ class ImageNetwork(Architecture):
         return x.expand(-1, 3, -1, -1) if x.shape[1] == 1 else functional.pad(x, (0, 0, 0, 0, 0, 1))
 
     def build(self, signature: Signature) -> Network:
-        if len(shape := signature.shape) != 3 or shape[0] > 3:
+        shape = signature.shape
+        if len(shape) != 3 or shape[0] > 3:
             raise InputError(
                 f"{self.label()} expects images of 1 to 3 channels, but the rows have the shape {shape}"
             )
@@ -79,16 +80,19 @@ class ImageNetwork(Architecture):
 
 @lru_cache
 def _structure(network: ImageNetwork, sides: tuple[int, ...], outputs: int) -> tuple[Structure, Cut | None]:
-    shape, cut = (3, *sides), None
+    shape = (3, *sides)
+    cut = None
     with torch.device("meta"):
         module = network.module(Signature(shape, outputs, targets=outputs), None)
     try:
         if network.freeze:
-            if network.freeze > len(stages := network.stages(module)):
+            stages = network.stages(module)
+            if network.freeze > len(stages):
                 known = f": {', '.join(stages)}" if stages else ""
                 raise InputError(f"freeze: {network.label()} has {len(stages)} stages{known}")
             cut = find_cut(module, stages[network.freeze - 1], shape)
-            module, shape = cut.rest(module), cut.inner_shape
+            module = cut.rest(module)
+            shape = cut.inner_shape
         return find_layers(module, shape, outputs, rows_lead=True), cut
     except (RuntimeError, AssertionError, ValueError) as error:
         size = "×".join(map(str, sides))

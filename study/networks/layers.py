@@ -1,5 +1,6 @@
 """Finds a torch module's layers, their normalisations and its read-out, by watching one forward pass."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -43,7 +44,7 @@ class Structure:
 
     @cached_property
     def folds(self) -> dict[str, str]:
-        """Convolution -> the BatchNorm that it can take over."""
+        """For each convolution that can take over its BatchNorm, that BatchNorm's name."""
         if self.id_types or not any(isinstance(part, nn.BatchNorm2d) for part in self.module.modules()):
             return {}
         device = next(self.module.parameters()).device
@@ -60,89 +61,117 @@ def after_norm(part: nn.Module, hook: Callable[[Tensor], Tensor | None]) -> Remo
 def find_layers(
     module: nn.Module, shape: tuple[int, ...], outputs: int, rows_lead: bool = False
 ) -> Structure:
-    """`shape` is that of one row. `rows_lead`: on an axis of rows' windows, a row's are adjacent."""
+    """Find the structure of a module that takes rows of this shape.
+
+    `rows_lead` promises that where a first axis holds several windows of each row, a row's are adjacent.
+    """
     for name, each in module.named_modules():
         if isinstance(each, BATCH_NORMS) and not each.track_running_stats:
             raise InputError(f"'{name}' keeps no running statistics, so a test row would depend on its batch")
-    watcher, logits, id_types = _watch_either_type(module, shape)
-    parameters = dict(module.named_parameters(remove_duplicate=False))
-    uses = Counter(map(id, parameters.values()))
-
-    def is_its_own(name: str) -> bool:
-        """Whether a change of this part's weights changes one call, and nothing else."""
-        keys = [f"{name}.weight", *([f"{name}.bias"] if module.get_submodule(name).bias is not None else [])]
-        return watcher.calls[name] == 1 and all(uses[id(parameters.get(key))] == 1 for key in keys)
-
+    watcher, id_types = _watch_either_type(module, shape)
+    parts = _Parts(module, watcher)
     row_axes = _row_axes(module, shape, watcher, rows_lead)
-    names = [n for n in watcher.outputs if (n in row_axes or n not in watcher.on_tokens) and is_its_own(n)]
+    by_row = [name for name in watcher.outputs if name in row_axes or name not in watcher.on_tokens]
+    names = [name for name in by_row if parts.is_used_once(name)]
+    logits = watcher.logits
     if not names or logits is not watcher.outputs[names[-1]] or logits.ndim != 2 or logits._version:
         raise InputError("expected the module to return the output of its last nn.Linear: logits, unchanged")
     if logits.shape[1] != outputs:
         hint = "; two classes share one logit" if outputs == 1 else ""
         raise InputError(f"expected {outputs} outputs (signature.outputs{hint}), not {logits.shape[1]}")
-    layers: list[Layer] = []
-    channels: dict[str, list[tuple[Layer, int]]] = {}
-    stand_ins: dict[str, tuple[int, float]] = {}
     for name in names:
-        part: Any = module.get_submodule(name)
-        size, (norm, first) = len(part.weight), watcher.reached.get(name, ("", 0))
-        if part.bias is None:
-            stand_ins[f"{name}.bias"] = (size, 0)
-        affine = norm if watcher.calls[norm] == 1 else None
-        whole = all(
-            getattr(parameters.get(f"{norm}.{k}"), "shape", ()) == (size,) for k in ("weight", "bias")
-        )
-        if affine and not (whole and is_its_own(norm)):
-            affine = f"{name}.after"
-            stand_ins |= {f"{affine}.weight": (size, 1), f"{affine}.bias": (size, 0)}
-        geometry = (part.stride, part.padding) if isinstance(part, nn.Conv2d) else ()
-        layers.append(
-            replace(Layer(name, tuple(part.weight.shape), affine, *geometry), tokens=name in row_axes)
-        )
-        if affine:
-            channels.setdefault(norm, []).append((layers[-1], first))
-    counts = [watcher.outputs[name].numel() // ROWS for name in names]
-    work = sum(n * torch.Size(layer.shape[1:]).numel() for n, layer in zip(counts, layers, strict=True))
+        parts.add_layer(name, tokens=name in row_axes)
+    for name in watcher.norms:
+        parts.add_norm(name, row_axes.get(name))
+    activations = {name: watcher.outputs[name].numel() // ROWS for name in names}
+    products = sum(activations[layer.name] * math.prod(layer.shape[1:]) for layer in parts.layers)
     weights = sum(tensor.numel() for tensor in (*module.parameters(), *module.buffers()))
     matrices = [name.removesuffix(".weight") for name, p in module.named_parameters() if p.ndim > 1]
-    unreached = [name for name in matrices if name not in names]
-    norms, norm_axes = [], dict[str, int]()
-    for name, seen in watcher.norms.items():
-        sizes: set[Any] = {
-            getattr(parameters.get(f"{name}.{kind}"), "shape", ()) for kind in ("weight", "bias")
-        }
-        if len(sizes) == 1 and len(own := sizes.pop()) == 1 and is_its_own(name):
-            norms.append(Layer(name, tuple(own)))
-            axes = [1]
-            if name in watcher.on_tokens:  # a LayerNorm, which may have its channels first or last
-                axes = [
-                    a for a in (1, -1) if seen[a] == own[0] and seen[0] == ROWS and row_axes.get(name) == 0
-                ]
-            norm_axes |= {name: axes[0]} if len(axes) == 1 else {}
     return Structure(
         module=module,
         shape=shape,
-        layers=layers,
-        positions={layer.name: n // layer.shape[0] for n, layer in zip(counts, layers, strict=True)},
+        layers=parts.layers,
+        positions={layer.name: activations[layer.name] // layer.shape[0] for layer in parts.layers},
         row_axes=row_axes,
-        norms=norms,
-        norm_axes=norm_axes,
-        channels=channels,
+        norms=parts.norms,
+        norm_axes=parts.norm_axes,
+        channels=parts.channels,
         direct=watcher.direct,
-        stand_ins=stand_ins,
-        size=Size(weights, sum(counts), 2 * work),
-        unreached=unreached,
+        stand_ins=parts.stand_ins,
+        size=Size(weights, sum(activations.values()), 2 * products),
+        unreached=[name for name in matrices if name not in names],
         id_types=id_types,
     )
+
+
+class _Parts:
+    """Collects a watched module's layers and normalisations, as `Structure` holds them."""
+
+    def __init__(self, module: nn.Module, watcher: "_Watcher") -> None:
+        self.module, self.watcher = module, watcher
+        self.parameters = dict(module.named_parameters(remove_duplicate=False))
+        self.uses = Counter(map(id, self.parameters.values()))
+        self.layers: list[Layer] = []
+        self.norms: list[Layer] = []
+        self.norm_axes: dict[str, int] = {}
+        self.channels: dict[str, list[tuple[Layer, int]]] = {}
+        self.stand_ins: dict[str, tuple[int, float]] = {}
+
+    def is_used_once(self, name: str) -> bool:
+        """Whether a change of this part's weights changes one call, and nothing else."""
+        kinds = ["weight"] if self.module.get_submodule(name).bias is None else ["weight", "bias"]
+        unshared = all(self.uses[id(self.parameters.get(f"{name}.{kind}"))] == 1 for kind in kinds)
+        return self.watcher.calls[name] == 1 and unshared
+
+    def add_layer(self, name: str, *, tokens: bool) -> None:
+        part: Any = self.module.get_submodule(name)
+        size = len(part.weight)
+        if part.bias is None:
+            self.stand_ins[f"{name}.bias"] = (size, 0)
+        layer = Layer(name, tuple(part.weight.shape), tokens=tokens)
+        if isinstance(part, nn.Conv2d):
+            layer = replace(layer, stride=part.stride, padding=part.padding)  # type: ignore[arg-type]
+        norm, first_channel = self.watcher.reached.get(name, ("", 0))
+        if norm and self.watcher.calls[norm] == 1:
+            if self._affine_size(norm) == size and self.is_used_once(norm):
+                layer = replace(layer, norm=norm)
+            else:
+                layer = replace(layer, norm=f"{name}.after")
+                self.stand_ins |= {f"{layer.norm}.weight": (size, 1), f"{layer.norm}.bias": (size, 0)}
+            self.channels.setdefault(norm, []).append((layer, first_channel))
+        self.layers.append(layer)
+
+    def add_norm(self, name: str, row_axis: int | None) -> None:
+        """Add a normalisation, if it has a scale and a shift to itself."""
+        size = self._affine_size(name)
+        if size is None or not self.is_used_once(name):
+            return
+        self.norms.append(Layer(name, (size,)))
+        if name not in self.watcher.on_tokens:
+            self.norm_axes[name] = 1
+            return
+        # It is a LayerNorm, which may have its channels first or last.
+        shape = self.watcher.norms[name]
+        axes = [axis for axis in (1, -1) if shape[axis] == size]
+        if len(axes) == 1 and shape[0] == ROWS and row_axis == 0:
+            self.norm_axes[name] = axes[0]
+
+    def _affine_size(self, norm: str) -> int | None:
+        """The length of a normalisation's scale and shift, if it has both as vectors."""
+        scale, shift = self.parameters.get(f"{norm}.weight"), self.parameters.get(f"{norm}.bias")
+        if scale is None or shift is None or scale.ndim != 1 or scale.shape != shift.shape:
+            return None
+        return len(scale)
 
 
 def _row_axes(
     module: nn.Module, shape: tuple[int, ...], first: "_Watcher", rows_lead: bool
 ) -> dict[str, int]:
-    """For what acts on tokens: the one axis that grows with the rows, seen in a pass with one more."""
+    """For each part that acts on tokens, the one axis that grows in a pass with one more row."""
     if not first.on_tokens:
         return {}
-    second, found = _watch(module, shape, first.dtype, ROWS + 1)[0], {}
+    second = _watch(module, shape, first.dtype, ROWS + 1)
+    found = {}
     for name, sizes in first.on_tokens.items():
         pairs = list(zip(sizes, second.on_tokens.get(name, sizes), strict=True))
         grown = [axis for axis, (a, b) in enumerate(pairs) if a != b]
@@ -153,27 +182,28 @@ def _row_axes(
     return found
 
 
-def _watch_either_type(
-    module: nn.Module, shape: tuple[int, ...]
-) -> tuple["_Watcher", Tensor, list[torch.dtype]]:
-    """A module reads ids if it makes integers of its inputs, or runs on integers alone."""
-    passes, errors = {}, []
+def _watch_either_type(module: nn.Module, shape: tuple[int, ...]) -> tuple["_Watcher", list[torch.dtype]]:
+    """A watched pass, and the types that the module runs on if it reads its inputs as ids.
+
+    It reads ids if it makes integers of its inputs, or runs on integers alone.
+    """
+    watchers = []
+    errors = []
     for dtype in (torch.float32, torch.int64):
         try:
-            passes[dtype] = watcher, logits = _watch(module, shape, dtype)
+            watcher = _watch(module, shape, dtype)
         except Exception as error:  # it is the user's code
             errors.append(error)
-        else:
-            if dtype.is_floating_point and not watcher.made_integers:
-                return watcher, logits, []
-    if not passes:
+            continue
+        if dtype.is_floating_point and not watcher.made_integers:
+            return watcher, []
+        watchers.append(watcher)
+    if not watchers:
         raise errors[0]
-    return *next(iter(passes.values())), list(passes)
+    return watchers[0], [watcher.dtype for watcher in watchers]
 
 
-def _watch(
-    module: nn.Module, shape: tuple[int, ...], dtype: torch.dtype, rows: int = ROWS
-) -> tuple["_Watcher", Tensor]:
+def _watch(module: nn.Module, shape: tuple[int, ...], dtype: torch.dtype, rows: int = ROWS) -> "_Watcher":
     x = torch.zeros(rows, *shape, dtype=dtype, device=next(module.parameters(), torch.empty(0)).device)
     watcher = _Watcher(x)
     with ExitStack() as hooks, torch.no_grad():
@@ -183,7 +213,8 @@ def _watch(
             elif _is_plain(part):
                 hooks.enter_context(part.register_forward_hook(partial(watcher.after_layer, name)))
         with watcher:
-            return watcher, module.eval()(x)
+            watcher.logits = module.eval()(x)
+    return watcher
 
 
 def makes_integers(given: object, result: object) -> bool:
@@ -226,7 +257,9 @@ class _Watcher(TorchFunctionMode):
     def __init__(self, x: Tensor) -> None:
         super().__init__()
         self.inputs = {x}  # and what is made of them without weights
-        self.rows, self.dtype, self.made_integers = len(x), x.dtype, False
+        self.rows, self.dtype = len(x), x.dtype
+        self.made_integers = False
+        self.logits: Any = None  # whatever the module returned
         self.norms: dict[str, torch.Size] = {}  # with the shape of their input
         self.on_tokens: dict[str, torch.Size] = {}  # linear layers and LayerNorms on more than [N, d]
         self.calls: Counter[str] = Counter()
@@ -238,9 +271,11 @@ class _Watcher(TorchFunctionMode):
     def after_layer(self, name: str, part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         self.calls[name] += 1
         if len(output) == self.rows and output.ndim == (4 if isinstance(part, nn.Conv2d) else 2):
-            self.outputs[name], self.origins[output] = output, {name: 0}
+            self.outputs[name] = output
+            self.origins[output] = {name: 0}
         elif isinstance(part, nn.Linear):
-            self.outputs[name], self.on_tokens[name] = output, output.shape
+            self.outputs[name] = output
+            self.on_tokens[name] = output.shape
 
     def before_norm(self, name: str, part: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         self.calls[name] += 1

@@ -64,8 +64,11 @@ def seeded(make: Callable[[], nn.Module], key: Key) -> nn.Module:
 
 @dataclass(eq=False)
 class ModuleNetwork(Network):
-    """The runs of a stack pass one after another. Two things differ from the general contract: the hidden
-    layers are tapped only for a stack of one with gradients enabled, and `hidden` holds three depths."""
+    """A network that calls a module for one run of a stack after another.
+
+    Two things differ from the general contract: the hidden layers are tapped only for a stack of one with
+    gradients enabled, and `hidden` holds three depths.
+    """
 
     name: str
     signature: Signature
@@ -78,11 +81,13 @@ class ModuleNetwork(Network):
 
     def __post_init__(self) -> None:
         self.capturable = False  # a module may draw random numbers or read a tensor's value
-        self.layers, module = self.structure.layers, self.structure.module
-        self.reads_ids, self.unreached = bool(self.structure.id_types), self.structure.unreached
+        module = self.structure.module
+        self.layers = self.structure.layers
+        self.reads_ids = bool(self.structure.id_types)
+        self.unreached = self.structure.unreached
         self.norms = self.structure.norms
         self.tapped = {layer.name for layer in (*self.layers, *self.norms)}
-        self.revision = int(any(layer.tokens for layer in self.layers))  # they once carried no mechanism
+        self.revision = 1 if any(layer.tokens for layer in self.layers) else 0  # run ids hold it
         self._fixed: list[Weights] = []  # made once, for this network and those that `tapping` gives
         self.batch_norms = {
             name: part for name, part in module.named_modules() if isinstance(part, BATCH_NORMS)
@@ -93,9 +98,8 @@ class ModuleNetwork(Network):
         affines = {f"{layer.norm}.{kind}" for layer in self.layers for kind in ("weight", "bias")}
         self.outside = affines & set(self.structure.stand_ins)  # the module has no place for these
         inner = [layer.name for layer in self.layers[1:]]
-        self.probed = list(
-            dict.fromkeys([inner[0], inner[(len(inner) - 1) // 2], inner[-1]] if inner else [])
-        )
+        first_middle_last = [inner[0], inner[(len(inner) - 1) // 2], inner[-1]] if inner else []
+        self.probed = list(dict.fromkeys(first_middle_last))  # the layers whose inputs are `Pass.hidden`
 
     @cached_property
     def size(self) -> Size:
@@ -122,7 +126,7 @@ class ModuleNetwork(Network):
         return fixed | {name: torch.full((n,), float(v)) for name, (n, v) in self.structure.stand_ins.items()}
 
     def cast(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        """Ids are never narrowed: bfloat16 would round those above 256 to others."""
+        """Cast the inputs, but never narrow ids: bfloat16 would round those above 256 to others."""
         types = self.structure.id_types
         if torch.int64 in types and not (x.is_floating_point() and torch.float32 in types):
             return _whole(x, x.long())
@@ -137,9 +141,8 @@ class ModuleNetwork(Network):
             part.eval()  # so that it writes to no tensor; `_Run` takes the batch's statistics
         if len(x) == 1:  # a squeeze, whose gradient copies nothing
             own = {name: w.squeeze(0) for name, w in weights.items()}
-            return _Run(self, own, groups, self.tapped if torch.is_grad_enabled() else set(), folds)(
-                x.squeeze(0)
-            )
+            tapped = self.tapped if torch.is_grad_enabled() else set()
+            return _Run(self, own, groups, tapped, folds)(x.squeeze(0))
         columns = zip(*(w.unbind() for w in weights.values()), strict=True)
         passes = [
             _Run(self, dict(zip(weights, column, strict=True)), groups, set(), folds)(rows)
@@ -168,7 +171,8 @@ class _Run(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self.network, self.weights, self.groups = network, weights, groups
-        self.tapped, self.folds = tapped | {network.layers[-1].name}, folds
+        self.tapped = tapped | {network.layers[-1].name}
+        self.folds = folds
         self.skipped: set[str] = set()  # the BatchNorms that are folded into their convolutions
         self.plain = tapped & network.structure.norm_axes.keys()  # norms whose scale and shift we apply
         self.norm_names = {weights[f"{name}.running_mean"]: name for name in network.batch_norms}
@@ -179,7 +183,8 @@ class _Run(TorchFunctionMode):
     def __call__(self, x: Tensor) -> Pass:
         network, module = self.network, self.network.structure.module
         dtype = self.weights[f"{network.layers[-1].name}.weight"].dtype if network.reads_ids else x.dtype
-        self.inputs, self.rows = _base(x), len(x)
+        self.inputs = _base(x)
+        self.rows = len(x)
         for name, weight in self.weights.items():
             if weight.is_floating_point() and name not in network.running:
                 self.weights[name] = weight.to(dtype)
@@ -200,16 +205,17 @@ class _Run(TorchFunctionMode):
                 hooks.enter_context(after_norm(module.get_submodule(name), partial(self._after_norm, name)))
             with self:
                 torch.func.functional_call(module, given, (x,))
-        for name, copied in copies.items() if self.groups else ():
-            if given[name] is not copied or copied._version:
+        for name, copied in copies.items():
+            if self.groups and (given[name] is not copied or copied._version):
                 self.buffers[name] = given[name].detach().unsqueeze(0)
         hidden = [self.hidden[name] for name in network.probed]
         return Pass(self.taps[network.layers[-1].name].output, self.taps, hidden, self.buffers)
 
     def _fold(self, given: Weights) -> None:
-        """Scaling a convolution's weight is quicker than scaling its output, where that is the larger."""
+        """Fold each fixed BatchNorm into its convolution's weight, where the output is the larger."""
         for name, norm in self.folds.items():
-            weight, positions = given.get(f"{name}.weight"), self.network.structure.positions.get(name)
+            weight = given.get(f"{name}.weight")
+            positions = self.network.structure.positions.get(name)
             if weight is None or name in self.tapped or norm in self.tapped:
                 continue
             if positions is None or self.rows * positions >= 2 * weight[0].numel():
@@ -221,7 +227,7 @@ class _Run(TorchFunctionMode):
                 self.skipped.add(norm)
 
     def _tap(self, name: str, x: Tensor, output: Tensor) -> Tensor:
-        """The pass must go on from what this returns, so that the tap has a gradient."""
+        """Note a layer's tap. The pass must go on from what this returns, so that the tap has a gradient."""
         tapped = output.unsqueeze(0)
         if not tapped.requires_grad and torch.is_grad_enabled() and self.groups:  # behind frozen weights only
             tapped.requires_grad_()
@@ -231,7 +237,9 @@ class _Run(TorchFunctionMode):
     def _after_layer(
         self, layer: Layer, part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor
     ) -> Tensor:
-        name, x, axis = layer.name, inputs[0], self.network.structure.row_axes.get(layer.name, 0)
+        name = layer.name
+        x = inputs[0]
+        axis = self.network.structure.row_axes.get(name, 0)
 
         def by_row(value: Tensor) -> Tensor:
             return value.movedim(axis, 0).reshape(self.rows, -1, value.shape[-1]).mT
@@ -257,7 +265,8 @@ class _Run(TorchFunctionMode):
         for layer, first in self.network.structure.channels.get(name, ()):
             if layer.norm == name and layer.name not in self.tapped:
                 continue
-            own, rest = output, output.shape[1] - first - layer.shape[0]
+            own = output  # the layer's channels, which may be only some of the normalisation's
+            rest = output.shape[1] - first - layer.shape[0]
             if first or rest:
                 before, own, after = output.split([first, layer.shape[0], rest], 1)
             if layer.norm != name:
@@ -308,7 +317,8 @@ class _Run(TorchFunctionMode):
     def _batch_norm(self, name: str, x: Tensor) -> Tensor:
         if name in self.skipped:
             return x
-        part, keys = self.network.batch_norms[name], [f"{name}.running_mean", f"{name}.running_var"]
+        part = self.network.batch_norms[name]
+        keys = [f"{name}.running_mean", f"{name}.running_var"]
         mean, variance = (self.weights[key] for key in keys)
         # In bfloat16 the statistics stay wide, and torch then wants the scale and the shift wide too.
         scale, shift = (None if w is None else w.to(mean.dtype) for w in (part.weight, part.bias))
@@ -316,9 +326,10 @@ class _Run(TorchFunctionMode):
             return functional.batch_norm(x, mean, variance, scale, shift, eps=part.eps)
         momentum = MOMENTUM if part.momentum is None else part.momentum
         running = [(mean.clone(), variance.clone()) for _ in range(self.groups)]
+        by_group = x.chunk(self.groups) if self.groups > 1 else [x]
         pieces = [
-            functional.batch_norm(rows, *own, scale, shift, True, momentum, part.eps)
-            for rows, own in zip(x.chunk(self.groups) if self.groups > 1 else [x], running, strict=True)
+            functional.batch_norm(rows, own_mean, own_variance, scale, shift, True, momentum, part.eps)
+            for rows, (own_mean, own_variance) in zip(by_group, running, strict=True)
         ]
         for key, values in zip(keys, zip(*running, strict=True), strict=True):
             self.buffers[key] = torch.stack(values).mean(0, keepdim=True)

@@ -7,7 +7,10 @@ from torch import Tensor
 
 
 def uniform(seed: Tensor, purpose: str, *shape: int) -> Tensor:
-    """A hash of each position: no generator's state to save, stack or capture, and the same on any device."""
+    """Uniform numbers [S, *shape] in (0, 1), for seeds [S].
+
+    Each is a hash of its position, so it is the same on any device, and no generator has a state to save.
+    """
 
     def mix(value: Tensor) -> Tensor:
         for _ in range(2):

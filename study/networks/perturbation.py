@@ -12,7 +12,7 @@ FUNCTIONS = 4
 
 
 def basis(outputs: Tensor) -> Tensor:
-    """[..., FUNCTIONS]: o, tanh o, tanh² o and tanh³ o. Powers of o would let the largest logits decide."""
+    """Stack o, tanh o, tanh² o and tanh³ o on a last axis. Powers of o would let large logits decide."""
     bounded = outputs.tanh()
     return torch.stack([outputs, bounded, bounded**2, bounded**3], -1)
 

@@ -27,9 +27,9 @@ class Torchvision(Source):
 
     def provenance(self) -> dict[str, Any]:
         found = super().provenance()
-        return found | (
-            {} if found["checksum"].startswith(f"sha256:{self._prefix}") else {"unofficial": True}
-        )
+        if not found["checksum"].startswith(f"sha256:{self._prefix}"):
+            return found | {"unofficial": True}
+        return found
 
     @property
     def _prefix(self) -> str:

@@ -9,7 +9,7 @@ from study.protocol.settings import Value
 def architecture_of(
     experiment: Experiment, hyperparameters: dict[str, Value], arm: Arm | None = None
 ) -> Architecture:
-    """The arm's own, if it has one."""
+    """The arm's architecture, or else the experiment's, with the options that were drawn."""
     if arm and arm.network:
         network = arm.network
         drawn = {k.removeprefix(NETWORK): v for k, v in hyperparameters.items() if k.startswith(NETWORK)}

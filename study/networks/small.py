@@ -21,8 +21,8 @@ Pooling = Literal["none", "half", "all"]  # averages over 2×2 positions, or ove
 
 
 @dataclass
-class Pooled(Network):
-    """Layer, activation, pooling, and again."""
+class PoolingChain(Network):
+    """A network whose hidden layers are each followed by an activation and perhaps by average pooling."""
 
     layers: list[Layer]
     signature: Signature
@@ -35,7 +35,8 @@ class Pooled(Network):
     def initialise(self, key: Key) -> Weights:
         weights = {}
         for layer in self.layers:
-            rng, bound = stream(*key, "weights", layer.name), self.bound or math.prod(layer.shape[1:]) ** -0.5
+            rng = stream(*key, "weights", layer.name)
+            bound = self.bound or math.prod(layer.shape[1:]) ** -0.5
             for kind, shape in (("weight", layer.shape), ("bias", layer.shape[:1])):
                 weights[f"{layer.name}.{kind}"] = torch.from_numpy(rng.uniform(-bound, bound, shape)).float()
         if self.real_start and self.signature.targets == 2:
@@ -60,12 +61,12 @@ class Pooled(Network):
             taps[layer.name] = Tap(x, output, output)
             if i < len(self.stages):
                 activation, pooling = self.stages[i]
-                x = _pool(output.relu() if activation == "relu" else output.tanh(), pooling)
+                x = _averaged(output.relu() if activation == "relu" else output.tanh(), pooling)
                 hidden.append(x)
         return Pass(output, taps, hidden)
 
 
-def _pool(x: Tensor, pooling: Pooling) -> Tensor:
+def _averaged(x: Tensor, pooling: Pooling) -> Tensor:
     if pooling == "half":
         return functional.avg_pool2d(x.flatten(0, 1), 2).unflatten(0, x.shape[:2])
     return x.mean((3, 4)) if pooling == "all" else x
@@ -81,7 +82,7 @@ def _channels(signature: Signature, name: str, side: int) -> int:
 
 
 class Linear(Architecture):
-    """o = w·x."""
+    """A linear model, o = w·x."""
 
     start: Annotated[float, Field(gt=0)] = 1.0
     """The first weights are uniform within ± this."""
@@ -90,14 +91,14 @@ class Linear(Architecture):
 
     def build(self, signature: Signature) -> Network:
         readout = Layer("readout", (signature.outputs, math.prod(signature.shape)))
-        return Pooled([readout], signature, [], self.start, self.bias)
+        return PoolingChain([readout], signature, [], self.start, self.bias)
 
 
 class OneConvolution(Architecture):
     """For Shape-Texture: 5×5 filters, ReLU, and each map's mean."""
 
     channels: Annotated[int, Field(ge=1, le=16384)] = 12
-    """Filters."""
+    """The number of filters."""
     real_start: bool = False
     """With complex targets the read-out's imaginary part starts at zero, as in the MRI paper's code."""
 
@@ -106,7 +107,7 @@ class OneConvolution(Architecture):
             Layer("conv1", (self.channels, _channels(signature, "one_convolution", 5), 5, 5)),
             Layer("readout", (signature.outputs, self.channels)),
         ]
-        return Pooled(layers, signature, [("relu", "all")], real_start=self.real_start)
+        return PoolingChain(layers, signature, [("relu", "all")], real_start=self.real_start)
 
 
 class LeNet(Architecture):
@@ -120,6 +121,6 @@ class LeNet(Architecture):
             Layer("dense1", (120, 120)),
             Layer("readout", (signature.outputs, 120)),
         ]
-        return Pooled(
+        return PoolingChain(
             layers, signature, [("tanh", "half"), ("tanh", "half"), ("tanh", "all"), ("relu", "none")]
         )

@@ -6,6 +6,7 @@ the three from the other two is also its own derivative.
 """
 
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import torch
@@ -40,14 +41,14 @@ def _shapes(x: Tensor, weight: Tensor, geometry: Geometry) -> Shapes:
 
 
 class _Third(torch.autograd.Function):
-    """Two of x, the weight and the output's gradient, in that order -> the one that is missing."""
+    """Takes two of x, the weight and the output's gradient, in that order, and gives the third."""
 
     @staticmethod
     def forward(
         ctx: Any, one: Tensor, other: Tensor, missing: int, shapes: Shapes, geometry: Geometry
     ) -> Tensor:
         ctx.save_for_backward(one, other)
-        ctx.missing, ctx.rest = missing, (shapes, geometry)
+        ctx.missing, ctx.shapes, ctx.geometry = missing, shapes, geometry
         result = torch.empty(shapes[missing], dtype=one.dtype, memory_format=torch.channels_last).zero_()
         three = [one, other]
         three.insert(missing, result)
@@ -64,33 +65,41 @@ class _Third(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, ...]:
-        three, given = list(ctx.saved_tensors), [role for role in range(3) if role != ctx.missing]
+        three = list(ctx.saved_tensors)
         three.insert(ctx.missing, delta)
-        found = (
-            _Third.apply(*three[:role], *three[role + 1 :], role, *ctx.rest)
-            if wanted(ctx, position)
-            else None
-            for position, role in enumerate(given)
-        )
-        return *found, None, None, None
+        given = [role for role in (X, WEIGHT, OUTPUT) if role != ctx.missing]
+        gradients: list[Tensor | None] = [None] * 5
+        for position, role in enumerate(given):
+            if wanted(ctx, position):
+                one, other = three[:role] + three[role + 1 :]
+                gradients[position] = _Third.apply(one, other, role, ctx.shapes, ctx.geometry)
+        return tuple(gradients)
 
 
 @lru_cache(maxsize=256)
 def _columns(
     x: tuple[int, ...], weight: tuple[int, ...], output: tuple[int, ...], geometry: Geometry
 ) -> list[tuple[slice, slice, slice]]:
-    """With the channels last, a line of the kernel meets adjacent columns of x at each output pixel."""
-    (channels, height, width), (out, lines, pixels), across = x, output, weight[3]
-    (down, right), (top, left) = geometry
+    """The columns of x, of the weight and of the output in each product, given their shapes without N.
+
+    With the channels last, a line of the kernel meets adjacent columns of x at each output pixel.
+    """
+    channels, height, width = x
+    out_channels, out_height, out_width = output
+    kernel_height, kernel_width = weight[2:]
+    (down, across), (top, left) = geometry
+
+    def span(first: int, last: int) -> slice:
+        return slice(first * channels, last * channels)
+
     found = []
-    for i in range(weight[2]):
-        for line in (line for line in range(lines) if 0 <= line * down - top + i < height):
-            for pixel in range(pixels):
-                start = pixel * right - left
-                first, last = max(0, -start), min(across, width - start)
-                if first < last:
-                    offsets = (line * down - top + i) * width + start, i * across
-                    read, used = (slice((at + first) * channels, (at + last) * channels) for at in offsets)
-                    at = (line * pixels + pixel) * out
-                    found.append((read, used, slice(at, at + out)))
+    for line, i, j in product(range(kernel_height), range(out_height), range(out_width)):
+        row = i * down - top + line
+        start = j * across - left
+        first, last = max(0, -start), min(kernel_width, width - start)  # the line's part inside the image
+        if 0 <= row < height and first < last:
+            read = span(row * width + start + first, row * width + start + last)
+            used = span(line * kernel_width + first, line * kernel_width + last)
+            pixel = i * out_width + j
+            found.append((read, used, slice(pixel * out_channels, (pixel + 1) * out_channels)))
     return found

@@ -67,7 +67,8 @@ class TimmModel(ImageNetwork):
         side = self.sides(signature)[0]
         readout = nn.Linear(self.backbone.width(side), signature.outputs)
         body: Any = self.backbone.module(side, source)
-        rows, head = list(signature.imagenet_classes or ()), body.pretrained_cfg.get("classifier")
+        rows = list(signature.imagenet_classes or ())
+        head = body.pretrained_cfg.get("classifier")
         if source and len(rows) == signature.outputs:
             found = {
                 kind: source.weights().get(f"{head}.{kind}", torch.empty(0)) for kind in ("weight", "bias")
@@ -82,7 +83,9 @@ class TimmModel(ImageNetwork):
         return [f"backbone.{name}" for i, name in enumerate(names) if i or not name.startswith(stems)]
 
     def transform(self, x: Tensor) -> Tensor:
-        x, own, side = super().transform(x), self.backbone.preprocessing, self.size or self.backbone.size
+        x = super().transform(x)
+        own = self.backbone.preprocessing
+        side = self.size or self.backbone.size
         if x.shape[2:] != (side, side):
             mode = "bicubic" if own["interpolation"] == "bicubic" else "bilinear"
             wide = x.to(torch.promote_types(x.dtype, torch.float32))
@@ -90,9 +93,8 @@ class TimmModel(ImageNetwork):
         given = ((0, 0, 0), (1, 1, 1)) if self.normalise else (augment.MEAN, augment.DEVIATION)
         if given == (tuple(own["mean"]), tuple(own["std"])):
             return x
-        mean, deviation, own_mean, own_deviation = x.new_tensor([*given, own["mean"], own["std"]])[
-            ..., None, None
-        ]
+        per_channel = x.new_tensor([*given, own["mean"], own["std"]]).view(4, -1, 1, 1)
+        mean, deviation, own_mean, own_deviation = per_channel
         return torch.addcmul((mean - own_mean) / own_deviation, x, deviation / own_deviation)
 
 
@@ -101,6 +103,6 @@ _backbone = lru_cache(find_backbone)
 
 @lru_cache
 def _check(model: str, source: Source, checksum: str) -> None:
-    """That the weights fit, once for each file."""
+    """Raise unless the weights fit the model. It runs once for each file."""
     with torch.random.fork_rng(devices=[]):
         _backbone(model).module(_backbone(model).size, source)

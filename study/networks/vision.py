@@ -46,7 +46,8 @@ class Vision(ImageNetwork):
         return find_source(self.model, written, self.protocol_folder)
 
     def sides(self, signature: Signature) -> tuple[int, ...]:
-        if min(sides := signature.shape[1:]) < self.smallest:
+        sides = signature.shape[1:]
+        if min(sides) < self.smallest:
             raise InputError(
                 f"{self.model} expects images of at least {self.smallest}×{self.smallest}, not "
                 f"{sides[0]}×{sides[1]}; raise the data's `size`, or use resnet18 or convnet"
@@ -67,7 +68,8 @@ class Vision(ImageNetwork):
         return module
 
     def _body(self, source: Source) -> Weights:
-        found, body = source.weights(), {}
+        found = source.weights()
+        body = {}
         for name, like in _skeleton(self.model).state_dict().items():
             if name.startswith(f"{self.head}.") or name.endswith(".num_batches_tracked"):
                 continue
@@ -86,7 +88,8 @@ class Vision(ImageNetwork):
 
     def _head(self, source: Source, signature: Signature) -> Weights:
         """The rows of a 1,000-way head, if the classes are ImageNet's. Otherwise the head is drawn anew."""
-        found, names = source.weights(), [f"{self.head}.weight", f"{self.head}.bias"]
+        found = source.weights()
+        names = [f"{self.head}.weight", f"{self.head}.bias"]
         rows = signature.imagenet_classes or ()
         if len(rows) != signature.outputs or any(len(found.get(name, ())) != 1000 for name in names):
             return {}
@@ -107,24 +110,33 @@ def _skeleton(model: str) -> nn.Module:
 class AlexNet(Vision):
     """Torchvision's AlexNet, for images from 63×63. It has dropout, no BatchNorm, and five stages."""
 
-    model, head, smallest = "alexnet", "classifier.6", 63
+    model = "alexnet"
+    head = "classifier.6"
+    smallest = 63
     ends = tuple(f"features.{i}" for i in (2, 5, 7, 9, 12))
 
 
 class ResNet18(Vision):
     """Torchvision's ResNet-18, in four stages."""
 
-    model, head, capturable = "resnet18", "fc", True
+    model = "resnet18"
+    head = "fc"
+    capturable = True
 
 
 class ResNet50(Vision):
     """Torchvision's ResNet-50, in four stages."""
 
-    model, head, capturable = "resnet50", "fc", True
+    model = "resnet50"
+    head = "fc"
+    capturable = True
 
 
 class DenseNet121(Vision):
     """Torchvision's DenseNet-121, for images from 29×29. Its stages are its four dense blocks."""
 
-    model, head, smallest, capturable = "densenet121", "classifier", 29, True
+    model = "densenet121"
+    head = "classifier"
+    smallest = 29
+    capturable = True
     ends = tuple(f"features.denseblock{i}" for i in range(1, 5))

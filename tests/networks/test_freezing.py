@@ -112,14 +112,14 @@ def test_a_study_saves_no_frozen_weight(tmp_path, options):
     network = {"name": "timm", **options(VIT), "freeze": 5}
     search_space = {"steps": 2, "batch_size": 4, "warmup_fraction": 0.5}
     changes = {"network": network, "search": search_space, "arms": ["erm", "lora(2)"], "trials": 1}
-    site, replicate, records = search(
+    workspace, replicate, records = search(
         tmp_path, tiny_protocol(tmp_path, data={"name": "test_pictures"}, **changes)
     )
     assert [record.status for record in records.values()] == ["done"] * 2
-    erm, lora = (read_tensors(site.waiting(run)) for run in replicate.runs)
+    erm, lora = (read_tensors(workspace.waiting(run)) for run in replicate.runs)
     assert all(name.startswith(("backbone.blocks.5.", "backbone.norm.", "readout.")) for name in lora)
     assert not torch.equal(*(each["backbone.blocks.5.attn.qkv.weight"] for each in (erm, lora)))
-    loaded, run = site.load(replicate), replicate.runs[1]
+    loaded, run = workspace.load(replicate), replicate.runs[1]
     test = loaded.draw.unseen[0].test
     right = (Model(loaded.network(run), lora, loaded.draw)(test.x)[:, 0] > 0) == test.y
     assert 100 * right.float().mean().item() == pytest.approx(records[run.id].metrics["accuracy/test/unseen"])

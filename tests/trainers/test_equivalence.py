@@ -102,33 +102,33 @@ def in_float64(folder, changes):
     )
 
 
-def assert_equals_plain_loop(site, replicate):
-    loaded = Loaded(replicate, site.data, CPU)
+def assert_equals_plain_loop(workspace, replicate):
+    loaded = Loaded(replicate, workspace.data, CPU)
     for run in replicate.runs:
-        plain, weights = plain_loop.train(run, loaded.network(run), loaded.draw), site.read_weights(run)
+        plain, weights = plain_loop.train(run, loaded.network(run), loaded.draw), workspace.read_weights(run)
         for name, expected in plain.named_parameters():
             torch.testing.assert_close(weights[name].cpu(), expected, rtol=1e-7, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_stacked_run_equals_the_plain_loop(tmp_path, name):
-    site, replicate, records = search(tmp_path, in_float64(tmp_path, CASES[name]))
+    workspace, replicate, records = search(tmp_path, in_float64(tmp_path, CASES[name]))
     assert {record.status for record in records.values()} == {"done"}
-    assert_equals_plain_loop(site, replicate)
+    assert_equals_plain_loop(workspace, replicate)
 
 
 @pytest.mark.parametrize(
-    "strategy",
+    "stacking",
     [Stacking(graph=True), pytest.param(Stacking(compile=True), marks=pytest.mark.slow)],
     ids=["interleaved", "compiled"],
 )
-def test_stacks_of_fixed_shape_equal_the_plain_loop(tmp_path, strategy):
+def test_stacks_of_fixed_shape_equal_the_plain_loop(tmp_path, stacking):
     """On a CPU, `graph` keeps everything of that path but the capture: no shrinking, and arms in turns."""
-    arms = ["erm", "A2"] if strategy.compile else EVERY_ARM
-    site, replicate, records = search(tmp_path, in_float64(tmp_path, {"arms": arms}), strategy)
+    arms = ["erm", "A2"] if stacking.compile else EVERY_ARM
+    workspace, replicate, records = search(tmp_path, in_float64(tmp_path, {"arms": arms}), stacking)
     if any(record.details["fallbacks"] for record in records.values()):
         pytest.skip("needs a C++ compiler")
-    assert_equals_plain_loop(site, replicate)
+    assert_equals_plain_loop(workspace, replicate)
 
 
 @pytest.mark.gpu
@@ -136,12 +136,12 @@ def test_stacks_of_fixed_shape_equal_the_plain_loop(tmp_path, strategy):
     ("name", "compiled"), [*((name, False) for name in CASES), ("no warm-up", True)], ids=str
 )
 def test_cuda_graphs_equal_the_plain_loop(tmp_path, name, compiled):
-    strategy = Stacking(graph=True, compile=compiled)
-    site, replicate, records = search(
-        tmp_path, in_float64(tmp_path, CASES[name]), strategy, torch.device("cuda")
+    stacking = Stacking(graph=True, compile=compiled)
+    workspace, replicate, records = search(
+        tmp_path, in_float64(tmp_path, CASES[name]), stacking, torch.device("cuda")
     )
     assert not any(record.details["fallbacks"] for record in records.values())
-    assert_equals_plain_loop(site, replicate)
+    assert_equals_plain_loop(workspace, replicate)
 
 
 def test_the_traced_step_equals_the_plain_loop(tmp_path, monkeypatch):
@@ -149,9 +149,9 @@ def test_the_traced_step_equals_the_plain_loop(tmp_path, monkeypatch):
     monkeypatch.setattr(compilation, "_compiled", {})
     monkeypatch.setattr("torch._inductor.compile", lambda graph, inputs, options: graph)
     protocol = in_float64(tmp_path, {"arms": ["erm", "A2+lora(2)"]})
-    site, replicate, records = search(tmp_path, protocol, Stacking(compile=True))
+    workspace, replicate, records = search(tmp_path, protocol, Stacking(compile=True))
     assert len(compilation._compiled) == 2 and not any(r.details["fallbacks"] for r in records.values())
-    assert_equals_plain_loop(site, replicate)
+    assert_equals_plain_loop(workspace, replicate)
 
 
 @pytest.mark.slow
@@ -159,9 +159,9 @@ def test_without_a_compiler_it_runs_eagerly_and_records_that(tmp_path, monkeypat
     monkeypatch.setattr("torch._inductor.config.cpp.cxx", (str(tmp_path / "no-compiler"),))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
     protocol = in_float64(tmp_path, {"arms": ["erm"], "network": {"width": 7}})
-    site, replicate, records = search(tmp_path, protocol, Stacking(compile=True))
+    workspace, replicate, records = search(tmp_path, protocol, Stacking(compile=True))
     assert all(record.details["fallbacks"] == [NOT_COMPILED] for record in records.values())
-    assert_equals_plain_loop(site, replicate)
+    assert_equals_plain_loop(workspace, replicate)
 
 
 def test_a_compiled_job_resumes_after_its_last_step_and_keeps_its_fallback(tmp_path, monkeypatch):
@@ -171,15 +171,15 @@ def test_a_compiled_job_resumes_after_its_last_step_and_keeps_its_fallback(tmp_p
 
     monkeypatch.setattr(compilation, "compile_", unavailable)
     protocol, steps = in_float64(tmp_path, {"arms": ["erm"], "trials": 1}), []
-    strategy, path = Stacking(compile=True), tmp_path / "checkpoint"
+    stacking, path = Stacking(compile=True), tmp_path / "state"
     with pytest.raises(Stopped):
         search(
-            tmp_path, protocol, strategy, checkpoint=ResumeState(path, lambda: sum(steps) == 12, steps.append)
+            tmp_path, protocol, stacking, checkpoint=ResumeState(path, lambda: sum(steps) == 12, steps.append)
         )
     assert ResumeState(path).pieces["(0,) trained erm/state"]["counter"] == 12
-    site, replicate, records = search(tmp_path, protocol, strategy, checkpoint=ResumeState(path))
+    workspace, replicate, records = search(tmp_path, protocol, stacking, checkpoint=ResumeState(path))
     assert [record.details["fallbacks"] for record in records.values()] == [[NOT_COMPILED]]
-    assert_equals_plain_loop(site, replicate)
+    assert_equals_plain_loop(workspace, replicate)
 
 
 def test_out_of_memory_splits_the_stack_and_records_that(tmp_path, monkeypatch):
@@ -191,34 +191,36 @@ def test_out_of_memory_splits_the_stack_and_records_that(tmp_path, monkeypatch):
         step(stack)
 
     monkeypatch.setattr(Stack, "step_", short_of_memory)
-    site, replicate, records = search(tmp_path, in_float64(tmp_path, {"trials": 5}))
+    workspace, replicate, records = search(tmp_path, in_float64(tmp_path, {"trials": 5}))
     assert sorted({tuple(r.details["trials"]) for r in records.values()}) == [(0, 1), (2,), (3, 4)]
     assert all(r.details["fallbacks"] == [SPLIT] for r in records.values())
     assert len(records) == 15 and len({r.unit for r in records.values()}) == 1
-    assert_equals_plain_loop(site, replicate)
+    assert_equals_plain_loop(workspace, replicate)
 
 
 def test_out_of_memory_with_one_trial_gives_up_overlapping_the_arms(tmp_path, monkeypatch):
     train = loop.train
 
-    def short_of_memory(jobs, checkpoint):
+    def short_of_memory(jobs, resume):
         if len(jobs) > 1:
             raise torch.OutOfMemoryError
-        train(jobs, checkpoint)
+        train(jobs, resume)
 
     monkeypatch.setattr(loop, "train", short_of_memory)
-    site, replicate, records = search(tmp_path, in_float64(tmp_path, {"trials": 1}), Stacking(graph=True))
+    workspace, replicate, records = search(
+        tmp_path, in_float64(tmp_path, {"trials": 1}), Stacking(graph=True)
+    )
     assert [r.details["fallbacks"] for r in records.values()] == [[ONE_BY_ONE]] * 3
-    assert_equals_plain_loop(site, replicate)
+    assert_equals_plain_loop(workspace, replicate)
 
 
 @pytest.mark.parametrize("name", ["every arm", "halves, several classes and environments", "batch norm"])
 def test_recorded_scores_equal_the_plain_networks(tmp_path, name, monkeypatch):
     monkeypatch.setitem(CHUNK_ELEMENTS, "cpu", 1)  # several chunks
     changes = CASES[name] | {"evaluation": {"max_samples": 51, "penalty_samples": 37}}
-    site, replicate, records = search(tmp_path, in_float64(tmp_path, changes))
-    loaded, run = site.load(replicate), replicate.runs[-1]
-    metrics, weights, draw = records[run.id].metrics, site.read_weights(run), loaded.draw
+    workspace, replicate, records = search(tmp_path, in_float64(tmp_path, changes))
+    loaded, run = workspace.load(replicate), replicate.runs[-1]
+    metrics, weights, draw = records[run.id].metrics, workspace.read_weights(run), loaded.draw
     for environment in draw.environments:
         for kind, part in environment.parts().items():
             rows = torch.arange(min(51, len(part)))
@@ -245,8 +247,8 @@ def evaluating(*arguments):
 def test_the_benchmarks_baseline_trains_the_same_models(tmp_path, network):
     arms = ["erm", "irmv1", "A1", "A2", "A3-in", "A3-out", "A3-kernel", "A3-all", "A1+A2"]
     changes = {"data": PICTURES, "network": network, "arms": arms, "trials": 1, "search": {"steps": 6}}
-    site, replicate, _ = search(tmp_path, in_float64(tmp_path, changes))
-    loaded = site.load(replicate)
+    workspace, replicate, _ = search(tmp_path, in_float64(tmp_path, changes))
+    loaded = workspace.load(replicate)
     for run in replicate.runs:
         built = loaded.network(run)
         model = baseline.Model(built.layers, built.initialise(run.key), run.arm.mechanism).double()
@@ -256,7 +258,9 @@ def test_the_benchmarks_baseline_trains_the_same_models(tmp_path, network):
 
         baseline.Trainer(model, run, rows).train()
         for block in (*model.hidden, model.readout):
-            torch.testing.assert_close(site.read_weights(run)[f"{block.layer.name}.weight"], block.weight)
+            torch.testing.assert_close(
+                workspace.read_weights(run)[f"{block.layer.name}.weight"], block.weight
+            )
 
 
 @pytest.mark.parametrize("name", ["every arm", "batch norm"])

@@ -52,7 +52,7 @@ def test_streaming_and_stops_change_no_bit(tmp_path, monkeypatch, protocol, thre
     monkeypatch.setenv("GIRM_MEMORY_MB", "0")
     monkeypatch.setattr(DiskRows, "thread_safe", thread_safe)
     monkeypatch.setattr(DiskRows, "__getitem__", lambda *a: threads.add(threading.get_ident()) or read(*a))
-    ticks, path = count(1), tmp_path / "checkpoint"
+    ticks, path = count(1), tmp_path / "state"
     for _ in range(2):
         with pytest.raises(Stopped):
             search(tmp_path, protocol, checkpoint=ResumeState(path, lambda: next(ticks) % 3 == 0))
@@ -68,10 +68,10 @@ def test_without_pinned_memory_a_run_goes_on_and_says_so_after_a_stop(tmp_path, 
         return empty(*args, **options)
 
     monkeypatch.setenv("GIRM_MEMORY_MB", "0")
-    strategy, path = Stacking(stack_size=3, graph=True), tmp_path / "checkpoint"
+    stacking, path = Stacking(stack_size=3, graph=True), tmp_path / "state"
     with pretend_gpu():
         with monkeypatch.context() as patch, pytest.raises(Stopped):
             patch.setattr(torch, "empty", refusing)
-            search(tmp_path, protocol, strategy, GPU, checkpoint=ResumeState(path, lambda: True))
-        records = search(tmp_path, protocol, strategy, GPU, checkpoint=ResumeState(path))[2].values()
+            search(tmp_path, protocol, stacking, GPU, checkpoint=ResumeState(path, lambda: True))
+        records = search(tmp_path, protocol, stacking, GPU, checkpoint=ResumeState(path))[2].values()
     assert all(record.details["fallbacks"] == [NOT_PINNED] for record in records)

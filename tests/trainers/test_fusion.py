@@ -45,9 +45,9 @@ def small_is_large(monkeypatch):
     ids=["mini-batch", "full batch", "AdamW"],
 )
 def test_a_fused_search_equals_the_plain_loop(tmp_path, changes):
-    site, replicate, _ = search(tmp_path, in_float64(tmp_path, changes | {"trials": 2}), FUSED)
+    workspace, replicate, _ = search(tmp_path, in_float64(tmp_path, changes | {"trials": 2}), FUSED)
     assert fusion._programs and all(program for program, _ in fusion._programs.values())
-    assert_equals_plain_loop(site, replicate)
+    assert_equals_plain_loop(workspace, replicate)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_traced_step_follows_the_eager_one_on_new_batches(tmp_path, changes):
         update = fusion.fuse_(fused, arm.name)
         for _ in range(3):
             eager.step_(), fused.step_()
-        assert update.by_size[2][0], arm.name
+        assert update.by_size[2].program, arm.name
         torch.testing.assert_close(fused.changing(), eager.changing(), rtol=1e-9, atol=1e-11, equal_nan=True)
 
 
@@ -84,12 +84,12 @@ def test_arms_share_batches_and_no_result_depends_on_that_or_on_a_stop(tmp_path,
         (folder := tmp_path / name).mkdir(exist_ok=True)
         drawn.clear()
         protocol = tiny_protocol(folder, arms=arms, data=PICTURES, trials=1, search={"warmup_fraction": 0.25})
-        site, replicate, _ = search(folder, protocol, FUSED, **options)
-        return site.read_weights(replicate.runs[-1]), len(drawn)
+        workspace, replicate, _ = search(folder, protocol, FUSED, **options)
+        return workspace.read_weights(replicate.runs[-1]), len(drawn)
 
     (alone, few), (together, many) = weights("a", ["erm", "A2"]), weights("b", ["erm", "A1", "A2"])
     assert few == many == 12 + 9
-    steps, path = [], tmp_path / "checkpoint"
+    steps, path = [], tmp_path / "state"
     with pytest.raises(Stopped):
         weights("c", ["erm", "A1", "A2"], checkpoint=ResumeState(path, lambda: sum(steps) > 18, steps.append))
     resumed, _ = weights("c", ["erm", "A1", "A2"], checkpoint=ResumeState(path))
@@ -128,7 +128,7 @@ def test_in_bf16_a_fused_search_follows_the_eager_one(tmp_path, network):
     changes = {"data": PICTURES, "network": network, "arms": ["erm", "A2"], "search": {"steps": 4}}
     protocol = tiny_protocol(tmp_path, **changes, training=training, trials=1)
     eager, fused = (
-        [record.metrics["risk/fit/seen0"] for record in search(tmp_path, protocol, strategy)[2].values()]
-        for strategy in (None, FUSED)
+        [record.metrics["risk/fit/seen0"] for record in search(tmp_path, protocol, stacking)[2].values()]
+        for stacking in (None, FUSED)
     )
     assert fusion._programs and fused == pytest.approx(eager, rel=0.02)

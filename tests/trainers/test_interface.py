@@ -90,8 +90,8 @@ def test_a_plugins_trainers_run_beside_ours_through_to_records_and_replay(tmp_pa
     again = list(replay(Contents(store), kept, tmp_path, CPU))
     assert [each.differences for each in again] == [{}] * len(kept)
 
-    (strategy,) = store.lock().execution.tactics["tiny"].values()
-    _, _, alone = search(tmp_path, tiny_protocol(tmp_path, arms=["erm", "A1"]), strategy)
+    (stacking,) = store.lock().execution.tactics["tiny"].values()
+    _, _, alone = search(tmp_path, tiny_protocol(tmp_path, arms=["erm", "A1"]), stacking)
     assert all(record.metrics == runs[record.arm, record.trial].metrics for record in alone.values())
 
 
@@ -107,7 +107,7 @@ def test_a_problem_holds_the_training_splits_and_every_arms_batches(tmp_path, mo
 
 
 def test_a_stop_loses_only_the_run_under_way(tmp_path):
-    protocol, path, steps = tiny_protocol(tmp_path, arms=["logistic"]), tmp_path / "checkpoint", []
+    protocol, path, steps = tiny_protocol(tmp_path, arms=["logistic"]), tmp_path / "state", []
     with pytest.raises(Stopped):
         search(tmp_path, protocol, checkpoint=ResumeState(path, lambda: sum(steps) >= 16, steps.append))
     _, _, resumed = search(tmp_path, protocol, checkpoint=ResumeState(path, advance=steps.append))

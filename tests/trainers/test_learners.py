@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.base import BaseEstimator, RegressorMixin, clone
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
@@ -103,6 +103,7 @@ class Undeclared(RegressorMixin, BaseEstimator):
         (RandomForestRegressor(), "min_samples_leaf", [1, 10], 2.6, 3, 1),
         (RandomForestRegressor(), "min_samples_leaf", [0.1, 0.5], 0.3, 0.3, 1),
         (RandomForestRegressor(), "max_features", [0.5, 1], 1.0, 1.0, 1),
+        (GradientBoostingRegressor(), "subsample", [0.5, 2], 1.3, 1.3, 1),  # to be refused, not rounded
         (Undeclared(), "bare", [1, 1e1], 2.6, 3, 1),
         (Undeclared(), "bare", [0.1, 10], 2.6, 2.6, 2),
         (Undeclared(), "real", [1, 10], 2.6, 2.6, 2),
@@ -233,6 +234,6 @@ def test_an_error_names_its_line_and_fails_only_its_own_arm(tmp_path, monkeypatc
     )
     assert f"learners.py, line {line_of('in a method')}: RuntimeError" in records["bad-risk", 1].message
     assert "register_buffer" in records["Forgetful", 1].message
-    (strategy,) = store.lock().execution.tactics["tiny"].values()
-    _, _, alone = search(tmp_path, tiny_protocol(tmp_path, arms=["erm", "A1"], trials=2), strategy)
+    (stacking,) = store.lock().execution.tactics["tiny"].values()
+    _, _, alone = search(tmp_path, tiny_protocol(tmp_path, arms=["erm", "A1"], trials=2), stacking)
     assert all(record.metrics == records[record.arm, record.trial].metrics for record in alone.values())

@@ -150,10 +150,10 @@ def test_the_libraries_words_for_exhaustion_lead_to_the_fallback(tmp_path, words
             raise RuntimeError(words)
         return "result"
 
-    checkpoint = ResumeState(tmp_path / "checkpoint")
-    assert checkpoint.within_memory("it", work) == ("result", [LOW_MEMORY])
-    checkpoint.save()
-    assert ResumeState(checkpoint.path).within_memory("it", work) == ("result", [LOW_MEMORY])
+    resume = ResumeState(tmp_path / "state")
+    assert resume.within_memory("it", work) == ("result", [LOW_MEMORY])
+    resume.save()
+    assert ResumeState(resume.path).within_memory("it", work) == ("result", [LOW_MEMORY])
     assert calls == [False, True, True]
 
 
@@ -162,7 +162,7 @@ def test_another_error_is_not_taken_for_exhaustion():
         ResumeState().within_memory("it", lambda low_memory: low_memory or torch.ones(2) + torch.ones(3))
 
 
-def test_a_frugal_adaptation_is_the_same_in_less_memory(tmp_path):
+def test_a_low_memory_adaptation_is_the_same_in_less_memory(tmp_path):
     data = {"name": "test_pictures", "sizes": [110, 110]}
     changes = {"data": data, "network": CONV, "training": SGD, "adaptation": {"samples": 60, "steps": 2}}
     found, peaks = [], []

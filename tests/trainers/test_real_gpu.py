@@ -46,8 +46,8 @@ def pets(tmp_path, monkeypatch):
     write_folders(tmp_path / "pets", ["home", "street", "zoo"], ["cat", "dog"], 5)
 
 
-def outcomes(folder, protocol, strategy=None):
-    records = search(folder, protocol, strategy, GPU)[2].values()
+def outcomes(folder, protocol, stacking=None):
+    records = search(folder, protocol, stacking, GPU)[2].values()
     assert {record.status for record in records} == {"done"}
     assert [text for record in records for text in record.details["fallbacks"]] == []
     return [record.metrics for record in records]
@@ -100,8 +100,8 @@ def test_streamed_batches_in_a_graph_give_what_resident_ones_give(gpu, pets, tmp
     expected = outcomes(tmp_path, protocol, Stacking(graph=True))
     monkeypatch.setenv("GIRM_MEMORY_MB", "0")
     (workload,) = workloads(protocol, protocol.experiments[0], tmp_path).values()
-    strategy = stacking_for(workload, "cuda")
-    assert workload.streams and strategy.graph and outcomes(tmp_path, protocol, strategy) == expected
+    stacking = stacking_for(workload, "cuda")
+    assert workload.streams and stacking.graph and outcomes(tmp_path, protocol, stacking) == expected
     assert gpu is None or gpu.counts["pinned"]
 
 
@@ -133,9 +133,9 @@ def test_a_resnets_captured_steps_equal_its_eager_ones(gpu, pets, tmp_path, monk
     }
     protocol = tiny_protocol(tmp_path, arms=["erm", "A1", "A2"], trials=1, skip=STAGES, **changes)
     (workload,) = workloads(protocol, protocol.experiments[0], tmp_path).values()
-    strategy = stacking_for(workload, "cuda")
-    assert strategy.graph and not stacking_for(replace(workload, plugged=True), "cuda").graph
-    for found, expected in zip(*(outcomes(tmp_path, protocol, how) for how in (strategy, None)), strict=True):
+    stacking = stacking_for(workload, "cuda")
+    assert stacking.graph and not stacking_for(replace(workload, plugged=True), "cuda").graph
+    for found, expected in zip(*(outcomes(tmp_path, protocol, how) for how in (stacking, None)), strict=True):
         assert found == pytest.approx(expected, rel=1e-4, abs=1e-6)
     assert gpu is None or (gpu.counts["graphs"], gpu.most_graphs) == (3, 1)
 

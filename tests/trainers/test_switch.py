@@ -35,8 +35,8 @@ def assert_same(weights, plain):
 def test_lambda_is_kappa_times_the_ratio_of_the_gradient_norms_at_the_switch(tmp_path, estimator):
     training = {"calibration_batches": 3, "estimator": estimator}
     study = protocol(tmp_path, training, arms=["erm", "A3-all", OWN], search=KAPPA, stratified=True)
-    site, replicate, records = search(tmp_path, study)
-    loaded = site.load(replicate)
+    workspace, replicate, records = search(tmp_path, study)
+    loaded = workspace.load(replicate)
     assert not any(name.startswith("switch/") for name in records[replicate.runs[0].id].metrics)
     for run in (run for run in replicate.runs if run.arm.mechanism):
         network, metrics = loaded.network(run), records[run.id].metrics
@@ -54,13 +54,13 @@ def test_lambda_is_kappa_times_the_ratio_of_the_gradient_norms_at_the_switch(tmp
         assert weight == pytest.approx(run.hyperparameters["penalty_weight"] * norms[0] / norms[1], rel=1e-5)
         assert metrics["switch/sampling_share"] == pytest.approx(1 - (halves / squared).item())
         fixed = replace(run, hyperparameters=run.hyperparameters | {"penalty_weight": weight})
-        assert_same(site.read_weights(run), plain_loop.train(fixed, network, loaded.draw))
+        assert_same(workspace.read_weights(run), plain_loop.train(fixed, network, loaded.draw))
 
 
 def test_the_reset_control_is_a_penalised_arm_with_no_weight_and_not_erm(tmp_path):
     arms = ["erm", "erm-reset", "A1"]
-    site, replicate, _ = search(tmp_path, protocol(tmp_path, arms=arms, search={"penalty_weight": 0}))
-    erm, reset, unweighted = (site.read_weights(run) for run in replicate.runs[:3])
+    workspace, replicate, _ = search(tmp_path, protocol(tmp_path, arms=arms, search={"penalty_weight": 0}))
+    erm, reset, unweighted = (workspace.read_weights(run) for run in replicate.runs[:3])
     torch.testing.assert_close(reset, unweighted)
     assert (reset["readout.weight"] - erm["readout.weight"]).abs().max() > 1e-4
 
@@ -69,8 +69,8 @@ def test_the_reset_control_is_a_penalised_arm_with_no_weight_and_not_erm(tmp_pat
 def test_shuffled_environments_are_the_same_rows_dealt_evenly(tmp_path, monkeypatch, batch_size):
     changes = {"data": {"train": [0.9, 0.8, 0.7]}, "search": {"batch_size": batch_size}, "trials": 1}
     shuffled = {"mechanism": "A1", "training": {"shuffle_environments": True, "estimator": "halves"}}
-    site, replicate, _ = search(tmp_path, protocol(tmp_path, arms=["erm", shuffled], **changes))
-    loaded, run, unshuffled = site.load(replicate), replicate.runs[1], plain_loop.batch
+    workspace, replicate, _ = search(tmp_path, protocol(tmp_path, arms=["erm", shuffled], **changes))
+    loaded, run, unshuffled = workspace.load(replicate), replicate.runs[1], plain_loop.batch
 
     def batch(*arguments):
         rows = unshuffled(*arguments)
@@ -80,7 +80,7 @@ def test_shuffled_environments_are_the_same_rows_dealt_evenly(tmp_path, monkeypa
         ]
 
     monkeypatch.setattr(plain_loop, "batch", batch)
-    assert_same(site.read_weights(run), plain_loop.train(run, loaded.network(run), loaded.draw))
+    assert_same(workspace.read_weights(run), plain_loop.train(run, loaded.network(run), loaded.draw))
 
 
 @given(st.integers(1, 5), st.integers(1, 20))
@@ -94,12 +94,14 @@ def test_dealing_keeps_every_row_and_gives_each_environment_equal_shares(environ
 
 def test_an_arm_that_warms_up_as_the_tied_oracle_is_blind_until_its_switch(tmp_path):
     changes = {"data": TWO_BITS, "evaluation": {"checkpoints": 2}, "search": {"warmup_fraction": 0.5}}
-    site, replicate, _ = search(tmp_path, protocol(tmp_path, arms=["tied-oracle", TIED], **changes))
+    workspace, replicate, _ = search(tmp_path, protocol(tmp_path, arms=["tied-oracle", TIED], **changes))
     oracle, run = replicate.runs[:2]
     assert run.arm.role == "oracle"
-    torch.testing.assert_close(site.read_weights(run.at(1)), site.read_weights(oracle.at(1)))
-    network, x = site.load(replicate).network(run), torch.tensor([[[1.0, 1], [1, -1]]]).double()
-    before, after = (network.forward(stack([site.read_weights(r)]), x).logits[0] for r in (run.at(1), run))
+    torch.testing.assert_close(workspace.read_weights(run.at(1)), workspace.read_weights(oracle.at(1)))
+    network, x = workspace.load(replicate).network(run), torch.tensor([[[1.0, 1], [1, -1]]]).double()
+    before, after = (
+        network.forward(stack([workspace.read_weights(r)]), x).logits[0] for r in (run.at(1), run)
+    )
     assert before[0] == before[1] and after[0] != after[1]
 
 
@@ -109,7 +111,7 @@ def test_a_stop_at_any_point_changes_no_calibrated_run(tmp_path):
     records, stops = None, 0
     while records is None:
         steps, stops = [], stops + 1
-        checkpoint = ResumeState(tmp_path / "checkpoint", lambda s=steps: sum(s) >= 7, steps.append)
+        checkpoint = ResumeState(tmp_path / "state", lambda s=steps: sum(s) >= 7, steps.append)
         with suppress(Stopped):
             _, _, records = search(tmp_path, study, checkpoint=checkpoint)
     assert stops > 3
