@@ -13,6 +13,7 @@ from study.trainers.loaded import Loaded
 from study.trainers.resume import ResumeState, Stopped
 from study.trainers.stacked import fusion
 from study.trainers.stacked.stack import Segment, Stack
+from study.trainers.tracing import sparse
 from tests.tiny_study import CPU, EVERY_METHOD, search, tiny_protocol
 from tests.trainers.test_equivalence import (
     CASES,
@@ -33,6 +34,8 @@ def small_is_large(monkeypatch):
     """So that tiny networks take every path that is meant for large ones."""
     monkeypatch.setattr(fusion, "_programs", {})
     monkeypatch.setattr(fusion, "FUSED_ADAM_FROM", 200)
+    monkeypatch.setattr(sparse, "MAX_DENSITY", 1)
+    monkeypatch.setattr(sparse, "MIN_FEATURES", 72)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +45,7 @@ def small_is_large(monkeypatch):
         CASES["full batch, unequal"],
         CASES["AdamW, cosine after a rise"] | {"data": PICTURES, "arms": ["erm"]},
     ],
-    ids=["mini-batch", "full batch", "AdamW"],
+    ids=["mini-batch", "sparse full batch", "AdamW"],
 )
 def test_a_fused_search_equals_the_plain_loop(tmp_path, changes):
     workspace, replicate, _ = search(tmp_path, in_float64(tmp_path, changes | {"trials": 2}), FUSED)
@@ -56,9 +59,10 @@ def test_a_fused_search_equals_the_plain_loop(tmp_path, changes):
         {"arms": METHODS, "data": PICTURES | {"classes": 3}, "network": {"depth": 1}},
         {"arms": [*MECHANISMS, "lora(2)"], "data": PICTURES, "training": {"estimator": "halves"}},
         {"arms": ["erm", "A1"], "data": PICTURES, "network": {"depth": 0}},
+        {"arms": ["erm", "A3-in", "A3-all"], "data": PICTURES, "search": {"batch_size": "full"}},
         {"arms": ["erm", "A3-out@1-2"], "data": PICTURES, "network": CONV | {"norm": "batch"}},
     ],
-    ids=["methods", "mechanisms", "linear", "convolutions"],
+    ids=["methods", "mechanisms", "linear", "sparse full batch", "convolutions"],
 )
 def test_a_traced_step_follows_the_eager_one_on_new_batches(tmp_path, changes):
     training = changes.get("training", {}) | {"optimizer": "sgd"}

@@ -5,7 +5,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from study.protocol.schema import Training
 from study.trainers import tracing
+from study.trainers.stacked.optimiser import fused_adam_
+from study.trainers.tracing import sparse
 from study.trainers.tracing.program import traced
 
 
@@ -51,3 +54,37 @@ def test_any_program_of_views_and_overwrites_keeps_its_results_and_its_arguments
     program, arguments = traced(function, [t.clone() for t in first]), [t.clone() for t in later]
     torch.testing.assert_close(program(*arguments), function(*later))
     assert torch.equal(torch.stack(arguments), later)
+
+
+def test_sparse_products_equal_dense_ones_in_blocks_and_on_new_inputs(monkeypatch):
+    monkeypatch.setattr(sparse, "BLOCK_ROWS", 50)
+    generator = torch.manual_seed(0)
+
+    def drawn(*shape):
+        return torch.randn(shape, dtype=torch.float64, generator=generator)
+
+    def products(x, weight, delta):
+        halves = x[0].view(2, 60, -1)
+        return [x.bmm(weight), x.mT.bmm(delta), delta.view(2, 60, -1).mT.bmm(halves)]
+
+    first, later = ((drawn(1, 120, 130) - 2.5).relu().expand(2, -1, -1) for _ in range(2))
+    assert not later.any(2).all()  # some rows are empty
+    assert sparse.mark_if_sparse(first) and sparse.mark_if_sparse(later)
+    assert not sparse.mark_if_sparse(drawn(1, 120, 130))
+    weight, delta = drawn(2, 130, 3), drawn(2, 120, 3)
+    program = traced(products, [first, weight, delta])
+    torch.testing.assert_close(program(later, weight, delta), products(later, weight, delta))
+    assert sparse._compressed[later.untyped_storage()]  # so the program did skip the zeros
+
+
+def test_the_public_fused_adam_equals_the_private_kernel(monkeypatch):
+    results = []
+    for known in (tracing.KNOWN_TORCH, ()):
+        monkeypatch.setattr(tracing, "KNOWN_TORCH", known)
+        start = torch.rand(4, 2, 9, generator=torch.manual_seed(0))
+        flat, gradient, *moments = start.clone()
+        for name in ("adam", "adamw"):
+            fused_adam_(flat, gradient, moments, [[0.1, 1e-8, 0.01]] * 2, Training(optimizer=name))
+        assert not torch.equal(flat, start[0])
+        results.append(flat)
+    assert torch.equal(*results)

@@ -17,6 +17,7 @@ from study.trainers.stacked import optimiser
 from study.trainers.stacked.schedule import Rates
 from study.trainers.stacked.stack import Stack
 from study.trainers.stacked.update import Arguments, Update
+from study.trainers.tracing import sparse
 from study.trainers.tracing.program import Program, traced
 
 FUSED_ADAM_FROM = 2**13  # weights of a run; for fewer, eight calls on the stack beat one on each run
@@ -48,7 +49,11 @@ def fuse_(stack: Stack, recipe: Hashable) -> "FusedUpdate":
     plain = stack.update
     assert isinstance(plain, Update)
     stack.shares_batches = traceable(plain.method)
-    fused = FusedUpdate(**vars(plain), recipe=recipe if traceable(plain.method) else None)
+    fused = FusedUpdate(
+        **vars(plain),
+        recipe=recipe if traceable(plain.method) else None,
+        fixed_batch=stack.slots is None and not stack.rows.draw.augment,
+    )
     stack.update = fused
     return fused
 
@@ -56,6 +61,7 @@ def fuse_(stack: Stack, recipe: Hashable) -> "FusedUpdate":
 @dataclass(frozen=True)
 class FusedUpdate(Update):
     recipe: Hashable = None  # None: the gradient is taken eagerly
+    fixed_batch: bool = False  # every step gets the same tensor of inputs
     by_size: dict[int, TracedGradient] = field(default_factory=dict)  # a stack shrinks as its runs end
     tracing_seconds: list[float] = field(default_factory=list)
 
@@ -65,7 +71,12 @@ class FusedUpdate(Update):
         tensors = tensors_in(arguments)
         size = len(arguments.flat)
         if size not in self.by_size:
-            key = (self.recipe, *((t.shape, t.stride(), t.storage_offset(), t.dtype) for t in tensors))
+            is_sparse = self.fixed_batch and sparse.mark_if_sparse(arguments.x)
+            key = (
+                self.recipe,
+                is_sparse,
+                *((t.shape, t.stride(), t.storage_offset(), t.dtype) for t in tensors),
+            )
             if key not in _programs:
                 _programs[key] = self._trace(arguments)
             self.by_size[size] = _programs[key]

@@ -1,8 +1,8 @@
 """Records a function of tensors once, and then repeats its bare kernels, as a CUDA graph does on a GPU.
 
-record.py notes the kernels as a `Trace`, with the quicker forms of substitutes.py. simplify.py drops those
-that no result needs and fuses what it can. program.py writes the rest as one Python function, so no compiler
-is needed.
+record.py notes the kernels as a `Trace`, with the quicker forms of substitutes.py and sparse.py. simplify.py
+drops those that no result needs and fuses what it can. program.py writes the rest as one Python function, so
+no compiler is needed.
 
 Recording uses private interfaces of torch, which any release may change without an error to show for it. So
 record.py is imported only on a torch that is listed here. On any other, steps run eagerly.

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from study.trainers.tracing import sparse
+
 aten = torch.ops.aten
 # oneDNN pads channels to 16. Up to so many numbers under the filter, a matrix product on patches is quicker.
 MAX_PATCH = 32
@@ -29,6 +31,10 @@ class _Geometry(NamedTuple):
 
 
 def _bmm(record: Record, a: Tensor, b: Tensor) -> Tensor | None:
+    if sparse.is_marked(a):
+        return record(sparse.times, a, b)
+    if sparse.is_marked(b):
+        return record(sparse.times, b.mT, a.mT).mT.contiguous()
     return (a * b).contiguous() if a.shape[2] == 1 else None
 
 
