@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -31,7 +32,8 @@ def list_sets(data: Data = None, as_json: Json = False) -> None:
     from study.data import DATA_SETS
     from study.data.domains import Domains
 
-    root, found = data_folder(data), {}
+    root = data_folder(data)
+    found = {}
     for name in DATA_SETS.names():
         kind = DATA_SETS[name]
         needs = [option for option, field in kind.model_fields.items() if field.is_required()]
@@ -46,8 +48,10 @@ def list_sets(data: Data = None, as_json: Json = False) -> None:
         return
     print(f"Data folder: {root}")
     for name, about in found.items():
-        state = "missing files" if about["missing"] else "ready"
-        state = f"needs {', '.join(about['required_options'])}" if about["required_options"] else state
+        if about["required_options"]:
+            state = f"needs {', '.join(about['required_options'])}"
+        else:
+            state = "missing files" if about["missing"] else "ready"
         print(f"\n{name} ({state})\n  {about['about']}")
         for key in ("domains", "missing"):
             if about[key]:
@@ -76,40 +80,40 @@ def check(
     from study.data import survey
     from study.files import outputs
 
-    root, sheet = data_folder(data), sheet or Path("reports", "data", f"{name}.png")
+    root = data_folder(data)
+    sheet = sheet or Path("reports", "data", f"{name}.png")
     if sheet.suffix.lower() != ".png":
         raise InputError(f"--sheet: expected a name that ends in .png, found '{sheet}'")
     outputs.check_file(sheet, "--sheet")
     data_set = _data_set(name, options or [], root)
     if missing := data_set.missing(root):
-        fewer = ", or check only some domains with domains=A,B" * hasattr(data_set, "domains")
-        raise InputError(f"not in {root}: {', '.join(missing)}. Run `girm data fetch {name}`{fewer}")
+        advice = f"Run `girm data fetch {name}`"
+        if hasattr(data_set, "domains"):
+            advice += ", or check only some domains with domains=A,B"
+        raise InputError(f"not in {root}: {', '.join(missing)}. {advice}")
     data_set.signature(root)  # refuses labels that are no classes at all
     # A missing class is shown in the counts first, and fails the check afterwards.
     strict = getattr(data_set, "missing_classes", None) == "refuse"
-    data_set = data_set.model_copy(update={"missing_classes": "allow"} if strict else {})
+    if strict:
+        data_set = data_set.model_copy(update={"missing_classes": "allow"})
     record = data_set.prepare(root)
     draw = data_set.draw(root, ("check",))
-    counts, groups = survey.counts(draw), survey.group_counts(draw, data_set.groups(root))
-    survey.contact_sheet(draw).save(picture := io.BytesIO(), format="png")
+    counts = survey.counts(draw)
+    groups = survey.group_counts(draw, data_set.groups(root))
+    picture = io.BytesIO()
+    survey.contact_sheet(draw).save(picture, format="png")
     outputs.write_file(sheet, picture.getvalue(), "--sheet")
     if as_json:
-        print(
-            json.dumps(
-                {
-                    "environments": counts,
-                    **({"groups": groups} if groups else {}),
-                    **record,
-                    "sheet": str(sheet),
-                }
-            )
-        )
+        found: dict[str, Any] = {"environments": counts}
+        if groups:
+            found["groups"] = groups
+        print(json.dumps(found | record | {"sheet": str(sheet)}))
     else:
-        print(
-            "\n".join(
-                [*_table(counts), *_group_table(groups), "", *_remarks(record), f"Contact sheet: {sheet}"]
-            )
-        )
+        print(_class_table(counts), end="\n\n")
+        if groups:
+            rows = [[name, *own.values()] for name, own in groups.items()]
+            print(_aligned([["group", *SPLITS.values()], *rows]), end="\n\n")
+        print("\n".join([*_remarks(record), f"Contact sheet: {sheet}"]))
     if strict and record.get("missing_classes"):
         raise RunError("a domain lacks a class. If that is meant, set `missing_classes: allow`")
 
@@ -129,8 +133,9 @@ def _data_set(name: str, written: list[str], root: Path) -> "DataSet":
             if len(options["domains"]) == 1:  # it can be counted, though a study needs a second
                 return data_set.model_copy(update={"train": options["domains"], "test": []})
         # Every variant reads the same files. The last one keeps the domains in their order.
-        changes = [{}, *kind.model_validate(options).variants().values()][-1]
-        return kind.model_validate(options | changes).beside(Path.cwd())
+        if variants := kind.model_validate(options).variants():
+            options |= list(variants.values())[-1]
+        return kind.model_validate(options).beside(Path.cwd())
     except ValidationError as error:
         first = error.errors()[0]
         where = "".join(f" {field}" for field in first["loc"][:1])
@@ -165,36 +170,35 @@ def _option(text: str, kind: "type[DataSet]") -> tuple[str, Any]:
     return option, typed
 
 
-def _table(counts: dict[str, dict[str, Any]]) -> list[str]:
-    """A column for each environment: its classes, then its splits."""
-    first = next(iter(counts.values()))
-
-    def row(kind: str, name: str) -> list[str]:
-        return [name, *(f"{each[kind][name]:,}" for each in counts.values())]
-
-    rows = [["class", *counts], *(row("classes", name) for name in list(first["classes"])[:_CLASSES_SHOWN])]
-    if (more := len(first["classes"]) - _CLASSES_SHOWN) > 0:
-        rows.append([f"({more:,} more: --json)", *[""] * len(counts)])
-    rows.append(["all", *(f"{sum(each['parts'].values()):,}" for each in counts.values())])
-    rows += [[f"  {SPLITS[name]}", *row("parts", name)[1:]] for name in first["parts"]]
+def _class_table(counts: dict[str, dict[str, Any]]) -> str:
+    """Lays out a column for each environment, with its rows by class and then by split."""
+    columns = list(counts.values())
+    classes = list(columns[0]["classes"])
+    rows: list[list[str | int]] = [["class", *counts]]
+    for name in classes[:_CLASSES_SHOWN]:
+        rows.append([name, *(column["classes"][name] for column in columns)])
+    if len(classes) > _CLASSES_SHOWN:
+        rows.append([f"({len(classes) - _CLASSES_SHOWN:,} more: --json)", *("" for _ in columns)])
+    rows.append(["all", *(sum(column["parts"].values()) for column in columns)])
+    for split in columns[0]["parts"]:
+        rows.append([f"  {SPLITS[split]}", *(column["parts"][split] for column in columns)])
     return _aligned(rows)
 
 
-def _group_table(groups: dict[str, dict[str, int]]) -> list[str]:
-    rows = [[name, *(f"{count:,}" for count in own.values())] for name, own in groups.items()]
-    return ["", *_aligned([["group", *SPLITS.values()], *rows])] if rows else []
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
+def _aligned(rows: Sequence[Sequence[object]]) -> str:
+    """Sets the first column flush left, and the counts flush right."""
+    texts = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    lines = ([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])] for name, *cells in texts)
+    return "\n".join(map("  ".join, lines))
 
 
 def _remarks(record: dict[str, Any]) -> list[str]:
     lines = []
     if record.get("unofficial"):
         lines.append(f"Not the official copy, which a study records: {', '.join(record['unofficial'])}")
-    if (left_out := record.get("left_out", {})).get("count"):
+    left_out = record.get("left_out", {})
+    if left_out.get("count"):
         lines.append(f"Left out: {left_out['count']:,}")
         lines += [f"  {each['file']}: {each['reason']}" for each in left_out["first"]]
     if truncated := record.get("truncated"):

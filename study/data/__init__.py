@@ -1,4 +1,15 @@
-"""Data sets: each draws, for a replicate, environments with disjoint training, validation and test splits."""
+"""Data sets: each draws, for a replicate, environments with disjoint training, validation and test splits.
+
+Where something new goes:
+
+- A file format of tables, such as Feather: one entry in `FORMATS`, in `io/table_files.py`. The data sets
+  `table` and `manifest`, and `girm test`, then read it.
+- A file format of images that Pillow reads: `ENDINGS` and `_FORMATS`, in `io/images.py`.
+- A data set: one file in `sets/`, and one entry below. Subclass `ArrayData` if it is generated or fits in
+  memory, `ImageDomains` if it is image files, `OwnArrays` if it is a user's file of numbers (`own_npz.py` is
+  a short example), or `StoredDomains` for any other files.
+- A check that refuses leaking data: `leaks/`.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -23,7 +34,7 @@ DATA_SETS.build_in(
         "imagenet_r": "sets.imagenet:ImageNetR",
         "folders": "sets.own_images:Folders",
         "manifest": "sets.own_images:Manifest",
-        "npz": "sets.own_arrays:Npz",
+        "npz": "sets.own_npz:Npz",
         "table": "sets.own_table:TableData",
         "teacher_anticausal": "sets.teacher:AntiCausalTeacher",
         "teacher_causal": "sets.teacher:CausalTeacher",

@@ -12,8 +12,14 @@ from study.data.base import to_unit_range
 
 DRAWS = 10  # uniform numbers per image
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-SMALLEST_AREA, WIDEST_RATIO, JITTER, GREY_SHARE = 0.7, 4 / 3, 0.3, 0.1
-TILT_DRAWS, TURN, SHIFT, ZOOM = 4, torch.pi / 6, 0.1, 0.2
+SMALLEST_AREA = 0.7
+WIDEST_RATIO = 4 / 3
+JITTER = 0.3
+GREY_SHARE = 0.1
+TILT_DRAWS = 4
+TURN = torch.pi / 6
+SHIFT = 0.1
+ZOOM = 0.2
 
 
 def normalised(rows: Tensor) -> Tensor:
@@ -25,7 +31,8 @@ def augmented(rows: Tensor, uniform: Tensor) -> Tensor:
     """Crop, flip, colour jitter and greyscale, each image by its own row of `uniform` [n, DRAWS]."""
     x = to_unit_range(rows)
     area, ratio, across, down, flip, *jitter, greyed = uniform.to(x.dtype)[:, :, None, None, None].unbind(1)
-    area, ratio = SMALLEST_AREA + (1 - SMALLEST_AREA) * area, WIDEST_RATIO ** (2 * ratio - 1)
+    area = SMALLEST_AREA + (1 - SMALLEST_AREA) * area
+    ratio = WIDEST_RATIO ** (2 * ratio - 1)
     width, height = (area * ratio).sqrt().clamp(max=1), (area / ratio).sqrt().clamp(max=1)
     centre = (2 * across - 1) * (1 - width), (2 * down - 1) * (1 - height)
     x = _crop(x, centre, torch.where(flip < 0.5, -width, width), height)

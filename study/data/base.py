@@ -45,7 +45,7 @@ class Part:
 
     @property
     def cluster(self) -> np.ndarray:
-        """[n]: equal for rows that are not independent, because they share a subject or a source."""
+        """Numbers [n] that are equal for rows which share a subject or a source, and so are dependent."""
         return (self.source if self.subject is None else self.subject).cpu().numpy()
 
     def to(self, device: torch.device) -> "Part":
@@ -60,9 +60,8 @@ class Environment:
     fit: Part
     validation: Part
     test: Part
-    oracle_fit: Part | None = (
-        None  # the training split with the spurious feature made independent of the label
-    )
+    # The training split with the spurious feature made independent of the label.
+    oracle_fit: Part | None = None
     dealt_test_rows: int | None = None  # where the test split has since taken rows of the training split
 
     def parts(self) -> dict[str, Part]:
@@ -177,7 +176,7 @@ class DataSet(Located):
         return False
 
     def signature(self, root: Path) -> Signature:
-        """May read files only if the options cannot tell."""
+        """The shape of a row and the number of classes. It reads files only if the options cannot tell."""
         raise NotImplementedError
 
     def missing(self, root: Path) -> list[str]:
@@ -200,7 +199,7 @@ class DataSet(Located):
         return {}
 
     def checksums(self, root: Path) -> dict[str, str]:
-        """Of the files that `draw` reads now. A worker holds them against the lock after every draw."""
+        """The checksums of the files that `draw` reads now. A worker compares them with the lock's."""
         return self.prepare(root).get("files", {})
 
     def draw(self, root: Path, key: Key) -> Draw:
@@ -209,7 +208,8 @@ class DataSet(Located):
 
     def split(self, rows: int) -> list[slice]:
         """Where the training, validation and test splits lie among an environment's shuffled rows."""
-        validation, test = round(rows * self.validation_share), round(rows * self.test_share)
+        validation = round(rows * self.validation_share)
+        test = round(rows * self.test_share)
         fit = rows - validation - test
         return [slice(0, fit), slice(fit, fit + validation), slice(fit + validation, rows)]
 
@@ -224,13 +224,16 @@ class DataSet(Located):
         """Cut shuffled rows into splits. `oracle` has the same rows' inputs and labels for the oracle."""
 
         def part(inputs: np.ndarray, labels: np.ndarray, rows: slice) -> Part:
-            y, origin = (torch.from_numpy(column[rows]).long() for column in (labels, source))
-            return Part(torch.from_numpy(np.ascontiguousarray(inputs[rows])), y, origin)
+            return Part(
+                x=torch.from_numpy(np.ascontiguousarray(inputs[rows])),
+                y=torch.from_numpy(labels[rows]).long(),
+                source=torch.from_numpy(source[rows]).long(),
+            )
 
         fit, validation, test = self.split(len(y))
         if any(rows.start >= rows.stop for rows in (fit, validation, test)):
             raise InputError(f"environment '{name}' has too few rows ({len(y)}) to give each split some")
-        oracle_fit = part(*oracle, fit) if oracle else None
+        oracle_fit = part(oracle[0], oracle[1], fit) if oracle else None
         return Environment(name, part(x, y, fit), part(x, y, validation), part(x, y, test), oracle_fit)
 
 

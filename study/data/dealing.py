@@ -19,22 +19,23 @@ def deal(
     what: str = "distinct rows",
     strata: ByDomain | None = None,
 ) -> Dealt:
-    """Each domain's rows for each split. A source goes to one kind of split, in all domains that have it.
+    """Deals each domain's rows to the splits. A source goes to the same split in all domains that have it.
 
     All domains follow one random order of the sources, so those that share them are paired row by row.
     Each of the `strata` is shared out by itself, and a source counts for that of its first row.
     """
     everything = np.unique(np.concatenate(list(sources.values())))
     rank = rng.permutation(len(everything))
-    kind = np.full(len(everything), -1)  # by rank
+    kind = np.full(len(everything), -1)  # each source's split, by its rank; -1 until it is dealt
     dealt = {}
     for name in sorted(sources):
         ranks = rank[np.searchsorted(everything, sources[name])]
         rows = np.argsort(ranks, kind="stable")[:cap]
         ranks = ranks[rows]
         new = rng.permutation(np.unique(ranks[kind[ranks] < 0]))
-        stratum = strata[name][rows[ranks.searchsorted(new)]] if strata else np.zeros(len(new))
-        for own in (new[stratum == each] for each in np.unique(stratum)):
+        strata_of_new = strata[name][rows[ranks.searchsorted(new)]] if strata else np.zeros(len(new))
+        for stratum in np.unique(strata_of_new):
+            own = new[strata_of_new == stratum]
             for number, share in enumerate(split(len(own))):
                 kind[own[share]] = number
         dealt[name] = [rows[kind[ranks] == number] for number in range(len(split(0)))]
@@ -55,7 +56,8 @@ def deal_fixed(
     rng: np.random.Generator,
     strata: ByDomain | None,
 ) -> Dealt:
-    """The splits as given, numbered as in SPLITS. If no row is for validation, some training rows are."""
+    """Keeps the given splits, numbered as in SPLITS. If there are no validation rows, it takes some from
+    the training rows."""
     carve = not any((split == 1).any() for split in splits.values())
     dealt = {}
     for name in sorted(splits):
@@ -84,7 +86,7 @@ def deal_fixed(
     return dealt
 
 
-def joined(sources: ByDomain, subjects: ByDomain) -> ByDomain:
+def connected(sources: ByDomain, subjects: ByDomain) -> ByDomain:
     """A number for each row, equal for rows that share a subject or a source, even by way of others."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components

@@ -35,9 +35,8 @@ class Domains(DataSet):
         """A domain's proper name, whatever its letter case, and with a space or a hyphen for `_`."""
         if not cls.known:
             return name
-        proper = {fold(known): known for known in cls.known}.get(
-            fold(name).replace("-", "_").replace(" ", "_")
-        )
+        written = fold(name).replace("-", "_").replace(" ", "_")
+        proper = {fold(known): known for known in cls.known}.get(written)
         if proper is None:
             raise ValueError(f"unknown domain '{name}': {expected_one_of(name, cls.known)}")
         return proper
@@ -59,7 +58,8 @@ class Domains(DataSet):
 
     @model_validator(mode="after")
     def _check_split(self) -> Self:
-        train, test = self.train or [], self.test if isinstance(self.test, list) else []
+        train = self.train or []
+        test = self.test if isinstance(self.test, list) else []
         if both := [name for name in test if _among(name, train)]:
             raise ValueError(f"'{both[0]}' is in both train and test; a test domain must be unseen")
         for name in train + test:
@@ -81,7 +81,7 @@ class Domains(DataSet):
         return {}
 
     def environments(self) -> tuple[list[str], list[str]]:
-        """Of an entry that stands for several experiments, those of the first."""
+        """If this entry stands for several experiments, gives the environments of the first."""
         if isinstance(self.test, list):
             return self.train or self._rest(self.test), self.test
         if self.test is None and (train := self._training()):
@@ -108,9 +108,9 @@ class Domains(DataSet):
 
 
 def identity(name: str) -> tuple[float, str]:
-    """Equal for `Dog`, `dog` and `dog.`, and for `1` and `1.0`, but not for the codes `1.1` and `1.10`.
+    """A key by which names are compared and sorted: the name's value, or infinity for a word, and its text.
 
-    It sorts numbers by value, and before words.
+    It is equal for `Dog`, `dog` and `dog.`, and for `1` and `1.0`, but not for the codes `1.1` and `1.10`.
     """
     name = unicodedata.normalize("NFKC", name)  # macOS and Windows store accents differently
     text = name.strip().removeprefix("'").replace(",", ".").replace("−", "-")

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from study.data import DATA_SETS
-from study.data.backbones.features import extracting_on
+from study.data.backbones.extraction import extracting_on
 from study.data.base import DataSet, Draw
 from study.data.unseen import with_more_test_rows
 from study.protocol.plan import Replicate

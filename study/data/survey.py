@@ -11,7 +11,11 @@ from study.data.base import PARTS, Draw, Part
 from study.data.labels import classes_of
 
 SHEET_CLASSES = 12
-_TILE, _GAP, _LINES, _COLUMNS, _HEADER = 56, 8, 2, 24, 24  # in pixels, but for the lines and columns of tiles
+_TILE = 56  # pixels, as are the next two
+_GAP = 8
+_HEADER = 24
+_LINES = 2  # of tiles in a band
+_COLUMNS = 24
 
 
 def class_names(draw: Draw) -> list[str]:
@@ -34,9 +38,11 @@ def counts(draw: Draw) -> dict[str, dict[str, Any]]:
 def group_counts(draw: Draw, names: list[str]) -> dict[str, dict[str, int]]:
     """For each group, its rows by split, over all environments."""
     found = {name: dict.fromkeys(PARTS, 0) for name in names}
-    for split, part in (each for environment in draw.environments for each in environment.parts().items()):
-        for name, count in zip(names, [] if part.group is None else part.group.bincount(), strict=False):
-            found[name][split] += int(count)
+    for environment in draw.environments:
+        for split, part in environment.parts().items():
+            if part.group is not None:
+                for name, count in zip(names, part.group.bincount(), strict=False):
+                    found[name][split] += int(count)
     return found
 
 
@@ -57,7 +63,8 @@ def contact_sheet(draw: Draw) -> Image.Image:
         top = _HEADER + band * height
         pen.text((_GAP, top + _TILE - 8), environment.name, "black", font)
         for label in range(len(names)):
-            sheet.paste(block := _block(environment.fit, label, across), (left + label * width, top), block)
+            block = _block(environment.fit, label, across)
+            sheet.paste(block, (left + label * width, top), block)
     return sheet
 
 
@@ -80,7 +87,7 @@ def _block(part: Part, label: int, across: int) -> Image.Image:
 
 
 def _colours(channels: int) -> np.ndarray:
-    """[channels, 3]: white for one channel, else red, green, blue or further hues."""
+    """Each channel's colour [channels, 3]: white for a single one, else red, green, blue or other hues."""
     if channels == 1:
         return np.ones((1, 3))
     return np.array([colorsys.hsv_to_rgb(channel / max(channels, 3), 1, 1) for channel in range(channels)])

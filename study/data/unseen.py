@@ -25,7 +25,8 @@ def with_more_test_rows(draw: Draw, adaptation_rows: int, key: Key) -> Draw:
     )
 
     def moved(environment: Environment) -> Environment:
-        fit, test = environment.fit, environment.test
+        fit = environment.fit
+        test = environment.test
         stays = np.isin(fit.cluster, used)
         if stays.all():
             return environment

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from study.errors import InputError
-from study.files.cache import entry, say, stamp
+from study.errors import InputError, say
+from study.files.cache import entry, stamp
 
 # An archive may unpack to ALLOWANCE + EXPANSION times its own size. MNIST, which is mostly black, gives 5.
 ALLOWANCE = 100_000_000
@@ -64,9 +64,12 @@ def unpack(archive: Path, folder: Path, within: str = "") -> None:
 
 
 class _Budget:
+    """Counts the bytes that an archive unpacks to, and refuses it once they pass its limit."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.limit = self.left = ALLOWANCE + EXPANSION * path.stat().st_size
+        self.limit = ALLOWANCE + EXPANSION * path.stat().st_size
+        self.left = self.limit
 
     def spend(self, size: int) -> None:
         self.left -= max(size, BLOCK)

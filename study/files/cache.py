@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,10 +20,6 @@ HASHED_BYTES = 16_000_000  # a larger file is too dear to read whenever it is lo
 
 def cache_folder() -> Path:
     return Path(os.environ.get("GIRM_CACHE") or user_cache_dir("girm")).expanduser().absolute()
-
-
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 def stamp(path: Path) -> tuple[str, int, int]:
@@ -44,7 +39,7 @@ def quick_stamp(path: Path) -> tuple[str, int, int]:
 
 @contextmanager
 def locked(path: Path) -> Iterator[bool]:
-    """Whether the lock is held: some cluster file systems have none. It must only save double work."""
+    """Takes a lock, and gives whether it is held. Some clusters have none, so use it only to save work."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
@@ -62,8 +57,9 @@ def entry(kind: str, key: object, build: Callable[[Path], object]) -> Path:
     with locked(folder.with_suffix(".lock")) as alone:
         if folder.exists():
             return folder
-        for abandoned in folder.parent.glob(f"{folder.name}.*.partial") if alone else ():
-            shutil.rmtree(abandoned, ignore_errors=True)
+        if alone:
+            for abandoned in folder.parent.glob(f"{folder.name}.*.partial"):
+                shutil.rmtree(abandoned, ignore_errors=True)
         partial = folder.with_suffix(f".{uuid.uuid4().hex}.partial")
         partial.mkdir()
         try:

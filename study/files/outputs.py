@@ -13,6 +13,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from study.errors import InputError, say
@@ -20,6 +21,7 @@ from study.files.cache import cache_folder, locked
 from study.files.writing import write_whole
 
 INPUT = "input"  # in the place of a path's hashes
+_SHA256 = re.compile("[0-9a-f]{64}")
 
 
 def sha256(content: bytes) -> str:
@@ -94,14 +96,14 @@ class Folder:
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        """Commands that share a store finish together, and each writes the report."""
+        """Locks the folder, because commands that share a store finish together and each writes a report."""
         with ExitStack() as stack:
             with suppress(OSError):  # a read-only cache
                 stack.enter_context(locked(_record(self.root).with_suffix(".lock")))
             yield
 
     def _own(self, new: Mapping[str, str]) -> dict[str, str]:
-        """A file that already has its `new` hash loses nothing, whoever wrote it."""
+        """Gives the hashes of girm's files here, or refuses. A file that has its `new` hash is girm's."""
         if self.root.is_file():
             raise InputError(f"{self.option}: {self.root} is a file; expected a folder")
         _check_parent(self.root / self.manifest, self.option)
@@ -127,19 +129,17 @@ class Folder:
         with suppress(OSError, ValueError, TypeError, AttributeError, RecursionError):
             content = json.loads(path.read_bytes())
             listings = content if path == self._journal else [content]
-            valid = [
-                re.fullmatch(self.names, name) and re.fullmatch("[0-9a-f]{64}", own)
-                for listing in listings
-                for name, own in listing.items()
-            ]
-            if valid and all(valid) and not path.is_symlink():
+            entries = list(chain.from_iterable(listing.items() for listing in listings))
+            valid = all(re.fullmatch(self.names, name) and _SHA256.fullmatch(own) for name, own in entries)
+            if entries and valid and not path.is_symlink():
                 return listings
         raise _refusal(path, "is not a list of girm's own files", self.option)
 
     def _zip_earlier(self) -> None:
         if not self.earlier:
             return
-        with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w") as archive:
             for name in self.earlier:
                 archive.writestr(zipfile.ZipInfo(name), (self.root / name).read_bytes(), zipfile.ZIP_DEFLATED)
         path = self.root / f"earlier-{sha256(packed.getvalue())[:12]}.zip"

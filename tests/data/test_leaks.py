@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from sklearn import datasets
 
-from study.data.sets.own_arrays import Npz
 from study.data.sets.own_images import Manifest
+from study.data.sets.own_npz import Npz
 from study.errors import InputError
 from tests.data import tables
 from tests.data.made_up import KEY, write_image

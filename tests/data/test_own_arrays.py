@@ -4,7 +4,7 @@ import torch
 from sklearn.preprocessing import RobustScaler, StandardScaler
 
 from study.data.scaling import robust
-from study.data.sets.own_arrays import Npz
+from study.data.sets.own_npz import Npz
 from study.data.sets.own_table import TableData
 from study.errors import InputError
 from tests.data.made_up import KEY, assert_no_leak, assert_sound, everything, flat, parts

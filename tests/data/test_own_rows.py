@@ -12,8 +12,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from study.data.sets.own_arrays import Npz
 from study.data.sets.own_images import Manifest
+from study.data.sets.own_npz import Npz
 from study.data.sets.own_table import TableData
 from study.errors import InputError
 from study.store.lock import changed_files

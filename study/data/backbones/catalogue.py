@@ -25,7 +25,7 @@ class Backbone:
     preprocessing: dict[str, Any]
 
     def module(self, size: int, weights: Source | None = None) -> nn.Module:
-        """From images to pooled features. timm fits the weights to the size."""
+        """Builds the network from images to features. timm fits the weights to the size."""
         import timm
 
         logging.getLogger("timm.models._builder").setLevel(logging.ERROR)  # it warns of the head's weights
@@ -47,7 +47,7 @@ class Backbone:
         return module
 
     def _check(self, module: Any, weights: Source, loaded: set[str]) -> None:
-        """Without the head timm loads what fits, and leaves the rest random without a word."""
+        """Refuses weights of another network. timm would load what fits, and leave the rest random."""
         heads = module.pretrained_cfg.get("classifier") or ()
         heads = {name.split(".")[0] for name in ([heads] if isinstance(heads, str) else heads)}
         own, given = (
@@ -56,10 +56,10 @@ class Backbone:
         )
         parts = {name.split(".")[0] for name in own} - heads
         extra = {name for name in given - own if name.split(".")[0] in parts and name.endswith(".weight")}
-        if wrong := [f"lacks {name}" for name in sorted(own - given)] + [
-            f"also has {n}" for n in sorted(extra)
-        ]:
-            raise InputError(f"{weights.label} is not timm's {self.name}: it {wrong[0]}")
+        if lacking := own - given:
+            raise InputError(f"{weights.label} is not timm's {self.name}: it lacks {min(lacking)}")
+        if extra:
+            raise InputError(f"{weights.label} is not timm's {self.name}: it also has {min(extra)}")
 
     def width(self, size: int) -> int:
         """The number of its features."""
@@ -96,7 +96,7 @@ def _loaded_names() -> Iterator[dict[nn.Module, set[str]]]:
 
 
 def find_backbone(written: str) -> Backbone:
-    """From `timm/NAME.TAG`. The prefix may be left out, and the tag for timm's default. Fetches nothing."""
+    """Looks up `timm/NAME.TAG`, in which the prefix and the tag may be left out. Fetches nothing."""
     name = written.strip().casefold().removeprefix("timm/")
     return Backbone(**ask_timm([name], lambda: _described(name)))
 

@@ -18,7 +18,8 @@ from study import devices
 from study.data.io.decoded import DecodedDomain, DomainWriter
 from study.data.io.progress import chunks
 from study.devices.fallbacks import Fallback
-from study.files.cache import cache_folder, entry, say
+from study.errors import say
+from study.files.cache import cache_folder, entry
 from study.protocol.streams import digest
 
 CPU = torch.device("cpu")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 
 def foldable(module: nn.Module, x: Tensor) -> dict[str, str]:
-    """Convolution -> its BatchNorm, where each is called once and nothing else reads what passes between."""
+    """Maps each convolution to its BatchNorm, where both are called once and nothing else reads between."""
     outputs: dict[str, list[Tensor]] = defaultdict(list)
     with ExitStack() as hooks, torch.no_grad(), _Readers() as watched:
         for name, part in module.named_modules():
@@ -25,8 +25,8 @@ def foldable(module: nn.Module, x: Tensor) -> dict[str, str]:
     pairs = {}
     for name, made in outputs.items():
         readers = watched.readers[made[0]] if len(made) == 1 else []
-        if len(readers) == 1 and readers[0][0] is functional.batch_norm:
-            mean = readers[0][1][1]
+        if len(readers) == 1 and readers[0].function is functional.batch_norm:
+            mean = readers[0].arguments[1]
             if mean is not None and mean in norms and len(watched.readers[mean]) == 1:
                 pairs[name] = norms[mean]
     return pairs
@@ -53,8 +53,9 @@ class Frozen:
             part: Any = module.get_submodule(name)
             norm: Any = module.get_submodule(norm_name)
             held = norm.running_mean, norm.running_var, norm.weight, norm.bias
-            both = folded(part.weight, part.bias, held, norm.eps)
-            part.weight, part.bias = (nn.Parameter(each, requires_grad=False) for each in both)
+            weight, bias = folded(part.weight, part.bias, held, norm.eps)
+            part.weight = nn.Parameter(weight, requires_grad=False)
+            part.bias = nn.Parameter(bias, requires_grad=False)
             self.skipped.append(norm)
         for part in module.modules():
             if isinstance(part, nn.Conv2d):
@@ -80,12 +81,17 @@ class _Skipping(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
+class _Call(NamedTuple):
+    function: Callable[..., Any]
+    arguments: Any
+
+
 class _Readers(TorchFunctionMode):
-    """Each tensor's calls that make a tensor of it, with their arguments."""
+    """Records, for each tensor, the calls that make another tensor from it."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.readers: dict[Tensor, list[tuple[Callable[..., Any], Any]]] = defaultdict(list)
+        self.readers: dict[Tensor, list[_Call]] = defaultdict(list)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -93,7 +99,7 @@ class _Readers(TorchFunctionMode):
         result = func(*args, **kwargs or {})
         if func is Tensor.__setitem__ or any(True for _ in _tensors([result])):
             for tensor in _tensors([*args, *(kwargs or {}).values()]):
-                self.readers[tensor].append((func, args))
+                self.readers[tensor].append(_Call(func, args))
         return result
 
 

@@ -1,1 +1,1 @@
-"""Reading files: downloads, archives, the cache, images and tables."""
+"""Reading files: published downloads, images, tables and weights, and the cache of decoded rows."""

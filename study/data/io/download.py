@@ -4,7 +4,8 @@ import time
 from http import HTTPStatus
 from pathlib import Path
 
-from study.files.cache import file_checksum, say
+from study.errors import say
+from study.files.cache import file_checksum
 
 PAUSES = (1, 4, 15)  # seconds before each further try. A try that gains bytes starts the count again
 # Some hosts limit or refuse the agents that libraries send by default.
@@ -31,7 +32,8 @@ def download(url: str, path: Path, checksum: str) -> None:
 def _complete(url: str, partial: Path) -> None:
     import requests
 
-    pauses, most = list(PAUSES), partial.stat().st_size
+    pauses = list(PAUSES)
+    most = partial.stat().st_size
     while True:
         start = partial.stat().st_size
         headers = HEADERS | ({"Range": f"bytes={start}-"} if start else {})
@@ -47,8 +49,10 @@ def _complete(url: str, partial: Path) -> None:
                     file.truncate()
                 return
         except requests.RequestException as error:
-            if (size := partial.stat().st_size) > most:
-                pauses, most = list(PAUSES), size
+            size = partial.stat().st_size
+            if size > most:
+                pauses = list(PAUSES)
+                most = size
             status = getattr(error.response, "status_code", HTTPStatus.SERVICE_UNAVAILABLE)
             if not pauses or (status < 500 and status != HTTPStatus.TOO_MANY_REQUESTS):
                 if not size:

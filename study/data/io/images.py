@@ -20,8 +20,8 @@ from study.data.io.grey import Grey, is_deep, to_bytes
 from study.data.io.progress import chunks
 from study.data.io.sources import subfolders
 from study.data.io.tables import fold
-from study.errors import InputError
-from study.files.cache import quick_stamp, say
+from study.errors import InputError, say
+from study.files.cache import quick_stamp
 
 MAX_PIXELS = 80_000_000
 """Pixels of an image."""

@@ -16,20 +16,28 @@ class Arrays(Table):
         if path.suffix.lower() != ".npz" or not path.is_file():
             raise InputError(f"{path}: expected an .npz file. The data set `table` reads MATLAB and Excel")
         self.files = sorted(unpacked(path).glob("*.npy"))
-        self.path, self.names, self.format = path, [file.stem for file in self.files], Format(decimal=".")
+        self.path = path
+        self.names = [file.stem for file in self.files]
+        self.format = Format(decimal=".")
         x = self._array(self.chosen("input_column", inputs, ("x", "inputs", "images", "features")))
         if x.ndim not in (2, 3, 4) or x.dtype.kind not in "buif" or not x.size:
             raise InputError(f"{path}: expected inputs of numbers with 2 to 4 axes, not {x.dtype} {x.shape}")
-        self.inputs, self.length = channels_first(x), len(x)
+        self.inputs = channels_first(x)
+        self.length = len(x)
 
     def cells(self, column: int, rows: np.ndarray | None = None) -> list[str]:
-        values, name, length = self._array(column), self.names[column], self.length
+        values = self._array(column)
+        name = self.names[column]
+        length = self.length
         if values.shape not in ((length,), (length, 1)):
             raise InputError(
                 f"{self.path}: expected one '{name}' for each of {length:,} rows, not {values.shape}"
             )
-        if values.dtype.kind == "f" and not np.isfinite(values := values.astype(float)).all():
-            raise InputError(f"{self.where(int(np.isfinite(values).argmin()), column)}: it is not finite")
+        if values.dtype.kind == "f":
+            values = values.astype(float)
+            if not np.isfinite(values).all():
+                row = int(np.isfinite(values).argmin())
+                raise InputError(f"{self.where(row, column)}: it is not finite")
         return values.ravel()[slice(None) if rows is None else rows].astype(str).tolist()
 
     def place(self, row: int, column: int) -> str:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from study.files.cache import say
+from study.errors import say
 
 CHUNK = 256  # rows
 SECONDS = 10  # between two reports
@@ -13,6 +13,6 @@ def chunks(rows: int) -> Iterator[slice]:
     shown = time.monotonic()
     for start in range(0, rows, CHUNK):
         if time.monotonic() - shown >= SECONDS:
-            say(f"  {start:,} of {rows:,}")
+            say(f"{start:,} of {rows:,} are done")
             shown = time.monotonic()
         yield slice(start, start + CHUNK)

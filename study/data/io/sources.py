@@ -1,4 +1,4 @@
-"""Published files: where a copy may lie, and fetching one when there is none."""
+"""Published files of data sets: where a copy may lie, and fetching one when there is none."""
 
 import os
 import tempfile
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from study.data.io.download import download
-from study.errors import InputError
+from study.errors import InputError, say
 from study.files.archives import unpacked
-from study.files.cache import cache_folder, locked, remembered_checksum, say
+from study.files.cache import cache_folder, locked, remembered_checksum
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def child(folder: Path, name: str) -> Path | None:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """Sorted, without those that a file manager or an editor adds."""
+    """The folders in a folder, sorted, without those that a file manager or an editor adds."""
     with os.scandir(folder) as entries:
         names = [each.name for each in entries if each.is_dir()]
     return [folder / name for name in sorted(names) if not name.startswith(".") and name != "__MACOSX"]
@@ -104,7 +104,7 @@ def absent(sources: Iterable[Published], root: Path) -> list[Published]:
 
 
 def located(sources: Iterable[Published], root: Path) -> dict[str, Path]:
-    """Each one's copy, by a place in another data folder at which it would be found."""
+    """Finds each file's copy, and keys it by a place in another data folder at which it would be found."""
     copies = {source: source.locate(root) for source in sources}
     return {one.folder if at.is_dir() else f"{one.folder}/{at.name}": at for one, at in copies.items()}
 

@@ -1,6 +1,7 @@
 """Reads a table from text, a workbook, Parquet, JSON, ARFF or MATLAB, by the ending of the file's name.
 
-Titles above the header, empty rows and columns, repeated headers and space around cells are dropped.
+To add a format, give `FORMATS` its ending and a function from the file's bytes to a data frame.
+In text and workbooks, titles above the header, empty rows and columns, and repeated headers are dropped.
 """
 
 import codecs
@@ -15,6 +16,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,15 +37,16 @@ _SAMPLE_ROWS = 200
 def read_table(
     path: Path, said: Format, expect: Sequence[str] = (), max_bytes: int = MAX_BYTES, max_rows: int = MAX_ROWS
 ) -> Table:
-    """`expect` names columns that the header probably has. They tell it from a title that is as wide."""
+    """Reads any table. `expect` names likely columns, which tell the header from an equally wide title."""
     ending = Path(path.name.lower().removesuffix(".gz")).suffix
-    name, read = FORMATS.get(ending, ("a workbook" if ending in WORKBOOKS else "text", None))
+    name = "a workbook" if ending in WORKBOOKS else "text"
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             content = file.read(max_bytes + 1)
         if len(content) > max_bytes:
             raise InputError(f"{path}: larger than the limit of {max_bytes / 1e6:g} MB")
-        if read:
+        if ending in FORMATS:
+            name, read = FORMATS[ending]
             table = from_frame(read(content), path)
         elif ending in WORKBOOKS:
             table = _worksheet(path, content, said, expect)
@@ -61,7 +64,7 @@ def read_table(
 
 
 def from_frame(frame: pd.DataFrame, path: Path) -> Table:
-    """Its index becomes the first columns, unless it only counts the rows."""
+    """Makes a table of a data frame, whose index becomes the first columns unless it only counts rows."""
     frame = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
     if any(frame.index.names) or not frame.index.equals(pd.RangeIndex(len(frame))):
         frame = frame.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)
@@ -69,15 +72,25 @@ def from_frame(frame: pd.DataFrame, path: Path) -> Table:
 
 
 def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    """With the rows numbered from 1, and the columns from 0."""
+    """Turns every cell into text, and numbers the rows from 1 and the columns from 0."""
     columns = (cells.astype("string").fillna("").str.strip() for _, cells in frame.items())
     return pd.DataFrame(dict(enumerate(columns))).set_axis(frame.index + 1)
 
 
 def _json(content: bytes) -> pd.DataFrame:
-    if isinstance(read := json.loads(content), list):
+    read = json.loads(content)
+    if isinstance(read, list):
         return pd.json_normalize(read)
     return pd.DataFrame(read["data"], columns=read.get("columns")) if "data" in read else pd.DataFrame(read)
+
+
+def _json_lines(content: bytes) -> pd.DataFrame:
+    return pd.json_normalize([json.loads(line) for line in content.splitlines() if line])
+
+
+def _arff(content: bytes) -> pd.DataFrame:
+    rows, _ = arff.loadarff(io.StringIO(content.decode()))
+    return pd.DataFrame(rows)
 
 
 def _matlab(content: bytes) -> pd.DataFrame:
@@ -91,12 +104,17 @@ def _matlab(content: bytes) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-FORMATS: dict[str, tuple[str, Callable[[bytes], pd.DataFrame]]] = {
-    ".parquet": ("Parquet", lambda content: pd.read_parquet(io.BytesIO(content))),
-    ".json": ("JSON with a record a row, or a list a column", _json),
-    ".jsonl": ("JSON lines", lambda content: _json(b"[%s]" % b",".join(filter(None, content.splitlines())))),
-    ".arff": ("ARFF", lambda content: pd.DataFrame(arff.loadarff(io.StringIO(content.decode()))[0])),
-    ".mat": ("a MATLAB file of version 7 or earlier, whose variables are equally long", _matlab),
+class FileFormat(NamedTuple):
+    name: str  # it completes the message "cannot be read as ..."
+    read: Callable[[bytes], pd.DataFrame]
+
+
+FORMATS = {
+    ".parquet": FileFormat("Parquet", lambda content: pd.read_parquet(io.BytesIO(content))),
+    ".json": FileFormat("JSON with a record a row, or a list a column", _json),
+    ".jsonl": FileFormat("JSON lines", _json_lines),
+    ".arff": FileFormat("ARFF", _arff),
+    ".mat": FileFormat("a MATLAB file of version 7 or earlier, whose variables are equally long", _matlab),
 }
 
 
@@ -118,7 +136,8 @@ def _text(path: Path, content: bytes, expect: Sequence[str], max_cells: int, max
     samples = {each: _sample(content, each) for each in (declared[1].decode() if declared else SEPARATORS)}
     separator = max(samples, key=lambda each: _share_split(samples[each], expect))
     width = max(map(len, samples[separator]), default=0) + 1
-    if (lines := content.count(b"\n")) > 2 * max_rows or lines * (width - 1) > max_cells:
+    lines = content.count(b"\n")
+    if lines > 2 * max_rows or lines * (width - 1) > max_cells:
         raise InputError(f"{path}: more than the limit of {max_rows:,} rows or {max_cells:,} cells")
     # A first line of our own makes every row as wide as the widest, and leaves room for one cell too many.
     padded = io.BytesIO(separator.join(map(str, range(width))).encode() + b"\n" + content)
@@ -127,11 +146,13 @@ def _text(path: Path, content: bytes, expect: Sequence[str], max_cells: int, max
     if b'"' in content:  # a quoted cell may span lines
         breaks = grid.apply(lambda cells: cells.str.count("\n")).sum(axis=1)
         grid.index += (breaks.cumsum() - breaks).to_numpy(int)
+    # Rules, such as the one below the header of a Markdown table, are dropped.
     rule = r"(:?[-=]+:?)?" if separator == "|" else r"(:?[-=]{3,}:?)?"
     grid = grid[~np.all([cells.str.fullmatch(rule) for _, cells in grid.items()], axis=0)]
-    listed = grid[0].str.extract(r"^((?:([^/\\]*)[/\\])?.*\.\w+)\s+(\d+)$") if width == 2 else pd.DataFrame()
-    if len(listed) and listed[0].notna().all():  # lines such as `photo/dog/1.jpg 0`
-        return Table(path, ("path", "domain", "label"), listed.fillna(""), unit="line")
+    if width == 2:  # one column, which may hold lines such as `photo/dog/1.jpg 0`
+        listed = grid[0].str.extract(r"^((?:([^/\\]*)[/\\])?.*\.\w+)\s+(\d+)$")
+        if len(listed) and listed[0].notna().all():
+            return Table(path, ("path", "domain", "label"), listed.fillna(""), unit="line")
     latex = re.search(rb"\\begin\{(tabular|table)|\\(toprule|hline)", content[:10_000])
     if latex or (grid[0].str.contains(r"\w").any() and not _share_split(samples[separator], expect)):
         kind = "a LaTeX table" if latex else "one column only, as in a printed table"
@@ -141,7 +162,8 @@ def _text(path: Path, content: bytes, expect: Sequence[str], max_cells: int, max
 
 def _sample(content: bytes, separator: str) -> list[list[str]]:
     """The first rows that hold something."""
-    text, rows = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8"), []
+    text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
+    rows = []
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
     with suppress(csv.Error):  # a wrong separator may leave a quotation open
         for cells in islice(filter(None, reader), _SAMPLE_ROWS):
@@ -157,16 +179,20 @@ def _share_split(sample: list[list[str]], expect: Sequence[str]) -> float:
 
 
 def _below_header(path: Path, grid: pd.DataFrame, expect: Sequence[str], separator: str = "") -> Table:
-    grid, unit = grid[grid.ne("").any(axis=1)], "line" if separator else "row"
+    grid = grid[grid.ne("").any(axis=1)]
+    unit = "line" if separator else "row"
     if grid.empty:
         raise InputError(f"{path}: the file is empty; expected a header and a row of values below it")
     header = grid.iloc[_find_header(grid[:_SAMPLE_ROWS].to_numpy().tolist(), expect)]
     body = grid[(grid.index > header.name) & grid.ne(header).any(axis=1)]
-    width, filled = np.flatnonzero(header != "")[-1] + 1, body.ne("")
-    for line in body.index[filled.iloc[:, width:].any(axis=1)][:1]:
+    width = np.flatnonzero(header != "")[-1] + 1
+    filled = body.ne("")
+    too_wide = body.index[filled.iloc[:, width:].any(axis=1)]
+    if len(too_wide):
         hint = "; if it has decimal commas, separate the columns with semicolons" if separator == "," else ""
-        raise InputError(f"{path}, {unit} {line}: more cells than the header's {width}{hint}")
-    used, above = (header != "") | filled.any(), grid[grid.index < header.name].to_numpy().ravel()
+        raise InputError(f"{path}, {unit} {too_wide[0]}: more cells than the header's {width}{hint}")
+    used = (header != "") | filled.any()
+    above = grid[grid.index < header.name].to_numpy().ravel()
     return Table(path, [*header[used]], body.loc[:, used], Format(), separator, unit, [*filter(None, above)])
 
 
@@ -185,7 +211,8 @@ def _find_header(rows: Sequence[Sequence[str]], expect: Sequence[str]) -> int:
             break
         named = not wanted.isdisjoint(map(name_key, cells))
         # An index column has no name, and still counts.
-        rank = (min(filled[index] + (not cells[0]), usual), named, filled[index] > 1)
+        width = filled[index] if cells[0] else filled[index] + 1
+        rank = (min(width, usual), named, filled[index] > 1)
         if rank > best_rank:
             best, best_rank = index, rank
     return best

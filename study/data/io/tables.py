@@ -81,8 +81,9 @@ class Table:
     def numbers(
         self, column: int, rows: np.ndarray, is_gap: Callable[[str], bool], advice: str
     ) -> np.ndarray:
-        """[n], with NaN for a gap."""
-        cells, read = self.cells(column, rows), dict[str, float]()
+        """Reads some rows of a column as numbers, with NaN for a gap."""
+        cells = self.cells(column, rows)
+        read = dict[str, float]()
         for row, cell in zip(rows.tolist(), cells, strict=True):
             if cell not in read:
                 read[cell] = math.nan if is_gap(cell) else self.number(cell, row, column, advice)
@@ -113,16 +114,19 @@ class Table:
         return f"{self.line(row)}, {across} {repr(name) if name else column + 1}"
 
     def number(self, cell: str, row: int, column: int, advice: str) -> float:
-        """A finite one. `advice` ends the message if the cell is text."""
-        text, decimal = _bare(cell), self.format.decimal
-        if decimal and (grouped := _GROUPED.fullmatch(text)) and grouped[1] != decimal:
+        """Reads a cell as a finite number. `advice` ends the message if the cell is text."""
+        text = _bare(cell)
+        decimal = self.format.decimal
+        grouped = _GROUPED.fullmatch(text)
+        if decimal and grouped and grouped[1] != decimal:
             text = text.replace(grouped[1], "")
-        if not decimal and _GROUPED.fullmatch(text) and self._is_ambiguous(text, column):
+        if not decimal and grouped and self._is_ambiguous(text, column):
             raise InputError(
                 f"{self.where(row, column)}: {cell!r} may have a thousands separator. Say whether '.' or ',' "
                 "is the decimal mark, by `decimal:` in a protocol, or --decimal"
             )
-        if not _NUMBER.fullmatch(text) or not math.isfinite(value := float(text.replace(",", "."))):
+        value = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
+        if not math.isfinite(value):
             raise InputError(f"{self.where(row, column)}: expected a number, found {cell[:40]!r}. {advice}")
         return value
 
@@ -160,7 +164,7 @@ def fold(name: str) -> str:
 
 
 def name_key(name: str) -> str:
-    """For comparing: 'A3 In', 'a3-in' and 'a3_in' are one name, but '1e-3' keeps its sign."""
+    """A key for comparing names: 'A3 In', 'a3-in' and 'a3_in' are one, but '1e-3' keeps its sign."""
     return fold(re.sub(r"_|(?<=\w)-(?=[^\W\d])", " ", unicodedata.normalize("NFC", name)))
 
 
@@ -170,5 +174,5 @@ def is_number(cell: str) -> bool:
 
 
 def _bare(text: str) -> str:
-    """Without the typeset minus, and the apostrophe that makes a spreadsheet keep a number as text."""
+    """Replaces a typeset minus, and drops the apostrophe by which a spreadsheet keeps a number as text."""
     return text.strip().removeprefix("'").replace("−", "-")

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from study.errors import InputError, RunError
-from study.files.cache import file_checksum, remembered, stamp
+from study.files.cache import remembered, remembered_checksum, stamp
 
 ENDINGS = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 # Earlier releases keep a stale cache of attention biases when a model's weights are replaced. timm is often
@@ -25,19 +25,19 @@ OLDEST_TIMM = (1, 0, 30)
 
 @dataclass(frozen=True)
 class Source:
-    """Making one fetches nothing."""
+    """Where pretrained weights come from. Nothing is fetched until `file` is called."""
 
     label: str  # for the records, so it holds no folder
 
     def file(self) -> Path:
-        """Downloads it if need be."""
+        """The file of weights, which is downloaded if need be."""
         raise NotImplementedError
 
     def provenance(self) -> dict[str, Any]:
-        return {"source": self.label, "checksum": _checksum(stamp(self.file()))}
+        return {"source": self.label, "checksum": remembered_checksum(self.file())}
 
     def weights(self) -> dict[str, torch.Tensor]:
-        """By name. They are shared between callers, so never write to them."""
+        """The tensors by name. They are shared between callers, so never write to them."""
         return _read(stamp(self.file()))
 
 
@@ -122,11 +122,6 @@ def _from_hub(hub_id: str, files: list[str]) -> Path:
     return Path(hf_hub_download(repository, files[-1], revision=revision or None))
 
 
-@lru_cache
-def _checksum(stamped: tuple[str, int, int]) -> str:
-    return file_checksum(Path(stamped[0]))
-
-
 @lru_cache(maxsize=1)
 def _read(stamped: tuple[str, int, int]) -> dict[str, torch.Tensor]:
     path = Path(stamped[0])
@@ -155,5 +150,5 @@ def _read(stamped: tuple[str, int, int]) -> dict[str, torch.Tensor]:
 
 
 def _usual(name: str) -> str:
-    """Without the prefix of DataParallel or torch.compile, and with DenseNet's `norm.1` as `norm1`."""
+    """Drops the prefix of DataParallel or torch.compile, and writes DenseNet's `norm.1` as `norm1`."""
     return re.sub(r"(denselayer\d+\.(?:norm|conv))\.", r"\1", re.sub(r"^(module\.|_orig_mod\.)+", "", name))

@@ -12,7 +12,7 @@ CUTS = 7  # places at which the columns are cut in two
 
 
 def first_copies(x: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """[n]: for each of the `rows` of x, the first of them with its inputs and its label."""
+    """For each of the `rows` of x, finds the first of them that has the same inputs and label."""
     hashes = [
         hashlib.sha256(x[row].tobytes() + label.tobytes()).digest()
         for row, label in zip(rows, labels, strict=True)
@@ -23,7 +23,8 @@ def first_copies(x: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> np.ndar
 
 def likely_by_chance(x: np.ndarray, rows: np.ndarray, labels: np.ndarray, asked: np.ndarray) -> np.ndarray:
     """For the `asked` places among `rows`: whether their values are so common that whole rows must recur."""
-    sample, chance = _sample(len(rows)), np.full(len(asked), float(len(rows)))
+    sample = _sample(len(rows))
+    chance = np.full(len(asked), float(len(rows)))
     known, values = (np.column_stack([x[rows[at]], labels[at]]) for at in (sample, asked))
     different = np.unique(np.nan_to_num(known), axis=0)
     if any(len(np.unique(column)) >= max(10, 0.9 * len(different)) for column in different.T[:-1]):
@@ -46,7 +47,8 @@ def beyond_chance(x: np.ndarray, labels: np.ndarray) -> bool:
         counts = pd.Series(labels).groupby([labels, pd.util.hash_pandas_object(keys, index=False)]).size()
         return (counts * (counts - 1) / 2).groupby(level=0).sum()
 
-    possible, equal = pairs(x[:, :0]).clip(lower=1), pairs(x).sum()
+    possible = pairs(x[:, :0]).clip(lower=1)
+    equal = pairs(x).sum()
     cuts = np.unique(np.linspace(0, x.shape[1], CUTS + 2).astype(int))[1:-1]
     expected = [(pairs(x[:, :cut]) * pairs(x[:, cut:]) / possible).sum() for cut in cuts]
     return bool(expected) and equal > TIMES_CHANCE * max(expected) + 1

@@ -18,7 +18,8 @@ def numbers_rows(values: np.ndarray, domains: np.ndarray) -> bool:
         own = own[~np.isnan(own)]
         if len(own) < fewest:
             return False
-        steps, distinct = np.diff(own), np.unique(own)
+        steps = np.diff(own)
+        distinct = np.unique(own)
         in_order = (steps >= 0).all() or (steps <= 0).all()
         # A table may be sorted by a measurement, but only a clock is also so far from zero.
         if in_order and len(distinct) >= 0.9 * len(own) and 10 * np.ptp(own) < np.abs(own).min():
@@ -38,7 +39,8 @@ def harm_of_id(
 
     targets [n, k] holds a regression's label or the classes' indicators.
     """
-    ids, frame = x[:, column], pd.DataFrame(targets, dtype=float)
+    ids = x[:, column]
+    frame = pd.DataFrame(targets, dtype=float)
     within_domains = (frame - frame.groupby(domains).transform("mean")).to_numpy()
     if _follows(within_domains[np.lexsort([ids, domains])]) or _follows(within_domains[np.argsort(ids)]):
         return "its order gives the label away"
@@ -52,7 +54,8 @@ def harm_of_id(
 def _follows(values: np.ndarray) -> bool:
     """Whether some column of [n, k] has a trend, or neighbours that are alike."""
     values = values[:, values.std(0) > 1e-9]
-    z, rows = (values - values.mean(0)) / values.std(0), len(values)
+    z = (values - values.mean(0)) / values.std(0)
+    rows = len(values)
     position = np.linspace(-np.sqrt(3), np.sqrt(3), rows)[:, None]
     for products in (z * position, -z * position, z[1:] * z[:-1]):
         # The second bound keeps two neighbours of a rare class from counting as evidence.

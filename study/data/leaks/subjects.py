@@ -18,7 +18,10 @@ FEWEST_REPEATED = 0.25  # the share of the rows whose value recurs
 ALIKE = 0.5  # the share of the variance that a subject explains, of the label or of the features
 BOTH_ALIKE = 0.25  # the same, where it explains so much of both
 STANDARD_ERRORS = 4  # by which that share must exceed zero
-PAIRS, PAIRS_OF_A_VALUE, FEATURES = 2000, 20, 60  # the most that are compared
+# At most so many pairs of rows, pairs with one value, and features are compared.
+PAIRS = 2000
+PAIRS_OF_A_VALUE = 20
+FEATURES = 60
 
 
 class Column(NamedTuple):
@@ -36,6 +39,16 @@ class Subjects(NamedTuple):
     likeness: float
 
 
+class _Rows(NamedTuple):
+    """What rows are compared by: as given, and standardised within each domain."""
+
+    x: np.ndarray
+    standard_x: np.ndarray
+    targets: np.ndarray
+    standard_targets: np.ndarray
+    domains: np.ndarray
+
+
 def find_subjects(
     columns: Iterable[Column], x: np.ndarray, targets: np.ndarray, domains: np.ndarray
 ) -> Subjects | None:
@@ -44,9 +57,10 @@ def find_subjects(
     x [n, features] may have no columns. targets [n, k] holds a regression's label or the classes' indicators.
     """
     spread = np.linspace(0, x.shape[1] - 1, min(x.shape[1], FEATURES)).astype(int)
-    features = _standardised(pd.DataFrame(x[:, spread]).rank().to_numpy(float), domains)
-    labels = _standardised(targets, domains)
-    found = (_judged(column, x[:, spread], features, targets, labels, domains) for column in columns)
+    x = x[:, spread]
+    ranks = pd.DataFrame(x).rank().to_numpy(float)
+    rows = _Rows(x, _standardised(ranks, domains), targets, _standardised(targets, domains), domains)
+    found = (_judged(column, rows) for column in columns)
     # A subject's age is as constant as its number, but the number tells more subjects apart.
     return max(
         filter(None, found),
@@ -55,17 +69,13 @@ def find_subjects(
     )
 
 
-def _judged(
-    column: Column,
-    x: np.ndarray,
-    features: np.ndarray,
-    targets: np.ndarray,
-    labels: np.ndarray,
-    domains: np.ndarray,
-) -> Subjects | None:
+def _judged(column: Column, compared: _Rows) -> Subjects | None:
+    """What speaks for this column naming subjects, or None if too little does."""
+    x, features, targets, labels, domains = compared
     codes = pd.factorize(column.values, sort=True)[0]
     sizes = np.bincount(codes[codes >= 0])
-    count, rows = int((sizes > 1).sum()), len(codes)
+    count = int((sizes > 1).sum())
+    rows = len(codes)
     if count < FEWEST_VALUES or sizes[sizes > 1].sum() < FEWEST_REPEATED * rows:
         return None
     if count < 2 * targets.shape[1]:  # it may only give the classes other names
@@ -76,7 +86,9 @@ def _judged(
         as_many_each = sizes.var() <= sizes.mean() / 10 and count**2 >= rows  # unlike a measurement's values
         other = stranger if column.is_text or as_many_each or _in_blocks(codes, domains) else neighbour
         if _explained(labels, first, same, other) >= ALIKE:
-            return Subjects(column, count, True, 1 + _explained(features, first, same, neighbour))
+            return Subjects(
+                column, count, share_label=True, likeness=1 + _explained(features, first, same, neighbour)
+            )
     label = _explained(labels, first, same, neighbour)
     # What merely restates the column, as its indicators or a region's size do, is no measurement.
     constant = ((x[first] == x[same]) | np.isnan(x[first] + x[same])).all(0)
@@ -86,7 +98,7 @@ def _judged(
     # A feature with fewer values than rows to a value is a category, and may well predict the label.
     category = column.is_feature and count**2 < rows
     if measured >= ALIKE or (not category and (label >= ALIKE or min(label, described) >= BOTH_ALIKE)):
-        return Subjects(column, count, label >= ALIKE, label + described)
+        return Subjects(column, count, share_label=label >= ALIKE, likeness=label + described)
     return None
 
 
@@ -128,7 +140,7 @@ def _explained(z: np.ndarray, first: np.ndarray, same: np.ndarray, other: np.nda
 
 
 def _standardised(values: np.ndarray, domains: np.ndarray) -> np.ndarray:
-    """Without each domain's mean, which the splits already respect. A gap becomes that mean."""
+    """Subtracts each domain's mean and divides by the deviation. A gap becomes that mean."""
     frame = pd.DataFrame(values, dtype=float)
     centred = (frame - frame.groupby(domains).transform("mean")).fillna(0).to_numpy(float)
     deviation = centred.std(0)

@@ -10,22 +10,28 @@ import pandas as pd
 SLIPS = 0.02  # of the rows outside a feature's commonest value, so many may differ from the label
 FEWEST_ROWS = 10  # that must bear a copy out
 RESIDUAL = 0.02  # of the target's deviation: the most that rounding is taken to explain
-MOST_COLUMNS, SAMPLE_ROWS = 1000, 3000  # of a regression
+MOST_COLUMNS = 1000  # that the target is regressed on
+SAMPLE_ROWS = 3000
 
 
 def copies_of_classes(x: np.ndarray, labels: np.ndarray) -> list[int]:
     """The columns of x [n, features] that follow from the class, if together they tell every class."""
-    classes, found = len(np.unique(labels)), {}
+    classes = len(np.unique(labels))
+    found = {}
     for column, values in enumerate(x.T):
         known = ~np.isnan(values)
         if not 2 <= len(np.unique(values[known])) <= classes:
             continue
         counts = pd.crosstab(labels[known], values[known])
-        unusual, slips = known.sum() - counts.sum().max(), known.sum() - counts.max(axis=1).sum()
+        unusual = known.sum() - counts.sum().max()
+        slips = known.sum() - counts.max(axis=1).sum()
         if unusual >= FEWEST_ROWS and slips <= SLIPS * unusual:
             found[column] = counts.idxmax(axis=1)
     alone = [column for column, own in found.items() if own.nunique() == classes]
-    return alone or (list(found) if len(pd.DataFrame(found).drop_duplicates()) == classes else [])
+    if alone:
+        return alone
+    told_apart = len(pd.DataFrame(found).drop_duplicates())
+    return list(found) if told_apart == classes else []
 
 
 def copies_of_quantity(x: np.ndarray, y: np.ndarray) -> list[int]:
@@ -35,7 +41,8 @@ def copies_of_quantity(x: np.ndarray, y: np.ndarray) -> list[int]:
     step = -(-len(y) // SAMPLE_ROWS)
     x, y = x[::step, :MOST_COLUMNS], y[::step]
     gaps = np.isnan(x)
-    whole_columns, whole_rows = np.flatnonzero(~gaps.any(0)), ~gaps.any(1)
+    whole_columns = np.flatnonzero(~gaps.any(0))
+    whole_rows = ~gaps.any(1)
     if parts := _parts(x[:, whole_columns], y):
         return whole_columns[parts].tolist()
     return _parts(x[whole_rows], y[whole_rows]) if gaps.any() else []
@@ -52,10 +59,12 @@ def _is_rescaled(values: np.ndarray, y: np.ndarray) -> bool:
 
 
 def _parts(x: np.ndarray, y: np.ndarray) -> list[int]:
+    """The columns of x of which y is the sum, the difference or the mean, up to rounding."""
     if len(y) < x.shape[1] + FEWEST_ROWS or not x.size or not np.ptp(y):
         return []
     scale = np.where(np.ptp(x, 0) > 0, x.std(0), 1)
-    z, centred = (x - x.mean(0)) / scale, y - y.mean()
+    z = (x - x.mean(0)) / scale
+    centred = y - y.mean()
     effects = np.linalg.lstsq(z, centred, rcond=1e-10)[0]
     residual = np.sqrt(((centred - z @ effects) ** 2).sum() / (len(y) - x.shape[1] - 1))
     rounding = np.linalg.norm([_rounding(y), *(effects / scale * [_rounding(own) for own in x.T])])

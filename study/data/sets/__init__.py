@@ -1,1 +1,1 @@
-"""The data sets, a file each."""
+"""The data sets. Those whose files begin with `own` read the user's own data."""

@@ -25,14 +25,16 @@ class ArrayData(DataSet):
     def prepare(self, root: Path) -> dict[str, Any]:
         """Checksums of one fixed draw, so that files which `rows` reads cannot change unseen."""
         found = {}
-        for name in (name for names in self.environments() for name in names):
+        training, unseen = self.environments()
+        for name in (*training, *unseen):
             x, y = self._checked(root, name, stream("checksum", name))
             found[name] = f"sha256:{hashlib.sha256(x.tobytes() + y.tobytes()).hexdigest()}"
         return provenance(found)
 
     def draw(self, root: Path, key: Key) -> Draw:
         training, unseen = self.environments()
-        environments, first = [], 0
+        environments = []
+        first = 0
         for name in (*training, *unseen):
             x, y = self._checked(root, name, stream(*key, "data", name))
             order = stream(*key, "order", name).permutation(len(y))
@@ -60,7 +62,8 @@ class ArrayData(DataSet):
         return replace(environment, **known)
 
     def _checked(self, root: Path, name: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        (x, y), signature = map(np.asarray, self.rows(root, name, rng)), self.signature(root)
+        x, y = map(np.asarray, self.rows(root, name, rng))
+        signature = self.signature(root)
         where = f"{type(self).__name__}.rows for '{name}'"
         if y.ndim != 1 or x.shape != (len(y), *signature.shape):
             raise InputError(
@@ -71,10 +74,11 @@ class ArrayData(DataSet):
             raise InputError(f"{where}: expected class numbers from 0 to {signature.classes - 1}")
         if x.dtype.kind not in "biuf" or not np.isfinite(x).all():
             raise InputError(f"{where}: expected finite numbers as inputs")
-        kind = np.uint8 if x.dtype == np.uint8 else np.int64 if x.dtype.kind in "iu" else np.float32
-        return x.astype(kind, copy=False), y.astype(np.int64)
+        if x.dtype != np.uint8:
+            x = x.astype(np.int64 if x.dtype.kind in "iu" else np.float32, copy=False)
+        return x, y.astype(np.int64)
 
 
 def _checksums(x: np.ndarray) -> np.ndarray:
-    """[n]: a number of 56 bits for each row's content."""
+    """Hashes each row's content to a number of 56 bits."""
     return np.array([int.from_bytes(hashlib.blake2b(row.tobytes(), digest_size=7).digest()) for row in x])

@@ -20,7 +20,7 @@ Pair = Annotated[list[Share], Field(min_length=2, max_length=2)]
 
 
 class PaintedMnist(mnist.FromMnist):
-    """The digits are pooled, shuffled and dealt to the environments, where colours follow a noisy label."""
+    """The digits are shuffled and dealt to the environments, where colours follow a noisy label."""
 
     has_oracle: ClassVar[bool] = True
 
@@ -53,26 +53,35 @@ class PaintedMnist(mnist.FromMnist):
         hands = np.array_split(order, len(training + unseen))
         environments = []
         for name, agreements, rows in zip(training + unseen, self.agreements(), hands, strict=True):
-            rng, ink = stream(*key, "data", name), images[rows]
+            rng = stream(*key, "data", name)
+            ink = images[rows]
             y = agreeing(digits[rows] * self.classes // 10, 1 - self.label_noise, self.classes, rng)
             x = self.paint(ink, [agreeing(y, agreement, self.classes, rng) for agreement in agreements])
             oracle = None
             if name in training:
                 oracle = self.paint(ink, [rng.integers(self.classes, size=len(y)) for _ in agreements]), y
             environments.append(self.environment(name, x, y, rows, oracle))
-        seen, others = environments[: len(training)], environments[len(training) :]
-        runs = [
-            [digit for digit in range(10) if digit * self.classes // 10 == k] for k in range(self.classes)
-        ]
-        names = tuple(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-        return Draw(seen, others, self.classes, sweep=self._sweep(images, others, key), class_names=names)
+        seen = environments[: len(training)]
+        others = environments[len(training) :]
+        sweep = self._sweep(images, others, key)
+        return Draw(seen, others, self.classes, sweep=sweep, class_names=self._class_names())
+
+    def _class_names(self) -> tuple[str, ...]:
+        names = []
+        for number in range(self.classes):
+            digits = [digit for digit in range(10) if digit * self.classes // 10 == number]
+            names.append(f"{digits[0]}-{digits[-1]}" if len(digits) > 1 else str(digits[0]))
+        return tuple(names)
 
     def _sweep(self, images: np.ndarray, unseen: list[Environment], key: Key) -> dict[str, Part]:
         """The unseen test rows, painted anew. Every point has the same rows and random numbers."""
-        y, source = (torch.cat([getattr(each.test, column) for each in unseen]) for column in ("y", "source"))
+        y = torch.cat([each.test.y for each in unseen])
+        source = torch.cat([each.test.source for each in unseen])
         chosen = torch.from_numpy(stream(*key, "sweep rows").permutation(len(y))[: self.sweep_rows])
-        y, source = y[chosen], source[chosen]
-        ink, sweep = images[source.numpy()], {}
+        y = y[chosen]
+        source = source[chosen]
+        ink = images[source.numpy()]
+        sweep = {}
         for agreement in np.linspace(0, 1, self.sweep_points).round(4):
             rng = stream(*key, "sweep")
             colours = [agreeing(y.numpy(), agreement, self.classes, rng) for _ in self.agreements()[0]]
@@ -128,7 +137,8 @@ def _tilt_held_out(environment: Environment, key: Key) -> Environment:
         x = tilted(part.x[torch.arange(len(part))], torch.from_numpy(numbers))
         return replace(part, x=(255 * x).round().byte())
 
-    validation, test = tilt(environment.validation, "validation"), tilt(environment.test, "test")
+    validation = tilt(environment.validation, "validation")
+    test = tilt(environment.test, "test")
     return replace(environment, validation=validation, test=test)
 
 

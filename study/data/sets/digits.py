@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -19,9 +20,9 @@ from study.data.io.sources import Published, child, holding
 from study.data.sets import mnist
 from study.data.sets.image_domains import ImageFiles
 from study.data.stored import StoredDomains
-from study.errors import InputError
+from study.errors import InputError, say
 from study.files.archives import content, damaged, unpacked
-from study.files.cache import remembered_checksum, say, stamp
+from study.files.cache import remembered_checksum, stamp
 
 Arrays = tuple[np.ndarray, np.ndarray]  # images [n, channels, height, width] as bytes, and digits [n]
 DIGITS = [str(digit) for digit in range(10)]
@@ -84,7 +85,7 @@ MNIST_C = Published(
 
 
 class Digits(ImageFiles):
-    """Five collections of digits, in RGB. Each one's training and test files are pooled.
+    """Five collections of digits, in RGB. Each one's training and test files are joined.
 
     The domains are `mnist`, `usps`, `svhn`, `synth_digits` and `mnist_m`. MNIST and MNIST-M share their
     handwriting, so one that is in a test split is in no domain's training or validation split.
@@ -120,10 +121,9 @@ class Digits(ImageFiles):
         def fill(writer: DomainWriter) -> None:
             for number, (source, path) in enumerate(paths.items()):
                 say(f"Reading {source.name}")
-                first = (
-                    2 * self.known.index(domain) + number
-                ) * 10**9  # clear of MNIST's and of each other's
-                _add(writer, *_checked(path, _usps if domain == "usps" else _matlab), first, self.size)
+                file_number = 2 * self.known.index(domain) + number
+                images, digits = _checked(path, _usps if domain == "usps" else _matlab)
+                _add(writer, images, digits, file_number * 10**9, self.size)  # no two files share a source
                 writer.notes.files[source.path] = source.sum_of(path)
                 if source.sum_of(path) != source.checksum:
                     writer.notes.unofficial.append(source.path)
@@ -153,12 +153,14 @@ class MnistC(StoredDomains):
         return DIGITS
 
     def decode(self, root: Path, domain: str, classes: list[str]) -> DecodedDomain:
-        top, paths = MNIST_C.open(root), {}
-        for name in (f"{split}_{kind}.npy" for split in mnist.FIRST_SOURCE for kind in ("images", "labels")):
-            if (path := child(top, f"{domain}/{name}")) is None:
-                raise InputError(
-                    f"{MNIST_C.locate(root)} lacks {domain}/{name}; replace it with a whole copy"
-                )
+        top = MNIST_C.open(root)
+        paths = {}
+        for split, kind in product(mnist.FIRST_SOURCE, ("images", "labels")):
+            name = f"{split}_{kind}.npy"
+            path = child(top, f"{domain}/{name}")
+            if path is None:
+                copy = MNIST_C.locate(root)
+                raise InputError(f"{copy} lacks {domain}/{name}; replace it with a whole copy")
             paths[name] = path
 
         def fill(writer: DomainWriter) -> None:
@@ -233,7 +235,8 @@ def _mnist_m(folder: Path) -> Listing:
         try:
             words = labels.read_text().split()
             for file, digit in zip(words[::2], words[1::2], strict=True):
-                path, name = folder / f"mnist_m_{split}" / Path(file).name, f"mnist_m/mnist_m_{split}/{file}"
+                path = folder / f"mnist_m_{split}" / Path(file).name
+                name = f"mnist_m/mnist_m_{split}/{file}"
                 if path.is_file():
                     listing.files.append(ImageFile(path, name, DIGITS.index(digit), first + int(path.stem)))
                 else:

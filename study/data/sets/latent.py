@@ -22,16 +22,15 @@ Shares = Annotated[list[Share], Field(min_length=1)]
 Rows = tuple[np.ndarray, np.ndarray]  # inputs and labels
 
 
-def _part(x: np.ndarray, y: np.ndarray, first_source: int) -> Part:
-    """Labels keep their type: int64 for classes, float32 or complex64 for targets."""
-    return Part(torch.from_numpy(x), torch.from_numpy(y), first_source + torch.arange(len(y)))
-
-
 def environment_of(name: str, rows: Rows, oracle: Rows | None, cuts: list[slice], source: int) -> Environment:
-    fit, validation, test = (_part(rows[0][cut], rows[1][cut], source + cut.start) for cut in cuts)
-    return Environment(
-        name, fit, validation, test, oracle and _part(oracle[0][cuts[0]], oracle[1][cuts[0]], source)
-    )
+    """Cuts rows into splits, and numbers their sources from `source`. The labels keep their type."""
+
+    def part(own: Rows, cut: slice) -> Part:
+        x, y = (torch.from_numpy(column[cut]) for column in own)
+        return Part(x, y, source + cut.start + torch.arange(len(y)))
+
+    fit, validation, test = (part(rows, cut) for cut in cuts)
+    return Environment(name, fit, validation, test, oracle_fit=part(oracle, cuts[0]) if oracle else None)
 
 
 class Generated(DataSet):
@@ -151,13 +150,16 @@ class ShapeTexture(TwoFeatures):
 
     def signature(self, root: Path) -> Signature:
         image = self.inputs == "image"
-        targets = 0 if self.task == "classification" else 2 if image else 1
+        targets = 0
+        if self.task == "regression":
+            targets = 2 if image else 1  # exp(iθ) is complex
         return Signature((1, SIDE, SIDE) if image else (2,), 2, targets=targets)
 
     def sample(self, spurious: float, rng: np.random.Generator) -> Rows:
         angles = rng.uniform(0, 2 * np.pi, (self.samples, 3))  # of the label, the shape and the texture
         angles = np.where(rng.random(angles.shape) < [1, self.invariant, spurious], angles[:, :1], angles)
-        label, upper = angles[:, 0], (np.sin(angles[:, 0]) >= 0).astype(np.int64)
+        label = angles[:, 0]
+        upper = (np.sin(angles[:, 0]) >= 0).astype(np.int64)
         if self.inputs == "image":
             # A wave looks the same after half a turn, so it is turned by half the angle.
             frequencies = [rng.uniform(*band, self.samples) for band in (SHAPE_FREQUENCY, TEXTURE_FREQUENCY)]
@@ -217,10 +219,12 @@ class LinearModel(Generated):
         return np.linalg.qr(stream(*key, "rotation").normal(size=(size, size)))[0]
 
     def draw(self, root: Path, key: Key) -> Draw:
-        (training, unseen), n = self.environments(), self.samples
+        training, unseen = self.environments()
+        n = self.samples
         environments = []
         for i, name in enumerate(training + unseen):
-            rng, own = stream(*key, "rows", "" if self.same_rows else name), stream(*key, "spurious", name)
+            rng = stream(*key, "rows", "" if self.same_rows else name)
+            own = stream(*key, "spurious", name)
             y = rng.uniform(-np.sqrt(3), np.sqrt(3), (n, 1))
             invariant = y + rng.laplace(size=(n, self.invariant_features))
             scales = own.uniform(0, 2, self.spurious_features) * (1 if name in training else -1)

@@ -49,7 +49,8 @@ class FromMnist(DataSet):
         fetch(list(SOURCES.values()), root)
         load.cache_clear()
         _loaded_checksums.cache_clear()
-        return provenance(*_loaded_checksums(root))
+        files, unofficial = _loaded_checksums(root)
+        return provenance(files, unofficial)
 
     def checksums(self, root: Path) -> dict[str, str]:
         return _loaded_checksums(root)[0]
@@ -62,7 +63,7 @@ def _loaded_checksums(root: Path) -> tuple[dict[str, str], list[str]]:
 
 
 def checksums(root: Path) -> tuple[dict[str, str], list[str]]:
-    """Of the content, so that unpacking changes none; and the files that are not the official ones."""
+    """The checksums of the files' unpacked content, and the names of those that are not official."""
     found = {name: hashlib.md5(content(source.locate(root))).hexdigest() for name, source in SOURCES.items()}
     return {name: f"md5:{md5}" for name, md5 in found.items()}, [n for n in FILES if found[n] != FILES[n][1]]
 
@@ -77,7 +78,8 @@ def load(root: Path) -> tuple[np.ndarray, np.ndarray]:
 def read(root: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
     prefix = "t10k" if split == "test" else split
     paths = [SOURCES[f"{prefix}-{kind}-ubyte"].locate(root) for kind in ("images-idx3", "labels-idx1")]
-    images, digits = _array(paths[0], (28, 28)), _array(paths[1], ())
+    images = _array(paths[0], (28, 28))
+    digits = _array(paths[1], ())
     if len(images) != len(digits):
         raise InputError(f"{paths[0]} has {len(images):,} images, but {paths[1]} has {len(digits):,} labels")
     if digits.max(initial=0) > 9:

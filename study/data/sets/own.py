@@ -38,15 +38,15 @@ class Own(StoredDomains):
     stands for all that it does not name."""
 
     def contents(self, root: Path) -> Iterable[tuple[str, str]]:
-        """(domain, label), at least once for each pair that occurs."""
+        """Gives (domain, label) at least once for each pair that occurs in the files."""
         raise NotImplementedError
 
     def label_key(self, label: str) -> tuple[Any, ...]:
-        """Equal for the spellings of one class."""
+        """A key that is equal for all spellings of one class."""
         return identity(label)
 
     def check_classes(self, root: Path, rows: Counter[str]) -> None:
-        """`rows` counts each spelling of a label."""
+        """Refuses labels that are no classes. `rows` counts each spelling of a label."""
         classes = distinct(rows, self.label_key)
         signs = [name for name in classes if name not in DASHES and not any(map(str.isalnum, name))]
         if absent := [name for name in classes if fold(name) in NO_VALUE or (name in DASHES and not signs)]:
@@ -88,7 +88,7 @@ class Own(StoredDomains):
         return Counter({name: count for name, count in counts.items() if identity(name) not in named})
 
     def unused(self, root: Path) -> dict[str, str]:
-        """A typing error in a domain's name must not drop its rows."""
+        """Refuses to leave out what `leave_out` does not name, so that a typing error drops no rows."""
         unnamed = self.unnamed(root)
         meant = {*unnamed} if self.leave_out == "others" else {*map(str, self.leave_out)}
         keys = {identity(name) for name in meant}
@@ -121,15 +121,16 @@ class Own(StoredDomains):
         return distinct((label for _, label in self.contents(root) if label in rows), self.label_key)
 
     def _labels(self, root: Path) -> dict[tuple[float, str], Counter[str]]:
-        """Those of each domain in use."""
+        """Counts the labels of each domain in use."""
         pairs = Counter(self.contents(root))
         labels = {identity(name): Counter[str]() for name in self.in_use()}
         for (domain, label), count in pairs.items():
             labels.get(identity(domain), Counter())[label] += count
-        for name in (name for name in self.in_use() if not labels[identity(name)]):
-            found = distinct(domain for domain, _ in pairs)
-            hint = expected_one_of(name, found) if found else "it holds no domain at all"
-            raise InputError(f"{self.location(root)} has no domain '{name}': {hint}")
+        for name in self.in_use():
+            if not labels[identity(name)]:
+                found = distinct(domain for domain, _ in pairs)
+                hint = expected_one_of(name, found) if found else "it holds no domain at all"
+                raise InputError(f"{self.location(root)} has no domain '{name}': {hint}")
         return labels
 
     def _find(self, root: Path) -> Path | None:
@@ -140,15 +141,20 @@ class Own(StoredDomains):
         return (self.protocol_folder, root) if self.protocol_folder else (root, Path.cwd())
 
 
+def is_no_value(cell: str) -> bool:
+    return fold(cell) in NO_VALUE or cell in DASHES
+
+
 def case_twins(spellings: Iterable[str]) -> tuple[str, str] | None:
     first: dict[str, str] = {}
     for name in sorted(set(spellings)):
-        if (other := first.setdefault(name.casefold(), name)) != name and math.isinf(identity(name)[0]):
+        other = first.setdefault(name.casefold(), name)
+        if other != name and math.isinf(identity(name)[0]):
             return other, name
     return None
 
 
 def distinct(names: Iterable[str], key: Callable[[str], tuple[Any, ...]] = identity) -> list[str]:
-    """Sorted, each in the first of its spellings."""
+    """The different names in sorted order, each in the first of its spellings."""
     first = {key(name): name for name in reversed(dict.fromkeys(names))}
     return [first[each] for each in sorted(first)]

@@ -33,7 +33,9 @@ class Folders(Own, ImageDomains):
     """DomainBed's augmentation. Off, since a flip or another colour may change what your labels mean."""
 
     def contents(self, root: Path) -> Iterable[tuple[str, str]]:
-        pairs = [(domain.name, label.name) for domain in self._domains(root) for label in subfolders(domain)]
+        pairs = []
+        for domain in self._domains(root):
+            pairs += [(domain.name, label.name) for label in subfolders(domain)]
         if not pairs:
             raise InputError(f"{self.location(root)}: expected folders of domain/class/image")
         if all(fold(label) in SPLITS for _, label in pairs):
@@ -80,18 +82,25 @@ class Manifest(OwnRows, ImageDomains):
         return table
 
     def stored_files(self, root: Path) -> dict[str, Path]:
-        if not (table := super().stored_files(root)):
+        found = super().stored_files(root)
+        if not found:
             return {}
         classes = self.class_names(root)
-        images = [file.path for domain in self.in_use() for file in self.listing(root, domain, classes).files]
-        places = {Path(os.path.relpath(path, root)): path for path in images}
-        return table | {place.as_posix(): path for place, path in places.items() if ".." not in place.parts}
+        for domain in self.in_use():
+            for file in self.listing(root, domain, classes).files:
+                place = Path(os.path.relpath(file.path, root))
+                if ".." not in place.parts:
+                    found[place.as_posix()] = file.path
+        return found
 
     def listing(self, root: Path, domain: str, classes: list[str]) -> Listing:
         table = self.table(root)
-        used, column, folder = self.used(table), self._image(table), table.path.parent
+        used = self.used(table)
+        column = self._image(table)
+        folder = table.path.parent
         ours = used.domains == self.in_use().index(domain)
-        rows, columns = used.rows[ours], {name: each[ours].tolist() for name, each in used.columns.items()}
+        rows = used.rows[ours]
+        columns = {name: each[ours].tolist() for name, each in used.columns.items()}
         listing = Listing(domain, origins=rows.tolist(), columns=columns)
         labels = self.numbered(table.cells(self.label(table), rows), classes).tolist()
         for row, cell, label in zip(rows, table.filled(column, rows), labels, strict=True):

@@ -10,13 +10,12 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from study.data.dealing import SPLITS, Dealt, deal, deal_fixed, joined
+from study.data.dealing import SPLITS, Dealt, connected, deal, deal_fixed
 from study.data.domains import identity
 from study.data.io.decoded import DecodedDomain
 from study.data.io.table_files import read_table
 from study.data.io.tables import Format, Table, fold
-from study.data.sets.own import DASHES, NO_VALUE, Own, Values, distinct
-from study.data.sets.own_columns import (
+from study.data.leaks.columns import (
     TEST,
     TRAINING,
     VALIDATION,
@@ -26,6 +25,7 @@ from study.data.sets.own_columns import (
     refuse_subjects,
     refuse_unused_split,
 )
+from study.data.sets.own import Own, Values, distinct, is_no_value
 from study.errors import InputError
 from study.files.cache import stamp
 from study.protocol.settings import Settings
@@ -68,6 +68,8 @@ class Used(NamedTuple):
 
 
 class OwnRows(Own):
+    """Reads each row's label, domain, split, group and subject from a `table`."""
+
     units: ClassVar[str] = "rows"
     case_advice: ClassVar[str] = (
         "Set `match_case: true` if they are two, or `match_case: false` if they are one"
@@ -125,9 +127,8 @@ class OwnRows(Own):
         return not (self.holds_out() or self.domains or self.train or self.environment_column)
 
     def names_domains(self) -> bool:
-        return (
-            super().names_domains() or self.is_one_environment() or bool(self.train and not self.holds_out())
-        )
+        trains_on_all_named = bool(self.train) and not self.holds_out()
+        return super().names_domains() or self.is_one_environment() or trains_on_all_named
 
     def variants(self) -> dict[str, dict[str, Any]]:
         return super().variants() if self.holds_out() else {}
@@ -150,12 +151,16 @@ class OwnRows(Own):
         return table.chosen("environment_column", self.environment_column, ENVIRONMENT_NAMES, advice)
 
     def label_key(self, label: str) -> tuple[Any, ...]:
-        cased = self.match_case and math.isinf(identity(label)[0])
-        return *identity(label), tuple(map(str.isupper, filter(str.isalpha, label))) if cased else ()
+        key = identity(label)
+        capitals: tuple[bool, ...] = ()
+        if self.match_case and math.isinf(key[0]):  # a word, and no number
+            capitals = tuple(letter.isupper() for letter in label if letter.isalpha())
+        return *key, capitals
 
     def contents(self, root: Path) -> Iterable[tuple[str, str]]:
         table = self.table(root)
-        label, rows = self.label(table), np.flatnonzero(self._splits(table) >= 0)
+        label = self.label(table)
+        rows = np.flatnonzero(self._splits(table) >= 0)
         return zip(self._domains(table, rows), table.filled(label, rows), strict=True)
 
     def check_classes(self, root: Path, rows: Counter[str]) -> None:
@@ -178,11 +183,11 @@ class OwnRows(Own):
         return self.used(self.table(root)).groups if self.group_columns else []
 
     def unnamed(self, root: Path) -> Counter[str]:
-        table, found = self.table(root), super().unnamed(root)
+        table = self.table(root)
+        found = super().unnamed(root)
         if self.split_column:
-            found.update(
-                table.cells(table.column(self.split_column), np.flatnonzero(self._splits(table) < 0))
-            )
+            left_out = np.flatnonzero(self._splits(table) < 0)
+            found.update(table.cells(table.column(self.split_column), left_out))
         return found
 
     def check_case(self, root: Path, what: str, spellings: Iterable[str]) -> None:
@@ -197,7 +202,7 @@ class OwnRows(Own):
             self.check_case(root, f"'{table.names[column]}' values", values)
 
     def is_gap(self, cell: str) -> bool:
-        return fold(cell) in NO_VALUE or cell in DASHES
+        return is_no_value(cell)
 
     def taken(self, table: Table) -> set[int | None]:
         """The columns of the label, the environment, the split and the subject."""
@@ -219,17 +224,20 @@ class OwnRows(Own):
     def check_columns(self, root: Path, evidence: Evidence) -> None:
         """Refuses a split or subjects that the file holds and the options do not mention."""
         table = self.table(root)
-        every, used = {*range(len(table.names))}, self.used(table)
+        every = {*range(len(table.names))}
+        used = self.used(table)
         for name in self.group_columns:
             self.check_column_case(root, used, table.column(name))
-        for column in sorted(every - self.declared(table)) if self.is_one_environment() else ():
-            if fold(name := table.names[column]) in ENVIRONMENT_NAMES:
+        undeclared = sorted(every - self.declared(table))
+        for column in undeclared:
+            name = table.names[column]
+            if self.is_one_environment() and fold(name) in ENVIRONMENT_NAMES:
                 raise InputError(
                     f"{table.path}: no domain is named, so the column '{name}' would not part the rows. List "
                     "its values under `domains`, or the column under `ignore`"
                 )
         if not self.split_column:
-            refuse_unused_split(table, sorted(every - self.declared(table)), used.rows)
+            refuse_unused_split(table, undeclared, used.rows)
         if self.subject_column is None:
             splits = self._splits(table)[evidence.rows] if self.split_column else None
             refuse_subjects(table, sorted(every - self.taken(table)), evidence, splits, self.is_gap)
@@ -239,8 +247,12 @@ class OwnRows(Own):
         rows = np.flatnonzero(splits >= 0)
         places = {identity(name): place for place, name in enumerate(self.in_use())}
         domains = mapped(self._domains(table, rows), lambda name: places.get(identity(name), -1))
-        rows, domains = rows[domains >= 0], domains[domains >= 0]
-        columns, groups = {"split": splits[rows]} if self.split_column else {}, list[str]()
+        rows = rows[domains >= 0]
+        domains = domains[domains >= 0]
+        columns = {}
+        groups: list[str] = []
+        if self.split_column:
+            columns["split"] = splits[rows]
         if self.subject_column:
             columns["subject"] = self._subjects(table, table.column(self.subject_column), rows, splits[rows])
         if self.group_columns:
@@ -248,17 +260,17 @@ class OwnRows(Own):
         return Used(rows, domains, columns, groups)
 
     def numbered(self, cells: Sequence[str], names: Sequence[str]) -> np.ndarray:
-        """[n]: each cell's place among the names, however it is spelt."""
+        """Gives each cell's place among the names, however it is spelt."""
         places = {self.label_key(name): place for place, name in enumerate(names)}
         return mapped(cells, lambda cell: places[self.label_key(cell)])
 
     def _subject_numbers(self, by_domain: dict[str, DecodedDomain]) -> dict[str, np.ndarray]:
-        """Subjects that share a source count as one. Its number is its lowest source, so that it is the same
-        in an experiment with other domains."""
+        """Subjects that share a source count as one. Each is numbered by its lowest source, so that it has
+        the same number in an experiment with other domains."""
         if not self.subject_column:
             return {}
         sources = {domain: decoded.source for domain, decoded in by_domain.items()}
-        numbers = joined(
+        numbers = connected(
             sources, {domain: decoded.columns["subject"] for domain, decoded in by_domain.items()}
         )
         lowest = np.full(max(own.max() for own in numbers.values()) + 1, np.iinfo(np.int64).max)
@@ -271,7 +283,8 @@ class OwnRows(Own):
             return {domain: decoded.columns[name] for domain, decoded in by_domain.items()}
 
         sources = {domain: decoded.source for domain, decoded in by_domain.items()}
-        sources = joined(sources, column("subject")) if self.subject_column else sources
+        if self.subject_column:
+            sources = connected(sources, column("subject"))
         strata = None
         if self.stratify:
             strata = {
@@ -295,7 +308,8 @@ class OwnRows(Own):
         """For every row, its split's place in SPLITS, or -1 if it is left out. All 0 with no fixed split."""
         if not self.split_column:
             return np.zeros(table.length, np.int64)
-        column, numbers = table.column(self.split_column), (self.split_values or USUAL_SPLITS).numbers()
+        column = table.column(self.split_column)
+        numbers = (self.split_values or USUAL_SPLITS).numbers()
         cells = table.cells(column)
         splits = mapped(cells, lambda cell: numbers.get(identity(cell), -1))
         way = "Say which is which, as `split_values: {train: [...], validation: [...], test: [...]}`"
@@ -303,7 +317,10 @@ class OwnRows(Own):
         if not self.split_values and splits.min() < 0:
             row = int(splits.argmin())
             raise InputError(f"{table.where(row, column)}: '{cells[row]}' is no usual split. {holds}. {way}")
-        for number in (0, 2, *([1] if self.split_values and self.split_values.validation else [])):
+        needed = [0, 2]
+        if self.split_values and self.split_values.validation:
+            needed.append(1)
+        for number in needed:
             if number not in splits:
                 raise InputError(
                     f"{table.path}: `split_column` gives no {SPLITS[number]} rows. {holds}. {way}"
@@ -312,11 +329,13 @@ class OwnRows(Own):
 
     def _subjects(self, table: Table, column: int, rows: np.ndarray, splits: np.ndarray) -> np.ndarray:
         cells = table.cells(column, rows)
-        if (gaps := mapped(cells, lambda cell: fold(cell) in NO_VALUE or cell in DASHES)).any():
+        gaps = mapped(cells, is_no_value)
+        if gaps.any():
             raise InputError(f"{table.where(rows[gaps.argmax()], column)}: the subject is missing")
         subjects = self.numbered(cells, distinct(cells, self.label_key))
         first = splits[np.unique(subjects, return_index=True)[1]][subjects]
-        for at in np.flatnonzero(splits != first)[:1]:
+        if (splits != first).any():
+            at = (splits != first).argmax()
             raise InputError(
                 f"{table.where(rows[at], column)}: `split_column` puts the subject '{cells[at]}' in both the "
                 f"{SPLITS[first[at]]} and the {SPLITS[splits[at]]} split. Leave out `split_column`, or "
@@ -325,7 +344,8 @@ class OwnRows(Own):
         return subjects
 
     def _groups(self, table: Table, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
-        numbers, values = [], []
+        numbers = []
+        values = []
         for column in dict.fromkeys(map(table.column, self.group_columns)):
             cells = table.filled(column, rows)
             names = distinct(cells, self.label_key)
@@ -350,6 +370,6 @@ def _read_once(stamped: tuple[str, int, int], said: Format, expect: tuple[str, .
 
 
 def mapped(cells: Sequence[str], read: Callable[[str], int]) -> np.ndarray:
-    """[n]. Each spelling is read once."""
+    """Turns cells into numbers, calling `read` only once for each spelling."""
     known = {cell: read(cell) for cell in dict.fromkeys(cells)}
     return np.array([known[cell] for cell in cells], np.int64)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
 from study.data.domains import identity
@@ -12,7 +13,7 @@ from study.data.io.decoded import DiskRows
 from study.data.io.tables import Table, name_key
 from study.data.leaks.subjects import Column
 from study.data.scaling import Scaling, robust, standardised
-from study.data.sets.own import Values, distinct
+from study.data.sets.own import LISTED, Values, distinct
 from study.data.sets.own_arrays import Inputs, OwnArrays
 from study.data.sets.own_rows import Used
 from study.errors import InputError, expected_one_of
@@ -53,9 +54,11 @@ class TableData(OwnArrays):
         return (_width(self._features(self.table(root))),)
 
     def read(self, root: Path, used: Used) -> Inputs:
-        table, rows = self.table(root), used.rows
+        table = self.table(root)
+        rows = used.rows
         features = self._features(table)
-        columns, x = list(features), np.zeros((table.length, len(features)))
+        columns = list(features)
+        x = np.zeros((table.length, len(features)))
         advice = "If the column is not a number, list it under `categorical` or `ignore`"
         for at, (column, values) in enumerate(features.items()):
             if values:
@@ -65,11 +68,13 @@ class TableData(OwnArrays):
                 x[rows, at] = table.numbers(column, rows, self.is_gap, advice)
         if not self.impute and len(gaps := np.argwhere(np.isnan(x))):
             names = [f"'{table.names[columns[at]]}'" for at in np.unique(gaps[:, 1])]
+            listed = ", ".join(names[:LISTED])
+            if len(names) > LISTED:
+                listed += " and more"
             raise InputError(
                 f"{table.where(gaps[0, 0], columns[gaps[0, 1]])}: the value is missing. Gaps in all: "
-                f"{len(gaps):,}, in {', '.join(names[:10])}{' and more' * (len(names) > 10)}. Set "
-                "`impute: median` or `impute: mean` to fill them from the training splits, or `ignore` "
-                "the columns"
+                f"{len(gaps):,}, in {listed}. Set `impute: median` or `impute: mean` to fill them from the "
+                "training splits, or `ignore` the columns"
             )
         described = {
             column: Column(table.names[column], x[:, at], _is_text(values), is_feature=True)
@@ -77,42 +82,23 @@ class TableData(OwnArrays):
         }
         return Inputs(
             x,
-            lambda own: [_expanded(x[own], features)],
-            lambda row, at: table.place(row, columns[at]),
-            [f"'{table.names[column]}'" for column in columns],
-            {at for at, values in enumerate(features.values()) if values},
-            described,
+            chunks=lambda own: [_expanded(x[own], features)],
+            names=[f"'{table.names[column]}'" for column in columns],
+            place=lambda row, at: table.place(row, columns[at]),
+            categorical={at for at, values in enumerate(features.values()) if values},
+            columns=described,
         )
 
     def new_inputs(self, root: Path, data: Any) -> np.ndarray:
-        """From a data frame that has the features' columns, by name."""
-        import pandas as pd
-
-        table, frame = self.table(root), pd.DataFrame(data)
-        features, given = self._features(table), {name_key(str(name)): name for name in frame.columns}
+        """Reads a data frame that has the features' columns, by name."""
+        table = self.table(root)
+        frame = pd.DataFrame(data)
+        features = self._features(table)
         x = np.zeros((len(frame), len(features)))
         for at, (column, values) in enumerate(features.items()):
             name = table.names[column]
-            if name_key(name) not in given:
-                raise InputError(f"expected a data frame with the column '{name}', as {self.path} has")
-            cells = ["" if pd.isna(value) else str(value).strip() for value in frame[given[name_key(name)]]]
-            if values:
-                # pandas reads every spelling of a gap as one.
-                gap = next(filter(self.is_gap, values), "")
-                cells, known = (
-                    [cell or gap for cell in self._categories(cells)],
-                    {*map(self.label_key, values)},
-                )
-                for cell in (cell for cell in dict.fromkeys(cells) if self.label_key(cell) not in known):
-                    raise InputError(
-                        f"column '{name}': unknown category '{cell}'; {expected_one_of(cell, values)}"
-                    )
-                x[:, at] = self.numbered(cells, values)
-                continue
-            for cell in dict.fromkeys(cells):
-                if not (self.impute if self.is_gap(cell) else math.isfinite(identity(cell)[0])):
-                    raise InputError(f"column '{name}': expected a number, found '{cell}'")
-            x[:, at] = [math.nan if self.is_gap(cell) else identity(cell)[0] for cell in cells]
+            cells = self._new_cells(frame, name)
+            x[:, at] = self._new_categories(name, cells, values) if values else self._new_numbers(name, cells)
         return _expanded(x, features)
 
     def scaler(self, fits: list[DiskRows], every: list[np.ndarray]) -> Scaling:
@@ -132,6 +118,29 @@ class TableData(OwnArrays):
         # Nothing is learnt of a column that is empty in training, so its other values would be noise.
         return lambda x: scaled(np.where(np.isnan(x) | ~known, usual, x))
 
+    def _new_cells(self, frame: pd.DataFrame, name: str) -> list[str]:
+        given = {name_key(str(own)): own for own in frame.columns}
+        if name_key(name) not in given:
+            raise InputError(f"expected a data frame with the column '{name}', as {self.path} has")
+        return ["" if pd.isna(value) else str(value).strip() for value in frame[given[name_key(name)]]]
+
+    def _new_categories(self, name: str, cells: list[str], values: list[str]) -> np.ndarray:
+        gap = next(filter(self.is_gap, values), "")  # pandas reads every spelling of a gap as one
+        cells = [cell or gap for cell in self._categories(cells)]
+        known = set(map(self.label_key, values))
+        for cell in dict.fromkeys(cells):
+            if self.label_key(cell) not in known:
+                hint = expected_one_of(cell, values)
+                raise InputError(f"column '{name}': unknown category '{cell}'; {hint}")
+        return self.numbered(cells, values)
+
+    def _new_numbers(self, name: str, cells: list[str]) -> list[float]:
+        for cell in dict.fromkeys(cells):
+            usable = self.impute if self.is_gap(cell) else math.isfinite(identity(cell)[0])
+            if not usable:
+                raise InputError(f"column '{name}': expected a number, found '{cell}'")
+        return [math.nan if self.is_gap(cell) else identity(cell)[0] for cell in cells]
+
     def _gaps(self) -> set[tuple[float, str]]:
         return {identity(str(value)) for value in self.missing_values}
 
@@ -144,13 +153,14 @@ class TableData(OwnArrays):
         taken = self.taken(table)
         named = [column for column, name in enumerate(table.names) if name and column not in taken]
         chosen = named if self.features is None else [table.column(name) for name in self.features]
-        ignored, categorical = ({*map(table.column, names)} for names in (self.ignore, self.categorical))
+        ignored = set(map(table.column, self.ignore))
+        categorical = set(map(table.column, self.categorical))
         if self.subject_column:  # so that naming it is enough, wherever else it is listed
             ignored.add(table.column(self.subject_column))
         if (taken - ignored).intersection(chosen):
             raise InputError(f"{table.path}: the label, environment and split cannot be among the features")
         features: Features = {column: [] for column in chosen if column not in ignored}
-        for column in (column for column in features if column in categorical):
+        for column in sorted(categorical & features.keys()):
             features[column] = distinct(self._categories(table.cells(column)), self.label_key)
             if len(features[column]) > MAX_CATEGORIES:
                 raise InputError(
@@ -177,7 +187,7 @@ def _width(features: Features) -> int:
 
 
 def _expanded(x: np.ndarray, features: Features) -> np.ndarray:
-    """With one input for each category."""
+    """Replaces each categorical column of x by one input for each category."""
     columns = zip(x.T[..., None], features.values(), strict=True)
     return np.hstack(
         [own == np.arange(len(values)) if values else own for own, values in columns], dtype=float

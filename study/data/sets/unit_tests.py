@@ -58,7 +58,7 @@ class LinearUnitTest(Generated):
     def signature(self, root: Path) -> Signature:
         blind = () if self.scrambled else tuple((i,) for i in range(self.invariant_features))
         size = self.invariant_features + self.spurious_features
-        return Signature((size,), 2, targets=int(self.example == 1), blind_sums=blind)
+        return Signature((size,), 2, targets=1 if self.example == 1 else 0, blind_sums=blind)
 
     def rotation(self, key: Key) -> np.ndarray:
         """x = [invariant, spurious] @ rotation."""
@@ -67,9 +67,11 @@ class LinearUnitTest(Generated):
         return np.linalg.qr(gaussian)[0] if self.scrambled else np.eye(size)
 
     def draw(self, root: Path, key: Key) -> Draw:
-        (training, unseen), cuts, rotation = self.environments(), self.split(self.samples), self.rotation(key)
+        training, unseen = self.environments()
+        cuts = self.split(self.samples)
+        rotation = self.rotation(key)
         example = (self._causes_and_effects, self._cows_and_camels, self._small_margin)[self.example - 1]
-        samplers = [example(key, i) for i in range(len(training))] * 2
+        samplers = [example(key, i) for i in range(len(training))] * 2  # each has an unseen twin
         drawn = [
             sample(stream(*key, "data", e)) for sample, e in zip(samplers, training + unseen, strict=True)
         ]
@@ -96,7 +98,9 @@ class LinearUnitTest(Generated):
         return invariant, rng.normal(size=(self.samples, self.spurious_features))
 
     def _causes_and_effects(self, key: Key, index: int) -> Sampler:
-        shared, causes, effects = stream(*key, "weights"), self.invariant_features, self.spurious_features
+        shared = stream(*key, "weights")
+        causes = self.invariant_features
+        effects = self.spurious_features
         to_hidden = shared.normal(size=(causes, causes)) / causes
         to_effects = shared.normal(size=(causes, effects)) / max(1, effects)
         deviation = NOISE[index] if index < 3 else 10 ** stream(*key, "environment", index).uniform(-2, 1)
@@ -127,7 +131,8 @@ class LinearUnitTest(Generated):
             y = np.concatenate(
                 [rng.permutation(np.arange(c.start, c.stop) % 2) for c in self.split(self.samples)]
             )
-            sign, (first, second) = 1 - 2 * y[:, None], self._noise(rng)
+            sign = 1 - 2 * y[:, None]
+            first, second = self._noise(rng)
             return 0.1 * (sign + first), sign * shortcut + 0.1 * second, y
 
         return sample

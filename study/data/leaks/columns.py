@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +21,8 @@ TRAINING = ("train", "training", 0)
 VALIDATION = ("val", "valid", "validation", "dev", 1)
 TEST = ("test", "testing", 2)
 SPLIT_NAMES = {"split", "splits", "partition", "subset", "fold", "kfold"}
-NUMBERED = re.compile(r"([^\W\d][\w-]*\d[^\W\d]*)[_-]\d+")  # as in S01_3, the third recording of subject S01
+# As in S01_3, the third recording of subject S01.
+NUMBERED = re.compile(r"^([^\W\d][\w-]*\d[^\W\d]*)[_-]\d+$")
 MOST_SPLITS = 10
 MOST_INDICATORS = 50
 CROSSING = 0.01  # so large a share of leaking rows in a held-out split can move its accuracy by a point
@@ -34,26 +34,31 @@ class Evidence(NamedTuple):
     rows: np.ndarray  # [n], their numbers in the table, in order
     domains: np.ndarray  # [n]
     x: np.ndarray  # [n, features]; image files give none
+    labels: np.ndarray  # [n]
     targets: np.ndarray  # [n, k]: the classes' indicators, or a regression's ranks
     features: dict[int, Column]  # the table's columns among x
 
 
 def evidence_of(by_domain: dict[str, DecodedDomain]) -> Evidence:
-    domains = np.repeat(np.arange(len(by_domain)), [len(decoded.y) for decoded in by_domain.values()])
-    rows, labels, sources = np.hstack([[p.columns["origin"], p.y, p.source] for p in by_domain.values()])
+    """The evidence about a manifest of images, which has no features to compare."""
+    decoded = by_domain.values()
+    domains = np.repeat(np.arange(len(decoded)), [len(each) for each in decoded])
+    rows, labels, sources = np.hstack([[each.columns["origin"], each.y, each.source] for each in decoded])
     kept = np.unique(sources, return_index=True)[1]
     kept = kept[np.argsort(rows[kept])]
-    return Evidence(rows[kept], domains[kept], np.zeros((len(kept), 0)), indicators(labels[kept]), {})
+    no_features = np.zeros((len(kept), 0))
+    return Evidence(rows[kept], domains[kept], no_features, labels[kept], indicators(labels[kept]), {})
 
 
 def indicators(labels: np.ndarray) -> np.ndarray:
-    """[n, classes]. Of very many classes, several share a column."""
+    """One-hot codes [n, classes] of the labels. Of very many classes, several share a column."""
     return labels[:, None] % MOST_INDICATORS == np.arange(min(labels.max() + 1, MOST_INDICATORS))
 
 
 def refuse_unused_split(table: Table, columns: list[int], rows: np.ndarray) -> None:
     for column, cells in _readable(table, columns, rows):
-        if _holds_split(name := table.names[column], cells):
+        name = table.names[column]
+        if _holds_split(name, cells):
             raise InputError(
                 f"{table.path}: the column '{name}' holds a split, but each replicate would split the rows "
                 f"afresh. Set `split_column: {name}` to keep it, or list it under `ignore`"
@@ -61,7 +66,7 @@ def refuse_unused_split(table: Table, columns: list[int], rows: np.ndarray) -> N
 
 
 def refuse_crossing(path: Path, sources: np.ndarray, splits: np.ndarray) -> None:
-    """A fixed split cannot keep copies together."""
+    """Refuses a fixed split that puts copies of one row into different splits."""
     for number in (2, 1):
         if copies := _crossing(sources, splits, number):
             raise InputError(
@@ -78,20 +83,20 @@ def refuse_subjects(
     splits: np.ndarray | None,
     is_gap: Callable[[str], bool],
 ) -> None:
-    """`splits` are those of a fixed split, which may keep the subjects apart already."""
-    others = _readable(
-        table, (column for column in columns if column not in evidence.features), evidence.rows
-    )
-    candidates: Iterable[Column] = chain(
-        evidence.features.values(),
-        (each for at, cells in others for each in _columns(table.names[at], cells, is_gap)),
-    )
-    if splits is not None:
-        candidates = (column for column in candidates if _crossing(column.values, splits, 2))
-    found = find_subjects(candidates, evidence.x, evidence.targets, evidence.domains)
+    """Refuses a column that looks like subjects, unless the fixed `splits` keep those apart already."""
+
+    def candidates() -> Iterator[Column]:
+        yield from evidence.features.values()
+        others = [column for column in columns if column not in evidence.features]
+        for column, cells in _readable(table, others, evidence.rows):
+            yield from _columns(table.names[column], cells, is_gap)
+
+    crossing = (each for each in candidates() if splits is None or _crossing(each.values, splits, 2))
+    found = find_subjects(crossing, evidence.x, evidence.targets, evidence.domains)
     if found is None:
         return
-    name, sign = found.column.name, "share their label" if found.share_label else "are alike"
+    name = found.column.name
+    sign = "share their label" if found.share_label else "are alike"
     way = f"Set `subject_column: {name}` to keep each one's rows in one split"
     if found.column.is_stem:
         sign += ", once the number at the end of each cell is dropped"
@@ -124,9 +129,11 @@ def _readable(table: Table, columns: Iterable[int], rows: np.ndarray) -> Iterato
 
 def _holds_split(name: str, cells: list[str]) -> bool:
     """Words tell by themselves. Codes such as 0, 1 and 2 could be any feature, so there the name decides."""
-    if len(spellings := set(cells) - {""}) > 2 * MOST_SPLITS:
+    spellings = set(cells) - {""}
+    if len(spellings) > 2 * MOST_SPLITS:
         return False
-    values, words = {fold(cell) for cell in spellings}, re.findall(r"[a-z]+", fold(name))
+    values = {fold(cell) for cell in spellings}
+    words = re.findall(r"[a-z]+", fold(name))
     if values & {*TRAINING} and values & {*TEST, *VALIDATION}:
         return True
     if not 2 <= len(values) <= MOST_SPLITS:
@@ -138,8 +145,8 @@ def _holds_split(name: str, cells: list[str]) -> bool:
 
 def _columns(name: str, cells: list[str], is_gap: Callable[[str], bool]) -> Iterator[Column]:
     yield _as_column(name, cells, is_gap)
-    stems = [match[1] for match in takewhile(bool, map(NUMBERED.fullmatch, cells)) if match]
-    if len(stems) == len(cells):
+    if all(map(NUMBERED.fullmatch, cells)):
+        stems = [NUMBERED.sub(r"\1", cell) for cell in cells]
         yield _as_column(name, stems, is_gap)._replace(is_stem=True)
 
 

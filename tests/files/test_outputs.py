@@ -21,7 +21,7 @@ from study.store.folder import Store
 from tests import synthetic_store as synthetic
 from tests.audit.conftest import lenient, small
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 
 
 def files(root):

@@ -12,6 +12,14 @@ from study.errors import InputError
 from study.files import archives, cache
 
 
+@pytest.fixture(autouse=True)
+def root(tmp_path, monkeypatch):
+    """A folder for archives. Every test also gets an empty cache."""
+    monkeypatch.setenv("GIRM_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "data").mkdir()
+    return tmp_path / "data"
+
+
 def write(path, files):
     if path.suffix == ".zip":
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as zipped:
