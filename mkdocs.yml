@@ -1,7 +1,7 @@
 site_name: girm
 strict: true
 use_directory_urls: false  # so that site/index.html opens from the disk
-hooks: [scripts/manual/home.py]
+hooks: [scripts/manual/hooks.py]
 validation: {omitted_files: warn, anchors: warn, unrecognized_links: warn, absolute_links: warn}
 
 theme:
@@ -9,6 +9,24 @@ theme:
   font: false  # the site loads nothing from elsewhere
   features: [content.code.copy, navigation.footer, navigation.sections]
 extra_css: [style.css]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            filters: public  # a module's __all__, and a class's names without an underscore
+            preload_modules: [study]
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_root_toc_entry: false
+            show_source: false
+            show_attribute_values: false
 
 markdown_extensions:
   - pymdownx.highlight
@@ -34,7 +52,6 @@ nav:
   - Explanation:
       - findings.md
       - study.md
-      - first-study.md
       - methods.md
       - statistics.md
       - reproductions.md

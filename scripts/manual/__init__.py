@@ -1,1 +1,1 @@
-"""The manual's reference, made from the code. `python -m scripts.manual` writes it to docs/reference."""
+"""The reference for protocols, made from the code. `python -m scripts.manual` writes it to docs/reference."""

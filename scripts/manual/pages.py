@@ -1,6 +1,6 @@
-"""Every page of the reference."""
+"""The reference's pages on what a protocol may say. They are committed, since no `--help` has them."""
 
-from scripts.manual import api, commands, components, protocol
+from scripts.manual import components, protocol
 from scripts.manual.docstrings import ROOT
 
 FOLDER = ROOT / "docs" / "reference"
@@ -14,9 +14,6 @@ def pages() -> dict[str, str]:
         "data.md": components.data_sets(),
         "networks.md": components.networks(),
         "methods.md": components.methods(),
-        "command.md": commands.page(),
-        "python.md": api.python(),
-        "extend.md": api.extend(),
     }
     # The notice follows the title, which MkDocs reads from the first line.
     return {

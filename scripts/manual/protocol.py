@@ -1,6 +1,5 @@
 """The protocol's fields, and the limits on input."""
 
-import ast
 from collections.abc import Iterator
 from importlib import import_module
 from typing import Any, get_args
@@ -64,14 +63,15 @@ def _models(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def limits() -> Iterator[str]:
-    """Every constant MAX_... that has a docstring."""
+    """List every constant MAX_... that has a docstring."""
     yield "# Limits"
-    yield "Input past one of these is refused. A field's own bounds stand beside it."
+    yield "Input past one of these limits is refused. A field's own bounds are listed with that field."
     rows = []
-    for package in docstrings.PACKAGES:
-        for path in (docstrings.ROOT / package).rglob("*.py"):
-            module = ".".join(path.relative_to(docstrings.ROOT).with_suffix("").parts)
-            for name, text in docstrings.of_assignments(ast.parse(path.read_bytes()).body).items():
-                if name.startswith("MAX_"):
-                    rows.append((text, f"{getattr(import_module(module), name):,.0f}"))
+    modules = [docstrings.package(name) for name in docstrings.PACKAGES]
+    while modules:
+        module = modules.pop()
+        modules += [each for each in module.members.values() if not each.is_alias and each.is_module]
+        for name, text in docstrings.of_assignments(module).items():
+            if name.startswith("MAX_"):
+                rows.append((text, f"{getattr(import_module(module.path), name):,.0f}"))
     yield tables.table(("What", "At most"), sorted(rows))

@@ -17,7 +17,7 @@ BOUNDS = {"ge": "from", "gt": "above", "le": "to", "lt": "to below"}
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Empty if there are no rows."""
+    """Return a Markdown table, or nothing if there are no rows."""
     cells = [[" ".join(cell.split()).replace("|", r"\|") for cell in row] for row in rows]
     lines = [header, ["---"] * len(header), *cells] if cells else []
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -38,7 +38,9 @@ def of_fields(model: type[BaseModel], without: Collection[str] = ()) -> str:
 
 
 def values(annotation: Any, constraints: Sequence[Any] = ()) -> str:
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    """Say in words which values a field of this type takes."""
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is Annotated:
         return values(arguments[0], [c for each in arguments[1:] for c in getattr(each, "metadata", ())])
     if origin in (Union, UnionType):

@@ -1,39 +1,34 @@
 """The generated reference."""
 
+import inspect
 import re
-from typing import Annotated, Literal
 
 import pytest
-from pydantic import Field
 
+import girm
+import girm.extend
 from scripts.manual import docstrings, tables
 from scripts.manual.pages import FOLDER, pages
-from study.protocol.settings import Count, Settings
+from study.data import DATA_SETS
+from study.data.base import DataSet
+from study.protocol.schema import Analysis
 
 
-class Base(Settings):
-    size: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    """Inherited, with a | in it."""
-    kind: Literal["a", "b"] = "a"
-    """Replaced."""
+def test_a_table_has_each_fields_values_default_and_docstring():
+    rows = [line.strip("| ").split(" | ") for line in tables.of_fields(Analysis).splitlines()[2:]]
+    assert [row[0] for row in rows] == [f"`{name}`" for name in Analysis.model_fields]
+    name, values, default, meaning = rows[0]
+    assert (name, values, default) == ("`alpha`", "number above 0 to below 1", "`0.05`")
+    assert meaning in " ".join(inspect.getsource(Analysis).split())
 
 
-class Sample(Base):
-    kind: Literal["a", "b"] = "b"
-    """On two
-    lines."""
-    steps: Count | None = None
-    names: list[str]
+def test_a_field_keeps_the_docstring_that_it_inherits():
+    inherited = docstrings.of_attributes(DataSet)
+    assert inherited and inherited.keys() <= docstrings.of_attributes(DATA_SETS["table"]).keys()
 
 
-def test_a_table_has_each_fields_values_default_and_docstring(monkeypatch):
-    monkeypatch.setattr(docstrings, "is_ours", lambda kind: kind in (Base, Sample))
-    assert tables.of_fields(Sample).splitlines()[2:] == [
-        r"| `size` | number above 0 to below 1 | `0.5` | Inherited, with a \| in it. |",
-        "| `kind` | `a`, `b` | `b` | On two lines. |",
-        "| `steps` | whole number from 1 |  |  |",
-        "| `names` | list | required |  |",
-    ]
+def test_a_bar_in_a_cell_stays_text():
+    assert tables.table(["a"], [["b | c"]]).endswith(r"| b \| c |")
 
 
 @pytest.fixture(scope="module")
@@ -49,5 +44,11 @@ def test_every_field_option_and_component_is_described(generated):
 
 
 def test_the_committed_pages_are_those_of_the_code(generated):
-    committed = {path.name: path.read_text("utf-8") for path in FOLDER.iterdir()}
+    committed = {name: (FOLDER / name).read_text("utf-8") for name in generated}
     assert committed == generated, "write them anew: make docs"
+
+
+@pytest.mark.parametrize(("page", "module"), [("python.md", girm), ("extend.md", girm.extend)])
+def test_the_api_pages_show_a_module_whose_public_names_are_all_described(page, module):
+    assert f"::: {module.__name__}\n" in (FOLDER / page).read_text("utf-8")
+    assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
