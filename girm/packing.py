@@ -1,4 +1,4 @@
-"""One file for a machine without a network: girm, its small dependencies, and a profile's data."""
+"""One file for a machine without a network: girm, its small dependencies, data and weights."""
 
 import hashlib
 import io
@@ -7,25 +7,35 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from importlib import import_module, metadata
 from pathlib import Path
 
+import torch
+
 from girm.folders import packaged_protocol
+from study.data.io.weights import Local, Source, Timm
 from study.data.resolved import data_set
 from study.errors import InputError, RunError
+from study.networks.images import ImageNetwork
+from study.networks.resolved import architecture_of
+from study.networks.timm import TimmModel
+from study.protocol.plan import Replicate
 from study.protocol.schema import Protocol
 
 DISTRIBUTION = "girm-study"
 # A machine for deep learning has these, and they would fill gigabytes.
 EXPECTED = {
-    *("torch", "torchvision", "numpy", "pandas", "scipy", "scikit-learn", "statsmodels"),
-    *("matplotlib", "pyarrow", "pillow"),
-}
+    "torch", "torchvision", "numpy", "pandas", "scipy", "scikit-learn", "statsmodels", "matplotlib",
+    "pyarrow", "pillow",
+}  # fmt: skip
+# These need some of those. They are packed without their dependencies, which would hide the machine's own.
+PACKED_ALONE = {"seaborn", "timm"}
+TIMM = ("timm", "huggingface-hub")
 GLIBC = (17, 24, 27, 28)  # the minor versions for which Linux wheels are built
 MAX_BYTES = 2_000_000_000
-"""Bytes of the data in a pack."""
+"""Bytes of the data and the pretrained weights in a pack."""
 
 
 @dataclass(frozen=True)
@@ -34,17 +44,30 @@ class Target:
 
     python: str
     machine: str
-    further: Sequence[str] = ()  # packages that it lacks too
+    further: Sequence[str] = ()  # other packages that it lacks
+    needs_timm: bool = False
 
 
-def pack(protocol: Protocol, data: Path, target: Target) -> bytes:
-    files = {"__main__.py": Path(__file__).with_name("unpack.py"), **_source(), **_data(protocol, data)}
+def pack(protocol: Protocol, folder: Path, data: Path, target: Target) -> bytes:
+    """`folder` holds the protocol. The user copies it, so nothing in it is packed."""
+    inputs = _data(protocol, data)
+    for source in _pretrained(protocol):
+        inputs |= _weights(source, folder)
+    size = sum(path.stat().st_size for path in inputs.values())
+    if size > MAX_BYTES:
+        raise InputError(
+            f"the data and weights have {size / 1e9:.1f} GB, and a pack's limit is {MAX_BYTES / 1e9:g} GB. "
+            "Copy them yourself, and pack with --profile smoke, which needs none"
+        )
+    target = replace(target, needs_timm=_needs_timm(protocol))
+    files = {"__main__.py": Path(__file__).with_name("unpack.py"), **_source(), **inputs}
     contents = {name: path.read_bytes() for name, path in files.items()} | wheels(target)
     version = metadata.version(DISTRIBUTION)
     record = f"Metadata-Version: 2.1\nName: {DISTRIBUTION}\nVersion: {version}\n"
     contents[f"site/girm_study-{version}.dist-info/METADATA"] = record.encode()
     checksum = hashlib.sha256()
-    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in sorted(contents.items()):
             archive.writestr(name, content)
             checksum.update(name.encode() + hashlib.sha256(content).digest())
@@ -64,37 +87,83 @@ def _source() -> dict[str, Path]:
 
 
 def _data(protocol: Protocol, data: Path) -> dict[str, Path]:
-    """What the profile reads from the data folder. What lies beside the protocol travels with it."""
+    """Find what the profile reads from the data folder, by its place in the pack."""
     found = {}
     for experiment in protocol.experiments:
         source = data_set(experiment)
-        if missing := source.missing(data):
-            raise InputError(f"not in {data}: {', '.join(missing)}. `girm data fetch` gets published data")
+        missing = source.missing(data)
+        if missing:
+            raise InputError(f"{data} lacks {', '.join(missing)}. `girm data fetch` downloads published data")
         for name, path in source.stored_files(data).items():
             for file in path.rglob("*") if path.is_dir() else [path]:
                 if file.is_file():
                     found[Path("data", name, file.relative_to(path)).as_posix()] = file
-    if (size := sum(path.stat().st_size for path in found.values())) > MAX_BYTES:
-        raise InputError(
-            f"the data has {size / 1e9:.1f} GB, and a pack's limit is {MAX_BYTES / 1e9:g}. Copy the "
-            "data folder yourself, and pack with --profile smoke, which needs none"
-        )
     return found
 
 
+def _image_networks(protocol: Protocol) -> Iterator[ImageNetwork]:
+    for experiment in protocol.experiments:
+        for run in Replicate(protocol, experiment, 0).runs:
+            network = architecture_of(experiment, run.hyperparameters, run.arm)
+            if isinstance(network, ImageNetwork):
+                yield network
+
+
+def _feature_weights(protocol: Protocol) -> list[Source]:
+    """The weights of the frozen networks that turn a data set's images into features."""
+    extractors = [getattr(data_set(experiment), "extractor", None) for experiment in protocol.experiments]
+    return [extractor.weights for extractor in extractors if extractor]
+
+
+def _pretrained(protocol: Protocol) -> set[Source]:
+    sources = [network.source() for network in _image_networks(protocol)]
+    return {source for source in (*sources, *_feature_weights(protocol)) if source}
+
+
+def _needs_timm(protocol: Protocol) -> bool:
+    return (
+        any(isinstance(network, TimmModel) for network in _image_networks(protocol))
+        or any(isinstance(source, Timm) for source in _pretrained(protocol))
+        or bool(_feature_weights(protocol))
+    )
+
+
+def _weights(source: Source, folder: Path) -> dict[str, Path]:
+    """Fetch pretrained weights, and place them in the pack as they lie in the cache that downloaded them."""
+    file = source.file()
+    if isinstance(source, Local):
+        if not file.resolve().is_relative_to(folder.resolve()):
+            raise InputError(
+                f"the pretrained weights {file} are outside the study's folder, so the other machine would "
+                f"lack them. Move them into {folder.resolve()}, and give the protocol their path from there"
+            )
+        return {}
+    if file.is_relative_to(torch.hub.get_dir()):
+        return {f"torch/hub/{file.relative_to(torch.hub.get_dir()).as_posix()}": file}
+    # Hugging Face's cache has REPOSITORY/snapshots/COMMIT/FILE, and the branches' commits in REPOSITORY/refs.
+    repository = next(above.parent for above in file.parents if above.name == "snapshots")
+    files = [file, *(path for path in repository.glob("refs/**/*") if path.is_file())]
+    return {f"huggingface/{path.relative_to(repository.parent).as_posix()}": path for path in files}
+
+
 def _floors() -> dict[str, str]:
-    """The oldest version of each dependency."""
+    """Return the oldest version that girm allows of each dependency."""
     requirements = [line for line in metadata.requires(DISTRIBUTION) or [] if "extra ==" not in line]
     return {name: floor for name, _, floor in (line.partition(">=") for line in requirements)}
 
 
 def wheels(target: Target) -> dict[str, bytes]:
-    """Of the versions that are installed here, for the target's Python."""
-    needed = sorted(_floors().keys() - EXPECTED)
+    """Download the versions that are installed here, as built for the target's Python."""
+    needed = _floors().keys() - EXPECTED
+    if target.needs_timm:
+        needed.update(TIMM)
     installed = {f"{one.name}=={one.version.partition('+')[0]}" for one in metadata.distributions()}
     with tempfile.TemporaryDirectory() as folder:
-        (pins := Path(folder, "pins.txt")).write_text("\n".join(installed))
-        _download([*needed, "--constraint", str(pins)], target, folder)
+        pins = Path(folder, "pins.txt")
+        pins.write_text("\n".join(installed))
+        pinned = ["--constraint", str(pins)]
+        _download([*sorted(needed - PACKED_ALONE), *pinned], target, folder)
+        _download([*sorted(needed & PACKED_ALONE), *pinned, "--no-deps"], target, folder)
         if target.further:
             _download([*target.further, "--no-deps"], target, folder)
         return {f"wheels/{path.name}": path.read_bytes() for path in Path(folder).glob("*.whl")}

@@ -18,40 +18,48 @@ def pack(
     protocol: options.ProtocolFile = None,
     profile: options.Profile = None,
     python: Annotated[
-        str | None, typer.Option(metavar="X.Y", help="The other machine's Python. Default: this one's.")
+        str | None,
+        typer.Option(metavar="X.Y", help="The other machine's version of Python. Default: this one's."),
     ] = None,
     machine: Annotated[
-        str | None, typer.Option(help="Its `uname -m`, such as x86_64. Default: this one's.")
+        str | None,
+        typer.Option(help="The other machine's processor, as `uname -m` prints it. Default: this one's."),
     ] = None,
     further: Annotated[
         list[str] | None,
-        typer.Option("--with", metavar="PACKAGE", help="One more wheel, without its own needs. Repeatable."),
+        typer.Option(
+            "--with",
+            metavar="PACKAGE",
+            help="Also pack this package, without its dependencies. May be repeated.",
+        ),
     ] = None,
     out: Annotated[Path, typer.Option(help="The file to write.")] = Path("girm.pyz"),
     data: options.Data = None,
     plugins: options.Plugins = None,
 ) -> None:
-    """Pack girm, its small dependencies and a profile's data, for a Linux machine that has no network.
+    """Pack girm into one file, for a Linux machine that has no network.
 
-    There, `python girm.pyz COMMAND` stands for `girm COMMAND`. That machine must have torch, torchvision,
-    NumPy, pandas, SciPy, scikit-learn, statsmodels, Matplotlib, PyArrow and Pillow. Copy your study's folder
-    too, with any pretrained weights as a file in it.
+    The file also holds girm's small dependencies, and the data and pretrained weights that the profile needs.
+    On the other machine, `python girm.pyz COMMAND` stands for `girm COMMAND`. That machine must have torch,
+    torchvision, NumPy, pandas, SciPy, scikit-learn, statsmodels, Matplotlib, PyArrow and Pillow. Copy your
+    study's folder there too.
     """
     from girm import packing
     from study.files import outputs
     from study.plugins import load
     from study.protocol.resolution.resolve import load_protocol
 
-    python = python or "{}.{}".format(*sys.version_info)
+    python = python or f"{sys.version_info.major}.{sys.version_info.minor}"
     if not re.fullmatch(r"3\.\d+", python):
         raise InputError(f"--python: expected a version such as 3.12, not '{python}'")
     outputs.check_file(out, "--out")
     load(plugins or [])
-    path, root = folders.protocol_file(protocol), folders.data_folder(data)
+    path = folders.protocol_file(protocol)
+    root = folders.data_folder(data)
     profile = profile or folders.default_profile(path)
     target = packing.Target(python, machine or platform.machine(), further or ())
-    content = packing.pack(load_protocol(path, profile, root), root, target)
+    content = packing.pack(load_protocol(path, profile, root), path.parent, root, target)
     outputs.write_file(out, content, "--out")
-    print(f"Wrote {out}, of {len(content) / 2**20:.1f} MiB. On the other machine:")
+    print(f"Wrote {out} ({len(content) / 2**20:.1f} MiB). Copy it with your study's folder, and run there:")
     command = [f"python{python}", out.name, "run", "--profile", profile, "--archive", f"{profile}.zip"]
     print(f"  {shlex.join(command)}")
