@@ -9,6 +9,7 @@ import pandas as pd
 from analysis import tidy
 from analysis.evidence.registration import as_stopped
 from girm import folders
+from study.errors import InputError, expected_one_of
 from study.execution.share import EVERYTHING, Share
 from study.plugins import load as load_plugins
 from study.protocol.plan import replicates, within
@@ -18,21 +19,30 @@ from study.store.folder import Store
 if TYPE_CHECKING:
     from study.replay.model import Model
 
+# The tables that a stage fills, and the columns that only a mechanism does. Other studies show none of them.
+STAGE_TABLES = ("adaptations", "probes")
+MECHANISM_COLUMNS = {"runs": "mechanism", "metrics": "penalty_of"}
+
 
 class Study:
-    """A run store as it was when opened. Each table takes an experiment's name, and defaults to all.
+    """A study's stored runs, as they were when it was opened.
 
-    Superseded records and pending runs are left out; diverged and failed runs are there, with their
-    `status`. Every table but `verdicts` begins with `run_id`, `experiment`, `replicate`, `trial` and
-    `arm`.
+    Each table is a DataFrame, of one experiment if you name it and otherwise of all. Runs that are pending,
+    or that an amendment has replaced, are left out. Those that diverged or failed are there, with their
+    `status`. Every table but `verdicts` begins with `run_id`, `experiment`, `replicate`, `trial` and `arm`.
     """
 
     def __init__(
         self, runs: str | Path, plugins: Iterable[str | Path] = (), data: str | Path | None = None
     ) -> None:
-        """Models and predictions need the study's `plugins` and `data`; tables, only a plugin's strategy."""
+        """Open the store in the folder `runs`.
+
+        Models and predictions need the study's `plugins` and `data`. The tables need a plugin only if it
+        defines a selection strategy.
+        """
         self.data = folders.data_folder(None if data is None else Path(data))
-        if files := [Path(file) for file in plugins]:
+        files = [Path(file) for file in plugins]
+        if files:
             load_plugins(files)
         self.contents = as_stopped(Contents(Store(Path(runs).expanduser())))
         self.folder = self.contents.store.root
@@ -43,12 +53,12 @@ class Study:
 
     @property
     def experiments(self) -> list[str]:
-        """Their names."""
+        """The names of the study's experiments."""
         return [experiment.name for experiment in self.contents.protocol.experiments]
 
     @property
     def finished(self) -> bool:
-        """Whether nothing is pending."""
+        """Whether all of the study's work is done, with nothing pending."""
         return self.contents.finished
 
     def status(self, shard: str | None = None) -> dict[str, Any]:
@@ -65,22 +75,23 @@ class Study:
         return "\n".join(summary(self.results or gather(self.contents)))
 
     def runs(self, experiment: str | None = None) -> pd.DataFrame:
-        """A row a run, sorted by experiment, replicate, trial and arm.
+        """A row for each run, sorted by experiment, replicate, trial and arm.
 
-        It has `status`, `worst_case_error`, `mechanism`, each hyperparameter, each metric, `seconds`,
-        `shard` and `message`. A hyperparameter with another column's name is `hyperparameter/NAME`, and
-        one that mixes numbers and words is text.
+        It has `status`, `worst_case_error`, each hyperparameter, each metric, `seconds`, `shard` and
+        `message`, and `mechanism` if the study has one. A hyperparameter that has another column's name is
+        called `hyperparameter/NAME`, and one that mixes numbers and words is text.
         """
-        return self._table("runs", experiment)
+        return self.table("runs", experiment)
 
     def metrics(self, experiment: str | None = None) -> pd.DataFrame:
-        """The runs' metrics in long form: a row a value.
+        """The runs' metrics in long form, with a row for each value.
 
         Columns: `metric`, `part`, `environment`, `penalty_of`, `value`.
 
-        A metric that belongs to no split keeps its whole name, such as `cka/linear/last`.
+        `penalty_of` is there only if the study has a mechanism. A metric that belongs to no split keeps its
+        whole name, such as `cka/linear/last`.
         """
-        return self._table("metrics", experiment)
+        return self.table("metrics", experiment)
 
     def selections(self, experiment: str | None = None) -> pd.DataFrame:
         """The run that each strategy selects for each arm and complete replicate, with its outcome.
@@ -92,7 +103,7 @@ class Study:
         A strategy that reads another metric than accuracy is named as in `training-domain by auroc`. An
         arm whose trials all diverged has no `run_id`, and the constant predictor's scores.
         """
-        return self._table("selections", experiment)
+        return self.table("selections", experiment)
 
     def adaptations(self, experiment: str | None = None) -> pd.DataFrame:
         """Accuracy and risk before and after adapting: a row for each record and environment.
@@ -103,21 +114,21 @@ class Study:
         `run_id` is the run that was adapted, and `kind` is `sda`, `joint` or `readaptation`.
         With `patience`, `step` and `converged` follow.
         """
-        return self._table("adaptations", experiment)
+        return self.table("adaptations", experiment)
 
     def probes(self, experiment: str | None = None) -> pd.DataFrame:
-        """CKA and decoding of the selected runs: a row a value.
+        """What the probes and your own stages measured on the selected runs, with a row for each value.
 
         Columns: `strategies`, `measure`, `method`, `target`, `depth`, `value`.
         """
-        return self._table("probes", experiment)
+        return self.table("probes", experiment)
 
     def curves(self, experiment: str | None = None) -> pd.DataFrame:
         """A row for each logged step of each run.
 
         Columns: `step`, `risk`, `accuracy`, `unseen_accuracy`, `penalty`.
         """
-        return self._table("curves", experiment)
+        return self.table("curves", experiment)
 
     def verdicts(self, experiment: str | None = None) -> pd.DataFrame:
         """A row for each hypothesis and experiment. An unfinished study has no verdicts or p-values.
@@ -130,7 +141,7 @@ class Study:
         `alpha` is the interval's two-sided level, and `labels` holds the controls that belong with the
         verdict wherever it is quoted. A test that was amended has a second row, after its registered one.
         """
-        return self._table("verdicts", experiment)
+        return self.table("verdicts", experiment)
 
     def model(
         self, run_id: str, checkpoint: int | str | None = "selected", *, device: str = "cpu"
@@ -159,17 +170,18 @@ class Study:
     ) -> pd.DataFrame:
         """What the selected models predict: a row for each of them and each row of a test split.
 
-        The strategy defaults to the first hypothesis's, or else S2. Besides `strategy`, `checkpoint`,
-        `environment` and `unseen`, it has `row`: the row's number in your table or array, its image file,
-        or the number of its source. Then come `label`, `prediction` and `probability/CLASS`; or `target`
-        and `estimate`.
+        The strategy defaults to the first hypothesis's, or else to `training-domain`. Besides `strategy`,
+        `checkpoint`, `environment` and `unseen`, the table has `row`: the row's number in your table or
+        array, its image file, or the number of its source. Classification adds `label`, `prediction` and
+        `probability/CLASS`, and regression adds `target` and `estimate`.
         """
         from study.devices import find_device
         from study.replay.predictions import predictions
 
-        experiments, found = tidy.named_experiments(self.contents.protocol, experiment), find_device(device)
+        experiments = tidy.named_experiments(self.contents.protocol, experiment)
+        where = find_device(device)
         return predictions(
-            self.contents, experiments, self.data, found, strategy=strategy, arm=arm, replicate=replicate
+            self.contents, experiments, self.data, where, strategy=strategy, arm=arm, replicate=replicate
         )
 
     def write_report(self, reports: str | Path, formats: str | Iterable[str] = "html") -> dict[str, Any]:
@@ -183,5 +195,21 @@ class Study:
         self.results = write_report(self.contents.store, Path(reports).expanduser(), wanted)
         return self.results
 
-    def _table(self, name: str, experiment: str | None) -> pd.DataFrame:
-        return tidy.tables()[name](self.contents, tidy.named_experiments(self.contents.protocol, experiment))
+    @property
+    def table_names(self) -> list[str]:
+        """The names of the tables that this study fills."""
+        if any(experiment.stage_names for experiment in self.contents.protocol.experiments):
+            return list(tidy.tables())
+        return [name for name in tidy.tables() if name not in STAGE_TABLES]
+
+    def table(self, name: str, experiment: str | None = None) -> pd.DataFrame:
+        """Return a table by its name: `study.table("runs")` is `study.runs()`."""
+        if name not in tidy.tables():
+            raise InputError(f"there is no table '{name}': {expected_one_of(name, self.table_names)}")
+        protocol = self.contents.protocol
+        table = tidy.tables()[name](self.contents, tidy.named_experiments(protocol, experiment))
+        if name in MECHANISM_COLUMNS and not any(e.evaluation.with_mechanisms for e in protocol.experiments):
+            column = MECHANISM_COLUMNS[name]
+            if column in table and table[column].fillna("").eq("").all():
+                return table.drop(columns=column)
+        return table

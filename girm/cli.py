@@ -29,17 +29,13 @@ from study.errors import InputError, RunError
 from study.files.writing import explain
 
 app = typer.Typer(
-    help="Execute a preregistered machine-learning study, report it and audit it.",
+    help="Run a preregistered machine-learning study, test its hypotheses, and write a report that others "
+    "can audit. To start, run `girm new`, which writes a small study to edit.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-@app.callback()
-def _group() -> None:
-    pass
 
 
 app.command()(init.new)

@@ -1,6 +1,5 @@
 """The study's tests on anyone's DataFrame of scores. See docs/your-results.md."""
 
-import math
 import re
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -13,13 +12,23 @@ import numpy as np
 import pandas as pd
 
 from analysis.importers import comparisons
+from analysis.importers.comparisons import Comparison, Thresholds
 from analysis.importers.score_table import read_counts, read_scores
-from analysis.importers.scores import Layout, Scores, align
+from analysis.importers.scores import Layout, align
+from girm.texts import render
 from study.data.io.table_files import from_frame
 from study.data.io.tables import Table
 from study.errors import InputError
 
 Names = Hashable | Sequence[Hashable]
+# The options of `girm test` that are no plain keyword in Python. pandas does the work of most.
+IN_PYTHON = {
+    "give --ignore": "drop",
+    "--ignore": "drop",
+    "--as-is": "`as_is=True`",
+    "--where": "DataFrame.query on",
+    "give --replicate ": "keep only ",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,15 +38,15 @@ class Finding:
     verdict: str
     """`supported`, `contradicted`, `equivalent`, `inconclusive` or `not testable`."""
     estimate: float
-    """The best arm's mean gain, or τ."""
+    """The best arm's mean gain in a paired test, or Kendall's τ in a concordance test."""
     interval: tuple[float, float]
-    """Of the estimate."""
+    """The confidence interval from which the verdict follows."""
     p_two_sided: float
-    """In a paired test, corrected for choosing among the arms."""
+    """The p-value. A paired test corrects it for the choice among several arms."""
     fragile: bool
     """Whether the verdict is `inconclusive` because an arm collapsed."""
     arms: pd.DataFrame = field(repr=False)
-    """A DataFrame with a row an arm."""
+    """A DataFrame with a row for each arm."""
     statistics: dict[str, Any] = field(repr=False)
     """Every number of the test, with the keys of `girm test --json`."""
     text: str = field(repr=False)
@@ -65,21 +74,23 @@ def paired_test(
 ) -> Finding:
     """Does any arm beat `baseline`, or every baseline in a list? The options are those of `girm test`.
 
-    A row is a replicate and a column an arm, unless the three `*_column` options say that a row is a run.
+    Each row is a replicate and each column an arm. If each row is a run, give the three `*_column` options.
     """
-    _check_levels(alpha, margin)
     table = _table(scores, "scores")
-    baselines, arms, replicates = (_several(names, scores) for names in (baseline, arm, replicate_column))
+    baselines = _as_list(baseline, scores)
+    replicate_columns = _as_list(replicate_column, scores)
+    if not replicate_columns and not arm_column:
+        replicate_columns = _index_names(scores)
     if not baselines:
         raise InputError("expected at least one baseline")
     if lower_is_better and higher_is_better:
         raise InputError("expected only one of `lower_is_better=` and `higher_is_better=`")
     with _options_as_keywords():
         layout = Layout(
-            baselines=[*map(str, baselines)],
-            arms=[*map(str, arms)],
+            baselines=baselines,
+            arms=_as_list(arm, scores),
             arm_column=None if arm_column is None else str(arm_column),
-            replicate_columns=[*map(str, replicates)] or ([] if arm_column else _index_names(scores)),
+            replicate_columns=replicate_columns,
             score_column=None if score_column is None else str(score_column),
             average=average,
             drop_incomplete=drop_incomplete,
@@ -87,13 +98,13 @@ def paired_test(
             lower_is_better=lower_is_better if lower_is_better or higher_is_better else None,
             folds=folds,
         )
-        found = comparisons.paired(read_scores(table, layout), layout, alpha, margin)
+        found = comparisons.paired(read_scores(table, layout), layout, Thresholds(alpha, margin))
     result = found.result
     index = pd.Index(found.arms, name=arm_column) if arm_column else _columns_named(scores, found.arms)
     by_arm = ("mean_difference", "median_difference", "p_greater", "p_greater_holm")
     frame = pd.DataFrame({name: getattr(result, name) for name in by_arm}, index=index)
     frame[["wins", "ties", "losses"]] = np.array(result.wins_ties_losses)
-    return _finding(found, result.best_mean, bool(result.fragile), frame)
+    return _finding(found, result.best_mean, frame, fragile=bool(result.fragile))
 
 
 def concordance_test(
@@ -109,55 +120,66 @@ def concordance_test(
 ) -> Finding:
     """Does `against` order the arms as `scores` does? Rows and columns match by label.
 
-    `across_arms` takes the arms as a sample of a family. It may also hold each arm's `parameters` fixed.
+    With `across_arms`, the question is whether that would hold for new arms like these. `parameters` then
+    gives each arm's parameter count, for a second test that holds the model's size fixed.
     """
     if parameters is not None and not across_arms:
         raise InputError("`parameters=` goes with `across_arms=True`")
-    _check_levels(alpha, margin)
+    first = _table(scores, "scores")
+    _table(against, "against")
+    _check_labels(scores, against)
+    second = _table(against.reindex_like(scores), "against")
+    found: Comparison[Any]
+    with _options_as_keywords():
+        thresholds = Thresholds(alpha, margin)
+        layout = Layout(against=True, replicate_columns=_index_names(scores), as_is=as_is, folds=folds)
+        own, other = align(read_scores(first, layout), read_scores(second, layout))
+        comparisons.check_meaning(own, layout)
+        counts = None
+        if parameters is not None:
+            counts = read_counts(_table(pd.DataFrame([dict(parameters)]), "parameters"), own.arms)
+        if across_arms:
+            found = comparisons.correlation(own, other, thresholds, counts)
+        else:
+            found = comparisons.concordance(own, other, thresholds)
+    means = {"mean": own.values.mean(axis=0), "mean_against": other.values.mean(axis=0)}
+    return _finding(found, found.result.tau, pd.DataFrame(means, index=_columns_named(scores, own.arms)))
+
+
+def in_words(found: Comparison) -> str:
+    """The text that `girm test` prints. Its first line is the verdict."""
+    return render(f"test/{found.context['test']}", found=found, result=found.result, **found.context)
+
+
+def _check_labels(scores: pd.DataFrame, against: pd.DataFrame) -> None:
+    """Both must have the same rows and columns, and each row once."""
     for name, frame in (("scores", scores), ("against", against)):
-        if _table(frame, name) and frame.index.has_duplicates:
+        if frame.index.has_duplicates:
             raise InputError(f"{name}: the row {frame.index[frame.index.duplicated()][0]!r} is there twice")
     for axis, ours, theirs in zip(("row", "column"), scores.axes, against.axes, strict=True):
         if unmatched := ours.symmetric_difference(theirs, sort=False).tolist():
             raise InputError(f"the {axis} {unmatched[0]!r} is in only one of `scores` and `against`")
-    tables = _table(scores, "scores"), _table(against.reindex_like(scores), "against")
-    found: comparisons.Comparison[Any]
-    with _options_as_keywords():
-        layout = Layout(against=True, replicate_columns=_index_names(scores), as_is=as_is, folds=folds)
-        own, other = align(read_scores(tables[0], layout), read_scores(tables[1], layout))
-        comparisons.check_meaning(own, layout)
-        if across_arms:
-            found = comparisons.correlation(own, other, alpha, margin, _counts(parameters, own))
-        else:
-            found = comparisons.concordance(own, other, alpha, margin)
-    means = {"mean": own.values.mean(axis=0), "mean_against": other.values.mean(axis=0)}
-    return _finding(
-        found, found.result.tau, False, pd.DataFrame(means, index=_columns_named(scores, own.arms))
-    )
 
 
-def _counts(parameters: Mapping[Hashable, float] | pd.Series | None, scores: Scores) -> np.ndarray | None:
-    if parameters is None:
-        return None
-    return read_counts(_table(pd.DataFrame([dict(parameters)]), "parameters"), scores.arms)
-
-
-def _finding(found: comparisons.Comparison, estimate: float, fragile: bool, arms: pd.DataFrame) -> Finding:
+def _finding(found: Comparison, estimate: float, arms: pd.DataFrame, *, fragile: bool = False) -> Finding:
     for message in found.caveats:
         warnings.warn(_as_keywords(message), stacklevel=3)
-    result = found.result
-    inference = (result.verdict, estimate, result.interval, result.p_two_sided, fragile)
-    return Finding(*inference, arms, found.to_json(), _as_keywords(found.text()))
+    return Finding(
+        verdict=found.result.verdict,
+        estimate=estimate,
+        interval=found.result.interval,
+        p_two_sided=found.result.p_two_sided,
+        fragile=fragile,
+        arms=arms,
+        statistics=found.to_json(),
+        text=_as_keywords(in_words(found)),
+    )
 
 
 def _as_keywords(message: str) -> str:
-    """The command's flags as a function's arguments. pandas does the work of two of them."""
-    message = (
-        message.replace("give --ignore", "drop")
-        .replace("--ignore", "drop")
-        .replace("--as-is", "`as_is=True`")
-    )
-    message = message.replace("--where", "DataFrame.query on").replace("give --replicate ", "keep only ")
+    """Reword a message that names the command's options, so that it names a function's arguments."""
+    for option, replacement in IN_PYTHON.items():
+        message = message.replace(option, replacement)
     return re.sub(r"(?<![^\s(])--([a-z][a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}=`", message)
 
 
@@ -169,23 +191,21 @@ def _options_as_keywords() -> Iterator[None]:
         raise InputError(_as_keywords(str(error))) from None
 
 
-def _several(names: Names, table: pd.DataFrame) -> list[Hashable]:
-    """One name or many. A tuple may be one column's."""
-    if isinstance(names, str) or (isinstance(names, tuple) and names in table.columns):
-        return [names]
-    return [] if names is None else list(names) if isinstance(names, Iterable) else [names]
-
-
-def _check_levels(alpha: float, margin: float | None) -> None:
-    if not (0 < alpha < 1 and (margin is None or 0 < margin < math.inf)):
-        raise InputError(
-            f"expected alpha between 0 and 1 and a positive margin, not {alpha!r} and {margin!r}"
-        )
+def _as_list(names: Names, table: pd.DataFrame) -> list[str]:
+    """Accept no name, one or many. A tuple is one name if the table has such a column."""
+    if names is None:
+        return []
+    is_column = isinstance(names, tuple) and names in table.columns
+    if isinstance(names, str) or is_column or not isinstance(names, Iterable):
+        return [str(names)]
+    return [str(name) for name in names]
 
 
 def _table(frame: pd.DataFrame, name: str) -> Table:
     if not isinstance(frame, pd.DataFrame) or frame.empty or frame.shape[1] < 2:
-        raise InputError(f"{name}: expected a DataFrame with a row a replicate and at least two columns")
+        raise InputError(
+            f"{name}: expected a DataFrame with a row for each replicate and at least two columns"
+        )
     table = from_frame(frame, Path(name))
     table.check_names()
     return replace(table, frame=table.frame.reset_index(drop=True))  # pandas counts from 0

@@ -12,7 +12,7 @@ DEFAULT_PROFILE = "quick"
 
 
 def packaged_protocol() -> Path:
-    """The wheel holds the protocol in this package; a checkout, beside it."""
+    """Find the paper's protocol, which is in this package when installed and beside it in a checkout."""
     inside = Path(__file__).with_name("protocol.yaml")
     return inside if inside.exists() else inside.parents[1] / "protocol.yaml"
 
@@ -23,11 +23,12 @@ def protocol_file(given: Path | None) -> Path:
 
 
 def default_profile(protocol: Path) -> str:
-    """A protocol's only profile, else `quick`."""
+    """Return the protocol's only profile, or `quick` if it has several."""
     from study.protocol.parse import parse
 
     with suppress(InputError):  # whoever needs the protocol reports that
-        if len(names := list(parse(protocol).get("profiles").written())) == 1:
+        names = list(parse(protocol).get("profiles").written())
+        if len(names) == 1:
             return str(names[0])
     return DEFAULT_PROFILE
 
@@ -49,14 +50,14 @@ def data_folder(given: Path | None) -> Path:
 
 
 def check_folders(**folders: Path | None) -> None:
-    """Now, and not after a day of training."""
+    """Refuse a folder that cannot be written now, and not after a day of training."""
     for name, folder in folders.items():
-        if folder is not None:
-            nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-            if not nearest.is_dir():
-                raise InputError(f"--{name}: expected a folder, and {nearest} is not one")
-            # A finished store may be read-only; an unfinished one fails at its first write.
-            if (name == "reports" or nearest != folder) and not os.access(nearest, os.W_OK | os.X_OK):
-                raise InputError(
-                    f"--{name}: cannot write in {nearest}. Mend its permissions or give another."
-                )
+        if folder is None:
+            continue
+        nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+        if not nearest.is_dir():
+            raise InputError(f"--{name}: expected a folder, and {nearest} is not one")
+        # A finished store may be read-only; an unfinished one fails at its first write.
+        must_write = name == "reports" or nearest != folder
+        if must_write and not os.access(nearest, os.W_OK | os.X_OK):
+            raise InputError(f"--{name}: cannot write in {nearest}. Mend its permissions or give another.")

@@ -3,19 +3,24 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ruamel.yaml import YAML, ScalarToken, YAMLError
-
+from girm import folders
 from study.errors import InputError
 from study.files import outputs
-from study.store.folder import Store
+
+if TYPE_CHECKING:
+    from study.store.folder import Store
 
 
-def protect_inputs(protocol: Path, data: Path, store: Store | None = None) -> None:
-    """The protocol and every file that it names. With a store, also what its loaded plugins read."""
+def protect_inputs(protocol: Path, data: Path, store: "Store | None" = None) -> None:
+    """Protect the protocol and every file that it names, and with a store the files that its plugins read."""
+    from ruamel.yaml import YAML, ScalarToken, YAMLError
+
     from study.protocol.parse import parse
 
-    names, places = {protocol.name}, {protocol.parent, data, Path()}
+    names = {protocol.name}
+    places = {protocol.parent, data, Path()}
     with suppress(InputError, YAMLError):  # whoever needs the protocol reports that
         parse(protocol)
         tokens = YAML(typ="safe", pure=True).scan(protocol.read_bytes())
@@ -28,3 +33,14 @@ def protect_inputs(protocol: Path, data: Path, store: Store | None = None) -> No
     # Unlike pathlib, os.path raises nothing for a text that can be no path.
     paths = {place / os.path.expanduser(name) for place in places for name in names}  # noqa: PTH111
     outputs.protect(filter(os.path.isfile, paths))
+
+
+def check_target(option: str, target: Path, store: Path, data: Path | None, *, folder: bool = False) -> None:
+    """Refuse, before any work, a place for output that is in the store or would lose a file."""
+    if target.resolve().is_relative_to(store.resolve()):
+        raise InputError(f"{option}: {target} is inside the store, which only takes records. Name another.")
+    if not folder:
+        protect_inputs(Path("protocol.yaml"), folders.data_folder(data))  # it may not be registered yet
+        outputs.check_file(target, option)
+    elif target.exists() and not target.is_dir():
+        raise InputError(f"{option}: {target} exists and is not a folder")

@@ -21,6 +21,7 @@ def _shadows(folder: str) -> bool:
 
 
 for name in PACKAGES:
-    if _is_foreign(origin := getattr(sys.modules.get(name), "__file__", None)):
+    origin = getattr(sys.modules.get(name), "__file__", None)
+    if _is_foreign(origin):
         raise ImportError(f"girm has a package named '{name}', and {origin} was imported as that. Rename it.")
 sys.path.sort(key=_shadows)

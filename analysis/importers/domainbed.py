@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from statistics import fmean, pstdev, stdev
+from typing import Any
 from urllib.parse import quote
 
 import pandas as pd
@@ -43,8 +44,30 @@ class Cell(Result):
     scores: tuple[float, ...]
 
 
-Held = frozenset[int]
+@dataclass(frozen=True)
+class Imported:
+    """What an import found and wrote. Its fields are the keys of `girm import domainbed --json`."""
+
+    runs: int
+    unfinished: tuple[str, ...]
+    cells: list[Cell]
+    tables: list[str]
+    warnings: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"cells": [cell.to_json() for cell in self.cells]}
+
+    def by_table(self) -> dict[tuple[str, str], list[Cell]]:
+        """The cells of each data set and selection rule."""
+        found = defaultdict(list)
+        for cell in self.cells:
+            found[cell.dataset, cell.selection].append(cell)
+        return found
+
+
+Held = frozenset[int]  # the environments that a run holds out
 Runs = Mapping[Held, Steps]  # one candidate's, by their held-out environments
+Searches = dict[tuple[int, str], dict[tuple, dict[Held, Steps]]]  # by trial seed and algorithm, then by draw
 
 # A rule gets a candidate's runs, the held-out environments, and the one of them that is reported. It yields
 # the steps that it may choose, each with its validation score.
@@ -78,35 +101,56 @@ RULES: dict[str, Rule] = {
 Tables = dict[tuple[str, str, str], pd.DataFrame]
 
 
+def import_sweep(sweep: Sweep, out: Path, *, allow_gaps: bool) -> Imported:
+    # What the user said of unfinished runs also settles the gaps that they leave.
+    tables, notes = tabulate(sweep, allow_gaps=allow_gaps or bool(sweep.unfinished))
+    fate = "left out" if sweep.skips_unfinished else "counted"
+    return Imported(
+        runs=len(sweep.runs),
+        unfinished=sweep.unfinished,
+        cells=list(summarise(tables)),
+        tables=[str(path) for path in write_tables(tables, out)],
+        warnings=[f"unfinished run {name}: {fate}" for name in sweep.unfinished] + notes,
+    )
+
+
 def tabulate(sweep: Sweep, *, allow_gaps: bool = False) -> tuple[Tables, list[str]]:
     """Select within each trial seed under each rule. Also returns what the tables lack."""
     tables: Tables = {}
-    notes, missing = list[str](), list[str]()
+    notes: list[str] = []
+    missing: list[str] = []
     for dataset, count in sorted(sweep.environments.items()):
-        searches: dict = defaultdict(lambda: defaultdict(dict))
+        searches: Searches = defaultdict(lambda: defaultdict(dict))
         jobs = [job for job in sweep.runs if job.dataset == dataset]
         for job in jobs:
             draw = job.hparams_seed, job.tuned
             searches[job.trial_seed, job.algorithm][draw][job.test_envs] = sweep.runs[job]
         found = {job.test_envs for job in jobs}
         # DomainBed holds out one environment at a time, and pairs only to validate. Failing that, any count.
-        reported = [held for held in found if len(held) == 1] or [h for h in found if 0 < len(h) < count]
+        reported = [held for held in found if len(held) == 1]
+        if not reported:
+            reported = [held for held in found if 0 < len(held) < count]
         used = found & {held | {env} for held in reported for env in range(count)}
         names = ENVIRONMENT_NAMES.get(dataset, ())
-        names = names if len(names) == count else tuple(f"env{index}" for index in range(count))
-        if never := [name for env, name in enumerate(names) if not any(env in held for held in reported)]:
+        if len(names) != count:
+            names = tuple(f"env{index}" for index in range(count))
+        held_out = frozenset().union(*reported)
+        never = [name for env, name in enumerate(names) if env not in held_out]
+        if never:
             notes.append(f"{dataset}: never held out, and so in no average: {', '.join(never)}")
         if unused := sorted(map(sorted, found - used)):
             notes.append(f"{dataset}: no rule uses the runs that hold out {unused}")
         for selection, rule in RULES.items():
-            if not (own := _tables(searches, rule, sorted(reported, key=sorted), names)):
+            own = _tables(searches, rule, sorted(reported, key=sorted), names)
+            if not own:
                 notes.append(f"{dataset}: no {selection} result, because the runs that it needs are missing")
             tables |= {(dataset, selection, name): table for name, table in own.items()}
         missing += _missing_runs(dataset, jobs, used)
     if not tables:
         raise InputError("no run gives a result: each needs a test environment and a training environment")
     empty = [f"{', '.join(key)} lacks a score" for key, own in tables.items() if own.isna().any(axis=None)]
-    if (gaps := missing or empty) and not allow_gaps:
+    gaps = missing or empty
+    if gaps and not allow_gaps:
         raise InputError(
             f"the sweep has gaps ({len(gaps)}): {'; '.join(gaps[:3])}. Complete it, or give "
             "--allow-gaps to select among the runs that exist, and leave a cell empty where none does."
@@ -115,19 +159,22 @@ def tabulate(sweep: Sweep, *, allow_gaps: bool = False) -> tuple[Tables, list[st
 
 
 def _missing_runs(dataset: str, jobs: list[Job], used: set[Held]) -> Iterator[str]:
-    """How far each search falls short of the largest, which a comparison would favour."""
+    """Name each search that has fewer runs than the largest, which a comparison would favour."""
     sizes = Counter((job.test_envs, job.algorithm, job.trial_seed) for job in jobs)
-    algorithms, trials = sorted({job.algorithm for job in jobs}), sorted({job.trial_seed for job in jobs})
+    algorithms = sorted({job.algorithm for job in jobs})
+    trials = sorted({job.trial_seed for job in jobs})
     most = {held: max(size for key, size in sizes.items() if key[0] == held) for held in used}
     for held, algorithm, trial in product(sorted(used, key=sorted), algorithms, trials):
-        if (size := sizes[held, algorithm, trial]) < most[held]:
+        size = sizes[held, algorithm, trial]
+        if size < most[held]:
             where = f"{dataset}, trial seed {trial}, test_envs {sorted(held)}"
             yield f"{algorithm} has {size} of {most[held]} runs on {where}"
 
 
-def _tables(searches: dict, rule: Rule, reported: list[Held], names: tuple) -> dict[str, pd.DataFrame]:
-    """One for each environment that has a score, then their average. A name says what it is over."""
-    tables, tested = {}, set()
+def _tables(searches: Searches, rule: Rule, reported: list[Held], names: tuple) -> dict[str, pd.DataFrame]:
+    """Make a table for each environment that has a score, and one of their average."""
+    tables = {}
+    tested = set()
     for held in reported:
         together = "+".join(names[env] for env in sorted(held))
         for test in sorted(held):
@@ -143,13 +190,16 @@ def _tables(searches: dict, rule: Rule, reported: list[Held], names: tuple) -> d
 
 
 def _select(rule: Rule, draws: Mapping[tuple, Runs], held: Held, test: int) -> float:
-    """The chosen checkpoint's test accuracy in points, or NaN. Ties: highest seed, earliest step."""
-    candidates = [
-        (-math.inf if math.isnan(score) else score, draw, -step, runs[held][step].inside[test])
-        for draw, runs in draws.items()
-        if held in runs
-        for step, score in rule(runs, held, test)
-    ]
+    """Return the chosen checkpoint's test accuracy in points, or NaN if there is none to choose.
+
+    A tie goes to the highest hyperparameter seed, and then to the earliest step.
+    """
+    candidates = []
+    for draw, runs in draws.items():
+        if held in runs:
+            for step, score in rule(runs, held, test):
+                validation = -math.inf if math.isnan(score) else score
+                candidates.append((validation, draw, -step, runs[held][step].inside[test]))
     return 100 * max(candidates)[-1] if candidates else math.nan
 
 
@@ -157,8 +207,17 @@ def summarise(tables: Tables) -> Iterator[Cell]:
     for (dataset, selection, environment), table in tables.items():
         for algorithm, column in table.dropna(axis="columns", how="all").items():
             seeds, scores = zip(*column.dropna().items(), strict=True)
-            summary = fmean(scores), _t_interval(scores), pstdev(scores) / math.sqrt(len(scores))
-            yield Cell(dataset, selection, str(algorithm), environment, *summary, seeds, scores)
+            yield Cell(
+                dataset=dataset,
+                selection=selection,
+                algorithm=str(algorithm),
+                environment=environment,
+                mean=fmean(scores),
+                interval=_t_interval(scores),
+                domainbed_error=pstdev(scores) / math.sqrt(len(scores)),
+                trial_seeds=seeds,
+                scores=scores,
+            )
 
 
 def _t_interval(scores: Sequence[float]) -> tuple[float, float]:
@@ -175,7 +234,7 @@ def write_tables(tables: Tables, out: Path) -> list[Path]:
         name = quote("_".join(key).replace("%", "").replace(" ", "-"), safe="+")
         files[f"{name}.csv"] = as_csv(table.reset_index(names="trial_seed"))
     folder = outputs.Folder(out, "--out", MANIFEST, rf"[\w%+.~-]*_({'|'.join(RULES)})_[\w%+-]+\.csv")
-    if not (out / MANIFEST).exists():  # earlier releases kept none, and their tables would pass for these
+    if not (out / MANIFEST).exists():  # tables that girm does not know would pass for this import's
         folder.check({path.name for rule in RULES for path in out.glob(f"*_{rule}_*.csv")} - set(files))
     folder.write(files)
     return [out / name for name in files]

@@ -37,7 +37,8 @@ _SHARES = re.compile(rf"(?!.*\b(gap|drop|std|neg)\b)(.*\b({_SHARE})\b.*|((test|v
 _HIGHER = re.compile(r".*(\b(rewards?|returns?|psnr|throughput|elo)\b|↑).*")
 _LOWER = re.compile(rf".*(\b({_ERROR}|latency|(run)?time|seconds|(lower|smaller) (is|the))\b|↓).*")
 _METRIC = re.compile(f"{_SHARE}|{_ERROR}")
-_SEEN, _TEST = re.compile(r".*\b(train|training|val|valid|validation)\b.*"), re.compile(r".*\btest\b.*")
+_SEEN = re.compile(r".*\b(train|training|val|valid|validation)\b.*")
+_TEST = re.compile(r".*\btest\b.*")
 
 
 def _words(name: str) -> list[str]:
@@ -50,19 +51,33 @@ def says(pattern: re.Pattern[str], name: str) -> bool:
 
 
 def intruders(titles: Sequence[str]) -> list[str]:
-    """Of rows or columns: summaries, descriptions, different metrics, and training scores beside a test's."""
+    """Find the titles of summaries, descriptions, different metrics, and training scores beside a test's."""
+    odd = {title for title in titles if says(_NO_SCORE, title)}
+    if any(says(_TEST, title) for title in titles):
+        odd.update(title for title in titles if says(_SEEN, title))
     metrics = [title for title in titles if says(_METRIC, title)]
-    odd = [_NO_SCORE, _SEEN] if any(says(_TEST, title) for title in titles) else [_NO_SCORE]
-    return [t for t in titles if any(says(kind, t) for kind in odd) or (t in metrics and len(metrics) > 1)]
+    if len(metrics) > 1:
+        odd.update(metrics)
+    return [title for title in titles if title in odd]
 
 
 def doubtful_direction(measure: str, arms: Sequence[str], captions: Sequence[str]) -> str | None:
-    """A name by which higher may not be better. A word in which all arms' names end names their measure."""
-    endings = {"".join([w for w in _words(arm)[1:] if w not in ("test", "mean")][-1:]) for arm in arms}
-    named = measure or "".join(word for word in endings if len(endings) == 1 and re.match(r"\D{3}", word))
+    """Find a name which suggests that higher scores may not be better."""
+    named = measure or _shared_ending(arms)
     if named and not (says(_SHARES, named) or says(_HIGHER, named)):
         return named
-    return next((name for name in ([measure] if measure else [*captions, *arms]) if says(_LOWER, name)), None)
+    candidates = [measure] if measure else [*captions, *arms]
+    return next((name for name in candidates if says(_LOWER, name)), None)
+
+
+def _shared_ending(arms: Sequence[str]) -> str:
+    """Return any word that ends every arm's name, as `loss` does in erm_loss and irm_loss."""
+    endings = set()
+    for arm in arms:
+        words = [word for word in _words(arm)[1:] if word not in ("test", "mean")]
+        endings.add(words[-1] if words else "")
+    ending = endings.pop() if len(endings) == 1 else ""
+    return ending if re.match(r"\D{3}", ending) else ""
 
 
 def may_be_share(measure: str) -> bool:

@@ -1,4 +1,4 @@
-"""A table with a row a run, as trackers export it, and the columns that tell runs of different kinds."""
+"""A table with a row for each run, as trackers export it, and the check that its runs are comparable."""
 
 import shlex
 from collections.abc import Sequence
@@ -16,31 +16,44 @@ MAX_CELLS = 20_000_000
 
 
 def read_runs(table: Table, layout: Layout) -> Scores:
-    """The order of the runs changes nothing."""
-    given = [str(layout.arm_column), str(layout.score_column), *layout.replicate_columns]
-    if len({*(columns := [*map(table.column, given)])}) < len(columns):
+    """Gather the runs into a row for each replicate. Their order changes nothing."""
+    arm = table.column(str(layout.arm_column))
+    score = table.column(str(layout.score_column))
+    by = [table.column(name) for name in layout.replicate_columns]
+    columns = [arm, score, *by]
+    if len(set(columns)) < len(columns):
         raise InputError("--arm-column, --replicate-column and --score-column must name different columns")
-    (arm, score, *by), source, notes, caveats = columns, str(table.path), list[str](), []
+    source = str(table.path)
+    notes: list[str] = []
+    caveats: list[str] = []
+
     runs = pd.DataFrame({"arm": titles(table, [arm]), "replicate": titles(table, by)})
     runs["score"], percent = read_numbers(table, score, notes)
     runs = runs[runs["replicate"].notna() | runs["score"].notna()]  # and not a note below the table
     offered = runs["arm"].dropna().sort_values().unique().tolist()
     arms = layout.choose(source, offered)
-    if untested := [name for name in offered if name not in arms]:
+    untested = [name for name in offered if name not in arms]
+    if untested:
         notes.append(f"not tested: {listed(untested)}")
     runs = runs[~runs["arm"].isin(untested)]
     if layout.replicates:
         runs = runs[[is_among(str(title), layout.replicates) for title in runs["replicate"]]]
-    tested, cells = runs.dropna(), runs.groupby(["replicate", "arm"], observed=True)["score"]
-    if lost := [*map(table.line, runs["score"].dropna().index.difference(tested.index))]:
+
+    tested = runs.dropna()
+    lost = [table.line(row) for row in runs["score"].dropna().index.difference(tested.index)]
+    if lost:
         caveats.append(f"a score has no arm or no replicate on {listed(lost)}")
         if not layout.drop_incomplete:
             raise InputError(f"{source}: {caveats[0]}. Fill it in, or leave it out by --drop-incomplete")
-    if not 0 < (count := tested["replicate"].nunique()) * len(arms) <= MAX_CELLS:
+    count = tested["replicate"].nunique()
+    if not 0 < count * len(arms) <= MAX_CELLS:
         raise InputError(f"{source}: {count:,} replicates; is --replicate-column what the arms share?")
     others = [column for column in range(len(table.names)) if column not in columns]
     check_kinds(table.take(tested.index), others, tested[["replicate", "arm"]], layout)
-    if (counts := cells.count()).max() > 1 and not layout.average:
+
+    cells = runs.groupby(["replicate", "arm"], observed=True)["score"]
+    counts = cells.count()
+    if counts.max() > 1 and not layout.average:
         replicate, name = counts.idxmax()
         lines = listed([*map(table.line, cells.groups[replicate, name])])
         raise InputError(
@@ -48,17 +61,20 @@ def read_runs(table: Table, layout: Layout) -> Scores:
             "by --where COLUMN=VALUE, tell them apart by another --replicate-column, or give --average. "
             "Of a search, keep the trial that was chosen on validation data"
         )
-    if counts.max() > (fewest := counts[counts > 0].min()):
+    fewest = counts[counts > 0].min()
+    if counts.max() > fewest:
         caveats.append(f"the scores are means of unequally many runs, from {fewest} to {counts.max()}")
-    if replaced := (cells.size() - counts)[counts > 0].sum():
+    replaced = (cells.size() - counts)[counts > 0].sum()
+    if replaced:
         caveats.append(f"{replaced:,} run(s) without a score are left out, as another run has their place")
     frame = cells.mean().unstack().reindex(columns=arms).rename(str)
-    measure = " ".join([given[1], *(value for name, value in layout.where if says(names.MEASURE, name))])
-    return Scores(source, frame, given[2:], measure, percent, notes, (), caveats)
+    chosen_measures = [value for name, value in layout.where if says(names.MEASURE, name)]
+    measure = " ".join([str(layout.score_column), *chosen_measures])
+    return Scores(source, frame, layout.replicate_columns, measure, percent, notes, caveats=caveats)
 
 
 def titles(table: Table, columns: Sequence[int]) -> pd.Categorical:
-    """Each row's labels as they are first spelt, or NaN if it lacks one. Whole numbers sort by value."""
+    """Title each row by its labels as first spelt, or NaN if it lacks one. Whole numbers sort by value."""
     rows = [*zip(*map(table.cells, columns), strict=True)]
     keys = {row: tuple(map(label_key, row)) for row in dict.fromkeys(rows) if all(row)}
     spelling = {key: "/".join(row) for row, key in reversed(keys.items())}
@@ -67,12 +83,16 @@ def titles(table: Table, columns: Sequence[int]) -> pd.Categorical:
 
 
 def check_kinds(table: Table, others: Sequence[int], cells: pd.DataFrame, layout: Layout) -> None:
-    """Refuses a column by which the tested rows differ in a way that matters. `cells` has their replicates,
-    and with a row a run their arms."""
+    """Refuse if one of the `others` columns shows that the tested rows are not comparable.
+
+    `cells` has each row's replicate, and also its arm if a row is a run.
+    """
     cell = cells.groupby([*cells], observed=True, dropna=False).ngroup().to_numpy()
-    for column in (column for column in others if not layout.settles(table.names[column])):
-        name, values = table.names[column], table.frame.iloc[:, column]
-        if len(counts := values.value_counts()) == 1:
+    for column in others:
+        name = table.names[column]
+        values = table.frame.iloc[:, column]
+        counts = values.value_counts()
+        if layout.settles(name) or len(counts) == 1:
             continue
         quoted = shlex.quote(name)
         averaged = len(counts) <= 2 * np.bincount(cell).max() and values.groupby(cell).nunique().max() > 1
@@ -95,9 +115,11 @@ def check_kinds(table: Table, others: Sequence[int], cells: pd.DataFrame, layout
 
 
 def advice(table: Table, arm: int) -> str:
-    """The options that would read a table whose arms are in this column. The user confirms by giving them."""
+    """Name the options that would read a table whose arms are in this column."""
     option = f"--arm-column {shlex.quote(table.names[arm])}"
     if len({*table.cells(arm)}) == table.length:
-        return f"With a row an arm, give {option}"
+        return f"If each row is an arm, give {option}"
     others = listed([name for column, name in enumerate(table.names) if name and column != arm], 30)
-    return f"With a row a run, give {option}, and choose --replicate-column and --score-column from {others}"
+    return (
+        f"If each row is a run, give {option}, and choose --replicate-column and --score-column from {others}"
+    )

@@ -2,8 +2,9 @@
 the test: a seed column taken for an arm, or a row of means for a replicate, would change a verdict."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -33,14 +34,9 @@ def open_table(path: Path, layout: Layout, said: Format) -> Table:
 
 
 def read_scores(table: Table, layout: Layout) -> Scores:
-    """The complete replicates of the chosen arms, baselines first."""
+    """Read the complete replicates of the chosen arms, with the baselines first."""
     for name in dict(layout.where):
-        wanted, cells = [value for own, value in layout.where if own == name], table.cells(table.column(name))
-        for value in (value for value in wanted if not any(is_among(cell, [value]) for cell in {*cells})):
-            known = expected_one_of(value, [*dict.fromkeys(cells)][:50])
-            raise InputError(f"{table.path}: no row has '{value}' as its {name}; {known}")
-        matching = {cell for cell in {*cells} if is_among(cell, wanted)}
-        table = table.take([row for row, cell in enumerate(cells) if cell in matching])
+        table = _rows_where(table, name, [value for column, value in layout.where if column == name])
     if layout.score_column:
         return checked(read_runs(table, layout), layout)
     if layout.arm_column:
@@ -51,25 +47,48 @@ def read_scores(table: Table, layout: Layout) -> Scores:
     return checked(_row_a_replicate(table, layout), layout)
 
 
+def _rows_where(table: Table, column: str, wanted: list[str]) -> Table:
+    cells = table.cells(table.column(column))
+    distinct = list(dict.fromkeys(cells))
+    for value in wanted:
+        if not any(is_among(cell, [value]) for cell in distinct):
+            known = expected_one_of(value, distinct[:50])
+            raise InputError(f"{table.path}: no row has '{value}' as its {column}; {known}")
+    matching = {cell for cell in distinct if is_among(cell, wanted)}
+    return table.take([row for row, cell in enumerate(cells) if cell in matching])
+
+
 def read_counts(table: Table, arms: Sequence[str]) -> Array:
-    """[arms]: the geometric mean of each one's column. Counts get none of the checks of scores."""
-    counts = np.array([read_numbers(table, table.column(arm), [])[0] for arm in arms])
-    for at in np.flatnonzero(~(counts > 0).all(axis=1)).tolist():
-        raise InputError(f"{table.path}: expected a positive number of parameters for '{arms[at]}'")
-    return np.exp(np.log(counts).mean(axis=1))
+    """Read each arm's number of parameters, as the geometric mean of its column."""
+    columns = []
+    for arm in arms:
+        counts, _ = read_numbers(table, table.column(arm), [])
+        if not (counts > 0).all():
+            raise InputError(f"{table.path}: expected a positive number of parameters for '{arm}'")
+        columns.append(counts)
+    return np.exp(np.log(columns).mean(axis=1))
 
 
 def check_ignored(layout: Layout, tables: Sequence[Table]) -> None:
+    """Refuse an --ignore that matches no column and no cell, since it is likely misspelt."""
     columns = [column for table in tables for column in table.names if column]
-    for name in (name for name in layout.ignore if not re.fullmatch(r"(line|row) \d+", name)):
-        cells = (cell for table in tables for _, own in table.frame.items() for cell in own.unique())
-        if not any(is_among(known, [name]) for each in (columns, cells) for known in each):
+    for name in layout.ignore:
+        if re.fullmatch(r"(line|row) \d+", name):
+            continue
+        if not any(is_among(known, [name]) for known in chain(columns, _distinct_cells(tables))):
             raise InputError(f"--ignore: no '{name}'; {expected_one_of(name, columns)}")
 
 
+def _distinct_cells(tables: Sequence[Table]) -> Iterator[str]:
+    for table in tables:
+        for _, column in table.frame.items():
+            yield from column.unique()
+
+
 def _transposed(table: Table, layout: Layout) -> Table:
-    """From a row an arm. Columns of words then describe the arms, and are left out."""
-    arms = table.cells(column := table.column(str(layout.arm_column)))
+    """Turn a table that has a row for each arm into one that has a column for each."""
+    column = table.column(str(layout.arm_column))
+    arms = table.cells(column)
     if len({*map(name_key, arms)}) < len(arms):
         raise InputError(f"{table.path}: an arm has several rows. {advice(table, column)}")
     kept = [i for i, name in enumerate(table.names) if i != column and not _INDEX.fullmatch(fold(name))]
@@ -78,7 +97,7 @@ def _transposed(table: Table, layout: Layout) -> Table:
 
 
 def _check_header(table: Table, layout: Layout) -> None:
-    """That it names the arms."""
+    """Refuse a header that does not name the arms, and say which column seems to."""
     named = [*layout.baselines, *layout.arms][:1]
     if named and table.find(named[0]) is not None:
         return
@@ -92,24 +111,29 @@ def _check_header(table: Table, layout: Layout) -> None:
 
 
 def _row_a_replicate(table: Table, layout: Layout) -> Scores:
-    """With every column that may be an arm, since a summary is of them all."""
+    """Read every column that may be an arm, tested or not, since a summary column is of them all."""
     notes: list[str] = []
     table = _rows(table, layout, notes)
     ordinary = [row for row, cell in enumerate(table.cells(0)) if not says(names.SUMMARY, cell)]
-    core = table.take(ordinary := ordinary if len(ordinary) > 1 else [*range(table.length)])
+    if len(ordinary) < 2:
+        ordinary = list(range(table.length))
+    core = table.take(ordinary)
     labels, arms = _columns(core, layout, notes)
     by = _labelling(core, labels, layout)
     index = [*titles(table, by)] if by else [None] * table.length
     index = [title if isinstance(title, str) else table.line(row) for row, title in enumerate(index)]
-    if others := [i for i in labels if i not in by and not _INDEX.fullmatch(fold(table.names[i]))]:
+    others = [i for i in labels if i not in by and not _INDEX.fullmatch(fold(table.names[i]))]
+    if others:
         check_kinds(core, others, pd.DataFrame({"replicate": index}).iloc[ordinary], layout)
         notes.append(f"no scores, and left out: {listed([table.names[column] for column in others])}")
     chosen = layout.choose(str(table.path), [table.names[column] for column in arms])
-    columns, percent = {}, True
+    columns = {}
+    percent = True
     for column in arms:
         try:
             columns[table.names[column]], signs = read_numbers(table, column, notes)
-            percent &= signs or table.names[column] not in chosen
+            if table.names[column] in chosen and not signs:
+                percent = False
         except InputError:
             if table.names[column] in chosen:
                 raise
@@ -119,13 +143,14 @@ def _row_a_replicate(table: Table, layout: Layout) -> Scores:
             f"{table.path}: several rows are the replicate '{frame.index[frame.index.duplicated()][0]}'. "
             "Give --average, or tell them apart by another --replicate-column"
         )
-    frame = frame.groupby(level=0, sort=False).mean().mask(frame.isna().groupby(level=0, sort=False).any())
+    has_gap = frame.isna().groupby(level=0, sort=False).any()
+    frame = frame.groupby(level=0, sort=False).mean().mask(has_gap)
     labelled_by = [table.names[column] or "row" for column in by]
     return Scores(str(table.path), frame, labelled_by, "", percent, notes, table.captions)
 
 
 def _labelling(table: Table, labels: list[int], layout: Layout) -> list[int]:
-    """The columns that tell the replicates apart."""
+    """Choose the columns that tell the replicates apart."""
     named = [column for column in labels if not _INDEX.fullmatch(fold(table.names[column]))]
     sizes = {column: table.frame.iloc[:, column].nunique() for column in (*named, *labels)}
     grouping = [column for column in named if layout.average and 1 < sizes[column] < table.length]
@@ -135,13 +160,17 @@ def _labelling(table: Table, labels: list[int], layout: Layout) -> list[int]:
 
 
 def _rows(table: Table, layout: Layout, notes: list[str]) -> Table:
-    """Without a row of units, notes below the table, and what options leave out."""
-    rows, kept, dropped = table.frame.to_numpy().tolist(), [], []
+    """Leave out a row of units, any notes below the table, and the rows that options exclude."""
+    rows = table.frame.to_numpy().tolist()
     ignore = [name for name in layout.ignore if table.find(name) is None or not is_number(name)]
-    title_column, captions = [*map(table.column, layout.replicate_columns), 0][0], [*table.captions]
+    title_column = table.column(layout.replicate_columns[0]) if layout.replicate_columns else 0
+    captions = list(table.captions)
+    kept = []
+    dropped = []
     end = max((at for at, cells in enumerate(rows) if not is_text({*cells} - {""})), default=-1)
     for at, cells in enumerate(rows):
-        title, filled = cells[title_column], [*filter(None, cells)]
+        title = cells[title_column]
+        filled = [cell for cell in cells if cell]
         ignored = ignore and any(is_among(own, ignore) for own in (title, table.line(at)))
         unwanted = ignored or (layout.replicates and not is_among(title, layout.replicates))
         if unwanted or (layout.arm_column and is_text({*cells[1:]})):
@@ -158,8 +187,10 @@ def _rows(table: Table, layout: Layout, notes: list[str]) -> Table:
 
 
 def _columns(table: Table, layout: Layout, notes: list[str]) -> tuple[list[int], list[int]]:
-    """The columns that hold labels, and those that may be arms."""
-    named, labels, arms = {*map(table.find, [*layout.baselines, *layout.arms])}, [], []
+    """Return the columns that hold labels, and those that may be arms."""
+    named = {table.find(name) for name in (*layout.baselines, *layout.arms)}
+    labels = []
+    arms = []
     for column, name in enumerate(table.names):
         if column in named:
             arms.append(column)
@@ -177,12 +208,13 @@ def _columns(table: Table, layout: Layout, notes: list[str]) -> tuple[list[int],
 
 
 def _holds_labels(table: Table, column: int) -> bool:
-    """Words, an index, or whole numbers that count the rows or are named like labels."""
-    name, cells = table.names[column], {*table.cells(column)}
+    """Whether a column has words, an index, or whole numbers that count the rows or are named like labels."""
+    name = table.names[column]
+    cells = set(table.cells(column))
     if is_text(cells) or (_INDEX.fullmatch(fold(name)) and (name or column == 0)):
         return True
     numbers = [label_key(cell) for cell in cells if is_number(cell)]
     if not numbers or not all(number.isdecimal() and len(number) < 30 for number in numbers):
         return False
-    counting = column == 0 and max(2, *map(int, numbers)) <= len(numbers) > 2
+    counting = column == 0 and len(numbers) > 2 and max(map(int, numbers)) <= len(numbers)
     return counting or any(says(kind, name) for kind in (names.REPLICATE, names.PROGRESS, names.STATUS))

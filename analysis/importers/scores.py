@@ -1,4 +1,4 @@
-"""Anyone's scores, with a row a replicate and a column an arm, and what their user has said of them."""
+"""Anyone's scores, with a row for each replicate and a column for each arm, and how to read them."""
 
 import re
 from collections.abc import Sequence
@@ -45,7 +45,8 @@ class Scores:
         return f"{'/'.join(self.by)} {self.frame.index[row]}".strip()
 
     def describe(self) -> list[str]:
-        arms, rows = listed(self.arms, 30), f"{'/'.join(self.by)} {listed(self.frame.index, 30)}".strip()
+        arms = listed(self.arms, 30)
+        rows = f"{'/'.join(self.by)} {listed(self.frame.index, 30)}".strip()
         what = f"{self.measure or 'scores'} of {arms} in {len(self.frame):,} replicates: {rows}"
         return [what, *self.captions, *self.notes]
 
@@ -83,9 +84,11 @@ class Layout:
 
     def choose(self, source: str, offered: Sequence[str]) -> list[str]:
         """The arms to test, baselines first."""
-        keys, first = {label_key(name): name for name in offered} | {name: name for name in offered}, []
+        keys = {label_key(name): name for name in offered} | {name: name for name in offered}
+        first = []
         for name in (*self.baselines, *self.arms):
-            if (arm := keys.get(name, keys.get(label_key(name)))) is None:
+            arm = keys.get(name, keys.get(label_key(name)))
+            if arm is None:
                 raise InputError(f"{source}: no arm '{name}'; {expected_one_of(name, offered[:MAX_ARMS])}")
             if arm in first:
                 raise InputError(f"'{name}' is named twice among the baselines and arms")
@@ -97,19 +100,19 @@ class Layout:
         if len(chosen) < max(2, len(self.baselines) + 1):
             raise InputError(
                 f"{source}: expected at least two arms, and one that is no baseline; found {chosen}. "
-                "For a table with a row a run, give --arm-column, --replicate-column and --score-column"
+                "If each row is a run, give --arm-column, --replicate-column and --score-column"
             )
         return chosen
 
 
 def label_key(label: str) -> str:
-    """For comparing: as `name_key`, and '01' and '1.0' are both '1'."""
+    """Return a label's form for comparison, in which '01' and '1.0' are both '1'."""
     number = re.fullmatch(r"0*(\d+?)([.,]0*)?", label)
     return number[1] if number else name_key(label)
 
 
 def is_among(name: str, given: Sequence[str]) -> bool:
-    """A given name may have wildcards."""
+    """Whether the name is one of those given, which may have wildcards."""
     return any(label_key(name) == label_key(one) or fnmatchcase(name, one) for one in given)
 
 
@@ -119,20 +122,25 @@ def listed(items: Sequence[object], most: int = 12) -> str:
 
 
 def is_text(cells: set[str]) -> bool:
-    """Not even an ill-written score, like '61.5 pts', is text: to leave it out would change the test."""
+    """Whether the cells hold words and no score.
+
+    An ill-written score, like '61.5 pts', is no text: to leave it out would change the test.
+    """
     if any(PRINTED.fullmatch(cell) or re.fullmatch(r"[\d.,]+ ?p[a-z]+", cell) for cell in cells):
         return False
     return not all(MISSING.fullmatch(fold(cell)) for cell in cells)
 
 
 def read_numbers(table: Table, column: int, notes: list[str]) -> tuple[Array, bool]:
-    """With NaN for a gap; and whether all have percent signs."""
-    values, signs = np.full(table.length, np.nan), np.zeros(table.length, bool)
+    """Return a column's numbers, with NaN for a gap, and whether they all have percent signs."""
+    values = np.full(table.length, np.nan)
+    signs = np.zeros(table.length, bool)
     advice = "If its row or column holds no scores, leave that out by --ignore"
     note = "of a score with a spread, only the first number is tested"
     for row, cell in enumerate(table.cells(column)):
         if printed := PRINTED.fullmatch(cell):
-            values[row], signs[row] = table.number(printed[1], row, column, advice), bool(printed[2])
+            values[row] = table.number(printed[1], row, column, advice)
+            signs[row] = bool(printed[2])
             if printed[3] and note not in notes:
                 notes.append(note)
         elif not MISSING.fullmatch(fold(cell)):
@@ -141,8 +149,9 @@ def read_numbers(table: Table, column: int, notes: list[str]) -> tuple[Array, bo
 
 
 def complete(scores: Scores, drop: bool) -> Scores:
-    """The replicates that every arm has. Unless `drop`, a gap is refused."""
-    kept, gaps = scores.frame.dropna(), scores.frame.isna()
+    """Keep the replicates that every arm has. Unless `drop` is true, a missing score is refused."""
+    kept = scores.frame.dropna()
+    gaps = scores.frame.isna()
     if len(kept) == len(gaps):
         return scores
     lacking = {
@@ -151,8 +160,9 @@ def complete(scores: Scores, drop: bool) -> Scores:
     who = listed([f"'{arm}' lacks {listed(rows, 6)}" for arm, rows in lacking.items()])
     what = f"{len(gaps) - len(kept):,} of {len(gaps):,} replicates"
     if not (drop and len(kept)):
-        way = f"test the other {len(kept):,} by --drop-incomplete"
-        way = way if len(kept) else "see that --replicate-column names what the arms share, such as the seed"
+        way = "see that --replicate-column names what the arms share, such as the seed"
+        if len(kept):
+            way = f"test the other {len(kept):,} by --drop-incomplete"
         raise InputError(
             f"{scores.source}: {what} have a missing score: {who}. The tests are paired, so fill them in, "
             f"choose arms by --arm, or {way}"
@@ -162,19 +172,25 @@ def complete(scores: Scores, drop: bool) -> Scores:
 
 
 def align(first: Scores, second: Scores) -> tuple[Scores, Scores]:
-    """Both tables with the arms that they share. Rows match by label if both have labels, else by place."""
-    own, other = ({name_key(arm): arm for arm in scores.arms} for scores in (first, second))
-    only_own, only_other = ([a[key] for key in a if key not in b] for a, b in ((own, other), (other, own)))
+    """Keep the arms that both tables have. Rows match by label if both have labels, or else by place."""
+    own = {name_key(arm): arm for arm in first.arms}
+    other = {name_key(arm): arm for arm in second.arms}
+    only_own = [arm for key, arm in own.items() if key not in other]
+    only_other = [arm for key, arm in other.items() if key not in own]
     if only_own and only_other:
         known = expected_one_of(only_own[0], only_other)
         raise InputError(f"{second.source}: no column '{only_own[0]}', which {first.source} has; {known}")
-    left, right = (
-        s.frame[[names[k] for k in own if k in other]] for s, names in ((first, own), (second, other))
-    )
+    shared = [key for key in own if key in other]
+    left = first.frame[[own[key] for key in shared]]
+    right = second.frame[[other[key] for key in shared]]
     if first.by and second.by:
-        left, right = left.rename(label_key), right.rename(label_key)
-        for label in left.index.symmetric_difference(right.index):
-            raise InputError(f"the replicate '{label}' is in only one of {first.source} and {second.source}")
+        left = left.rename(label_key)
+        right = right.rename(label_key)
+        unmatched = left.index.symmetric_difference(right.index)
+        if len(unmatched):
+            raise InputError(
+                f"the replicate '{unmatched[0]}' is in only one of {first.source} and {second.source}"
+            )
         right = right.loc[left.index]
     if len(left) != len(right):
         raise InputError(f"{first.source} has {len(left)} replicates and {second.source} has {len(right)}")

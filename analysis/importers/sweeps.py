@@ -55,6 +55,7 @@ class Sweep:
     runs: dict[Job, Steps]
     environments: dict[str, int]  # by data set
     unfinished: tuple[str, ...]  # the folders without a `done` marker or a record, relative to the sweep's
+    skips_unfinished: bool
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,29 @@ def read_sweep(
     tuned: Collection[str] = (),
 ) -> Sweep:
     """Read every run under a sweep's output folder. The other arguments are the command's options."""
-    runs, unfinished = list[_Run](), []
+    runs, unfinished = _read_runs(folder, skip_unfinished, trial_key)
+    environments = _count_environments(runs)
+    for dataset in environments:
+        _check_settings(dataset, [run for run in runs if run.job.dataset == dataset], {*split_by, *tuned})
+    by_job: dict[Job, _Run] = {}
+    for run in runs:
+        variant = [f"{name}={_value(run, name)}" for name in split_by if name in run.settings]
+        values = tuple(_value(run, name) for name in tuned)
+        job = replace(run.job, algorithm=":".join([run.job.algorithm, *variant]), tuned=values)
+        other = by_job.setdefault(job, run)
+        if other is not run:
+            way = "import one sweep at a time"
+            if other.seed != run.seed:
+                way = "only their `seed` differs: if that numbers your replicates, give --trial-key seed"
+            raise InputError(f"{other.place} and {run.place} are the same run of {job.algorithm}; {way}")
+    steps = {job: run.steps for job, run in by_job.items()}
+    return Sweep(steps, environments, tuple(unfinished), bool(skip_unfinished))
+
+
+def _read_runs(folder: Path, skip_unfinished: bool | None, trial_key: str) -> tuple[list[_Run], list[str]]:
+    """Return the runs that count, and the folders of those that did not finish."""
+    runs: list[_Run] = []
+    unfinished = []
     places = {path.parent for name in ("results.jsonl", "out.txt") for path in folder.rglob(name)}
     for place in sorted(places):
         done = (place / "done").exists()
@@ -94,24 +117,16 @@ def read_sweep(
             f"{folder}: {len(unfinished)} of {len(places)} runs are unfinished, such as {unfinished[0]}: "
             f"they lack a `done` file or a record. Finish them, or give {way}."
         )
+    return runs, unfinished
+
+
+def _count_environments(runs: list[_Run]) -> dict[str, int]:
     environments: dict[str, int] = {}
     for run in runs:
         for count in {checkpoint.environments for checkpoint in run.steps.values()}:
             if environments.setdefault(run.job.dataset, count) != count:
                 raise InputError(f"{run.place}: {run.job.dataset} has another number of environments here")
-    for dataset in environments:
-        _check_settings(dataset, [run for run in runs if run.job.dataset == dataset], {*split_by, *tuned})
-    by_job: dict[Job, _Run] = {}
-    for run in runs:
-        variant = [f"{name}={_value(run, name)}" for name in split_by if name in run.settings]
-        values = tuple(_value(run, name) for name in tuned)
-        job = replace(run.job, algorithm=":".join([run.job.algorithm, *variant]), tuned=values)
-        if (other := by_job.setdefault(job, run)) is not run:
-            way = "import one sweep at a time"
-            if other.seed != run.seed:
-                way = "only their `seed` differs: if that numbers your replicates, give --trial-key seed"
-            raise InputError(f"{other.place} and {run.place} are the same run of {job.algorithm}; {way}")
-    return Sweep({job: run.steps for job, run in by_job.items()}, environments, tuple(unfinished))
+    return environments
 
 
 def _value(run: _Run, name: str) -> str:
@@ -121,7 +136,9 @@ def _value(run: _Run, name: str) -> str:
 
 def _check_settings(dataset: str, runs: list[_Run], settled: set[str]) -> None:
     names = {name for run in runs for name in run.settings} - {"algorithm", *settled}
-    if found := {name: how for name in sorted(names) if (how := _difference(runs, name))}:
+    differences = {name: _difference(runs, name) for name in sorted(names)}
+    found = {name: how for name, how in differences.items() if how}
+    if found:
         raise InputError(
             f"{dataset}: the runs differ in a fixed setting: {'; '.join(found.values())}. Give "
             f"{' '.join(f'--split-by {name}' for name in found)} for a column for each value, or --tuned in "
@@ -130,13 +147,15 @@ def _check_settings(dataset: str, runs: list[_Run], settled: set[str]) -> None:
 
 
 def _difference(runs: list[_Run], name: str) -> str:
-    """How a setting differs other than by the draws of the hyperparameter seeds, if it does."""
+    """Say how a setting differs among the runs, unless only the search's draws make it differ."""
     given = any(name in run.given for run in runs)
     numeric = any(type(run.settings.get(name)) in (int, float) for run in runs)
-    algorithms, fixed = sorted({run.job.algorithm for run in runs}), {}
+    algorithms = sorted({run.job.algorithm for run in runs})
+    fixed = {}  # the value of each algorithm that does not draw it
     for algorithm in algorithms:
         own = [run for run in runs if run.job.algorithm == algorithm]
-        by_job, by_search = defaultdict(set), defaultdict(set)
+        by_job = defaultdict(set)
+        by_search = defaultdict(set)
         for run in own:
             by_job[run.job].add(_value(run, name))
             by_search[run.job.trial_seed, run.job.test_envs].add(_value(run, name))
@@ -202,16 +221,29 @@ def _parse_record(record: dict, place: Path, trial_key: str) -> _Run:
     given = args["real_test_envs"] if "real_test_envs" in args else args["test_envs"]
     if np.ndim(given) > 1 and len(given) > 1:
         raise ValueError(f"test_envs {given} lists several runs")
-    held_out, count = frozenset(map(int, np.ravel(given))), checkpoint.environments
+    held_out = frozenset(map(int, np.ravel(given)))
+    count = checkpoint.environments
     for env in range(count):
-        if env not in splits[part := "in" if env in held_out else "out"]:
+        part = "in" if env in held_out else "out"
+        if env not in splits[part]:
             raise KeyError(f"env{env}_{part}_acc")
     if not held_out <= set(range(count)):
         raise ValueError(f"test_envs {sorted(held_out)} are not among its {count} environments")
-    seeds = int(args[trial_key]), int(args.get("hparams_seed", 0))
     settings = {name: value for name, value in args.items() if not _PLACE.fullmatch(name)}
     settings.pop(trial_key, None)
     overridden = re.findall(r"\w+", args["hparams"]) if isinstance(args.get("hparams"), str) else []
-    job = Job(str(args["dataset"]), str(args["algorithm"]), *seeds, held_out)
-    chosen, steps = settings | (record.get("hparams") or {}), {int(record["step"]): checkpoint}
-    return _Run(job, str(args.get("seed")), chosen, {*settings, *overridden}, place, steps)
+    job = Job(
+        dataset=str(args["dataset"]),
+        algorithm=str(args["algorithm"]),
+        trial_seed=int(args[trial_key]),
+        hparams_seed=int(args.get("hparams_seed", 0)),
+        test_envs=held_out,
+    )
+    return _Run(
+        job=job,
+        seed=str(args.get("seed")),
+        settings=settings | (record.get("hparams") or {}),
+        given={*settings, *overridden},
+        place=place,
+        steps={int(record["step"]): checkpoint},
+    )

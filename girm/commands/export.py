@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +10,8 @@ import typer
 
 from girm import folders
 from girm.commands import options
-from study.errors import InputError, expected_one_of
+from girm.protected import check_target
+from study.errors import InputError, expected_one_of, say
 
 FORMATS = ("csv", "parquet", "tensorboard")
 
@@ -21,26 +21,41 @@ def export(
     profile: options.Profile = None,
     table: Annotated[
         str,
-        typer.Option(help="runs, metrics, selections, adaptations, probes, curves, verdicts or predictions."),
+        typer.Option(
+            help="The table to write: runs, metrics, selections, curves, verdicts or predictions. "
+            "A study with further stages has their tables too."
+        ),
     ] = "runs",
-    experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Only this experiment.")] = None,
+    experiment: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Export only this experiment.")
+    ] = None,
     form: Annotated[
         str | None,
-        typer.Option("--format", help="csv, parquet or tensorboard. Default: csv, or as --out ends."),
+        typer.Option(
+            "--format", help="csv, parquet or tensorboard. Default: csv, unless --out ends in .parquet."
+        ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="A file; for TensorBoard, a folder. Default: standard output.")
+        Path | None,
+        typer.Option(help="The file to write, or for TensorBoard the folder. Default: standard output."),
     ] = None,
     plugins: options.Plugins = None,
     strategy: Annotated[
-        str | None, typer.Option(help="Predictions: whose selection. Default: the first hypothesis's.")
+        str | None,
+        typer.Option(
+            help="Predict with the runs that this strategy selects. Default: the first hypothesis's."
+        ),
     ] = None,
-    arm: Annotated[str | None, typer.Option(help="Predictions: only this arm.")] = None,
-    replicate: Annotated[int | None, typer.Option(help="Predictions: only this replicate.")] = None,
+    arm: Annotated[str | None, typer.Option(help="Export the predictions of this arm only.")] = None,
+    replicate: Annotated[
+        int | None, typer.Option(help="Export the predictions of this replicate only.")
+    ] = None,
     data: options.Data = None,
-    device: Annotated[str, typer.Option(help="Predictions: cpu, cuda or cuda:N.")] = "cpu",
+    device: Annotated[
+        str, typer.Option(help="Where to compute the predictions: cpu, cuda or cuda:N.")
+    ] = "cpu",
 ) -> None:
-    """Print a row a run as CSV, or write other tables and formats."""
+    """Export a study's records for other tools. By default, print a row for each run as CSV."""
     from analysis.export import as_csv, write_csv, write_tensorboard
     from analysis.tidy import named_experiments, tables
     from girm.api import Study
@@ -50,22 +65,29 @@ def export(
     if plugins:
         with redirect_stdout(sys.stderr):  # what a plugin prints must not spoil the table
             load_plugins(plugins)
-    table = _one_of("--table", table, [*tables(), "predictions"])
+    table = table.casefold()
     if table != "predictions" and (strategy, arm, replicate) != (None, None, None):
         raise InputError("--strategy, --arm and --replicate go with --table predictions")
     implied = "parquet" if out and out.suffix.casefold() == ".parquet" else "csv"
-    form = _one_of("--format", form or implied, FORMATS)
+    form = (form or implied).casefold()
+    if form not in FORMATS:
+        raise InputError(f"--format: unknown '{form}': {expected_one_of(form, FORMATS)}")
     if form != "csv" and out is None:
         raise InputError(f"--format {form} needs --out")
     if form == "tensorboard" and table != "runs":
         raise InputError("TensorBoard takes the runs, with their curves. Leave --table out.")
     study = Study(folders.runs_folder(runs, profile), data=data)
+    if table not in (*tables(), "predictions"):
+        raise InputError(
+            f"--table: unknown '{table}': {expected_one_of(table, [*study.table_names, 'predictions'])}"
+        )
     contents = study.contents
     experiments = named_experiments(contents.protocol, experiment)
     if out:
         check_target("--out", out, contents.store.root, data, folder=form == "tensorboard")
-    if pending := sum(contents.progress[one.name].runs["pending"] for one in experiments):
-        print(f"girm: the study is unfinished; {pending:,} pending runs are left out", file=sys.stderr)
+    pending = sum(contents.progress[one.name].runs["pending"] for one in experiments)
+    if pending:
+        say(f"the study is unfinished; {pending:,} pending runs are left out")
     if out and form == "tensorboard":
         print(f"Wrote {write_tensorboard(contents, experiments, out):,} runs to {out}", file=sys.stderr)
         return
@@ -75,7 +97,7 @@ def export(
                 experiment, strategy=strategy, arm=arm, replicate=replicate, device=device
             )
         else:
-            rows = tables()[table](contents, experiments)
+            rows = study.table(table, experiment)
     if out:
         outputs.write_file(out, as_csv(rows) if form == "csv" else rows.to_parquet(index=False), "--out")
         print(f"Wrote {len(rows):,} rows to {out}", file=sys.stderr)
@@ -85,23 +107,3 @@ def export(
         sys.stdout.flush()
     except BrokenPipeError:  # `| head` has what it wanted. Python would flush again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def check_target(option: str, target: Path, store: Path, data: Path | None, *, folder: bool = False) -> None:
-    """Refuse, before any work, a place for output that is in the store or would lose a file."""
-    from girm.protected import protect_inputs
-    from study.files import outputs
-
-    if target.resolve().is_relative_to(store.resolve()):
-        raise InputError(f"{option}: {target} is inside the store, which only takes records. Name another.")
-    if folder and target.exists() and not target.is_dir():
-        raise InputError(f"{option}: {target} exists and is not a folder")
-    if not folder:
-        protect_inputs(Path("protocol.yaml"), folders.data_folder(data))  # it may not be registered yet
-        outputs.check_file(target, option)
-
-
-def _one_of(option: str, given: str, known: Iterable[str]) -> str:
-    if given.casefold() not in known:
-        raise InputError(f"{option}: unknown '{given}': {expected_one_of(given, known)}")
-    return given.casefold()

@@ -1,17 +1,13 @@
 """`girm import`: other tools' results, as tables for `girm test`."""
 
 import json
-import math
 import sys
-from collections.abc import Iterator, Sequence
-from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-if TYPE_CHECKING:
-    from analysis.importers.domainbed import Cell
+from girm.commands import options
 
 app = typer.Typer(help="Turn another tool's results into tables for `girm test`.", no_args_is_help=True)
 
@@ -24,17 +20,25 @@ def domainbed(
         bool | None,
         typer.Option("--skip-unfinished/--count-unfinished", help="Leave out unfinished runs, or use them."),
     ] = None,
-    allow_gaps: Annotated[bool, typer.Option("--allow-gaps", help="Accept missing runs.")] = False,
+    allow_gaps: Annotated[
+        bool, typer.Option("--allow-gaps", help="Select among the runs that exist, though some are missing.")
+    ] = False,
     split_by: Annotated[
-        list[str] | None, typer.Option(metavar="SETTING", help="Give each value a column. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="SETTING", help="Treat each value of this setting as its own algorithm. May be repeated."
+        ),
     ] = None,
     tuned: Annotated[
-        list[str] | None, typer.Option(metavar="SETTING", help="Select among its values. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="SETTING", help="Select among this setting's values, as in a search. May be repeated."
+        ),
     ] = None,
     trial_key: Annotated[
         str, typer.Option(metavar="ARGUMENT", help="The argument of a run that numbers its replicate.")
     ] = "trial_seed",
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.Json = False,
 ) -> None:
     """Apply DomainBed's three selection rules to a sweep, and print its table with 95% intervals.
 
@@ -47,51 +51,15 @@ def domainbed(
 
     `--json` has `runs`, `unfinished`, `cells`, `tables` and `warnings`.
     """
-    from analysis.importers.domainbed import summarise, tabulate, write_tables
+    from analysis.importers.domainbed import import_sweep
     from analysis.importers.sweeps import read_sweep
+    from girm.texts import render
 
     sweep = read_sweep(folder, skip_unfinished, trial_key, split_by or (), tuned or ())
-    # What was said of unfinished runs also settles the gaps that they leave.
-    scores, notes = tabulate(sweep, allow_gaps=allow_gaps or bool(sweep.unfinished))
-    cells, tables = list(summarise(scores)), write_tables(scores, out)
-    fate = "left out" if skip_unfinished else "counted"
-    warnings = [*(f"unfinished run {name}: {fate}" for name in sweep.unfinished), *notes]
-    for warning in warnings:
+    imported = import_sweep(sweep, out, allow_gaps=allow_gaps)
+    for warning in imported.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if as_json:
-        result = {
-            "runs": len(sweep.runs),
-            "unfinished": sweep.unfinished,
-            "cells": [cell.to_json() for cell in cells],
-            "tables": [str(path) for path in tables],
-            "warnings": warnings,
-        }
-        print(json.dumps(result, allow_nan=False))
-        return
-    print("\n".join(_printed(cells)))
-    print("Mean ± DomainBed's error [95% t interval] (trial seeds). The oracle selects on the test domain.")
-    print(f"{len(sweep.runs)} runs. Wrote {len(tables)} tables to {out}.")
-    if len({cell.algorithm for cell in cells}) > 1:
-        print("Compare algorithms with: girm test TABLE --baseline ALGORITHM")
-
-
-def _printed(cells: Sequence["Cell"]) -> Iterator[str]:
-    from analysis.inference.summaries import aligned
-
-    for (dataset, selection), block in groupby(cells, lambda cell: (cell.dataset, cell.selection)):
-        found = {(cell.algorithm, cell.environment): cell for cell in block}
-        names = list(dict.fromkeys(environment for _, environment in found))
-        rows = [["", *names]]
-        for algorithm in sorted({algorithm for algorithm, _ in found}):
-            means, intervals = zip(*(_entry(found.get((algorithm, name))) for name in names), strict=True)
-            rows += [[algorithm, *means], ["", *intervals]]
-        yield from (f"{dataset}, {selection} selection", *aligned(rows), "")
-
-
-def _entry(cell: "Cell | None") -> tuple[str, str]:
-    if cell is None:
-        return "missing", ""
-    lower, upper = cell.interval
-    if math.isinf(lower):
-        return f"{cell.mean:.1f}", "no interval (1)"
-    return f"{cell.mean:.1f} ± {cell.domainbed_error:.1f}", f"[{lower:.1f}, {upper:.1f}] ({len(cell.scores)})"
+        print(json.dumps(imported.to_json(), allow_nan=False))
+    else:
+        print(render("domainbed", imported=imported, out=out))

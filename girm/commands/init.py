@@ -14,7 +14,9 @@ from girm.commands import options
 from study.errors import InputError
 from study.files.writing import write_whole
 
-Folder = Annotated[Path, typer.Argument(help="Where to write it. Default: here.", show_default=False)]
+Folder = Annotated[
+    Path, typer.Argument(help="The folder to write into. Default: the current one.", show_default=False)
+]
 SITES = {"north": 0.9, "south": 0.7, "west": 0.3}  # how often the shortcut agrees with the label
 ROWS = 400
 
@@ -24,9 +26,9 @@ def new(folder: Folder = Path(), as_json: options.Json = False) -> None:
     starter = files("girm") / "starter"
     contents = {name: (starter / name).read_bytes() for name in ("protocol.yaml", "method.py")}
     steps = {
-        "girm plan": "check protocol.yaml, and see the grid",
+        "girm plan": "check protocol.yaml, and see what it would run",
         "girm try erm": "train one run, and watch its loss",
-        "girm run": "freezes protocol.yaml, so edit that first; then runs and reports",
+        "girm run": "run the study and write its report; this freezes protocol.yaml, so edit it first",
         "girm audit": "trace the verdict to its runs",
     }
     _write(folder, contents | {"data.csv": _made_up_table()}, steps, as_json)
@@ -35,15 +37,15 @@ def new(folder: Folder = Path(), as_json: options.Json = False) -> None:
 def init(folder: Folder = Path(), as_json: options.Json = False) -> None:
     """Write the G-IRM paper's whole protocol.yaml, to run as it is or to edit."""
     steps = {
-        "girm plan --profile quick": "check it, and see the grid",
-        "girm run --profile smoke": "every stage, on generated data",
-        "girm run --profile quick": "enough replicates for verdicts",
+        "girm plan --profile quick": "check protocol.yaml, and see what it would run",
+        "girm run --profile smoke": "try every stage in seconds, on generated data",
+        "girm run --profile quick": "run enough replicates to get verdicts",
     }
     _write(folder, {"protocol.yaml": folders.packaged_protocol().read_bytes()}, steps, as_json)
 
 
 def _made_up_table() -> bytes:
-    """`signal` tells of the label alike at every site. `shortcut` does not."""
+    """Make rows in which `signal` predicts the label alike at every site, and `shortcut` does not."""
     from study.protocol.streams import stream
 
     lines = ["site,signal,shortcut,label"]

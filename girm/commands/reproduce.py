@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -14,24 +14,37 @@ from study.errors import InputError, RunError
 
 
 def reproduce(
-    name: Annotated[str | None, typer.Argument(help="Without it, the recipes are listed.")] = None,
-    reduced: Annotated[bool, typer.Option("--reduced", help="The smaller form, for a CPU.")] = False,
-    one_seed: Annotated[
-        bool, typer.Option("--one-seed", help="The MRI paper's table 2 at its published size, arm by arm.")
+    name: Annotated[
+        str | None, typer.Argument(help="The recipe to run. Without one, the recipes are listed.")
+    ] = None,
+    reduced: Annotated[
+        bool, typer.Option("--reduced", help="Run the recipe's smaller form, which suits a CPU.")
     ] = False,
-    runs: Annotated[Path | None, typer.Option(help="The run store. Default: runs/NAME[-FORM].")] = None,
+    one_seed: Annotated[
+        bool,
+        typer.Option("--one-seed", help="Run one seed of the MRI paper's table 2, at its published size."),
+    ] = False,
+    runs: Annotated[
+        Path | None, typer.Option(help="The folder that stores the runs. Default: runs/NAME[-FORM].")
+    ] = None,
     reports: Annotated[
-        Path | None, typer.Option(help="For the cells and figures. Default: reports/NAME[-FORM].")
+        Path | None, typer.Option(help="The folder of the comparison. Default: reports/NAME[-FORM].")
     ] = None,
     data: options.Data = None,
     device: options.Device = "auto",
     workers: Annotated[
-        int | None, typer.Option(help="Default: one a core, or one a GPU.", min=1, max=4096)
+        int | None,
+        typer.Option(help="The number of processes. Default: one for each core or GPU.", min=1, max=4096),
     ] = None,
-    max_minutes: Annotated[float | None, typer.Option(help="Stop cleanly after this long.", min=0)] = None,
+    max_minutes: Annotated[
+        float | None, typer.Option(help="Stop cleanly after this many minutes.", min=0)
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run a published recipe, and set our numbers beside theirs. A miss exits with 1."""
+    """Run a paper's experiment, and compare our numbers with the published ones.
+
+    The exit status is 1 if a number is outside its tolerance.
+    """
     if name is None:
         _list(as_json)
         return
@@ -41,16 +54,29 @@ def reproduce(
     if one_seed and (reduced or not recipe.has_one_seed_form):
         takers = " or ".join(one.name for one in reproductions.RECIPES.values() if one.has_one_seed_form)
         raise InputError(f"--one-seed: expected {takers}, without --reduced")
-    form = "reduced" if reduced else "one-seed" if one_seed else "published"
+    form = "published"
+    if reduced:
+        form = "reduced"
+    elif one_seed:
+        form = "one-seed"
     label = recipe.name if form == "published" else f"{recipe.name}-{form}"
-    store, target = folders.runs_folder(runs, label), folders.reports_folder(reports, label)
+    store = folders.runs_folder(runs, label)
+    target = folders.reports_folder(reports, label)
     folders.check_folders(reports=target)
     from girm.reproductions.folder import check_folder
 
     check_folder(target)
     with resumable():
-        where: dict[str, Any] = {"runs": store, "data": data, "device": device, "workers": workers}
-        study = girm.run(recipe.protocol, form, **where, max_minutes=max_minutes, report=False)
+        study = girm.run(
+            recipe.protocol,
+            form,
+            runs=store,
+            data=data,
+            device=device,
+            workers=workers,
+            max_minutes=max_minutes,
+            report=False,
+        )
         from girm.reproductions.compare import compare
 
         outcome, lines = compare(recipe, study.contents, target)

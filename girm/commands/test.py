@@ -1,39 +1,47 @@
 """`girm test`: the study's tests on anyone's table of scores."""
 
 import json
-import math
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from girm.commands import options
 from study.errors import InputError
 
 PICTURES = (".png", ".pdf", ".svg")
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
 
 
 def test(
-    table: Annotated[
-        Path, typer.Argument(help="Text, Excel, Parquet or JSON: a row a replicate, or see --arm-column.")
-    ],
+    table: Annotated[Path, typer.Argument(help="A text, Excel, Parquet or JSON file of scores.")],
     baseline: Annotated[
-        list[str] | None, _option("NAME", "Test whether any arm beats this one. If repeated, all of them.")
+        list[str] | None,
+        _option(
+            "NAME", "Test whether any other arm beats this one. If it is repeated, an arm must beat all."
+        ),
     ] = None,
     rank: Annotated[bool, typer.Option("--rank", help="Rank the arms, and test every pair.")] = False,
     against: Annotated[
-        Path | None, _option("TABLE", "Test whether this table orders the arms alike.")
+        Path | None, _option("TABLE", "Test whether this second table puts the arms in the same order.")
     ] = None,
     across_arms: Annotated[
-        bool, typer.Option("--across-arms", help="With --against: take the arms as a sample of a family.")
+        bool,
+        typer.Option(
+            "--across-arms",
+            help="With --against, ask whether the agreement would hold for new arms like these.",
+        ),
     ] = False,
     parameters: Annotated[
         Path | None,
-        _option("TABLE", "With --across-arms: parameter counts to hold fixed, a column an arm."),
+        _option(
+            "TABLE",
+            "With --across-arms, hold the model's size fixed. The table has each arm's parameter count.",
+        ),
     ] = None,
     arm: Annotated[list[str] | None, _option("NAME", "Test only this arm. May be repeated.")] = None,
     replicate: Annotated[
@@ -44,14 +52,19 @@ def test(
         _option("NAME", "Leave out a column, an arm, a replicate or a 'line N'. May be repeated."),
     ] = None,
     arm_column: Annotated[
-        str | None, _option("COLUMN", "Names the arms, in a table with a row a run or a row an arm.")
+        str | None, _option("COLUMN", "The column that names the arms, if each row is a run or an arm.")
     ] = None,
     replicate_column: Annotated[
-        list[str] | None, _option("COLUMN", "Pairs the runs: a seed, fold or data set. May be repeated.")
+        list[str] | None,
+        _option(
+            "COLUMN", "The column that pairs the runs, such as a seed, fold or data set. May be repeated."
+        ),
     ] = None,
-    score_column: Annotated[str | None, _option("COLUMN", "Holds the scores, with a row a run.")] = None,
+    score_column: Annotated[
+        str | None, _option("COLUMN", "The column of the scores, if each row is a run.")
+    ] = None,
     where: Annotated[
-        list[str] | None, _option("COLUMN=VALUE", "Read only such rows. May be repeated.")
+        list[str] | None, _option("COLUMN=VALUE", "Read only the rows with this value. May be repeated.")
     ] = None,
     average: Annotated[
         bool, typer.Option("--average", help="Average an arm's runs within a replicate.")
@@ -63,64 +76,59 @@ def test(
         bool | None,
         typer.Option(
             "--lower-is-better/--higher-is-better",
-            help="Needed unless the scores are named like an accuracy, or have no name.",
+            help="Say which scores are better. This is needed unless they are named like an "
+            "accuracy, or have no name.",
             show_default=False,
         ),
     ] = None,
     folds: Annotated[
         int | None,
-        _option("K", "The replicates are folds of K-fold cross-validation. 0: they are independent."),
+        _option(
+            "K",
+            "Say that the replicates are folds of K-fold cross-validation, or with 0 "
+            "that they are independent.",
+        ),
     ] = None,
     as_is: Annotated[
         bool, typer.Option("--as-is", help="Test a table that looks mistaken, and say so beside the verdict.")
     ] = False,
-    worksheet: Annotated[str | None, _option("NAME", "Of a workbook that has several.")] = None,
-    decimal: Annotated[
-        str | None, _option("MARK", "'.' or ',', where the numbers leave it in doubt.")
+    worksheet: Annotated[
+        str | None, _option("NAME", "The worksheet to read, if the workbook has several.")
     ] = None,
-    alpha: Annotated[float, typer.Option(help="The two-sided level.")] = 0.05,
+    decimal: Annotated[
+        str | None, _option("MARK", "The decimal mark, '.' or ',', if the numbers leave it in doubt.")
+    ] = None,
+    alpha: Annotated[float, typer.Option(help="The significance level of the two-sided test.")] = 0.05,
     margin: Annotated[
         float | None,
         typer.Option(
-            help="The smallest effect that matters. Default: 2 points, 0.02 in fractions, 0.1 in τ."
+            help="The smallest effect that matters. "
+            "Default: 2 for percentages, 0.02 for fractions, 0.1 for Kendall's τ."
         ),
     ] = None,
     plot: Annotated[Path | None, _option("FILE", "Draw the gains or the ranks, as PNG, PDF or SVG.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.Json = False,
 ) -> None:
-    """Compare methods on your own table of scores."""
-    if not 0 < alpha < 1:
-        raise InputError(f"--alpha must be between 0 and 1, not {alpha:g}")
-    if margin is not None and not 0 < margin < math.inf:
-        raise InputError(f"--margin must be a positive number, not {margin:g}")
-    if bool(baseline) + rank + (against is not None) != 1:
-        raise InputError(
-            "give one of --baseline NAME (paired test), --rank (Friedman's) or --against TABLE (concordance)"
-        )
-    if against and (plot or lower_is_better):
-        raise InputError("--plot and --lower-is-better go with --baseline or --rank")
-    if across_arms and not against:
-        raise InputError("--across-arms goes with --against TABLE")
-    if parameters and not across_arms:
-        raise InputError("--parameters goes with --across-arms")
-    if rank and margin is not None:
-        raise InputError("--rank has no --margin")
+    """Compare methods on your own table of scores.
+
+    Each row of the table is a replicate, such as a seed, and each column is an arm, such as a method. For a
+    table in which each row is a run, give --arm-column, --replicate-column and --score-column.
+
+    Choose the test with one of --baseline, --rank and --against.
+    """
+    if plot and against:
+        raise InputError("--plot goes with --baseline or --rank")
     if plot and plot.suffix.lower() not in PICTURES:
         raise InputError(f"--plot: expected a file ending in {', '.join(PICTURES)}, not {plot}")
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal: expected '.' or ',', not '{decimal}'")
-    if bad := [condition for condition in where or [] if "=" not in condition]:
-        raise InputError(f"--where: expected COLUMN=VALUE, not '{bad[0]}'")
 
-    from study.files import outputs
-
-    if plot:
-        outputs.check_file(plot, "--plot")
-
-    from analysis.importers import comparisons
-    from analysis.importers.score_table import check_ignored, open_table, read_counts, read_scores
-    from analysis.importers.scores import Layout, align
+    from analysis.importers.comparisons import Thresholds
+    from analysis.importers.files import Question, compare
+    from analysis.importers.scores import Layout
+    from girm.findings import in_words
     from study.data.io.tables import Format
+    from study.files import outputs
 
     layout = Layout(
         baselines=baseline or (),
@@ -131,39 +139,31 @@ def test(
         arm_column=arm_column,
         replicate_columns=replicate_column or (),
         score_column=score_column,
-        where=[(name.strip(), value.strip()) for name, _, value in (c.partition("=") for c in where or [])],
+        where=[_condition(text) for text in where or ()],
         average=average,
         drop_incomplete=drop_incomplete,
         as_is=as_is,
         lower_is_better=lower_is_better,
         folds=folds,
     )
-    said = Format(worksheet, decimal)
-    tables = [open_table(path, layout, said) for path in (table, against) if path]
-    check_ignored(layout, tables)
-    scores, *other = [read_scores(each, layout) for each in tables]
-    found: Any
-    if baseline:
-        found = comparisons.paired(scores, layout, alpha, margin)
-    elif rank:
-        found = comparisons.ranks(scores, layout, alpha)
-    else:
-        comparisons.check_meaning(scores, layout)
-        own, second = align(scores, *other)
-        counts = read_counts(open_table(parameters, Layout(), said), own.arms) if parameters else None
-        if across_arms:
-            found = comparisons.correlation(own, second, alpha, margin, counts)
-        else:
-            found = comparisons.concordance(own, second, alpha, margin)
-
+    question = Question(table, layout, Thresholds(alpha, margin), rank, against, across_arms, parameters)
+    if plot:
+        outputs.check_file(plot, "--plot")
+    found = compare(question, Format(worksheet, decimal))
+    text = in_words(found)
     if as_json or not sys.stdout.isatty():
         for caveat in found.caveats:
             print(f"warning: {caveat}", file=sys.stderr)
-    print(json.dumps(found.to_json(), allow_nan=False) if as_json else found.text())
+    print(json.dumps(found.to_json(), allow_nan=False) if as_json else text)
     if plot:
-        from analysis.importers.plots import draw_paired, draw_ranks
+        from analysis.importers.plots import draw
 
-        kind = plot.suffix[1:].lower()
-        gains = comparisons.gains(scores, layout) if baseline else None
-        picture = draw_ranks(found, kind) if gains is None else draw_paired(found, gains, kind)
-        outputs.write_file(plot, picture, "--plot")
+        verdict = text.splitlines()[0]
+        outputs.write_file(plot, draw(found, verdict, plot.suffix[1:].lower()), "--plot")
+
+
+def _condition(text: str) -> tuple[str, str]:
+    column, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--where: expected COLUMN=VALUE, not '{text}'")
+    return column.strip(), value.strip()

@@ -22,12 +22,18 @@ class Recipe:
 RECIPES = {
     recipe.name: recipe
     for recipe in (
-        Recipe("mri-analytic", "Huh and Baidya 2022, Appendix A and Theorem 5.1. Needs no data.", False),
+        Recipe(
+            "mri-analytic",
+            "Huh and Baidya 2022, Appendix A and Theorem 5.1. Needs no data.",
+            has_reduced_form=False,
+        ),
         Recipe("irm-cmnist", "Arjovsky et al. 2019, table 1, and V-REx at the same settings."),
         Recipe(
-            "mri-shape-texture", "Huh and Baidya 2022, table 2: Shape-Texture. Needs no data.", True, True
+            "mri-shape-texture",
+            "Huh and Baidya 2022, table 2: Shape-Texture. Needs no data.",
+            has_one_seed_form=True,
         ),
-        Recipe("mri-cmnist", "Huh and Baidya 2022, table 2: CMNISTa and CMNISTb.", True, True),
+        Recipe("mri-cmnist", "Huh and Baidya 2022, table 2: CMNISTa and CMNISTb.", has_one_seed_form=True),
         Recipe(
             "linear-unit-tests", "Aubin et al. 2021, table 1, and searches for A1 and MRI. Needs no data."
         ),

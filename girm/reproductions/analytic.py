@@ -73,8 +73,9 @@ def cells(grids: dict[str, Grid], seed: int) -> Iterator[Cell]:
 
 
 def _at(grid: Grid, arm: str, optimum: str, label: str, among: tuple[str, ...] = ()) -> Iterator[Cell]:
-    """With `among`, only the starts that end nearer to this optimum than to the others."""
-    target, found = OPTIMA[optimum], np.empty((0, 4))
+    """Compare the weights and risks with an optimum's. `among` keeps the starts that end nearest to it."""
+    target = OPTIMA[optimum]
+    found = np.empty((0, 4))
     if grid.replicates:
         ends = trajectories(grid, arm)[1][:, -1]
         found = np.column_stack([ends, *sides(grid, "risk/test", grid.rows[arm][0]).values()])
@@ -104,6 +105,14 @@ def _cell(
     grid: Grid, arm: str, quantity: str, values: Array, expected: float, tolerance: float | None
 ) -> Cell:
     known = values if len(values) else np.array([math.nan])
-    worst, span = float(known[np.argmax(abs(known - expected))]), (float(known.min()), float(known.max()))
-    place = grid.experiment.name, arm, quantity
-    return Cell(*place, expected, tolerance, values.tolist(), worst, span, finished=bool(grid.replicates))
+    return Cell(
+        experiment=grid.experiment.name,
+        arm=arm,
+        quantity=quantity,
+        published=expected,
+        tolerance=tolerance,
+        values=values.tolist(),
+        ours=float(known[np.argmax(abs(known - expected))]),
+        interval=(float(known.min()), float(known.max())),
+        finished=bool(grid.replicates),
+    )

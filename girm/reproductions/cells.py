@@ -1,9 +1,9 @@
 """One published number beside ours, and a list of them as text."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any, Literal
 
@@ -61,30 +61,31 @@ def mean_with_interval(values: list[float]) -> tuple[float, tuple[float, float]]
     return mean, (mean - reach, mean + reach)
 
 
-def tally(cells: list[Cell]) -> Counter[Verdict]:
-    return Counter(cell.verdict for cell in cells)
+def _shown(value: float | None, digits: int) -> str:
+    return f"{value:z.{digits}f}" if value is not None and math.isfinite(value) else "-"
+
+
+def _row(cell: Cell) -> list[str]:
+    shown = partial(_shown, digits=cell.digits)
+    published = shown(cell.published)
+    if cell.deviation is not None:
+        published += f" ± {shown(cell.deviation)}"
+    lower, upper = cell.interval
+    return [
+        f"{cell.arm}, {cell.quantity}",
+        published,
+        shown(cell.ours),
+        f"{shown(lower)} to {shown(upper)}" if math.isfinite(lower) else "-",
+        str(len(cell.values)),
+        shown(cell.tolerance),
+        cell.verdict,
+    ]
 
 
 def lines(cells: list[Cell], spread: str) -> Iterator[str]:
-    """A table for each experiment. `spread` says what the intervals are."""
-
-    def row(cell: Cell) -> list[str]:
-        def shown(value: float | None) -> str:
-            known = value is not None and math.isfinite(value)
-            return f"{round(value or 0, cell.digits) + 0.0:.{cell.digits}f}" if known else "-"
-
-        return [
-            f"{cell.arm}, {cell.quantity}",
-            shown(cell.published) + ("" if cell.deviation is None else f" ± {shown(cell.deviation)}"),
-            shown(cell.ours),
-            " to ".join(map(shown, cell.interval)) if math.isfinite(cell.interval[0]) else "-",
-            str(len(cell.values)),
-            shown(cell.tolerance),
-            cell.verdict,
-        ]
-
+    """Lay out a table for each experiment. `spread` is the title of the intervals' column."""
     for experiment, own in groupby(cells, lambda cell: cell.experiment):
         yield from aligned(
-            [[experiment, "published", "ours", spread, "runs", "tolerance", ""], *map(row, own)]
+            [[experiment, "published", "ours", spread, "runs", "tolerance", ""], *map(_row, own)]
         )
         yield ""

@@ -1,26 +1,31 @@
 """A recipe's store against what was published."""
 
 import json
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from analysis.evidence.grid import Grid, load
 from girm.reproductions import Recipe, analytic, tables, unit_tests
-from girm.reproductions.cells import Cell, lines, tally
+from girm.reproductions.cells import Cell, lines
 from girm.reproductions.figures import draw_figures
 from girm.reproductions.folder import folder
 from study.store.contents import Contents
 
 
 def compare(recipe: Recipe, contents: Contents, reports: Path) -> tuple[dict[str, Any], list[str]]:
-    """Writes reproduction.json, cells.txt and, once every run is in, the figures. Returns the first two."""
+    """Write reproduction.json, cells.txt and, once every run is in, the figures.
+
+    Returns the content of the first, and the lines to print.
+    """
     protocol = contents.protocol
     grids = {experiment.name: load(contents, experiment) for experiment in protocol.experiments}
     finished = all(len(grid.replicates) == grid.experiment.replicates for grid in grids.values())
     cells = _cells(recipe, grids, protocol.seed)
     figures = draw_figures(recipe.name, grids, protocol) if finished else {}
-    counts, notes = tally(cells), protocol.interpretations + protocol.deviations
+    counts = Counter(cell.verdict for cell in cells)
+    notes = protocol.interpretations + protocol.deviations
     explored = list(unit_tests.explored(grids)) if recipe.name == "linear-unit-tests" else []
     outcome = {
         "recipe": recipe.name,
@@ -55,4 +60,6 @@ def _cells(recipe: Recipe, grids: dict[str, Grid], seed: int) -> list[Cell]:
         return list(analytic.cells(grids, seed))
     if recipe.name == "linear-unit-tests":
         return list(unit_tests.cells(grids))
-    return list((tables.irm_cells if recipe.name == "irm-cmnist" else tables.mri_cells)(grids))
+    if recipe.name == "irm-cmnist":
+        return list(tables.irm_cells(grids))
+    return list(tables.mri_cells(grids))

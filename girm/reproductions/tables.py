@@ -1,6 +1,7 @@
 """The published tables and their tolerances, which were fixed before any run. They never move."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -48,53 +49,66 @@ PRINTED = "-printed"  # CMNISTb with p_i = 0.9, which cannot give the table
 
 
 def sides(grid: Grid, metric: str, rows: Rows) -> dict[str, Array]:
-    """Each [*rows.shape]: the metric's mean over the training environments, and over the unseen ones."""
-    values, seen = grid.by_environment(metric, rows), len(grid.experiment.training_environments)
+    """Average each run's metric over the training environments, and over the unseen ones."""
+    values = grid.by_environment(metric, rows)
+    seen = len(grid.experiment.training_environments)
     return {"train": values[..., :seen].mean(-1), "test": values[..., seen:].mean(-1)}
 
 
-def mean_cell(
-    grid: Grid,
-    arm: str,
-    quantity: str,
-    values: Array,
-    published: tuple[float, float],
-    tolerance: float | None,
-    digits: int,
-) -> Cell:
+@dataclass(frozen=True)
+class Published:
+    """A paper's mean and deviation over seeds, and how near ours must come."""
+
+    mean: float
+    deviation: float
+    tolerance: float | None
+    digits: int = 3
+
+
+def mean_cell(grid: Grid, arm: str, quantity: str, values: Array, published: Published) -> Cell:
     seeds = np.ravel(values).tolist()
+    ours, interval = mean_with_interval(seeds)
     return Cell(
-        grid.experiment.name,
-        arm,
-        quantity,
-        published[0],
-        tolerance,
-        seeds,
-        *mean_with_interval(seeds),
-        deviation=published[1],
+        experiment=grid.experiment.name,
+        arm=arm,
+        quantity=quantity,
+        published=published.mean,
+        tolerance=published.tolerance,
+        values=seeds,
+        ours=ours,
+        interval=interval,
+        deviation=published.deviation,
         finished=len(grid.replicates) == grid.experiment.replicates,
-        digits=digits,
+        digits=published.digits,
     )
 
 
 def irm_cells(grids: dict[str, Grid]) -> Iterator[Cell]:
     for name, arm, train, test in IRM_TABLE:
+        grid = grids[name]
         # The unseen environment is never trained on, and its training split is the large one.
-        found = sides(grids[name], "accuracy/fit", grids[name].rows[arm])
-        yield mean_cell(grids[name], arm, "train accuracy", found["train"], train, None, 1)
-        yield mean_cell(grids[name], arm, "test accuracy", found["test"], test, IRM_TOLERANCE, 1)
+        found = sides(grid, "accuracy/fit", grid.rows[arm])
+        for side, (mean, deviation), tolerance in (("train", train, None), ("test", test, IRM_TOLERANCE)):
+            published = Published(mean, deviation, tolerance, digits=1)
+            yield mean_cell(grid, arm, f"{side} accuracy", found[side], published)
 
 
 def mri_cells(grids: dict[str, Grid]) -> Iterator[Cell]:
-    """An experiment is a column of the table, or as COLUMN.NAME some of its arms."""
+    """An experiment is a column of the table, or some of a column's arms if it is named COLUMN.NAME."""
     for name, grid in grids.items():
-        for metric, table in MRI_TABLE.get(name.partition(".")[0].removesuffix(PRINTED), {}).items():
-            for arm, row in (pair for pair in zip(MRI_ARMS, table, strict=True) if pair[0] in grid.rows):
-                found = sides(grid, f"{metric}/test", grid.rows[arm])
-                for side, (mean, deviation) in (("train", row[:2]), ("test", row[2:])):
-                    tolerance = max(MRI_TOLERANCE, MRI_DEVIATIONS * deviation / 100)
-                    values = found[side] / (100 if metric == "accuracy" else 1)
-                    judged = None if name.endswith(PRINTED) else tolerance
-                    yield mean_cell(
-                        grid, arm, f"{side} {metric}", values, (mean / 100, deviation / 100), judged, 3
-                    )
+        column = name.partition(".")[0].removesuffix(PRINTED)
+        for metric, table in MRI_TABLE.get(column, {}).items():
+            for arm, row in zip(MRI_ARMS, table, strict=True):
+                if arm in grid.rows:
+                    yield from _mri_row(grid, metric, arm, row)
+
+
+def _mri_row(grid: Grid, metric: str, arm: str, row: tuple[int, ...]) -> Iterator[Cell]:
+    found = sides(grid, f"{metric}/test", grid.rows[arm])
+    judged = not grid.experiment.name.endswith(PRINTED)
+    for side, (mean, deviation) in (("train", row[:2]), ("test", row[2:])):
+        tolerance = max(MRI_TOLERANCE, MRI_DEVIATIONS * deviation / 100) if judged else None
+        values = found[side] / 100 if metric == "accuracy" else found[side]
+        yield mean_cell(
+            grid, arm, f"{side} {metric}", values, Published(mean / 100, deviation / 100, tolerance)
+        )

@@ -11,7 +11,7 @@ from analysis.evidence.models import is_regression
 from analysis.inference.results import Array
 from analysis.inference.summaries import aligned
 from girm.reproductions.cells import Cell
-from girm.reproductions.tables import mean_cell
+from girm.reproductions.tables import Published, mean_cell
 
 # One published deviation, which is about three standard errors of a mean of 10 seeds less one of 50. But no
 # less than the last digit of the printed table.
@@ -62,7 +62,7 @@ SELECTIONS = {"training-domain": 0, "test-domain (oracle)": 1}
 
 
 def errors(grid: Grid, arm: str, split: str) -> Array:
-    """[seeds, trials, 2, environments]: on the rows as they are, and on the shuffled ones."""
+    """Return the errors [seeds, trials, 2, environments], on the rows as they are and on shuffled ones."""
     if is_regression(grid.experiment.data):
         found = grid.by_environment(f"risk/{split}", grid.rows[arm])
     else:
@@ -76,7 +76,9 @@ def cells(grids: dict[str, Grid]) -> Iterator[Cell]:
             found = errors(grids[name], arm, "test")[:, 0, 1]
             for i, (mean, deviation) in enumerate(row):
                 tolerance = max(LEAST_TOLERANCE, DEVIATIONS * deviation)
-                yield mean_cell(grids[name], arm, f"E{i} error", found[:, i], (mean, deviation), tolerance, 3)
+                yield mean_cell(
+                    grids[name], arm, f"E{i} error", found[:, i], Published(mean, deviation, tolerance)
+                )
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,8 @@ class Explored:
     experiment: str
     arm: str
     selection: str
-    values: list[
-        float | None
-    ]  # each seed's test error, over the environments; None if all its trials diverged
+    values: list[float | None]
+    """Each seed's test error, averaged over the environments. It is None if all its trials diverged."""
 
 
 def explored(grids: dict[str, Grid]) -> Iterator[Explored]:

@@ -58,7 +58,7 @@ def girm_test(*arguments):
 def test_forms_of_one_table(write, text, warning):
     scores = read_scores(write(text), baseline="ERM")
     assert scores.values.tolist() == CLEAN
-    assert [warning in message for message in scores.notes] == [True] * bool(warning)
+    assert [warning in message for message in scores.notes] == ([True] if warning else [])
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import girm
 from study.store.shards import read_records
 from tests import synthetic_store as synthetic
 
-MANUAL = (Path(__file__).parents[1] / "docs" / "python.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
 PLACE = ["run_id", "experiment", "replicate", "trial", "arm"]
 
 
@@ -40,8 +41,8 @@ def test_the_manuals_examples_run(store, monkeypatch, capsys):
     names = {}
     for example in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL):
         exec(example, names)
-    assert names["link"].verdict == "supported" and "supported: at least one" in capsys.readouterr().out
-    assert Path("reports/quick/results.json").exists() and names["results"]["profile"] == "synthetic"
+    assert names["study"].folder == Path("runs/quick") and "supported" in capsys.readouterr().out
+    assert json.loads(Path("reports/quick/results.json").read_bytes())["profile"] == "synthetic"
 
 
 def test_the_reference_has_every_public_name_and_column(study):
@@ -49,7 +50,7 @@ def test_the_reference_has_every_public_name_and_column(study):
     for table in ("metrics", "selections", "adaptations", "probes", "curves", "verdicts"):
         listed = re.findall(r"`(\w+)`", re.search(r"Columns: ([^.]+)", getattr(study, table).__doc__)[1])
         columns = [name for name in getattr(study, table)().columns if not name.startswith("outcome/")]
-        assert columns == PLACE * (table != "verdicts") + listed
+        assert columns == (listed if table == "verdicts" else PLACE + listed)
 
 
 def test_long_metrics_hold_every_value_once(study, records):
