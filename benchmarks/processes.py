@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
-LOOK_SECONDS = 0.25
+POLL_SECONDS = 0.25
 
 Command = Sequence[object]  # Python's arguments
 
@@ -45,19 +45,20 @@ def timed(
         **(environment or {}),
     }
     started = time.perf_counter()
-    with ThreadPoolExecutor(at_once) as pool:
-        peaks, outputs = zip(*pool.map(partial(_run, variables, checkout), commands), strict=True)
+    with ThreadPoolExecutor(at_once) as waiters:
+        peaks, outputs = zip(*waiters.map(partial(_run, variables, checkout), commands), strict=True)
     return Timing(time.perf_counter() - started, max(peaks), list(outputs))
 
 
 def _run(variables: dict[str, str], folder: Path, command: Command) -> tuple[float, str]:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        words, peak = [sys.executable, *map(str, command)], 0.0
+        words = [sys.executable, *map(str, command)]
+        peak = 0.0
         process = subprocess.Popen(words, cwd=folder, env=variables, stdout=output, stderr=errors)
         while process.returncode is None:
             peak = max(peak, _peak_mib(process.pid))
             with suppress(subprocess.TimeoutExpired):
-                process.wait(LOOK_SECONDS)
+                process.wait(POLL_SECONDS)
         for file in (output, errors):
             file.seek(0)
         if process.returncode:
@@ -66,7 +67,7 @@ def _run(variables: dict[str, str], folder: Path, command: Command) -> tuple[flo
 
 
 def _peak_mib(pid: int) -> float:
-    """Of the process, or of the largest below it."""
+    """The peak memory of the process, or of the largest below it."""
     with suppress(OSError):
         own = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
         children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))

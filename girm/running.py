@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from analysis import manifest
 from girm import folders
@@ -51,12 +51,9 @@ def run(
     if workers is not None and workers < 1:
         raise InputError(f"workers: expected at least 1, not {workers}")
     share = EVERYTHING if shard is None else Share.parse(shard)
-    path = folders.protocol_file(_path(protocol))
-    profile = profile or folders.default_profile(path)
-    store = Store(folders.runs_folder(_path(runs), profile))
+    path, profile, store, data_folder = _locate(protocol, profile, runs, data)
     target = folders.reports_folder(_path(reports), profile) if report and share.count == 1 else None
     folders.check_folders(runs=store.root, reports=target)
-    data_folder = folders.data_folder(_path(data))
     protect_inputs(path, data_folder)
     if target:
         manifest.formats_to_write(store, target, ["html"])  # a clash must not wait for the training
@@ -65,22 +62,20 @@ def run(
         protect_inputs(path, data_folder, store)
         import_module("analysis.report" if target else "girm.api")
 
+    options = runner.RunOptions(
+        plugin_files=_paths(plugins),
+        amend=amend,
+        same_results=same_results,
+        share=share,
+        max_minutes=max_minutes,
+        repair=repair,
+        keeps_weights=archive is None,
+        meanwhile=meanwhile,
+        decided=_decided,
+    )
+    scheduler = slurm.on(device, workers) if slurm else Scheduler(device, workers)
     with _travelling(store, _path(archive)):
-        runner.run(
-            path,
-            profile,
-            store,
-            data_folder,
-            slurm.on(device, workers) if slurm else Scheduler(device, workers),
-            plugin_files=_paths(plugins),
-            amend=amend,
-            same_results=same_results,
-            repair=repair,
-            share=share,
-            max_minutes=max_minutes,
-            meanwhile=meanwhile,
-            stops=_stops,
-        )
+        runner.run(path, profile, store, data_folder, scheduler, options)
     with signals.immediate():
         from girm.api import Study
 
@@ -106,23 +101,28 @@ def register(
 
     It covers the resolved protocol, the plugins' source, the files that they read, and the data.
     """
+    path, profile, store, data_folder = _locate(protocol, profile, runs, data)
+    folders.check_folders(runs=store.root)
+    scheduler = slurm.on(device, None) if slurm else Scheduler(device)
+    options = runner.RegisterOptions(_paths(plugins), amend, same_results)
+    registered = runner.register(path, profile, store, data_folder, scheduler, options)
+    protect_inputs(path, data_folder, store)
+    return registered.lock.hash()
+
+
+class _Location(NamedTuple):
+    protocol: Path
+    profile: str
+    store: Store
+    data: Path
+
+
+def _locate(protocol: Place | None, profile: str | None, runs: Place | None, data: Place | None) -> _Location:
+    """Fills in the defaults of those that were not given."""
     path = folders.protocol_file(_path(protocol))
     profile = profile or folders.default_profile(path)
     store = Store(folders.runs_folder(_path(runs), profile))
-    folders.check_folders(runs=store.root)
-    data_folder = folders.data_folder(_path(data))
-    lock, _ = runner.register(
-        path,
-        profile,
-        store,
-        data_folder,
-        slurm.on(device, None) if slurm else Scheduler(device),
-        plugin_files=_paths(plugins),
-        amend=amend,
-        same_results=same_results,
-    )
-    protect_inputs(path, data_folder, store)
-    return lock.hash()
+    return _Location(path, profile, store, folders.data_folder(_path(data)))
 
 
 def _travelling(store: Store, archive: Path | None) -> AbstractContextManager[None]:
@@ -133,7 +133,7 @@ def _travelling(store: Store, archive: Path | None) -> AbstractContextManager[No
     return travelling(store, archive)
 
 
-def _stops(store: Store) -> Mapping[str, int]:
+def _decided(store: Store) -> Mapping[str, int]:
     from analysis.evidence.registration import as_stopped
     from study.store.contents import Contents
 
@@ -141,7 +141,9 @@ def _stops(store: Store) -> Mapping[str, int]:
 
 
 def _paths(given: Place | Sequence[Place]) -> list[Path]:
-    return [*map(Path, [given] if isinstance(given, str | os.PathLike) else given)]
+    if isinstance(given, str | os.PathLike):
+        return [Path(given)]
+    return [Path(each) for each in given]
 
 
 def _path(given: Place | None) -> Path | None:

@@ -25,8 +25,8 @@ from pathlib import Path
 from study.store.folder import Store
 from study.store.shards import Record, read_records
 
-# A short study would otherwise end before its first checkpoint.
-FREQUENT_CHECKPOINTS = "from study.trainers import checkpoint\ncheckpoint.INTERVAL = 0.05\n"
+# A short study would otherwise end before its state is first saved.
+FREQUENT_SAVES = "from study.trainers import resume\nassert resume.INTERVAL\nresume.INTERVAL = 0.05\n"
 ORPHAN_SECONDS = 30  # a process that is importing torch notices its parent's death only afterwards
 
 
@@ -35,7 +35,7 @@ class Mismatch(Exception):
 
 
 def records(runs: Path) -> dict[str, Record]:
-    """By id, without the columns that hold times."""
+    """A store's records by id, without the columns that hold times."""
     stored = [record for path in Store(runs).shard_paths() for record in read_records(path)]
     found = {
         record.id: replace(record, seconds=0.0, details=record.details | {"seconds": None})
@@ -92,13 +92,17 @@ class Study:
 
     def run(self, moment: float | None = None, *, from_work: bool = False, alone: bool = False) -> Ending:
         """Kill it after `moment` seconds, counted from its start or from the start of its work."""
-        old, process, started, working = self.leases(), self.start(), time.monotonic(), None
+        old = self.leases()
+        process = self.start()
+        started = time.monotonic()
+        working = None
         while process.poll() is None:
             if working is None and self.leases() - old:
                 working = time.monotonic()
             since = working if from_work else started
             if moment is not None and since is not None and time.monotonic() - since >= moment:
-                (os.kill if alone else os.killpg)(process.pid, signal.SIGKILL)
+                kill = os.kill if alone else os.killpg
+                kill(process.pid, signal.SIGKILL)
                 process.wait()
             time.sleep(0.005)
         seconds = time.monotonic() - started
@@ -118,35 +122,43 @@ class Study:
 
 def trial(study: Study, unbroken: Study, pace: Ending, kills: int, rng: random.Random) -> list[str]:
     """Take one store to its end through at most `kills` kills. Returns the stage that each of them hit."""
-    expected, runs, stages = records(unbroken.folder / "runs"), study.folder / "runs", list[str]()
-    complete, start_up = False, pace.start_up or 0.0
+    expected = records(unbroken.folder / "runs")
+    runs = study.folder / "runs"
+    start_up = pace.start_up or 0.0
+    stages: list[str] = []
+    complete = False
     while True:
         # A late moment counts from the start of the work, or a busy machine would only ever hit start-up.
         moment = rng.uniform(0, pace.seconds)
         from_work = moment > start_up and not complete
-        ending = study.run(
-            moment - start_up * from_work if len(stages) < kills else None,
-            from_work=from_work,
-            alone=rng.random() < 0.5,
-        )
+        if from_work:
+            moment -= start_up
+        alone = rng.random() < 0.5
+        ending = study.run(moment if len(stages) < kills else None, from_work=from_work, alone=alone)
         if not ending.killed:
             break
         stored = records(runs)
         if wrong := [name for name, record in stored.items() if record != expected.get(name)]:
             raise Mismatch(f"after a kill, {len(wrong)} records in {runs} differ, such as {wrong[0]}")
         complete = len(stored) == len(expected)
-        stages.append("after the last unit" if complete else "at work" if ending.start_up else "in start-up")
-    ours, theirs = study.outcome(), unbroken.outcome()
-    for part in (part for part in ours if ours[part] != theirs[part]):
-        raise Mismatch(f"the {part} in {study.folder} differ from the unbroken run's")
+        if complete:
+            stages.append("after the last unit")
+        else:
+            stages.append("at work" if ending.start_up else "in start-up")
+    expected_outcome = unbroken.outcome()
+    for part, found in study.outcome().items():
+        if found != expected_outcome[part]:
+            raise Mismatch(f"the {part} in {study.folder} differ from the unbroken run's")
     return stages
 
 
 def kill_test(arguments: list[str], kills: int, seed: int, folder: Path) -> Counter[str]:
     unbroken = Study(arguments, folder / "unbroken")
-    pace, rng, stages = unbroken.run(), random.Random(seed), Counter[str]()
-    plugin = folder / "frequent_checkpoints.py"
-    plugin.write_text(FREQUENT_CHECKPOINTS)
+    pace = unbroken.run()
+    rng = random.Random(seed)
+    stages: Counter[str] = Counter()
+    plugin = folder / "frequent_saves.py"
+    plugin.write_text(FREQUENT_SAVES)
     stores = 0
     while stages.total() < kills:
         stores += 1
@@ -164,7 +176,9 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep the stores")
     given = parser.parse_args()
-    arguments = [*filter(None, [given.protocol]), "--profile", given.profile]
+    arguments = ["--profile", given.profile]
+    if given.protocol:
+        arguments.append(given.protocol)
     if given.keep:
         given.keep.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as temporary:

@@ -1,5 +1,6 @@
 import gc
 import json
+import shutil
 import socket
 import sys
 from dataclasses import dataclass
@@ -54,6 +55,41 @@ def girm(monkeypatch, capsys):
         return Answer(stop.value.code or 0, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture(scope="session")
+def unbroken_store(tmp_path_factory):
+    """Read-only: the tiny study, run by one worker with no interruption."""
+    from tests.execution.harness import run  # here, so that other tests need not import torch
+
+    return run(tmp_path_factory.mktemp("unbroken") / "runs", workers=1)
+
+
+@pytest.fixture(scope="session")
+def unbroken(unbroken_store):
+    from tests.execution.harness import records
+
+    return records(unbroken_store.root)
+
+
+@pytest.fixture
+def runs(tmp_path):
+    return tmp_path / "runs"
+
+
+@pytest.fixture
+def finished(unbroken_store, runs):
+    """A copy of the unbroken run's store."""
+    return shutil.copytree(unbroken_store.root, runs)
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """A report takes longer than the tiny study."""
+    monkeypatch.setattr(
+        "analysis.report.write_report", lambda *_: {"hypotheses": [], "provenance": {"registration": ""}}
+    )
+    monkeypatch.setattr("analysis.report.summary", lambda _: [])
 
 
 def pytest_runtest_setup(item):

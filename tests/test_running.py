@@ -9,7 +9,7 @@ import pytest
 
 import girm
 from study import plugins
-from tests.execution.harness import PROBED, edited, files
+from tests.execution.harness import PROBED, TINY, edited, files
 
 ONE = [("replicates: 3", "replicates: 1"), ("trials: 2", "trials: 1"), PROBED]
 METHOD = """
@@ -67,6 +67,33 @@ def test_lost_weights_come_back_to_the_bit(tmp_path, capsys, monkeypatch):
     assert lost.stem in capsys.readouterr().err and not lost.exists()
     run(repair=True)
     assert files(weights) == before
+
+
+def test_a_merged_store_gets_its_weights_back_but_not_while_it_travels(tmp_path):
+    def run(machine, **settings):
+        protocol = edited(tmp_path / "protocol.yaml", *ONE)
+        girm.run(protocol, runs=tmp_path / machine, workers=1, report=False, **settings)
+        return files(tmp_path / machine / "weights")
+
+    weights = run("first", archive=tmp_path / "a.zip")
+    assert run("second", archive=tmp_path / "a.zip") == {}
+    assert (tmp_path / "second/merged").exists()
+    assert run("second") == weights != {}
+
+
+@pytest.mark.parametrize("option", [["--repair"], ["--archive", "a.zip"]])
+def test_register_refuses_an_option_that_would_change_files(girm, runs, option):
+    answer = girm("register", TINY, "--runs", runs, *option)
+    assert (answer.status, runs.exists()) == (2, False)
+    assert option[0] in answer.err
+
+
+def test_register_names_the_options_that_only_training_uses(girm, runs):
+    plain = girm("register", TINY, "--runs", runs, "--device", "cpu")
+    shared = girm("register", TINY, "--runs", runs, "--shard", "1/2", "--max-minutes", 0)
+    assert (plain.status, plain.err) == (0, "")
+    assert (shared.status, shared.out) == (0, plain.out)
+    assert "--shard" in shared.err and "--max-minutes" in shared.err
 
 
 def test_a_component_from_the_running_script_is_refused_by_name():

@@ -1,16 +1,16 @@
 """`girm merge`."""
 
 import json
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import girm
 from girm import folders
 from girm.commands import options
-from study.errors import InputError
+from study.errors import InputError, say
 
 
 def merge(
@@ -26,7 +26,6 @@ def merge(
 
     It changes only the target, which may be one of the sources, and keeps each source's lock in `merged/`.
     """
-    from girm.api import Study
     from study.store.archive import opened
     from study.store.folder import Store
     from study.store.merge import merge as merge_stores
@@ -39,9 +38,8 @@ def merge(
         target = Store(folders.runs_folder(runs, profile))
         merged = merge_stores(stores, target)
     for note in merged.notes:
-        print(f"girm: {note}", file=sys.stderr)
-    contents = Study(target.root, plugins or ()).contents
-    found = contents.tally(contents.replicates)
+        say(note)
+    found = girm.Study(target.root, plugins or ()).status()
     if as_json:
         print(
             json.dumps(found | {"runs": str(target.root), "copied": merged.copied, "present": merged.present})

@@ -42,27 +42,27 @@ def replay(
     from study.store.folder import Store
 
     contents = Contents(Store(folders.runs_folder(runs, profile)))
-    whole = _named_run(contents, run_id)
-    target = (
-        out
-        if out and out.suffix.casefold() == SUFFIX and not out.is_dir()
-        else Path(out or "", whole + SUFFIX)
-    )
+    run_id = _named_run(contents, run_id)
+    target = out or Path()
+    if target.suffix.casefold() != SUFFIX or target.is_dir():
+        target /= run_id + SUFFIX
     check_target("--out", target, contents.store.root, data)
     with tempfile.TemporaryDirectory(prefix="girm-weights-") as scratch:
-        weights = Path(scratch, whole)
-        (found,) = retrain(contents, [whole], data, device, plugins, weights)
+        weights = Path(scratch, run_id)
+        (found,) = retrain(contents, [run_id], data, device, plugins, weights)
         outputs.write_file(target, weights.read_bytes(), "--out")
     if as_json:
         print(json.dumps(replay_json(found) | {"weights": str(target)}))
     else:
         print(*map(printable, [*replay_lines(found), f"Weights: {target}"]), sep="\n")
     if found.contradicts:
-        raise RunError(f"run {whole} does not retrain to its record")
+        raise RunError(f"run {run_id} does not retrain to its record")
 
 
 def _named_run(contents: "Contents", given: str) -> str:
-    start, index = given.strip().casefold(), contents.index
+    """The whole id of the one run whose id begins as given."""
+    start = given.strip().casefold()
+    index = contents.index
     stored = index[(index["kind"] == "run") & index["id"].str.startswith(start)]
     ids = sorted(set(stored["id"]))
     if len(ids) > 1:
@@ -90,9 +90,11 @@ def retrain(
     from study.replay import retraining
 
     plugins.load(plugin_files or [])
-    on_cpu = device.casefold() == "auto" and contents.locks[-1].execution.device == "cpu"
-    place = folders.data_folder(data), devices.find_device("cpu" if on_cpu else device)
-    found = retraining.replay(contents, run_ids, *place, weights=(lambda _: weights) if weights else None)
+    if device.casefold() == "auto" and contents.locks[-1].execution.device == "cpu":
+        device = "cpu"
+    found = retraining.replay(
+        contents, run_ids, folders.data_folder(data), devices.find_device(device), weights=lambda _: weights
+    )
     console = Console(stderr=True)
     return list(
         track(
@@ -110,10 +112,14 @@ def replay_json(found: "Replay") -> dict[str, Any]:
     def strict(value: Any) -> Any:
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    record, recorded = found.record, strict(found.record.metrics.get("worst_case_error"))
+    record = found.record
+    recorded = strict(record.metrics.get("worst_case_error"))
     return {
         "run_id": record.id,
-        **{name: getattr(record, name) for name in ("experiment", "replicate", "trial", "arm")},
+        "experiment": record.experiment,
+        "replicate": record.replicate,
+        "trial": record.trial,
+        "arm": record.arm,
         "exact": not found.differences,
         "compared": found.compared,
         "worst_case_error": {"recorded": recorded, "replayed": found.worst_case_error},
@@ -139,11 +145,14 @@ def replay_lines(found: "Replay") -> list[str]:
     }
     # The status and the outcome first: they are what a verdict rests on.
     order = sorted(gaps, key=lambda name: (name != "status", name != "worst_case_error", -gaps[name]))
-    lines = ["{}: recorded {}, replayed {}".format(name, *found.differences[name]) for name in order]
-    same = "although hardware, software and execution settings are as recorded"
-    return [
-        f"{title} differs in {len(found.differences)} of {found.compared} values"
-        + (f", {same}" if found.contradicts else ", and this setup is not the recorded one"),
-        *(f"  {line}" for line in lines[:DIFFERENCES_SHOWN] or ["only its training curve differs"]),
-        *(f"  {departure}" for departure in found.departures),
-    ]
+    title += f" differs in {len(found.differences)} of {found.compared} values"
+    if found.contradicts:
+        lines = [f"{title}, although hardware, software and execution settings are as recorded"]
+    else:
+        lines = [f"{title}, and this setup is not the recorded one"]
+    for name in order[:DIFFERENCES_SHOWN]:
+        then, now = found.differences[name]
+        lines.append(f"  {name}: recorded {then}, replayed {now}")
+    if not order:
+        lines.append("  only its training curve differs")
+    return lines + [f"  {departure}" for departure in found.departures]

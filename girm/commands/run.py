@@ -20,8 +20,21 @@ RESUME = "Finished runs are kept, and the same command resumes."
 REGISTER = """Freeze the study, train nothing, and print the SHA-256 to publish.
 
 It covers the resolved protocol, the plugins' source, the files that they read, and the data. The options are
-those of `girm run`, which registers by itself. `--json` has `registration`.
+those of `girm run`, which registers by itself. It refuses `--repair` and `--archive`, and names any other
+that only training uses. `--json` has `registration`.
 """
+CHANGE_FILES = ("--repair", "--archive")
+FOR_TRAINING = (
+    "--reports",
+    "--workers",
+    "--max-minutes",
+    "--shard",
+    "--partition",
+    "--time",
+    "--cpus",
+    "--jobs",
+    "--sbatch",
+)
 
 
 class Executor(StrEnum):
@@ -78,33 +91,22 @@ def run(
     counts under `experiments` and `followups`, the paths `runs` and `report`, and the report's
     `hypotheses`.
     """
-    asked = {
-        "partition": partition,
-        "time": time_limit,
-        "gpus": gpus,
-        "cpus": cpus,
-        "jobs": jobs,
-        "sbatch": sbatch,
-    }
-    request: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
-    if request and executor is Executor.local:
-        raise InputError(f"--{next(iter(request))} needs --executor slurm")
-    study_options: dict[str, Any] = {
+    slurm = _slurm(
+        executor, partition=partition, time=time_limit, gpus=gpus, cpus=cpus, jobs=jobs, sbatch=sbatch
+    )
+    defining: dict[str, Any] = {
         "runs": runs,
         "data": data,
         "plugins": plugin or [],
         "device": device,
         "amend": amend,
         "same_results": same_results,
-        "slurm": girm.Slurm(**request) if executor is Executor.slurm else None,
+        "slurm": slurm,
     }
     if context.info_name == "register":
-        if archive:
-            raise InputError(
-                "--archive is for `girm run`. With --max-minutes 0, that registers and trains nothing"
-            )
+        _check_register_options(context)
         with resumable():
-            registration = girm.register(protocol, profile, **study_options)
+            registration = girm.register(protocol, profile, **defining)
         print(json.dumps({"registration": registration}) if as_json else registration)
         return
     with resumable():
@@ -117,8 +119,37 @@ def run(
             repair=repair,
             shard=shard,
             archive=archive,
-            **study_options,
+            **defining,
         )
+    _print_outcome(study, shard, reports, as_json)
+
+
+def _slurm(executor: Executor, **asked: Any) -> "girm.Slurm | None":
+    given = {name: value for name, value in asked.items() if value is not None}
+    if executor is Executor.slurm:
+        return girm.Slurm(**given)
+    if given:
+        raise InputError(f"--{next(iter(given))} needs --executor slurm")
+    return None
+
+
+def _check_register_options(context: typer.Context) -> None:
+    """One command line serves both commands, but no option is passed over in silence."""
+    given = []
+    for parameter in context.command.params:
+        source = context.get_parameter_source(parameter.name or "")
+        if source and source.name == "COMMANDLINE":
+            given.append(parameter.opts[0])
+    for flag in given:
+        if flag in CHANGE_FILES:
+            raise InputError(
+                f"{flag} is for `girm run`. With --max-minutes 0, that registers the study and starts no run."
+            )
+    if unused := [flag for flag in given if flag in FOR_TRAINING]:
+        say(f"`girm register` freezes the whole study and trains nothing, so it ignores {', '.join(unused)}.")
+
+
+def _print_outcome(study: "girm.Study", shard: str | None, reports: Path | None, as_json: bool) -> None:
     outcome: dict[str, Any] = study.status(shard) | {"runs": str(study.folder), "report": None}
     if study.results:
         page = folders.reports_folder(reports, outcome["profile"]) / "index.html"
@@ -134,9 +165,11 @@ def run(
     print(json.dumps(outcome) if as_json else text)
     if not outcome["finished"]:
         say(f"stopped before the end. {RESUME}")
-    if failed := outcome["failed"] + outcome["followups"]["failed"]:
-        what = f"{outcome['failed']:,} runs" if outcome["failed"] else f"{failed:,} follow-ups"
-        raise RunError(f"{what} failed. `girm status` says why; the same command tries them again.")
+    for what, count in (("runs", outcome["failed"]), ("follow-ups", outcome["followups"]["failed"])):
+        if count:
+            raise RunError(
+                f"{count:,} {what} failed. `girm status` says why; the same command tries them again."
+            )
 
 
 @contextmanager

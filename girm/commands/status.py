@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
+import girm
 from girm import folders
 from girm.commands import options
 
@@ -24,11 +25,10 @@ def status(
     `--json` has the counts as `girm run` does, and `amendments`, `superseded`, `failures`, `fallbacks`
     and `stops`: the replicates of each experiment that a look has ended.
     """
-    from girm.api import Study
     from study.store.contents import STATES
 
-    contents = Study(folders.runs_folder(runs, profile), plugins or ()).contents
-    found = contents.tally(contents.replicates) | _remarks(contents)
+    study = girm.Study(folders.runs_folder(runs, profile), plugins or ())
+    found = study.status() | _remarks(study.contents)
     if as_json:
         print(json.dumps(found))
         return
@@ -50,7 +50,9 @@ def status(
 
 
 def _remarks(contents: "Contents") -> dict[str, Any]:
-    index, failures, fallbacks = contents.index, Counter[str](), Counter[str]()
+    index = contents.index
+    failures: Counter[str] = Counter()
+    fallbacks: Counter[str] = Counter()
     for record in contents.records(index["current"]):
         if record.status == "failed":
             failures[f"{record.experiment}: {record.message}"] += 1

@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from contextlib import nullcontext, redirect_stdout, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -13,6 +14,9 @@ from girm.commands import options
 from study.errors import InputError, RunError, expected_one_of
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from study.execution.foreground import Scores
     from study.protocol.schema import Arm, Experiment, Protocol
 
 
@@ -53,43 +57,56 @@ def try_arm(
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         import torch
 
-        from analysis.inference.summaries import aligned
         from study import devices, plugins
-        from study.execution.foreground import SingleRun
-        from study.protocol.resolution.resolve import load_protocol
-        from study.store.folder import Store
+        from study.execution.foreground import SingleRun, with_fixed
 
         plugins.load(plugin or [])
-        path, folder, found = (
-            folders.protocol_file(protocol),
-            folders.data_folder(data),
-            devices.find_device(device),
-        )
-        profile = profile or folders.default_profile(path)
-        resolved = load_protocol(path, profile, folder, Store(folders.runs_folder(None, profile)).defaults())
-        single = SingleRun(resolved, *_find(resolved, experiment, arm), replicate, trial, values)
+        folder = folders.data_folder(data)
+        chosen_device = devices.find_device(device)
+        resolved = _resolve(folders.protocol_file(protocol), profile, folder)
+        own_experiment, own_arm = _find(resolved, experiment, arm)
+        single = SingleRun(resolved, own_experiment, with_fixed(own_arm, values), replicate, trial)
         run = single.run
-        print(f"{run.arm.name} in {run.experiment}, replicate {replicate}, trial {trial}, on {found}")
+        print(f"{run.arm.name} in {run.experiment}, replicate {replicate}, trial {trial}, on {chosen_device}")
         print(" ".join(f"{name}={value}" for name, value in run.hyperparameters.items()), flush=True)
         devices.tune_process(torch.get_num_threads())
-        scores = single.train(folder, found, watch)
-        rows = [
-            (name, split, metrics) for name, splits in scores.items() for split, metrics in splits.items()
-        ]
-        table = [[f"{name}, {split}", *map(_number, metrics.values())] for name, split, metrics in rows]
-        print("", *aligned([["", *rows[0][2]], *table]), sep="\n")
-    diverged = not all(math.isfinite(value) for *_, metrics in rows for value in metrics.values())
+        scores = single.train(folder, chosen_device, watch)
+        table = _table(scores)
+        print(f"\n{table.to_string(float_format=_number, na_rep='-')}")
+    diverged = not all(map(math.isfinite, table.to_numpy().flat))
     if as_json:
-        place = {"experiment": run.experiment, "replicate": replicate, "trial": trial, "arm": run.arm.name}
         outcome = {
+            "experiment": run.experiment,
+            "replicate": replicate,
+            "trial": trial,
+            "arm": run.arm.name,
             "hyperparameters": run.hyperparameters,
             "diverged": diverged,
             "curve": curve,
             "scores": scores,
         }
-        print(json.dumps(json.loads(json.dumps(place | outcome), parse_constant=lambda _: None)))
+        with_nulls = json.loads(json.dumps(outcome), parse_constant=lambda _: None)  # JSON has no NaN
+        print(json.dumps(with_nulls))
     if diverged:
         raise RunError("the run diverged")
+
+
+def _resolve(path: Path, profile: str | None, data: Path) -> "Protocol":
+    """A protocol that has a store in the usual place keeps that store's defaults."""
+    from study.protocol.resolution.resolve import load_protocol
+    from study.store.folder import Store
+
+    profile = profile or folders.default_profile(path)
+    return load_protocol(path, profile, data, Store(folders.runs_folder(None, profile)).defaults())
+
+
+def _table(scores: "Scores") -> "pd.DataFrame":
+    import pandas as pd
+
+    rows: dict[str, dict[str, float]] = {}
+    for environment, splits in scores.items():
+        rows |= {f"{environment}, {split}": metrics for split, metrics in splits.items()}
+    return pd.DataFrame.from_dict(rows, orient="index")
 
 
 def _number(value: float) -> str:
@@ -112,7 +129,8 @@ def _find(protocol: "Protocol", experiment: str | None, name: str) -> tuple["Exp
 
     among = protocol.experiments if experiment is None else named_experiments(protocol, experiment)
     arms = [(each, arm) for each in among for arm in each.arms]
-    found = [pair for pair in arms if pair[1].name.casefold() == name.casefold()]
+    exact = [(each, arm) for each, arm in arms if arm.name == name]
+    found = exact or [(each, arm) for each, arm in arms if arm.name.casefold() == name.casefold()]
     if not found:
         raise InputError(f"no arm '{name}': {expected_one_of(name, (arm.name for _, arm in arms))}")
-    return min(found, key=lambda pair: pair[1].name != name)
+    return found[0]

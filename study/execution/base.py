@@ -20,7 +20,7 @@ class Scheduler:
     workers: int | None = None
 
     def start(self) -> None:
-        """Called before torch is imported, and before anything is frozen."""
+        """Is called before torch is imported, and before anything is frozen."""
         start_forkserver(self.device)
 
     def find_device(self) -> "torch.device":
@@ -31,7 +31,7 @@ class Scheduler:
     def execute(
         self, store: Store, data: Path, device: "torch.device", share: Share, deadline: float | None
     ) -> None:
-        """Run what the store lacks of a share, until the deadline (of `time.monotonic`)."""
-        from study.execution.local import execute
+        """Runs what the store lacks of a share, until the deadline."""
+        from study.execution.local import Extent, execute
 
-        execute(store, data, device, workers=self.workers, deadline=deadline, share=share)
+        execute(store, data, device, Extent(share, self.workers, deadline))

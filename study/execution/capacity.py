@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +10,10 @@ import joblib
 import torch
 
 GIB = 2**30
-MEMINFO, OWN_CGROUP, CGROUPS = Path("/proc/meminfo"), Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+MEMINFO = Path("/proc/meminfo")
+OWN_CGROUP = Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: versions 2 and 1
 
 
 def worker_devices(device: torch.device, workers: int | None) -> list[torch.device]:
@@ -21,26 +25,31 @@ def worker_devices(device: torch.device, workers: int | None) -> list[torch.devi
 
 
 def workers_in_memory(step_bytes: float) -> int:
-    """At least one. A worker holds what this process has, torch and a replicate's data, and one step."""
+    """How many workers fit, but at least one. Each holds as much as this process, and one training step."""
     free = free_memory()
     return sys.maxsize if free is None else max(1, int(free / (_peak_memory() + step_bytes)))
 
 
 def free_memory() -> int | None:
-    """Bytes, within the limits of a container or a Slurm job. None where the system does not say."""
+    """The free bytes, within the limits of a container or a Slurm job, if the system says."""
     if not MEMINFO.exists():
         return None
     sizes = _sizes(MEMINFO)
-    bounds = [sizes.get("MemAvailable", sizes["MemTotal"])]
-    for line in OWN_CGROUP.read_text().splitlines() if OWN_CGROUP.exists() else []:
-        _, controllers, group = line.split(":", 2)
-        if controllers in ("", "memory"):  # versions 2 and 1
-            name = "memory.limit_in_bytes" if controllers else "memory.max"
+    available = sizes.get("MemAvailable", sizes["MemTotal"])
+    return min([available, *(limit - _peak_memory() for limit in _cgroup_limits())])
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """The memory limits of this process's control group, and of those above it."""
+    if not OWN_CGROUP.exists():
+        return
+    for line in OWN_CGROUP.read_text().splitlines():
+        _, controller, group = line.split(":", 2)
+        if controller in LIMIT_FILES:
             own = Path(group.lstrip("/"))
             for level in (own, *own.parents):
                 with suppress(OSError, ValueError):  # no such file, or "max"
-                    bounds.append(int((CGROUPS / controllers / level / name).read_text()) - _peak_memory())
-    return min(bounds)
+                    yield int((CGROUPS / controller / level / LIMIT_FILES[controller]).read_text())
 
 
 def _peak_memory() -> int:
@@ -48,5 +57,5 @@ def _peak_memory() -> int:
 
 
 def _sizes(path: Path) -> dict[str, int]:
-    """In bytes, from lines such as `MemTotal: 1024 kB`."""
+    """Reads lines such as `MemTotal: 1024 kB` as bytes."""
     return {name: 1024 * int(size) for name, size in re.findall(r"(\w+):\s+(\d+) kB", path.read_text())}

@@ -1,5 +1,6 @@
 """Predicts an experiment's time, from a few timed steps of each arm and one of each measurement."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,7 +28,7 @@ TIMED_SECONDS = 0.15
 
 @dataclass(frozen=True)
 class Estimate:
-    """Seconds of one worker."""
+    """The seconds that one worker would take."""
 
     training: float
     measuring: float  # evaluation, and the stages that follow selection
@@ -38,62 +39,71 @@ class Estimate:
 
 
 def estimate(protocol: Protocol, experiment: Experiment, data: Path, device: torch.device) -> Estimate:
-    """Needs the data. On a GPU it is an upper bound, because it times one arm at a time."""
+    """It needs the data. On a GPU it is an upper bound, because it times one arm at a time."""
     prepare_data(experiment, data, device)
     loaded = Loaded(Replicate(protocol, experiment, 0), data, device)
-    found = sorted(workloads(protocol, experiment, data).values(), key=lambda w: w.step_cost)
-    count = min(TIMED_SHAPES, len(found))
+    by_cost = sorted(workloads(protocol, experiment, data).values(), key=lambda each: each.step_cost)
+    count = min(TIMED_SHAPES, len(by_cost))
     training = measuring = compiling = 0.0
     for i in range(count):
-        alike = found[i * len(found) // count : (i + 1) * len(found) // count]
+        alike = by_cost[i * len(by_cost) // count : (i + 1) * len(by_cost) // count]
         timed = alike[len(alike) // 2]
-        trials = sum(w.trials * w.step_cost for w in alike) / timed.step_cost
-        each = _Trial(loaded, timed, device).estimate()
-        training, measuring = training + trials * each.training, measuring + trials * each.measuring
-        compiling += each.compiling * len(alike)
+        trials = sum(each.trials * each.step_cost for each in alike) / timed.step_cost
+        one = _Trial(loaded, timed).estimate()
+        training += trials * one.training
+        measuring += trials * one.measuring
+        compiling += len(alike) * one.compiling
     return Estimate(training, measuring, compiling)
 
 
 class _Trial:
     """One trial of one shape, with its share of the replicate's follow-up."""
 
-    def __init__(self, loaded: Loaded, workload: Workload, device: torch.device) -> None:
-        self.loaded, self.experiment, self.device = loaded, loaded.experiment, device
-        self.network, stacking = workload.network, stacking_for(workload, device.type)
-        example = workload.example
-        replicate = replace(loaded.replicate, index=example.replicate)
-        self.runs = [run for run in replicate.runs if run.trial == example.trial]
-        per_replicate = workload.trials / self.experiment.replicates
-        self.size = max(1, round(per_replicate / -(-per_replicate // stacking.stack_size)))
-        self.stacking = stacking.model_copy(update={"stack_size": self.size})
+    def __init__(self, loaded: Loaded, workload: Workload) -> None:
+        self.loaded = loaded
+        self.experiment = loaded.experiment
+        self.device = loaded.device
+        self.network = workload.network
+        replicate = replace(loaded.replicate, index=workload.example.replicate)
+        self.runs = [run for run in replicate.runs if run.trial == workload.example.trial]
+
+        stacking = stacking_for(workload, self.device.type)
+        trials = workload.trials / self.experiment.replicates
+        usual_size = max(1, round(trials / math.ceil(trials / stacking.stack_size)))
+        self.stacking = stacking.model_copy(update={"stack_size": usual_size})
 
     def estimate(self) -> Estimate:
-        loaded, experiment, network = self.loaded, self.experiment, self.network
-        fits = [Fit(loaded.method_of(run), [run]) for run in self.runs]
-        again = len(experiment.training_environments)
-        fits += [fit for fit in fits if fit.runs[0].arm.leave_one_out for _ in range(again)]
-        groups = by_trainer(fits, lambda fit: fit.method.trainer).items()
-        seconds = [kind(loaded, self.stacking).seconds(own) for kind, own in groups]
-        training, compiling = map(sum, zip(*seconds, strict=True))
-        model = network.initialise(self.runs[0].key) | network.buffers()
-        model = {name: weight.to(self.device) for name, weight in model.items()}
-        many = Models(network, stack([model] * self.size), loaded.draw, experiment.arms[-1])
+        fits = [Fit(self.loaded.method_of(run), [run]) for run in self.runs]
+        repeated = [fit for fit in fits if fit.runs[0].arm.leave_one_out]
+        for _ in self.experiment.training_environments:
+            fits += repeated
+        training = compiling = 0.0
+        for trainer, own in by_trainer(fits, lambda fit: fit.method.trainer).items():
+            to_train, to_compile = trainer(self.loaded, self.stacking).seconds(own)
+            training += to_train
+            compiling += to_compile
+        return Estimate(training, self._measuring(), compiling)
+
+    def _measuring(self) -> float:
+        experiment = self.experiment
+        size = self.stacking.stack_size
+        initial = self.network.initialise(self.runs[0].key) | self.network.buffers()
+        model = {name: weight.to(self.device) for name, weight in initial.items()}
+        models = Models(self.network, stack([model] * size), self.loaded.draw, experiment.arms[-1])
 
         def evaluate() -> None:
             for _ in range(experiment.evaluation.checkpoints):
-                Measurements(loaded.experiment, loaded.draw)(many)
+                Measurements(experiment, self.loaded.draw)(models)
             for _ in range(experiment.evaluation.curve_points):
-                loaded.observer(network, many.weights)
+                self.loaded.observer(self.network, models.weights)
 
-        rehearsal = Rehearsal(network, model, self._time, self._alone)
-        followup = sum(
-            stage.seconds(rehearsal) for stage in Measurements(loaded.experiment, loaded.draw).stages.values()
-        )
-        evaluating = len(experiment.arms) * self._time(evaluate) / self.size
-        return Estimate(training, evaluating + followup / experiment.trials, compiling)
+        rehearsal = Rehearsal(self.network, model, self._time, self._alone)
+        stages = Measurements(experiment, self.loaded.draw).stages.values()
+        followup = sum(stage.seconds(rehearsal) for stage in stages)
+        return len(experiment.arms) * self._time(evaluate) / size + followup / experiment.trials
 
     def _alone(self, method: Method) -> float:
-        """One run of a method that is no arm's."""
+        """The seconds of one run of a method that is no arm's."""
         trainer = TRAINERS[method.trainer](
             self.loaded, Stacking(graph=self.stacking.graph, fused=self.stacking.fused)
         )

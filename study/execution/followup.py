@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from study.devices.fallbacks import noting
 from study.execution.search import run_unit
@@ -27,29 +26,40 @@ def run_followup(
     resume: ResumeState,
     stacks: Stacks | None = None,
 ) -> list[Record]:
+    """Gives the follow-up's own record, and then those of its stages."""
+
     def attempt(low_memory: bool) -> list[Record]:
+        loaded = workspace.load(replicate)
         stacking = {trial: unit.stacking for trial, unit in _units_by_trial(replicate, execution).items()}
-        followup = Followup(
-            workspace.load(replicate), finite, workspace.read_weights, stacking, resume, low_memory
-        )
-        stages = Measurements(replicate.experiment, followup.loaded.draw).stages
-        needed = [run for stage in stages.values() for run in stage.needs(followup)]
-        _retrain_missing(workspace, followup, execution, [*followup.chosen, *needed], stacks or {})
-        records = [record for kind, stage in stages.items() for record in stage.records(kind, followup)]
+        followup = Followup(loaded, finite, workspace.read_weights, stacking, resume, low_memory)
+        stages = Measurements(replicate.experiment, loaded.draw).stages
+        needed = list(followup.chosen)
+        for stage in stages.values():
+            needed += stage.needs(followup)
+        _retrain_missing(workspace, followup, execution, needed, stacks or {})
+        records: list[Record] = []
+        for kind, stage in stages.items():
+            records += stage.records(kind, followup)
         for run in followup.chosen:
             workspace.write_weights(workspace.kept(run), followup.weights(run))
         return records
 
     with noting(workspace.device, resume.note):
-        records, notes = resume.within_memory("the follow-up", attempt)
-    notes += sorted(resume.notes | workspace.load(replicate).fallbacks)
-    details: dict[str, Any] = {"fallbacks": notes} if notes else {}
-    # If a plugin's strategy is edited later, these are still the registered study's choices.
-    for each in replicate.experiment.selections:
-        if not STRATEGIES.is_built_in(each.strategy):
-            chosen = [model for model, labels in selected(replicate, finite).items() if each.label in labels]
-            details.setdefault("selected", {})[each.label] = chosen
-    return [replace(followup_record(replicate), details=details), *records]
+        records, fallbacks = resume.within_memory("the follow-up", attempt)
+    fallbacks += sorted(resume.notes | workspace.load(replicate).fallbacks)
+    details = {"fallbacks": fallbacks, "selected": _selected_by_plugins(replicate, finite)}
+    own = replace(followup_record(replicate), details={key: value for key, value in details.items() if value})
+    return [own, *records]
+
+
+def _selected_by_plugins(replicate: Replicate, finite: Finite) -> dict[str, list[str]]:
+    """If a plugin's strategy is edited later, these are still the registered study's choices."""
+    found = {}
+    for selection in replicate.experiment.selections:
+        if not STRATEGIES.is_built_in(selection.strategy):
+            chosen = selected(replicate, finite)
+            found[selection.label] = [model for model, labels in chosen.items() if selection.label in labels]
+    return found
 
 
 def steps_to_train(replicate: Replicate) -> float:
@@ -76,10 +86,13 @@ def _retrain_missing(
     by_trial = _units_by_trial(followup.replicate, execution)
     shapes = {run.trial: shape(followup.experiment, run) for run in followup.replicate.runs}
     lost: dict[tuple[int, ...], set[str]] = {}
-    for run in (run for run in runs if workspace.read_weights(run) is None):
-        first = stacks.get(run.id, ())
-        intact = {shapes.get(trial) for trial in first} == {shapes[run.trial]}
-        lost.setdefault(first if intact else by_trial[run.trial].trials, set()).add(run.id)
+    for run in runs:
+        if workspace.read_weights(run) is not None:
+            continue
+        trials = stacks.get(run.id, ())
+        if {shapes.get(trial) for trial in trials} != {shapes[run.trial]}:  # that stack can no longer be made
+            trials = by_trial[run.trial].trials
+        lost.setdefault(trials, set()).add(run.id)
     for trials, wanted in lost.items():
         followup.resume.forget(f"{trials} measured")
         run_unit(workspace, replace(by_trial[trials[0]], trials=trials), wanted, followup.resume)

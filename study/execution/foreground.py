@@ -25,65 +25,65 @@ POINTS = 20  # of the training curve, unless the protocol has more
 SPLITS = {"fit": "training", "validation": "validation"}
 
 
+Scores = dict[str, dict[str, dict[str, float]]]  # environment -> split -> metric -> value
+
+
+def with_fixed(arm: Arm, fixed: dict[str, Value]) -> Arm:
+    """The arm with the hyperparameters that `--set` gives."""
+    nodes = {}
+    for number, (name, value) in enumerate(fixed.items(), 1):
+        nodes[name] = Node(value, Place("--set", number, name))
+    given = Node(nodes, Place("--set", 1))
+    search = {name: node.read(Range) for name, node in nodes.items()}
+    check_search(given, search, set(arm.search))
+    size = fixed.get("batch_size", FULL)
+    if arm.training.estimator == "halves" and size != FULL and int(size) % 2:
+        raise given.get("batch_size").error("expected an even number under the estimator `halves`")
+    return arm.model_copy(update={"search": arm.search | search})
+
+
 class SingleRun:
-    """A run of the study, by itself. It shows no test split and no unseen environment: whoever tunes a
-    method by what it shows has then not tuned on them."""
+    """A run of the study, by itself.
+
+    It shows no test split and no unseen environment, so that nobody can tune a method on them.
+    """
 
     def __init__(
-        self,
-        protocol: Protocol,
-        experiment: Experiment,
-        arm: Arm,
-        replicate: int,
-        trial: int,
-        fixed: dict[str, Value],
+        self, protocol: Protocol, experiment: Experiment, arm: Arm, replicate: int, trial: int
     ) -> None:
-        for name, number, count in (
-            ("replicate", replicate, experiment.replicates),
-            ("trial", trial, experiment.trials),
+        for flag, number, count in (
+            ("--replicate", replicate, experiment.replicates),
+            ("--trial", trial, experiment.trials),
         ):
             if not 0 <= number < count:
-                raise InputError(f"--{name}: expected 0 to {count - 1} in '{experiment.name}', not {number}")
-        given = Node(
-            {name: Node(v, Place("--set", i, name)) for i, (name, v) in enumerate(fixed.items(), 1)},
-            Place("--set", 1),
-        )
-        search = {name: node.read(Range) for name, node in given.value.items()}
-        check_search(given, search, set(arm.search))
-        size = fixed.get("batch_size", FULL)
-        if arm.training.estimator == "halves" and size != FULL and int(size) % 2:
-            raise given.get("batch_size").error("expected an even number under the estimator `halves`")
+                raise InputError(f"{flag}: expected 0 to {count - 1} in '{experiment.name}', not {number}")
         points = max(POINTS, experiment.evaluation.curve_points)
-        changes = {
-            "arms": [arm.model_copy(update={"search": arm.search | search})],
-            "evaluation": experiment.evaluation.model_copy(update={"curve_points": points}),
-        }
-        self.replicate = Replicate(protocol, experiment.model_copy(update=changes), replicate)
+        evaluation = experiment.evaluation.model_copy(update={"curve_points": points})
+        alone = experiment.model_copy(update={"arms": [arm], "evaluation": evaluation})
+        self.replicate = Replicate(protocol, alone, replicate)
         self.run = self.replicate.runs[trial]
 
-    def train(
-        self, data: Path, device: torch.device, watch: Callable[[dict[str, float]], None]
-    ) -> dict[str, dict[str, dict[str, float]]]:
-        """`watch` gets each point of the curve as it is reached. Returns environment -> split -> metrics."""
-        run, experiment = self.run, self.replicate.experiment
+    def train(self, data: Path, device: torch.device, watch: Callable[[dict[str, float]], None]) -> Scores:
+        """`watch` gets each point of the curve as it is reached."""
+        run = self.run
+        experiment = self.replicate.experiment
         prepare_data(experiment, data, device)
-        loaded, resume = Loaded(self.replicate, data, device), ResumeState()
+        loaded = Loaded(self.replicate, data, device)
         usual = ["risk"] if loaded.signature.targets else ["risk", "accuracy"]
 
         def show(row: list[float]) -> None:
             point = dict(zip(CURVE_FIELDS, row, strict=False))
             watch({name: point[name] for name in ("step", *usual)} | {"penalty": row[-1]})
 
+        resume = ResumeState()
         resume.watch = show
         (trained,) = train(loaded, [Fit(loaded.method_of(run), [run])], Stacking(), resume)
-        found = Measurements(loaded.experiment, loaded.draw)(
-            Models(loaded.network(run), stack(trained.states), loaded.draw, run.arm)
-        )
+        model = Models(loaded.network(run), stack(trained.states), loaded.draw, run.arm)
+        found = Measurements(experiment, loaded.draw)(model)
+
         names = [*usual, *experiment.evaluation.metrics]
-        return {
-            environment: {
-                shown: {name: float(found[f"{name}/{split}/{environment}"]) for name in names}
-                for split, shown in SPLITS.items()
-            }
-            for environment in experiment.training_environments
-        }
+        scores: Scores = {environment: {} for environment in experiment.training_environments}
+        for environment, splits in scores.items():
+            for split, shown in SPLITS.items():
+                splits[shown] = {name: float(found[f"{name}/{split}/{environment}"]) for name in names}
+        return scores

@@ -16,11 +16,11 @@ from typing import Any
 from study.execution.signals import withheld
 
 PRELOADED = ["study.execution.preload"]
-TETHERED = "GIRM_NURSERY_TETHERED"
+TETHERED = "GIRM_FORKSERVER_TETHERED"  # tells the server to end when the command does
 
 
 def start_forkserver(device: str = "cpu") -> Any:
-    """A context of `multiprocessing`. Returns at once, and costs nothing when called again.
+    """Gives a context of `multiprocessing`. It returns at once, and costs nothing when called again.
 
     A GPU's worker is always spawned afresh: one imported module that asks for CUDA would spoil every fork.
     """

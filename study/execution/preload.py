@@ -10,7 +10,7 @@ from study.execution.forkserver import TETHERED
 
 PR_SET_PDEATHSIG = 1
 MODULES = (
-    "study.execution.workers",
+    "study.execution.serving",
     # These are otherwise imported at the first gradient and the first probe.
     "torch.fx.experimental.symbolic_shapes",
     "sklearn.svm",

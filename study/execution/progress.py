@@ -15,7 +15,9 @@ SETTLING_SECONDS = 2  # of work, before the pace says anything
 
 class ProgressBar:
     def __init__(self, label: str, total: float) -> None:
-        self.console, self.label, self.total = Console(stderr=True), label, total
+        self.console = Console(stderr=True)
+        self.label = label
+        self.total = total
         columns = (
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -43,12 +45,14 @@ class ProgressBar:
             self.bar.stop()
 
     def show(self, work: float, *, finished: bool = False, remark: str = "", stuck: bool = False) -> None:
-        now, share = time.monotonic(), 1.0 if finished else min(work / max(self.total, 1.0), 0.99)
+        now = time.monotonic()
+        share = 1.0 if finished else min(work / max(self.total, 1.0), 0.99)
         if not work:
             self.started = now  # the workers' start says nothing of their pace
         if not finished and now - self.drawn < REDRAW_SECONDS:
             return
-        self.drawn, spent = now, now - self.started
+        self.drawn = now
+        spent = now - self.started
         known = 0 < share < 1 and spent >= SETTLING_SECONDS and not stuck
         left = f"{timedelta(seconds=round(spent * (1 - share) / share))} left" if known else ""
         text = ", ".join(filter(None, (left, remark)))

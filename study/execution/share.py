@@ -11,7 +11,7 @@ from study.protocol.plan import Replicate, within
 
 @dataclass(frozen=True)
 class Share:
-    """Shards count from 1 to n. Shard 0 is shard n, so counting from 0 to n - 1 covers the study too."""
+    """Shares count from 1 to n. Share 0 is share n, so counting from 0 to n - 1 covers the study too."""
 
     index: int = 1
     count: int = 1
@@ -25,7 +25,7 @@ class Share:
         return cls(int(found[1]), int(found[2]))
 
     def of(self, replicates: Sequence[Replicate]) -> list[Replicate]:
-        """Dealt out in turn, so that each shard gets as many of each experiment."""
+        """The replicates are dealt out in turn, so that each share gets as many of each experiment."""
         return within(replicates[(self.index - 1) % self.count :: self.count], self.limits)
 
 

@@ -1,7 +1,8 @@
-"""Ctrl-C and SIGTERM, as requests to stop where it is safe to."""
+"""Ctrl-C, SIGTERM and a deadline, as requests to stop where it is safe to."""
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -14,6 +15,11 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         super().__init__(number)
         self.status = 128 + number  # as a shell reports it
+
+
+def has_passed(deadline: float | None) -> bool:
+    """A deadline is a time of `time.monotonic`."""
+    return deadline is not None and time.monotonic() >= deadline
 
 
 @contextmanager

@@ -4,12 +4,10 @@ Every job is the local runner on the shared store, and takes whatever units no o
 has work of its own to lose, and the store, not Slurm's accounting, says when the study is complete.
 """
 
-import getpass
+import math
 import os
-import re
 import shlex
 import shutil
-import subprocess
 import sys
 import time
 from collections import Counter
@@ -26,6 +24,7 @@ from study.execution.base import Scheduler
 from study.execution.forkserver import start_forkserver
 from study.execution.progress import ProgressBar
 from study.execution.share import Share
+from study.execution.slurm_commands import NamedJobs, minutes, sbatch_options, users_variables
 from study.files.writing import explain
 from study.protocol.streams import digest
 from study.store.folder import Store
@@ -33,30 +32,22 @@ from study.store.folder import Store
 if TYPE_CHECKING:
     import torch
 
-MIN_MINUTES = 3
 CPUS_A_GPU = 4
-OWN_OPTIONS = ("array", "job-name", "signal", "time", "output", "error", "ntasks", "nodes")
-# What sets an option or conflicts with it, after `SBATCH_`, besides the option's own name in capitals.
-VARIABLES = {
-    "array": ["ARRAY_INX"],
-    "bb": ["BURST_BUFFER"],
-    "cpu-freq": ["CPU_FREQ_REQ"],
-    "cpus-per-task": ["CPUS_PER_GPU"],
-    "requeue": ["NO_REQUEUE"],
-    "switches": ["REQ_SWITCH"],
-    "time": ["TIMELIMIT"],
-    **{
-        name: ["MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU"] for name in ("mem", "mem-per-cpu", "mem-per-gpu")
-    },
-}
-GPU_VARIABLES = ["GPUS", "GPUS_PER_NODE", "GPUS_PER_SOCKET", "GPUS_PER_TASK"]
-WARNING_SECONDS = 90  # before the time limit, a job saves its checkpoints and requeues itself
+WARNING_SECONDS = 90  # before the time limit, a job saves its work and requeues itself
 MAX_TIME_OUTS = 1000  # of one job
 IDLE_ARRAYS = 2  # arrays in a row that may end without storing anything
-POLL_SECONDS = (1.0, 30.0)  # between questions to Slurm: at first, and at most
+FIRST_POLL_SECONDS = 1.0  # between questions to Slurm, which grow rarer
+LAST_POLL_SECONDS = 30.0
 ENDED = {
-    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
-    *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
 }
 
 
@@ -111,35 +102,6 @@ class Slurm(Scheduler):
         _execute(store, data, self, share, deadline)
 
 
-def minutes(text: str) -> int:
-    """A time limit as sbatch reads it: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
-    found = re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,7}(?::\d{1,2}){0,2})", text.strip())
-    if found:
-        parts = [int(part) for part in found[2].split(":")]
-        scales = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
-        seconds = 86400 * int(found[1] or 0) + sum(p * s for p, s in zip(parts, scales, strict=False))
-        if seconds >= 60 * MIN_MINUTES:
-            return -(-seconds // 60)
-    raise InputError(
-        f"--time: expected at least {MIN_MINUTES} minutes, as 90, 4:00:00 or 2-00:00:00, not '{text}'"
-    )
-
-
-def sbatch_options(written: Sequence[str]) -> dict[str, Any]:
-    """`account=lab` and `exclusive`, with or without their dashes."""
-    options: dict[str, Any] = {}
-    for text in written:
-        name, equals, value = text.lstrip("-").partition("=")
-        if not re.fullmatch(r"[a-z][a-z-]+", name) or not value.isprintable():
-            raise InputError(f"--sbatch: expected NAME=VALUE, such as account=lab, not {text!r}")
-        if name in OWN_OPTIONS:
-            raise InputError(f"--sbatch: girm sets {name} itself")
-        if name == "cluster":  # sbatch takes both spellings
-            name = "clusters"
-        options[name] = value if equals else True
-    return options
-
-
 @dataclass(frozen=True)
 class Job:
     """What submitit calls on a node."""
@@ -157,13 +119,13 @@ class Job:
             with signals.deferred():
                 start_forkserver(self.device)
                 from study.devices import find_device
-                from study.execution.local import execute
+                from study.execution.local import Extent, execute
 
             plugins.load(self.plugin_files, self.plugin_modules)
-            store, device = Store(self.runs), find_device(self.device)
-            execute(store, self.data, device, workers=self.workers, share=self.share, wait_for_others=False)
+            extent = Extent(self.share, self.workers, waits_for_others=False)
+            execute(Store(self.runs), self.data, find_device(self.device), extent)
         except signals.Interrupted as stop:
-            say("stopped by Slurm; the checkpoints are saved")
+            say("stopped by Slurm; the work in progress is saved")
             time.sleep(1)  # a pre-emption's SIGUSR2 follows its SIGTERM, and submitit requeues on that
             sys.exit(stop.status)
         except (InputError, RunError, OSError) as error:
@@ -182,33 +144,44 @@ def _execute(store: Store, data: Path, request: Slurm, share: Share, deadline: f
     The deadline, Ctrl-C and SIGTERM cancel the jobs. After a lost connection they go on, and the next command
     waits for them in place of submitting more.
     """
-    from study.execution import inputs
+    from study.execution.sources import all_components
 
     root = store.root.resolve()
-    name, logs = f"girm-{digest([str(root), repr(share)])[:10]}", root.with_name(f"{root.name}-slurm")
-    workers = request.workers or request.gpus or request.cores
-    modules = plugins.modules_of(inputs.all_components(store.lock().protocol).values())
-    job = Job(root, data.absolute(), request.device, workers, share, plugins.loaded_files(), modules)
-    backlog, idle, clusters = _Backlog(store, data, share), 0, _clusters(request)
-    while backlog.tasks:
+    logs = root.with_name(f"{root.name}-slurm")
+    jobs = NamedJobs(f"girm-{digest([str(root), repr(share)])[:10]}", _clusters(request))
+    job = Job(
+        runs=root,
+        data=data.absolute(),
+        device=request.device,
+        workers=request.workers or request.gpus or request.cores,
+        share=share,
+        plugin_files=plugins.loaded_files(),
+        plugin_modules=plugins.modules_of(all_components(store.lock().protocol).values()),
+    )
+    backlog = _Backlog(store, data, share)
+    idle_arrays = 0
+    while backlog.work:
         with signals.deferred() as interrupts:
-            array = next((id_ for id_, state in _states(name, clusters) or [] if state not in ENDED), None)
+            array = next((each.array for each in jobs.states() or [] if each.state not in ENDED), None)
             if array:
                 say(f"job {array} is already at work on this store; waiting for it")
             else:
-                count = min(request.jobs, -(-backlog.tasks // job.workers))
-                array = _submit(job, request, count, name, logs)
+                count = min(request.jobs, math.ceil(len(backlog.work) / job.workers))
+                array = _submit(job, request, count, jobs.name, logs)
                 say(f"submitted job {array}, an array of {count}; its logs are in {logs}")
-            states = _watch(name, clusters, array, backlog, interrupts, deadline)
-        if states is None:
+            endings = _watch(jobs, array, backlog, interrupts, deadline)
+        if endings is None:
             return
-        before, backlog = backlog, _Backlog(store, data, share)
-        if backlog.only_failures and (backlog.stored > before.stored or set(states) == {"COMPLETED"}):
+
+        shards_before = len(backlog.shards)
+        backlog = _Backlog(store, data, share)
+        progressed = len(backlog.shards) > shards_before
+        if not backlog.work or (backlog.only_failures and (progressed or endings == {"COMPLETED"})):
             return
-        if set(states) == {"CANCELLED"} and backlog.tasks:
+        if endings == {"CANCELLED"}:
             raise RunError(f"job {array} was cancelled. Finished runs are kept; the same command resumes.")
-        idle = 0 if backlog.stored > before.stored else idle + 1
-        if backlog.tasks and (idle >= IDLE_ARRAYS or (idle and set(states) == {"FAILED"})):
+        idle_arrays = 0 if progressed else idle_arrays + 1
+        if not progressed and (idle_arrays >= IDLE_ARRAYS or endings == {"FAILED"}):
             raise RunError(f"job {array} ended without storing anything. {_last_words(logs, array)}")
 
 
@@ -216,19 +189,20 @@ class _Backlog:
     """What the store lacked when this was made, and how much of it has come in since."""
 
     def __init__(self, store: Store, data: Path, share: Share) -> None:
-        from study.execution.local import current_contents
         from study.execution.queue import WorkQueue
+        from study.store.repair import contents_to_resume
 
-        contents = current_contents(store)
+        contents = contents_to_resume(store)
         mine = share.of(contents.replicates)
-        queue = WorkQueue(contents, data, mine)
-        self.store, self.profile, self.known = store, contents.protocol.profile, set(contents.shards)
-        self.tasks, self.total, self.stored = queue.size, queue.work, len(contents.shards)
-        self.work = {task.unit: task.work for task in (*queue.ready, *queue.followups.values())}
+        self.store = store
+        self.profile = contents.protocol.profile
+        self.shards = set(contents.shards)
+        self.work = {task.unit: task.work for task in WorkQueue(contents, data, mine).tasks}
+        self.total = sum(self.work.values())
         self.only_failures = not any(map(contents.is_pending, mine))
 
     def done(self) -> float:
-        units = {path.name.partition("-")[0] for path in set(self.store.shard_paths()) - self.known}
+        units = {path.name.partition("-")[0] for path in set(self.store.shard_paths()) - self.shards}
         return sum(self.work.get(unit, 0.0) for unit in units)
 
 
@@ -252,7 +226,7 @@ def _submit(job: Job, request: Slurm, count: int, name: str, logs: Path) -> str:
         additional_parameters=options,
     )
     # Inside an allocation, its variables would pass to the jobs and their srun. The user's own settings must.
-    own = _users_variables(options, request.gpus)
+    own = users_variables(options, request.gpus)
     try:
         with submitit.helpers.clean_env(), executor.batch():
             os.environ.update(own)
@@ -279,76 +253,34 @@ def _options(request: Slurm) -> dict[str, Any]:
     return options | sbatch_options(request.sbatch)
 
 
-def _users_variables(options: dict[str, Any], gpus: int) -> dict[str, str]:
-    """Those that set no option of the batch script, for sbatch would prefer the variable."""
-    taken = ["WAIT"]  # with it, sbatch would not return until the jobs end
-    if gpus:
-        taken += GPU_VARIABLES
-    for option in (*OWN_OPTIONS, *options):
-        taken += [option.upper().replace("-", "_"), *VARIABLES.get(option, [])]
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith(("SLURM_CONF", "SBATCH_")) and name.removeprefix("SBATCH_") not in taken
-    }
-
-
 def _watch(
-    name: str,
-    clusters: str | None,
-    array: str,
-    backlog: _Backlog,
-    interrupts: list[int],
-    deadline: float | None,
-) -> Counter[str] | None:
+    jobs: NamedJobs, array: str, backlog: _Backlog, interrupts: list[int], deadline: float | None
+) -> set[str] | None:
     """The states in which the array's jobs ended, or None if they were cancelled from here."""
-    started = time.monotonic()
-    ask_at, cancelled, states, done = started, False, Counter[str](), 0.0
+    started = ask_at = time.monotonic()
+    cancelled = False
+    states: Counter[str] = Counter()
+    done = 0.0
     with ProgressBar(backlog.profile, backlog.total) as bar:
         while len(interrupts) < 2:
             now = time.monotonic()
-            if not cancelled and (interrupts or (deadline is not None and now >= deadline)):
-                _ask(["scancel"], name, clusters)  # by name: on another cluster, the id is another job's
-                say(f"cancelled job {array}; it saves its checkpoints")
-                cancelled, started, ask_at = True, now, now
+            if not cancelled and (interrupts or signals.has_passed(deadline)):
+                jobs.cancel()
+                say(f"cancelled job {array}; it saves its work in progress")
+                cancelled = True
+                started = ask_at = now
             if now >= ask_at:
-                ask_at = now + min(POLL_SECONDS[0] + (now - started) / 30, POLL_SECONDS[1])
-                listed, done = _states(name, clusters), backlog.done()
+                ask_at = now + min(FIRST_POLL_SECONDS + (now - started) / 30, LAST_POLL_SECONDS)
+                listed = jobs.states()
+                done = backlog.done()
                 if listed is not None:
-                    states = Counter(state for id_, state in listed if id_ == array)
+                    states = Counter(job.state for job in listed if job.array == array)
                     if set(states) <= ENDED:
                         bar.show(done, finished=done >= backlog.total * (1 - 1e-9))
-                        return None if cancelled else states
+                        return None if cancelled else set(states)
             bar.show(done, remark=", ".join(f"{n} {state.lower()}" for state, n in sorted(states.items())))
             time.sleep(0.2)
     return None
-
-
-def _states(name: str, clusters: str | None) -> list[tuple[str, str]] | None:
-    """The array and the state of each of this store's jobs. None while the controller does not answer."""
-    command = ["squeue", "--noheader", "--array", "--all", "--states=all", "--format=%F %T"]
-    answer = _ask(command, name, clusters)
-    if answer is None:
-        return None
-    return re.findall(r"^(\d+) (\S+)", answer, re.MULTILINE)  # not the `CLUSTER: NAME` above each cluster's
-
-
-def _ask(command: list[str], name: str, clusters: str | None) -> str | None:
-    """Runs squeue or scancel on this store's jobs, without the variables that would hide some of them."""
-    selection = [f"--name={name}", f"--user={getpass.getuser()}"]
-    if clusters:
-        selection.append(f"--clusters={clusters}")
-    answer = subprocess.run(
-        [*command, *selection],
-        env={key: value for key, value in os.environ.items() if not key.startswith(("SQUEUE_", "SCANCEL_"))},
-        capture_output=True,
-        text=True,
-        start_new_session=True,  # out of Ctrl-C's reach
-    )
-    if answer.returncode:
-        say(f"{command[0]} failed: {answer.stderr.strip()}")
-        return None
-    return answer.stdout
 
 
 def _last_words(logs: Path, array: str) -> str:

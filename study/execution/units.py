@@ -10,7 +10,7 @@ from study.store.lock import Execution, Stacking
 
 
 def shape(experiment: Experiment, run: Run) -> str:
-    """Equal for runs that can share a stack."""
+    """A label that is the same for runs that can share a stack."""
     return " ".join(
         f"{name}={run.hyperparameters[name]}" for name in ("batch_size", *sorted(experiment.network.search))
     )
@@ -27,9 +27,10 @@ class Unit:
     @property
     def runs(self) -> list[Run]:
         arms = len(self.replicate.experiment.arms)
-        return [
-            run for trial in self.trials for run in self.replicate.runs[trial * arms : (trial + 1) * arms]
-        ]
+        runs = []
+        for trial in self.trials:
+            runs += self.replicate.runs[trial * arms : (trial + 1) * arms]
+        return runs
 
     @property
     def id(self) -> str:

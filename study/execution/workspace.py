@@ -6,11 +6,13 @@ from pathlib import Path
 
 import torch
 
+from study.execution.inputs import check_data
 from study.files.writing import TEMPORARY
 from study.networks.base import Weights
 from study.protocol.plan import Replicate, Run
 from study.stages.measurements import Measurements
 from study.store.folder import Store
+from study.store.lock import Lock
 from study.trainers.loaded import Loaded
 from study.trainers.resume import read_tensors, to_bytes
 
@@ -24,11 +26,19 @@ class Workspace:
     def __post_init__(self) -> None:
         self._loaded: Loaded | None = None
         self._measurements: Measurements | None = None
+        self._checked: Loaded | None = None
+
+    def prepare(self, replicate: Replicate, lock: Lock) -> None:
+        """Loads a replicate's data, and refuses it unless it is what the lock holds."""
+        loaded = self.load(replicate)
+        if loaded is not self._checked:
+            check_data(lock, replicate, self.data)
+            self._checked = loaded
 
     def load(self, replicate: Replicate) -> Loaded:
         """Only the latest replicate is kept, so memory does not grow with the study."""
         if self._loaded is None or self._loaded.replicate != replicate:
-            self._loaded = self._measurements = None
+            self._loaded = self._measurements = self._checked = None
             self._loaded = Loaded(replicate, self.data, self.device)
         self._loaded.activate()
         return self._loaded
@@ -44,6 +54,7 @@ class Workspace:
         return self.store.scratch / "weights" / f"{run.model_id}.safetensors"
 
     def kept(self, run: Run) -> Path:
+        """Where a selected run's weights stay."""
         return self.store.weights_path(run.model_id)
 
     def read_weights(self, run: Run) -> Weights | None:

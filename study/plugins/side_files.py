@@ -9,11 +9,13 @@ import hashlib
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
+
+from study.plugins.imports import Code
 
 CODE = (".py", ".pyc", ".so")
 SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/")
@@ -24,14 +26,17 @@ _watched: dict[str, bool] = {}  # a path -> whether it has been opened for readi
 
 @cache
 def install() -> None:
-    """Once in a process, before any plugin is imported."""
+    """Starts to note the files that are opened. Call it before any plugin is imported."""
     sys.addaudithook(_note)
 
 
 def _note(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or isinstance(arguments[0], int) or arguments[2] & os.O_WRONLY:
+    if event != "open":
         return
-    path = os.path.realpath(os.fsdecode(arguments[0]))
+    file, _, flags = arguments
+    if isinstance(file, int) or flags & os.O_WRONLY:
+        return
+    path = os.path.realpath(os.fsdecode(file))
     if path in _watched:
         _watched[path] = True
     frame: FrameType | None = sys._getframe(1)
@@ -41,22 +46,26 @@ def _note(event: str, arguments: tuple[Any, ...]) -> None:
         _read_on_import[frame.f_code.co_filename].add(path)
 
 
-def find(sources: Mapping[Path, bytes], options: Iterable[str], folder: Path) -> dict[str, Path]:
-    """Of these source files, by their paths from `folder`. From here on they are watched."""
-    found, names = set[str](), [(folder, text) for text in options]
-    for source, code in sources.items():
-        opened = _read_on_import[str(source)]
+def find(sources: Iterable[Code], options: Iterable[str], folder: Path) -> dict[str, Path]:
+    """The files that these sources read or name, by their paths from `folder`. They are then watched."""
+    candidates = _named_by(options, folder)
+    for source in sources:
+        opened = _read_on_import[str(source.path)]
         _watched.update(dict.fromkeys(opened, True))
-        found |= opened
-        names += [(source.parent, text) for text in _strings(code)]
-    found |= {
-        os.path.realpath(Path(base, text)) for own, text in names if _is_name(text) for base in (own, ".")
-    }
-    files = {os.path.relpath(path, folder.resolve()): path for path in found if os.path.isfile(path)}  # noqa: PTH113
-    files = {name: path for name, path in files.items() if not _is_incidental(name, path)}
-    for path in files.values():
-        _watched.setdefault(path, False)
-    return {Path(name).as_posix(): Path(path) for name, path in sorted(files.items())}
+        candidates |= opened | _named_by(_strings(source.text), source.path.parent)
+    found = {}
+    for path in filter(os.path.isfile, candidates):  # unlike pathlib, it raises nothing for any text
+        name = os.path.relpath(path, folder.resolve())
+        if not _is_incidental(name, path):
+            _watched.setdefault(path, False)
+            found[Path(name).as_posix()] = Path(path)
+    return dict(sorted(found.items()))
+
+
+def _named_by(texts: Iterable[str], folder: Path) -> set[str]:
+    """The paths that these texts would name, from the folder or from the current one."""
+    names = [text for text in texts if text.isprintable() and not text.endswith(CODE)]
+    return {os.path.realpath(Path(base, name)) for name in names for base in (folder, ".")}
 
 
 def was_read(path: Path) -> bool:
@@ -82,12 +91,8 @@ def _strings(code: bytes) -> list[str]:
     return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
 
 
-def _is_name(text: str) -> bool:
-    return text.isprintable() and not text.endswith(CODE)
-
-
 def _is_incidental(name: str, path: str) -> bool:
-    """What libraries read for themselves: the system's files, their own, and hidden caches and settings."""
+    """Whether a library reads the file for itself: the system's, its own, or a hidden cache or setting."""
     hidden = any(part.startswith(".") and part != ".." for part in Path(name).parent.parts)
     of_library = name.startswith("..") and "site-packages" in path
     return hidden or of_library or path.startswith(SYSTEM)

@@ -26,11 +26,14 @@ class Model(nn.Module):
     def __init__(self, network: Network, state: Weights, draw: Draw) -> None:
         super().__init__()
         self.classes = [] if network.signature.targets else class_names(draw)
-        self._network, self._encode, self._decode = network, draw.encode, draw.decode
+        self._network = network
+        self._encode = draw.encode
+        self._decode = draw.decode
         self._target_scale = draw.target_scale
         fixed = network.buffers() if network.layers else state  # only its trainer can read another's state
         for name, tensor in state.items():
-            owner, (*path, last) = self, name.split(".")
+            *path, last = name.split(".")
+            owner = self
             for part in path:
                 owner = owner._modules.setdefault(part, nn.Module())  # type: ignore[assignment]
             if name in fixed or not tensor.is_floating_point():
@@ -41,7 +44,7 @@ class Model(nn.Module):
         self.eval()
 
     def forward(self, raw: Any) -> Tensor:
-        """[n, outputs]. Two classes share one logit, which is the second's."""
+        """Gives logits [n, outputs]. Two classes share one logit, which is the second's."""
         return self._outputs(self._rows(raw))
 
     @torch.no_grad()
@@ -58,10 +61,12 @@ class Model(nn.Module):
         return rows
 
     def _outputs(self, rows: Tensor) -> Tensor:
-        network, state = self._network, self.state_dict(keep_vars=True)
+        network = self._network
+        state = self.state_dict(keep_vars=True)
         like = state[f"{network.layers[0].name}.weight"] if network.layers else next(iter(state.values()))
         x = self._decode(rows.to(like.device))
-        if x.shape[1:] != (shape := network.signature.shape):
+        shape = network.signature.shape
+        if x.shape[1:] != shape:
             raise InputError(f"expected rows of the shape {shape}, not {tuple(x.shape[1:])}")
         x = network.cast(x, like.dtype if network.layers else torch.float32)
         weights = {name: w[None] for name, w in state.items()}
@@ -75,7 +80,7 @@ def class_names(draw: Draw) -> list[str]:
 
 
 def predicted(outputs: Tensor, classes: Sequence[str], scale: tuple[float, float]) -> dict[str, np.ndarray]:
-    """Columns for outputs [n, outputs]. A regression has no classes."""
+    """Turns outputs [n, outputs] into a table's columns. A regression has no classes."""
     outputs = outputs.cpu().double()
     if not classes:
         return in_unit("estimate", outputs, scale)
@@ -87,5 +92,6 @@ def predicted(outputs: Tensor, classes: Sequence[str], scale: tuple[float, float
 
 def in_unit(name: str, values: Tensor, scale: tuple[float, float]) -> dict[str, np.ndarray]:
     """Standardised values [n, 1], or a complex number's two parts [n, 2], as the data has them."""
-    columns = (scale[0] + scale[1] * values.cpu().double()).numpy().T
+    mean, deviation = scale
+    columns = (mean + deviation * values.cpu().double()).numpy().T
     return dict(zip((name, f"{name}_imaginary"), columns, strict=False))

@@ -11,7 +11,7 @@ import torch
 
 from study.data.resolved import prepare_data
 from study.errors import InputError, RunError, expected_one_of, say
-from study.execution import inputs
+from study.execution.inputs import check_data
 from study.metrics.scores import Models
 from study.networks.base import stack
 from study.protocol.plan import Replicate, Run
@@ -20,8 +20,7 @@ from study.replay.model import Model, class_names, in_unit, predicted
 from study.replay.restore import weights_of
 from study.selection import rules
 from study.store.contents import Contents
-from study.store.repair import FINAL
-from study.store.shards import Record
+from study.store.shards import FINAL, Record
 from study.trainers.loaded import Loaded
 
 SELECTED = "selected"
@@ -41,16 +40,17 @@ def model(contents: Contents, run_id: str, checkpoint: Any, data: Path, device: 
         raise InputError(f"run {run_id} has {record.status}, so there is no model of it")
     experiment = contents.protocol.experiment(record.experiment)
     replicate = Replicate(contents.protocol, experiment, record.replicate)
-    run, count = next(run for run in replicate.runs if run.id == run_id), experiment.evaluation.checkpoints
+    run = next(run for run in replicate.runs if run.id == run_id)
+    last = experiment.evaluation.checkpoints
     if isinstance(checkpoint, str) and checkpoint == SELECTED:
-        checkpoint = _selected_checkpoint(contents, replicate, run) if count > 1 else None
-    if not pd.isna(checkpoint) and checkpoint not in range(1, count + 1):
-        raise InputError(f"checkpoint: expected 1 to {count}, which is the last, not {checkpoint!r}")
-    run = run.at(None if pd.isna(checkpoint) or checkpoint == count else int(checkpoint))
-    with contents.store.naming_its_release():
-        prepare_data(experiment, data, device)
-    ((_, found),) = _models(contents, replicate, [run], {run_id: record}, data, device)
-    return Model(found.network, {name: w[0] for name, w in found.weights.items()}, found.draw)
+        checkpoint = _selected_checkpoint(contents, replicate, run) if last > 1 else None
+    if not pd.isna(checkpoint) and checkpoint != last:
+        if checkpoint not in range(1, last):
+            raise InputError(f"checkpoint: expected 1 to {last}, which is the last, not {checkpoint!r}")
+        run = run.at(int(checkpoint))
+    loader = _Loader(contents, data, device)
+    ((_, found),) = loader.models(replicate, [run], {run_id: record})
+    return Model(found.network, {name: stacked[0] for name, stacked in found.weights.items()}, found.draw)
 
 
 def predictions(
@@ -64,28 +64,23 @@ def predictions(
     replicate: int | None = None,
 ) -> pd.DataFrame:
     """A row for each selected model and row of a test split."""
-    names = [each.name for experiment in experiments for each in experiment.arms]
-    if arm is not None and arm not in names:
-        raise InputError(f"no arm '{arm}': {expected_one_of(arm, names)}")
-    if replicate is not None and replicate not in range(most := max(e.replicates for e in experiments)):
-        raise InputError(f"replicate: expected 0 to {most - 1}, not {replicate!r}")
+    _check_choice(experiments, arm, replicate)
     labels = {experiment.name: _label(contents.protocol, experiment, strategy) for experiment in experiments}
-    frames, lacking = list[pd.DataFrame](), []
-    for experiment in experiments:
-        arms, label = [each for each in experiment.arms if arm in (None, each.name)], labels[experiment.name]
-        if arms:
-            with contents.store.naming_its_release():
-                prepare_data(experiment, data, device)
-        count = contents.stops.get(experiment.name, experiment.replicates)
-        for index in (i for i in range(count) if replicate in (None, i)):
-            one = Replicate(contents.protocol, experiment, index)
-            records = _records(contents, one)
-            chosen = {each.name: _choices(one, each.name, records).get(label) for each in arms}
-            lacking += [
-                f"{name} in {experiment.name}, replicate {index}" for name in chosen if not chosen[name]
-            ]
-            for run, found in _models(contents, one, [*filter(None, chosen.values())], records, data, device):
-                frames += _tests(run, label, found)
+    loader = _Loader(contents, data, device)
+    frames: list[pd.DataFrame] = []
+    lacking = []
+    for one in _replicates(contents, experiments, replicate):
+        label = labels[one.experiment.name]
+        records = _records(contents, one)
+        chosen = []
+        for name in [each.name for each in one.experiment.arms if arm in (None, each.name)]:
+            run = _choices(one, name, records).get(label)
+            if run:
+                chosen.append(run)
+            else:
+                lacking.append(f"{name} in {one.experiment.name}, replicate {one.index}")
+        for run, found in loader.models(one, chosen, records):
+            frames += _tests(run, label, found)
     if lacking:
         reason = "its runs are pending, failed or diverged, or the strategy does not apply to it"
         if not frames:
@@ -97,26 +92,50 @@ def predictions(
     return table.astype({"row": "str"}) if table["row"].dtype == object else table
 
 
+def _check_choice(experiments: Sequence[Experiment], arm: str | None, replicate: int | None) -> None:
+    names = [each.name for experiment in experiments for each in experiment.arms]
+    if arm is not None and arm not in names:
+        raise InputError(f"no arm '{arm}': {expected_one_of(arm, names)}")
+    most = max(experiment.replicates for experiment in experiments)
+    if replicate is not None and replicate not in range(most):
+        raise InputError(f"replicate: expected 0 to {most - 1}, not {replicate!r}")
+
+
+def _replicates(
+    contents: Contents, experiments: Sequence[Experiment], only: int | None
+) -> Iterator[Replicate]:
+    for experiment in experiments:
+        for index in range(contents.stops.get(experiment.name, experiment.replicates)):
+            if only in (None, index):
+                yield Replicate(contents.protocol, experiment, index)
+
+
 def _tests(run: Run, label: str, found: Models) -> Iterator[pd.DataFrame]:
+    """A model's predictions on each environment's test split."""
     draw = found.draw
     classes = [] if found.network.signature.targets else class_names(draw)
-    place = {"run_id": run.id, "experiment": run.experiment, "replicate": run.replicate, "trial": run.trial}
-    place |= {"arm": run.arm.name, "strategy": label, "checkpoint": run.checkpoint or math.nan}
     for number, environment in enumerate(draw.environments):
-        part, y = environment.test, environment.test.y.cpu()
-        where = {
+        part = environment.test
+        columns = {
+            "run_id": run.id,
+            "experiment": run.experiment,
+            "replicate": run.replicate,
+            "trial": run.trial,
+            "arm": run.arm.name,
+            "strategy": label,
+            "checkpoint": run.checkpoint or math.nan,
             "environment": environment.name,
             "unseen": number >= len(draw.training),
             "row": part.source.cpu().numpy() if part.origin is None else part.origin,
         }
+        y = part.y.cpu()
         if classes:
-            truth = {"label": np.array(classes)[y.numpy()]}
+            columns["label"] = np.array(classes)[y.numpy()]
         else:
-            truth = in_unit(
-                "target", torch.view_as_real(y) if y.is_complex() else y[:, None], draw.target_scale
-            )
-        outputs = predicted(found.outputs(part, len(part))[0], classes, draw.target_scale)
-        yield pd.DataFrame(place | where | truth | outputs).sort_values("row", kind="stable")
+            targets = torch.view_as_real(y) if y.is_complex() else y[:, None]
+            columns |= in_unit("target", targets, draw.target_scale)
+        columns |= predicted(found.outputs(part, len(part))[0], classes, draw.target_scale)
+        yield pd.DataFrame(columns).sort_values("row", kind="stable")
 
 
 def _asked(protocol: Protocol, experiment: Experiment) -> list[Selection]:
@@ -145,7 +164,7 @@ def _records(contents: Contents, replicate: Replicate) -> dict[str, Record]:
 
 
 def _choices(replicate: Replicate, arm: str, records: dict[str, Record]) -> dict[str, Run]:
-    """By label. Nothing is selected until all of the arm's trials are in."""
+    """The run that each strategy selects, by its label. None does until all of the arm's trials are in."""
     runs = {run.trial: run for run in replicate.runs if run.arm.name == arm}
     if any(run.id not in records for run in runs.values()):
         return {}
@@ -155,7 +174,7 @@ def _choices(replicate: Replicate, arm: str, records: dict[str, Record]) -> dict
 
 
 def _selected_checkpoint(contents: Contents, replicate: Replicate, run: Run) -> int | None:
-    """The one that the hypotheses select, else that any strategy does, else the last."""
+    """The checkpoint that the hypotheses select, else that any strategy does, else the last."""
     choices = _choices(replicate, run.arm.name, _records(contents, replicate))
     own = {label: chosen.checkpoint for label, chosen in choices.items() if chosen.id == run.id}
     asked = [each.label for each in _asked(replicate.protocol, replicate.experiment)]
@@ -169,39 +188,48 @@ def _selected_checkpoint(contents: Contents, replicate: Replicate, run: Run) -> 
     return next(iter(own.values()), None)
 
 
-def _models(
-    contents: Contents,
-    replicate: Replicate,
-    runs: Sequence[Run],
-    records: dict[str, Record],
-    data: Path,
-    device: torch.device,
-) -> Iterator[tuple[Run, Models]]:
-    if not runs:
-        return
-    loaded = Loaded(replicate, data, device)
-    inputs.check_data(contents.locks[-1], replicate, data)
-    states, inexact = weights_of(contents, [run.model_id for run in runs], data, device)
-    environment, rows = loaded.draw.training[0], replicate.experiment.evaluation.max_samples
-    for run in runs:
-        state = {name: tensor.to(device) for name, tensor in states.pop(run.model_id).items()}
+class _Loader:
+    """Makes models of a store's runs."""
 
-        # Weights are no evidence and a plugin may have been edited, so it must give what was recorded.
-        then = records[run.id].metrics[f"{prefix(run.checkpoint)}risk/test/{environment.name}"]
-        try:
-            found = Models(loaded.network(run), stack([state]), loaded.draw)
-            now = float(found.score(environment.test, rows)[1])
-        except (KeyError, RuntimeError) as error:  # the weights of another network
-            raise RunError(_mismatch(contents, run, f"cannot be applied ({error})")) from error
-        if run.model_id not in inexact and not math.isclose(now, then, rel_tol=TOLERANCE, abs_tol=1e-4):
-            raise RunError(
-                _mismatch(contents, run, f"has a test risk of {now:.4g}, not the recorded {then:.4g}")
-            )
-        yield run, found
+    def __init__(self, contents: Contents, data: Path, device: torch.device) -> None:
+        self.contents = contents
+        self.data = data
+        self.device = device
+        self.prepared: set[str] = set()  # the experiments whose files have been fetched and checked
 
+    def models(
+        self, replicate: Replicate, runs: Sequence[Run], records: dict[str, Record]
+    ) -> Iterator[tuple[Run, Models]]:
+        if not runs:
+            return
+        loaded = self._load(replicate)
+        states, inexact = weights_of(self.contents, [run.model_id for run in runs], self.data, self.device)
+        environment = loaded.draw.training[0]
+        for run in runs:
+            state = {name: tensor.to(self.device) for name, tensor in states.pop(run.model_id).items()}
+            # Weights are no evidence and a plugin may have been edited, so it must give what was recorded.
+            then = records[run.id].metrics[f"{prefix(run.checkpoint)}risk/test/{environment.name}"]
+            try:
+                found = Models(loaded.network(run), stack([state]), loaded.draw)
+                now = float(found.score(environment.test, replicate.experiment.evaluation.max_samples)[1])
+            except (KeyError, RuntimeError) as error:  # the weights of another network
+                raise self._mismatch(run, f"cannot be applied ({error})") from error
+            if run.model_id not in inexact and not math.isclose(now, then, rel_tol=TOLERANCE, abs_tol=1e-4):
+                raise self._mismatch(run, f"has a test risk of {now:.4g}, not the recorded {then:.4g}")
+            yield run, found
 
-def _mismatch(contents: Contents, run: Run, fault: str) -> str:
-    file = contents.store.weights_path(run.model_id)
-    return (
-        f"the model of run {run.id} {fault}. Undo any edit of your plugins, or delete {file} to retrain it."
-    )
+    def _load(self, replicate: Replicate) -> Loaded:
+        if replicate.experiment.name not in self.prepared:
+            with self.contents.store.naming_its_release():
+                prepare_data(replicate.experiment, self.data, self.device)
+            self.prepared.add(replicate.experiment.name)
+        loaded = Loaded(replicate, self.data, self.device)
+        check_data(self.contents.locks[-1], replicate, self.data)
+        return loaded
+
+    def _mismatch(self, run: Run, fault: str) -> RunError:
+        file = self.contents.store.weights_path(run.model_id)
+        return RunError(
+            f"the model of run {run.id} {fault}. "
+            f"Undo any edit of your plugins, or delete {file} to retrain it."
+        )

@@ -14,27 +14,26 @@ from study.networks.base import Weights
 from study.protocol.plan import model_id
 from study.replay.retraining import Replay, replay
 from study.store.contents import Contents
-from study.store.folder import Store
 from study.trainers.resume import read_tensors, to_bytes
 
 UNASKED_SECONDS = 120  # of recorded training. A clone has no weights at all, and may not want hours of it.
 
 
-def restore_weights(store: Store, data: Path, device: torch.device, *, always: bool = False) -> None:
-    """Of the models that a follow-up worked on."""
-    contents = Contents(store)
-    index = contents.index
+def restore_weights(contents: Contents, data: Path, device: torch.device, *, always: bool = False) -> None:
+    """Retrains the lost models of follow-ups. Unless `always`, it does so only if quick and exact."""
+    store = contents.store
     lost = sorted(model for model in _subjects(contents) if not store.weights_path(model).exists())
     if not lost:
         return
+    index = contents.index
+    seconds = index.loc[index["current"] & index["id"].isin(map(_run_of, lost)), "seconds"].sum()
+    has_device = device.type == "cpu" or torch.cuda.is_available()  # a cluster's login node has no GPU
+    retrain = has_device and os.access(store.root, os.W_OK)
+    if retrain and not always:
+        retrain = seconds <= UNASKED_SECONDS and not departures(contents.locks[-1], device)
+
     named = f"{len(lost):,} selected runs have no weights in {store.weights}, such as {lost[0]}"
-    cheap = (
-        index.loc[index["current"] & index["id"].isin(map(_run_of, lost)), "seconds"].sum() <= UNASKED_SECONDS
-    )
-    here = device.type == "cpu" or torch.cuda.is_available()  # a cluster's login node has no GPU
-    cheap = cheap and not (store.root / "merged").exists()  # an archive leaves the weights behind
-    possible = here and os.access(store.root, os.W_OK)
-    if not (possible and (always or (cheap and not departures(contents.locks[-1], device)))):
+    if not retrain:
         say(f"{named}. No result needs them; `girm run --repair` retrains them all, and `girm replay` one.")
         return
     say(f"{named}; retraining them")
@@ -46,9 +45,13 @@ def restore_weights(store: Store, data: Path, device: torch.device, *, always: b
 def weights_of(
     contents: Contents, models: Collection[str], data: Path, device: torch.device
 ) -> tuple[dict[str, Weights], set[str]]:
-    """By `Run.model_id`, from the store or retrained; and the models that are not quite the recorded ones."""
-    weights = {model: held for model in models if (held := read_tensors(contents.store.weights_path(model)))}
-    lost, inexact = sorted(set(models) - set(weights)), set()
+    """The weights by `Run.model_id`, read or retrained, and the models that are not quite as recorded."""
+    weights = {}
+    for model in models:
+        if stored := read_tensors(contents.store.weights_path(model)):
+            weights[model] = stored
+    lost = sorted(set(models) - set(weights))
+    inexact = set()
     if lost:
         say(f"the store lacks the weights of {', '.join(lost)}; retraining")
     for model, retrained, found in _retrain(contents, lost, data, device):
@@ -70,7 +73,8 @@ def _retrain(
     with tempfile.TemporaryDirectory(prefix="girm-weights-") as folder:
         files = {model: Path(folder, model) for model in models}
         for found in replay(contents, sorted({*map(_run_of, models)}), data, device, weights=files.get):
-            for model in (model for model in models if _run_of(model) == found.record.id):
+            own = [model for model in models if _run_of(model) == found.record.id]
+            for model in own:
                 weights = read_tensors(files[model]) or {}
                 files[model].unlink()
                 if not found.differences and os.access(store.root, os.W_OK):
@@ -79,14 +83,15 @@ def _retrain(
 
 
 def _subjects(contents: Contents) -> set[str]:
-    """Only the records themselves name a checkpoint, so they are read only where there can be one."""
+    """The models that the follow-ups worked on."""
     index = contents.index
-    about = index["current"] & (index["subject"] != "")
-    several = index["experiment"].isin(
-        [e.name for e in contents.protocol.experiments if e.evaluation.earlier]
-    )
-    checkpoints = {(r.subject, r.details.get("checkpoint")) for r in contents.records(about & several)}
-    return {*index.loc[about & ~several, "subject"], *(model_id(run, k) for run, k in checkpoints)}
+    of_a_model = index["current"] & (index["subject"] != "")
+    with_checkpoints = [e.name for e in contents.protocol.experiments if e.evaluation.earlier]
+    may_be_earlier = index["experiment"].isin(with_checkpoints)
+    models = set(index.loc[of_a_model & ~may_be_earlier, "subject"])
+    for record in contents.records(of_a_model & may_be_earlier):  # the index names no checkpoint
+        models.add(model_id(record.subject, record.details.get("checkpoint")))
+    return models
 
 
 def _run_of(model: str) -> str:

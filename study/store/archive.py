@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from study.errors import InputError, RunError
+from study.errors import InputError
 from study.files.archives import unpack
 from study.files.writing import write_whole
 from study.store.folder import Store
@@ -47,10 +47,7 @@ def opened(path: Path) -> Iterator[Store]:
         files = {file for file in store.root.rglob("*") if file.is_file()}
         if not store.exists() or files != _files(store):
             raise InputError(f"{path} is not an archive that `girm run --archive` wrote. Name another file.")
-        try:
-            yield store
-        except (InputError, RunError) as error:
-            raise type(error)(str(error).replace(folder, str(path))) from error
+        yield store
 
 
 def _files(store: Store) -> set[Path]:
@@ -58,7 +55,8 @@ def _files(store: Store) -> set[Path]:
 
 
 def _zipped(store: Store) -> bytes:
-    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
         for file in sorted(_files(store)):
             archive.writestr(file.relative_to(store.root).as_posix(), file.read_bytes())
     return packed.getvalue()

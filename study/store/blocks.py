@@ -3,12 +3,12 @@ signed byte for each block."""
 
 import numpy as np
 
-STEPS = 127  # of the largest change
+STEPS = 127  # the largest change is stored as so many steps
 UNDEFINED = -128
 
 
 def pack(changes: np.ndarray) -> bytes:
-    """[blocks], with NaN where the rows that are left give no score."""
+    """`changes` has a number for each block, which is NaN where the remaining rows give no score."""
     defined = np.isfinite(changes)
     scale = np.abs(changes[defined]).max(initial=0) / STEPS
     steps = np.where(defined, np.round(changes / (scale or 1)), UNDEFINED)
@@ -16,5 +16,6 @@ def pack(changes: np.ndarray) -> bytes:
 
 
 def unpack(packed: bytes) -> np.ndarray:
-    (scale,), steps = np.frombuffer(packed[:4], "<f4"), np.frombuffer(packed[4:], np.int8)
+    (scale,) = np.frombuffer(packed[:4], "<f4")
+    steps = np.frombuffer(packed[4:], np.int8)
     return np.where(steps == UNDEFINED, np.nan, float(scale) * steps)

@@ -12,7 +12,6 @@ import platform
 import time
 import uuid
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -27,7 +26,7 @@ RENEWAL_SECONDS = 5.0
 
 
 def host() -> str:
-    """Equal for processes under one kernel, which therefore see each other's locks."""
+    """A name that is the same for all processes under one kernel, which see each other's locks."""
     boot = Path("/proc/sys/kernel/random/boot_id")
     return digest(boot.read_text() if boot.exists() else platform.node())[:12]
 
@@ -36,8 +35,10 @@ class Claims:
     """One command's presence in a store, and the units that it holds."""
 
     def __init__(self, store: Store) -> None:
-        self.commands, self.folder = store.scratch / "commands", store.scratch / "claims"
-        self.host, self.held = host(), dict[str, Path]()
+        self.commands = store.scratch / "commands"
+        self.folder = store.scratch / "claims"
+        self.held: dict[str, Path] = {}
+        self.host = host()
         self.token = f"{self.host}-{uuid.uuid4().hex}"
         self.renewed = -RENEWAL_SECONDS
 
@@ -61,18 +62,19 @@ class Claims:
             Path(self.lock.lock_file).unlink()
 
     def renew(self) -> None:
-        """Call it often. It also reads the file server's clock, so the hosts' clocks need not agree."""
+        """Extends the lease, so call it often. It goes by the file server's clock, not this host's."""
         if time.monotonic() - self.renewed >= RENEWAL_SECONDS:
             self.commands.mkdir(parents=True, exist_ok=True)
             (self.commands / self.token).touch()
-            self.now, self.renewed = (self.commands / self.token).stat().st_mtime, time.monotonic()
+            self.now = (self.commands / self.token).stat().st_mtime
+            self.renewed = time.monotonic()
 
     def take(self, unit: str) -> bool:
-        """False if a living command holds the unit."""
+        """Claims the unit, and returns False if a living command holds it."""
         self.renew()
-        generations = (self.folder / f"{unit}.{number}" for number in count())
-        path = next(generations)
+        generation = 0
         while unit not in self.held:
+            path = self.folder / f"{unit}.{generation}"
             try:
                 owner = path.read_text(errors="replace")
             except FileNotFoundError:
@@ -82,7 +84,7 @@ class Claims:
             else:
                 if self._lives(owner):
                     return False
-                path = next(generations)
+                generation += 1
         return True
 
     def release(self, unit: str) -> None:

@@ -1,10 +1,9 @@
 """A store's records set against its plan: which are current, and what is still to do."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,8 @@ import pyarrow.compute as pc
 from study.protocol.plan import Replicate, replicates, within
 from study.protocol.schema import Protocol
 from study.store.folder import Store
-from study.store.shards import SCHEMA, Kind, Record, read_records, read_table
+from study.store.shards import FINAL, INDEX_COLUMNS, SCHEMA, Kind, Record, read_records, read_table
 
-INDEX_COLUMNS = ["id", "kind", "unit", "experiment", "replicate", "subject", "status", "seconds"]
 SHARDS_A_BATCH = 64  # enough to spread the cost of a call, and few enough to keep the metrics' names small
 NO_RECORDS = SCHEMA.empty_table().drop_columns("metrics")
 ORDER = [(name, "ascending") for name in ("replicate", "trial", "arm", "mechanism")]
@@ -40,18 +38,25 @@ class Contents:
     """A snapshot of the shards that a store holds when this is made."""
 
     def __init__(self, store: Store) -> None:
-        self.store, self.locks, self.shards = store, store.locks(), store.shard_paths()
+        self.store = store
+        self.locks = store.locks()
+        self.shards = store.shard_paths()
         self.stops: Mapping[str, int] = {}  # the experiments that stopped at a look, and their replicates
         self._whole = self  # which reads the shards' index for all that `under` makes of it
-        self._kept: dict[str, dict[str, pa.Table]] = {}
+        self._followup_readers: dict[str, Callable[[str], pa.Table]] = {}  # for one experiment at a time
 
     def under(self, lock: int, stops: Mapping[str, int] | None = None) -> "Contents":
         """The same records, set against the plan of the lock with this number, as far as `stops`."""
-        if (lock, stops or {}) == (len(self.locks) - 1, self.stops):
+        stops = stops or {}
+        if lock == len(self.locks) - 1 and stops == self.stops:
             return self
-        other = object.__new__(Contents)
-        other.store, other.shards, other._whole, other._kept = self.store, self.shards, self._whole, {}
-        other.locks, other.stops = self._whole.locks[: lock + 1], stops or {}
+        other = object.__new__(Contents)  # a copy would keep what was worked out for this plan
+        other.store = self.store
+        other.locks = self._whole.locks[: lock + 1]
+        other.shards = self.shards
+        other.stops = stops
+        other._whole = self._whole
+        other._followup_readers = {}
         return other
 
     @property
@@ -69,7 +74,7 @@ class Contents:
 
     @cached_property
     def _stored(self) -> pd.DataFrame:
-        tables = [read_table(path, INDEX_COLUMNS) for path in self.shards]
+        tables = [self.store.shard_index(path) for path in self.shards]
         joined = pa.concat_tables([SCHEMA.empty_table().select(INDEX_COLUMNS), *tables])
         index = joined.combine_chunks().to_pandas()  # with a chunk a shard, choosing rows is slow
         index["shard"] = np.repeat([path.name for path in self.shards], [len(table) for table in tables])
@@ -102,8 +107,13 @@ class Contents:
 
     def is_pending(self, replicate: Replicate) -> bool:
         """Whether any of its work has never been tried."""
-        runs = any(run.id not in self.status for run in replicate.runs)
-        return runs or self.followup_state(replicate) == "pending"
+        untried = any(run.id not in self.status for run in replicate.runs)
+        return untried or self.followup_state(replicate) == "pending"
+
+    def is_complete(self, replicate: Replicate) -> bool:
+        """Whether its runs and its follow-up are all stored, and none of them has failed."""
+        ids = [replicate.followup_id, *(run.id for run in replicate.runs)]
+        return all(self.status.get(each) in FINAL for each in ids)
 
     @cached_property
     def progress(self) -> dict[str, Progress]:
@@ -147,49 +157,61 @@ class Contents:
         it). `hyperparameters`, `curve` and `details` stay JSON text, to be parsed where needed.
         """
         places = self._places.get((kind, experiment), {})
-        heads, blocks = [NO_RECORDS], []
-        columns: dict[str, int] = {}
-        for table in self._read(places, None if kind == "run" else experiment):
+        heads = [NO_RECORDS]
+        metrics = []
+        for table in _batches(places, self._table_reader(kind, experiment)):
             heads.append(table.drop_columns("metrics"))
-            metrics = table["metrics"].combine_chunks()
-            keys = metrics.keys.dictionary_encode()
-            found = [columns.setdefault(key, len(columns)) for key in keys.dictionary.to_pylist()]
-            block = np.full((len(table), len(found)), np.nan)
-            owners = np.repeat(np.arange(len(table)), np.diff(metrics.offsets.to_numpy()))
-            block[owners, keys.indices.to_numpy()] = metrics.items.to_numpy()
-            blocks.append((found, block))
+            metrics.append(_as_columns(table["metrics"].combine_chunks()))
         shards = pa.array([name for name, rows in places.items() for _ in rows], pa.string())
         head = pa.concat_tables(heads).append_column("shard", shards)
-        values, start = np.full((len(head), len(columns)), np.nan), 0
-        for found, block in blocks:
-            values[start : start + len(block), found] = block
-            start += len(block)
-        order, names = pc.sort_indices(head, sort_keys=ORDER).to_numpy(), sorted(columns)
-        values = values[np.ix_(order, [columns[name] for name in names])]
-        return pd.concat([head.take(order).to_pandas(), pd.DataFrame(values, columns=names)], axis=1)
+        order = pc.sort_indices(head, sort_keys=ORDER).to_numpy()
+        found = head.take(order).to_pandas()
+        if not metrics:
+            return found
+        values = pd.concat(metrics).sort_index(axis=1).take(order).reset_index(drop=True)
+        return pd.concat([found, values], axis=1)
 
     @cached_property
     def _places(self) -> dict[tuple[str, str], dict[str, list[int]]]:
         """(kind, experiment) -> shard -> the rows of the current records there."""
-        current, places = self.index[self.index["current"]], dict[tuple[str, str], dict[str, list[int]]]()
-        columns = (current[name].tolist() for name in ("kind", "experiment", "shard", "row"))
+        current = self.index[self.index["current"]]
+        places: dict[tuple[str, str], dict[str, list[int]]] = {}
+        columns = [current[name].tolist() for name in ("kind", "experiment", "shard", "row")]
         for kind, experiment, shard, row in zip(*columns, strict=True):
             places.setdefault((kind, experiment), {}).setdefault(shard, []).append(row)
         return places
 
-    def _read(self, places: dict[str, list[int]], keep: str | None) -> Iterator[pa.Table]:
-        """Those rows of those shards, in their order, a batch of shards at a time.
+    def _table_reader(self, kind: Kind, experiment: str) -> Callable[[str], pa.Table]:
+        """A follow-up's shard holds several kinds of record, so one experiment's stay in memory."""
 
-        A follow-up's shard holds several kinds of record, so those of the experiment `keep` stay in memory.
-        """
-        if keep is not None and keep not in self._kept:
-            self._kept = {keep: {}}
-        shards = list(places)
-        for first in range(0, len(shards), SHARDS_A_BATCH):
-            batch, held = shards[first : first + SHARDS_A_BATCH], {} if keep is None else self._kept[keep]
-            held |= {
-                name: read_table(self.store.root / "shards" / name) for name in batch if name not in held
-            }
-            starts = accumulate((len(held[name]) for name in batch), initial=0)
-            rows = [start + row for name, start in zip(batch, starts, strict=False) for row in places[name]]
-            yield pa.concat_tables([held[name] for name in batch]).take(rows)
+        def read(shard: str) -> pa.Table:
+            return read_table(self.store.root / "shards" / shard)
+
+        if kind == "run":
+            return read
+        if experiment not in self._followup_readers:
+            self._followup_readers = {experiment: cache(read)}
+        return self._followup_readers[experiment]
+
+
+def _batches(places: dict[str, list[int]], read: Callable[[str], pa.Table]) -> Iterator[pa.Table]:
+    """The given rows of each shard, in their order, a batch of shards at a time."""
+    shards = list(places)
+    for first in range(0, len(shards), SHARDS_A_BATCH):
+        tables = []
+        rows: list[int] = []
+        start = 0
+        for shard in shards[first : first + SHARDS_A_BATCH]:
+            tables.append(read(shard))
+            rows += [start + row for row in places[shard]]
+            start += len(tables[-1])
+        yield pa.concat_tables(tables).take(rows)
+
+
+def _as_columns(metrics: pa.MapArray) -> pd.DataFrame:
+    """A column for each name in the records' maps of metrics, with NaN where a record lacks it."""
+    names = metrics.keys.dictionary_encode()
+    values = np.full((len(metrics), len(names.dictionary)), np.nan)
+    owners = np.repeat(np.arange(len(metrics)), np.diff(metrics.offsets.to_numpy()))
+    values[owners, names.indices.to_numpy()] = metrics.items.to_numpy()
+    return pd.DataFrame(values, columns=names.dictionary.to_pylist())

@@ -6,17 +6,19 @@ protocol-path.txt     where the protocol's file was last seen from here; not evi
 shards/*.parquet      records, a file a unit of work
 sources/              the plugins' code, as each lock hashes it
 weights/              selected models; a cache, not evidence
-scratch/              checkpoints, claims, and weights that await selection
+scratch/              resume states, claims, and weights that await selection
 set-aside/            damaged shards and those derived from them; never read
 merged/               the locks of the stores that were merged into this one
 """
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
 
+import pyarrow as pa
 from pydantic import ValidationError
 
 from study.errors import InputError, RunError
@@ -24,25 +26,37 @@ from study.files.writing import write_whole
 from study.protocol.schema import Defaults
 from study.protocol.streams import digest
 from study.store.lock import FORMAT_VERSION, Lock
-from study.store.shards import Record, encode
+from study.store.shards import Record, encode, read_index
 from study.store.upgrade import RELEASES, upgraded_lock
+
+T = TypeVar("T")
 
 
 class Store:
+    """Open it once and hand it on: it reads each lock, and each shard's index, only once.
+
+    Messages call it by its `name`, which for an unpacked archive is the archive's path.
+    """
+
     def __init__(self, root: Path | str, name: str = "") -> None:
         self.root = Path(root)
-        self.name = name or str(root)  # in messages
+        self.name = name or str(root)
         self.weights = self.root / "weights"
         self.scratch = self.root / "scratch"
         self.protocol_note = self.root / "protocol-path.txt"
+        self._read: dict[tuple[Path, int, int], Any] = {}
 
     def exists(self) -> bool:
         return (self.root / "lock.json").exists()
 
     def folders(self) -> list[Path]:
-        """Those whose files are read as the store's own."""
+        """The folders whose files are read as the store's own."""
         names = ("amendments", "shards", "sources", "weights", "scratch", "set-aside", "merged")
         return [self.root / name for name in names]
+
+    def named(self, path: Path) -> Path:
+        """One of the store's files, as a message names it."""
+        return self.name / path.relative_to(self.root)
 
     def weights_path(self, run_id: str) -> Path:
         return self.weights / f"{run_id}.safetensors"
@@ -53,8 +67,8 @@ class Store:
     def locks(self) -> list[Lock]:
         """The first lock, then one for each amendment. The last is in force."""
         if not self.exists():
-            raise InputError(f"{self.root} is not a run store: it has no lock.json. `girm run` makes one.")
-        locks = [read_lock(path) for path in self.lock_paths()]
+            raise InputError(f"{self.name} is not a run store: it has no lock.json. `girm run` makes one.")
+        locks = [self._once(path, self._read_lock) for path in self.lock_paths()]
         if not locks[-1].defaults.paths_beside_protocol:
             return locks
         file = self.protocol_file()
@@ -64,12 +78,16 @@ class Store:
     def lock(self) -> Lock:
         return self.locks()[-1]
 
+    def merged_locks(self) -> list[Lock]:
+        """The last lock of each store that was merged into this one."""
+        return [self._once(path, self._read_lock) for path in sorted(self.root.glob("merged/[!.]*.json"))]
+
     def defaults(self) -> Defaults:
-        """Those of its protocol: today's until it is frozen, and from then on its lock's."""
+        """The defaults of its protocol: today's until it is frozen, and from then on its lock's."""
         return self.lock().defaults if self.exists() else Defaults()
 
     def protocol_file(self) -> Path | None:
-        """None if the store has been parted from it."""
+        """Where the protocol was last seen, or None if the store has been parted from it."""
         if not self.protocol_note.is_file():
             return None
         relative = os.fsdecode(self.protocol_note.read_bytes()).strip()
@@ -89,11 +107,11 @@ class Store:
         try:
             yield
         except InputError as error:
-            if self.exists() and (release := RELEASES.get(self.lock().format_version)):
-                raise InputError(
-                    f"{error}\nIf the protocol and the data are unchanged, {release} resumes {self.root}."
-                ) from error
-            raise
+            release = RELEASES.get(self.lock().format_version) if self.exists() else None
+            if release is None:
+                raise
+            hint = f"If the protocol and the data are unchanged, {release} resumes {self.name}."
+            raise InputError(f"{error}\n{hint}") from error
 
     def source_path(self, name: str, checksum: str) -> Path:
         return self.root / "sources" / f"{checksum[:16]}-{Path(name).name}.txt"
@@ -110,8 +128,14 @@ class Store:
 
     def shard_path(self, unit: str, ids: Iterable[str], *, failed: bool = False) -> Path:
         """The name follows from the records' ids, so the same work is never kept twice."""
-        name = f"{unit}-{digest(sorted(ids))[:8]}{'-failed' if failed else ''}"
+        name = f"{unit}-{digest(sorted(ids))[:8]}"
+        if failed:
+            name += "-failed"
         return self.root / "shards" / f"{name}.parquet"
+
+    def shard_index(self, path: Path) -> pa.Table:
+        """The columns of a shard that say which records it holds."""
+        return self._once(path, read_index)
 
     def append(self, records: Sequence[Record]) -> Path:
         """Write one unit's records."""
@@ -120,17 +144,26 @@ class Store:
         write_whole(path, encode(records))
         return path
 
+    def _once(self, path: Path, read: Callable[[Path], T]) -> T:
+        """A store's files never change, but a user can replace one, as when restoring it from a copy."""
+        status = path.stat()
+        key = (path, status.st_size, status.st_ctime_ns)
+        if key not in self._read:
+            self._read[key] = read(path)
+        return self._read[key]
 
-def read_lock(path: Path) -> Lock:
-    try:
-        content = json.loads(path.read_bytes())
-        version = content["format_version"]
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this girm reads up to version {FORMAT_VERSION}. "
-                "Install a newer girm."
-            )
-        return Lock.model_validate(upgraded_lock(content))
-    except (ValidationError, ValueError, KeyError, TypeError) as error:
-        cause = str(error).splitlines()[0]
-        raise RunError(f"the lock {path} is damaged ({cause}). Restore it from a copy.") from error
+    def _read_lock(self, path: Path) -> Lock:
+        try:
+            content = json.loads(path.read_bytes())
+            version = content["format_version"]
+            if version > FORMAT_VERSION:
+                raise InputError(
+                    f"{self.named(path)} has format version {version}, and this girm reads up to version "
+                    f"{FORMAT_VERSION}. Install a newer girm."
+                )
+            return Lock.model_validate(upgraded_lock(content))
+        except (ValidationError, ValueError, KeyError, TypeError) as error:
+            cause = str(error).splitlines()[0]
+            raise RunError(
+                f"the lock {self.named(path)} is damaged ({cause}). Restore it from a copy."
+            ) from error

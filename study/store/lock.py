@@ -30,7 +30,7 @@ class Execution(Settings):
 
     device: Literal["cpu", "cuda"]
     threads: Count
-    tactics: dict[str, dict[str, Stacking]]  # experiment -> shape -> strategy
+    tactics: dict[str, dict[str, Stacking]]  # experiment -> shape -> stacking
 
 
 class Amendment(Settings):
@@ -72,6 +72,11 @@ class Lock(Settings):
     hardware: dict[str, str]
     amendment: Amendment | None = None  # None in the first lock
 
+    @property
+    def after_runs(self) -> bool:
+        """Whether this lock is an amendment that was made once a run had been stored."""
+        return self.amendment is not None and self.amendment.after_runs
+
     def files(self, experiment: str) -> dict[str, str] | None:
         """The checksums of an experiment's data, or None if its data set gave none."""
         return self.data.get(experiment, {}).get("files")
@@ -80,7 +85,7 @@ class Lock(Settings):
         return {name: own for source in self.plugins.values() for name, own in source.checksums.items()}
 
     def hash(self) -> str:
-        """Of the protocol, the plugins and what they read, the data and any pretrained weights.
+        """The registration's SHA-256, over the protocol, the plugins, the data and any pretrained weights.
 
         It holds no time, path or hardware, so whoever has the same files gets the same one.
         """
@@ -96,7 +101,7 @@ class Lock(Settings):
 
 def registered(locks: Sequence[Lock]) -> int:
     """The number of the lock that registered the study: the last one before any run was stored."""
-    late = (number for number, lock in enumerate(locks) if lock.amendment and lock.amendment.after_runs)
+    late = (number for number, lock in enumerate(locks) if lock.after_runs)
     return next(late, len(locks)) - 1
 
 
@@ -112,25 +117,30 @@ def conflicts(earlier: Sequence[Lock], lock: Lock) -> Iterator[tuple[str, list[s
     Run ids do not hash the files, so the records of both would be pooled.
     """
     for now in lock.protocol.experiments:
-        name, changed = now.name, set()
-        for other, then in ((one, e) for one in earlier for e in one.protocol.experiments if e.name == name):
+        changed: set[str] = set()
+        for other in earlier:
+            then = next((e for e in other.protocol.experiments if e.name == now.name), None)
+            if then is None:
+                continue
             if then.data == now.data:
-                changed.update(changed_files(other.files(name), lock.files(name)))
-            alike = then.network.model_copy(update={"search": now.network.search}) == now.network
-            if alike and other.networks.get(name) != lock.networks.get(name):
+                changed.update(changed_files(other.files(now.name), lock.files(now.name)))
+            same_network = then.network.model_copy(update={"search": now.network.search}) == now.network
+            if same_network and other.networks.get(now.name) != lock.networks.get(now.name):
                 changed.add("the pretrained weights")
         if changed:
-            yield name, sorted(changed)
+            yield now.name, sorted(changed)
 
 
 def difference(frozen: Protocol, changed: Protocol, *, as_stored: bool = False) -> str:
     """A unified diff of two resolved protocols. `as_stored` omits the settings added since they were."""
-    protocols = (frozen, changed)
-    known = {path for one in protocols for path in _paths(one.model_dump(exclude_unset=as_stored))}
+    known: set[tuple[str, ...]] = set()
+    for protocol in (frozen, changed):
+        known.update(_paths(protocol.model_dump(exclude_unset=as_stored)))
 
     def lines(protocol: Protocol) -> list[str]:
-        yaml, text = YAML(), io.StringIO()
+        yaml = YAML()
         yaml.width = 1000
+        text = io.StringIO()
         yaml.dump(_pruned(protocol.model_dump(mode="json"), known), text)
         return text.getvalue().splitlines()
 
@@ -140,11 +150,14 @@ def difference(frozen: Protocol, changed: Protocol, *, as_stored: bool = False) 
 
 
 def _paths(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """Every path of keys in nested mappings. A list adds nothing to the path of its items."""
     yield path
-    for key, item in value.items() if isinstance(value, dict) else ():
-        yield from _paths(item, (*path, str(key)))
-    for item in value if isinstance(value, list) else ():
-        yield from _paths(item, path)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _paths(item, (*path, str(key)))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _paths(item, path)
 
 
 def _pruned(value: Any, known: set[tuple[str, ...]], path: tuple[str, ...] = ()) -> Any:

@@ -15,13 +15,23 @@ from study.store.upgrade import upgraded_shard
 Kind = str  # `run`, `followup`, or the name of a stage
 Status = Literal["done", "diverged", "failed"]
 
+FINAL = ("done", "diverged")  # a failed record is tried again
+INDEX_COLUMNS = ["id", "kind", "unit", "experiment", "replicate", "subject", "status", "seconds"]
 JSON_COLUMNS = ("hyperparameters", "curve", "details")
 # Metrics are a map and not a column each: a shard of a few rows would be mostly column headers.
 SCHEMA = pa.schema(
     [
-        *((name, pa.string()) for name in ("id", "kind", "unit", "experiment")),
-        *((name, pa.int32()) for name in ("replicate", "trial")),
-        *((name, pa.string()) for name in ("arm", "mechanism", "subject", "status", "message")),
+        ("id", pa.string()),
+        ("kind", pa.string()),
+        ("unit", pa.string()),
+        ("experiment", pa.string()),
+        ("replicate", pa.int32()),
+        ("trial", pa.int32()),
+        ("arm", pa.string()),
+        ("mechanism", pa.string()),
+        ("subject", pa.string()),
+        ("status", pa.string()),
+        ("message", pa.string()),
         ("seconds", pa.float64()),
         ("metrics", pa.map_(pa.string(), pa.float64())),
         *((name, pa.string()) for name in JSON_COLUMNS),
@@ -32,11 +42,13 @@ SCHEMA = pa.schema(
 
 class DamagedShard(RunError):
     def __init__(self, path: Path, cause: object) -> None:
-        super().__init__(path, " ".join(str(cause).split())[:200])
+        self.path = path
+        self.cause = " ".join(str(cause).split())[:200]
+        super().__init__(path, self.cause)
 
     def __str__(self) -> str:
-        path, cause = self.args
-        return f"the shard {path} is damaged ({cause}). `girm run --repair` sets it aside and recomputes it."
+        remedy = "`girm run --repair` sets it aside and recomputes it."
+        return f"the shard {self.path} is damaged ({self.cause}). {remedy}"
 
 
 @dataclass(frozen=True)
@@ -79,7 +91,8 @@ def read_table(path: Path, columns: Sequence[str] = tuple(SCHEMA.names)) -> pa.T
     with path.open("rb") as source:  # a file that cannot be opened is not thereby damaged
         try:
             with pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False) as file:
-                table, rows = file.read(list(columns), use_threads=False), file.metadata.num_rows
+                table = file.read(list(columns), use_threads=False)
+                rows = file.metadata.num_rows
             table = upgraded_shard(table, columns).cast(pa.schema([SCHEMA.field(name) for name in columns]))
         except (pa.ArrowException, OSError, ValueError) as error:
             raise DamagedShard(path, error) from error
@@ -87,6 +100,10 @@ def read_table(path: Path, columns: Sequence[str] = tuple(SCHEMA.names)) -> pa.T
     if not 0 < len(table) == rows or any(column.null_count for column in table.columns):
         raise DamagedShard(path, "some of its values are missing")
     return table
+
+
+def read_index(path: Path) -> pa.Table:
+    return read_table(path, INDEX_COLUMNS)
 
 
 def read_records(path: Path) -> list[Record]:

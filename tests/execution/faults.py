@@ -10,10 +10,11 @@ import signal
 import time
 from pathlib import Path
 
-from study.execution import worker
-from study.trainers import resume
+from study.execution import worker, workspace
 
-orders, run_unit = Path(os.environ["GIRM_TEST_FAULTS"]), worker.run_unit
+orders = Path(os.environ["GIRM_TEST_FAULTS"])
+run_unit = worker.run_unit
+Loaded = workspace.Loaded
 
 
 def consumed(name):
@@ -24,9 +25,9 @@ def consumed(name):
     return True
 
 
-def faulty_unit(site, unit, wanted, log: resume.ResumeState):
+def faulty_unit(workspace, unit, wanted, resume):
     with (orders / "log").open("a") as file:
-        file.write(f"{unit.replicate.index} {os.getpid()} {'resumed' if log.pieces else 'fresh'}\n")
+        file.write(f"{unit.replicate.index} {os.getpid()} {'resumed' if resume.pieces else 'fresh'}\n")
     if unit.replicate.index == 1:
         if consumed("die-once") or (orders / "die").exists():
             os.kill(os.getpid(), signal.SIGKILL)
@@ -35,23 +36,30 @@ def faulty_unit(site, unit, wanted, log: resume.ResumeState):
         if (orders / "fill").exists():
             resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
         if (orders / "hold").exists():
-            hold_midway(log)
-    return run_unit(site, unit, wanted, log)
+            hold_midway(resume)
+    return run_unit(workspace, unit, wanted, resume)
 
 
-def hold_midway(log):
+def slow_data(*arguments):
+    """As when features are extracted: it takes until the order is lifted."""
+    while (orders / "slow-data").exists():
+        time.sleep(0.02)
+    return Loaded(*arguments)
+
+
+def hold_midway(resume):
     """In the middle of a stack, wait until the order is lifted or the worker is asked to stop."""
-    should_stop = log.should_stop
+    should_stop = resume.should_stop
 
     def wait():
-        if log.live and (orders / "hold").exists():
+        if resume.live and (orders / "hold").exists():
             (orders / "held-by").write_text(os.environ.get("SLURM_JOB_ID", ""))
             (orders / "held-by").replace(orders / "held")
             while (orders / "hold").exists() and not should_stop():
                 time.sleep(0.02)
         return should_stop()
 
-    log.should_stop = wait
+    resume.should_stop = wait
 
 
 print("a plugin's chatter, which must not reach standard output")
@@ -60,3 +68,4 @@ if multiprocessing.parent_process():
     if (orders / "stillborn").exists():
         os._exit(9)
     worker.run_unit = faulty_unit
+    workspace.Loaded = slow_data

@@ -10,7 +10,8 @@ import torch
 
 from scripts.kill_test import records
 from study.execution.freeze import freeze
-from study.execution.local import execute
+from study.execution.local import Extent, execute
+from study.execution.share import EVERYTHING
 from study.protocol.resolution.resolve import load_protocol
 from study.store.folder import Store
 
@@ -40,9 +41,9 @@ def frozen(runs, protocol=TINY, amend=None):
     return store
 
 
-def run(runs, protocol=TINY, amend=None, workers=2, **settings):
+def run(runs, protocol=TINY, amend=None, workers=2, share=EVERYTHING):
     store = frozen(runs, protocol, amend)
-    execute(store, runs.parent, CPU, workers=workers, **settings)
+    execute(store, runs.parent, CPU, Extent(share, workers))
     return store
 
 
@@ -73,6 +74,6 @@ def until(condition, seconds=120):
 
 
 def files(folder):
-    """But for the note of where the protocol is, which a copied store lacks."""
+    """Every file's content, but for the note of where the protocol is, which a copied store lacks."""
     paths = (path for path in folder.rglob("*") if path.is_file() and path.name != "protocol-path.txt")
     return {path.relative_to(folder): path.read_bytes() for path in paths}

@@ -30,7 +30,9 @@ class InConstructor(Method):
     __init__ = crash
 
 class Crashing(LogisticRegression):
-    fit = crash
+    def fit(self, x, y):
+        if x is not None:  # its parameters are checked by a fit without data
+            crash()
 
 register("in-fit")(estimator(Crashing()))
 
@@ -78,3 +80,22 @@ def test_an_arm_that_hangs_is_named_and_left_to_finish(tmp_path, runs, monkeypat
     monkeypatch.setattr(local, "say", hear)
     run(runs, edited(tmp_path / "p.yaml", ONE_REPLICATE, ("A2]", "A2, waits]")), workers=1)
     assert {record.status for record in records(runs).values()} == {"done"}
+
+
+def test_slow_data_is_waited_for_and_not_called_stuck(tmp_path, runs, orders, monkeypatch):
+    notes = []
+    waits = []
+
+    def show(bar, work, remark="", **_):
+        if "the data of teacher" in remark and any(orders.glob("worker-*")):
+            waits.append(remark)
+            if len(waits) == 10:
+                assert notes == []
+                (orders / "slow-data").unlink()
+
+    (orders / "slow-data").touch()
+    monkeypatch.setattr(local, "SILENT_SECONDS", 0.3)
+    monkeypatch.setattr(local, "say", notes.append)
+    monkeypatch.setattr(local.ProgressBar, "show", show)
+    store = run(runs, edited(tmp_path / "p.yaml", ONE_REPLICATE), workers=1)
+    assert Contents(store).finished

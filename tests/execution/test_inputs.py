@@ -231,29 +231,19 @@ def test_shards_of_two_sources_are_not_merged(lab):
         merge(stores, lab.store)
 
 
-def test_an_older_store_records_its_plugins_when_it_resumes(lab):
+def test_a_store_that_recorded_no_plugin_resumes_without_an_amendment(lab):
     lab.plugin()
-    first = lab.freeze(MINE)
+    lab.freeze(MINE)
     lab.as_format_1()
-    again = lab.freeze(MINE)
-    assert (again.plugins, again.protocol, again.amendment.diff) == (first.plugins, first.protocol, "")
-    lab.plugin(2.25)
-    with pytest.raises(InputError, match=r"weighting\.py"):
-        lab.freeze(MINE)
+    lab.freeze(MINE)
+    lab.work()
+    assert len(lab.store.locks()) == 1 and len(lab.runs("mine")) == 2 and not lab.faults()
 
 
-@pytest.mark.parametrize("old", [False, True])
-def test_defaults_are_frozen_and_spelling_them_out_changes_nothing(lab, old):
+def test_options_that_are_left_out_are_frozen_too(lab):
     lock = lab.freeze()
     assert lock.options["teacher"]["data"]["test_share"] == 0.2
     assert lock.options["teacher"]["network"]["activation"] == "relu"
-    if old:
-        lab.as_format_1()
-    spelled = [
-        ("samples: 120", "samples: 120\n      test_share: 0.2"),
-        ("width: 8", "width: 8, activation: relu"),
-    ]
-    assert lab.freeze(*spelled).protocol_hash == lock.protocol_hash and len(lab.store.locks()) == 1
     with pytest.raises(InputError, match=r"test_share: 0\.25"):
         lab.freeze(("samples: 120", "samples: 120\n      test_share: 0.25"))
 

@@ -11,6 +11,7 @@ import pytest
 from study.errors import InputError
 from study.execution import slurm
 from study.execution.share import EVERYTHING
+from study.execution.slurm_commands import NamedJobs, minutes
 from study.store.folder import Store
 from tests.execution.harness import FAULTS, command, frozen, launch, records, until
 
@@ -157,9 +158,10 @@ def test_variables_override_no_option_and_hide_no_job(runs, tmp_path, monkeypatc
     array = slurm._submit(job, request, 2, "girm-x", tmp_path / "logs")
     shown = set(ask("scontrol", "show", "job", array).split())
     assert {"Partition=p", "TimeLimit=00:30:00", "Requeue=1", "MinMemoryNode=100M", "Account=lab"} <= shown
-    assert slurm._states("girm-x", None) == [(array, "PENDING")] * 2
-    slurm._ask(["scancel"], "girm-x", None)
-    assert set(slurm._states("girm-x", None)) == {(array, "CANCELLED")}
+    jobs = NamedJobs("girm-x")
+    assert jobs.states() == [(array, "PENDING")] * 2
+    jobs.cancel()
+    assert set(jobs.states()) == {(array, "CANCELLED")}
 
 
 # The cluster `far` as its three commands show it. Without its name, they speak of the local one.
@@ -202,13 +204,13 @@ def test_a_login_node_freezes_for_gpus_that_it_lacks(girm, runs, monkeypatch):
     [("90", 90), ("90:30", 91), ("4:00:00", 240), ("2-00:00:00", 2880), ("1-12", 2160), ("1-0:30", 1470)],
 )
 def test_time_is_read_as_sbatch_reads_it(text, expected):
-    assert slurm.minutes(text) == expected
+    assert minutes(text) == expected
 
 
 @pytest.mark.parametrize("text", ["4h", "", "2:00", "-5", "1:2:3:4"])
 def test_other_times_are_refused(text):
     with pytest.raises(InputError, match="--time"):
-        slurm.minutes(text)
+        minutes(text)
 
 
 @pytest.mark.parametrize(

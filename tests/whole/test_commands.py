@@ -97,7 +97,7 @@ def test_mechanisms_that_coincide_are_refused(tmp_path, arms, depth):
         tiny_protocol(tmp_path, arms=["erm", *arms], network={"depth": depth})
 
 
-def test_execution_strategies_follow_the_device_the_shape_and_the_length(tmp_path):
+def test_the_stacking_follows_the_device_the_shape_and_the_length(tmp_path):
     def chosen(device, plugged=False, **changes):
         protocol = tiny_protocol(tmp_path, **changes)
         (workload,) = workloads(protocol, protocol.experiments[0], tmp_path).values()

@@ -15,6 +15,7 @@ from PIL import Image
 
 from benchmarks.throughput import stand_in_digits
 from girm import packing
+from study.execution.base import Scheduler
 from study.store.folder import Store
 from tests.execution.harness import ROOT, RUNS, TINY, command, edited, records
 
@@ -133,10 +134,13 @@ def test_a_store_that_travels_between_bare_machines_ends_as_an_unbroken_one(girm
 
 
 def test_the_archive_is_written_when_the_command_fails(girm, tmp_path, monkeypatch):
-    def interrupt(*arguments, **settings):
+    execute = Scheduler.execute
+
+    def interrupted(*arguments):
+        execute(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("study.replay.restore.restore_weights", interrupt)
+    monkeypatch.setattr(Scheduler, "execute", interrupted)
     protocol = edited(Path("protocol.yaml"), ("replicates: 3", "replicates: 1"))
     assert girm(*command(tmp_path / "runs", "--workers", 1, "--archive", "a.zip", protocol=protocol)).status
     assert girm("merge", "a.zip", "--into", "home", "--json").json["done"] == RUNS / 3

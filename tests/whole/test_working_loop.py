@@ -180,7 +180,7 @@ def test_lost_weights_are_retrained_and_kept(study, home):
     pd.testing.assert_frame_equal(study.predictions("classes"), expected)
     again = files(study.folder / "weights")
     assert len(again) == 3 and again.items() <= kept.items()
-    restore_weights(Store(study.folder), home, CPU, always=True)
+    restore_weights(study.contents, home, CPU, always=True)
     assert files(study.folder / "weights") == kept
 
 

@@ -157,9 +157,9 @@ def test_a_run_is_retrained_in_the_stack_that_it_had(case, monkeypatch):
     data, cpu, stacks = case.root / "data", find_device("cpu"), []
     freeze(case.store, load_protocol(case.root / "protocol.yaml", "tiny", data), data, cpu, "fewer trials")
 
-    def watched(site, unit, *rest):
+    def watched(workspace, unit, *rest):
         stacks.append(unit.trials)
-        return search.run_unit(site, unit, *rest)
+        return search.run_unit(workspace, unit, *rest)
 
     monkeypatch.setattr("study.replay.retraining.run_unit", watched)
     found = {one.record.id: one for one in replay(Contents(case.store), [halved.id, whole.id], data, cpu)}
