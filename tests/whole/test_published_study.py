@@ -55,7 +55,7 @@ def test_the_protocol_is_the_frozen_one_and_the_docs_give_its_first_hash(tmp_pat
 def test_the_first_study_resolves_to_its_published_hash_under_the_defaults_of_its_release(tmp_path):
     defaults = Defaults(**upgraded_lock({"format_version": 1})["defaults"])
     assert load_protocol(ROOT / "protocol.yaml", "core", tmp_path, defaults).hash() == CORE_HASH
-    assert CORE_HASH in page("docs/first-study.md")
+    assert CORE_HASH in page("docs/study.md")
 
 
 @pytest.mark.parametrize("profile", ["core", "extended"])
