@@ -19,7 +19,7 @@ from study.store.lock import Lock, changed_files
 SEEDING = "Draw only from the `rng` that `rows` is given, or in `draw` from `stream(*key, purpose)`."
 
 
-class ChangedInputs(RunError):
+class ChangedData(RunError):
     """The data or a plugin is no longer what the lock holds. Every further unit would meet that too."""
 
 
@@ -94,7 +94,7 @@ def check_data(lock: Lock, replicate: Replicate, data: Path) -> None:
     if _pretrained(replicate) != lock.networks.get(experiment.name, {}):
         changed.append("the pretrained weights")
     if changed:
-        raise ChangedInputs(
+        raise ChangedData(
             f"the data of '{experiment.name}' does not match its frozen checksums: {', '.join(changed[:5])}. "
             "No record was made from it. Restore the files that the study was frozen with, beside the "
             f"protocol or in the folder of --data.{other_cause(experiment)}"

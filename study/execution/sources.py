@@ -5,7 +5,7 @@ from typing import Any
 
 from study import plugins
 from study.data import DATA_SETS
-from study.execution.inputs import ChangedInputs
+from study.execution.inputs import ChangedData
 from study.invariance.mechanisms import MECHANISMS, mechanism_names
 from study.methods import METHODS
 from study.metrics import METRICS
@@ -105,7 +105,7 @@ def edited(lock: Lock, sources: dict[str, Source]) -> list[str]:
 def check_sources(lock: Lock) -> None:
     """Refuses plugins whose code, or the files that they have read so far, are not the lock's."""
     if changes := edited(lock, loaded_sources(lock.protocol, [lock])):
-        raise ChangedInputs(
+        raise ChangedData(
             f"the source differs from the frozen one: {'; '.join(changes)}. No record was made from it. Undo "
             "the edit or declare it with --amend; in a notebook, restart the kernel first."
         )

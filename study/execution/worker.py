@@ -11,7 +11,7 @@ from study.devices import tune_process
 from study.devices.machine import departures, hardware
 from study.errors import RunError
 from study.execution.followup import clear_weights, run_followup
-from study.execution.inputs import ChangedInputs
+from study.execution.inputs import ChangedData
 from study.execution.scratch import RESUME_SUFFIX
 from study.execution.search import run_unit
 from study.execution.sources import check_sources, components
@@ -104,7 +104,7 @@ class Worker:
 
     def _failure(self, task: Task, error: Exception, culprit: str = "") -> list[Record]:
         of_the_disk = isinstance(error, OSError) and error.errno in REMEDIES
-        if of_the_disk or isinstance(error, ChangedInputs):
+        if of_the_disk or isinstance(error, ChangedData):
             raise error  # every further unit would meet it too
         return task.failed(self.lock, culprit + plugins.explain(error))
 
@@ -113,7 +113,7 @@ class Worker:
         if any(source.reads for source in self.lock.plugins.values()):
             try:
                 check_sources(self.lock)
-            except ChangedInputs:
+            except ChangedData:
                 resume.discard()
                 raise
 
