@@ -53,7 +53,8 @@ def followed_up(folder, protocol, searched=None):
 def test_a_metric_is_recorded_and_a_strategy_selects_by_it(tmp_path):
     load("my_metric.py", "my_strategy.py")
     hypothesis = {"test": "paired", "arms": ["vrex"], "baseline": "erm"}
-    protocol = asking(tmp_path, hypothesis | {"strategy": "Steady", "outcome": "Brier"}, arms=["erm", "vrex"])
+    hypothesis |= {"strategy": "Steady", "outcome": "Brier"}
+    protocol = asking(tmp_path, hypothesis, arms=["erm", "vrex"], stages=["probe"])
     site, replicate, records = searched = search(tmp_path, protocol)
     loaded, experiment = site.load(replicate), replicate.experiment
     assert experiment.metric("brier").points == -100
@@ -182,6 +183,6 @@ def test_without_erm_only_what_starts_from_it_is_missing(tmp_path):
 def test_a_study_of_other_methods_never_mentions_the_papers(tmp_path, capsys):
     hypothesis = {"test": "paired", "arms": ["coral"], "baseline": "vrex", "strategy": "S2"}
     _, later = followed_up(tmp_path, asking(tmp_path, hypothesis, arms=["vrex", "coral"]))
-    assert {record.kind for record in later} == {"followup", "probe"}
+    assert {record.kind for record in later} == {"followup"}
     plan(data=tmp_path)
     assert not re.search("IRM|SDA|A1|S3|mechanism", capsys.readouterr().out)

@@ -92,8 +92,8 @@ def _logistic(x: np.ndarray, y: np.ndarray, held: np.ndarray) -> np.ndarray:
     from sklearn.linear_model import LogisticRegression
 
     def margin(label: int) -> np.ndarray:
-        model = LogisticRegression(solver="liblinear", tol=1e-2, random_state=0)
-        return model.fit(x, y == label).decision_function(held)
+        model = LogisticRegression(solver="liblinear", tol=1e-2, random_state=0).fit(x, y == label)
+        return held @ model.coef_[0] + model.intercept_[0]
 
     classes = range(y.max() + 1)
     return margin(1) > 0 if len(classes) == 2 else np.argmax([margin(label) for label in classes], 0)
