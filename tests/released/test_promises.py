@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from study.data import DATA_SETS
+from study.invariance.mechanisms import MECHANISMS
 from study.methods import METHODS
 from study.networks import NETWORKS
 from study.protocol import plan
@@ -154,7 +155,7 @@ def test_a_half_finished_store_resumes_from_its_checkpoint(before, after, answer
 
 
 def test_every_component_keeps_its_options_and_their_defaults():
-    registries = {"DATA_SETS": DATA_SETS, "METHODS": METHODS, "NETWORKS": NETWORKS}
+    registries = {"DATA_SETS": DATA_SETS, "METHODS": METHODS, "NETWORKS": NETWORKS, "MECHANISMS": MECHANISMS}
     for kinds, components in PROMISED["components"].items():
         for name, options in components.items():
             kind = registries[kinds][name]
