@@ -15,6 +15,7 @@ from study.data.base import Draw, Environment, Part, provenance
 from study.data.dealing import Dealt, deal
 from study.data.domains import Domains
 from study.data.io.decoded import REVISION, DecodedDomain, DiskRows, Notes
+from study.data.io.images import is_sparse
 from study.data.io.sources import Published, absent, fetch, located
 from study.data.io.tables import is_number
 from study.errors import InputError
@@ -78,6 +79,23 @@ class StoredDomains(Domains):
     def inputs(self, root: Path, decoded: DecodedDomain, splits: list[np.ndarray]) -> Placed:
         """Finds the inputs of these rows. A subclass may compute them now, as it does frozen features."""
         return Placed(decoded.x, splits)
+
+    def computed(
+        self, decoded: DecodedDomain, splits: list[np.ndarray], compute: Callable[[np.ndarray], np.ndarray]
+    ) -> Placed:
+        """For `inputs` that are dear, and cached: those of a whole domain or, of a very large one, only those
+        that this replicate drew. `compute` is given the rows' numbers."""
+        if not is_sparse(len(decoded), self.images):
+            return Placed(compute(np.arange(len(decoded))), splits)
+        rows = np.concatenate(splits)
+        ends = np.cumsum([len(split) for split in splits])
+        return Placed(compute(rows), np.split(np.arange(len(rows)), ends[:-1]))
+
+    def compute_ahead(self, root: Path) -> None:
+        """Fills the cache with the `computed` inputs that all replicates share."""
+        for decoded in self.prepared(root).by_domain.values():
+            if not is_sparse(len(decoded), self.images):
+                self.inputs(root, decoded, [])
 
     def new_inputs(self, root: Path, data: Any) -> np.ndarray:
         """Brings new data, which a trained model is to predict, into the form of `inputs`."""

@@ -7,12 +7,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import girm as api
 from study import plugins
 from study.registry import REGISTRIES
 from tests.data.test_features import RESNET, random_weights
+from tests.data.test_text import made_up_reviews, tiny_encoder
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DATA = Path(os.environ.get("GIRM_DATA", "no data"))
@@ -84,3 +86,30 @@ def test_an_example_runs(girm, monkeypatch, name, needs, plugin, runs, column):
     entry, study = tiny_run(girm, *(["--plugin", plugin] if plugin else []))
     assert entry["estimate"] is not None
     assert study.runs()[column].notna().tolist() == [True] * runs
+
+
+def test_the_reviews_example_keeps_each_revision_with_its_original_and_predicts_new_text(girm, monkeypatch):
+    shutil.copy(EXAMPLES / "reviews/protocol.yaml", ".")
+    paired = Path("sentiment/combined/paired")
+    paired.mkdir(parents=True)
+    originals = made_up_reviews(240)["review"]
+    rows = []
+    for number, text in enumerate(originals):
+        first, second = ("Negative", "Positive") if number % 2 else ("Positive", "Negative")
+        rows += [(first, text, number), (second, f"not {text}", number)]
+    table = pd.DataFrame(rows, columns=["Sentiment", "Text", "batch_id"])
+    for split, start in {"train": 0, "dev": 160, "test": 320}.items():
+        table[start : start + 160].to_csv(paired / f"{split}_paired.tsv", sep="\t", index=False)
+    monkeypatch.setattr(sys, "argv", ["prepare.py", "."])
+    runpy.run_path(str(EXAMPLES / "reviews/prepare.py"))
+    reviews = pd.read_csv("reviews.csv")
+    assert reviews["review"].str.startswith("not ").equals(reviews["domain"] == "revised")
+    assert (reviews.groupby("pair")["sentiment"].nunique() == 2).all()
+    tiny_encoder(Path("encoder"))
+    protocol = Path("protocol.yaml")
+    protocol.write_text(protocol.read_text().replace("sentence-transformers/all-MiniLM-L6-v2", "encoder"))
+    entry, study = tiny_run(girm)
+    assert entry["estimate"] is not None
+    model = study.model(study.runs()["id"].iloc[0])
+    from_frame = model.predict(reviews[:3])
+    assert from_frame.equals(model.predict(reviews["review"][:3].tolist())) and len(from_frame) == 3

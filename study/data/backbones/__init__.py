@@ -1,1 +1,1 @@
-"""Pretrained image models that are not trained: timm's by name, run quickly, with their features cached."""
+"""Pretrained models that are not trained: timm's for images and sentence encoders for text."""

@@ -1,7 +1,7 @@
 """What all data sets of image files share: size, augmentation, frozen features and the planted tint."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -19,7 +19,6 @@ from study.data.io.images import (
     decode_images,
     deep_images,
     drawn_images,
-    is_sparse,
     read_images,
 )
 from study.data.io.weights import Timm, local
@@ -141,9 +140,7 @@ class ImageDomains(ImageFiles):
         weights = self.extractor.checksums()  # a failed download shows before the images are checked
         record = super().prepare(root)
         self.extractor.check_if_deferred()
-        for decoded in self.prepared(root).by_domain.values():
-            if not is_sparse(len(decoded), self.images):
-                self._features(decoded, np.arange(len(decoded)))
+        self.compute_ahead(root)
         return record | {"files": record["files"] | weights, "features": self.pretrained()}
 
     def checksums(self, root: Path) -> dict[str, str]:
@@ -163,13 +160,9 @@ class ImageDomains(ImageFiles):
     def inputs(self, root: Path, decoded: DecodedDomain, splits: list[np.ndarray]) -> Placed:
         if "path" not in decoded.columns:
             return Placed(decoded.x, splits)
-        if self.extractor and not is_sparse(len(decoded), self.images):
-            return Placed(self._features(decoded, np.arange(len(decoded))), splits)
-        # The domain is so large that only the images which this replicate drew are read.
-        rows = np.concatenate(splits)
-        x = self._features(decoded, rows) if self.extractor else drawn_images(decoded, rows, self.size)
-        ends = np.cumsum([len(split) for split in splits])
-        return Placed(x, np.split(np.arange(len(rows)), ends[:-1]))
+        if self.extractor:
+            return self.computed(decoded, splits, partial(self._features, decoded))
+        return self.computed(decoded, splits, partial(drawn_images, decoded, size=self.size))
 
     def new_inputs(self, root: Path, data: Any) -> np.ndarray:
         """Reads the image files at these paths. They get no tint."""

@@ -2,11 +2,11 @@
 
 import math
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from study.data.domains import identity
 from study.data.io.decoded import DiskRows
@@ -14,23 +14,26 @@ from study.data.io.tables import Table, name_key
 from study.data.leaks.subjects import Column
 from study.data.scaling import Scaling, robust, standardised
 from study.data.sets.own import LISTED, Values, distinct
-from study.data.sets.own_arrays import Inputs, OwnArrays
+from study.data.sets.own_arrays import Inputs
 from study.data.sets.own_rows import Used
+from study.data.sets.own_text import OwnText
 from study.errors import InputError, expected_one_of
 
 MAX_CATEGORIES = 1000
 """Values of a categorical column."""
 MAX_INPUTS = 200_000_000
 """Rows times inputs of a data table, with an input for each category."""
+_IF_TEXT = "If it is raw text, name it as `text_column`, and a sentence encoder as `features`"
 Features = dict[int, list[str]]  # each feature's column, with its values if it is categorical
 
 
-class TableData(OwnArrays):
-    """Your own CSV file, with features, a label and an environment in each row."""
+class TableData(OwnText):
+    """Your own CSV file, with features or a text, a label and an environment in each row."""
 
-    features: list[str] | None = None
+    features: list[str] | str | None = None
     """The columns to use. By default every other one that has a name. A column that is named here is never
-    refused as an id or as a copy of the label."""
+    refused as an id or as a copy of the label. With `text_column`, it is the frozen sentence encoder: a name
+    on the Hugging Face Hub, such as `sentence-transformers/all-MiniLM-L6-v2`, or a folder."""
     categorical: list[str] = Field(default=[])
     """Columns that become one input for each value. A gap is a value there."""
     impute: Literal["mean", "median"] | None = None
@@ -41,25 +44,60 @@ class TableData(OwnArrays):
 
     feature_advice: ClassVar[str] = "List that under `ignore`, or under `features` if it is a real input"
 
+    @field_validator("features")
+    @classmethod
+    def _columns_or_encoder(cls, written: Any, info: ValidationInfo) -> Any:
+        if not info.data.get("text_column"):
+            if isinstance(written, str):
+                raise ValueError("expected a list of columns; a sentence encoder needs `text_column` too")
+        elif isinstance(written, list) and len(written) == 1:
+            return written[0]
+        return written
+
+    @model_validator(mode="after")
+    def _text_or_columns(self) -> Self:
+        if not self.text_column:
+            if self.max_tokens:
+                raise ValueError("`max_tokens` needs `text_column`")
+        elif not (self.features and isinstance(self.features, str)):
+            raise ValueError(
+                "`text_column` needs `features`, the name or folder of one sentence encoder, such as "
+                "sentence-transformers/all-MiniLM-L6-v2"
+            )
+        elif self.categorical or self.impute:
+            raise ValueError(
+                "with `text_column` the text is the only input; remove `categorical` and `impute`"
+            )
+        return self
+
+    def encoder_name(self) -> str:
+        return str(self.features)
+
     def names_features(self) -> bool:
         return self.features is not None
 
     def declared(self, table: Table) -> set[int | None]:
-        return super().declared(table) | {*map(table.column, self.features or [])}
+        inputs = [self.text_column] if self.text_column else self.features or []
+        return super().declared(table) | {*map(table.column, inputs)}
 
     def is_gap(self, cell: str) -> bool:
         return super().is_gap(cell) or (bool(self.missing_values) and identity(cell) in self._gaps())
 
     def shape(self, root: Path) -> tuple[int, ...]:
+        if self.text_column:
+            self.table(root).column(self.text_column)  # a wrong name shows before any download
+            return (self.encoder.provenance["width"],)
         return (_width(self._features(self.table(root))),)
 
     def read(self, root: Path, used: Used) -> Inputs:
+        if self.text_column:
+            return self.read_text(root, used)
         table = self.table(root)
         rows = used.rows
         features = self._features(table)
         columns = list(features)
         x = np.zeros((table.length, len(features)))
-        advice = "If the column is not a number, list it under `categorical` or `ignore`"
+        advice = f"If the column is not a number, list it under `categorical` or `ignore`. {_IF_TEXT}"
         for at, (column, values) in enumerate(features.items()):
             if values:
                 self.check_column_case(root, used, column)
@@ -90,7 +128,9 @@ class TableData(OwnArrays):
         )
 
     def new_inputs(self, root: Path, data: Any) -> np.ndarray:
-        """Reads a data frame that has the features' columns, by name."""
+        """Reads a data frame that has the features' columns, by name; or, with `text_column`, texts."""
+        if self.text_column:
+            return self.encoder.of_texts(self._new_texts(self.text_column, data))
         table = self.table(root)
         frame = pd.DataFrame(data)
         features = self._features(table)
@@ -102,6 +142,8 @@ class TableData(OwnArrays):
         return _expanded(x, features)
 
     def scaler(self, fits: list[DiskRows], every: list[np.ndarray]) -> Scaling:
+        if self.text_column and not self.standardise:
+            return np.asarray
         if not self.impute:
             return super().scaler(fits, every)
         seen = np.concatenate([fit.x[fit.rows] for fit in fits])
@@ -117,6 +159,16 @@ class TableData(OwnArrays):
             scaled = standardised(np.nanmean(seen, 0), np.nanstd(seen, 0))
         # Nothing is learnt of a column that is empty in training, so its other values would be noise.
         return lambda x: scaled(np.where(np.isnan(x) | ~known, usual, x))
+
+    def _new_texts(self, name: str, data: Any) -> list[str]:
+        """Takes one text, several, or a data frame with their column."""
+        if isinstance(data, str):
+            data = [data]
+        frame = pd.DataFrame(data) if isinstance(data, pd.DataFrame | dict) else pd.DataFrame({name: data})
+        texts = self._new_cells(frame, name)
+        if not texts or "" in texts:
+            raise InputError(f"column '{name}': expected one or more texts, and none that is empty")
+        return texts
 
     def _new_cells(self, frame: pd.DataFrame, name: str) -> list[str]:
         given = {name_key(str(own)): own for own in frame.columns}
@@ -165,7 +217,7 @@ class TableData(OwnArrays):
             if len(features[column]) > MAX_CATEGORIES:
                 raise InputError(
                     f"{table.path}, column '{table.names[column]}': {len(features[column]):,} categories; "
-                    f"the limit is {MAX_CATEGORIES:,}"
+                    f"the limit is {MAX_CATEGORIES:,}. {_IF_TEXT}"
                 )
         if not features:
             raise InputError(f"{table.path}: expected at least one column of features")
