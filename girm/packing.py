@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module, metadata
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -50,6 +51,7 @@ class Target:
 
 def pack(protocol: Protocol, folder: Path, data: Path, target: Target) -> bytes:
     """`folder` holds the protocol. The user copies it, so nothing in it is packed."""
+    _check_text_encoders(protocol, folder)
     inputs = _data(protocol, data)
     for source in _pretrained(protocol):
         inputs |= _weights(source, folder)
@@ -99,6 +101,22 @@ def _data(protocol: Protocol, data: Path) -> dict[str, Path]:
                 if file.is_file():
                     found[Path("data", name, file.relative_to(path)).as_posix()] = file
     return found
+
+
+def _check_text_encoders(protocol: Protocol, folder: Path) -> None:
+    """A sentence encoder is never packed, so it must travel in the study's folder."""
+    for experiment in protocol.experiments:
+        source: Any = data_set(experiment)
+        if not getattr(source, "text_column", None):
+            continue
+        name = source.encoder.name
+        copy = (folder / Path(name).expanduser()).resolve()
+        if not (copy.is_dir() and copy.is_relative_to(folder.resolve())):
+            raise InputError(
+                f"the other machine would lack the sentence encoder {name}. Save a copy of it in a folder "
+                f"within {folder.resolve()}, and give that folder as `features`. That machine must also have "
+                "the package sentence-transformers"
+            )
 
 
 def _image_networks(protocol: Protocol) -> Iterator[ImageNetwork]:

@@ -1,4 +1,7 @@
-"""The files that a study reads, which no output may replace."""
+"""The files that a study reads, which no output may replace.
+
+The commands import this as they start, so it loads the rest on first use.
+"""
 
 import os
 from contextlib import suppress
@@ -7,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from girm import folders
 from study.errors import InputError
-from study.files import outputs
 
 if TYPE_CHECKING:
     from study.store.folder import Store
@@ -17,6 +19,7 @@ def protect_inputs(protocol: Path, data: Path, store: "Store | None" = None) -> 
     """Protect the protocol and every file that it names, and with a store the files that its plugins read."""
     from ruamel.yaml import YAML, ScalarToken, YAMLError
 
+    from study.files import outputs
     from study.protocol.parse import parse
 
     names = {protocol.name}
@@ -37,6 +40,8 @@ def protect_inputs(protocol: Path, data: Path, store: "Store | None" = None) -> 
 
 def check_target(option: str, target: Path, store: Path, data: Path | None, *, folder: bool = False) -> None:
     """Refuse, before any work, a place for output that is in the store or would lose a file."""
+    from study.files import outputs
+
     if target.resolve().is_relative_to(store.resolve()):
         raise InputError(f"{option}: {target} is inside the store, which only takes records. Name another.")
     if not folder:

@@ -4,12 +4,15 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
 
-from girm import packing
+from girm import InputError, packing
+from study.data.sets.own_table import TableData
 
 ROOT = Path(__file__).parents[2]
 PROTOCOL = """
@@ -121,3 +124,15 @@ def test_weights_outside_the_studys_folder_are_refused(pack):
     assert refused.status == 2 and "outside.pt" in refused.err and not Path("girm.pyz").exists()
     put(Path("inside.pt"), "the weights")
     assert pack("inside.pt").status == 0
+
+
+@pytest.mark.parametrize("features", ["encoder", "../encoder", "someone/encoder"])
+def test_a_sentence_encoder_must_be_in_the_studys_folder(tmp_path, monkeypatch, features):
+    folder = tmp_path / "study"
+    (folder / "encoder").mkdir(parents=True)
+    (tmp_path / "encoder").mkdir()
+    table = TableData(path="rows.csv", text_column="text", features=features, train=["a", "b"], test=["c"])
+    monkeypatch.setattr(packing, "data_set", lambda experiment: table.beside(folder))
+    outcome = nullcontext() if features == "encoder" else pytest.raises(InputError, match=features)
+    with outcome:
+        packing._check_text_encoders(SimpleNamespace(experiments=["reviews"]), folder)
