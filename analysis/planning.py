@@ -12,12 +12,12 @@ from analysis.evidence.case import Case
 from analysis.evidence.choices import Choices
 from analysis.evidence.comparison import BELOW_CONSTANT, Comparison
 from analysis.evidence.grid import load
-from analysis.evidence.models import entry_type
 from analysis.evidence.pool import Pool
 from analysis.evidence.registry import TESTS
 from analysis.inference.one_sided import Variance
 from analysis.inference.power import (
     FEWEST_PILOTED,
+    Design,
     PairedStudies,
     Pilot,
     power_curve,
@@ -95,7 +95,7 @@ class Planned:
             return "does not apply, because the experiment lacks its arms"
         if experiment.replicates < analysis.min_replicates:
             return f"is descriptive with fewer than {analysis.min_replicates} replicates"
-        if entry_type(self.hypothesis.test).reads_adaptation and self.arms < analysis.min_mechanisms:
+        if self.hypothesis.design.ranks_mechanisms and self.arms < analysis.min_mechanisms:
             return f"is descriptive with fewer than {analysis.min_mechanisms} mechanisms"
         meant_to_confirm = self.hypothesis.confirmatory and experiment.role == "confirmatory"
         if meant_to_confirm and not experiment.can_confirm(self.hypothesis):
@@ -143,16 +143,17 @@ def power(protocol: Protocol, pilot: Contents, effect: float) -> dict[str, list[
         level = alpha
         if planned and planned.looks:
             level = size * levels(tuple(planned.looks), alpha / size)[-1]
+        design = Design(arms, size, level)
         sample: Pilot | list[Array]
         if hypothesis.test == "paired":
             sample = _gains(one, protocol.analysis.margin_points)
-            curve = power_curve(sample, effect, family=size, alpha=level, arms=arms)
+            curve = power_curve(sample, effect, design)
             about = {"pilot_replicates": len(sample.gains), "scope": _scope(sample)}
             curves.append(place | about | curve.to_json())
         else:
             sample = _correlated(one, alpha)
         if sample and planned and (hypothesis.name, planned.name) in family:
-            found[hypothesis.name, one.name] = _smallest(sample, planned.replicates, arms, size, level)
+            found[hypothesis.name, one.name] = _smallest(sample, planned.replicates, design)
     if not (curves or found):
         raise InputError(
             f"{pilot.store.root} has the arms of none of this protocol's hypotheses in at least "
@@ -239,19 +240,18 @@ def _gains(one: Piloted, margin: float) -> Pilot:
     )
 
 
-def _smallest(
-    sample: Pilot | list[Array], planned: int, arms: int, family: int, alpha: float
-) -> dict[str, Any]:
+def _smallest(sample: Pilot | list[Array], planned: int, design: Design) -> dict[str, Any]:
     """`sample` holds a paired test's gains, or a correlation test's two measures."""
     sizes = sorted({planned, *SIZES})
     piloted = len(sample.gains if isinstance(sample, Pilot) else sample[0])
-    found: dict[str, Any] = {"replicates": planned, "arms": arms, "pilot_replicates": piloted}
+    found: dict[str, Any] = {"replicates": planned, "arms": design.arms, "pilot_replicates": piloted}
     if isinstance(sample, Pilot):
-        effects = {size: PairedStudies(sample, size, arms, family, alpha).smallest_effect() for size in sizes}
+        effects = {size: PairedStudies(sample, size, design).smallest_effect() for size in sizes}
     else:
         left, right = sample
-        effects = {size: smallest_tau(left, right, size, arms, family, alpha) for size in sizes}
-        found["effect_with_twice_the_arms"] = smallest_tau(left, right, planned, 2 * arms, family, alpha)
+        effects = {size: smallest_tau(left, right, size, design) for size in sizes}
+        doubled = replace(design, arms=2 * design.arms)
+        found["effect_with_twice_the_arms"] = smallest_tau(left, right, planned, doubled)
     return found | {
         "effect": effects[planned],
         "sizes": [{"replicates": size, "effect": effect} for size, effect in effects.items()],

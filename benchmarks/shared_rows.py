@@ -55,7 +55,8 @@ class Design:
     tests: int = 1  # that share α
 
     def __call__(self, rng: Generator) -> dict[str, float]:
-        tables, split_seed = self._tables(rng), rng.integers(2**32)
+        tables = self._tables(rng)
+        split_seed = rng.integers(2**32)
         experiments = range(len(tables)) if self.held_out else [None]
         found: list[list[Bracket]] = [[] for _ in experiments]
         for count, alpha in zip(self.looks, levels(self.looks, ALPHA / self.tests), strict=True):
@@ -64,7 +65,8 @@ class Design:
                     splitting = np.random.default_rng(split_seed) if self.fixed_split else rng
                     own.append(self._replicate(tables, unseen, splitting, rng))
             outcomes = Bracket.stack([Bracket.stack(own, axis=0) for own in found], axis=0)
-            if (verdict := self._verdict(outcomes, alpha)) in DECIDED:
+            verdict = self._verdict(outcomes, alpha)
+            if verdict in DECIDED:
                 break
         gains = (outcomes.low.value[..., 1:] - outcomes.low.value[..., :1]).mean(axis=0)
         outcome = {"supported": verdict == "supported", "contradicted": verdict == "contradicted"}
@@ -111,7 +113,8 @@ class Design:
 
         tests, validations, by_block = [], [], []
         for domain in training if unseen is None else [unseen]:
-            table, (fit, validation, test) = tables[domain], dealt[domain]
+            table = tables[domain]
+            fit, validation, test = dealt[domain]
             test = test if unseen is None else np.hstack([fit, test])
             outputs = np.einsum("anf,af->an", table.x, weights)[..., None]
             tests.append(self._points(table.y[test], outputs[:, test]))
@@ -131,7 +134,8 @@ class Design:
     def _fit(self, x: Array, y: np.ndarray, rng: Generator) -> Array:
         """[arms, FEATURES]: least squares on a batch that all arms share."""
         batch = rng.integers(len(y), size=BATCH)
-        x, signs = x[:, batch], 2.0 * y[batch, None] - 1
+        x = x[:, batch]
+        signs = 2.0 * y[batch, None] - 1
         weights = np.linalg.solve(x.swapaxes(1, 2) @ x, x.swapaxes(1, 2) @ signs)[..., 0]
         return weights + self.seed_noise * rng.standard_normal(weights.shape)
 

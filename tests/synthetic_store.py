@@ -13,6 +13,7 @@ Follow-ups are made from the edited runs, as the runner would make them.
 import math
 from dataclasses import replace
 
+from analysis.evidence.grid import stages
 from study.invariance.selection import recorded_mechanisms
 from study.protocol.plan import replicates as planned_replicates
 from study.protocol.schema import Arm, Component, Experiment, Hypothesis, Protocol, prefix
@@ -154,7 +155,8 @@ def _run(setting, run, shared, gains, noise):
     # Penalised arms and the oracle have a tenth of ERM's penalty.
     scale = 0.01 * run.hyperparameters.get("width", 32) / 32
     scale *= 0.1 if run.arm.mechanism or run.arm.role == "oracle" else 1.0
-    penalties = {name: scale * math.exp(0.3 * next(normal)) for name in recorded_mechanisms(setting)}
+    mechanisms = recorded_mechanisms(setting) if "penalty" in setting.stage_names else []
+    penalties = {name: scale * math.exp(0.3 * next(normal)) for name in mechanisms}
     metrics = {"weight_norm": 10 + next(normal)}
     for name in setting.environments:
         level = unseen if name in setting.unseen_environments else 85.0
@@ -167,7 +169,7 @@ def _run(setting, run, shared, gains, noise):
             if part != "test":
                 metrics |= {f"penalty/{part}/{m}/{name}": value for m, value in penalties.items()}
     metrics["worst_case_error"] = 100 - min(metrics[f"accuracy/test/{n}"] for n in setting.environments)
-    for depth in DEPTHS:
+    for depth in DEPTHS if "probe" in stages(setting) else ():
         metrics[f"cka/linear/{depth}"] = unseen / 100
         metrics |= {f"decode/ridge/class/{depth}": 75.0, f"decode/ridge/domain/{depth}": 100 - unseen}
     metrics |= {f"sweep/{c}": unseen + (85 - unseen) * c for c in (0.1, 0.5, 0.9)}
@@ -249,7 +251,8 @@ def _followup(replicate, runs, sda_gains, noise):
             start = at(finite, *chosen["S2"])
         for choice in sorted(set(chosen.values()), key=str):
             subject, details = at(finite, *choice), {"strategies": [s for s in chosen if chosen[s] == choice]}
-            records.append(record("probe", subject, metrics=probed(subject), details=details))
+            if "probe" in stages(setting):
+                records.append(record("probe", subject, metrics=probed(subject), details=details))
             records += [
                 record(kind, subject, metrics={"size": 3.5}, details=details) for kind in setting.stages
             ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from analysis.audit.files import check_files, check_protocol, damaged_shards, file_hashes, fingerprint
 from analysis.audit.outcome import Check
@@ -20,6 +21,9 @@ from study.store.folder import Store
 from study.store.lock import FORMAT_VERSION, registered
 
 ORDER = ("protocol", "files", "runs", "follow-ups", "selection", "statistics", "page", "figures")
+# The conclusions that results.json has gained since girm 0.3, within the same `results_version`.
+SINCE_0_3 = {"rankings", "relevant_interpretations", "answer", "verdicts", "qualified", "beside", "leading"}
+SINCE_0_3 |= {"erm_outcome", "expectations", "finding", "penalised"}
 
 
 @dataclass
@@ -93,13 +97,25 @@ def _recompute(found: Audit, contents: Contents, reports: Path, reported: Json |
     report = Report(reports, reported)
     # Only a store that an earlier release froze can have that release's report.
     earlier = contents.locks[-1].format_version < FORMAT_VERSION and report.may_differ("results.json")
-    compared = check_results(reported, evidence.json, earlier=earlier)
+    lacks_conclusions = "rankings" not in reported and report.may_differ("results.json")
+    recomputed = _without_later_keys(evidence.json, reported) if lacks_conclusions else evidence.json
+    compared = check_results(reported, recomputed, earlier=earlier)
     found.add(*compared)
     if found.checks["files"].faults:
         found.checks["page"].notes.append("it was made from other files than these")
         return
     # From results.json where it is right, so that another machine's last digits do not show in the text.
-    trusted = not any(check.faults or check.notes for check in compared)
+    trusted = not lacks_conclusions and not any(check.faults or check.notes for check in compared)
     with found.blaming("page", "it cannot be made from the results"):
         shown = replace(evidence, results=Results.model_validate(reported)) if trusted else evidence
         found.add(check_pages(report, shown))
+
+
+def _without_later_keys(ours: Any, theirs: Any) -> Any:
+    """Leaves out of recomputed results what a report of girm 0.3 cannot have. All else is still compared."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        kept = [key for key in ours if key in theirs or key not in SINCE_0_3]
+        return {key: _without_later_keys(ours[key], theirs.get(key)) for key in kept}
+    if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        return list(map(_without_later_keys, ours, theirs))
+    return ours

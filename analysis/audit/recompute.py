@@ -36,16 +36,19 @@ def p_ahead(values: np.ndarray, scope: str) -> float:
     """That one arm's gain over one baseline is positive. `values` is [domains, R, 1 + blocks]: the gain, and
     then how it changes without each block of rows. The p-value is the largest of all the scope's tests."""
     pooled = values.mean(axis=0)
-    gains, changes, count = pooled[:, 0], pooled[:, 1:], len(pooled)
+    gains, changes = pooled[:, 0], pooled[:, 1:]
+    count = len(pooled)
     # Flipping some signs reaches the observed sum when the flipped gains sum to at most zero.
     p = float(np.mean(flips(count) @ (gains - TIE) <= 0))
     if scope != "seeds":
         if np.isnan(changes).any(axis=1).all():
             return max(p, 0.5)
-        changes, blocks = np.nan_to_num(changes), changes.shape[1]
+        changes = np.nan_to_num(changes)
+        blocks = changes.shape[1]
         centred = changes - changes.mean(axis=1, keepdims=True)
         products = (centred @ centred.T)[~np.eye(count, dtype=bool)]
-        rows, seeds = max(0.0, (blocks - 1) / blocks * products.mean()), gains.var(ddof=1) / count
+        rows = max(0.0, (blocks - 1) / blocks * products.mean())
+        seeds = gains.var(ddof=1) / count
         filled = int((np.abs(changes) > TIE).any(axis=0).sum())
         spread = seeds**2 / (count - 1) + rows**2 / max(1, filled - 1)
         p = max(p, student(gains.mean(), rows + seeds, (rows + seeds) ** 2 / spread if spread else 1))
@@ -88,7 +91,8 @@ def paired(entry: dict[str, Any], rows: dict[str, Any]) -> float:
         ]
         return np.moveaxis(np.array(table), 0, 3)
 
-    arms, baselines, scope = columns("arms"), columns("baselines"), entry["scope"]
+    arms, baselines = columns("arms"), columns("baselines")
+    scope = entry["scope"]
     ahead = [max(p_ahead(arm[0] - baseline[1], scope) for baseline in baselines) for arm in arms]
     behind = [min(p_ahead(baseline[0] - arm[1], scope) for baseline in baselines) for arm in arms]
     return min(1.0, 2 * len(arms) * min(ahead), 2 * len(baselines) * max(behind))
@@ -96,7 +100,8 @@ def paired(entry: dict[str, Any], rows: dict[str, Any]) -> float:
 
 def concordance(gains: np.ndarray, outcomes: np.ndarray) -> float:
     """Kendall's tau-a of the gains in one replicate with the outcomes in another, and its jackknife."""
-    count, pairs = len(gains), list(combinations(range(gains.shape[1]), 2))
+    count = len(gains)
+    pairs = list(combinations(range(gains.shape[1]), 2))
     gaps = (np.array([side[:, a] - side[:, b] for a, b in pairs]).T for side in (gains, outcomes))
     left, right = (np.sign(gap) * (np.abs(gap) >= TIE) for gap in gaps)
     taus = left @ right.T / len(pairs)
@@ -118,7 +123,8 @@ def order(values: np.ndarray) -> np.ndarray:
 
 def permuted(gains: np.ndarray, outcomes: np.ndarray) -> tuple[float, float]:
     """The shares of orders of the arms in which Kendall's τ of their means is at least, and at most, ours."""
-    left, right, arms = order(gains.mean(axis=0)), order(outcomes.mean(axis=0)), gains.shape[1]
+    left, right = order(gains.mean(axis=0)), order(outcomes.mean(axis=0))
+    arms = gains.shape[1]
     if np.count_nonzero(left * right) == arms * (arms - 1):
         from scipy import stats  # a second to import
 
@@ -141,7 +147,9 @@ def correlation(gains: np.ndarray, outcomes: np.ndarray) -> float:
     if min(gains.shape) < 4:
         return 1.0
     greater, less = permuted(gains, outcomes)
-    count, arms, pairs = min(len(gains), 32), gains.shape[1], math.comb(gains.shape[1], 2)
+    count = min(len(gains), 32)
+    arms = gains.shape[1]
+    pairs = math.comb(arms, 2)
     left, right = (np.array([b.mean(axis=0) for b in np.array_split(s, count)]) for s in (gains, outcomes))
 
     def without_each_arm(dropped: int | None) -> np.ndarray:
@@ -152,7 +160,8 @@ def correlation(gains: np.ndarray, outcomes: np.ndarray) -> float:
             agreement += order(left[first].mean(axis=0)) * order(right[second].mean(axis=0)) / count
         return (agreement.sum() - 2 * agreement.sum(axis=1)) / ((arms - 1) * (arms - 2))
 
-    whole, each = without_each_arm(None), np.array([without_each_arm(r) for r in range(count)])
+    whole = without_each_arm(None)
+    each = np.array([without_each_arm(r) for r in range(count)])
     cells = (arms - 1) * (each - each.mean(axis=0)).var(axis=1).mean()  # both jackknives count this noise
     of_replicates = (count - 1) * max(0.0, each.mean(axis=1).var() - cells)
     of_arms = max((arms - 1) * whole.var(), (2 / pairs) ** 2)

@@ -133,9 +133,7 @@ class Entry(Result):
     analyses without which its verdict could mislead.
     """
 
-    # An amendment of what a test does not read leaves its result as it was.
-    unread_settings: ClassVar[tuple[str, ...]] = ()  # fields of `Analysis`
-    reads_adaptation: ClassVar[bool] = False  # the records of adapting ERM's model
+    unread_settings: ClassVar[tuple[str, ...]] = ()  # of `Analysis`; amending them leaves its result alone
 
     hypothesis: str
     experiment: str
@@ -449,7 +447,7 @@ class Note(Settings):
     text: str
     hypothesis: str | None = None
     experiment: str | None = None
-    headline: bool = False  # it is the author's summary, and stands under the computed answer
+    headline: bool = False  # it is the authors' conclusion, of the study or of its hypothesis
 
 
 class Results(Extensible):
@@ -505,7 +503,8 @@ class Results(Extensible):
         return found
 
     def notes_on(self, entry: Entry) -> list[Note]:
-        own = (note for note in self.notes if note.hypothesis == entry.hypothesis)
+        """The notes that qualify its verdict. A headline is the authors' conclusion, and no caveat."""
+        own = (note for note in self.notes if note.hypothesis == entry.hypothesis and not note.headline)
         return [note for note in own if note.experiment in (None, entry.experiment)]
 
     def entries(self, question: Question, *, confirmatory: bool | None = None) -> list[Entry]:

@@ -44,7 +44,7 @@ class Version:
 
     @property
     def _reads_adaptation(self) -> bool:
-        return entry_type(self.hypothesis.test).reads_adaptation
+        return self.hypothesis.design.ranks_mechanisms
 
     @property
     def arms(self) -> list[Arm]:

@@ -13,7 +13,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtr, stdtrit
 
-from analysis.inference.results import TIE, Array, Interval, Result, Statistic, Upper, as_scores, zero_if_tied
+from analysis.inference.results import (
+    TIE,
+    Array,
+    Interval,
+    Result,
+    Statistic,
+    Upper,
+    as_paired_scores,
+    as_scores,
+    zero_if_tied,
+)
 from analysis.inference.verdicts import Verdict, decide, is_negligible
 
 EXACT_ORDERS_UP_TO = 8
@@ -70,12 +80,7 @@ def concordance_test(
 
     `names` are what `not_testable_because` calls the predictor, the outcome and a column.
     """
-    left, right = as_scores(predictor, "predictor"), as_scores(outcome, "outcome")
-    if left.shape != right.shape or left.shape[1] < 2:
-        raise ValueError(
-            f"predictor {list(left.shape)} and outcome {list(right.shape)} must have the same shape, "
-            "with at least two arms"
-        )
+    left, right = as_paired_scores(predictor, outcome)
     replicates, arms = left.shape
     left_order, right_order = _pair_signs(left), _pair_signs(right)
     cross = _cross_replicate_tau(left_order, right_order, alpha)
@@ -167,12 +172,12 @@ def _spearman(left: Array, right: Array) -> tuple[float | None, float | None]:
     scale = math.sqrt((x @ x) * (y @ y))
     if scale == 0:
         return None, None
-    relabelled = sum(weight * y.take(labels) for weight, labels in zip(x, _orders(len(y)), strict=True))
+    relabelled = sum(weight * y.take(labels) for weight, labels in zip(x, arm_orders(len(y)), strict=True))
     return float(x @ y) / scale, float(np.mean(relabelled >= x @ y))
 
 
 @lru_cache(maxsize=4)
-def _orders(arms: int) -> NDArray[np.int16]:
+def arm_orders(arms: int) -> NDArray[np.int16]:
     """[M, orders]: every order of the arms, or the observed one and 99,999 seeded ones."""
     if arms <= EXACT_ORDERS_UP_TO:
         return np.array(list(permutations(range(arms))), dtype=np.int16).T.copy()

@@ -18,7 +18,7 @@ from scipy.special import stdtr, stdtrit
 
 from analysis.inference.concordance import orders_reliably
 from analysis.inference.rank_permutation import permuted_tau, signs
-from analysis.inference.results import Array, Interval, Result, Statistic, Upper, as_scores
+from analysis.inference.results import Array, Interval, Result, Statistic, Upper, as_paired_scores
 from analysis.inference.verdicts import Verdict, at_most, decide, is_negligible
 
 FEWEST = 4  # replicates, and arms beyond those that a fitted curve uses up
@@ -51,6 +51,14 @@ class CorrelationResult(Result):
     outcome_reliability: Statistic
 
 
+@dataclass(frozen=True)
+class _Halves:
+    tau: float
+    se: float
+    p_greater: float
+    interval: tuple[float, float]
+
+
 def correlation_test(
     predictor: ArrayLike,
     outcome: ArrayLike,
@@ -65,30 +73,25 @@ def correlation_test(
 
     `names` are what `not_testable_because` calls the predictor, the outcome and a column.
     """
-    left, right = as_scores(predictor, "predictor"), as_scores(outcome, "outcome")
-    if left.shape != right.shape or left.shape[1] < 2:
-        raise ValueError(
-            f"predictor {list(left.shape)} and outcome {list(right.shape)} must have the same shape, "
-            "with at least two arms"
-        )
-    (replicates, arms), fitted = left.shape, 0
+    left, right = as_paired_scores(predictor, outcome)
+    replicates, arms = left.shape
+    fitted = 0
     if parameter_counts is not None:
         curves = _curves(parameter_counts, arms)
         left, right = (side - side @ curves @ curves.T for side in (left, right))
         fitted = curves.shape[1] - 1
     of_means, greater, less = permuted_tau(left.mean(axis=0), right.mean(axis=0))
-    obstacle, tau, se, p, interval = None, math.nan, math.inf, 0.5, (-1.0, 1.0)
+    obstacle = None
+    halves = _Halves(tau=math.nan, se=math.inf, p_greater=0.5, interval=(-1.0, 1.0))
+    interval = halves.interval
     reliability = [math.nan, math.nan]
     if min(replicates, arms - fitted) < FEWEST:
         obstacle = f"it needs at least {FEWEST} replicates and {FEWEST + fitted} {names[2]}s"
     else:
         blocks = [_blocks(side) for side in (left, right)]
         reliability = [float(_agreement(side, side).mean()) for side in blocks]
-        tau, se, freedom = _jackknife(blocks[0], blocks[1], fitted)
-        # As in Wilson's interval, the variance at a true τ is taken to be proportional to 1 − τ².
-        at_zero = se / math.sqrt(max(1 - tau**2, 2 / math.comb(arms, 2)))
-        p, c = float(stdtr(freedom, -tau / at_zero)), float(stdtrit(freedom, 1 - alpha / 2) * at_zero) ** 2
-        lower, upper = ((tau + side * math.sqrt(c * (1 + c - tau**2))) / (1 + c) for side in (-1, 1))
+        halves = _between_halves(blocks[0], blocks[1], fitted, alpha)
+        lower, upper = halves.interval
         # The interval excludes zero only where the permutations do.
         lower = lower if at_most(greater, alpha / 2) else min(lower, 0.0)
         upper = upper if at_most(less, alpha / 2) else max(upper, 0.0)
@@ -99,11 +102,13 @@ def correlation_test(
         for name, side in zip(names, (left, right), strict=False):
             if not (obstacle or orders_reliably(side, alpha)):
                 obstacle = f"{name} does not order the {names[2]}s alike from one replicate to the next"
-                obstacle += ", once their parameter counts are held fixed" * (parameter_counts is not None)
+                if parameter_counts is not None:
+                    obstacle += ", once their parameter counts are held fixed"
     verdict = decide(interval, margin, testable=obstacle is None)
+    p = halves.p_greater
     return CorrelationResult(
         verdict=verdict,
-        tau=tau,
+        tau=halves.tau,
         interval=interval,
         p_two_sided=min(1.0, 2 * max(greater, p), 2 * max(less, 1 - p)),
         negligible=is_negligible(verdict, interval, margin),
@@ -113,10 +118,20 @@ def correlation_test(
         tau_of_means=of_means,
         p_permutation=min(1.0, 2 * greater, 2 * less),
         p_jackknife=2 * min(p, 1 - p),
-        se=se,
+        se=halves.se,
         predictor_reliability=reliability[0],
         outcome_reliability=reliability[1],
     )
+
+
+def _between_halves(left: Array, right: Array, fitted: int, alpha: float) -> _Halves:
+    tau, se, freedom = _jackknife(left, right, fitted)
+    # As in Wilson's interval, the variance at a true τ is taken to be proportional to 1 − τ².
+    se_at_zero = se / math.sqrt(max(1 - tau**2, 2 / math.comb(left.shape[1], 2)))
+    c = float(stdtrit(freedom, 1 - alpha / 2) * se_at_zero) ** 2
+    reach = math.sqrt(c * (1 + c - tau**2))
+    interval = ((tau - reach) / (1 + c), (tau + reach) / (1 + c))
+    return _Halves(tau, se, float(stdtr(freedom, -tau / se_at_zero)), interval)
 
 
 def _blocks(scores: Array) -> Array:

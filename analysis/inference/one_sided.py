@@ -35,8 +35,9 @@ class Variance:
 
 
 def of_mean(sample: Array) -> Variance:
-    """Over the first axis, whose entries are independent. Infinite with only one."""
-    count, shape = len(sample), sample.shape[1:]
+    """The variance of a mean over the first axis, whose entries are independent. With one, it is infinite."""
+    count = len(sample)
+    shape = sample.shape[1:]
     value = sample.var(axis=0, ddof=1) / count if count > 1 else np.full(shape, np.inf)
     return Variance(value, np.full(shape, max(1.0, count - 1)))
 
@@ -47,7 +48,8 @@ def of_shared_rows(changes: Array) -> Variance:
     `changes` [R, ..., K] says how each difference changes without each block of rows, and is NaN where no
     score is left. If that happens in every replicate, nothing can be said of other rows.
     """
-    count, blocks = len(changes), changes.shape[-1]
+    count = len(changes)
+    blocks = changes.shape[-1]
     known = np.nan_to_num(changes)
     centred = known - known.mean(axis=-1, keepdims=True)
     products = centred.sum(axis=0) ** 2 - (centred**2).sum(axis=0)
@@ -59,7 +61,7 @@ def of_shared_rows(changes: Array) -> Variance:
 
 
 def of_folds(sample: Array, folds: int) -> Variance:
-    """Nadeau and Bengio's, for replicates that each test on one of so many folds and train on the others."""
+    """Nadeau and Bengio's variance, for replicates that each test on one fold and train on the others."""
     independent = of_mean(sample)
     return Variance(independent.value * (1 + len(sample) / (folds - 1)), independent.freedom)
 
@@ -76,7 +78,7 @@ class OneSided:
 
     @cached_property
     def variances(self) -> list[Variance]:
-        """Those of the t-tests. The domains' means vary with their seeds and rows too."""
+        """The variances of the t-tests. The domains' means vary with their seeds and rows too."""
         with_seeds = self.rows and of_mean(self.differences) + self.rows
         return [variance for variance in (with_seeds, self.domains, self.folds) if variance]
 

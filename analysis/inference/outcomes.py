@@ -27,7 +27,7 @@ class Bracket:
 
     @classmethod
     def exact(cls, value: Array) -> "Bracket":
-        """On rows that are taken as fixed."""
+        """On rows that are taken as fixed, both estimates are the value itself."""
         score = Score(value, np.empty((*value.shape, 0)))
         return cls(score, score)
 
@@ -60,12 +60,12 @@ class Bracket:
 
 
 def ahead(arms: Bracket, baselines: Bracket, *, new_domains: bool = False) -> OneSided:
-    """That arms [D, R, M] beat baselines [D, R, B], on average over the domains."""
+    """The evidence that arms [D, R, M] beat baselines [D, R, B], on average over the domains."""
     return _difference(arms.low, baselines.high, 1, new_domains)
 
 
 def behind(arms: Bracket, baselines: Bracket, *, new_domains: bool = False) -> OneSided:
-    """That they lose to them."""
+    """The evidence that the arms lose to the baselines."""
     return _difference(arms.high, baselines.low, -1, new_domains)
 
 

@@ -20,6 +20,17 @@ from study.errors import InputError
 REPLICATES = (10, 12, 14, 16, 18, 20, 25, 30, 35, 40, 50, 60, 80, 100)
 TARGET = 0.8
 FEWEST_PILOTED = 3
+STUDIES = 400  # that are simulated for a paired test
+TAU_STUDIES = 150  # and for a correlation test, which takes longer
+
+
+@dataclass(frozen=True)
+class Design:
+    """What the planned test must correct for."""
+
+    arms: int
+    family: int = 1  # the number of tests that share alpha
+    alpha: float = 0.05
 
 
 @dataclass(frozen=True)
@@ -61,37 +72,30 @@ class Pilot:
 def power_curve(
     pilot: Pilot,
     effect: float,
-    *,
-    family: int = 1,
-    alpha: float = 0.05,
-    arms: int | None = None,
-    target: float = TARGET,
+    design: Design,
     replicates: Sequence[int] = REPLICATES,
-    studies: int = 400,
-    seed: int = 0,
+    studies: int = STUDIES,
 ) -> PowerResult:
     """The chance of confirming that one arm gains `effect` points, by number of replicates.
 
-    The level is alpha / family. The curve stops once the target is reached.
+    The curve stops once it reaches the `TARGET`.
     """
     if not 0 < effect < math.inf:
         raise InputError(f"the effect must be a positive number of points, not {effect:g}")
-    if not 0 < target < 1 or family < 1 or studies < 1:
-        raise InputError("the target power must be between 0 and 1, and the family and studies at least 1")
     curve = []
     for size in sorted(replicates):
-        drawn = PairedStudies(pilot, size, arms, family, alpha, studies, seed)
+        drawn = PairedStudies(pilot, size, design, studies)
         confirmed = len(drawn.confirming(range(studies), effect))
         lower, upper = proportion_confint(confirmed, studies, method="wilson")
         curve.append(Power(size, confirmed / studies, (float(lower), float(upper))))
-        if curve[-1].power >= target:
+        if curve[-1].power >= TARGET:
             break
     return PowerResult(
         effect=effect,
-        family=family,
-        target=target,
-        replicates_needed=next((point.replicates for point in curve if point.power >= target), None),
-        fewest_replicates=fewest_replicates(drawn.arms, family, alpha=alpha),
+        family=design.family,
+        target=TARGET,
+        replicates_needed=next((point.replicates for point in curve if point.power >= TARGET), None),
+        fewest_replicates=fewest_replicates(design.arms, design.family, alpha=design.alpha),
         curve=tuple(curve),
     )
 
@@ -100,46 +104,40 @@ class PairedStudies:
     """Studies of whole replicates resampled from a pilot, each with luck of its own in its rows and domains.
 
     The pilot gives the spread, and how far each baseline lies below the toughest. Its arms take turns to beat
-    the toughest by the effect, and only finding that arm counts. The study may have another number of `arms`.
+    the toughest by the effect, and only finding that arm counts. The study may have another number of arms.
     """
 
-    def __init__(
-        self,
-        pilot: Pilot,
-        replicates: int,
-        arms: int | None = None,
-        family: int = 1,
-        alpha: float = 0.05,
-        studies: int = 400,
-        seed: int = 0,
-    ) -> None:
-        self._pilot, self._gains = pilot, _residuals(pilot.gains) + pilot.gains.mean(axis=0)
-        rng, (count, piloted, _) = np.random.default_rng([seed, replicates]), pilot.gains.shape
-        self._rows = rng.integers(count, size=(studies, replicates))
-        self._arm = np.arange(studies) % piloted
-        self.arms = arms or piloted
-        self._level = alpha / 2 / self.arms / family
+    def __init__(self, pilot: Pilot, replicates: int, design: Design, studies: int = STUDIES) -> None:
+        rng = np.random.default_rng([0, replicates])
+        pilot_replicates, pilot_arms, _ = pilot.gains.shape
+        self._pilot = pilot
+        self._gains = _residuals(pilot.gains) + pilot.gains.mean(axis=0)
+        self._rows = rng.integers(pilot_replicates, size=(studies, replicates))
+        self._arm = np.arange(studies) % pilot_arms
+        self._level = design.alpha / 2 / design.arms / design.family
         # The domains' variance holds that of their rows.
         shared = pilot.domains or pilot.rows
         spread = np.sqrt(np.nan_to_num(shared.value[self._arm], posinf=0)) if shared else np.zeros(1)
         self._luck = spread * rng.standard_normal((studies, 1))
-        self._rows_variance, self._domains_variance = (
-            own and self._estimated(own, rng) for own in (pilot.rows, pilot.domains)
-        )
+        self._rows_variance = self._estimated(pilot.rows, rng) if pilot.rows else None
+        self._domains_variance = self._estimated(pilot.domains, rng) if pilot.domains else None
 
     def _estimated(self, true: Variance, rng: np.random.Generator) -> Variance:
-        """[studies, B]: as each study would estimate it."""
+        """[studies, B]: a variance as each study would estimate it."""
         freedom = true.freedom[self._arm]
         return Variance(true.value[self._arm] * rng.chisquare(freedom) / freedom, freedom)
 
     def confirming(self, studies: Sequence[int], effect: float) -> list[int]:
+        """Those of the given studies that confirm an effect of this size."""
         at = np.array(studies, dtype=np.intp)
         own = self._gains[self._rows[at], self._arm[at, None]] + self._luck[at, None] + effect
         found = self._passes(own)
-        if rows := self._rows_variance:
+        rows = self._rows_variance
+        domains = self._domains_variance
+        if rows:
             variance = of_mean(own.swapaxes(0, 1)) + Variance(rows.value[at], rows.freedom[at])
             found &= (variance.p_greater(own.mean(axis=1)) <= self._level).all(axis=1)
-        if domains := self._domains_variance:
+        if domains:
             variance = Variance(domains.value[at], domains.freedom[at])
             found &= (variance.p_greater(own.mean(axis=1)) <= self._level).all(axis=1)
         return [
@@ -150,7 +148,8 @@ class PairedStudies:
 
     def _guarded(self, study: int, own: Array) -> bool:
         """Whether the arm with the effect, whose gains are [R, B], passes the guard against collapses."""
-        gains, arm = self._gains[self._rows[study]], self._arm[study]
+        gains = self._gains[self._rows[study]]
+        arm = self._arm[study]
         gains[:, arm] = own
         for layer in np.moveaxis(gains, 2, 0):
             bad = bad_replicate(layer, self._pilot.margin)
@@ -190,37 +189,32 @@ def saddlepoint_p(differences: Array) -> Array:
     return np.where(d.any(axis=-1), np.minimum(ndtr(-w - np.log(u / w) / w), np.exp(-(w**2) / 2)), 0.5)
 
 
-def smallest_tau(
-    predictor: Array,
-    outcome: Array,
-    replicates: int,
-    arms: int,
-    family: int = 1,
-    alpha: float = 0.05,
-    studies: int = 150,
-) -> float | None:
+def smallest_tau(predictor: Array, outcome: Array, replicates: int, design: Design) -> float | None:
     """The smallest τ of true means that the correlation test confirms, given a pilot's two [R, M] tables.
 
     True means are spread as the pilot's, less their noise, and joined by a normal copula. Each simulated arm
     resamples a pilot arm's noise, in pairs, so noise that the two measures share stays shared.
     """
+    arms = design.arms
     tables = np.stack([predictor, outcome], axis=-1)
     tables = tables - tables.mean(axis=1, keepdims=True)  # a replicate's level changes no ranking
-    noise, means = _residuals(tables), tables.mean(axis=0)
+    noise = _residuals(tables)
+    means = tables.mean(axis=0)
     true_variance = means.var(axis=0) - noise.var(axis=0).mean(axis=0) / len(noise)
     if (true_variance < TIE).any():
         return None
     true = means * np.sqrt(true_variance / means.var(axis=0))
 
     def finds(study: int, tau: float) -> bool:
-        rng, angle = np.random.default_rng([study, arms]), math.pi * tau / 2
+        rng = np.random.default_rng([study, arms])
+        angle = math.pi * tau / 2
         first, own = rng.standard_normal((2, arms))
         shares = ndtr([first, math.sin(angle) * first + math.cos(angle) * own])
         drawn = noise[rng.integers(len(noise), size=(replicates, arms)), rng.integers(len(true), size=arms)]
         left, right = (np.quantile(true[:, k], shares[k]) + drawn[..., k] for k in (0, 1))
-        return correlation_test(left, right, alpha=alpha / family).verdict == "supported"
+        return correlation_test(left, right, alpha=design.alpha / design.family).verdict == "supported"
 
-    return _smallest(lambda some, tau: [study for study in some if finds(study, tau)], studies, 1.0, 7)
+    return _smallest(lambda some, tau: [study for study in some if finds(study, tau)], TAU_STUDIES, 1.0, 7)
 
 
 def spread_up_to(replicates: int) -> float:
@@ -229,8 +223,9 @@ def spread_up_to(replicates: int) -> float:
 
 
 def _residuals(pilot: Array) -> Array:
-    """Resampling has the population variance, so they are scaled up to the sample variance."""
-    if (count := len(pilot)) < FEWEST_PILOTED:
+    """Resampling gives the population variance, so the residuals are scaled up to the sample variance."""
+    count = len(pilot)
+    if count < FEWEST_PILOTED:
         raise InputError(
             f"a power analysis needs at least {FEWEST_PILOTED} complete pilot replicates, not {count}"
         )
@@ -245,15 +240,18 @@ def _smallest(
     A study that finds an effect is taken to find every larger one, so most are soon settled.
     """
     unsettled = finding(range(studies), most)
-    low, high, lacking = 0.0, most, math.ceil(TARGET * studies)
+    low, high = 0.0, most
+    lacking = math.ceil(TARGET * studies)
     if len(unsettled) < lacking:
         return None
     for _ in range(halvings):
         middle = (low + high) / 2
         found = set(finding(unsettled, middle))
         if len(found) >= lacking:
-            high, unsettled = middle, sorted(found)
+            high = middle
+            unsettled = sorted(found)
         else:
-            low, lacking = middle, lacking - len(found)
+            low = middle
+            lacking -= len(found)
             unsettled = [study for study in unsettled if study not in found]
     return high

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from analysis.inference.concordance import _orders
+from analysis.inference.concordance import arm_orders
 from analysis.inference.results import TIE, Array, Result, Statistic, as_scores
 from analysis.inference.verdicts import Verdict, at_most
 
@@ -29,8 +29,11 @@ def rank_permutation_test(left: ArrayLike, right: ArrayLike, *, alpha: float = 0
     """Kendall's τ of the column means of two [R, M] tables, against the orders of the columns."""
     tau, greater, less = permuted_tau(*(as_scores(table, "scores").mean(axis=0) for table in (left, right)))
     p = min(1.0, 2 * min(greater, less))
-    side: Verdict = "supported" if greater < less else "contradicted"
-    verdict = "not testable" if math.isnan(tau) else side if at_most(p, alpha) else "inconclusive"
+    verdict: Verdict = "inconclusive"
+    if math.isnan(tau):
+        verdict = "not testable"
+    elif at_most(p, alpha):
+        verdict = "supported" if greater < less else "contradicted"
     return RankResult(verdict, tau, greater, p)
 
 
@@ -42,12 +45,14 @@ def permuted_tau(left: Array, right: Array) -> tuple[float, float, float]:
     x, y = signs(left), signs(right)
     if not (x.any() and y.any()):
         return math.nan, 1.0, 1.0
-    observed, pairs = int((x * y).sum()) // 2, math.comb(len(x), 2)
+    observed = int((x * y).sum()) // 2
+    pairs = math.comb(len(x), 2)
     tau = 2 * observed / math.sqrt(np.count_nonzero(x) * np.count_nonzero(y))
     if np.count_nonzero(x * y) == 2 * pairs:
-        shares, swapped = _swapped_pairs(len(x)), (pairs - observed) // 2
+        shares = _swapped_pairs(len(x))
+        swapped = (pairs - observed) // 2
         return tau, min(1.0, shares[: swapped + 1].sum().item()), min(1.0, shares[swapped:].sum().item())
-    orders = _orders(len(x))
+    orders = arm_orders(len(x))
     shuffled = np.zeros(orders.shape[1], dtype=np.int32)
     for above, row in enumerate(x):
         start = orders[above].astype(np.intp) * len(y)

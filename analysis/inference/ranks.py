@@ -63,8 +63,9 @@ def rank_test(scores: ArrayLike, *, alpha: float = 0.05) -> RankResult:
         for (i, j), count, p, adjusted in zip(indices, counts, raw, holm(raw), strict=True)
     )
     reach = float(stats.studentized_range.isf(alpha, arms, np.inf))
+    undecided: Literal["inconclusive", "not testable"] = "inconclusive" if testable else "not testable"
     return RankResult(
-        verdict="supported" if rejected else "inconclusive" if testable else "not testable",
+        verdict="supported" if rejected else undecided,
         replicates=replicates,
         mean_ranks=tuple(ranks.tolist()),
         order=tuple(order),
@@ -86,14 +87,17 @@ def _wilcoxon(differences: Array) -> tuple[tuple[int, int, int], float]:
     if len(untied) > EXACT_UP_TO:
         return counts, float(stats.wilcoxon(untied).pvalue)
     # With equal differences SciPy is exact only up to 13 replicates, and slow there.
-    signed, flips = np.sign(untied) * stats.rankdata(np.abs(untied)), sign_flips(len(untied))
+    signed = np.sign(untied) * stats.rankdata(np.abs(untied))
+    flips = sign_flips(len(untied))
     return counts, min(1.0, 2 * min(flips.p_greater(signed), flips.p_greater(-signed)))
 
 
 def _groups(order: list[int], differing: set[tuple[int, int]]) -> tuple[tuple[int, ...], ...]:
-    groups, end = [], 0
+    groups = []
+    end = 0
     for start in range(len(order)):
-        reached, end = end, max(end, start + 1)
+        reached = end
+        end = max(end, start + 1)
         while end < len(order) and not any((arm, order[end]) in differing for arm in order[start:end]):
             end += 1
         if end > max(reached, start + 1):

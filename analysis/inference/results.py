@@ -29,6 +29,17 @@ def as_scores(values: ArrayLike, name: str) -> Array:
     return scores
 
 
+def as_paired_scores(predictor: ArrayLike, outcome: ArrayLike) -> tuple[Array, Array]:
+    """Two measures of the same arms in the same replicates, as finite [R, M] arrays."""
+    left, right = as_scores(predictor, "predictor"), as_scores(outcome, "outcome")
+    if left.shape != right.shape or left.shape[1] < 2:
+        raise ValueError(
+            f"predictor {list(left.shape)} and outcome {list(right.shape)} must have the same shape, "
+            "with at least two arms"
+        )
+    return left, right
+
+
 def zero_if_tied(values: ArrayLike) -> Array:
     """`values` with whatever ties with zero set to zero."""
     array = np.asarray(values, dtype=np.float64)

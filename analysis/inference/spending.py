@@ -21,16 +21,22 @@ def levels(looks: tuple[int, ...], alpha: float) -> tuple[float, ...]:
     """
     if len(looks) == 1:
         return (alpha,)
-    found, spent, before = [], 0.0, 0.0
-    sums, masses = np.zeros(1), np.ones(1)  # of the studies that have not stopped
-    for share in (count / looks[-1] for count in looks):
-        total, step = 2 * ndtr(ndtri(alpha / 4) / math.sqrt(share)), math.sqrt(share - before)
+    found = []
+    spent = 0.0
+    before = 0.0  # the share of the replicates at the last look
+    sums, masses = np.zeros(1), np.ones(1)  # the distribution of the sum, in studies that have not stopped
+    for count in looks:
+        share = count / looks[-1]
+        total = 2 * ndtr(ndtri(alpha / 4) / math.sqrt(share))
+        step = math.sqrt(share - before)
         reach = REACH * math.sqrt(share)
         bound = _bound(sums, masses, step, total - spent, reach)
         found.append(float(f"{2 * ndtr(-bound / math.sqrt(share)):.6g}"))
         edges = np.linspace(-reach, bound, POINTS)
         masses = np.diff(masses @ ndtr((edges - sums[:, None]) / step))
-        sums, spent, before = (edges[1:] + edges[:-1]) / 2, total, share
+        sums = (edges[1:] + edges[:-1]) / 2
+        spent = total
+        before = share
     return tuple(found)
 
 

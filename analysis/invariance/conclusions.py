@@ -6,7 +6,8 @@ from analysis.evidence.models import Entry, Model, Results
 from analysis.invariance.expectations import Expected, over_the_study
 
 TITLE = "Generalized Invariant Risk Minimization"
-# A frozen protocol holds its interpretations as bare sentences. These begin so, and concern these data sets.
+# A protocol that was frozen by girm 0.3 or earlier has all its interpretations, as bare sentences.
+# Those that begin so concern only these data sets.
 ABOUT_DATA = {
     "Anti-causal teacher data": {"teacher_anticausal", "teacher_causal"},
     "Background and foreground Colored MNIST": {"background_mnist"},

@@ -53,7 +53,6 @@ class SdaRecords(Model):
 
 class Agreement(Entry):
     unread_settings: ClassVar = ("margin_points", "min_mechanisms")
-    reads_adaptation: ClassVar = True
 
     test: Literal["concordance"]
     statistics: Annotated[ConcordanceResult | Correlations | None, Field(union_mode="left_to_right")]

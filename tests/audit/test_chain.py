@@ -222,3 +222,19 @@ def test_the_default_report_is_that_of_the_stores_profile(honest, tmp_path, monk
     monkeypatch.chdir(tmp_path)
     shutil.copytree(honest.reports, "reports/synthetic")
     assert girm("audit", "--runs", honest.store.root).status == 0
+
+
+@pytest.mark.parametrize("forged", [False, True])
+def test_results_without_the_later_conclusions_are_still_compared(case, forged):
+    def as_before(results):
+        del results["rankings"], results["questions"][0]["answer"]
+        if forged:
+            results["hypotheses"][0]["estimate"] += 1
+
+    edit_json(case.reports / "results.json", as_before)
+    content = (case.reports / "results.json").read_bytes()
+    (case.reports / "manifest.json").write_text(
+        json.dumps({"results.json": hashlib.sha256(content).hexdigest()})
+    )
+    faults = case.audit("--json").json["faults"]
+    assert ["estimate" in fault for fault in faults] == ([True] if forged else [])

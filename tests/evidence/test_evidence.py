@@ -13,10 +13,8 @@ from analysis.evidence import gather
 from analysis.evidence.comparison import BASELINE_DIVERGED, BELOW_CONSTANT
 from analysis.inference.paired import COLLAPSE
 from analysis.invariance.concordance import NEEDS_COLLAPSE
-from analysis.report import summary
-from analysis.report.wording import display
 from study.errors import InputError
-from study.protocol.schema import Hypothesis
+from study.protocol.schema import Analysis, Hypothesis
 from study.store.contents import Contents
 from study.store.shards import read_records
 from tests import synthetic_store as synthetic
@@ -250,7 +248,9 @@ def test_too_few_replicates_or_mechanisms_are_descriptive_and_count_in_the_famil
     assert entry(results, "H1")["p_holm"] == pytest.approx(4 * 2 / 2**12)
     aside = entry(results, "H1", "aside")
     assert (aside["verdict"], aside["confirmed"], aside["p_holm"]) == ("supported", False, None)
-    assert "In part" in summary(results)[0] and "1 of 2" in summary(results)[0]
+    question = results["questions"][0]
+    assert question["answer"] == "in part"
+    assert question["verdicts"] == {"supported": ["planted"], "descriptive": ["short"]}
 
 
 @pytest.mark.parametrize(
@@ -272,8 +272,7 @@ def test_controls_label_a_verdict_everywhere_and_do_not_change_it(tmp_path, effe
         [label],
         arms,
     )
-    answer, line = summary(results)[:2]
-    assert display(label) in line and "with caveats" in answer
+    assert (results["questions"][0]["answer"], results["questions"][0]["qualified"]) == ("yes", True)
 
 
 BELOW = {"gains": {"erm": -40, "A1": -30, "A2": -5}}
@@ -293,7 +292,7 @@ def test_a_win_below_the_constant_or_beside_a_collapse_is_inconclusive(tmp_path,
         reason,
         False,
     )
-    assert reason in summary(results)[1]
+    assert results["questions"][0]["answer"] == "not shown"
 
 
 def test_a_hypothesis_may_do_without_beating_the_constant(tmp_path):
@@ -336,9 +335,9 @@ def test_nothing_is_supported_by_replicates_in_which_the_baseline_never_trained(
         confirmed,
         True,
     )
-    _, line, effect, count = summary(results)
-    assert (BASELINE_DIVERGED in line) == found["baseline_diverged"] == (not confirmed)
-    assert "†" in effect and count.startswith(f"{len(lost)} of 56 runs diverged")
+    assert found["baseline_diverged"] == (not confirmed)
+    assert found["inconclusive_because"] == (None if confirmed else BASELINE_DIVERGED)
+    assert sum(one["runs"]["diverged"] for one in results["experiments"][0]["arms"]) == len(lost)
 
 
 def test_a_chance_agreement_of_fixed_rankings_is_no_yes(tmp_path):
@@ -349,7 +348,7 @@ def test_a_chance_agreement_of_fixed_rankings_is_no_yes(tmp_path):
     across = found["across_mechanisms"]
     assert (found["verdict"], found["confirmed"], across["verdict"]) == ("supported", False, "inconclusive")
     assert (across["tau"], across["p_two_sided"]) == pytest.approx(tuple(expected))
-    assert "Yes" not in summary(results)[0] and f"{expected.pvalue:.3f}" in summary(results)[2]
+    assert results["questions"][0]["answer"] == "exploratory"
 
 
 def test_the_tied_oracle_is_the_control_where_there_is_one(tmp_path):
@@ -364,9 +363,11 @@ def test_notes_stand_beside_their_verdict_and_change_no_hash(tmp_path):
     before = gather(Contents(store))
     (tmp_path / "notes.yaml").write_text("- {hypothesis: H1, experiment: other, text: Confounded.}")
     after = gather(Contents(store))
-    assert [one["verdict"] for one in after["hypotheses"]] == [one["verdict"] for one in before["hypotheses"]]
-    assert (after["protocol_hash"], after["provenance"]) == (before["protocol_hash"], before["provenance"])
-    assert [n for n, line in enumerate(summary(after)) if "Confounded." in line] == [4]
+    noted = after["hypotheses"][1]
+    assert (noted["hypothesis"], noted["experiment"], noted["qualified"]) == ("H1", "other", True)
+    assert after["notes"][0]["text"] == "Confounded."
+    noted["qualified"] = False
+    assert after | {"notes": []} == before
     for bad, cause in (
         ("- {experiment: othr, text: x}", "did you mean 'other'"),
         ("[", "list"),
@@ -410,4 +411,17 @@ def test_a_users_hypothesis_compares_arm_with_arm(tmp_path):
     assert (entry(results, "mine")["verdict"], entry(results, "mine")["confirmed"]) == ("contradicted", True)
     assert entry(results, "H1p")["arms"] == ["A1", "A2"]
     assert list(entry(results, "H1p")["secondary_arms"]) == ["extra"]
-    assert "No:" in summary(results)[0]
+    assert results["questions"][0]["answer"] == "no"
+
+
+def test_an_arm_that_always_beats_the_constant_is_not_labelled_where_holm_cannot_reject(tmp_path):
+    # Seven arms and eight replicates give no corrected p below 7 / 2⁸, and the level is 0.025.
+    arms = [arm("erm", "erm", "baseline"), *(arm(f"arm {n}", "vrex") for n in range(7))]
+    asked = Hypothesis(name="Mine", test="paired", strategy="S2", baseline="erm")
+    frozen = protocol(
+        experiment("many", 8, 1, arms=arms), hypotheses=[asked], analysis=Analysis(min_replicates=8)
+    )
+    gains = {one.name: 5 for one in arms} | {"arm 0": -10}
+    (found,) = gather(Contents(write_store(tmp_path, frozen, gains=gains)))["hypotheses"]
+    assert all(own["over_constant"]["p_greater_holm"] > 0.025 for own in found["controls"].values())
+    assert [name for name, own in found["controls"].items() if own["labels"]] == ["arm 0"]

@@ -2,16 +2,22 @@
 
 import json
 import re
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
+from analysis.audit.chain import chains
 from analysis.evidence import gather
-from analysis.evidence.models import Results, schema
+from analysis.evidence.case import Case
+from analysis.evidence.models import Entry, Results, schema
+from analysis.evidence.registry import TESTS, TRACES
+from analysis.evidence.results import analyse
+from analysis.report import write_report
 from study import plugins
+from study.protocol.hypothesis_tests import DESIGNS
 from study.protocol.schema import Evaluation, Hypothesis, Measure, Selection
 from study.protocol.streams import stream
 from study.selection import STRATEGIES
@@ -19,7 +25,10 @@ from study.store.contents import Contents
 from tests.synthetic_store import arm, experiment, protocol, write_store
 
 ROOT = Path(__file__).parents[2]
-PAPERS = re.compile(r"IRM|SDA|\bA1\b|\bS3|H1|mechanism")
+PAPERS = re.compile(
+    r"IRM|SDA|\bA1\b|\bS3|H1|(?<!best_)mechanism|penalties|penalty_of\b|probes|adapt|expectations"
+    r"|guard_points|quantile|_ratio|margin_tau"
+)
 STRATEGY = """
 from girm.extend import Strategy, register
 
@@ -44,20 +53,44 @@ def test_a_study_without_a_mechanism_never_mentions_the_paper(tmp_path, girm, ba
         arm("mmd", "mmd", "secondary"),
     ]
     asked = Hypothesis(name="Mine", test="paired", strategy="S2", baseline=baseline, arms=["vrex"])
-    frozen = protocol(experiment("own", 10, 2, arms=arms), title="Mine", hypotheses=[asked])
-    write_store(tmp_path / "runs", frozen, gains={"vrex": 9})
-    report = girm("report", *folders(tmp_path), "--format", "html,markdown,tables")
-    audits = [
-        girm("audit", "Mine", *folders(tmp_path), *more)
-        for more in (["--bundle", tmp_path / "b.zip"], ["--json"])
-    ]
-    assert [one.status for one in (report, *audits)] == [0, 0, 0] and "Yes" in report.out
-    files = [path for path in (tmp_path / "report").rglob("*.*") if path.suffix != ".json"]
-    texts = [report.out, audits[0].out, zipfile.ZipFile(tmp_path / "b.zip").read("README.txt").decode()]
-    assert len(files) > 20 and not PAPERS.findall(
-        "\n".join(texts + [path.read_text("utf-8") for path in files])
+    setting = experiment("own", 10, 2, arms=arms, evaluation=Evaluation(with_mechanisms=False))
+    store = write_store(
+        tmp_path / "runs", protocol(setting, title="Mine", hypotheses=[asked]), gains={"vrex": 9}
     )
-    assert not re.findall(r"IRM|SDA|\bA1\b|\bS3", audits[1].out)
+    results = write_report(store, tmp_path / "report", [])
+    outputs = [girm("audit", "Mine", *folders(tmp_path), *more) for more in ([], ["--json"])]
+    for table in ("runs", "metrics", "selections", "curves", "verdicts"):
+        outputs.append(girm("export", "--runs", store.root, "--table", table))
+    assert {one.status for one in outputs} == {0} and results["questions"][0]["answer"] == "yes"
+    assert not PAPERS.findall("\n".join([json.dumps(results), *(one.out for one in outputs)]))
+
+
+def wins(case: Case) -> Entry:
+    """A sign test of one arm against its baseline."""
+    entry = case.entry(Entry, margin=0)
+    own, baseline = case.pool.outcomes([*case.arms, *entry.baselines], entry.strategy).T
+    test = stats.binomtest(int((own > baseline).sum()), entry.replicates)
+    entry.estimate = test.statistic
+    entry.p_two_sided = test.pvalue
+    entry.interval = tuple(test.proportion_ci(1 - case.alpha))
+    entry.verdict = "supported" if entry.interval[0] > 0.5 else "inconclusive"
+    return entry
+
+
+def test_a_new_test_is_one_registered_function(tmp_path, monkeypatch):
+    assert TESTS.names() == list(DESIGNS)
+    monkeypatch.setitem(TESTS._entries, "paired", wins)  # in the place of one that a protocol may name
+    monkeypatch.setattr(TRACES, "_entries", {})
+    asked = Hypothesis(name="Mine", test="paired", strategy="S2", baseline="erm", arms=["A2"])
+    setting = experiment("own", 10, 1, arms=[arm("erm", "erm", "baseline"), arm("A2")])
+    results = analyse(Contents(write_store(tmp_path, protocol(setting, hypotheses=[asked])))).results
+    (entry,) = results.hypotheses
+    assert (entry.verdict, entry.p_two_sided) == ("supported", pytest.approx(2 / 2**10))
+    (chain,) = chains(results, "Mine")
+    selected = results.experiments[0].selections["S2"]
+    assert [[step.run_id for step in row.steps] for row in chain.trace.rows] == [
+        [baseline.run_id, own.run_id] for baseline, own in zip(selected["erm"], selected["A2"], strict=True)
+    ]
 
 
 def test_the_papers_arms_need_no_erm(tmp_path, girm):
@@ -101,7 +134,8 @@ def test_a_users_metric_strategy_and_stage_reach_verdict_report_and_audit(tmp_pa
         refused = girm(*command)
         assert refused.status == 2 and "--plugin" in refused.err
 
-    (entry,) = girm("report", *folders(tmp_path), "--plugin", plugin, "--json").json["hypotheses"]
+    results = girm("report", *folders(tmp_path), "--plugin", plugin, "--json").json
+    (entry,) = results["hypotheses"]
     runs = Contents(store).frame("run", "own")
     chosen = runs.loc[runs.groupby(["arm", "replicate"])["brier/validation/e1"].idxmin()].set_index("arm")
     worst = chosen.filter(regex="^brier/test/").max(axis=1)
@@ -111,10 +145,7 @@ def test_a_users_metric_strategy_and_stage_reach_verdict_report_and_audit(tmp_pa
     assert entry["controls"]["vrex"]["over_constant"]["median"] == pytest.approx(
         100 * (0.25 - worst["vrex"].median())
     )
-    page = (tmp_path / "report/index.html").read_text("utf-8")
-    assert all(
-        fact in page for fact in ("the best score in e1", "weighing/size", f"{worst['coral'].mean():.3f}")
-    )
+    assert results["experiments"][0]["arms"][0]["stages"] == {"weighing/size": 3.5}
     forget()
     assert girm("audit", *folders(tmp_path)).status == 2
     audit = girm("audit", *folders(tmp_path), "--plugin", plugin)

@@ -1,6 +1,5 @@
 """The field's outcomes against plain loops over the records: splits, checkpoints, baselines and groups."""
 
-import csv
 import runpy
 import zipfile
 from dataclasses import replace
@@ -13,7 +12,7 @@ from scipy import stats
 import girm as api
 from analysis import planning
 from analysis.evidence import gather
-from analysis.report import summary, write_report
+from analysis.report import write_report
 from study.protocol.schema import Component, Evaluation, Hypothesis, Selection
 from study.protocol.streams import stream
 from study.store.contents import Contents
@@ -79,7 +78,7 @@ def pooled(tmp_path_factory):
         return run.metrics[f"{start}accuracy/test/{domain}"], run.id, start
 
     chosen = {(d, a.name): [select(d, a.name, r) for r in range(10)] for d in DOMAINS for a in ARMS}
-    return store, write_report(store, root / "report", ["tables"]), chosen
+    return store, write_report(store, root / "report", []), chosen
 
 
 def scores(chosen, name):
@@ -104,17 +103,20 @@ def test_one_test_over_the_splits_against_every_baseline(pooled):
         True,
         1,
     )
-    assert f"{means['vrex'].mean():.1f}% against {means['coral'].mean():.1f}%" in summary(results)[2]
+    (ranking,) = results["rankings"]
+    assert (ranking["name"], ranking["best"]) == ("pacs", ["vrex"])
+    assert {one["name"]: one["mean"] for one in ranking["arms"]} == pytest.approx(
+        {one.name: means[one.name].mean() for one in ARMS}
+    )
 
 
-def test_the_fields_table_has_each_domain_and_the_average_also_in_latex(pooled):
-    store, _, chosen = pooled
-    (path,) = store.root.parent.glob("report/tables/*-pacs-by-held-out-domain-*.csv")
-    rows = {row["Method"]: row for row in csv.DictReader(path.read_text("utf-8-sig").splitlines())}
+def test_the_fields_table_has_each_domain_and_the_average(pooled):
+    _, results, chosen = pooled
+    (table,) = results["breakdowns"]
     own = scores(chosen, "coral")
-    assert [float(rows["coral"][f"{d} mean"]) for d in DOMAINS] == pytest.approx(own.mean(axis=1))
-    assert float(rows["coral"]["Average se"]) == pytest.approx(stats.sem(own.mean(axis=0)))
-    assert f"{own.mean():.1f} $\\pm$" in path.with_suffix(".tex").read_text()
+    assert table["columns"] == list(DOMAINS) and table["leading"]
+    assert [cell["mean"] for cell in table["arms"]["coral"]["cells"]] == pytest.approx(own.mean(axis=1))
+    assert table["arms"]["coral"]["average"]["se"] == pytest.approx(stats.sem(own.mean(axis=0)))
 
 
 def test_the_selections_table_names_each_checkpoint(pooled):

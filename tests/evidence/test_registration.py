@@ -6,11 +6,10 @@ from analysis.audit import audit
 from analysis.evidence import gather
 from analysis.evidence.registration import as_stopped
 from analysis.planning import attainable
-from analysis.report import summary, write_report
+from analysis.report import write_report
 from study.protocol.schema import Analysis, Hypothesis
 from study.protocol.settings import Range
 from study.store.contents import Contents
-from tests.report.page import page_of
 from tests.synthetic_store import (
     HYPOTHESES,
     amend,
@@ -84,35 +83,38 @@ def test_an_amendment_changes_no_registered_verdict_and_confirms_nothing(tmp_pat
     amend(store, changed)
     assert gist(entries(store)[0]) == gist(before)  # even while the new runs are pending
     write_records(store)
-    registered, *added = write_report(store, tmp_path / "report", ["tables"])["hypotheses"]
+    registered, *added = write_report(store, tmp_path / "report", [])["hypotheses"]
     assert gist(registered) == gist(before) and before["confirmed"]
     assert bool(registered["amended"]) == second
     assert not any(e["confirmed"] or e["confirmatory"] for e in (registered["amended"], *added) if e)
     assert audit(store, tmp_path / "report").faults == []
 
 
-def test_the_page_leads_from_both_results_to_their_own_runs(tmp_path):
+def test_the_registered_and_the_amended_result_each_have_their_own_runs(tmp_path):
     store = write_store(tmp_path / "runs", study())
     amend(store, study(arms=retuned("A1", "A2")))
     write_records(store, gains={"A2": -9})
-    results = write_report(store, tmp_path / "report")
-    page = page_of(tmp_path / "report")
-    assert page.text[""].index("Supported") < page.text[""].index("contradicted")
-    assert {link[1:] for links in page.links.values() for link in links if link.startswith("#")} <= set(
-        page.text
-    )
-    for experiments in (results["earlier_experiments"], results["experiments"]):
-        assert all(choice["run_id"] in page.words for choice in experiments[0]["selections"]["S1"]["A2"])
+    results = gather(Contents(store))
+    (found,) = results["hypotheses"]
+    assert (found["verdict"], found["amended"]["verdict"]) == ("supported", "contradicted")
+    for entry, (summary,) in (
+        (found, results["earlier_experiments"]),
+        (found["amended"], results["experiments"]),
+    ):
+        selected = [[choice["outcome"]] for choice in summary["selections"]["S1"]["A2"]]
+        assert (entry["lock"], entry["matrices"]["outcomes"]) == (summary["lock"], selected)
 
 
 def test_a_study_that_is_cut_short_when_it_looks_good_is_not_confirmed(tmp_path):
     store = write_store(tmp_path / "runs", study(replicates=40), edit=first(12))
     amend(store, study(replicates=12))
-    results = write_report(store, tmp_path / "report")
+    results = write_report(store, tmp_path / "report", [])
     (found,) = results["hypotheses"]
     assert (found["verdict"], found["confirmed"], found["p_two_sided"]) == ("descriptive", False, None)
     assert (found["amended"]["verdict"], found["amended"]["confirmed"]) == ("supported", False)
-    assert "Yes" not in summary(results)[0] and audit(store, tmp_path / "report").faults == []
+    assert (
+        results["questions"][0]["answer"] == "no verdict" and audit(store, tmp_path / "report").faults == []
+    )
 
 
 def test_a_wider_margin_does_not_turn_the_headline(tmp_path):
@@ -121,7 +123,7 @@ def test_a_wider_margin_does_not_turn_the_headline(tmp_path):
     results = gather(Contents(store))
     (found,) = results["hypotheses"]
     assert (found["verdict"], found["amended"]["verdict"]) == ("inconclusive", "equivalent")
-    assert "equivalent" not in "".join(summary(results)[:2])
+    assert results["questions"][0]["answer"] == "not shown"
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def test_risk_contradicts_what_accuracy_supports(tmp_path):
     hypotheses = [Hypothesis(name="accurate", **asked), Hypothesis(name="safe", outcome="risk", **asked)]
     setting = experiment(replicates=10, trials=3, arms=arms(["A1", "A2"]), zero_risk=0.693)
     store = write_store(tmp_path / "runs", protocol(setting, hypotheses=hypotheses), edit=overconfident)
-    results = write_report(store, tmp_path / "report")
+    results = write_report(store, tmp_path / "report", [])
     accurate, safe = results["hypotheses"]
     assert (accurate["verdict"], safe["verdict"]) == ("supported", "contradicted")
     assert "outcome" not in accurate and "outcome" not in results["questions"][0]
@@ -51,8 +51,6 @@ def test_risk_contradicts_what_accuracy_supports(tmp_path):
     assert [one["run_id"] for one in selected] == chosen.loc["A2", "id"].tolist()
     assert "no better than constant" in safe["labels"]
 
-    page = (tmp_path / "report/index.html").read_text()
-    assert f"{-expected.mean():.1f} points worse" in page and "0.01 of risk" in page
     found = audit(store, tmp_path / "report")
     traced = chain.chains(found.results, "safe", ["planted"])
     assert found.faults == []

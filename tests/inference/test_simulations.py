@@ -7,6 +7,7 @@ from analysis.inference.correlation import correlation_test
 from analysis.inference.one_sided import Variance
 from analysis.inference.paired import p_greater
 from analysis.inference.power import (
+    Design,
     PairedStudies,
     Pilot,
     power_curve,
@@ -79,7 +80,9 @@ def test_every_scenario_repeats_from_its_seed():
 def test_power_on_normal_noise_is_near_the_t_tests(mechanisms, family):
     pilot = np.random.default_rng(0).normal(size=(2000, mechanisms))
     pilot = 7 + 3 * pilot / pilot.std(axis=0)
-    (point,) = power_curve(Pilot.of(pilot), 2.0, family=family, replicates=[20], studies=1000).curve
+    (point,) = power_curve(
+        Pilot.of(pilot), 2.0, Design(mechanisms, family), replicates=[20], studies=1000
+    ).curve
     expected = TTestPower().power(2 / 3, 20, alpha=0.025 / mechanisms / family, alternative="larger")
     assert point.power == pytest.approx(expected, abs=0.05)
 
@@ -87,7 +90,7 @@ def test_power_on_normal_noise_is_near_the_t_tests(mechanisms, family):
 def test_no_number_of_replicates_removes_the_rows_share_of_the_chance():
     noise = np.random.default_rng(0).normal(size=(2000, 1, 1))
     pilot = Pilot(noise - noise.mean(), rows=Variance(np.ones((1, 1)), np.full((1, 1), 31.0)))
-    (point,) = power_curve(pilot, 2.0, replicates=[100], studies=2000).curve
+    (point,) = power_curve(pilot, 2.0, Design(1), replicates=[100], studies=2000).curve
     assert point.power == pytest.approx(stats.nct.sf(stats.t.ppf(0.975, 31), 31, 2 / 1.01**0.5), abs=0.04)
 
 
@@ -104,7 +107,7 @@ def test_the_saddlepoint_is_near_the_exact_p():
 @pytest.mark.parametrize("replicates", [16, 40])
 def test_the_smallest_effect_is_near_the_t_tests(replicates):
     pilot = np.random.default_rng(0).normal(size=2000)
-    studies = PairedStudies(Pilot.of(3 * pilot / pilot.std()), replicates, arms=2, family=3)
+    studies = PairedStudies(Pilot.of(3 * pilot / pilot.std()), replicates, Design(2, family=3))
     expected = 3 * TTestPower().solve_power(None, replicates, 0.025 / 6, 0.8, alternative="larger")
     assert (effect := studies.smallest_effect()) == pytest.approx(expected, rel=0.08)
     assert len(studies.confirming(range(400), effect)) in range(320, 325)
@@ -114,39 +117,42 @@ def test_a_worse_baseline_costs_power_only_if_it_is_noisy():
     noise = np.random.default_rng(0).normal(size=(200, 1, 2))
 
     def smallest(gains):
-        return PairedStudies(Pilot.of(gains), 24, studies=100).smallest_effect()
+        return PairedStudies(Pilot.of(gains), 24, Design(1), studies=100).smallest_effect()
 
     assert smallest(noise + np.array([0, 9])) == pytest.approx(smallest(noise[..., 0]), rel=0.01)
     assert smallest(noise * [1, 10] + [0, 2]) > 4 * smallest(noise[..., 0])
-    assert PairedStudies(Pilot.of(noise), 10, arms=8, family=12, studies=20).smallest_effect() is None
+    assert PairedStudies(Pilot.of(noise), 10, Design(8, family=12), studies=20).smallest_effect() is None
 
 
 @pytest.mark.slow
 def test_the_smallest_tau_is_confirmed_in_four_studies_of_five():
     rng = np.random.default_rng(0)
-    tau = smallest_tau(*sampled_arms(rng, arms=300), 12, 24, family=5)
+    tau = smallest_tau(*sampled_arms(rng, arms=300), 12, Design(24, family=5))
     found = [correlation_test(*sampled_arms(rng, tau)).p_two_sided <= 0.01 for _ in range(200)]
     assert np.mean(found) == pytest.approx(0.8, abs=0.1)
 
 
 def test_no_tau_is_found_where_arms_do_not_differ_and_a_small_pilot_is_doubted():
-    assert smallest_tau(np.arange(60.0).reshape(6, 10), np.ones((6, 10)), 12, 24) is None
+    assert smallest_tau(np.arange(60.0).reshape(6, 10), np.ones((6, 10)), 12, Design(24)) is None
     assert spread_up_to(4) == pytest.approx((3 / stats.chi2.ppf(0.2, 3)) ** 0.5)
 
 
 def test_a_huge_effect_needs_the_fewest_replicates_that_can_reject():
     pilot = np.random.default_rng(0).normal(size=(10, 8))
-    result = power_curve(Pilot.of(pilot), 50.0, family=12, studies=20)
+    result = power_curve(Pilot.of(pilot), 50.0, Design(8, family=12), studies=20)
     assert [(point.replicates, point.power) for point in result.curve] == [(10, 0), (12, 1)]
     assert result.replicates_needed == result.fewest_replicates == 12
 
 
 def test_a_tiny_effect_is_out_of_reach():
     pilot = np.random.default_rng(0).normal(size=(10, 2))
-    assert power_curve(Pilot.of(pilot), 0.01, replicates=[10, 25], studies=20).replicates_needed is None
+    assert (
+        power_curve(Pilot.of(pilot), 0.01, Design(2), replicates=[10, 25], studies=20).replicates_needed
+        is None
+    )
 
 
 @pytest.mark.parametrize(("rows", "effect"), [(2, 1.0), (5, 0.0), (5, np.nan)])
 def test_power_refuses_bad_input(rows, effect):
     with pytest.raises(InputError):
-        power_curve(Pilot.of(np.ones((rows, 2))), effect)
+        power_curve(Pilot.of(np.ones((rows, 2))), effect, Design(2))

@@ -54,9 +54,9 @@ def pilot(tmp_path_factory):
 
 
 def test_every_confirmatory_test_is_sized_or_named(pilot, girm, tmp_path, monkeypatch):
-    def smallest_tau(sda, outcome, replicates, arms, family, alpha):
-        assert (sda.shape, outcome.shape, family, alpha) == ((8, 20), (8, 20), 4, 0.05)
-        return 1 / arms
+    def smallest_tau(sda, outcome, replicates, design):
+        assert (sda.shape, outcome.shape, design.family, design.alpha) == ((8, 20), (8, 20), 4, 0.05)
+        return 1 / design.arms
 
     monkeypatch.setattr(planning, "SIZES", ())
     monkeypatch.setattr(planning, "smallest_tau", smallest_tau)

@@ -12,7 +12,6 @@ from scipy import stats
 
 import girm as api
 from analysis.evidence import gather
-from analysis.report import summary
 from study.protocol.schema import Hypothesis
 from study.store.contents import Contents
 from study.store.shards import read_records
@@ -74,7 +73,6 @@ def test_both_measures_are_means_over_the_held_out_domains(pooled):
     )  # of only 8
     assert entry["parameters"] == pytest.approx([10 * 2**place for place in range(8)])
     assert entry["sensitivity"]["parameter_count"]["verdict"] == "supported"
-    assert "parameter count" in "".join(summary(results))
 
 
 def test_the_audit_cites_every_split_and_its_bundle_recomputes_p(pooled, girm, tmp_path, capsys):
@@ -124,4 +122,3 @@ def test_a_small_study_with_diverged_runs_is_described(tmp_path):
     (entry,) = results["hypotheses"]
     assert (entry["verdict"], entry["p_two_sided"], entry["stand_in"]) == ("descriptive", None, True)
     assert entry["replicates_without_sda"] == [0] and "p_permutation" not in entry["statistics"]
-    assert summary(results)
