@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from girm.api import Study
     from girm.findings import Finding, concordance_test, paired_test
     from girm.running import Slurm, register, run
+    from study.invariance.plain_penalty import Penalty
 
 __all__ = [
     "Finding",
     "InputError",
+    "Penalty",
     "RunError",
     "Slurm",
     "Study",
@@ -23,16 +25,21 @@ __all__ = [
     "run",
 ]
 _MODULES = {
-    "Study": "api",
-    **dict.fromkeys(("Finding", "concordance_test", "paired_test"), "findings"),
-    **dict.fromkeys(("Slurm", "register", "run"), "running"),
+    "Finding": "girm.findings",
+    "Penalty": "study.invariance.plain_penalty",
+    "Slurm": "girm.running",
+    "Study": "girm.api",
+    "concordance_test": "girm.findings",
+    "paired_test": "girm.findings",
+    "register": "girm.running",
+    "run": "girm.running",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'girm' has no attribute {name!r}")
-    return getattr(import_module(f"girm.{_MODULES[name]}"), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -17,9 +17,8 @@ from torch.utils.hooks import RemovableHandle
 from study.data.backbones.folding import foldable
 from study.errors import InputError
 from study.networks.base import Layer, Size
+from study.networks.watching import BATCH_NORMS, Watcher, padding_of, watch
 
-BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-NORMS = (*BATCH_NORMS, nn.GroupNorm, nn.LayerNorm, nn.InstanceNorm2d)
 ROWS = 3  # of the watched pass
 
 
@@ -68,8 +67,10 @@ def find_layers(
     for name, each in module.named_modules():
         if isinstance(each, BATCH_NORMS) and not each.track_running_stats:
             raise InputError(f"'{name}' keeps no running statistics, so a test row would depend on its batch")
-    watcher, id_types = _watch_either_type(module, shape)
-    parts = _Parts(module, watcher)
+        if isinstance(each, nn.Conv2d):  # the runner's own convolutions need numbers in place of `same`
+            each.padding = padding_of(each) or each.padding
+    watcher, id_types = _watch_either_type(module.eval(), shape)
+    parts = Parts(module, watcher)
     row_axes = _row_axes(module, shape, watcher, rows_lead)
     by_row = [name for name in watcher.outputs if name in row_axes or name not in watcher.on_tokens]
     names = [name for name in by_row if parts.is_used_once(name)]
@@ -86,7 +87,6 @@ def find_layers(
     activations = {name: watcher.outputs[name].numel() // ROWS for name in names}
     products = sum(activations[layer.name] * math.prod(layer.shape[1:]) for layer in parts.layers)
     weights = sum(tensor.numel() for tensor in (*module.parameters(), *module.buffers()))
-    matrices = [name.removesuffix(".weight") for name, p in module.named_parameters() if p.ndim > 1]
     return Structure(
         module=module,
         shape=shape,
@@ -99,15 +99,32 @@ def find_layers(
         direct=watcher.direct,
         stand_ins=parts.stand_ins,
         size=Size(weights, sum(activations.values()), 2 * products),
-        unreached=[name for name in matrices if name not in names],
+        unreached=parts.unreached(),
         id_types=id_types,
     )
 
 
-class _Parts:
+def find_parts(module: nn.Module, example: Any) -> "Parts":
+    """The layers and normalisations of a module whose inputs and outputs may be anything.
+
+    The read-out is the last linear or convolutional layer that it calls.
+    """
+    watcher = watch(module, example)
+    parts = Parts(module, watcher)
+    names = list(watcher.outputs)
+    if not names or watcher.calls[names[-1]] > 1:
+        raise InputError("expected a model whose last nn.Linear or nn.Conv2d is called exactly once")
+    for name in [*filter(parts.is_used_once, names[:-1]), names[-1]]:
+        parts.add_layer(name, tokens=name in watcher.on_tokens)
+    for name in watcher.norms:
+        parts.add_norm(name, row_axis=None)
+    return parts
+
+
+class Parts:
     """Collects a watched module's layers and normalisations, as `Structure` holds them."""
 
-    def __init__(self, module: nn.Module, watcher: "_Watcher") -> None:
+    def __init__(self, module: nn.Module, watcher: Watcher) -> None:
         self.module, self.watcher = module, watcher
         self.parameters = dict(module.named_parameters(remove_duplicate=False))
         self.uses = Counter(map(id, self.parameters.values()))
@@ -130,7 +147,7 @@ class _Parts:
             self.stand_ins[f"{name}.bias"] = (size, 0)
         layer = Layer(name, tuple(part.weight.shape), tokens=tokens)
         if isinstance(part, nn.Conv2d):
-            layer = replace(layer, stride=part.stride, padding=part.padding)  # type: ignore[arg-type]
+            layer = replace(layer, stride=part.stride, padding=padding_of(part))  # type: ignore[arg-type]
         norm, first_channel = self.watcher.reached.get(name, ("", 0))
         if norm and self.watcher.calls[norm] == 1:
             if self._affine_size(norm) == size and self.is_used_once(norm):
@@ -156,6 +173,12 @@ class _Parts:
         if len(axes) == 1 and shape[0] == ROWS and row_axis == 0:
             self.norm_axes[name] = axes[0]
 
+    def unreached(self) -> list[str]:
+        """The weight matrices that are not among the layers."""
+        reached = {layer.name for layer in self.layers}
+        matrices = [name.removesuffix(".weight") for name, p in self.module.named_parameters() if p.ndim > 1]
+        return [name for name in matrices if name not in reached]
+
     def _affine_size(self, norm: str) -> int | None:
         """The length of a normalisation's scale and shift, if it has both as vectors."""
         scale, shift = self.parameters.get(f"{norm}.weight"), self.parameters.get(f"{norm}.bias")
@@ -165,7 +188,7 @@ class _Parts:
 
 
 def _row_axes(
-    module: nn.Module, shape: tuple[int, ...], first: "_Watcher", rows_lead: bool
+    module: nn.Module, shape: tuple[int, ...], first: Watcher, rows_lead: bool
 ) -> dict[str, int]:
     """For each part that acts on tokens, the one axis that grows in a pass with one more row."""
     if not first.on_tokens:
@@ -182,7 +205,7 @@ def _row_axes(
     return found
 
 
-def _watch_either_type(module: nn.Module, shape: tuple[int, ...]) -> tuple["_Watcher", list[torch.dtype]]:
+def _watch_either_type(module: nn.Module, shape: tuple[int, ...]) -> tuple[Watcher, list[torch.dtype]]:
     """A watched pass, and the types that the module runs on if it reads its inputs as ids.
 
     It reads ids if it makes integers of its inputs, or runs on integers alone.
@@ -203,112 +226,16 @@ def _watch_either_type(module: nn.Module, shape: tuple[int, ...]) -> tuple["_Wat
     return watchers[0], [watcher.dtype for watcher in watchers]
 
 
-def _watch(module: nn.Module, shape: tuple[int, ...], dtype: torch.dtype, rows: int = ROWS) -> "_Watcher":
-    x = torch.zeros(rows, *shape, dtype=dtype, device=next(module.parameters(), torch.empty(0)).device)
-    watcher = _Watcher(x)
-    with ExitStack() as hooks, torch.no_grad():
-        for name, part in module.named_modules():
-            if isinstance(part, NORMS):
-                hooks.enter_context(part.register_forward_pre_hook(partial(watcher.before_norm, name)))
-            elif _is_plain(part):
-                hooks.enter_context(part.register_forward_hook(partial(watcher.after_layer, name)))
-        with watcher:
-            watcher.logits = module.eval()(x)
-    return watcher
+def _watch(module: nn.Module, shape: tuple[int, ...], dtype: torch.dtype, rows: int = ROWS) -> Watcher:
+    device = next(module.parameters(), torch.empty(0)).device
+    return watch(module, torch.zeros(rows, *shape, dtype=dtype, device=device))
 
 
-def makes_integers(given: object, result: object) -> bool:
-    """Whether a call turned real numbers into as many integers."""
-    if not (isinstance(given, Tensor) and isinstance(result, Tensor) and given.is_floating_point()):
-        return False
-    return result.dtype in (torch.int64, torch.int32, torch.int16) and result.shape == given.shape
 
 
-def _is_plain(part: nn.Module) -> bool:
-    """Whether `Layer` describes it in full."""
-    if isinstance(part, nn.Conv2d) and type(part).forward is nn.Conv2d.forward:
-        usual = (part.groups, part.dilation, part.padding_mode) == (1, (1, 1), "zeros")
-        return usual and (not isinstance(part.padding, str) or _spell_padding(part))
-    return type(part).forward is nn.Linear.forward
 
 
-def _spell_padding(part: nn.Conv2d) -> bool:
-    """Write `same` or `valid` as numbers, unless the two sides differ."""
-    height, width = (0, 0) if part.padding == "valid" else (size - 1 for size in part.kernel_size)
-    if height % 2 or width % 2:
-        return False
-    part.padding = (height // 2, width // 2)
-    return True
 
 
-def _moved(given: Tensor, result: Tensor) -> bool:
-    """Whether a view has another axis in the channels' place, which can happen to be as long."""
-    is_view = result._base is (given if given._base is None else given._base)
-    return is_view and result.ndim > 1 and result.shape[1] > 1 and result.stride(1) != given.stride(1)
 
 
-class _Watcher(TorchFunctionMode):
-    """Follows each layer's channels through activations, pooling and concatenation to a normalisation.
-
-    Looking only at the next module would miss DenseNet's order, in which a convolution's channels are
-    concatenated first. A scale before that normalisation would be cancelled by it.
-    """
-
-    def __init__(self, x: Tensor) -> None:
-        super().__init__()
-        self.inputs = {x}  # and what is made of them without weights
-        self.rows, self.dtype = len(x), x.dtype
-        self.made_integers = False
-        self.logits: Any = None  # whatever the module returned
-        self.norms: dict[str, torch.Size] = {}  # with the shape of their input
-        self.on_tokens: dict[str, torch.Size] = {}  # linear layers and LayerNorms on more than [N, d]
-        self.calls: Counter[str] = Counter()
-        self.outputs: dict[str, Tensor] = {}
-        self.reached: dict[str, tuple[str, int]] = {}  # layer -> its normalisation and first channel there
-        self.direct: set[str] = set()
-        self.origins: dict[Tensor, dict[str, int]] = {}  # the layers in a tensor, by their first channel
-
-    def after_layer(self, name: str, part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        self.calls[name] += 1
-        if len(output) == self.rows and output.ndim == (4 if isinstance(part, nn.Conv2d) else 2):
-            self.outputs[name] = output
-            self.origins[output] = {name: 0}
-        elif isinstance(part, nn.Linear):
-            self.outputs[name] = output
-            self.on_tokens[name] = output.shape
-
-    def before_norm(self, name: str, part: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        self.calls[name] += 1
-        self.norms[name] = shape = inputs[0].shape
-        if shape[0] != self.rows or (isinstance(part, nn.LayerNorm) and len(shape) > 2):
-            self.on_tokens[name] = shape
-        for layer, first in self.origins.get(inputs[0], {}).items():
-            self.reached.setdefault(layer, (name, first))
-            if inputs[0] is self.outputs[layer] and not inputs[0]._version:
-                self.direct.add(layer)
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        result = func(*args, **kwargs)
-        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
-        if self.inputs.intersection(tensors) and not any(isinstance(t, nn.Parameter) for t in tensors):
-            pieces = result if isinstance(result, tuple) else [result]
-            self.inputs.update(piece for piece in pieces if isinstance(piece, Tensor))
-            self.made_integers |= makes_integers(tensors[0], result)
-        if not isinstance(result, Tensor):
-            return result
-        origins: dict[str, int] = {}
-        if func is torch.cat and args and result.ndim > 1 and result.shape[1] > args[0][0].shape[1]:
-            firsts = accumulate((piece.shape[1] for piece in args[0]), initial=0)
-            for piece, offset in zip(args[0], firsts, strict=False):
-                origins |= {layer: offset + first for layer, first in self.origins.get(piece, {}).items()}
-        elif func is torch.cat and args and len(args[0]) == 1:
-            origins = self.origins.get(args[0][0], {})
-        elif (
-            len(tensors) == 1 and tensors[0].shape[:2] == result.shape[:2] and not _moved(tensors[0], result)
-        ):
-            origins = self.origins.get(tensors[0], {})
-        self.origins[result] = origins
-        return result

@@ -18,11 +18,15 @@ from study.data.backbones.folding import folded
 from study.data.base import Signature
 from study.errors import InputError
 from study.networks import small_maps
-from study.networks.attention import attend, unfused
+from study.networks.second_order import REPLACEMENTS
 from study.networks.base import Architecture, Layer, Network, Pass, Size, Tap, Weights
 from study.networks.convolution import convolve_one
 from study.networks.freezing import Stem
-from study.networks.layers import BATCH_NORMS, Structure, after_norm, find_layers, makes_integers
+from study.networks.watching import BATCH_NORMS
+from study.networks.layers import Structure
+from study.networks.layers import after_norm
+from study.networks.layers import find_layers
+from study.networks.watching import makes_integers
 from study.networks.perturbation import COEFFICIENTS, perturbed
 from study.protocol.streams import Key, digest
 
@@ -290,13 +294,8 @@ class _Run(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is functional.batch_norm and args[1] in self.norm_names:
             return self._batch_norm(self.norm_names[args[1]], args[0])
-        if func is functional.scaled_dot_product_attention and torch.is_grad_enabled():
-            return attend(*args, **kwargs)
-        if func is functional.hardsigmoid:  # torch's has no second derivative
-            result = functional.relu6(args[0] + 3) / 6
-            return args[0].copy_(result) if kwargs.get("inplace") else result
-        if func is functional.multi_head_attention_forward and torch.is_grad_enabled():
-            return unfused(func, *args, **kwargs)
+        if func in REPLACEMENTS:
+            return REPLACEMENTS[func](*args, **kwargs)
         if func is torch.conv2d and len(args) == 7 and args[0].ndim == 4 and args[5:] == ((1, 1), 1):
             x, weight, bias, stride, padding = args[:5]
             if bias is not None and all(

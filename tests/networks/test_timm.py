@@ -13,7 +13,7 @@ from study.errors import InputError
 from study.invariance.mechanisms.adapter import Adapter
 from study.invariance.mechanisms.gradients import Rows
 from study.networks import loss
-from study.networks.attention import attend, unfused
+from study.networks.second_order import attend, unfused
 from study.networks.timm import TimmModel
 from tests.data.test_features import RESNET, VIT, random_weights
 from tests.networks.test_module import wrap

@@ -16,8 +16,8 @@ THEIRS = json.loads(RECORD.read_text())
 
 def measured_step(stack, names):
     """Takes a step. Returns what the authors' code logs of it."""
-    flat, _, buffers, state, _, *rest = stack.arguments()
-    method, step = stack.update.method, stack.update.begin(flat, buffers, state, *rest)[1]
+    method = stack.update.method
+    _, step = stack.update.prepare(stack.arguments())
     found = {"risk": method.risk(step).item()}
     weight = stack.segments[0].run.hyperparameters.get("penalty_weight", 0)
     found["loss"] = found["risk"] + (weight and weight * method.penalty(step).item())
@@ -48,7 +48,7 @@ def test_rotating_batches_go_on_from_a_switch_and_reach_other_trainers():
     stack, draw, _ = prepared("mri-cmnist", "cmnist-a", "MRI-v1 (PM)")
     (segment,), pool = stack.segments, TrainingRows(draw)
     late = Stack(stack.update.method, pool, [replace(segment, start=step) for step in (2, 3)])
-    for x, step, first in zip(late.arguments()[-3], (2, 3), (2 * BATCH, 0), strict=True):
+    for x, step, first in zip(late.arguments().x, (2, 3), (2 * BATCH, 0), strict=True):
         expected = torch.cat([e.fit.x[first : first + BATCH] for e in draw.training])
         assert torch.equal(x.float(), expected)
         assert torch.equal(torch.cat([rows for rows, _ in pool.batches(segment.run)(step)]), expected)

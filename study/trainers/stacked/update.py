@@ -1,7 +1,7 @@
 """One update of a stack: the only definition of the objective. Every way of executing runs this."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -82,9 +82,6 @@ class Update:
         else:
             gradient.addcmul_(flat, rates.decay)
         optimiser.update_(flat, gradient, moments, rates.step_size, rates.epsilon, self.training)
-
-    def begin(self, flat: Tensor, buffers: Weights, state: Weights, *rest: Any) -> tuple[Weights, Step]:
-        return self.prepare(Arguments(flat, [], buffers, state, flat, *rest))
 
     def prepare(self, arguments: Arguments) -> tuple[Weights, Step]:
         """The tensors to differentiate in, and the step that the method sees."""

@@ -1,4 +1,4 @@
-"""Attention that is fused, yet has a second derivative, which the fused kernels lack."""
+"""Forms of attention and of the hard sigmoid that have a second derivative, which torch's own lack."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
@@ -53,3 +54,35 @@ class _Twice(torch.autograd.Function):
         leaves = [x for x, needed in zip(inputs, wanted, strict=True) if needed]
         found = iter(torch.autograd.grad(unfused(ctx.function, *inputs), leaves, delta, create_graph=True))
         return None, None, *(next(found) if needed else None for needed in wanted)
+
+
+def _attention(*args: Any, **kwargs: Any) -> Tensor:
+    function = attend if torch.is_grad_enabled() else functional.scaled_dot_product_attention
+    return function(*args, **kwargs)
+
+
+def _multi_head_attention(*args: Any, **kwargs: Any) -> Any:
+    if torch.is_grad_enabled():
+        return unfused(functional.multi_head_attention_forward, *args, **kwargs)
+    return functional.multi_head_attention_forward(*args, **kwargs)
+
+
+def _hard_sigmoid(x: Tensor, inplace: bool = False) -> Tensor:
+    result = functional.relu6(x + 3) / 6
+    return x.copy_(result) if inplace else result
+
+
+REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
+    functional.scaled_dot_product_attention: _attention,
+    functional.multi_head_attention_forward: _multi_head_attention,
+    functional.hardsigmoid: _hard_sigmoid,
+}
+
+
+class TwiceDifferentiable(TorchFunctionMode):
+    """While it lasts, those functions are replaced."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        return REPLACEMENTS.get(func, func)(*args, **kwargs or {})
