@@ -16,10 +16,9 @@ from study.execution.forkserver import start_forkserver
 from study.execution.share import Share
 from study.execution.units import shape, units
 from study.execution.worker import Task, Worker
-from study.invariance import adaptation
+from study.invariance.adaptation import Mode, Problem
 from study.invariance.mechanisms.adapter import Adapter
 from study.invariance.stages import Sda
-from study.networks.base import Network, Weights
 from study.networks.nested import map_tensors
 from study.protocol import plan
 from study.protocol.plan import Replicate, Run
@@ -104,22 +103,23 @@ def _adapt(task: Task) -> tuple[float, int, set[str]]:
     experiment = worker.lock.protocol.experiment(task.experiment)
     replicate = Replicate(worker.lock.protocol, experiment, task.replicate)
     loaded, device, seconds = worker.workspace.load(replicate), worker.workspace.device, 0.0
-    for arguments in _adaptations(loaded, device):
+    for problem in _adaptations(loaded, device):
         started = time.perf_counter()
-        alpha = adaptation.fit_all(*arguments, loaded.draw, experiment.adaptation, fused=True)
+        alpha = problem.fit(Mode(fused=True))
         next(iter(alpha.values())).sum().item()
         seconds += time.perf_counter() - started
-        adaptation.score(
-            *arguments, alpha, loaded.draw, experiment.adaptation, experiment.evaluation.max_samples
-        )
+        problem.score(alpha, experiment.evaluation.max_samples)
     return seconds, _peak(), set()
 
 
-def _adaptations(loaded: Loaded, device: torch.device) -> list[tuple[Network, Adapter, Weights]]:
+def _adaptations(loaded: Loaded, device: torch.device) -> list[Problem]:
     run = loaded.replicate.runs[0]
     network = loaded.network(run)
     model = {name: weight.to(device) for name, weight in network.initialise(run.key).items()}
-    return [(network, Adapter(name, network), model) for name in Sda.mechanisms(loaded.experiment)]
+    return [
+        Problem(network, Adapter(name, network), model, loaded.draw, loaded.experiment.adaptation)
+        for name in Sda.mechanisms(loaded.experiment)
+    ]
 
 
 def flops(replicates: list[Replicate], data: Path) -> float:
@@ -131,8 +131,8 @@ def flops(replicates: list[Replicate], data: Path) -> float:
     experiment = loaded.experiment
     if experiment.name == "sda":
         with FlopCounterMode(display=False) as counter:
-            for arguments in _adaptations(loaded, loaded.device):
-                adaptation.fit_all(*arguments, loaded.draw, experiment.adaptation)
+            for problem in _adaptations(loaded, loaded.device):
+                problem.fit(Mode())
         return counter.get_total_flops() * len(replicates)
 
     def one_step(run: Run) -> int:

@@ -231,21 +231,3 @@ def _best(accuracies: list[float], risks: list[float]) -> int:
     """The place of the highest accuracy, and among equals of the lowest risk. It is 0 if all diverged."""
     finite = [place for place, risk in enumerate(risks) if np.isfinite(risk)]
     return min(finite, key=lambda place: (-accuracies[place], risks[place]), default=0)
-
-
-def fit_all(
-    network: Network, adapter: Adapter, model: Weights, draw: Draw, settings: Adaptation, **mode: bool
-) -> Weights:
-    return Problem(network, adapter, model, draw, settings).fit(Mode(**mode))
-
-
-def score(
-    network: Network,
-    adapter: Adapter,
-    model: Weights,
-    alpha: Weights,
-    draw: Draw,
-    settings: Adaptation,
-    test_limit: int,
-) -> dict[str, Tensor]:
-    return Problem(network, adapter, model, draw, settings).score(alpha, test_limit)

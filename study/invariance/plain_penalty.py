@@ -12,10 +12,10 @@ from study.errors import InputError
 from study.invariance.mechanisms.adapter import Adapter, spell
 from study.invariance.mechanisms.base import Site
 from study.invariance.mechanisms.placement import Placement, adapted
-from study.networks.second_order import TwiceDifferentiable
 from study.networks.base import Layer, Network, Weights
 from study.networks.layers import Parts, after_norm, find_parts
 from study.networks.loss import widened
+from study.networks.second_order import TwiceDifferentiable
 
 LossFunction = Callable[[Any, Any], Tensor]
 

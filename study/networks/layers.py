@@ -3,15 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import accumulate
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
 from study.data.backbones.folding import foldable
@@ -187,9 +184,7 @@ class Parts:
         return len(scale)
 
 
-def _row_axes(
-    module: nn.Module, shape: tuple[int, ...], first: Watcher, rows_lead: bool
-) -> dict[str, int]:
+def _row_axes(module: nn.Module, shape: tuple[int, ...], first: Watcher, rows_lead: bool) -> dict[str, int]:
     """For each part that acts on tokens, the one axis that grows in a pass with one more row."""
     if not first.on_tokens:
         return {}
@@ -229,13 +224,3 @@ def _watch_either_type(module: nn.Module, shape: tuple[int, ...]) -> tuple[Watch
 def _watch(module: nn.Module, shape: tuple[int, ...], dtype: torch.dtype, rows: int = ROWS) -> Watcher:
     device = next(module.parameters(), torch.empty(0)).device
     return watch(module, torch.zeros(rows, *shape, dtype=dtype, device=device))
-
-
-
-
-
-
-
-
-
-

@@ -18,16 +18,13 @@ from study.data.backbones.folding import folded
 from study.data.base import Signature
 from study.errors import InputError
 from study.networks import small_maps
-from study.networks.second_order import REPLACEMENTS
 from study.networks.base import Architecture, Layer, Network, Pass, Size, Tap, Weights
 from study.networks.convolution import convolve_one
 from study.networks.freezing import Stem
-from study.networks.watching import BATCH_NORMS
-from study.networks.layers import Structure
-from study.networks.layers import after_norm
-from study.networks.layers import find_layers
-from study.networks.watching import makes_integers
+from study.networks.layers import Structure, after_norm, find_layers
 from study.networks.perturbation import COEFFICIENTS, perturbed
+from study.networks.second_order import REPLACEMENTS
+from study.networks.watching import BATCH_NORMS, makes_integers
 from study.protocol.streams import Key, digest
 
 BatchNormMode = Literal["batch", "frozen"]

@@ -1,22 +1,15 @@
 """Watches one forward pass of a module, to see how its layers and normalisations follow each other."""
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils.hooks import RemovableHandle
-
-from study.data.backbones.folding import foldable
-from study.errors import InputError
-from study.networks.base import Layer, Size
 
 from study.networks.nested import tensors_in
 

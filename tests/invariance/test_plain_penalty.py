@@ -118,8 +118,12 @@ def test_a_plugins_mechanism_without_a_shortcut_is_taken_through_its_map(monkeyp
             return {f"{layer.name}.bias": weights[f"{layer.name}.bias"] + alpha["bias"]}
 
     monkeypatch.setitem(MECHANISMS._entries, "bias", Bias)
-    model = nn.Sequential(nn.Flatten(), nn.Linear(72, 5, bias=False), nn.Tanh(), nn.Linear(5, CLASSES)).double()
-    mine, built_in = (girm.Penalty(model, m)(batches(), functional.cross_entropy) for m in ("bias", "A2-shift"))
+    model = nn.Sequential(
+        nn.Flatten(), nn.Linear(72, 5, bias=False), nn.Tanh(), nn.Linear(5, CLASSES)
+    ).double()
+    mine, built_in = (
+        girm.Penalty(model, m)(batches(), functional.cross_entropy) for m in ("bias", "A2-shift")
+    )
     torch.testing.assert_close(mine, built_in)
     assert model[1].bias is None
 

@@ -10,7 +10,7 @@ from study.errors import RunError
 from study.execution.followup import run_followup
 from study.execution.search import run_unit
 from study.execution.units import Unit
-from study.invariance import adaptation
+from study.invariance.adaptation import Mode, Problem
 from study.invariance.joint import Joint
 from study.invariance.mechanisms.adapter import Adapter
 from study.methods.base import Setup
@@ -174,8 +174,8 @@ def test_a_low_memory_adaptation_is_the_same_in_less_memory(tmp_path):
                 n: w.to(GPU, torch.float64)
                 for n, w in (network.initialise(run.key) | network.buffers()).items()
             }
-            alpha = adaptation.fit_all(
-                network, Adapter("A2", network), model, loaded.draw, settings, low_memory=low_memory
+            alpha = Problem(network, Adapter("A2", network), model, loaded.draw, settings).fit(
+                Mode(low_memory)
             )
             found.append({name: value.cpu() for name, value in alpha.items()})
         peaks.append(gpu.peak)
