@@ -22,11 +22,11 @@ DATA = Path(os.environ.get("GIRM_DATA", "no data"))
 
 @pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
-    before = [registry.names() for registry in REGISTRIES]
+    before = [(registry, registry.names()) for registry in REGISTRIES]
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(plugins, "_files", [])
     yield
-    for registry, names in zip(REGISTRIES, before, strict=True):
+    for registry, names in before:
         registry.keep(names)
 
 
@@ -110,6 +110,6 @@ def test_the_reviews_example_keeps_each_revision_with_its_original_and_predicts_
     protocol.write_text(protocol.read_text().replace("sentence-transformers/all-MiniLM-L6-v2", "encoder"))
     entry, study = tiny_run(girm)
     assert entry["estimate"] is not None
-    model = study.model(study.runs()["id"].iloc[0])
+    model = study.model(study.runs()["run_id"].iloc[0])
     from_frame = model.predict(reviews[:3])
     assert from_frame.equals(model.predict(reviews["review"][:3].tolist())) and len(from_frame) == 3
