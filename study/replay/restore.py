@@ -11,8 +11,9 @@ from study.devices.machine import departures
 from study.errors import RunError, say
 from study.files.writing import write_whole
 from study.networks.base import Weights
-from study.protocol.plan import model_id
+from study.protocol.plan import Replicate, model_id
 from study.replay.retraining import Replay, replay
+from study.stages.followup import selected
 from study.store.contents import Contents
 from study.trainers.resume import read_tensors, to_bytes
 
@@ -83,7 +84,7 @@ def _retrain(
 
 
 def _subjects(contents: Contents) -> set[str]:
-    """The models that the follow-ups worked on."""
+    """The models that the follow-ups kept, which the records of their stages name."""
     index = contents.index
     of_a_model = index["current"] & (index["subject"] != "")
     with_checkpoints = [e.name for e in contents.protocol.experiments if e.evaluation.earlier]
@@ -91,7 +92,17 @@ def _subjects(contents: Contents) -> set[str]:
     models = set(index.loc[of_a_model & ~may_be_earlier, "subject"])
     for record in contents.records(of_a_model & may_be_earlier):  # the index names no checkpoint
         models.add(model_id(record.subject, record.details.get("checkpoint")))
+    with_stages = set(index.loc[of_a_model, "unit"])
+    for replicate in contents.replicates:
+        if replicate.followup_id not in with_stages and contents.is_complete(replicate):
+            models.update(_selected(contents, replicate))
     return models
+
+
+def _selected(contents: Contents, replicate: Replicate) -> list[str]:
+    """Selects again, for a replicate that ran no stage."""
+    records = contents.records(contents.index["id"].isin([run.id for run in replicate.runs]))
+    return list(selected(replicate, {one.id: one.metrics for one in records if one.status == "done"}))
 
 
 def _run_of(model: str) -> str:

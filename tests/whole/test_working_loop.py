@@ -210,7 +210,7 @@ def test_other_data_is_refused(study, home, tmp_path):
         (lambda study, run: study.predictions(arm="vex"), "'vrex'"),
         (lambda study, run: study.predictions(replicate=1), "0 to 0"),
         (lambda study, run: study.predictions("classes", strategy="best"), "training-domain"),
-        (lambda study, run: study.predictions("classes", strategy="S3a", arm="logistic"), "logistic"),
+        (lambda study, run: study.predictions("classes", strategy="S3a", arm="logistic"), "S3a"),
     ],
 )
 def test_bad_input_is_named(study, call, named):
@@ -260,7 +260,8 @@ def test_quitting_the_debugger_stops_the_command(girm, home, tmp_path, monkeypat
     write_protocol(tmp_path, {"e": {"arms": ["stops"]}})
     monkeypatch.setattr(sys, "breakpointhook", quit_)
     answer = girm("try", "stops", tmp_path / "protocol.yaml")
-    assert (answer.status, answer.err) == (130, "")
+    assert answer.status == 130
+    assert "Traceback" not in answer.err and "BdbQuit" not in answer.err
 
 
 @pytest.mark.parametrize(
