@@ -130,7 +130,8 @@ def rankings(
         by_family = rng.standard_normal((REPLICATES, 3))[:, FAMILY]
         return (by_family + rng.standard_normal((REPLICATES, MECHANISMS))) / np.sqrt(2)
 
-    replicate, common = rng.standard_normal((REPLICATES, 1)), noise()
+    replicate = rng.standard_normal((REPLICATES, 1))
+    common = noise()
     quality = np.asarray(girm_mean) + shared * common + np.sqrt(1 - shared**2) * noise()
     sda = np.minimum(85 + np.asarray(sda_mean) + common + replicate, cap)
     return sda, np.where(quality < -0.52, CHANCE, WORKING + quality + replicate)
@@ -155,7 +156,8 @@ def sampled_arms(
         first, own = rng.standard_normal((2, *shape))
         return np.array([first, correlation * first + np.sqrt(1 - correlation**2) * own])
 
-    true, scale = pair(np.sin(np.pi * tau / 2), 1, arms), noise * np.exp(unequal * rng.standard_normal(arms))
+    true = pair(np.sin(np.pi * tau / 2), 1, arms)
+    scale = noise * np.exp(unequal * rng.standard_normal(arms))
     left, right = true + scale * pair(shared, 12, arms)
     return left, right + swing * rng.standard_normal((12, 1)) * true[0]
 
@@ -216,7 +218,8 @@ def across_mechanisms(rng: Generator) -> Outcome:
 
 
 def repeated_looks(rng: Generator) -> Outcome:
-    differences, looks = searches(rng, 1.0), tuple(range(10, 21, 2))
+    differences = searches(rng, 1.0)
+    looks = tuple(range(10, 21, 2))
     planned = zip(looks, levels(looks, 2 * LEVEL), strict=True)
     return {
         "supported": any(shared_rows.verdict(Sides.of(differences[:n]), a) == "supported" for n, a in planned)

@@ -33,7 +33,8 @@ class CrossValidation:
     rows: int = 300
 
     def __call__(self, rng: Generator) -> dict[str, float]:
-        signs, gains = rng.choice([-1.0, 1.0], self.rows), []
+        signs = rng.choice([-1.0, 1.0], self.rows)
+        gains = []
         signal = ndtri(np.divide(self.accuracies, 100)) / np.sqrt(FEATURES)
         tables = signal[:, None, None] * signs[:, None] + rng.standard_normal((2, self.rows, FEATURES))
         for _ in range(self.repeats):
