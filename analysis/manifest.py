@@ -7,8 +7,9 @@ the audit names a deleted file and tells an edited page from one that another re
 import codecs
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 
@@ -18,9 +19,19 @@ from study.store.folder import Store
 
 NAME = "manifest.json"
 PAGES = {"html": "index.html", "markdown": "report.md", "pdf": "report.pdf"}
-FILES = (
-    r"results\.json|index\.html|report\.(md|pdf)"
-    r"|figures/figure-\d{3,}[a-z0-9-]*\.(svg|pdf)|tables/table-\d{3,}[a-z0-9-]*\.(csv|tex)"
+RUNS = "assets/runs.js"
+ASSETS = (
+    *("assets/report.css", "assets/report.js", "assets/runs-table.js"),
+    *("assets/tabulator.min.js", "assets/tabulator.min.css", "assets/tabulator-license.txt"),
+)
+WEB_FILES = ("runs.html", "record.html", "glossary.html", RUNS, *ASSETS)  # of every study, beside index.html
+FILES = "|".join(
+    [
+        *map(re.escape, ["results.json", *PAGES.values(), *WEB_FILES]),
+        r"(hypothesis|experiment)-\d+-[a-z0-9-]*\.html",
+        r"figures/figure-\d{3,}[a-z0-9-]*\.(svg|pdf|csv)",
+        r"tables/table-\d{3,}[a-z0-9-]*\.(csv|tex)",
+    ]
 )
 
 
@@ -41,21 +52,31 @@ def formats_to_write(store: Store, reports: Path, asked: Iterable[str]) -> set[s
     if any(reports.resolve().is_relative_to(own.resolve()) for own in store.folders()):
         raise InputError(f"--reports: {reports} is inside the store, which only takes records. Name another.")
     formats = set(asked)
-    own = folder(reports).check(["results.json", *(PAGES[name] for name in formats & PAGES.keys())])
-    formats |= {name for name, page in PAGES.items() if page in own}
-    if any(name.startswith("tables/") for name in own):
-        formats.add("tables")
-    drawn = {Path(name).suffix for name in own if name.startswith("figures/")}
-    if ".pdf" in drawn or (drawn and "markdown" not in formats):  # Markdown brings its own SVG files
-        formats.add("figures")
+    needed = ["results.json", *(PAGES[name] for name in formats & PAGES.keys())]
+    if "html" in formats:
+        needed += WEB_FILES
+    formats |= formats_of(folder(reports).check(needed))
     if "pdf" in formats:
-        from analysis.report.formats.pdf import require_typst
-
         try:
             require_typst()
         except InputError as error:
             raise InputError(f"{reports / PAGES['pdf']} must be written again or deleted: {error}") from error
     return formats
+
+
+def formats_of(names: Collection[str]) -> set[str]:
+    """The formats that these files belong to. Pages bring their own SVG and CSV files, which tell nothing."""
+    formats = {name for name, page in PAGES.items() if page in names}
+    if any(name.endswith(".tex") for name in names):
+        formats.add("tables")
+    if any(name.startswith("figures/") and name.endswith(".pdf") for name in names):
+        formats.add("figures")
+    return formats
+
+
+def require_typst() -> None:
+    if find_spec("typst") is None:
+        raise InputError("a PDF needs the typst package: pip install typst")
 
 
 def _unlisted(reports: Path) -> tuple[str, ...]:

@@ -75,7 +75,7 @@ def main() -> None:
         "runs": sum(map(count_runs, experiments)),
         "seconds": round(seconds, 1),
         "peak_gib": round(peak / 2**30, 2),
-        **{f"{path.name}_mb": round(path.stat().st_size / 1e6, 1) for path in (folder / "report").iterdir()},
+        "report_mb": round(sum(path.stat().st_size for path in (folder / "report").rglob("*.*")) / 1e6, 1),
     }
     print(json.dumps(figures))
 

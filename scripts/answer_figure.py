@@ -2,10 +2,12 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from analysis.evidence.models import Results
+from analysis.report.charts import looks
 from analysis.report.drawing import draw
-from analysis.report.sections.overview import overview
+from analysis.report.pages import Figures, templates
 
 ROOT = Path(__file__).parent.parent
 
@@ -15,8 +17,11 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=ROOT / "reports/extended/results.json")
     parser.add_argument("--out", type=Path, default=ROOT / "docs/answer.svg")
     arguments = parser.parse_args()
-    (figure,) = overview(Results.model_validate_json(arguments.results.read_bytes()))
-    arguments.out.write_bytes(draw(figure.panels, ["svg"])[0]["svg"] + b"\n")
+    results = Results.model_validate_json(arguments.results.read_bytes())
+    figures = Figures(results)
+    parts: Any = templates(results, figure=figures.place).get_template("parts.html.jinja").module
+    parts.effects(results.questions, True)
+    arguments.out.write_bytes(draw(figures.by_name["effects"], looks(results), ["svg"])["svg"] + b"\n")
 
 
 if __name__ == "__main__":

@@ -1,138 +1,178 @@
-"""What a panel of a figure shows, as plain data, and the look that each arm keeps throughout."""
+"""What a figure shows, as plain data that a template fills in. `drawing` turns it into a picture."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
-from typing import Literal
+from typing import Any, Literal
 
-from analysis.evidence.models import ArmSummary
-from analysis.report.figures.canvas import Scale
+from analysis.evidence.models import Results
+from study.protocol.schema import ERM
 
-Kind = Literal["svg", "pdf"]
-Numbers = Sequence[float | None]
-
-# For colour-blind readers too: from seaborn's palette for them, and Paul Tol's muted scheme.
+# The first twelve suit colour-blind readers: they are from seaborn's palette for them, and Paul Tol's.
 COLOURS = (
-    *("#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#56b4e9"),
-    *("#332288", "#882255", "#999933", "#117733", "#6b3e00", "#e6007e"),
+    *("#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#56b4e9", "#332288", "#882255", "#999933"),
+    *("#117733", "#6b3e00", "#e6007e", "#44aa99", "#7f3fbf", "#ca9161", "#b30000", "#004c5c"),
 )
-MARKERS = "os^Dv"  # matplotlib's names
+MARKERS = "os^Dv"
+NAMED_LINES = 8  # a reader cannot follow more in one panel
+
+# Sizes in inches. They are worked out here, because a page needs a picture's size before it is drawn.
+LETTER = 0.068
+LINE = 0.17
+ABOVE, BELOW, BESIDE = 0.3, 0.48, 0.65  # a panel: room for its title, its x axis and its y axis
+LONGEST_LABEL = 48
+LEGEND_ROWS = 16
 
 
 @dataclass(frozen=True)
 class Look:
-    """Marker and colour both differ between arms, so no reader depends on colour alone."""
-
-    colour: str = "#333"
+    colour: str = "#222222"
     marker: str = "o"
-    hollow: bool = False
 
 
-FAINT = Look("#c4c4c4", "-")  # of the lines that a crowded panel does not name
-REFERENCE_LOOKS = {"erm": Look("#555", "X"), "erm-tuned": Look("#999", "P"), "oracle": Look("#000", "*")}
-
-
-@dataclass(frozen=True)
-class Dot:
-    """An estimate, with its interval or its replicates' values. Neighbours with one label share a row."""
-
-    label: str
-    value: float
-    look: Look = Look()
-    interval: tuple[float, float] | None = None  # infinite at an end that is unbounded
-    sample: Numbers = ()
-    hollow: bool = False
+def looks(results: Results) -> dict[str, Look]:
+    """Each arm's colour and marker, which it keeps in every figure."""
+    experiments = (*results.experiments, *results.earlier_experiments)
+    others = dict.fromkeys(arm.name for one in experiments for arm in one.arms if arm.name != ERM)
+    found = dict(zip(others, map(Look, cycle(COLOURS), cycle(MARKERS)), strict=False))
+    return found | {ERM: Look("#666666", "X")}
 
 
 @dataclass(frozen=True)
-class Series:
+class Mark:
+    """A dot in the row `label`, or a point of the line `label`. A label that is an arm gives the colour."""
+
     label: str
-    x: Numbers
-    y: Numbers
-    look: Look
-    errors: tuple[float, float] | None = None  # of a single point, along x and y
+    x: float | str
+    y: float | None = None
+    interval: Sequence[float] | None = None  # along x
+    y_interval: Sequence[float] | None = None
+    replicate: int | None = None  # it is one replicate's value, and is drawn small
+    remark: str = ""  # written beside its row
+    drawn: bool = True  # otherwise it is only in the figure's data
+
+
+@dataclass
+class Panel:
+    title: str
+    x_label: str
+    y_label: str = ""
+    reference: float | None = None  # a dashed line at this value
+    margin: float | None = None  # a grey band around zero
+    marks: list[Mark] = field(default_factory=list)
+
+    def add(self, label: str, x: float | str | None, y: float | None = None, **details: Any) -> None:
+        """A value that is undefined leaves no mark."""
+        if x is None or any(isinstance(value, float) and math.isnan(value) for value in (x, y)):
+            return
+        self.marks.append(Mark(str(label), x, y, **details))
+
+    def line(self, label: str, xs: Sequence[Any], ys: Sequence[float | None], drawn: bool = True) -> None:
+        for x, y in zip(xs, ys, strict=True):
+            if y is not None:
+                self.add(label, str(x) if isinstance(x, bool) else x, y, drawn=drawn)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(mark.label for mark in self.marks if mark.drawn))
+
+
+@dataclass(frozen=True)
+class Box:
+    """A panel's place, from the top left corner of its figure."""
+
+    left: float
+    top: float
+    width: float
+    height: float
 
 
 @dataclass
 class Chart:
-    title: str
-    x_label: str
+    """A grid of panels. `dots` have a row for each label, and `lines` a legend."""
 
+    kind: Literal["dots", "lines"]
+    name: str
+    columns: int = 1
+    joined: bool = True  # otherwise the marks of a line stand alone
+    declared: list[Panel] = field(default_factory=list)
 
-@dataclass
-class DotPlot(Chart):
-    dots: list[Dot]
-    reference: float | None = None  # a vertical line
-    margin: float | None = None  # a band around zero
-    reference_name: str = ""
-    legend: dict[str, Look] = field(default_factory=dict)
-    x_range: Numbers = ()  # values that the axis must reach
+    def panel(self, title: str, x_label: str, y_label: str = "", **guides: float | None) -> Panel:
+        self.declared.append(Panel(title, x_label, y_label, **guides))  # type: ignore[arg-type]
+        return self.declared[-1]
 
+    @property
+    def panels(self) -> list[Panel]:
+        return [panel for panel in self.declared if panel.labels]
 
-@dataclass
-class LinePlot(Chart):
-    y_label: str
-    series: list[Series]
-    log_x: bool = False
-    log_y: bool = False
-    x_names: list[str] = field(default_factory=list)  # for x = 0, 1, ...
-    reference: float | None = None  # a horizontal line
-    y_range: Numbers = ()  # values that the axis must reach, so that panels can share it
-    scatter: bool = False  # many points, not joined
-    reference_name: str = ""
+    def rows(self) -> list[list[Panel]]:
+        panels = self.panels
+        return [panels[start : start + self.columns] for start in range(0, len(panels), self.columns)]
+
+    def boxes(self) -> list[Box]:
+        """Dots share their labels at the left of a row of panels, and lines their legend at its right."""
+        if self.kind == "dots":
+            left = 0.25 + _width(labels_of(self.panels))
+            width, gap = (3.0 if self.columns == 1 else 1.75), 0.25
+        else:
+            left = BESIDE
+            width, gap = (3.6 if self.columns == 1 else 1.9), BESIDE
+        boxes, top = [], ABOVE
+        for row in self.rows():
+            count = len(labels_of(row))
+            if self.kind == "dots":
+                height = LINE * (count + 0.6)
+            else:
+                height = max(1.5, LINE * math.ceil(count / legend_columns(count)))
+            boxes += [Box(left + place * (width + gap), top, width, height) for place in range(len(row))]
+            top += height + BELOW + ABOVE
+        return boxes
+
+    def size(self) -> tuple[float, float]:
+        boxes = self.boxes()
+        if self.kind == "dots":
+            beside = 0.25 + _width(mark.remark for panel in self.panels for mark in panel.marks)
+        else:
+            most = max(len(labels_of(row)) for row in self.rows())
+            beside = 0.1 + legend_columns(most) * (0.55 + _width(labels_of(self.panels)))
+        width = max(box.left + box.width for box in boxes) + beside
+        return width, boxes[-1].top + boxes[-1].height + BELOW
+
+    def data(self) -> list[dict[str, Any]]:
+        """A row for each mark, drawn or not. Its numbers stand under the names of their axes."""
+        rows = []
+        for panel in self.declared:
+            for mark in panel.marks:
+                row: dict[str, Any] = {"panel": panel.title, "label": mark.label, "replicate": mark.replicate}
+                row |= _with_bounds(panel.x_label, mark.x, mark.interval)
+                row |= _with_bounds(panel.y_label or "Value", mark.y, mark.y_interval)
+                row["remark"] = mark.remark
+                rows.append({name: value for name, value in row.items() if value not in (None, "")})
+        return rows
 
 
 @dataclass(frozen=True)
-class ForestRow:
-    label: str
-    link: str
-    value: float
-    interval: tuple[float, float] | None
-    verdict: str
-    effect: str  # the value and the interval, in figures
-    remarks: str
-    side: int  # +1 or -1 where it counts for or against the hypothesis
-
-    @property
-    def colour(self) -> str:
-        return {1: "#0b62a4", -1: "#b3400b", 0: "#555"}[self.side]
-
-    @property
-    def hollow(self) -> bool:
-        return not self.side
+class Figure:
+    stem: str  # of its files
+    chart: Chart
+    caption: str
 
 
-@dataclass(frozen=True)
-class ForestGroup:
-    """A question, with a row for each experiment."""
-
-    label: str
-    link: str
-    question: str
-    answer: str
-    how: str
-    rows: list[ForestRow]
-    scale: Scale
-    axis: str
-    margin: float
+def _with_bounds(axis: str, value: float | str | None, bounds: Sequence[float] | None) -> dict[str, Any]:
+    columns = {axis: value}
+    if bounds:
+        columns |= {f"{axis} lower": bounds[0], f"{axis} upper": bounds[1]}
+    return columns
 
 
-@dataclass
-class Forest(Chart):
-    """Its title is its legend."""
-
-    groups: list[ForestGroup]
+def legend_columns(count: int) -> int:
+    return math.ceil(count / LEGEND_ROWS)
 
 
-def distinct(names: Sequence[str]) -> dict[str, Look]:
-    return dict(zip(names, map(Look, cycle(COLOURS), cycle(MARKERS)), strict=False))
+def labels_of(panels: Iterable[Panel]) -> list[str]:
+    return list(dict.fromkeys(label for panel in panels for label in panel.labels))
 
 
-def looks(arms: list[ArmSummary]) -> dict[str, Look]:
-    """Each arm's look, by name. ERM and the oracle are neutral; mechanisms get the clearest colours."""
-    references, neutral = dict(REFERENCE_LOOKS), dict[str, Look]()
-    for arm in arms:
-        if arm.method in references and arm.name not in neutral:
-            neutral[arm.name] = references.pop(arm.method)
-    names = dict.fromkeys(arm.name for arm in sorted(arms, key=lambda arm: arm.role != "mechanism"))
-    return neutral | distinct([name for name in names if name not in neutral])
+def _width(texts: Iterable[str]) -> float:
+    return LETTER * min(LONGEST_LABEL, max(map(len, texts), default=0))

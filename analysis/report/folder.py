@@ -2,32 +2,26 @@
 
 import json
 from collections.abc import Iterable
+from importlib.resources import files
 from pathlib import Path
 
 from analysis import manifest
 from analysis.evidence.models import Json
-from analysis.evidence.results import analyse
-from analysis.evidence.workers import spread_over_workers
-from analysis.report.charts import Kind
-from analysis.report.compose import compose
-from analysis.report.document import Document, Figure, Table
-from analysis.report.drawing import draw
-from analysis.report.formats import html, markdown, names, pdf, tables
+from analysis.evidence.results import Evidence, analyse
+from analysis.evidence.run_table import run_table
+from analysis.report.charts import looks
+from analysis.report.formats.markdown import markdown
+from analysis.report.formats.pdf import pdf
+from analysis.report.formats.tables import as_csv, as_latex, rows_of
+from analysis.report.pages import Site
 from study.errors import InputError, expected_one_of
 from study.store.contents import Contents
 from study.store.folder import Store
 
-# Each format, and the drawings that it needs.
-DRAWINGS: dict[str, tuple[Kind, ...]] = {
-    "html": ("svg",),
-    "markdown": ("svg",),
-    "pdf": ("svg",),
-    "figures": ("svg", "pdf"),
-    "tables": (),
-}
-FORMATS = (*DRAWINGS, "all")
-PANELS_A_BATCH = 12
-PANELS_FOR_WORKERS = 60  # as PDF; fewer are drawn sooner than workers start
+FORMATS = ("html", "markdown", "pdf", "figures", "tables", "all")
+FIGURES_FOR_WORKERS = 25  # fewer are drawn sooner than workers start
+MOST_WORKERS = 4  # each holds its own copy of pandas and matplotlib
+FEW_VALUES = 1900  # so that a letter takes at most two bytes
 INDENTED = 4  # levels of results.json
 
 
@@ -38,21 +32,81 @@ def write_report(store: Store, reports: Path, formats: Iterable[str] = ("html",)
     """
     wanted = manifest.formats_to_write(store, Path(reports), chosen_formats(formats))
     evidence = analyse(Contents(store))
-    results, files = evidence.json, _render(compose(evidence), wanted)
-    files["results.json"] = f"{_json(results)}\n".encode()
-    manifest.folder(Path(reports)).write(files)
-    return results
+    site = Site(evidence)
+    made = texts(site, evidence, wanted)
+    if wanted - {"tables"}:
+        drawn = pictures(site, ["svg", "pdf"] if "figures" in wanted else ["svg"])
+        if wanted & {"html", "markdown", "figures"}:
+            made |= drawn
+        if "pdf" in wanted:
+            svgs = {name: content for name, content in drawn.items() if name.endswith(".svg")}
+            made["report.pdf"] = pdf(evidence.results.title, site.printed, svgs)
+    made["results.json"] = f"{_json(evidence.json)}\n".encode()
+    manifest.folder(Path(reports)).write(made)
+    return evidence.json
 
 
 def chosen_formats(formats: Iterable[str]) -> set[str]:
-    """Checked before any work is done."""
+    """Refuses an unknown format, or one that cannot be written here, before any work is done."""
     wanted = {name.strip().casefold() for given in formats for name in given.split(",")}
     for name in sorted(wanted - set(FORMATS)):
         raise InputError(f"unknown format '{name}': {expected_one_of(name, FORMATS)}")
-    wanted = set(DRAWINGS) if "all" in wanted else wanted
+    if "all" in wanted:
+        wanted = set(FORMATS) - {"all"}
     if "pdf" in wanted:
-        pdf.require_typst()
+        manifest.require_typst()
     return wanted
+
+
+def texts(site: Site, evidence: Evidence, formats: set[str]) -> dict[str, bytes]:
+    """The files of these formats that need no drawing, by their names in the folder."""
+    made: dict[str, bytes] = {}
+    if "html" in formats:
+        made |= {name: site.html(name) for name in site.pages}
+        made |= {name: files("analysis.report").joinpath(name).read_bytes() for name in manifest.ASSETS}
+        made[manifest.RUNS] = _runs_script(evidence)
+    if "markdown" in formats:
+        made["report.md"] = markdown(site.printed)
+    if formats & {"html", "markdown", "figures"}:
+        made |= {f"{figure.stem}.csv": as_csv(figure.chart.data(), digits=6) for figure in site.figures}
+    if formats & {"html", "tables"}:
+        made |= {f"{table.stem}.csv": as_csv(rows_of(table.element)) for table in site.tables}
+    if "tables" in formats:
+        made |= {f"{table.stem}.tex": as_latex(table.element, table.caption) for table in site.tables}
+    return made
+
+
+def pictures(site: Site, formats: list[str]) -> dict[str, bytes]:
+    """Every figure in each of these formats. The result is the same with any number of workers."""
+    # These take seconds to import, and an audit or a summary needs neither.
+    from joblib import Parallel, cpu_count, delayed
+
+    from analysis.report.drawing import draw
+
+    figures = site.figures
+    arms = looks(site.results)
+    workers = min(MOST_WORKERS, cpu_count()) if len(figures) >= FIGURES_FOR_WORKERS else 1
+    drawn = Parallel(n_jobs=workers)(delayed(draw)(figure, arms, formats) for figure in figures)
+    pairs = zip(figures, drawn, strict=True)
+    return {f"{figure.stem}.{kind}": own[kind] for figure, own in pairs for kind in formats}
+
+
+def _runs_script(evidence: Evidence) -> bytes:
+    """The runs as a script, since a page on the disk may not read a JSON file.
+
+    A column with few distinct values holds each once, and one letter for each run's place among them.
+    """
+    columns = []
+    for (kind, name), column in run_table(evidence).items():
+        packed: Json = {"kind": kind, "name": name, "values": column}
+        places = {value: place for place, value in enumerate(dict.fromkeys(column))}
+        if len(places) <= FEW_VALUES:
+            letters = "".join(chr(ord("0") + places[value]) for value in column)
+            packed |= {"values": list(places), "places": letters}
+        columns.append(packed)
+    pools = {entry.experiment: entry.pooled for entry in evidence.results.every_entry if entry.pooled}
+    content = {"columns": columns, "pools": list(pools.items()), "hashes": evidence.results.provenance.shards}
+    return f"const RUNS = {json.dumps(content, ensure_ascii=False, separators=(',', ':'))};\n".encode()
 
 
 def _json(value: object, depth: int = 0) -> str:
@@ -60,41 +114,10 @@ def _json(value: object, depth: int = 0) -> str:
     if not (value and isinstance(value, dict | list)) or depth == INDENTED:
         return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     if isinstance(value, dict):
-        ends, items = "{}", [f"{_json(key)}: {_json(item, depth + 1)}" for key, item in value.items()]
+        opening, closing = "{", "}"
+        items = [f"{_json(key)}: {_json(item, depth + 1)}" for key, item in value.items()]
     else:
-        ends, items = "[]", [_json(item, depth + 1) for item in value]
+        opening, closing = "[", "]"
+        items = [_json(item, depth + 1) for item in value]
     indent = "\n" + " " * depth
-    return f"{ends[0]}{indent} {f',{indent} '.join(items)}{indent}{ends[1]}"
-
-
-def _render(document: Document, wanted: set[str]) -> dict[str, bytes]:
-    drawn = _drawings(document, sorted({kind for name in wanted for kind in DRAWINGS[name]}))
-    files: dict[str, bytes] = {}
-    if wanted & {"markdown", "figures"}:
-        files |= {f"figures/{stem}.svg": content for stem, content in drawn["svg"].items()}
-    if "figures" in wanted:
-        files |= {f"figures/{stem}.pdf": content for stem, content in drawn["pdf"].items()}
-    if "tables" in wanted:
-        for table in document.find(Table):
-            stem = f"tables/{names.table_stem(table)}"
-            files |= {f"{stem}.csv": tables.as_csv(table), f"{stem}.tex": tables.as_latex(table)}
-    if "markdown" in wanted:
-        files["report.md"] = markdown.markdown(document)
-    if "pdf" in wanted:
-        files["report.pdf"] = pdf.pdf(document, drawn["svg"])
-    if "html" in wanted:
-        files["index.html"] = html.page(document, drawn["svg"])
-    return files
-
-
-def _drawings(document: Document, kinds: list[Kind]) -> dict[Kind, dict[str, bytes]]:
-    """kind -> file stem -> content."""
-    if not kinds:
-        return {}
-    figures = list(document.find(Figure))
-    stems = [stem for figure in figures for stem in names.panel_stems(figure)]
-    panels = [panel for figure in figures for panel in figure.panels]
-    batches = [(panels[at : at + PANELS_A_BATCH], kinds) for at in range(0, len(panels), PANELS_A_BATCH)]
-    worthwhile = "pdf" in kinds and len(panels) >= PANELS_FOR_WORKERS
-    drawn = [one for batch in spread_over_workers(draw, batches, worthwhile) for one in batch]
-    return {kind: {stem: one[kind] for stem, one in zip(stems, drawn, strict=True)} for kind in kinds}
+    return f"{opening}{indent} {f',{indent} '.join(items)}{indent}{closing}"

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from analysis.report import write_report
-from analysis.report.sections import experiments
+from analysis.report import pages, write_report
 from study.protocol.schema import Protocol
 from tests import synthetic_store as synthetic
 from tests.audit.conftest import lenient, small
@@ -246,12 +245,20 @@ def test_malformed_results(case, content):
     assert "results.json" in case.faults()["statistics"]
 
 
-def test_an_edited_page(paged):
-    page = paged.reports / "index.html"
+@pytest.mark.parametrize("name", ["index.html", "hypothesis-1-h1.html"])
+def test_an_edited_page(paged, name):
+    page = paged.reports / name
     page.write_bytes(page.read_bytes().replace(b">supported<", b">contradicted<", 1))
     faults = paged.faults()
     assert list(faults) == ["page"]
-    assert "index.html was edited" in faults["page"] and "contradicted" in faults["page"]
+    assert f"{name} was edited" in faults["page"] and "contradicted" in faults["page"]
+
+
+@pytest.mark.parametrize("pattern", ["assets/runs.js", "assets/report.css", "figures/*-001-*.csv"])
+def test_an_edit_of_what_a_page_loads(paged, pattern):
+    (path,) = paged.reports.glob(pattern)
+    path.write_bytes(path.read_bytes().replace(b"1", b"2", 1))
+    assert f"{path.name} was edited" in paged.faults()["page"]
 
 
 def test_an_edited_table(paged):
@@ -274,7 +281,7 @@ def test_deleted_tables_are_named_until_the_report_is_written_again(case):
 
 
 def test_a_later_release_may_reword_the_page_and_still_finds_an_edit(paged, monkeypatch):
-    monkeypatch.setattr(experiments, "ENVIRONMENTS_A_TABLE", 2)
+    monkeypatch.setattr(pages, "PIXELS_AN_INCH", 90)
     states = {check["name"]: check["state"] for check in paged.audit("--json").json["checks"]}
     assert (paged.faults(), states["statistics"], states["page"]) == ({}, "ok", "not checked")
     page = paged.reports / "index.html"
@@ -296,9 +303,12 @@ def test_a_report_cannot_pass_for_an_earlier_releases_to_hide_a_verdict(case):
 
 
 def test_an_edited_figure(paged):
-    page = paged.reports / "index.html"
-    page.write_bytes(page.read_bytes().replace(b"</svg>'", b"<text>p = 0</text></svg>'", 1))
-    assert paged.faults("--figures") == {"figures": "picture 1 of index.html was edited"}
+    picture = min(paged.reports.glob("figures/*.svg"))
+    picture.write_bytes(picture.read_bytes().replace(b"</svg>", b"<text>p = 0</text></svg>"))
+    fault = f"figures/{picture.name} was edited"
+    assert paged.faults() == {"page": fault}
+    (paged.reports / "manifest.json").unlink()
+    assert paged.faults("--figures") == {"figures": fault}
 
 
 def test_the_report_of_another_study(case, hostile):

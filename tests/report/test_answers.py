@@ -1,5 +1,6 @@
-"""The opening, the best arms, the names and the representations, read from the document."""
+"""What the pages and the terminal say, against what was planted in the records."""
 
+import json
 import re
 from dataclasses import replace
 
@@ -7,207 +8,321 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from analysis.evidence.results import analyse
-from analysis.invariance.sections import design
-from analysis.report.charts import Dot, DotPlot
-from analysis.report.compose import compose
-from analysis.report.document import Bullets, Figure, Paragraph, Section, Table, words
-from analysis.report.drawing import canvas
-from analysis.report.figures.canvas import Label, Lines, Markers
-from analysis.report.sections import glossary
+from analysis.evidence.models import Results
+from analysis.report import summary, write_report
+from analysis.report.pages import templates
+from study.data.base import provenance
 from study.invariance.mechanisms import MECHANISMS
 from study.methods import METHODS
-from study.protocol.schema import Hypothesis, Training
+from study.protocol.schema import Evaluation, Hypothesis, prefix
 from study.protocol.settings import Range
 from study.store.contents import Contents
+from tests import synthetic_store as synthetic
+from tests.report.page import all_words, page_of, runs_of, sheet
 from tests.synthetic_store import arm, experiment, protocol, write_store
 
-ARMS = [arm("erm", "erm", "baseline"), arm("mine", "vrex", "baseline"), arm("theirs", "coral")]
+pytestmark = pytest.mark.usefixtures("undrawn")
+ERM = arm("erm", "erm", "baseline")
+OWN_ARMS = [ERM, arm("mine", "vrex", "baseline"), arm("theirs", "coral")]
+PAPERS_ARMS = [ERM, arm("A1"), arm("A2")]
 
 
-def asked(name, contender="mine", **fields):
+def asked(name="Q", contender="mine", **fields):
     return Hypothesis(name=name, test="paired", strategy="S2", baseline="erm", arms=[contender], **fields)
 
 
-def own_study(folder, hypotheses, gains):
-    """`gains` is by experiment and arm, in points over ERM."""
+def scoring(level):
+    """An edit that gives each run the score `level(record)` in the unseen environment, its worst."""
 
     def edit(record):
         if record.kind != "run":
             return record
-        level = 60 + gains[record.experiment].get(record.arm, 0) + 0.01 * record.replicate * len(record.arm)
-        return replace(record, metrics=record.metrics | {"accuracy/test/reversed": level})
+        return replace(record, metrics=record.metrics | {"accuracy/test/reversed": float(level(record))})
 
-    frozen = protocol(
-        *(experiment(name, 10, 1, arms=ARMS) for name in gains), title="Own", hypotheses=hypotheses
-    )
-    return write_store(folder, frozen, edit=edit)
+    return edit
 
 
-def document_of(store):
-    return compose(analyse(Contents(store)))
-
-
-def table(document, name):
-    return next(one for one in document.find(Table) if one.name == name)
-
-
-def unfolded(blocks):
-    for block in blocks:
-        if not isinstance(block, Section):
-            yield block
-        elif not block.folded:
-            yield from unfolded(block.blocks)
+def report(folder, frozen, notes="", **effects):
+    store = write_store(folder / "runs", frozen, **effects)
+    (store.root / "notes.yaml").write_text(notes)
+    return write_report(store, folder)
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "answer", "sides"),
+    ("gains", "answer", "verdicts"),
     [
-        (5, 5, "Yes", [1, 1]),
-        (5, -5, "Mixed", [1, -1]),
-        (-5, -5, "No", [-1, -1]),
+        ({"a": 5, "b": 5}, "Yes.", ["supported", "supported"]),
+        ({"a": 5, "b": -5}, "It depends", ["supported", "contradicted"]),
+        ({"a": -5, "b": -5}, "No.", ["contradicted", "contradicted"]),
     ],
 )
-def test_a_users_own_question_is_answered_in_its_own_words(tmp_path, first, second, answer, sides):
-    document = document_of(own_study(tmp_path, [asked("Q")], {"a": {"mine": first}, "b": {"mine": second}}))
-    gist, clause = words(document.opening[0].text).split(". ")
-    assert gist == answer and clause.startswith(
-        "mine beat ERM on a" if first > 0 else "mine lost to ERM on a"
+def test_the_answer_its_table_and_its_figure_agree_and_have_none_of_the_papers_words(
+    tmp_path, gains, answer, verdicts
+):
+    def level(run):
+        return 60 + gains[run.experiment] + 0.01 * run.replicate if run.arm == "mine" else 60
+
+    plain = Evaluation(with_mechanisms=False)
+    experiments = [experiment(name, 10, 1, arms=OWN_ARMS, evaluation=plain) for name in gains]
+    results = report(tmp_path, protocol(*experiments, title="Own", hypotheses=[asked()]), edit=scoring(level))
+    assert f"Does mine beat ERM? {answer}" in page_of(tmp_path).words and answer in summary(results)[0]
+    assert [row["Verdict"].split()[0] for row in sheet(tmp_path, "q-verdicts")] == verdicts
+    marks = sheet(tmp_path, "effects")
+    assert [mark["remark"] for mark in marks] == verdicts
+    assert [float(mark["Gain in points"]) for mark in marks] == pytest.approx([*gains.values()], abs=0.1)
+    assert not re.findall(
+        "G-IRM|Schneider|S3|SDA|probe|mechanism", all_words(tmp_path) + str(summary(results))
     )
-    (group,) = next(document.find(Figure)).panels[0].groups
-    assert [row.side for row in group.rows] == sides
-    assert [row.value for row in group.rows] == pytest.approx([first, second], abs=0.1)
-    ranked = [(words(row[0]), row[1], words(row[2])) for row in table(document, "best arms").rows]
-    best = ["mine" if gain > 0 else "theirs" for gain in (first, second)]
-    assert ranked == [("a", "S2", best[0]), ("b", "S2", best[1])]
-    roles = {row[0]: row[1] for row in table(document, "a arms").rows}
-    assert (roles["mine"], roles["erm"]) == ("contender", "baseline")
-    assert not re.search("G-IRM|Schneider|S3", repr(document))
 
 
-def test_a_pooled_study_leads_with_its_held_out_table_and_its_own_standard_error(tmp_path):
-    def held_out(site):
-        return experiment(f"sites-{site}", 3, 1, arms=ARMS, pool="sites", **sides(site))
-
-    def sides(site):
-        return {"training_environments": [s for s in "xyz" if s != site], "unseen_environments": [site]}
-
-    frozen = protocol(*map(held_out, "xyz"), title="Own", hypotheses=[asked("Q", pool="splits")])
-    store = write_store(tmp_path, frozen, gains={"mine": 9})
-    document, frames = document_of(store), [Contents(store).frame("run", f"sites-{site}") for site in "xyz"]
-    worst = np.mean([f[f["arm"] == "mine"].filter(regex="^accuracy/test/").min(axis=1) for f in frames], 0)
-    _, first, ranked, *_ = document.find(Table)
-    assert first.header == ["Method", "x", "y", "z", "Average"]
-    assert ranked.rows[0][3].numbers == pytest.approx({"mean": worst.mean(), "se": stats.sem(worst)})
+def test_the_front_page_gives_every_effect_with_its_interval_scope_and_selection(planted):
+    words = page_of(planted.reports).words.replace("−", "-")
+    for entry in planted.results["hypotheses"][:2]:
+        value, lower, upper = (f"{number:+.1f}" for number in (entry["estimate"], *entry["interval"]))
+        assert f"{value} ({lower} to {upper})" in words
+    assert words.count("Oracle selection (S1)") == 1 and "new seeds on these test rows" in words
+    # A2 beats A1, and only ties with the scalar penalty.
+    assert re.search(r"IRMv1 \(exploratory\): [+-]0\.\d, equivalent", words)
 
 
-def test_many_questions_are_tallied_and_the_authors_summary_is_marked_as_such(tmp_path):
-    hypotheses = [asked("P"), asked("Q", "theirs"), asked("R"), asked("S"), asked("T", confirmatory=False)]
-    store = own_study(tmp_path, hypotheses, {"a": {"mine": 5, "theirs": -5}})
-    (tmp_path / "notes.yaml").write_text("- {headline: true, text: It works.}")
-    document = document_of(store)
-    answer, summary = (words(block.text) for block in document.opening[:2])
-    assert "3 of the 4" in answer and "yes to P, R and S; no to Q" in answer
-    assert "after the results: It works." in summary
-    assert [group.label for group in next(document.find(Figure)).panels[0].groups] == [*"PQRS"]
-
-
-def test_a_tally_keeps_a_loss_on_one_data_set_apart_from_no_finding(tmp_path):
-    hypotheses = [asked("P"), asked("Q", "theirs"), asked("R"), asked("S")]
-    store = own_study(tmp_path, hypotheses, {"a": {"theirs": -5}, "b": {"theirs": -0.135}})
-    assert re.search("no in part to Q[;.]", words(document_of(store).opening[0].text))
-
-
-@pytest.fixture(scope="module")
-def paper(tmp_path_factory):
-    names = ("A1", "A2@last", "A1+A2")
-    arms = [arm("erm", "erm", "baseline"), arm("oracle", "oracle", "oracle"), *map(arm, names)]
-    arms.append(arm("A1 from tied", role="oracle", mechanism="A1"))
-    frozen = protocol(*(experiment(name, 4, 1, arms=arms) for name in "ab"))
-    contents = Contents(write_store(tmp_path_factory.mktemp("paper"), frozen, gains={"A2@last": 40}, noise=3))
-    evidence = analyse(contents)
-    return contents, evidence.results, compose(evidence)
-
-
-def test_the_numbers_in_view_have_no_gaps(paper):
-    document = paper[2]
-    for kind in (Figure, Table):
-        seen = [b.number for b in unfolded([*document.opening, *document.sections]) if isinstance(b, kind)]
-        printed = [block.number for block in document.find(kind, trail=False)]
-        assert len(seen) > 3 and printed == list(range(1, len(printed) + 1)) and seen == printed[: len(seen)]
-
-
-@pytest.mark.parametrize("name", ["A2@last", "A1+A2", "S3a", "S1", "CKA", "replicate"])
-def test_a_name_is_explained_at_the_first_figure_or_table_with_it_and_in_the_glossary(paper, name):
-    blocks = list(unfolded([*paper[2].opening, *paper[2].sections]))
-    first = next(n for n, block in enumerate(blocks) if name in re.sub(r"link='.*?'", "", repr(block)))
-    defined = [
-        n
-        for n, block in enumerate(blocks)
-        if isinstance(block, Bullets) and any(words(item).startswith(f"{name}: ") for item in block.items)
+def test_the_authors_notes_stand_where_they_belong(tmp_path):
+    notes = [
+        {"headline": True, "text": "SUMMARY"},
+        {"headline": True, "hypothesis": "P", "text": "CONCLUSION"},
+        {"hypothesis": "P", "experiment": "b", "text": "CAVEAT"},
+        {"experiment": "a", "text": "REMARK"},
     ]
-    assert len(defined) == 2 and blocks[defined[1]].anchors
-    assert all(isinstance(block, Paragraph | Bullets) for block in blocks[first : defined[0] - 1])
+    experiments = [experiment(name, 2, 1, arms=OWN_ARMS) for name in "ab"]
+    frozen = protocol(*experiments, hypotheses=[asked("P"), asked("Q")], deviations=["DEVIATION"])
+    results = report(tmp_path, frozen, json.dumps(notes))
+    order = ["SUMMARY", "CONCLUSION", "CAVEAT", "1 deviation", "REMARK"]
+    assert re.findall("|".join(order), page_of(tmp_path).words) == order
+    assert "DEVIATION" in page_of(tmp_path, "record.html").words
+    first, second = (row["What limits it"] for row in sheet(tmp_path, "p-verdicts"))
+    assert "note on a" in first and "CAVEAT" in second
+    assert str(summary(results)).count("CAVEAT") == 1
 
 
-def test_the_glossary_knows_every_built_in_method_and_mechanism_and_defines_only_those_in_use(paper):
-    methods, mechanisms = ({n for n in each.names() if each.is_built_in(n)} for each in (METHODS, MECHANISMS))
-    assert {*glossary.METHODS, *design.METHODS} == methods and {*design.MECHANISMS} == mechanisms
-    (listing,) = next(one for one in paper[2].find(Section) if one.anchor == "arms").blocks
-    assert [item[0].text for item in listing.items] == [one.name for one in paper[1].experiments[0].arms]
-    assert all(part in design.meaning(arm("lora(4)@last+A2(0.25)")) for part in ("rank 4", "last", "0.25"))
+def test_a_pooled_study_shows_its_held_out_table_with_scipys_standard_errors(tmp_path):
+    def held_out(site):
+        sides = {"training_environments": [s for s in "xyz" if s != site], "unseen_environments": [site]}
+        return experiment(f"sites-{site}", 3, 1, arms=OWN_ARMS, pool="sites", **sides)
 
-
-def test_an_arms_definition_has_only_the_settings_that_set_it_apart(tmp_path):
-    def trained(name, **training):
-        return arm(name).model_copy(update={"training": Training(estimator="halves", **training)})
-
-    arms = [arm("erm", "erm", "baseline"), trained("A1"), trained("A2"), trained("A3-in", clip_norm=2)]
-    store = write_store(tmp_path, protocol(experiment("a", 2, 1, arms=arms)))
-    (listing,) = next(s for s in compose(analyse(Contents(store))).find(Section) if s.anchor == "arms").blocks
-    settings = [re.findall(r"estimator|clip_norm", words(item)) for item in listing.items]
-    assert settings == [[], [], [], ["clip_norm"]]
-
-
-def test_probes_and_expectations_have_scipys_intervals(paper):
-    contents, results, document = paper
-    probes, summary = contents.frame("probe", "a").sort_values("replicate"), results.experiments[0]
-
-    def sample(names, key):
-        return np.mean([probes.loc[probes["arm"] == name, key] for name in names], axis=0)
-
-    def bounds(values):
-        return pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
-
-    own, key = summary.arm("A2@last"), "cka/linear/last"
-    drawn = next(f for f in document.find(Figure) if f.name == "a representations").panels[0]
-    assert [dot.interval for dot in drawn.dots if dot.label == own.name][-1] == bounds(
-        sample([own.name], key)
+    store = write_store(tmp_path / "runs", protocol(*map(held_out, "xyz"), hypotheses=[asked(pool="splits")]))
+    write_report(store, tmp_path)
+    frames = {site: Contents(store).frame("run", f"sites-{site}").query("arm == 'mine'") for site in "xyz"}
+    average = np.mean([frame[f"accuracy/test/{site}"] for site, frame in frames.items()], axis=0)
+    row = sheet(tmp_path, "sites-by-held-out-domain-s2-accuracy")[1]
+    assert [float(row["Average"]), float(row["Average error"])] == pytest.approx(
+        [average.mean(), stats.sem(average)]
     )
-    found, domain = summary.expectations, "decode/logistic/domain_within_class/last"
-    gaps = sample(["A1", "A2@last", "A1+A2"], domain) - sample(["erm"], domain)
-    assert tuple(found["domain_against_erm"]["interval"]) == bounds(gaps)
-    assert tuple(found["oracle_between"]["interval"]) == bounds(sample(["oracle"], key))
-    # Planted: G-IRM's CKA with ERM is about 0.32, ERM's own 0.55, and A2@last hides the domain.
-    findings = {row[0]: words(row[2]).partition(" ")[0] for row in table(document, "main expectations").rows}
-    assert findings["G-IRM: CKA with ERM"] == findings["Decoding the environment: G-IRM − ERM"] == "met"
-    assert findings["ERM: CKA between environments"] in ("not", "unclear")
+    assert "Method x y z Average" in page_of(tmp_path).words
 
 
-def test_a_grid_and_an_interval_of_one_hyperparameter_get_a_panel_each(tmp_path):
-    grid = {"penalty_weight": Range.of({"choice": [0.0, 1e3, 1e9]})}
-    arms = [arm("erm", "erm", "baseline"), arm("A1"), arm("A2")]
-    arms[1] = arms[1].model_copy(update={"search": arms[1].search | grid})
-    document = document_of(write_store(tmp_path, protocol(experiment("a", 4, 6, arms=arms))))
-    search = next(figure for figure in document.find(Figure) if figure.name == "a search")
-    first, second = (panel for panel in search.panels if "penalty_weight" in panel.title)
-    assert [[line.label for line in panel.series] for panel in (first, second)] == [["A1"], ["A2"]]
-    assert [*map(float, first.x_names)] == [0, 1e3, 1e9]
+def test_arms_that_tie_with_the_penalty_off_have_no_winner(tmp_path):
+    off = {"penalty_weight": Range.of(0.0)}
+    arms = [ERM, *(one.model_copy(update={"search": one.search | off}) for one in PAPERS_ARMS[1:])]
+    frozen = protocol(experiment("x", 2, 1, arms=arms), hypotheses=synthetic.HYPOTHESES[:1])
+    report(tmp_path, frozen, edit=scoring(lambda run: 55 if run.arm == "erm" else 60))
+    assert re.search("tie of 2 arms: A1 and A2.*penalty was off", page_of(tmp_path).words)
 
 
-def test_a_mark_and_its_interval_stand_where_the_axis_says():
-    marks = canvas(DotPlot("t", "x", [Dot("a", 20.0, interval=(10.0, 40.0))])).marks
-    ticks = {mark.text: mark.x for mark in marks if isinstance(mark, Label)}
-    ((point,),) = (mark.points for mark in marks if isinstance(mark, Markers) and mark.points)
-    (bar,) = [mark.lines for mark in marks if isinstance(mark, Lines)][-1]
-    assert [x for x, _ in (point, *bar)] == pytest.approx([ticks[label] for label in ("20", "10", "40")])
+def test_a_gain_that_ends_below_a_constant_or_below_erm_shows_those_scores(tmp_path):
+    frozen = protocol(experiment("x", 14, 1, arms=PAPERS_ARMS), hypotheses=synthetic.HYPOTHESES[:1])
+    report(tmp_path, frozen, edit=scoring(lambda run: {"erm": 40, "A1": 10, "A2": 30}[run.arm]))
+    (row,) = sheet(tmp_path, "h1-verdicts")
+    assert re.findall(r"([\d.]+)%", list(row.values())[2]) == ["30.0", "10.0", "40.0", "50.0"]
+    assert row["Verdict"].startswith("inconclusive") and "constant" in row["Verdict"]
+    assert "Yes" not in page_of(tmp_path).words
+
+
+def test_a_verdict_that_rests_on_another_arm_than_the_best_says_so(tmp_path):
+    def level(run):
+        # A2 gains 1 point each time. A3-in gains 30 in three replicates of 14, and loses 1 in the rest.
+        return 52 + {"A2": 1, "A3-in": 30 if run.replicate < 3 else -1}.get(run.arm, 0)
+
+    report(tmp_path, protocol(experiment("planted", 14, 1)), edit=scoring(level))
+    assert re.search(
+        r"A3-in is not significant.*rests on A2\D+1\.0", sheet(tmp_path, "h1-verdicts")[0]["What limits it"]
+    )
+
+
+def test_an_arm_that_never_trained_is_marked_and_never_the_best(tmp_path):
+    def edit(record):
+        return synthetic.diverged(record) if (record.kind, record.arm) == ("run", "A2") else record
+
+    frozen = protocol(experiment("x", 2, 1, arms=PAPERS_ARMS), hypotheses=synthetic.HYPOTHESES[1:2])
+    results = report(tmp_path, frozen, gains={"erm": -20, "A1": -30}, edit=edit)
+    words = page_of(tmp_path).words
+    assert "best mean: erm." in words and "2 of 6 runs diverged" in words and "2 of 6" in summary(results)[-1]
+    assert all(row["A2 stand-in"] for row in sheet(tmp_path, "h1p-x-replicates"))
+    assert [bool(row["S2 stand-in"]) for row in sheet(tmp_path, "x-arms")] == [False, False, True]
+    assert runs_of(tmp_path).query("arm == 'A2'")["status"].tolist() == ["diverged"] * 2
+
+
+def test_an_amended_result_follows_the_registered_one_and_each_has_its_own_runs(tmp_path):
+    frozen = protocol(experiment("x", 10, 1, arms=PAPERS_ARMS), hypotheses=synthetic.HYPOTHESES[:1])
+    store = write_store(tmp_path / "runs", frozen)
+    synthetic.amend(store, frozen.model_copy(update={"seed": 1}))
+    synthetic.write_records(store, gains={"A1": 12, "A2": 3})
+    results = write_report(store, tmp_path)
+    registered, amended = sheet(tmp_path, "h1-verdicts")
+    assert registered["Verdict"].startswith("supported") and amended["Verdict"].startswith("contradicted")
+    assert "exploratory" in amended["What limits it"] and "exploratory" not in registered["What limits it"]
+    links = [link for link in page_of(tmp_path).links if link.startswith("runs.html#")]
+    assert ["protocol=0" in link for link in links[:2]] == [True, False]
+    runs = runs_of(tmp_path).query("arm == 'A2'")
+    for lock, key in enumerate(["earlier_experiments", "experiments"]):
+        chosen = [choice["run_id"] for choice in results[key][0]["selections"]["S1"]["A2"]]
+        assert runs.loc[runs["protocol"] == lock, "id"].tolist() == chosen
+
+
+def test_a_risk_is_shown_in_its_own_unit_and_less_of_it_is_a_gain(tmp_path):
+    def edit(record):
+        risk = {"erm": 0.5, "mine": 0.4, "theirs": 0.6}.get(record.arm)
+        risks = {name: risk for name in record.metrics if record.kind == "run" and name.startswith("risk/")}
+        return replace(record, metrics=record.metrics | risks)
+
+    own = experiment("x", 2, 1, arms=OWN_ARMS, zero_risk=0.693)
+    results = report(tmp_path, protocol(own, hypotheses=[asked(outcome="risk")]), edit=edit)
+    for words in (page_of(tmp_path).words, " ".join(summary(results))):
+        assert all(fact in words for fact in ("0.400 against 0.500", "+10.0", "0.01 of risk"))
+    assert [float(row["mine"]) for row in sheet(tmp_path, "q-x-replicates")] == pytest.approx([0.4, 0.4])
+    assert runs_of(tmp_path).query("arm == 'mine'")["risk, worst over all"].tolist() == [0.4, 0.4]
+
+
+def test_a_study_that_stopped_at_a_look_says_so_and_lists_only_those_runs(tmp_path):
+    own = experiment("x", 30, 1, arms=OWN_ARMS, looks=[15, 30])
+    report(tmp_path, protocol(own, hypotheses=[asked()]), gains={"mine": 20})
+    assert re.search(r"15 replicates.*15 and 30", sheet(tmp_path, "q-verdicts")[0]["What limits it"])
+    assert set(runs_of(tmp_path)["replicate"]) == set(range(15))
+
+
+def test_a_selected_checkpoint_has_its_own_row_with_the_score_that_was_tested(tmp_path):
+    own = experiment("x", 6, 2, arms=OWN_ARMS, evaluation=Evaluation(checkpoints=4))
+
+    def edit(record):
+        """Checkpoint 2 scores best."""
+        earlier = {
+            prefix(checkpoint) + name: value + (5 if checkpoint == 2 else -5)
+            for checkpoint in (1, 2, 3)
+            for name, value in record.metrics.items()
+            if name.startswith(("accuracy/", "risk/", "penalty/"))
+        }
+        return replace(record, metrics=record.metrics | earlier) if record.kind == "run" else record
+
+    results = report(tmp_path, protocol(own, hypotheses=[asked()]), edit=edit)
+    runs = runs_of(tmp_path).query("arm == 'mine'").sort_values("replicate")
+    shown = runs[["S2" in labels for labels in runs["selection"]]]
+    chosen = results["experiments"][0]["selections"]["S2"]["mine"]
+    assert shown["step"].tolist() == [one["step"] for one in chosen] == [50] * 6
+    expected = [one["outcome"] for one in chosen]
+    assert shown["accuracy, worst over all"].tolist() == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_table_of_runs_has_every_run_once_and_the_runs_that_the_test_read(planted):
+    runs, stored = runs_of(planted.reports), Contents(planted.store).frame("run", "planted")
+    assert runs[["id", "shard"]].to_numpy().tolist() == stored[["id", "shard"]].to_numpy().tolist()
+    worst = stored.filter(regex="^accuracy/test/").min(axis=1)
+    assert runs["accuracy, worst over all"].tolist() == pytest.approx(worst.tolist(), rel=1e-5)
+    for strategy, arms in planted.results["experiments"][0]["selections"].items():
+        chosen = runs[[strategy in labels for labels in runs["selection"]]]
+        for name, choices in arms.items():
+            assert chosen.loc[chosen["arm"] == name, "id"].tolist() == [one["run_id"] for one in choices]
+
+
+def test_probes_are_drawn_with_scipys_intervals(planted):
+    probes = Contents(planted.store).frame("probe", "planted")
+    chosen = [one["run_id"] for one in planted.results["experiments"][0]["selections"]["S1"]["A2"]]
+    sample = probes.loc[probes["subject"].isin(chosen), "cka/linear/last"]
+    mark = next(mark for mark in sheet(planted.reports, "representations-planted") if mark["label"] == "A2")
+    expected = stats.ttest_1samp(sample, 0).confidence_interval()
+    assert [float(mark[f"Linear CKA {end}"]) for end in ("lower", "upper")] == pytest.approx(
+        list(expected), rel=1e-5
+    )
+
+
+def test_calibration_gives_medians_and_the_selected_kappa(tmp_path):
+    def edit(record):
+        if record.kind != "run" or record.arm != "A2":
+            return record
+        at_switch = {"risk_gradient": 6.0, "penalty_gradient": 2.0**record.trial, "sampling_share": 0.25}
+        return replace(record, metrics=record.metrics | {f"switch/{key}": v for key, v in at_switch.items()})
+
+    frozen = protocol(experiment("x", 2, 3, arms=PAPERS_ARMS), hypotheses=synthetic.HYPOTHESES[:1])
+    results = report(tmp_path, frozen, edit=edit)
+    ((name, ratio, noise, selected),) = (row.values() for row in sheet(tmp_path, "x-calibration"))
+    assert (name, float(ratio), float(noise)) == ("A2", 3, 0.25)
+    for choice in results["experiments"][0]["selections"]["S1"]["A2"]:
+        assert f"{choice['hyperparameters']['penalty_weight']:.3g} (1)" in selected
+
+
+def test_the_glossary_knows_every_built_in_method_and_mechanism(planted):
+    environment = templates(Results.model_validate(planted.results))
+    paper, glossary = (
+        environment.get_template(f"{name}.html.jinja").module for name in ("paper", "glossary")
+    )
+    assert {*glossary.METHODS, *paper.METHODS} == set(filter(METHODS.is_built_in, METHODS.names()))
+    assert set(paper.MECHANISMS) == set(filter(MECHANISMS.is_built_in, MECHANISMS.names()))
+    assert all(part in paper.meaning(arm("lora(4)@last+A2(0.25)")) for part in ("rank 4", "last", "0.25"))
+
+
+def test_failures_amendments_and_unofficial_data_are_disclosed(hostile):
+    front, record = page_of(hostile.reports).words, page_of(hostile.reports, "record.html").words
+    assert all(notice in front for notice in ("6 replicates", "1 made after runs", "Unofficial"))
+    assert all(fact in record for fact in ("out of memory", "official ones: x.gz", "data: y"))
+    assert set(runs_of(hostile.reports)["status"]) == {"done", "failed"}
+
+
+def test_options_plugins_fallbacks_and_gpus_are_disclosed(tmp_path):
+    def edit(record):
+        if (record.kind, record.arm) != ("run", "erm"):
+            return record
+        return replace(record, details={"gpu": "H100"} if record.replicate else {"fallbacks": ["on <cpu>"]})
+
+    options = {"data": {"label_noise": 0.125}, "network": {"depth": 7}, "arms": {"A1": {"balanced": False}}}
+    fields = {"options": {"x": options}, "plugins": {"method mine": {"files": {"mine.py": "ab12"}}}}
+    report(tmp_path, protocol(experiment("x", 2, 1, arms=PAPERS_ARMS)), edit=edit, lock_fields=fields)
+    facts = (
+        "label_noise: 0.125",
+        "depth: 7",
+        "balanced: false",
+        "mine.py ab12",
+        "1 record: on <cpu>",
+        "H100",
+    )
+    assert [fact for fact in facts if fact not in page_of(tmp_path, "record.html").words] == []
+    assert "on <cpu>" in page_of(tmp_path).words
+
+
+def test_what_a_data_set_records_is_disclosed_once_and_only_if_there_is_any(tmp_path):
+    faulty = provenance({}, left_out={f"{n:02}.txt": "hidden" for n in range(12)})
+    faulty |= {"truncated": {"count": 1, "first": ["cut.jpg"]}, "missing_classes": {"zoo": ["cat"]}}
+    fields = {
+        "data": {"clean": provenance({}), "b": faulty, "c": faulty},
+        "networks": {"c": {"source": "torchvision", "unofficial": True}},
+    }
+    frozen = protocol(*(experiment(name, 2, 1, arms=PAPERS_ARMS) for name in fields["data"]))
+    report(tmp_path, frozen, lock_fields=fields, edit=lambda _: None)
+    shown = page_of(tmp_path, "record.html").words
+    assert "clean:" not in shown and "Files of c differ" in page_of(tmp_path).words
+    assert "b and c: left out of the data: 00.txt (hidden), " in shown and "(hidden) and 2 more." in shown
+    assert "kept: cut.jpg" in shown and "lacks: zoo: cat" in shown and "c: the pretrained weights" in shown
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda record: None,
+        lambda record: record if record.kind == "run" and record.replicate == 0 else None,
+        lambda record: synthetic.diverged(record) if record.kind == "run" else None,
+    ],
+    ids=["no record", "one replicate without its follow-up", "all diverged"],
+)
+def test_an_unfinished_study_is_provisional_and_shows_no_verdict(tmp_path, edit):
+    results = report(tmp_path, protocol(experiment(replicates=2, trials=1)), edit=edit)
+    (tmp_path / "glossary.html").unlink()
+    shown = all_words(tmp_path) + " ".join(summary(results))
+    assert "No verdict yet" in page_of(tmp_path).words
+    assert not re.findall(r"(?:Table|Figure) \d+\. (?!Provisional)", shown)
+    assert not re.findall(r"supported|contradicted|inconclusive|confirmed|\bNone\b|\bnan\b", shown)

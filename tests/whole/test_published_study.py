@@ -12,7 +12,7 @@ import pytest
 from analysis.audit import audit
 from analysis.audit.reported import check_results
 from analysis.report import write_report
-from analysis.report.wording import display
+from analysis.wording import symbol
 from study.protocol.resolution.resolve import load_protocol
 from study.protocol.schema import Defaults
 from study.store.folder import Store
@@ -85,7 +85,7 @@ def effect(entry):
 def test_the_docs_give_every_confirmatory_verdict_as_reported():
     cells = r"^\| (H1.?|Success|New)(?:: .+?)? \| (.+?) \| (.+?) \| (.+?) \|"
     assert re.findall(cells, page("docs/findings.md"), re.MULTILINE) == [
-        (display(entry["hypothesis"]), TITLES[entry["experiment"]], entry["verdict"], effect(entry))
+        (symbol(entry["hypothesis"]), TITLES[entry["experiment"]], entry["verdict"], effect(entry))
         for entry in committed()["hypotheses"]
         if entry["confirmatory"] or (entry["hypothesis"] == "H1pp" and entry["experiment"] in PRIMARY)
     ]

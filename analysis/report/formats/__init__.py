@@ -1,1 +1,1 @@
-"""The document in each file format. Whatever a user named stays text in all of them."""
+"""Other formats, made from the pages' element trees. Whatever a user named stays text in all of them."""

@@ -1,76 +1,63 @@
-"""GitHub-flavoured Markdown, which refers to the files in figures/."""
+"""GitHub-flavoured Markdown, which refers to the pictures in figures/."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from xml.etree.ElementTree import Element
 
-from analysis.report.document import (
-    Block,
-    Bullets,
-    Document,
-    Figure,
-    Listing,
-    Paragraph,
-    Section,
-    Table,
-    Text,
-    spans,
-)
-from analysis.report.formats.names import panel_stems
+from analysis.report.formats.elements import WEB_ONLY, cells_of, numeric_columns, single_spaced, text_of
 
-MARKS = {"strong": "**", "verdict": "**", "caveat": "*", "cite": "*"}
+MARKS = {"b": "**", "mark": "*", "cite": "*"}
 
 
-def markdown(document: Document) -> bytes:
-    anchors = {section.anchor for section in document.find(Section, trail=False)}
-    writer = _Writer(anchors)
-    parts = [
-        f"# {_escape(document.title)}",
-        writer.text(document.subtitle),
-        *writer.blocks(document.opening, 2),
-    ]
-    contents = [f"{n}. [{_escape(s.title)}](#{s.anchor})" for n, s in enumerate(document.sections, 1)]
-    parts += ["## Contents", "\n".join(contents), *writer.blocks(document.sections, 2)]
-    return ("\n\n".join(filter(None, parts)) + "\n").encode()
+def markdown(pages: Iterable[Element]) -> bytes:
+    """The pages one after the other, as one document."""
+    return ("\n\n".join(block for page in pages for block in _blocks(page) if block) + "\n").encode()
 
 
-def _escape(text: str) -> str:
-    """Also breaks what GitHub would turn into a link or an emoji."""
-    return re.sub(r"[\\`*_\[\]<>|#$&~!@]|:(?=/|\w+:)|(?<=www)\.", r"\\\g<0>", re.sub(r"\s+", " ", text))
+def _blocks(parent: Element) -> Iterator[str]:
+    for element in parent:
+        match element.tag:
+            case "h1" | "h2" | "h3" | "h4":
+                yield f"{'#' * int(element.tag[1])} {_line(element)}"
+            case "p":
+                yield f"> {_line(element)}" if element.get("class") == "notice" else _line(element)
+            case "ul":
+                yield "\n".join(f"- {_line(item)}" for item in element)
+            case "pre":
+                text = "".join(element.itertext())
+                fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+                yield f"{fence}diff\n{text}\n{fence}"
+            case "table":
+                rule = ["--:" if numeric else "---" for numeric in numeric_columns(element)]
+                header, *body = ([_line(cell) for cell in row] for row in cells_of(element))
+                yield "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
+            case "figure":
+                (picture,) = element.iter("img")
+                caption = next(element.iter("p"))
+                yield f"![{_escaped(text_of(caption))}]({picture.get('src')})"
+            case tag if tag not in WEB_ONLY:
+                yield from _blocks(element)
 
 
-class _Writer:
-    def __init__(self, anchors: set[str]) -> None:
-        self.anchors = anchors
+def _line(element: Element) -> str:
+    text = single_spaced(_inline(element)).strip()
+    return re.sub(r"^(\d*)([-+.)])(?=[ -]|$)", r"\1\\\2", text)  # these would begin a list
 
-    def text(self, text: Text) -> str:
-        parts = []
-        for span in spans(text):
-            part, mark = _escape(span.text), MARKS.get(span.style, "")
-            part = f"`{part}`" if span.style == "code" and part == span.text else f"{mark}{part}{mark}"
-            parts.append(f"[{part}](#{span.link})" if span.link in self.anchors else part)
-        # At the start of a line, these would begin a list.
-        return re.sub(r"^(\d*)([-+.)])(?=[ -]|$)", r"\1\\\2", "".join(parts).strip())
 
-    def blocks(self, blocks: Sequence[Block], level: int) -> Iterator[str]:
-        for block in blocks:
-            match block:
-                case Paragraph():
-                    yield ("> " if block.warning else "") + self.text(block.text)
-                case Bullets():
-                    yield "\n".join(f"- {self.text(item)}" for item in block.items)
-                case Listing():
-                    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", block.text)), default=0))
-                    yield f"{fence}diff\n{block.text}\n{fence}"
-                case Table():
-                    yield f"**Table {block.number}.** {_escape(block.caption)}"
-                    rule = ["--:" if numeric else "---" for numeric in block.numeric()]
-                    head, *body = ([*map(self.text, row)] for row in (block.header, *block.rows))
-                    yield "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))
-                case Figure():
-                    pairs = zip(block.panels, panel_stems(block), strict=True)
-                    yield "\n".join(f"![{_escape(panel.title)}](figures/{stem}.svg)" for panel, stem in pairs)
-                    yield f"**Figure {block.number}.** {_escape(block.caption)}"
-                case Section(trail=False):
-                    yield f'<a id="{block.anchor}"></a>'
-                    yield f"{'#' * level} {_escape(block.title)}"
-                    yield from self.blocks(block.blocks, level + 1)
+def _inline(element: Element) -> str:
+    parts = [_escaped(element.text)]
+    for child in element:
+        inner = _inline(child)
+        if child.tag in MARKS and inner.strip():
+            inner = f"{MARKS[child.tag]}{inner.strip()}{MARKS[child.tag]}"
+        elif child.tag == "code" and "\\" not in inner:
+            inner = f"`{inner}`"
+        elif child.tag in ("li", "p", "br"):
+            inner = f" {inner} "
+        parts += [inner, _escaped(child.tail)]
+    return "".join(parts)
+
+
+def _escaped(text: str | None) -> str:
+    """This also breaks what GitHub would turn into a link or an emoji."""
+    return re.sub(r"[\\`*_\[\]<>|#$&~!@]|:(?=/|\w+:)|(?<=www)\.", r"\\\g<0>", text or "")

@@ -3,10 +3,11 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from textwrap import wrap
+from xml.etree.ElementTree import Element
 
-from analysis.report.document import Span, Table, Text, words
+from analysis.report.formats.elements import cells_of, is_numeric, numeric_columns, text_of
 
 # pdfLaTeX stops at a Greek letter in text. These are the ones that it has a command for.
 GREEK = dict(
@@ -43,50 +44,79 @@ LATEX = {
     "′": "$'$",
     "″": "$''$",
     "⁺": "$^+$",
+    "†": r"\dag{}",
+    "°": r"$^\circ$",
+    "·": r"$\cdot$",
+    "\ufffd": "?",
+    "×": r"$\times$",
+    "\u202f": r"\,",
+    "’": "'",
     "“": "``",
     "”": "''",
 }
 
 
-def as_csv(table: Table, digits: int | None = None) -> bytes:
+def rows_of(table: Element) -> list[dict[str, object]]:
     """A cell of several numbers, such as an interval, gets a column for each."""
+    header, *body = cells_of(table)
+    rows = []
+    for cells in body:
+        row: dict[str, object] = {}
+        for title, cell in zip(map(text_of, header), cells, strict=True):
+            while title in row:  # an arm may have the name of another column
+                title += "'"
+            if not is_numeric(cell):
+                row[title] = text_of(cell)
+                continue
+            for number in cell.iter("data"):
+                value = number.get("value")
+                row[f"{title} {number.get('title')}".strip()] = float(value) if value else None
+            if "†" in text_of(cell):
+                row[f"{title} stand-in"] = True
+        rows.append(row)
+    return rows
 
-    def field(cell: Text, key: str) -> str | float | None:
-        if key not in (numbers := _numbers(cell)):
-            return _inert(words(cell))
-        return f"{numbers[key]:.{digits}g}" if digits and isinstance(numbers[key], float) else numbers[key]
 
-    columns = [
-        (place, key)
-        for place in range(len(table.header))
-        for key in dict.fromkeys(key for row in table.rows for key in _numbers(row[place])) or [""]
-    ]
+def as_csv(rows: Sequence[Mapping[str, object]], digits: int = 12) -> bytes:
+    columns = list(dict.fromkeys(column for row in rows for column in row))
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(_inert(f"{table.header[place]} {key}".strip()) for place, key in columns)
-    for row in table.rows:
-        writer.writerow(field(row[place], key) for place, key in columns)
+    writer.writerow(_field(column, digits) for column in columns)
+    writer.writerows([_field(row.get(column), digits) for column in columns] for row in rows)
     return file.getvalue().encode("utf-8-sig")  # without the mark, Excel misreads τ
 
 
-def as_latex(table: Table) -> bytes:
+def _field(value: object, digits: int) -> object:
+    """A spreadsheet runs text that begins like a formula, unless an apostrophe comes first."""
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value
+
+
+def as_latex(table: Element, caption: str) -> bytes:
     """Floats that each fit a page. They need the packages booktabs and graphicx."""
-    sides = ["r" if numeric else "l" for numeric in table.numeric()]
-    head, _ = _row(table.header, sides, HEADER_WIDTH, "b")
-    floats, used = [list[str]()], 0
-    for row, height in (_row(cells, sides, CELL_WIDTH, "t") for cells in table.rows):
+    sides = ["r" if numeric else "l" for numeric in numeric_columns(table)]
+    header, *rows = cells_of(table)
+    head, _ = _row(header, sides, HEADER_WIDTH, "b")
+    floats: list[list[str]] = [[]]
+    used = 0
+    for cells in rows:
+        row, height = _row(cells, sides, CELL_WIDTH, "t")
         if used and used + height > LINES_A_FLOAT:
             floats.append([])
             used = 0
         floats[-1].append(row)
         used += height
     lines = []
-    for place, body in enumerate(floats):
+    for body in floats:
+        lines += [r"\begin{table}[htp]", r"\centering\small"]
+        if body is floats[0]:
+            lines.append(rf"\caption{{{_latex(caption)}}}")
+        else:
+            lines += [r"\addtocounter{table}{-1}", r"\caption{Continued.}"]
         lines += [
-            r"\begin{table}[htp]",
-            r"\centering\small",
-            *([r"\addtocounter{table}{-1}"] if place else []),
-            rf"\caption{{{'Continued.' if place else _latex(table.caption)}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join(sides)}}}",
             *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
@@ -96,26 +126,17 @@ def as_latex(table: Table) -> bytes:
     return ("\n".join(lines) + "\n").encode()
 
 
-def _row(cells: Sequence[Text], sides: list[str], width: int, anchor: str) -> tuple[str, int]:
+def _row(cells: Sequence[Element], sides: list[str], width: int, anchor: str) -> tuple[str, int]:
     """A row whose long cells are broken between words, and its height in lines."""
-    broken = [wrap(words(cell), width, break_long_words=False, break_on_hyphens=False) for cell in cells]
+    broken = [wrap(text_of(cell), width, break_long_words=False, break_on_hyphens=False) for cell in cells]
     texts = []
     for lines, side in zip(broken, sides, strict=True):
         text = r"\\".join(map(_latex, lines))
-        texts.append(
-            rf"\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{text}\end{{tabular}}" if lines[1:] else text
-        )
+        if len(lines) > 1:
+            text = rf"\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{text}\end{{tabular}}"
+        texts.append(text)
     return " & ".join(texts) + r" \\", max(1, *map(len, broken))
 
 
-def _numbers(cell: Text) -> dict[str, float | None]:
-    return cell.numbers or {} if isinstance(cell, Span) else {}
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet runs text that begins like a formula, unless an apostrophe comes first."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
 def _latex(text: str) -> str:
-    return re.sub(r"\s+", " ", text).translate(str.maketrans(LATEX))
+    return re.sub(r"\s+", " ", text.translate(str.maketrans(LATEX)))

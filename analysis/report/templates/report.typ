@@ -1,68 +1,56 @@
-#let report = json(bytes(sys.inputs.document))
+#let pictures = json(bytes(sys.inputs.pictures))
 
-#set document(title: report.title, date: none)
+#set document(title: sys.inputs.title, date: none)
 #set page(paper: "a4", margin: (x: 18mm, y: 20mm), numbering: "1")
 #set text(font: ("Libertinus Serif", "DejaVu Sans"), size: 10pt, lang: "en")
 #show heading: set block(above: 1.4em, below: 0.8em)
-#show link: set text(fill: rgb("#0b5c9c"))
 
-#let words(spans) = for (content, style, anchor) in spans {
-  let body = if style in ("strong", "verdict") { strong(content) }
-    else if style == "cite" { emph(content) }
-    else if style == "code" { raw(content) }
-    else if style == "caveat" { highlight(fill: rgb("#fdf0d5"), content) }
-    else { content }
-  if anchor == "" { body } else { link(label(anchor), body) }
-}
+#let elements(node) = node.children.filter(child => type(child) != str)
+#let find(node, tag) = if node.tag == tag { (node,) } else { elements(node).map(child => find(child, tag)).flatten() }
 
-#let caption(kind, item) = text(size: 8.5pt)[*#kind #item.number.* #item.caption]
-
-#let tabulate(item) = {
-  set text(size: if item.header.len() > 6 { 7pt } else { 8pt })
-  table(
-    columns: item.header.len(),
-    align: item.numeric.map(numeric => if numeric { right } else { left }),
-    stroke: none,
-    inset: (x: 3.5pt, y: 2.5pt),
-    fill: (_, row) => if row > 0 and calc.even(row) { luma(246) },
-    table.hline(stroke: 0.8pt),
-    table.header(..item.header.map(title => table.cell(align: bottom, strong(title))), table.hline(stroke: 0.4pt)),
-    ..item.cells.map(cell => [#words(cell)]),
-    table.hline(stroke: 0.8pt),
-  )
-}
-
-#let show-block(item, level) = {
-  if item.kind == "Paragraph" {
-    if item.warning { block(fill: rgb("#fdf6e7"), inset: 6pt, width: 100%, words(item.text)) }
-    else if item.lead { par(text(size: 13pt, words(item.text))) }
-    else { par(justify: true, [#words(item.text)]) }
-  } else if item.kind == "Bullets" {
-    set text(size: 8.5pt) if item.small
-    list(..item.items.map(words))
-  } else if item.kind == "Listing" {
-    raw(item.text, block: true)
-  } else if item.kind == "Table" {
-    block(sticky: true, above: 1.5em, below: 0.6em, caption("Table", item))
-    tabulate(item)
-  } else if item.kind == "Figure" {
-    let columns = if item.wide { (1fr,) } else if item.panels.len() in (1, 2, 4) { (72mm, 72mm) } else { (1fr, 1fr, 1fr) }
-    block(breakable: item.panels.len() > 9, above: 1.5em, {
-      grid(columns: columns, gutter: 2mm, ..item.panels.map(svg => image(bytes(svg), format: "svg", width: 100%)))
-      block(above: 0.6em, caption("Figure", item))
+#let render(node) = {
+  if type(node) == str { return node.split(regex("[ \t\r\n]+")).map(word => if word == "" [] else [#word]).join([ ]) }
+  let (tag, class) = (node.tag, node.attrs.at("class", default: ""))
+  let inner(parent) = [#parent.children.map(render).join()]
+  if tag in ("nav", "script", "noscript") {
+  } else if tag == "main" { pagebreak(weak: true); inner(node)
+  } else if tag in ("h1", "h2", "h3", "h4") { heading(level: int(tag.at(1)), inner(node))
+  } else if class == "notice" { block(fill: rgb("#fdf6e7"), inset: 6pt, width: 100%, inner(node))
+  } else if class == "caption" { block(sticky: true, above: 1.5em, below: 0.6em, text(size: 8.5pt, inner(node)))
+  } else if tag == "p" { block(inner(node))
+  } else if tag == "ul" { list(..elements(node).map(inner))
+  } else if tag == "pre" { raw(node.children.join(default: ""), block: true)
+  } else if tag == "code" { text(font: "DejaVu Sans Mono", size: 0.8em, inner(node))
+  } else if tag == "b" { strong(inner(node))
+  } else if tag == "cite" { emph(inner(node))
+  } else if tag == "mark" { highlight(fill: rgb("#fdf0d5"), inner(node))
+  } else if tag == "br" { linebreak()
+  } else if tag == "figure" {
+    let picture = image(bytes(pictures.at(find(node, "img").first().attrs.src)), format: "svg")
+    layout(area => {
+      let size = measure(picture)
+      let factor = calc.min(0.9, area.width / size.width, 245mm / size.height)
+      block(above: 1.5em, scale(factor * 100%, reflow: true, box(width: size.width, height: size.height, picture)))
     })
-  } else {
-    [#heading(level: level, item.title)#label(item.anchor)]
-    for inner in item.blocks { show-block(inner, level + 1) }
-  }
+  } else if tag == "table" {
+    let (header, ..rows) = find(node, "tr").map(elements)
+    set text(size: if header.len() > 6 { 6.5pt } else { 8pt })
+    // A table that is too wide for the page is cut into several, which each repeat its first column.
+    for part in range(1, header.len()).chunks(9) {
+      let kept(row) = (0, ..part).map(place => row.at(place))
+      table(
+        columns: part.len() + 1,
+        align: kept(header).map(cell => if cell.attrs.at("class", default: "") == "n" { right } else { left }),
+        stroke: none,
+        inset: (x: 3pt, y: 2.5pt),
+        fill: (_, row) => if row > 0 and calc.even(row) { luma(246) },
+        table.hline(stroke: 0.8pt),
+        table.header(..kept(header).map(cell => strong(inner(cell))), table.hline(stroke: 0.4pt)),
+        ..rows.map(kept).flatten().map(cell => table.cell(breakable: false, inner(cell))),
+        table.hline(stroke: 0.8pt),
+      )
+    }
+  } else { inner(node) }
 }
 
-#text(size: 18pt, weight: "bold", report.title)
-
-#text(fill: luma(90), report.subtitle)
-
-#for item in report.opening { show-block(item, 1) }
-
-#outline(depth: 1)
-
-#for section in report.sections { show-block(section, 1) }
+#render(xml(bytes(sys.inputs.pages)).first())

@@ -1,1 +1,0 @@
-"""The report's sections about the G-IRM paper."""

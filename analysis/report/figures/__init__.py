@@ -1,1 +1,0 @@
-"""From a chart to marks on a canvas, and from those to SVG and PDF."""

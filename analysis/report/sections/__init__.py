@@ -1,1 +1,0 @@
-"""The parts of the report. Each turns results.json into blocks of the document."""
