@@ -20,12 +20,6 @@ LABELS = {
     PREFERS_SPURIOUS: "penalty lower for ERM than for the oracle",  # the stored label says more than is known
 }
 TIED_ORACLE = "tied-oracle"  # blind by construction; `oracle` is only trained on a randomised feature
-ANALYSES = {
-    "against_irmv1": "Against scalar IRMv1",
-    "against_erm_by_S2": "Against ERM selected by S2",
-    "against_tuned_erm": "Against tuned ERM",
-    "without_A1": "Without A1, which is IRM",
-}
 
 
 class Ratio(Model):
