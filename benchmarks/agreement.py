@@ -18,8 +18,8 @@ from study.data.sets.colored_mnist import ColoredMnist
 from study.devices import find_device, use
 from study.devices.machine import hardware
 from study.errors import InputError
+from study.execution.runners import choose_stacking
 from study.execution.search import run_unit
-from study.execution.stacking import choose_stacking
 from study.execution.units import units
 from study.execution.workspace import Workspace
 from study.protocol import plan

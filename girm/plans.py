@@ -1,5 +1,6 @@
 """What can be said of a study before it runs: its size, its missing data, its tests' power and its cost."""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,7 @@ class Plan:
         ]
         seconds = {}
         for experiment in self.protocol.experiments:
-            if experiment.name not in lacking:
+            if experiment.name not in lacking and not experiment.script:
                 say(f"timing {experiment.name}")
                 seconds[experiment.name] = estimate(self.protocol, experiment, self.data, device).seconds(
                     workers
@@ -84,8 +85,10 @@ class Plan:
             "network": experiment.network.name,
             "arms": [arm.name for arm in experiment.arms],
             "runs": count_runs(experiment),
-            "missing_data": data_set(experiment).missing(self.data),
+            "missing_data": [] if experiment.script else data_set(experiment).missing(self.data),
         }
+        if experiment.script:
+            described["commands"] = list(dict.fromkeys(shlex.join(arm.command) for arm in experiment.arms))
         if any(arm.mechanism for each in self.protocol.experiments for arm in each.arms):
             described |= self._layers(experiment)
         return described

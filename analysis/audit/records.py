@@ -14,6 +14,7 @@ from analysis.evidence.grid import metric_names
 from analysis.wording import counted, listed
 from study.protocol.plan import Replicate, Run, replicates
 from study.protocol.schema import Experiment
+from study.protocol.script import OUTCOME, REPORTED, SELECTED_BY, Reported
 from study.protocol.streams import digest
 from study.store.contents import Contents
 from study.store.lock import registered
@@ -158,6 +159,20 @@ def _incoherent(experiment: Experiment, frame: pd.DataFrame) -> Iterator[str]:
     """A run's status and metrics must fit each other."""
     status = frame["status"].to_numpy()
     measured = frame[[name for name in metric_names(frame) if not name.startswith(REFERENCE)]].to_numpy(float)
+    done = status == "done"
+    rules = {
+        "has an unknown status": ~np.isin(status, ["done", "diverged", "failed"]),
+        "is not done, yet has a finished run's metrics": ~done & np.isfinite(measured).any(axis=1),
+    }
+    reported = experiment.evaluation.reported
+    if_done = _of_script(reported, frame) if reported else _of_accuracies(experiment, frame)
+    rules |= {fault: done & broken for fault, broken in if_done.items()}
+    for fault, broken in rules.items():
+        for run, shard in frame.loc[broken, ["id", "shard"]].itertuples(index=False):
+            yield f"run {run} in shards/{shard} {fault}"
+
+
+def _of_accuracies(experiment: Experiment, frame: pd.DataFrame) -> dict[str, np.ndarray]:
     names = [f"accuracy/fit/{name}" for name in experiment.training_environments]
     names += [
         f"accuracy/{part}/{name}" for part in ("validation", "test") for name in experiment.environments
@@ -165,17 +180,24 @@ def _incoherent(experiment: Experiment, frame: pd.DataFrame) -> Iterator[str]:
     accuracies = frame.reindex(columns=names).to_numpy(float)
     worst = accuracies[:, -len(experiment.environments) :].min(axis=1)
     error = frame.reindex(columns=["worst_case_error"]).to_numpy(float)[:, 0]
-    done = status == "done"
-    rules = {
-        "has an unknown status": ~np.isin(status, ["done", "diverged", "failed"]),
-        "is not done, yet has a finished run's metrics": ~done & np.isfinite(measured).any(axis=1),
-        "lacks an accuracy between 0 and 100": done & ~(np.abs(accuracies - 50) <= 50 + ROUNDING).all(axis=1),
-        "has a worst_case_error that its test accuracies do not give": done
-        & ~(np.abs(100 - worst - error) <= ROUNDING),
+    return {
+        "lacks an accuracy between 0 and 100": ~(np.abs(accuracies - 50) <= 50 + ROUNDING).all(axis=1),
+        "has a worst_case_error that its test accuracies do not give": ~(
+            np.abs(100 - worst - error) <= ROUNDING
+        ),
     }
-    for fault, broken in rules.items():
-        for run, shard in frame.loc[broken, ["id", "shard"]].itertuples(index=False):
-            yield f"run {run} in shards/{shard} {fault}"
+
+
+def _of_script(reported: Reported, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+    def mean(names: list[str]) -> np.ndarray:
+        return frame.reindex(columns=names).to_numpy(float).mean(axis=1)
+
+    select, outcome = (
+        mean([REPORTED + name for name in goal.names]) for goal in (reported.select, reported.outcome)
+    )
+    select *= reported.select.sign * reported.outcome.sign
+    follows = np.isclose(select, mean([SELECTED_BY])) & np.isclose(outcome, mean([OUTCOME]))
+    return {"has scores that its script's metrics do not give": ~follows}
 
 
 def _unpaired(frame: pd.DataFrame) -> Iterator[str]:

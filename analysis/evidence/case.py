@@ -16,7 +16,7 @@ from study.protocol.schema import Analysis, Experiment, Hypothesis
 E = TypeVar("E", bound=Entry)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Case:
     """A hypothesis, with the runs of one experiment or pool on which to test it."""
 
@@ -26,6 +26,10 @@ class Case:
     alpha: float  # the two-sided level
     unfinished: Status | None = None  # its standing, if it cannot be tested yet or any more
     verdict_only: bool = False  # at a look nothing else is read, so a test may skip its further analyses
+
+    def __post_init__(self) -> None:
+        if not all(member.grid.knows_rows for member in self.pool.members):
+            self.hypothesis = self.hypothesis.model_copy(update={"scope": "seeds"})
 
     @property
     def experiment(self) -> Experiment:

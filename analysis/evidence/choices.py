@@ -106,6 +106,14 @@ class Choices:
         scores = outcome.constant(self._columns, self.grid.experiment, self.target)
         return np.broadcast_to(scores, len(self.grid.runs) + 1)[self._any_run]
 
+    @cached_property
+    def _stand_in(self) -> Array:
+        """[R]. A script has no constant predictor, so the experiment's worst finite run stands in."""
+        if not self.grid.experiment.script:
+            return self.constant
+        finite = self._outcomes[np.isfinite(self._outcomes)]
+        return np.full(len(self.grid.replicates), finite.min() if len(finite) else 0.0)
+
     def by_unit(self, arm: str | None, strategy: str, units: list[str]) -> Array:
         """[R, units]: the metric as recorded, of the selected runs or (None) of the constant predictor."""
         grid = self.grid
@@ -192,7 +200,7 @@ class Choices:
 
     def score(self, rows: Rows, *, cap: Array | None = None, zero: bool = False) -> Array:
         """[R] outcomes. Where no trial was finite: the constant predictor's, at most `cap`; or zero."""
-        stand_in = self.constant if cap is None else np.minimum(self.constant, cap)
+        stand_in = self._stand_in if cap is None else np.minimum(self._stand_in, cap)
         return np.where(rows == NO_ROW, 0.0 if zero else stand_in, self.outcome(rows))
 
     def outcomes(self, arm: str, strategy: str, *, zero: bool = False) -> Array:

@@ -210,6 +210,6 @@ class Comparison:
         found.stand_in = bool(best_diverged.any() or self._baseline_diverged.any())
         if len(self.baselines) > 1:
             found.toughest = self.baselines[self.toughest[self.best]]
-        if found.verdict == "supported" and not self.beat_constant:
+        if found.verdict == "supported" and not (self.beat_constant or self.choices.grid.experiment.script):
             found.labels += against_constant(self.pool, self.outcomes, tested=True)[self.winner].labels
         return found

@@ -8,6 +8,8 @@ from analysis.evidence.supplements import every_supplement, supplements
 
 def controls(pool: Pool, entry: Entry, arms: list[str]) -> dict[str, Control]:
     """Gives each arm's control. Those of a supplement concern one experiment, so a pool has none of them."""
+    if pool.first.grid.experiment.script:  # it has no constant predictor
+        return {}
     outcomes = pool.outcomes(arms, entry.strategy)
     found = dict(zip(arms, against_constant(pool, outcomes, tested=entry.standing == "tested"), strict=True))
     if not entry.pooled:
@@ -23,7 +25,7 @@ def label_verdict(entry: Entry, bearing: list[str]) -> None:
     `no better than constant` concerns the winning arm; without one, it needs every arm to fail.
     """
     judged = [entry.winner] if entry.winner else bearing
-    if all(NO_BETTER_THAN_CONSTANT in entry.controls[arm].labels for arm in judged):
+    if entry.controls and all(NO_BETTER_THAN_CONSTANT in entry.controls[arm].labels for arm in judged):
         entry.labelled_arms[NO_BETTER_THAN_CONSTANT] = judged
     for supplement in every_supplement():
         for label in supplement.labels:

@@ -92,6 +92,9 @@ def examine(group: Group) -> Findings:
 def _described(grid: Grid, hypotheses: list[Hypothesis]) -> tuple[str, Outcome]:
     """The strategy and the outcome of an experiment's descriptive figures."""
     experiment = grid.experiment
+    if experiment.script:
+        (selection,) = experiment.selections
+        return selection.strategy, Outcome(metric=selection.metric)
     if is_regression(experiment.data):
         target = Outcome(metric="risk")
         usual_targets = [Outcome()]

@@ -88,12 +88,17 @@ class Grid:
         unknown = np.full(self.experiment.evaluation.blocks, np.nan)
         return np.array([unpack(packed[name]) if name in packed else unknown for name in names])
 
+    @property
+    def knows_rows(self) -> bool:
+        """Whether every finite run recorded its test rows' blocks. A script need not."""
+        return not self.experiment.script or all(len(blocks) for blocks in self.runs["blocks"][self.finite])
+
     def checkpoint(self, row: int) -> int | None:
         """None stands for the final checkpoint, and for `NO_ROW`."""
         return int(row) // self.count if row >= self.count else None
 
     def step(self, row: int) -> int | None:
-        if row == NO_ROW:
+        if row == NO_ROW or self.experiment.script:
             return None
         return self.experiment.evaluation.step(int(self.drawn[row]["steps"]), self.checkpoint(row))
 
@@ -220,7 +225,7 @@ def load(contents: Contents, experiment: Experiment) -> Grid:
     kept = {kind: f[f["replicate"].isin(complete)].reset_index(drop=True) for kind, f in frames.items()}
     return Grid(
         experiment=experiment,
-        analysis=contents.protocol.analysis,
+        analysis=contents.protocol.analysis_of(experiment),
         replicates=complete,
         dropped=[failures[index] for index in sorted(failures)],
         states={arm: {state: counts[state] for state in STATES} for arm, counts in states.items()},

@@ -46,7 +46,7 @@ def _ranked_arm(pool: Pool, arm: Arm, strategy: str) -> RankedArm:
         stand_in=stand_in,
         ranked=arm.role != "oracle" and not stand_in,
     )
-    if "penalty_weight" in arm.search:
+    if "penalty_weight" in arm.search and not arm.command:
         selected = pool.each(lambda member: member.chosen(arm.name, strategy))
         off = []
         for member, rows in zip(pool.members, selected, strict=True):

@@ -18,7 +18,7 @@ from study.protocol.schema import Arm, Experiment, Hypothesis
 from study.selection import STRATEGIES
 from study.store.contents import Contents
 
-SCORED = {"checkpoints", "max_samples", "penalty_samples", "unseen_rows"}  # of an experiment's evaluation
+SCORED = {"checkpoints", "max_samples", "penalty_samples", "unseen_rows", "reported"}  # of an evaluation
 ONLY_LABELS = ("enforced_ratio", "spurious_ratio")  # thresholds that change no verdict
 
 
@@ -64,7 +64,7 @@ class Version:
         return [
             self.hypothesis.model_dump(exclude={"question", "confirmatory", "arms"}),
             sorted(first.contenders(self.hypothesis)),
-            protocol.analysis.model_dump(exclude=unread),
+            protocol.analysis_of(first).model_dump(exclude=unread),
             protocol.seed,
             [(e.name, e.data, e.replicates, e.looks, e.trials, e.stratified) for e in self.members],
         ]

@@ -21,10 +21,20 @@ SITES = {"north": 0.9, "south": 0.7, "west": 0.3}  # how often the shortcut agre
 ROWS = 400
 
 
-def new(folder: Folder = Path(), as_json: options.Json = False) -> None:
+def new(
+    folder: Folder = Path(),
+    script: Annotated[
+        bool, typer.Option("--script", help="Start from a training script, in place of a method.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
     """Write a short study of your own to edit: a protocol, made-up data and a method."""
     starter = files("girm") / "starter"
-    contents = {name: (starter / name).read_bytes() for name in ("protocol.yaml", "method.py")}
+    names = ["protocol.yaml", "method.py"]
+    if script:
+        starter = starter / "script"
+        names = ["protocol.yaml", "train.py"]
+    contents = {name: (starter / name).read_bytes() for name in names}
     steps = {
         "girm plan": "check protocol.yaml, and see what it would run",
         "girm try erm": "train one run, and watch its loss",

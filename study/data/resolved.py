@@ -8,11 +8,16 @@ from study.data import DATA_SETS
 from study.data.backbones.extraction import extracting_on
 from study.data.base import DataSet, Draw
 from study.data.unseen import with_more_test_rows
+from study.errors import InputError
 from study.protocol.plan import Replicate
 from study.protocol.schema import Component, Experiment
 
 
 def data_set(experiment: Experiment) -> DataSet:
+    if experiment.script:
+        raise InputError(
+            f"the experiment '{experiment.name}' runs a script, so girm has neither its data nor its models"
+        )
     return build_data_set(experiment.data, experiment.protocol_folder)
 
 

@@ -17,11 +17,6 @@ from study.protocol.schema import Experiment, Protocol
 COMPARED_ROWS = 64  # of each split's inputs
 
 
-def check_draws(protocol: Protocol, data: Path) -> None:
-    for experiment in protocol.experiments:
-        check_experiment(protocol, experiment, data)
-
-
 def check_experiment(protocol: Protocol, experiment: Experiment, data: Path) -> None:
     _check_seeded(Replicate(protocol, experiment, 0), data)
     if experiment.evaluation.metrics or experiment.evaluation.groups:

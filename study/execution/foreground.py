@@ -1,18 +1,21 @@
 """Trains one configuration of one arm in this process, to be watched and debugged. Nothing is stored."""
 
+import shlex
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from study.data.resolved import prepare_data
-from study.errors import InputError
-from study.execution.search import CURVE_FIELDS
+from study.errors import InputError, RunError, expected_one_of
+from study.execution.search import CURVE_FIELDS, run_record
 from study.metrics.scores import Models
 from study.networks.base import stack
 from study.protocol.plan import Replicate
 from study.protocol.resolution.arms import check_search
 from study.protocol.schema import FULL, Arm, Experiment, Protocol
+from study.protocol.script import REPORTED, SCRIPT
 from study.protocol.settings import Range, Value
 from study.protocol.source import Node, Place
 from study.stages.measurements import Measurements
@@ -20,6 +23,8 @@ from study.store.lock import Stacking
 from study.trainers.base import Fit, train
 from study.trainers.loaded import Loaded
 from study.trainers.resume import ResumeState
+from study.trainers.script.process import STDERR
+from study.trainers.script.run import ScriptRun
 
 POINTS = 20  # of the training curve, unless the protocol has more
 SPLITS = {"fit": "training", "validation": "validation"}
@@ -35,6 +40,10 @@ def with_fixed(arm: Arm, fixed: dict[str, Value]) -> Arm:
         nodes[name] = Node(value, Place("--set", number, name))
     given = Node(nodes, Place("--set", 1))
     search = {name: node.read(Range) for name, node in nodes.items()}
+    if arm.command:
+        for name in search.keys() - arm.search.keys():
+            raise given.get(name).error(f"unknown hyperparameter: {expected_one_of(name, arm.search)}")
+        return arm.model_copy(update={"search": arm.search | search})
     check_search(given, search, set(arm.search))
     size = fixed.get("batch_size", FULL)
     if arm.training.estimator == "halves" and size != FULL and int(size) % 2:
@@ -67,6 +76,8 @@ class SingleRun:
         """`watch` gets each point of the curve as it is reached."""
         run = self.run
         experiment = self.replicate.experiment
+        if experiment.script:
+            return self._run_script(device)
         prepare_data(experiment, data, device)
         loaded = Loaded(self.replicate, data, device)
         usual = ["risk"] if loaded.signature.targets else ["risk", "accuracy"]
@@ -87,3 +98,16 @@ class SingleRun:
             for split, shown in SPLITS.items():
                 splits[shown] = {name: float(found[f"{name}/{split}/{environment}"]) for name in names}
         return scores
+
+    def _run_script(self, device: torch.device) -> Scores:
+        """Its output may hold the outcome, so that is shown only if it fails."""
+        experiment = self.replicate.experiment
+        with tempfile.TemporaryDirectory(prefix="girm-try-") as folder:
+            script = ScriptRun(experiment, self.run, Path(folder), device)
+            print(shlex.join(script.command.words), flush=True)
+            record = script.record(run_record(self.run, ""), while_waiting=lambda: None)
+            if record.status != "done":
+                errors = Path(folder, STDERR).read_text(errors="replace")
+                raise RunError(f"the script {record.message}\n{errors}".strip())
+        selected_by = {name: record.metrics[REPORTED + name] for name in script.reported.select.names}
+        return {SCRIPT: {"validation": selected_by}}

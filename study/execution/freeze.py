@@ -6,14 +6,12 @@ from pathlib import Path
 
 import torch
 
-from study import plugins
 from study.data.backbones.features import extracting_on
 from study.devices.machine import hardware, software
 from study.errors import InputError
-from study.execution.checks import check_draws
-from study.execution.inputs import freeze_inputs, other_cause
-from study.execution.sources import all_components, edited, loaded_sources, with_tags
-from study.execution.stacking import choose_stacking
+from study.execution.inputs import other_cause
+from study.execution.runners import choose_stacking, runner_of
+from study.execution.sources import all_components, code_of, edited, loaded_sources, with_tags
 from study.files.writing import write_whole
 from study.protocol.schema import Protocol
 from study.store.contents import Contents
@@ -59,7 +57,8 @@ def freeze(
         _refuse_other_files(store, locks, draft)
         if frozen and frozen.protocol == tagged and not edits:
             return frozen
-        check_draws(tagged, data)
+        for experiment in tagged.experiments:
+            runner_of(experiment).check(tagged, experiment, data)
         execution = choose_stacking(tagged, data, frozen_for, frozen.execution if frozen else None)
 
     amendment = None
@@ -99,7 +98,7 @@ def _draft(
     store: Store, protocol: Protocol, data: Path, device: torch.device, sources: dict[str, Source]
 ) -> Lock:
     """A lock with all but its execution settings and its amendment."""
-    inputs = {e.name: freeze_inputs(protocol, e, data) for e in protocol.experiments}
+    inputs = {e.name: runner_of(e).freeze(protocol, e, data) for e in protocol.experiments}
     return Lock(
         format_version=FORMAT_VERSION,
         frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -133,8 +132,8 @@ def _has_stored_a_run(store: Store) -> bool:
 def _keep_sources(store: Store, lock: Lock) -> None:
     """Keeps the plugins' code for the audit. The other files that they read may be private, and are not."""
     for name, component in all_components(lock.protocol).items():
-        for file, code in plugins.code(component).items():
-            write_whole(store.source_path(file, lock.plugins[name].files[file]), code.text)
+        for file, text in code_of(component).items():
+            write_whole(store.source_path(file, lock.plugins[name].files[file]), text)
 
 
 def _refusal(store: Store, frozen: Lock, protocol: Protocol) -> str:

@@ -148,6 +148,8 @@ class _Dispatcher:
         self.done += reported
         self.fault = self.fault or outcome.fault
         for record in outcome.records:
+            if record.kind == "run" and record.status == "diverged" and record.message:
+                self._say_once(record.message)
             for fallback in record.details.get("fallbacks", []):
                 self._say_once(fallback)
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from study.execution import followup, search
-from study.execution.stacking import Costs, costs_of
+from study.execution import followup
+from study.execution.runners import runner_of
+from study.execution.stacking import Costs
 from study.execution.task import Task
 from study.execution.units import shape, units
 from study.protocol.plan import Replicate
@@ -48,7 +49,7 @@ class WorkQueue:
                 continue
             experiment = replicate.experiment
             if experiment.name not in costs:
-                costs[experiment.name] = costs_of(self.lock, experiment, data)
+                costs[experiment.name] = runner_of(experiment).costs(self.lock, experiment, data)
             self._add(replicate, costs[experiment.name])
         self.work = sum(task.work for task in self.tasks)
         self.step_bytes = max((each.step_bytes for each in costs.values()), default=0.0)
@@ -102,7 +103,7 @@ class WorkQueue:
             wanted = frozenset(run.id for run in unit.runs if status.get(run.id) not in FINAL)
             if wanted:
                 cost = costs.by_shape[shape(replicate.experiment, unit.runs[0])]
-                work = cost * search.steps_to_train(unit, wanted)
+                work = cost * runner_of(replicate.experiment).steps(unit, wanted)
                 searches.append(
                     replace(blank, trials=unit.trials, wanted=wanted, unit=unit.id, step_cost=cost, work=work)
                 )

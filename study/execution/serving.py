@@ -54,7 +54,9 @@ class Setup:
 def serve(pipe: Connection, device: torch.device, setup: Setup) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     for number in STOPS:
-        signal.signal(number, signal.SIG_IGN)  # the command decides when to stop
+        # The command decides when to stop. A script would inherit SIG_IGN, and a blocked signal.
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     os.environ.clear()  # the fork server's may be older
     os.environ.update(setup.environment)
     os.dup2(2, 1)  # a plugin's prints must not spoil --json

@@ -144,7 +144,7 @@ def _execute(store: Store, data: Path, request: Slurm, share: Share, deadline: f
     The deadline, Ctrl-C and SIGTERM cancel the jobs. After a lost connection they go on, and the next command
     waits for them in place of submitting more.
     """
-    from study.execution.sources import all_components
+    from study.execution.sources import plugin_modules
 
     root = store.root.resolve()
     logs = root.with_name(f"{root.name}-slurm")
@@ -156,7 +156,7 @@ def _execute(store: Store, data: Path, request: Slurm, share: Share, deadline: f
         workers=request.workers or request.gpus or request.cores,
         share=share,
         plugin_files=plugins.loaded_files(),
-        plugin_modules=plugins.modules_of(all_components(store.lock().protocol).values()),
+        plugin_modules=plugin_modules(store.lock().protocol),
     )
     backlog = _Backlog(store, data, share)
     idle_arrays = 0

@@ -1,6 +1,7 @@
-"""The plugins' code that a protocol's runs depend on, and how it compares with a lock's."""
+"""The plugins and scripts that a protocol's runs depend on, and how it compares with a lock's."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from study import plugins
@@ -16,6 +17,7 @@ from study.selection import STRATEGIES
 from study.stages import STAGES
 from study.store.lock import Lock, Source, changed_files
 from study.trainers import TRAINERS
+from study.trainers.script.files import ScriptFiles
 
 
 def components(experiment: Experiment, arms: Sequence[Arm]) -> dict[str, Any]:
@@ -23,6 +25,10 @@ def components(experiment: Experiment, arms: Sequence[Arm]) -> dict[str, Any]:
 
     Their order enters the ids of runs whose plugins were edited.
     """
+    if experiment.script:
+        return {
+            f"script {experiment.name}": ScriptFiles(experiment.script, experiment.protocol_folder or Path())
+        }
     # Every run is measured with every arm's mechanism.
     terms = {term for arm in experiment.arms for term in mechanism_names(arm.mechanism)}
     used: list[tuple[Registry[Any], str]] = [(DATA_SETS, experiment.data.name)]
@@ -44,6 +50,18 @@ def all_components(protocol: Protocol) -> dict[str, Any]:
     return dict(sorted(found.items()))
 
 
+def plugin_modules(protocol: Protocol) -> list[str]:
+    """What a worker must import besides the plugins' files."""
+    used = all_components(protocol).values()
+    return plugins.modules_of(component for component in used if not isinstance(component, ScriptFiles))
+
+
+def code_of(component: Any) -> dict[str, bytes]:
+    if isinstance(component, ScriptFiles):
+        return component.code()
+    return {name: code.text for name, code in plugins.code(component).items()}
+
+
 def loaded_sources(
     protocol: Protocol, locks: Sequence[Lock], *, declared: bool = False, same_results: bool = False
 ) -> dict[str, Source]:
@@ -52,7 +70,10 @@ def loaded_sources(
     for name, component in all_components(protocol).items():
         earlier = [lock.plugins[name] for lock in locks if name in lock.plugins]
         frozen = earlier[-1] if earlier else None
-        source = plugins.source(component, frozen, _text_options(protocol, name), declared=declared)
+        if isinstance(component, ScriptFiles):
+            source = component.source()
+        else:
+            source = plugins.source(component, frozen, _text_options(protocol, name), declared=declared)
         found[name] = source.model_copy(update={"tag": _tag(source, earlier, same_results)})
     return found
 

@@ -6,7 +6,6 @@ protocol agree. docs/performance.md has the measurements behind the thresholds.
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import torch
 
@@ -18,7 +17,7 @@ from study.networks.base import Network
 from study.networks.resolved import architecture_of
 from study.protocol.plan import Replicate, Run
 from study.protocol.schema import FULL, Experiment, Protocol
-from study.store.lock import Execution, Lock, Stacking
+from study.store.lock import Lock, Stacking
 
 # A stack's activations and weights: on a CPU, where it is half full on average, they should stay in cache.
 STACK_ELEMENTS = {"cpu": 1_200_000, "cuda": 2**27}
@@ -117,20 +116,6 @@ def stack_experiment(
     """The stacking of each of the experiment's shapes, on this kind of device."""
     found = workloads(protocol, experiment, data)
     return {label: stacking_for(workload, device) for label, workload in found.items()}
-
-
-def choose_stacking(
-    protocol: Protocol, data: Path, device: torch.device, frozen: Execution | None = None
-) -> Execution:
-    """After an amendment, the shapes that `frozen` already knew keep their stacking."""
-    kind: Literal["cpu", "cuda"] = "cuda" if device.type == "cuda" else "cpu"
-    known = frozen.tactics if frozen and frozen.device == kind else {}
-    tactics = {}
-    for experiment in protocol.experiments:
-        earlier = known.get(experiment.name, {})
-        chosen = stack_experiment(protocol, experiment, data, kind)
-        tactics[experiment.name] = {label: earlier.get(label, new) for label, new in chosen.items()}
-    return Execution(device=kind, threads=1, tactics=tactics)
 
 
 def costs_of(lock: Lock, experiment: Experiment, data: Path) -> Costs:

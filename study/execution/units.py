@@ -11,6 +11,8 @@ from study.store.lock import Execution, Stacking
 
 def shape(experiment: Experiment, run: Run) -> str:
     """A label that is the same for runs that can share a stack."""
+    if experiment.script:
+        return ""
     return " ".join(
         f"{name}={run.hyperparameters[name]}" for name in ("batch_size", *sorted(experiment.network.search))
     )

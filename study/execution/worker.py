@@ -10,15 +10,16 @@ from study import plugins
 from study.devices import tune_process
 from study.devices.machine import departures, hardware
 from study.errors import RunError
-from study.execution.followup import clear_weights, run_followup
+from study.execution.followup import clear_weights
 from study.execution.inputs import ChangedData
+from study.execution.runners import runner_of
 from study.execution.scratch import RESUME_SUFFIX
-from study.execution.search import run_unit
 from study.execution.sources import check_sources, components
 from study.execution.task import Task
 from study.execution.units import Unit
 from study.execution.workspace import Workspace
 from study.files.writing import REMEDIES
+from study.protocol.schema import Experiment
 from study.protocol.streams import digest
 from study.store.folder import Store
 from study.store.lock import Lock
@@ -54,18 +55,22 @@ class Worker:
         path = self._resume_path(unit.id if unit else replicate.followup_id)
         resume = ResumeState(path, should_stop, lambda steps: advance(steps * task.step_cost), working_on)
         try:
-            self.workspace.prepare(replicate, self.lock)
+            runner = runner_of(replicate.experiment)
+            runner.prepare(self.workspace, replicate, self.lock)
             working_on("")
             if unit:
                 records = self._search(unit, task, resume)
             else:
                 execution = self.lock.execution
-                records = run_followup(self.workspace, replicate, execution, task.finite, resume, task.stacks)
+                records = runner.follow_up(
+                    self.workspace, replicate, execution, task.finite, resume, task.stacks
+                )
         except Stopped:
+            self._check_files_read(replicate.experiment, resume)
             return []
         except Exception as error:
             records = self._failure(task, error)
-        self._check_files_read(resume)
+        self._check_files_read(replicate.experiment, resume)
 
         failed = [record for record in records if record.status == "failed"]
         made = [self._disclosed(record) for record in records if record.status != "failed"]
@@ -84,6 +89,7 @@ class Worker:
     def _search(self, unit: Unit, task: Task, resume: ResumeState) -> list[Record]:
         """An error that may be one arm's own fails no other: the arms are then tried one by one."""
         experiment = unit.replicate.experiment
+        run_unit = runner_of(experiment).run_unit
         try:
             return run_unit(self.workspace, unit, task.wanted, resume)
         except Stopped:
@@ -108,9 +114,9 @@ class Worker:
             raise error  # every further unit would meet it too
         return task.failed(self.lock, culprit + plugins.explain(error))
 
-    def _check_files_read(self, resume: ResumeState) -> None:
-        """A plugin may read a file only as it trains. If that file has changed, none of the work counts."""
-        if any(source.reads for source in self.lock.plugins.values()):
+    def _check_files_read(self, experiment: Experiment, resume: ResumeState) -> None:
+        """A script or a plugin may read a file only as it trains. If that has changed, no work counts."""
+        if experiment.script or any(source.reads for source in self.lock.plugins.values()):
             try:
                 check_sources(self.lock)
             except ChangedData:

@@ -18,7 +18,7 @@ from study import plugins
 from study.execution.forkserver import start_forkserver
 from study.execution.serving import READY, STOP, Fault, Progress, Setup, serve
 from study.execution.signals import withheld
-from study.execution.sources import all_components
+from study.execution.sources import plugin_modules
 from study.execution.task import Task
 from study.store.folder import Store
 from study.store.lock import Lock
@@ -75,7 +75,7 @@ class LocalWorkers:
     """A worker starts when a task needs it, and another takes its place when it dies."""
 
     def __init__(self, lock: Lock, store: Store, data: Path, devices: Sequence[torch.device]) -> None:
-        modules = plugins.modules_of(all_components(lock.protocol).values())
+        modules = plugin_modules(lock.protocol)
         self.setup = Setup(lock, store.root, data, plugins.loaded_files(), modules, dict(os.environ))
         self.slots = [_Slot(device) for device in devices]
         self.work: dict[str, float] = {}  # what each task under way has reported, by `Task.unit`

@@ -127,7 +127,7 @@ class _Placed:
         names = [layer.name]
         if layer.norm and f"{layer.norm}.weight" not in self.parts.stand_ins:
             names.append(layer.norm)
-        weights = {}
+        weights: Weights = {}
         for name in names:
             part: Any = self.model.get_submodule(name)
             bias = part.weight.new_zeros(len(part.weight)) if part.bias is None else part.bias

@@ -43,8 +43,13 @@ def changes(name: str, labels: Tensor, outputs: Tensor, block: Tensor, count: in
         return torch.from_numpy(np.array(by_run))
     stacked = labels.expand(len(outputs), -1)
     by_row = 100 * loss.hits(outputs, stacked) if name == "accuracy" else loss.losses(outputs, stacked)
-    deviations = by_row.double() - by_row.double().mean(1, keepdim=True)
-    sums = deviations.new_zeros(len(outputs), count).index_add_(1, block, deviations)
+    return changes_of_mean(by_row.double(), block, count)
+
+
+def changes_of_mean(by_row: Tensor, block: Tensor, count: int) -> Tensor:
+    """How the mean of [S, rows] changes without each block, [S, blocks]."""
+    deviations = by_row - by_row.mean(1, keepdim=True)
+    sums = deviations.new_zeros(len(by_row), count).index_add_(1, block, deviations)
     left = len(block) - block.bincount(minlength=count)
     return torch.where(left > 0, -sums / left, torch.nan)
 

@@ -16,6 +16,7 @@ from study.protocol.invariance import (
     Adaptation,
     Probes,
 )
+from study.protocol.script import Reported, Script
 from study.protocol.settings import Count, Located, Name, Positive, Range, Settings
 from study.protocol.streams import digest
 
@@ -166,6 +167,7 @@ class Measure(Settings):
     name: str
     higher_is_better: bool = True
     by_group: bool = False  # accuracy and risk always are
+    has_own_unit: bool = False  # it stays as a script reports it
     has_constant: bool = True  # the constant predictor's value is recorded
     revision: int = 1
 
@@ -174,7 +176,8 @@ class Measure(Settings):
         """The factor that turns a recorded value into points, of which more are better."""
         if self.name == "accuracy":  # it is recorded in points
             return 1
-        return 100 if self.higher_is_better else -100
+        scale = 1 if self.has_own_unit else 100
+        return scale if self.higher_is_better else -scale
 
     def constant(self, split: str) -> str | None:
         """The start of the constant predictor's metric names, or None if only `zero_risk` is known."""
@@ -239,6 +242,7 @@ class Evaluation(Samples):
     unseen_rows: UnseenRows = "test"
     adaptation_rows: int = 0  # under `all`, so many rows of each unseen environment are kept for stages
     with_mechanisms: bool = True  # it has `MECHANISM_STAGES` and `MECHANISM_STRATEGIES` without naming them
+    reported: Reported | None = None  # by a script, in place of all that girm would measure
     blocks: int = 0  # a test score is also recorded without each of so many blocks of rows
 
     @property
@@ -247,6 +251,8 @@ class Evaluation(Samples):
 
     @property
     def default_strategies(self) -> tuple[str, ...]:
+        if self.reported:
+            return ()
         return GENERAL_STRATEGIES + MECHANISM_STRATEGIES if self.with_mechanisms else GENERAL_STRATEGIES
 
     @property
@@ -282,6 +288,7 @@ class Arm(Settings):
     # This replaces the experiment's network. Its ranges are in `search`, under names that start with NETWORK.
     network: Component | None = None
     trainer: str = STACKED
+    command: list[str] = Field(default=[])  # the words of a script's, with their placeholders
     by_groups: bool = False  # it trains on the data's groups, in place of its environments
     leave_one_out: bool = False  # each run is also trained without each training environment
     revision: int = 1
@@ -312,6 +319,8 @@ class Experiment(Located):
     pool: str = ""  # the name that it shares with other held-out domains, where a hypothesis pools them
     revision: int = 1  # of the trainer and the per-run measurements
     followup_revision: int = 1  # of the default stages
+    script: Script | None = None
+    has_margin: bool = True  # a script's unit has none, unless the protocol gives it
     zero_risk: float | None = None  # of an output of zero; set only where a hypothesis is about risk
 
     @property
@@ -402,6 +411,11 @@ class Protocol(Settings):
 
     def experiment(self, name: str) -> Experiment:
         return {experiment.name: experiment for experiment in self.experiments}[name]
+
+    def analysis_of(self, experiment: Experiment) -> Analysis:
+        if experiment.has_margin:
+            return self.analysis
+        return self.analysis.model_copy(update={"margin_points": 0.0})
 
     def beside(self, folder: Path) -> "Protocol":
         """The same protocol, with its relative paths starting at this folder."""

@@ -20,6 +20,7 @@ from study.protocol.schema import (
     Training,
     UnseenRows,
 )
+from study.protocol.script import WrittenScript
 from study.protocol.settings import Count, Name, Range, Settings
 from study.protocol.source import Node
 
@@ -63,6 +64,8 @@ class WrittenArm(Settings):
     network: dict[str, Any] | None = None
     """A whole entry, with `name`, in place of the experiment's. Its drawn options are recorded as
     `network/NAME`. Its runs train one at a time, without a shared warm-up."""
+    command: str | None = None
+    """In an experiment with a `script`: this arm's own command."""
     by_groups: bool | None = None
     """Train on the data's groups in place of its environments, with `batch_size` rows of each. By default
     `groupdro` does, if the data has groups."""
@@ -162,7 +165,9 @@ class WrittenExperiment(Settings):
     """Draws of the hyperparameters in each replicate, which all arms share."""
     stratified: bool = False
     """A replicate's trials cover each range evenly, as a Latin hypercube."""
-    data: dict[str, Any]
+    script: WrittenScript | None = None
+    """Your own training script, in place of `data`, `network` and girm's methods."""
+    data: dict[str, Any] = Field(default={})
     """`name`, and that data set's options. `test: each` makes an experiment NAME-DOMAIN for each domain."""
     network: dict[str, Any] = Field(default={})
     """`name`, which is `mlp` by default, and that network's options. An option may be a range."""
@@ -284,9 +289,9 @@ def experiments(root: Node, profile: str) -> list[tuple[str, Node]]:
     found = []
     for name, entry in chosen.get("experiments").value.items():
         merged = base(name, entry).overlaid(chosen.get("defaults")).overlaid(entry)
-        if name not in defined and "name" not in merged.get("data").written():
+        if name not in defined and not ("name" in merged.get("data").written() or merged.get("script").value):
             raise entry.error(
-                f"no such experiment, and no `data` of its own: {expected_one_of(name, defined)}"
+                f"no such experiment, and no `data` or `script` of its own: {expected_one_of(name, defined)}"
             )
         found.append((name, merged))
     # Before any experiment is resolved, which takes time. A data set's variants can only add to the count.

@@ -13,9 +13,9 @@ import torch
 from study.data.resolved import prepare_data
 from study.devices import tune_process
 from study.devices.fallbacks import noting
-from study.errors import RunError
+from study.errors import InputError, RunError
 from study.execution.inputs import check_data
-from study.execution.search import run_unit
+from study.execution.runners import runner_of
 from study.execution.units import Unit, units
 from study.execution.workspace import Workspace
 from study.files.writing import write_whole
@@ -94,16 +94,20 @@ class _Replayer:
         wanted = {record.id for record in records}
         with _as_a_worker(executed.threads):
             try:
-                made = run_unit(self.workspace, unit, wanted, ResumeState(), executed.fallbacks)
+                made = runner_of(unit.replicate.experiment).run_unit(
+                    self.workspace, unit, wanted, ResumeState(), executed.fallbacks
+                )
             except (RuntimeError, MemoryError) as error:
                 raise RunError(f"run {records[0].id} could not be retrained: {error}") from error
+            for record in (record for record in made if record.status == "failed"):
+                raise RunError(f"run {record.id} could not be retrained: {record.message}")
             by_id = {record.id: record for record in made}
             found = [self._compare(unit, old, by_id[old.id], machine) for old in records]
         self._hand_over_weights(unit, wanted)
         return found
 
     def _check_data(self, lock: Lock, replicate: Replicate) -> None:
-        if replicate.experiment.name not in self.checked:
+        if not replicate.experiment.script and replicate.experiment.name not in self.checked:
             with self.contents.store.naming_its_release():
                 prepare_data(replicate.experiment, self.workspace.data, self.workspace.device)
             check_data(lock, replicate, self.workspace.data)
@@ -114,6 +118,8 @@ class _Replayer:
             for checkpoint in (*unit.replicate.experiment.evaluation.earlier, None):
                 model = run.at(checkpoint)
                 destination = self.destinations(model.model_id) if run.id in wanted else None
+                if destination and unit.replicate.experiment.script:
+                    raise InputError(f"run {run.id} is a script's, so girm has no weights of it")
                 if destination:
                     write_whole(destination, self.workspace.waiting(model).read_bytes(), replace=True)
                 self.workspace.waiting(model).unlink(missing_ok=True)
@@ -139,7 +145,9 @@ class _Replayer:
                     then[f"{record.kind}/{record.mechanism}/{name}"] = recorded.get(name)
                     now[f"{record.kind}/{record.mechanism}/{name}"] = value
 
-        causes = machine + departures.of_code(self.workspace.load(unit.replicate), run)
+        causes = list(machine)
+        if not current.experiment.script:
+            causes += departures.of_code(self.workspace.load(unit.replicate), run)
         causes += departures.of_plugins(contents.locks, run)
         causes += [f"in the replay: {text}" for text in sorted(fallbacks)]
         for kind in sorted(repeated):

@@ -12,5 +12,7 @@ STRATEGIES.build_in(
         "leave-one-out": "domainbed:LeaveOneOut",
         "test-domain": "domainbed:TestDomain",
         "worst-group": "worst_case:WorstGroup",
+        "script": "script:BySelect",
+        "script-oracle": "script:ByOracle",
     },
 )

@@ -10,7 +10,7 @@ from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 from study.data import DATA_SETS
 from study.data.base import DataSet, Draw, Signature
 from study.errors import InputError
-from study.execution.checks import check_draws
+from study.execution.checks import check_experiment
 from study.methods.groups import regrouped
 from study.metrics.scores import Models, reference_scores
 from study.networks.base import stack
@@ -56,6 +56,10 @@ class Clinics(DataSet):
 @pytest.fixture(autouse=True)
 def clinics(monkeypatch):
     monkeypatch.setitem(DATA_SETS._entries, "clinics", Clinics)
+
+
+def check_draws(protocol, data):
+    check_experiment(protocol, protocol.experiments[0], data)
 
 
 def question(folder, hypothesis, arms=("erm", "vrex"), **data):

@@ -92,5 +92,5 @@ def _usual_contenders(arms: list[Arm], baselines: list[str]) -> list[str] | None
     if any(arm.role == "mechanism" for arm in arms):
         return None
     others = [arm for arm in arms if arm.name not in baselines and arm.role != "oracle"]
-    of_plugins = [arm for arm in others if not METHODS.is_built_in(arm.method)]
+    of_plugins = [arm for arm in others if not (arm.command or METHODS.is_built_in(arm.method))]
     return [arm.name for arm in of_plugins or others]

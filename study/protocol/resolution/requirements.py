@@ -22,7 +22,7 @@ def serving(
         own = [hypothesis for hypothesis in hypotheses if experiment.contenders(hypothesis)]
         pool = experiment.pool if any(hypothesis.pool for hypothesis in own) else ""
         held_out = [other for other in experiments if pool and other.pool == pool]
-        for hypothesis in own:
+        for hypothesis in [] if experiment.script else own:  # a script measures what it will
             node = listed.get(hypothesis.name)
             experiment = _serving(hypothesis, node, experiment, drafts[experiment.name])
             if hypothesis.scope == "domains" and len(held_out) < 2:

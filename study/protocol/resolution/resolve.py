@@ -13,6 +13,7 @@ from study.protocol.resolution.arms import resolve_arms
 from study.protocol.resolution.components import Draft, registered_name, resolve_network
 from study.protocol.resolution.hypotheses import resolve_hypotheses
 from study.protocol.resolution.requirements import serving
+from study.protocol.resolution.scripts import about_scripts, resolve_script
 from study.protocol.resolution.stages import check_settings_are_read, resolve_evaluation, resolve_stages
 from study.protocol.schema import GROUP, POOLED, Analysis, Component, Defaults, Experiment, Protocol
 from study.protocol.source import Node
@@ -46,20 +47,28 @@ def load_protocol(path: Path, profile: str, data: Path, defaults: Defaults | Non
     context = _Context(data, folder, chosen.seed, defaults)
     experiments: list[Experiment] = []
     drafts: dict[str, Draft] = {}
+    analysis = root.get("analysis").overlaid(node.get("analysis"))
     for name, entry in written.experiments(root, profile):
-        for experiment, draft in _experiments(name, entry, context):
-            if experiment.name in drafts:
+        made = []
+        if entry.get("script").value:
+            made.append(resolve_script(name, entry, folder, has_margin="margin_points" in analysis.written()))
+        else:
+            for experiment, draft in _experiments(name, entry, context):
+                made.append(experiment)
+                drafts[experiment.name] = draft
+        for experiment in made:
+            if any(experiment.name == other.name for other in experiments):
                 raise entry.error(f"there is already an experiment named '{experiment.name}'")
             experiments.append(experiment.beside(folder))
-            drafts[experiment.name] = draft
     runs = sum(map(count_runs, experiments))
     if runs > written.MAX_RUNS:
         raise node.error(f"expected at most {written.MAX_RUNS:,} runs, not {runs:,}")
 
     listed = root.get("hypotheses").overlaid(node.get("hypotheses"))
     hypotheses = resolve_hypotheses(listed, experiments, defaults)
+    hypotheses = [about_scripts(each, listed.get(each.name), experiments) for each in hypotheses]
     experiments = serving(hypotheses, listed, experiments, drafts)
-    check_settings_are_read(experiments, drafts, root)
+    check_settings_are_read([each for each in experiments if not each.script], drafts, root)
     interpretations = (root if chosen.interpretations is None else node).get("interpretations")
     return Protocol(
         title=document.title,
@@ -68,7 +77,7 @@ def load_protocol(path: Path, profile: str, data: Path, defaults: Defaults | Non
         seed=chosen.seed,
         interpretations=_interpretations(interpretations, root, experiments, defaults),
         deviations=chosen.deviations,
-        analysis=root.get("analysis").overlaid(node.get("analysis")).read(Analysis),
+        analysis=analysis.read(Analysis),
         hypotheses=hypotheses,
         experiments=experiments,
     )
@@ -102,6 +111,12 @@ def _written_data_sets(root: Node) -> Iterator[str]:
 def _experiments(name: str, node: Node, context: _Context) -> Iterator[tuple[Experiment, Draft]]:
     """The experiments of one entry: one, or one for each variant of its data set."""
     entry = node.read(written.WrittenExperiment)
+    if "data" not in node.written():
+        raise node.get("data").error("this field is required")
+    for field in ("arms", "extra_arms"):
+        for index, arm in enumerate(getattr(entry, field)):
+            if arm.command:
+                raise node.get(field, index, "command").error("only an experiment with a `script` takes this")
     looks = entry.replicates.looks
     for suffix, component in _data_variants(node.get("data"), context.defaults).items():
         data = build_data_set(component, context.protocol_folder)
