@@ -14,7 +14,7 @@ from analysis.report.pages import templates
 from study.data.base import provenance
 from study.invariance.mechanisms import MECHANISMS
 from study.methods import METHODS
-from study.protocol.schema import Evaluation, Hypothesis, prefix
+from study.protocol.schema import Component, Evaluation, Hypothesis, prefix
 from study.protocol.settings import Range
 from study.store.contents import Contents
 from tests import synthetic_store as synthetic
@@ -189,6 +189,14 @@ def test_a_risk_is_shown_in_its_own_unit_and_less_of_it_is_a_gain(tmp_path):
         assert all(fact in words for fact in ("0.400 against 0.500", "+10.0", "0.01 of risk"))
     assert [float(row["mine"]) for row in sheet(tmp_path, "q-x-replicates")] == pytest.approx([0.4, 0.4])
     assert runs_of(tmp_path).query("arm == 'mine'")["risk, worst over all"].tolist() == [0.4, 0.4]
+
+
+def test_a_regression_shows_no_accuracy(tmp_path):
+    data = Component(name="table", options={"task": "regression"})
+    own = experiment("x", 2, 1, arms=OWN_ARMS, data=data, zero_risk=1.0)
+    report(tmp_path, protocol(own, hypotheses=[asked(outcome="risk")]))
+    assert list(sheet(tmp_path, "x-environments")[0]) == ["Arm", "e1 risk", "e2 risk", "reversed risk"]
+    assert not any("accuracy" in mark["panel"] for mark in sheet(tmp_path, "training-x"))
 
 
 def test_a_study_that_stopped_at_a_look_says_so_and_lists_only_those_runs(tmp_path):
