@@ -27,8 +27,8 @@ test-floors: GENERATED := (committed_pages or published_schema)
 test-floors:  ## With the oldest versions that pyproject.toml allows. PYTHON=python3.12 chooses the Python
 	$(PYTHON) -m venv build/floors
 	build/floors/bin/pip install --quiet uv
-	VIRTUAL_ENV=build/floors build/floors/bin/uv pip install --quiet --resolution lowest-direct --editable '.[pdf,slurm,tensorboard,timm]'
-	VIRTUAL_ENV=build/floors build/floors/bin/uv pip install --quiet hatchling hypothesis openpyxl pytest pytest-xdist
+	VIRTUAL_ENV=build/floors build/floors/bin/uv pip install --quiet --resolution lowest-direct --editable '.[pdf,slurm,tensorboard,text,timm]'
+	VIRTUAL_ENV=build/floors build/floors/bin/uv pip install --quiet hatchling hypothesis import-linter mkdocstrings-python openpyxl pytest pytest-xdist
 	$(MAKE) test BIN=build/floors/bin READY= PYTEST_ADDOPTS="-k 'not $(GENERATED)'"
 
 lint: $(READY)

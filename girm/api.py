@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from analysis import tidy
 from analysis.evidence.registration import as_stopped
+from analysis.tables import tidy
 from girm import folders
 from study.errors import InputError, expected_one_of
 from study.execution.share import EVERYTHING, Share

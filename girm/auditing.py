@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from analysis.audit import LIMITS, Check, audit, chain, terminal
 from analysis.audit.bundle import pack
-from analysis.tidy import named_experiments
+from analysis.tables.tidy import named_experiments
 from girm import folders
 from girm.commands.replay import replay_json, replay_lines
 from study.errors import InputError, RunError

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from analysis import planning
+from analysis.evidence import planning
 from girm.texts import render
 from study.data.resolved import data_set
 from study.devices import find_device, tune_process

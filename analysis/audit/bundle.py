@@ -10,14 +10,14 @@ from textwrap import fill
 import numpy as np
 import pandas as pd
 
-from analysis import tidy
 from analysis.audit.chain import Chain
 from analysis.audit.files import file_hashes
 from analysis.audit.outcome import LIMITS
 from analysis.evidence.choices import Choices
 from analysis.evidence.grid import load
 from analysis.evidence.models import Entry, Json, Results
-from analysis.export import as_csv
+from analysis.tables import tidy
+from analysis.tables.export import as_csv
 from study.protocol.schema import ERM
 from study.store.contents import Contents
 

@@ -13,9 +13,9 @@ from urllib.parse import quote
 import pandas as pd
 from scipy.special import stdtrit
 
-from analysis.export import as_csv
 from analysis.importers.sweeps import Job, Steps, Sweep
 from analysis.inference.results import Interval, Result
+from analysis.tables.export import as_csv
 from study.errors import InputError
 from study.files import outputs
 

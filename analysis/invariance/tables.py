@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from analysis.tidy import PLACE, stacked
+from analysis.tables.tidy import PLACE, stacked
 from study.protocol.schema import Experiment
 from study.store.contents import Contents
 

@@ -56,8 +56,8 @@ def export(
     ] = "cpu",
 ) -> None:
     """Export a study's records for other tools. By default, print a row for each run as CSV."""
-    from analysis.export import as_csv, write_csv, write_tensorboard
-    from analysis.tidy import named_experiments, tables
+    from analysis.tables.export import as_csv, write_csv, write_tensorboard
+    from analysis.tables.tidy import named_experiments, tables
     from girm.api import Study
     from study.files import outputs
     from study.plugins import load as load_plugins

@@ -125,7 +125,7 @@ def _setting(text: str) -> tuple[str, Any]:
 
 def _find(protocol: "Protocol", experiment: str | None, name: str) -> tuple["Experiment", "Arm"]:
     """Letter case matters only where it tells two arms apart."""
-    from analysis.tidy import named_experiments
+    from analysis.tables.tidy import named_experiments
 
     among = protocol.experiments if experiment is None else named_experiments(protocol, experiment)
     arms = [(each, arm) for each in among for arm in each.arms]

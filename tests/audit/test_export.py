@@ -6,8 +6,8 @@ import sys
 import pandas as pd
 import pytest
 
-from analysis.export import as_csv
-from analysis.tidy import tables
+from analysis.tables.export import as_csv
+from analysis.tables.tidy import tables
 from study.protocol.settings import Range
 from tests import synthetic_store as synthetic
 from tests.audit.conftest import HOSTILE, small

@@ -10,8 +10,7 @@ import pytest
 from scipy import stats
 
 import girm as api
-from analysis import planning
-from analysis.evidence import gather
+from analysis.evidence import gather, planning
 from analysis.report import write_report
 from study.protocol.schema import Component, Evaluation, Hypothesis, Selection
 from study.protocol.streams import stream

@@ -3,7 +3,7 @@
 import pytest
 from statsmodels.stats.power import TTestPower
 
-from analysis import planning
+from analysis.evidence import planning
 from study.errors import InputError
 from study.protocol.resolution import resolve
 from study.store.contents import Contents

@@ -4,8 +4,8 @@ import pytest
 
 from analysis.audit import audit
 from analysis.evidence import gather
+from analysis.evidence.planning import attainable
 from analysis.evidence.registration import as_stopped
-from analysis.planning import attainable
 from analysis.report import write_report
 from study.protocol.schema import Analysis, Hypothesis
 from study.protocol.settings import Range

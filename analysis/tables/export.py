@@ -10,7 +10,7 @@ from typing import IO, Any
 import pandas as pd
 
 from analysis.evidence.grid import metric_names
-from analysis.tidy import CURVE
+from analysis.tables.tidy import CURVE
 from study.errors import InputError
 from study.files import outputs
 from study.protocol.schema import Experiment

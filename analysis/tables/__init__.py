@@ -1,0 +1,1 @@
+"""A store's records as tidy tables, and as files for other tools."""
