@@ -6,6 +6,11 @@ from collections.abc import Sequence
 PRIMES = {"p": "′", "pp": "″"}
 
 
+def decimal(value: float, sign: str = "") -> str:
+    """Two decimals, or three digits of a number below 1, such as a script's loss."""
+    return format(value, sign + (".3g" if 0 < abs(value) < 1 else ".2f"))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from analysis.audit.steps import Row, Step, Steps, Trace
 from analysis.evidence.gains import Gain
 from analysis.inference.paired import PairedResult
-from analysis.wording import counted
+from analysis.wording import counted, decimal
 
 
 @dataclass(kw_only=True)
@@ -13,19 +13,20 @@ class Difference(Step):
     difference: float
 
     def cell(self) -> str:
-        return f"{self.difference:+.2f}{self.mark}"
+        return f"{decimal(self.difference, '+')}{self.mark}"
 
 
 def trace(entry: Gain, steps: Steps) -> Trace:
     statistics = entry.statistics
     closing = []
     if statistics:
-        closing.append(["mean", *(f"{mean:+.2f}" for mean in statistics.mean_difference)])
+        closing.append(["mean", *(f"{decimal(mean, '+')}" for mean in statistics.mean_difference)])
     if isinstance(statistics, PairedResult):
         closing.append(["p⁺", *(f"{p:.3g}" for p in statistics.p_greater)])
     if entry.against:
         closing.append(["against", *entry.against])
-    estimate = f"The mean gain in points of {entry.best_arm} over {entry.toughest or entry.baselines[0]}"
+    unit = "" if entry.target.of_script else " in points"
+    estimate = f"The mean gain{unit} of {entry.best_arm} over {entry.toughest or entry.baselines[0]}"
     if len(entry.arms) > 1:
         estimate += f", which is the best of {len(entry.arms)} arms,"
     return Trace(

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from statistics import fmean
 
 from analysis.evidence.models import Choice, Entry, Results
-from analysis.wording import counted, listed
+from analysis.wording import counted, decimal, listed
 
 STAND_IN = "†"
 
@@ -31,11 +31,11 @@ class Step:
         return STAND_IN if self.stand_in else ""
 
     def cell(self) -> str:
-        return f"{self.outcome:.2f}{self.mark}"
+        return f"{decimal(self.outcome)}{self.mark}"
 
     def lines(self) -> list[str]:
         place = f", trial {self.trial}, run {self.run_id} in shards/{self.shard}" if self.run_id else ""
-        found = [f"{self.arm}: {self.outcome:.2f}{self.mark}{place}", f"  {self.why}"]
+        found = [f"{self.arm}: {decimal(self.outcome)}{self.mark}{place}", f"  {self.why}"]
         for split in self.splits:
             found += [f"  {line}" for line in replace(split, arm=split.experiment).lines()]
         return found
@@ -125,7 +125,7 @@ class Steps:
 def why(choice: Choice) -> str:
     """Says what the strategy compared, and how near the best of the other runs came."""
     if choice.trial is None:
-        return "Every trial diverged: scored as the constant predictor, and no higher than a baseline."
+        return "Every trial diverged: it scores as a constant (or a script's worst run), at most as a baseline."
     shortlist = choice.shortlist
     place = list(zip_longest(shortlist.trials, shortlist.checkpoints)).index(
         (choice.trial, choice.checkpoint)
@@ -136,7 +136,7 @@ def why(choice: Choice) -> str:
         own = format(values[place], form)
         return f"{own} (best other {best(others):{form}})" if others else own
 
-    text = f"Score {criterion(shortlist.accuracy, max, '.2f')}"
+    text = f"Score {criterion(shortlist.accuracy, max, '.4g')}"
     if shortlist.penalty:
         text += f" and penalty {criterion(shortlist.penalty, min, '.3g')}"
     text += f", of {counted(choice.finite_trials, 'finite trial')}"

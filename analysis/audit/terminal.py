@@ -10,7 +10,7 @@ from analysis.audit.steps import STAND_IN
 from analysis.evidence.models import Entry, Result, Results
 from analysis.evidence.supplements import every_supplement
 from analysis.inference.summaries import aligned
-from analysis.wording import counted, listed, symbol
+from analysis.wording import counted, decimal, listed, symbol
 from study.selection import STRATEGIES
 
 FAULTS_SHOWN = 8  # for each check
@@ -63,12 +63,12 @@ def _labels(entry: Entry) -> Iterator[str]:
 
 
 def _estimate(result: Result) -> str:
-    text = f"{result.estimate:+.2f}"
+    text = f"{decimal(result.estimate, '+')}"
     if result.stand_in:
         text += STAND_IN
     if result.tested and result.interval and result.alpha:
         lower, upper = result.interval
-        text += f" ({100 * (1 - result.alpha):.6g}% interval {lower:+.2f} to {upper:+.2f})"
+        text += f" ({100 * (1 - result.alpha):.6g}% interval {decimal(lower, '+')} to {decimal(upper, '+')})"
     return text
 
 
@@ -94,7 +94,8 @@ def _replicates(chain: Chain, every_arm: bool) -> Iterator[str]:
         return
     cells = f"{_outcome(entry)} {trace.cells}".strip()
     oracle = " (oracle)" if STRATEGIES[entry.strategy].sees_unseen else ""
-    yield f"In points, {cells}, selected by {entry.strategy}{oracle}:"
+    unit = "In the script's unit" if entry.target.of_script else "In points"
+    yield f"{unit}, {cells}, selected by {entry.strategy}{oracle}:"
     rows = [[str(row.replicate), *(step.cell() for step in row.arms)] for row in trace.rows]
     yield from _indented(aligned([["replicate", *entry.arms], *rows, *trace.closing]))
     if not every_arm:
@@ -109,6 +110,8 @@ def _replicates(chain: Chain, every_arm: bool) -> Iterator[str]:
 
 def _outcome(entry: Entry) -> str:
     text = f"{entry.aggregate.replace('worst', 'worst-case')} test {entry.outcome}"
+    if entry.target.of_script:
+        text = "the outcome"
     if entry.points != 1:
         text = f"{entry.points:g} × {text}"
     if entry.over == "groups":

@@ -44,6 +44,9 @@ def _question(hypothesis: Hypothesis, results: Results) -> Question:
     for entry in family:
         verdicts.setdefault(entry.verdict or "provisional", []).append(entry.experiment)
     found = answer(set(verdicts))
+    own = [entry for entry in results.hypotheses if entry.hypothesis == hypothesis.name]
+    if hypothesis.target.of_script and any(entry.scope == "seeds" for entry in own):  # it gave no rows
+        hypothesis = hypothesis.model_copy(update={"scope": "seeds"})
     return Question(
         **hypothesis.model_dump(exclude={"outcome"} if hypothesis.outcome == "accuracy" else None),
         experiments=len(family),

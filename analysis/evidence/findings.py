@@ -132,6 +132,8 @@ def _summary(choices: Choices, strategy: str, lock: int) -> ExperimentSummary:
         hyperparameters=hyperparameter_effects(choices),
         selections={},
     )
+    if experiment.script:
+        summary.script = experiment.evaluation.reported
     if gpus:
         summary.gpus = gpus
     if choices.target != Outcome():

@@ -23,6 +23,7 @@ from study.protocol.schema import (
     Scope,
     Selection,
 )
+from study.protocol.script import Reported
 from study.protocol.settings import Settings, Value
 from study.store.lock import Amendment, Execution
 
@@ -352,6 +353,7 @@ class ExperimentSummary(Extensible):
     described_strategy: str
     described_outcome: Outcome = Outcome()  # of `constant`, and of the arms' means
     points: float = 1  # for one unit of its metric
+    script: Reported | None = None  # what its script reports, if its arms are one
     arms: list[ArmSummary]
     hyperparameters: dict[str, Effect]
     selections: dict[str, dict[str, list[Choice]]]  # selection -> arm -> [R]

@@ -30,7 +30,7 @@ def ranking(pool: Pool, strategy: str) -> Ranking | None:
         constant=constant,
         arms=arms,
         best=[arm.name for arm in best],
-        beats_constant=bool(best[0].mean > constant + TIE),
+        beats_constant=bool(np.isnan(constant) or best[0].mean > constant + TIE),
     )
     shares = [arm.penalty_off for arm in best if arm.penalty_off is not None]
     if shares:

@@ -60,7 +60,9 @@ def _rows(evidence: Evidence, summary: ExperimentSummary) -> list[Row]:
             row["run", "step"] = grid.step(place)
     for target in targets if grid.replicates else ():
         choices = by_metric[target.metric].scoring(target)
-        name = f"{target.metric}, {target.aggregate} over {target.over}"
+        name = (
+            target.metric if target.of_script else f"{target.metric}, {target.aggregate} over {target.over}"
+        )
         for row, score in zip(rows, choices.outcome(places) / choices.measure.points, strict=True):
             row["score", name] = _rounded(float(score))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from analysis.evidence.models import Entry, ExperimentSummary, Spread
+from study.protocol.script import SCORE
 
 ABSENT = "–"
 PLUS_MINUS = "\u202f±\u202f"  # with spaces at which no line breaks
@@ -56,8 +57,6 @@ class Unit:
 
     metric: str
     points: float = 1  # for one unit of the metric; negative where less is better
-    effect_form = "+.1f"
-    effect_name = "points"
 
     @classmethod
     def of(cls, source: Entry | ExperimentSummary) -> "Unit":
@@ -66,7 +65,19 @@ class Unit:
 
     @property
     def form(self) -> str:
-        return ".1f" if self.metric == "accuracy" else ".3f"
+        return {"accuracy": ".1f", SCORE: ".4g"}.get(self.metric, ".3f")
+
+    @property
+    def effect_form(self) -> str:
+        return "+.3g" if self.metric == SCORE else "+.1f"
+
+    @property
+    def effect_name(self) -> str:
+        return "in the script's unit" if self.metric == SCORE else "points"
+
+    @property
+    def gain_name(self) -> str:
+        return "in the script's unit" if self.metric == SCORE else "in points"
 
     @property
     def sign(self) -> str:

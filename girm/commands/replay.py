@@ -36,13 +36,23 @@ def replay(
     `--json` has `run_id`, `exact`, `worst_case_error`, `differences`, `weights`, and `departures` from the
     recorded setup.
     """
-    from analysis.audit.terminal import printable
     from study.files import outputs
     from study.store.contents import Contents
     from study.store.folder import Store
 
     contents = Contents(Store(folders.runs_folder(runs, profile)))
     run_id = _named_run(contents, run_id)
+    experiment = contents.index.loc[contents.index["id"] == run_id, "experiment"].iloc[0]
+    if any(
+        each.name == experiment and each.script
+        for lock in contents.locks
+        for each in lock.protocol.experiments
+    ):
+        if out:
+            raise InputError(f"--out: run {run_id} is a script's, so girm has no weights of it")
+        (found,) = retrain(contents, [run_id], data, device, plugins)
+        _show(found, None, as_json)
+        return
     target = out or Path()
     if target.suffix.casefold() != SUFFIX or target.is_dir():
         target /= run_id + SUFFIX
@@ -51,12 +61,21 @@ def replay(
         weights = Path(scratch, run_id)
         (found,) = retrain(contents, [run_id], data, device, plugins, weights)
         outputs.write_file(target, weights.read_bytes(), "--out")
+    _show(found, target, as_json)
+
+
+def _show(found: "Replay", weights: Path | None, as_json: bool) -> None:
+    from analysis.audit.terminal import printable
+
+    lines = replay_lines(found)
+    if weights:
+        lines.append(f"Weights: {weights}")
     if as_json:
-        print(json.dumps(replay_json(found) | {"weights": str(target)}))
+        print(json.dumps(replay_json(found) | {"weights": weights and str(weights)}))
     else:
-        print(*map(printable, [*replay_lines(found), f"Weights: {target}"]), sep="\n")
+        print(*map(printable, lines), sep="\n")
     if found.contradicts:
-        raise RunError(f"run {run_id} does not retrain to its record")
+        raise RunError(f"run {found.record.id} does not retrain to its record")
 
 
 def _named_run(contents: "Contents", given: str) -> str:

@@ -184,6 +184,9 @@ class _Dispatcher:
             self._say_once(f"a unit of {task.experiment} is tried again: {trouble}")
             return task
         self._say_once(f"a unit of {task.experiment} failed {ATTEMPTS} times; the rest go on: {trouble}")
+        for message in dict.fromkeys(record.message for record in outcome.failed):
+            if message != trouble:
+                self._say_once(message)
         lost = task.of_arm(self.queue.lock, arm)
         if not lost.wanted:
             lost = task

@@ -16,7 +16,7 @@ from study.protocol.invariance import (
     Adaptation,
     Probes,
 )
-from study.protocol.script import Reported, Script
+from study.protocol.script import SCORE, Reported, Script
 from study.protocol.settings import Count, Located, Name, Positive, Range, Settings
 from study.protocol.streams import digest
 
@@ -93,6 +93,10 @@ class Outcome(Settings):
     aggregate: Aggregate = "worst"
     """The worst of those, their mean, or the metric of all their rows pooled."""
 
+    @property
+    def of_script(self) -> bool:
+        return self.metric == SCORE
+
 
 class Hypothesis(Settings):
     """A claim about some arms, with the test and the selection strategy that decide it."""
@@ -167,7 +171,6 @@ class Measure(Settings):
     name: str
     higher_is_better: bool = True
     by_group: bool = False  # accuracy and risk always are
-    has_own_unit: bool = False  # it stays as a script reports it
     has_constant: bool = True  # the constant predictor's value is recorded
     revision: int = 1
 
@@ -176,7 +179,7 @@ class Measure(Settings):
         """The factor that turns a recorded value into points, of which more are better."""
         if self.name == "accuracy":  # it is recorded in points
             return 1
-        scale = 1 if self.has_own_unit else 100
+        scale = 1 if self.name == SCORE else 100  # a script's outcome stays in its own unit
         return scale if self.higher_is_better else -scale
 
     def constant(self, split: str) -> str | None:
@@ -206,7 +209,7 @@ class Selection(Settings):
 
     @property
     def label(self) -> str:
-        return self.strategy if self.metric == "accuracy" else f"{self.strategy} by {self.metric}"
+        return self.strategy if self.metric in ("accuracy", SCORE) else f"{self.strategy} by {self.metric}"
 
 
 class Samples(Settings):

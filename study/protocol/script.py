@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from study.protocol.settings import Positive, Settings
 
 SCRIPT = "script"  # stands for such an experiment's data set, environment, network, method and trainer
-SCORE = "score"  # the one metric of its records
+SCORE = "script outcome"  # the one metric of its records. No registered metric's name has a space
 SELECTED_BY = f"{SCORE}/validation/{SCRIPT}"  # signed so that it is better in the outcome's direction
 OUTCOME = f"{SCORE}/test/{SCRIPT}"
 REPORTED = "reported/"  # before the name of each metric as the script gave it

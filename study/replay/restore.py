@@ -94,6 +94,8 @@ def _subjects(contents: Contents) -> set[str]:
         models.add(model_id(record.subject, record.details.get("checkpoint")))
     with_stages = set(index.loc[of_a_model, "unit"])
     for replicate in contents.replicates:
+        if replicate.experiment.script:  # it keeps its own weights
+            continue
         if replicate.followup_id not in with_stages and contents.is_complete(replicate):
             models.update(_selected(contents, replicate))
     return models

@@ -13,7 +13,7 @@ import torch
 from study.data.resolved import prepare_data
 from study.devices import tune_process
 from study.devices.fallbacks import noting
-from study.errors import InputError, RunError
+from study.errors import RunError
 from study.execution.inputs import check_data
 from study.execution.runners import runner_of
 from study.execution.units import Unit, units
@@ -118,8 +118,6 @@ class _Replayer:
             for checkpoint in (*unit.replicate.experiment.evaluation.earlier, None):
                 model = run.at(checkpoint)
                 destination = self.destinations(model.model_id) if run.id in wanted else None
-                if destination and unit.replicate.experiment.script:
-                    raise InputError(f"run {run.id} is a script's, so girm has no weights of it")
                 if destination:
                     write_whole(destination, self.workspace.waiting(model).read_bytes(), replace=True)
                 self.workspace.waiting(model).unlink(missing_ok=True)

@@ -50,9 +50,7 @@ def resolve_script(name: str, node: Node, folder: Path | None, *, has_margin: bo
         )
     arms = _arms(node, entry)
     _check_files(node.get("script"), written, arms, folder or Path())
-    measure = Measure(
-        name=SCORE, higher_is_better=written.outcome.sign > 0, has_own_unit=True, has_constant=False
-    )
+    measure = Measure(name=SCORE, higher_is_better=written.outcome.sign > 0, has_constant=False)
     looks = entry.replicates.looks
     return Experiment(
         name=name,
