@@ -125,7 +125,7 @@ class Steps:
 def why(choice: Choice) -> str:
     """Says what the strategy compared, and how near the best of the other runs came."""
     if choice.trial is None:
-        return "Every trial diverged: it scores as a constant (or a script's worst run), at most as a baseline."
+        return "Every trial diverged: it scores as a constant or a script's worst run, and cannot win."
     shortlist = choice.shortlist
     place = list(zip_longest(shortlist.trials, shortlist.checkpoints)).index(
         (choice.trial, choice.checkpoint)

@@ -35,7 +35,7 @@ def interval(bounds: Sequence[float | None], form: str) -> Markup:
 def with_error(mean: float | None, error: float | None, form: str) -> Markup:
     if not is_known(error):
         return number(mean, form)
-    return number(mean, form) + PLUS_MINUS + number(error, form.lstrip("+"), "error")
+    return number(mean, form) + PLUS_MINUS + number(error, "#.2g" if form.endswith("g") else form.lstrip("+"), "error")
 
 
 def p_value(value: float | None) -> Markup:
@@ -65,7 +65,7 @@ class Unit:
 
     @property
     def form(self) -> str:
-        return {"accuracy": ".1f", SCORE: ".4g"}.get(self.metric, ".3f")
+        return {"accuracy": ".1f", SCORE: "#.4g"}.get(self.metric, ".3f")
 
     @property
     def effect_form(self) -> str:
