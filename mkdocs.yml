@@ -40,8 +40,10 @@ nav:
       - protocol.md
       - data.md
       - networks.md
+      - scripts.md
       - extending.md
       - trainers.md
+      - penalty.md
       - running.md
       - clusters.md
       - gpu.md
