@@ -1,4 +1,4 @@
-"""Counts, lists and names as they are written for a reader."""
+"""Counts, lists, names and columns as they are written for a reader."""
 
 import re
 from collections.abc import Sequence
@@ -29,3 +29,12 @@ def symbol(hypothesis: str) -> str:
     """A protocol spells a prime as `p`, so H1p is shown as H1′."""
     match = re.fullmatch(r"(H\d+)(pp?)", hypothesis)
     return match[1] + PRIMES[match[2]] if match else hypothesis
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Sets rows as lines, with the first column flush left and the others flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+        for name, *cells in rows
+    ]

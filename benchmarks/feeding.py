@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from study.data.base import Draw, Environment, Part
-from study.data.io.pools import DiskRows
+from study.data.io.decoded import DiskRows
 from study.devices import tune_process
 from study.trainers import batches
 

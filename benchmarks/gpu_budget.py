@@ -97,7 +97,7 @@ def unit(loaded: Loaded, workload: Workload, size: int) -> Cost:
         starts = sorted(warmup.start(each) for each in replicate.runs if each.arm is run.arm)
         steps = run.steps - starts[len(starts) // (size + 1)]
         total += replace(step, host=LAUNCH) * steps + step * 3 + Cost(host=CAPTURE)
-        if run.arm.training.calibration_batches and run.arm.mechanism:
+        if run.arm.training.calibration_batches:
             total += counted(partial(calibrated, method, rows, segments, Step))
     models = Models(network, stack([model] * size), loaded.draw, experiment.arms[-1])
     measuring = (
@@ -148,11 +148,12 @@ def whole(protocol: Protocol, experiment: Experiment, data: Path) -> Cost:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("profile", nargs="?", default="gpu")
+    parser.add_argument("--protocol", type=Path, default=packaged_protocol(), help="default: the paper's")
     parser.add_argument("--workers", type=int, default=4)
     parser.add_argument("--data", type=Path, help="default: $GIRM_DATA, else your cache")
     given = parser.parse_args()
     data = data_folder(given.data)
-    protocol = load_protocol(packaged_protocol(), given.profile, data)
+    protocol = load_protocol(given.protocol, given.profile, data)
     costs = {experiment.name: whole(protocol, experiment, data) for experiment in protocol.experiments}
     costs["all"] = sum(costs.values(), Cost())
     print(f"{'':18}{'kernels':>12}{'TFLOP':>8}{'device, s':>11}{'host, s':>9}{'minutes':>9}")

@@ -14,8 +14,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from study.execution.base import Scheduler
 from study.execution.forkserver import start_forkserver
 from study.execution.share import Share
+from study.execution.task import Task
 from study.execution.units import shape, units
-from study.execution.worker import Task, Worker
+from study.execution.worker import Worker
 from study.invariance.adaptation import Mode, Problem
 from study.invariance.mechanisms.adapter import Adapter
 from study.invariance.stages import Sda

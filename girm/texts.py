@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from analysis.inference.summaries import aligned
+from analysis.wording import aligned
 
 
 def render(template: str, **values: Any) -> str:

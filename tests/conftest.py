@@ -11,6 +11,14 @@ from girm import cli
 
 # Started first, so that no worker is left with one of them at the end.
 LONG = ("tests/released/", "tests/whole/", "tests/execution/", "tests/examples/", "tests/test_running.py")
+# Only these draw a report's figures, which take 0.3 s each.
+DRAWING = (
+    "tests/report/",
+    "tests/scripts/",
+    "tests/audit/test_tampering.py",
+    "tests/whole/test_commands.py",
+    "tests/whole/test_published_study.py",
+)
 
 # With torch imported, the garbage collector has a million objects to look through.
 gc.set_threshold(50_000)
@@ -29,6 +37,16 @@ def offline(tmp_path_factory):
         patch.setenv("GIRM_MIRROR", f"http://127.0.0.1:{closed.getsockname()[1]}")
         patch.setenv("GIRM_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setattr("study.data.io.download.PAUSES", (0, 0, 0))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def without_pictures(request):
+    import analysis.audit.reported  # noqa: F401  # first, so that it keeps the real function
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.nodeid.startswith(DRAWING):
+            patch.setattr("analysis.report.folder.pictures", lambda site, formats: {})
         yield
 
 

@@ -9,8 +9,7 @@ from analysis.audit.outcome import LIMITS
 from analysis.audit.steps import STAND_IN
 from analysis.evidence.models import Entry, Result, Results
 from analysis.evidence.supplements import every_supplement
-from analysis.inference.summaries import aligned
-from analysis.wording import counted, decimal, listed, symbol
+from analysis.wording import aligned, counted, decimal, listed, symbol
 from study.selection import STRATEGIES
 
 FAULTS_SHOWN = 8  # for each check

@@ -46,7 +46,7 @@ def attainable(protocol: Protocol) -> list[dict[str, Any]]:
                 continue  # the first experiment of its pool stands for it
             confirmatory = (hypothesis.name, experiment.name) in family
             test = Planned(protocol.analysis, hypothesis, experiment, len(family) if confirmatory else 1)
-            is_paired = hypothesis.test == "paired" and arms
+            is_paired = hypothesis.design.has_baseline and arms
             rows.append(
                 {
                     "hypothesis": hypothesis.name,
@@ -83,7 +83,7 @@ class Planned:
             counts, levels(tuple(counts), self.analysis.alpha / self.family), strict=True
         ):
             can_reject = count >= self.analysis.min_replicates
-            if self.hypothesis.test == "paired":
+            if self.hypothesis.design.has_baseline:
                 can_reject = can_reject and at_most(smallest_attainable_p(count, self.arms), alpha)
             found.append({"replicates": count, "alpha": alpha, "can_reject": can_reject})
         return found
@@ -94,9 +94,9 @@ class Planned:
         if not self.arms:
             return "does not apply, because the experiment lacks its arms"
         if experiment.replicates < analysis.min_replicates:
-            return f"is descriptive with fewer than {analysis.min_replicates} replicates"
+            return f"gets no verdict with fewer than {analysis.min_replicates} replicates"
         if self.hypothesis.design.ranks_mechanisms and self.arms < analysis.min_mechanisms:
-            return f"is descriptive with fewer than {analysis.min_mechanisms} mechanisms"
+            return f"gets no verdict with fewer than {analysis.min_mechanisms} mechanisms"
         meant_to_confirm = self.hypothesis.confirmatory and experiment.role == "confirmatory"
         if meant_to_confirm and not experiment.can_confirm(self.hypothesis):
             return f"is exploratory, unless `test: correlation` has {FEWEST_DRAWN} mechanisms of one family"
@@ -104,8 +104,8 @@ class Planned:
         if not futile:
             return None
         if experiment.looks:
-            return f"cannot reject at the look after {' or '.join(futile)} replicates"
-        text = "cannot reject"
+            return f"cannot reach a verdict at the look after {' or '.join(futile)} replicates"
+        text = "cannot reach a verdict"
         if self.family > 1:
             text += f" as one of {self.family} confirmatory tests"
         needed = fewest_replicates(self.arms, self.family, alpha=analysis.alpha)
@@ -145,7 +145,7 @@ def power(protocol: Protocol, pilot: Contents, effect: float) -> dict[str, list[
             level = size * levels(tuple(planned.looks), alpha / size)[-1]
         design = Design(arms, size, level)
         sample: Pilot | list[Array]
-        if hypothesis.test == "paired":
+        if hypothesis.design.has_baseline:
             sample = _gains(one, protocol.analysis.margin_points)
             curve = power_curve(sample, effect, design)
             about = {"pilot_replicates": len(sample.gains), "scope": _scope(sample)}

@@ -10,13 +10,13 @@ import numpy as np
 
 from analysis.importers.names import FOLD, doubtful_direction, may_be_share, says
 from analysis.importers.scores import Layout, Scores
+from analysis.importers.sizes import size_warnings
 from analysis.inference.collapses import collapses
 from analysis.inference.concordance import ConcordanceResult, concordance_test
 from analysis.inference.correlation import CorrelationResult, correlation_test
 from analysis.inference.paired import PairedResult, Sides, gains_over, paired_test, toughest_baselines
 from analysis.inference.ranks import RankResult, rank_test
 from analysis.inference.results import Array
-from analysis.inference.summaries import size_warnings
 from study.errors import InputError
 
 MAX_PAIRS = 100_000_000  # the concordance test holds every pair of arms in every replicate

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import stdtrit
 
-from analysis.inference.summaries import aligned
+from analysis.wording import aligned
 
 Verdict = Literal["ok", "MISS", "not judged", "unfinished"]
 ROUNDING = 1e-9

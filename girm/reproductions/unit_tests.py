@@ -9,7 +9,7 @@ import numpy as np
 from analysis.evidence.grid import Grid
 from analysis.evidence.models import is_regression
 from analysis.inference.results import Array
-from analysis.inference.summaries import aligned
+from analysis.wording import aligned
 from girm.reproductions.cells import Cell
 from girm.reproductions.tables import Published, mean_cell
 

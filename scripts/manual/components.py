@@ -21,6 +21,10 @@ def data_sets() -> Iterator[str]:
     yield tables.of_fields(DataSet)
     for name, kind in _built_in(DATA_SETS):
         yield from (f"## `{name}`", docstrings.of(kind), tables.of_fields(kind, DataSet.model_fields))
+    yield "## Options that are mappings"
+    shown: set[type] = set()
+    for _, kind in _built_in(DATA_SETS):
+        yield from tables.nested(kind, shown)
 
 
 def networks() -> Iterator[str]:

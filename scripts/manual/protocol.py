@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from importlib import import_module
-from typing import Any, get_args
 
 from pydantic import BaseModel
 
@@ -28,7 +27,7 @@ def fields() -> Iterator[str]:
     )
     shown: set[type] = {Range, *SECTIONS.values()}
     for title, model in SECTIONS.items():
-        yield from _section(f"## {title}", model, shown)
+        yield from tables.sections(f"## {title}", model, shown)
     yield "## Ranges"
     yield (
         "A fixed value, or one of `{uniform: [low, high]}`, `{log_uniform: [low, high]}`, "
@@ -42,24 +41,6 @@ def fields() -> Iterator[str]:
     yield tables.table(
         ("Profile", "What it is"), ((f"`{n}`", p.description) for n, p in paper.profiles.items())
     )
-
-
-def _section(heading: str, model: type[BaseModel], shown: set[type]) -> Iterator[str]:
-    """A model's fields, and then those of the mappings in it."""
-    yield heading
-    yield tables.of_fields(model)
-    for name, field in model.model_fields.items():
-        for inner in _models(field.annotation):
-            if inner not in shown:
-                shown.add(inner)
-                yield from _section(f"### `{name}`", inner, shown)
-
-
-def _models(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _models(argument)
 
 
 def limits() -> Iterator[str]:

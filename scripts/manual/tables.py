@@ -1,7 +1,7 @@
 """Markdown tables, and that of a settings class's fields."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -35,6 +35,29 @@ def of_fields(model: type[BaseModel], without: Collection[str] = ()) -> str:
         if name not in without
     ]
     return table(("Field", "Values", "Default", "Meaning"), rows)
+
+
+def sections(heading: str, model: type[BaseModel], shown: set[type]) -> Iterator[str]:
+    """A model's fields under a heading, and then those of the mappings in it."""
+    yield heading
+    yield of_fields(model)
+    yield from nested(model, shown)
+
+
+def nested(model: type[BaseModel], shown: set[type]) -> Iterator[str]:
+    """A section for each mapping in a model that is not yet among those `shown`."""
+    for name, field in model.model_fields.items():
+        for inner in _models(field.annotation):
+            if inner not in shown:
+                shown.add(inner)
+                yield from sections(f"### `{name}`", inner, shown)
+
+
+def _models(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models(argument)
 
 
 def values(annotation: Any, constraints: Sequence[Any] = ()) -> str:

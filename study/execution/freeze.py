@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from study.data.backbones.features import extracting_on
+from study.data.backbones.extraction import extracting_on
 from study.devices.machine import hardware, software
 from study.errors import InputError
 from study.execution.inputs import other_cause

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from study.data.backbones.features import extracting_on
+from study.data.backbones.extraction import extracting_on
 from study.data.resolved import data_set
 from study.execution.sources import components
 from study.execution.units import shape

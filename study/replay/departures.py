@@ -7,8 +7,7 @@ from study.data import DATA_SETS
 from study.devices.machine import hardware, software
 from study.errors import RunError
 from study.execution.sources import components, loaded_sources
-from study.invariance.mechanisms import MECHANISMS, mechanism_names
-from study.methods import METHODS
+from study.methods.resolved import arm_revision
 from study.networks import NETWORKS
 from study.protocol.plan import Run
 from study.protocol.resolution import resolve
@@ -68,12 +67,11 @@ def of_code(loaded: Loaded, run: Run) -> list[str]:
     network = arm.network or experiment.network
     # A network's revision is the highest that any of its trials has.
     built = max(loaded.architecture(other).revision for other in loaded.replicate.runs if other.arm == arm)
-    mechanisms = sum(MECHANISMS[term].revision - 1 for term in mechanism_names(arm.mechanism))
     revised = {
         "trainer": experiment.revision != resolve.REVISION,
         "data set": experiment.data.revision != DATA_SETS[experiment.data.name].revision,
         "network": network.revision != NETWORKS[network.name].revision + built,
-        "arm": arm.revision != METHODS[arm.method].revision_on(loaded.signature) + mechanisms,
+        "arm": arm.revision != arm_revision(arm.method, arm.mechanism, loaded.signature),
     }
     return [f"the code of its {part} has another revision" for part in revised if revised[part]]
 

@@ -1,6 +1,6 @@
 """Strategies that choose one run of an arm. No torch."""
 
-from study.selection.base import Strategies
+from study.selection.registry import Strategies
 
 STRATEGIES = Strategies("selection strategy")
 STRATEGIES.build_in(

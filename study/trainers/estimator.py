@@ -9,6 +9,7 @@ import re
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -111,17 +112,38 @@ class Estimator(Trainer):
 def _invalid_parameter(part: Any) -> Exception | None:
     """The error with which scikit-learn refuses one of an estimator's parameters, if it does.
 
-    Its only public check of them is in `fit`, before that looks at the data. So a copy is fitted to no data.
+    Its only public check of them is in `fit`, before that looks at the data. So scikit-learn's own `fit` is
+    called on a copy, with no data. A user's `fit` never runs here: it could crash the command itself.
     """
-    if not any(kind.__module__.startswith("sklearn.") and "fit" in vars(kind) for kind in type(part).__mro__):
+    fits = [kind.fit for kind in type(part).__mro__ if _is_sklearns(kind) and "fit" in vars(kind)]  # type: ignore[attr-defined]
+    if not fits:
         return None
     with generators_kept(), warnings.catch_warnings(action="ignore"):
         try:
-            clone(part).fit(None, None)
+            fits[0](_without_users_fits(part), None, None)
         except Exception as error:
             if type(error).__name__ == "InvalidParameterError":  # its class has no public home
                 return error
     return None
+
+
+def _is_sklearns(kind: type) -> bool:
+    return kind.__module__.startswith("sklearn.")
+
+
+def _without_users_fits(model: Any) -> Any:
+    """A copy in which only scikit-learn's own classes can be fitted. A pipeline would call the others."""
+
+    def refuse(*_: object, **__: object) -> None:
+        raise NotImplementedError
+
+    model = deepcopy(model)
+    for part in (model, *model.get_params().values()):
+        kind = type(part)
+        if hasattr(kind, "fit") and not _is_sklearns(kind):
+            members = {"fit": refuse, "fit_transform": refuse, "__slots__": ()}
+            part.__class__ = type(kind.__name__, (kind,), members)
+    return model
 
 
 def _configured(method: Any, hyperparameters: dict[str, Value], seed: int) -> Any:

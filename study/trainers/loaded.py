@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from study import devices
-from study.data.backbones.features import extracting_on
+from study.data.backbones.extraction import extracting_on
 from study.data.base import Draw
 from study.data.resolved import data_set, draw_data
 from study.devices.fallbacks import noting

@@ -11,7 +11,9 @@ from scripts.manual import docstrings, tables
 from scripts.manual.pages import FOLDER, pages
 from study.data import DATA_SETS
 from study.data.base import DataSet
+from study.data.tint import Tint
 from study.protocol.schema import Analysis
+from study.protocol.script import Select, WrittenScript
 
 
 def test_a_table_has_each_fields_values_default_and_docstring():
@@ -39,8 +41,16 @@ def generated():
 def test_every_field_option_and_component_is_described(generated):
     for name, text in generated.items():
         assert re.findall(r"^\| (.+?) (?:\|.*)?\|  \|$", text, re.M) == [], name
+        components = text.partition("## Options that are mappings")[0]
         if name != "protocol.md":  # whose headings are fields, described in the table above them
-            assert re.findall(r"^#+ `(.+)`\n\n[#|]", text, re.M) == [], name
+            assert re.findall(r"^#+ `(.+)`\n\n[#|]", components, re.M) == [], name
+
+
+@pytest.mark.parametrize(
+    ("page", "model"), [("data.md", Tint), ("protocol.md", WrittenScript), ("protocol.md", Select)]
+)
+def test_nested_settings_have_their_fields_listed(generated, page, model):
+    assert tables.of_fields(model) in generated[page]
 
 
 def test_the_committed_pages_are_those_of_the_code(generated):

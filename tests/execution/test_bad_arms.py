@@ -30,9 +30,7 @@ class InConstructor(Method):
     __init__ = crash
 
 class Crashing(LogisticRegression):
-    def fit(self, x, y):
-        if x is not None:  # its parameters are checked by a fit without data
-            crash()
+    fit = crash
 
 register("in-fit")(estimator(Crashing()))
 

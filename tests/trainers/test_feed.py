@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 import torch
 
-from study.data.io.pools import DiskRows
+from study.data.io.decoded import DiskRows
 from study.store.lock import Stacking
 from study.trainers.feed import NOT_PINNED, Feed
 from study.trainers.resume import ResumeState, Stopped

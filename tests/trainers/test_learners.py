@@ -10,7 +10,8 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import log_loss
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.tree import DecisionTreeClassifier
 
 from girm.extend import domainbed, estimator
 from study.errors import InputError, RunError
@@ -28,7 +29,7 @@ from study.store.claims import Claims
 from study.store.contents import Contents
 from study.store.folder import Store
 from study.trainers.base import Trainer, seed_generators
-from study.trainers.estimator import _configured
+from study.trainers.estimator import Estimator, _configured
 from study.trainers.loaded import Loaded
 from tests import plain_loop
 from tests.tiny_study import CPU, search, tiny_protocol, work_through
@@ -237,3 +238,27 @@ def test_an_error_names_its_line_and_fails_only_its_own_arm(tmp_path, monkeypatc
     (stacking,) = store.lock().execution.tactics["tiny"].values()
     _, _, alone = search(tmp_path, tiny_protocol(tmp_path, arms=["erm", "A1"], trials=2), stacking)
     assert all(record.metrics == records[record.arm, record.trial].metrics for record in alone.values())
+
+
+def test_checking_parameters_runs_no_fit_of_the_users():
+    fitted = []
+
+    class Scaler(BaseEstimator):
+        def fit(self, x, y):
+            fitted.append(self)
+            return self
+
+        def transform(self, x):
+            return x
+
+    class Tree(DecisionTreeClassifier):
+        def fit(self, x, y):
+            fitted.append(self)
+            return super().fit(x, y)
+
+    for steps in ([("tree", Tree())], [("scaler", Scaler()), ("tree", Tree())]):
+        method = estimator(Pipeline(steps), search={"tree__max_depth": {"uniform": [1, 4]}})
+        Estimator.check(method, {"tree__max_depth": 2.4})
+        with pytest.raises(ValueError, match="max_depth"):
+            Estimator.check(method, {"tree__max_depth": -1})
+    assert fitted == []

@@ -10,6 +10,7 @@ from torch import nn
 from torchvision.models import get_model
 
 from study.data.backbones import features
+from study.data.backbones.extraction import NOT_ON_GPU
 from study.data.base import Signature
 from study.devices import use
 from study.execution.freeze import freeze
@@ -183,4 +184,4 @@ def test_features_that_do_not_fit_the_gpu_are_the_cpus_and_say_so(pets, tmp_path
     protocol = with_features(tmp_path)
     with pretend_gpu(2**17):
         (record,) = search(tmp_path, protocol, device=GPU)[2].values()
-    assert (record.status, record.details["fallbacks"]) == ("done", [features.NOT_ON_GPU])
+    assert (record.status, record.details["fallbacks"]) == ("done", [NOT_ON_GPU])

@@ -78,14 +78,24 @@ def test_the_full_profile_validates_without_data_and_covers_every_component(ask,
     assert h1["smallest_p"] == 2 * h1["arms"] / 2**20
 
 
-@pytest.mark.parametrize(
-    "profile", ["quick", "pilot", "relaxations", "core-pilot", "gpu", "gpu-short", "images-short", "images"]
-)
+@pytest.mark.parametrize("profile", ["quick", "pilot", "gpu", "images"])
 def test_the_other_profiles_validate_and_have_seeds_of_their_own(tmp_path, profile):
     protocol = load_protocol(ROOT / "protocol.yaml", profile, tmp_path)
     assert (
         protocol.deviations and protocol.seed != load_protocol(ROOT / "protocol.yaml", "smoke", tmp_path).seed
     )
+
+
+def test_the_rehearsal_has_the_arms_and_stages_of_the_gpu_profile(tmp_path):
+    def design(path, profile):
+        protocol = load_protocol(path, profile, tmp_path)
+        experiments = {
+            e.name: (e.stage_names, [(a.name, a.role, a.training) for a in e.arms if not a.family])
+            for e in protocol.experiments
+        }
+        return protocol.hypotheses, experiments
+
+    assert design(ROOT / "benchmarks/gpu_short.yaml", "gpu-short") == design(ROOT / "protocol.yaml", "gpu")
 
 
 @pytest.mark.parametrize(

@@ -12,14 +12,7 @@ import torch
 from PIL import Image
 
 from study.data.backbones.catalogue import Backbone
-from study.data.backbones.extraction import (
-    CPU,
-    NOT_ON_GPU,
-    Extraction,
-    extracting_on,
-    is_deferred,
-    single_threaded_workers,
-)
+from study.data.backbones.extraction import CPU, Extraction, is_deferred, single_threaded_workers
 from study.data.backbones.folding import Frozen
 from study.data.io.decoded import DecodedDomain
 from study.data.io.grey import Grey
@@ -28,8 +21,6 @@ from study.data.io.weights import Source
 from study.data.tint import Wash
 from study.errors import InputError
 from study.protocol.streams import digest
-
-__all__ = ["NOT_ON_GPU", "Extractor", "extracting_on"]
 
 REVISION = 1  # raise it when the features of an image change
 _CPU_BATCH = 4  # more would not stay in a core's cache

@@ -1,6 +1,4 @@
-"""Warnings about a table's size, and columns of text for a terminal."""
-
-from collections.abc import Sequence
+"""Warnings that a table of scores is too small for a verdict."""
 
 from analysis.inference.concordance import ConcordanceResult
 from analysis.inference.correlation import CorrelationResult
@@ -34,12 +32,3 @@ def size_warnings(
             f"support is impossible: it takes {needed} untied replicates, and the table has {untied}"
         )
     return warnings
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Sets rows as lines, with the first column flush left and the others flush right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
-        for name, *cells in rows
-    ]
