@@ -48,7 +48,7 @@ def folder(reports: Path) -> outputs.Folder:
 
 
 def formats_to_write(store: Store, reports: Path, asked: Iterable[str]) -> set[str]:
-    """Those asked for and those that the folder has. Refuses if writing them would lose a file."""
+    """Returns the formats asked for and those that the folder has. Refuses if a file would be lost."""
     if any(reports.resolve().is_relative_to(own.resolve()) for own in store.folders()):
         raise InputError(f"--reports: {reports} is inside the store, which only takes records. Name another.")
     formats = set(asked)
@@ -102,7 +102,7 @@ def _unlisted(reports: Path) -> tuple[str, ...]:
 
 
 def _pages(reports: Path, protocols: list[bytes]) -> list[str]:
-    """Those that name one of the study's protocols. A PDF hides its text, but names its typesetter."""
+    """Finds the pages that name one of the study's protocols. A PDF is known by its typesetter's name."""
     marks = {"index.html": protocols, "report.md": protocols, "report.pdf": [b"Typst"]}
     present = {name: (reports / name).read_bytes() for name in marks if (reports / name).is_file()}
     return [name for name, content in present.items() if any(mark in content for mark in marks[name])]

@@ -25,6 +25,12 @@ def listed(names: Sequence[object], most: int = 6) -> str:
     return f"{', '.join(texts[:-1])} and {texts[-1]}"
 
 
+def some(names: Sequence[object], most: int = 12) -> str:
+    """Joins the first `most` names by commas alone, as they are typed in an option, and counts the rest."""
+    shown = ", ".join(map(str, names[:most]))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
 def symbol(hypothesis: str) -> str:
     """A protocol spells a prime as `p`, so H1p is shown as H1′."""
     match = re.fullmatch(r"(H\d+)(pp?)", hypothesis)

@@ -101,7 +101,8 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     given = parser.parse_args()
     try:
-        device, data = find_device(given.device), data_folder(None)
+        device = find_device(given.device)
+        data = data_folder(None)
     except InputError as error:
         parser.error(str(error))
     with tempfile.TemporaryDirectory() as scratch:

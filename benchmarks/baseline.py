@@ -35,7 +35,8 @@ class Block(nn.Module):
                 )
             elif name == "A2":
                 channels = (layer.shape[0], *[1] * len(layer.kernel))
-                self.alpha["scale"], self.alpha["shift"] = torch.ones(channels), torch.zeros(channels)
+                self.alpha["scale"] = torch.ones(channels)
+                self.alpha["shift"] = torch.zeros(channels)
 
     def forward(self, x: Tensor, adapted: bool) -> Tensor:
         weight = self.weight + self.alpha["residual"] if adapted and "residual" in self.alpha else self.weight
@@ -79,8 +80,11 @@ class Trainer:
     """One run. `batches` gives a step's batch of each environment."""
 
     def __init__(self, model: Model, run: Run, batches: Callable[[int], list[Batch]]) -> None:
-        self.model, self.run, self.batches = model, run, batches
-        self.shared, self.adaptation = model.shared(), model.adaptation()
+        self.model = model
+        self.run = run
+        self.batches = batches
+        self.shared = model.shared()
+        self.adaptation = model.adaptation()
         self.restart(0.0)
 
     def restart(self, penalty_weight: float) -> None:

@@ -26,8 +26,11 @@ from analysis.inference.results import Array
 from analysis.inference.spending import levels
 from benchmarks import folds, shared_rows
 
-REPLICATES, MECHANISMS, TRIALS = 20, 8, 16
-CHANCE, WORKING = 50.0, 68.0
+REPLICATES = 20
+MECHANISMS = 8
+TRIALS = 16
+CHANCE = 50.0
+WORKING = 68.0
 LEVEL = 0.025
 LIMIT = 0.05
 X = np.linspace(-1, 1, MECHANISMS)

@@ -59,7 +59,7 @@ def forward_passes(experiment: Experiment, run: Run, network: Network, weights: 
 
 
 def count(profile: str, data: Path) -> dict[str, Counter[str]]:
-    """By network: runs, the steps that are trained, and their operations. Equation 3 counts as ERM."""
+    """Counts each network's runs, trained steps and operations. Equation 3 counts as ERM."""
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     examples: dict[str, tuple[Experiment, Network, Weights]] = {}
     passes: dict[tuple[str, str], float] = {}

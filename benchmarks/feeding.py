@@ -23,7 +23,10 @@ from study.data.io.decoded import DiskRows
 from study.devices import tune_process
 from study.trainers import batches
 
-SHAPE, ROWS, BATCH, ENVIRONMENTS = (3, 224, 224), 400, 32, 3
+SHAPE = (3, 224, 224)
+ROWS = 400
+BATCH = 32
+ENVIRONMENTS = 3
 KEY = ("feeding",)
 
 

@@ -83,7 +83,8 @@ def counted(work: Callable[[], object]) -> Cost:
 
 def unit(loaded: Loaded, workload: Workload, size: int) -> Cost:
     """One stack of `size` trials of every arm, trained and measured."""
-    experiment, network = loaded.experiment, workload.network
+    experiment = loaded.experiment
+    network = workload.network
     replicate = replace(loaded.replicate, index=workload.example.replicate)
     warmup = Warmup(replicate)
     total = Cost()

@@ -70,7 +70,8 @@ def attempt(check: Check, seconds: float) -> dict[str, Any]:
             process.wait()
         out.seek(0)
         err.seek(0)
-        printed, errors = out.read(), err.read()
+        printed = out.read()
+        errors = err.read()
     result: dict[str, Any] = {"outcome": outcome, "seconds": round(time.monotonic() - started, 1)}
     with suppress(ValueError, IndexError):
         result["figures"] = json.loads(printed.splitlines()[-1])

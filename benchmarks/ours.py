@@ -103,7 +103,9 @@ def _adapt(task: Task) -> tuple[float, int, set[str]]:
     worker = _process["worker"]
     experiment = worker.lock.protocol.experiment(task.experiment)
     replicate = Replicate(worker.lock.protocol, experiment, task.replicate)
-    loaded, device, seconds = worker.workspace.load(replicate), worker.workspace.device, 0.0
+    loaded = worker.workspace.load(replicate)
+    device = worker.workspace.device
+    seconds = 0.0
     for problem in _adaptations(loaded, device):
         started = time.perf_counter()
         alpha = problem.fit(Mode(fused=True))

@@ -175,7 +175,7 @@ class Bench:
         return sizes | {"network": network, "training": {"precision": self.precision}}
 
     def _images(self, size: int) -> Path:
-        """A data folder with some of each domain, already at the size, which spares the peer's loader."""
+        """Makes a data folder with some of each domain, resized so that the peer's loader need not do it."""
         root = self.folder / f"{size} pixels"
         if root.exists():
             return root

@@ -24,7 +24,8 @@ def plain(model: nn.Sequential, mechanism: str, batches: Batches) -> Tensor:
     weighted = [(name, part) for name, part in model.named_children() if hasattr(part, "weight")]
     total = torch.zeros(())
     for x, y in batches:
-        alphas, weights = [], {}
+        alphas = []
+        weights = {}
         for name, part in weighted[-1:] if mechanism == "A1" else weighted[:-1]:
             weight, bias = part.get_parameter("weight"), part.get_parameter("bias")
             first = torch.zeros_like(bias if mechanism == "A2" else weight, requires_grad=True)

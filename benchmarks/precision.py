@@ -45,7 +45,8 @@ def main() -> None:
     parser.add_argument("profile", nargs="?", default="quick")
     parser.add_argument("--device", default="auto")
     given = parser.parse_args()
-    device, data = find_device(given.device), data_folder(None)
+    device = find_device(given.device)
+    data = data_folder(None)
     protocol = load_protocol(packaged_protocol(), given.profile, data)
     first = protocol.experiments[0]
     with tempfile.TemporaryDirectory() as scratch:

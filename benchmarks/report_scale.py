@@ -7,28 +7,18 @@ The store is made in FOLDER once, and reused. Memory is read from /proc, so this
 """
 
 import argparse
-import contextlib
 import json
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from benchmarks.whole_study import resident_bytes
 from study.protocol.plan import count_runs
 from study.store.folder import Store
 from tests import synthetic_store
 
 MECHANISMS = (*synthetic_store.MECHANISMS, "A3-kernel", "A1+A3-all")
-
-
-def resident_bytes(process: int) -> int:
-    """Of a process and all its descendants."""
-    with contextlib.suppress(OSError, StopIteration):  # it may end at any moment
-        folder = Path(f"/proc/{process}")
-        own = next(line for line in (folder / "status").read_text().splitlines() if line.startswith("VmRSS"))
-        children = [child for task in folder.glob("task/*/children") for child in task.read_text().split()]
-        return int(own.split()[1]) * 1024 + sum(resident_bytes(int(child)) for child in children)
-    return 0
 
 
 def main() -> None:
@@ -63,7 +53,8 @@ def main() -> None:
         "--reports",
         folder / "report",
     ]
-    start, peak = time.perf_counter(), 0
+    start = time.perf_counter()
+    peak = 0
     with subprocess.Popen([str(part) for part in command], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             peak = max(peak, resident_bytes(process.pid))

@@ -24,7 +24,8 @@ from study.protocol.schema import BLOCKS
 from study.store.blocks import pack, unpack
 
 ALPHA = 0.05
-FEATURES, TRIALS = 3, 2  # of an arm
+FEATURES = 3  # of an arm
+TRIALS = 2  # of an arm
 BATCH = 100  # the training rows that a trial's seed draws
 
 
@@ -111,7 +112,9 @@ class Design:
         right = np.array([(np.einsum("anf,af->an", x, weights) > 0) == y for weights in trials])
         weights = trials[right.mean(axis=2).argmax(axis=0), np.arange(len(x))]
 
-        tests, validations, by_block = [], [], []
+        tests = []
+        validations = []
+        by_block = []
         for domain in training if unseen is None else [unseen]:
             table = tables[domain]
             fit, validation, test = dealt[domain]
@@ -151,14 +154,15 @@ class Design:
             )
             return Bracket(low, high)
 
-        arms, baseline = some(slice(1, None)), some(slice(1))
+        arms = some(slice(1, None))
+        baseline = some(slice(1))
         new = self.new_domains
         sides = Sides(ahead(arms, baseline, new_domains=new), behind(arms, baseline, new_domains=new))
         return verdict(sides, alpha) if len(self.looks) == 1 else decide_paired(sides, alpha=alpha).verdict
 
 
 def verdict(sides: Sides, alpha: float = ALPHA) -> str:
-    """`inconclusive` also stands for `equivalent`, which spares most studies the cost of an interval."""
+    """`inconclusive` also stands for `equivalent`, so that most studies need no costly interval."""
     arms, baselines = sides.ahead.p.shape
     if at_most(arms * sides.ahead.p.max(axis=1).min(), alpha / 2):
         return decide_paired(sides, alpha=alpha).verdict
@@ -173,7 +177,7 @@ def _shares(rows: int) -> list[slice]:
 
 
 def _t_test(gains: Array, overlap: float) -> bool:
-    """For comparison: whether any arm of [R, M] wins. `overlap` is Nadeau and Bengio's ratio of rows."""
+    """Says whether any arm of [R, M] wins a t-test. `overlap` is Nadeau and Bengio's ratio of rows."""
     count, arms = gains.shape
     error = gains.std(axis=0, ddof=1) * np.sqrt(1 / count + overlap)
     return bool((gains.mean(axis=0) > stdtrit(count - 1, 1 - ALPHA / 2 / arms) * error).any())
@@ -209,7 +213,8 @@ NULLS = {
     "looks, best of eight arms": Design(EIGHT, looks=LOOKS),
 }
 # Sized so that a t-test over seeds finds them in about 97% and 93% of studies.
-GAIN, NOISY_GAIN = ((75,), (79.2,)), ((75,), (83,))
+GAIN = ((75,), (79.2,))
+NOISY_GAIN = ((75,), (83,))
 EFFECTS = {
     "a gain of 4.2 points": Design(GAIN),
     "a gain of 8 points, noisy seeds": Design(NOISY_GAIN, seed_noise=0.3),

@@ -92,7 +92,8 @@ def main() -> None:
     if unknown := set(given.workloads) - set(TARGETS):
         parser.error(f"no workload {', '.join(sorted(unknown))}; expected some of {', '.join(TARGETS)}")
     try:
-        device, data = find_device(given.device), data_folder(given.data)
+        device = find_device(given.device)
+        data = data_folder(given.data)
     except InputError as error:
         parser.error(str(error))
     # The baseline runs in this process: on all cores, in true float32, and spared denormal numbers too.

@@ -28,7 +28,8 @@ def _domainbed(checkout: str, network: str, size: int, precision: str, frozen: b
         sys.modules[name] = MagicMock()  # for two data sets that are not used
     from domainbed import datasets, networks
 
-    build, transforms = getattr(torchvision.models, network), torchvision.transforms
+    build = getattr(torchvision.models, network)
+    transforms = torchvision.transforms
     setattr(torchvision.models, network, lambda pretrained: build().requires_grad_(not frozen))
     networks.Featurizer = networks.ResNet  # which it otherwise gives only images of 224 pixels
     datasets.transforms = SimpleNamespace(
@@ -53,12 +54,15 @@ def domainbed_steps(hparams: dict[str, Any], steps: int, **setup: Any) -> dict[s
     _domainbed(**setup)
     from domainbed import algorithms, hparams_registry
 
-    found, device = {}, "cuda" if torch.cuda.is_available() else "cpu"
-    shape, rows = (3, setup["size"], setup["size"]), hparams["batch_size"]
+    found = {}
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    shape = (3, setup["size"], setup["size"])
+    rows = hparams["batch_size"]
     batch = [(torch.randn(rows, *shape).to(device), torch.randint(7, (rows,)).to(device)) for _ in range(3)]
     for name in ("ERM", "IRM"):
         settings = hparams_registry.default_hparams(name, "PACS") | hparams
-        algorithm, ends = algorithms.get_algorithm_class(name)(shape, 7, 3, settings).to(device), []
+        algorithm = algorithms.get_algorithm_class(name)(shape, 7, 3, settings).to(device)
+        ends = []
         for _ in range(steps + 1):
             algorithm.update(batch)
             ends.append(_now())

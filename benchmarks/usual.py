@@ -39,7 +39,8 @@ def _model(loaded: Loaded, run: Run, mechanism: str | None) -> baseline.Model:
 
 def search(loaded: Loaded, replicates: list[Replicate]) -> Timing:
     """Steps are timed on one run of each arm and shape. Before its switch, a run costs what ERM does."""
-    experiment, device = loaded.experiment, loaded.device
+    experiment = loaded.experiment
+    device = loaded.device
     fits = [_rows(loaded, environment.fit) for environment in loaded.draw.training]
     runs = [run for replicate in replicates for run in replicate.runs]
     size = runs[0].hyperparameters["batch_size"]

@@ -155,9 +155,9 @@ class Study:
         they give the record exactly. A model whose test risk is more than 2% from its record's is refused.
         """
         from study.devices import find_device
-        from study.replay.predictions import model
+        from study.replay.predictions import Loader, model
 
-        return model(self.contents, run_id, checkpoint, self.data, find_device(device))
+        return model(Loader(self.contents, self.data, find_device(device)), run_id, checkpoint)
 
     def predictions(
         self,
@@ -176,13 +176,11 @@ class Study:
         `probability/CLASS`, and regression adds `target` and `estimate`.
         """
         from study.devices import find_device
-        from study.replay.predictions import predictions
+        from study.replay.predictions import Loader, predictions
 
         experiments = tidy.named_experiments(self.contents.protocol, experiment)
-        where = find_device(device)
-        return predictions(
-            self.contents, experiments, self.data, where, strategy=strategy, arm=arm, replicate=replicate
-        )
+        loader = Loader(self.contents, self.data, find_device(device))
+        return predictions(loader, experiments, strategy=strategy, arm=arm, replicate=replicate)
 
     def write_report(self, reports: str | Path, formats: str | Iterable[str] = "html") -> dict[str, Any]:
         """Write what `girm report` does, from the store as it is now. Returns the content of results.json.

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from analysis.wording import aligned
+from analysis.wording import aligned, counted, some
 
 
 def render(template: str, **values: Any) -> str:
@@ -17,22 +18,15 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=format, table=_table, some=_some, counted=_counted, interval=_interval)
+    environment.filters.update(
+        number=format, table=_table, some=partial(some, most=4), counted=counted, interval=_interval
+    )
     environment.globals.update(alike=_alike)
     return environment.get_template(f"{template}.txt").render(values).strip("\n")
 
 
 def _table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join(aligned([[str(cell) for cell in row] for row in rows]))
-
-
-def _some(names: Sequence[str], most: int = 4) -> str:
-    shown = ", ".join(names[:most])
-    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _interval(bounds: tuple[float, float], alpha: float, form: str = "+.2f") -> str:

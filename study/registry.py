@@ -42,7 +42,7 @@ class Registry(Generic[T]):
         self._entries = {name: self._entries[name] for name in names}
 
     def spell(self, name: str) -> str:
-        """As `find`, but refuses an unknown name."""
+        """Gives the registered spelling of a name, and refuses an unknown one."""
         known = self.find(name)
         if known is None:
             raise InputError(

@@ -111,7 +111,7 @@ def run(
 
 
 def _limits_by_look(looks: Mapping[str, Sequence[int]]) -> list[dict[str, int]]:
-    """For each look, how many replicates each experiment has by then. With no looks there is one pass."""
+    """Says how many replicates each experiment has by each look. With no looks there is one pass."""
     count = max(map(len, looks.values()), default=1)
     return [{name: own[min(look, len(own) - 1)] for name, own in looks.items()} for look in range(count)]
 

@@ -10,12 +10,18 @@ import pytest
 from girm import cli
 
 # Started first, so that no worker is left with one of them at the end.
-LONG = ("tests/released/", "tests/whole/", "tests/execution/", "tests/examples/", "tests/test_running.py")
+LONG = (
+    "tests/released/",
+    "tests/whole/",
+    "tests/execution/",
+    "tests/examples/",
+    "tests/girm/test_running.py",
+)
 # Only these draw a report's figures, which take 0.3 s each.
 DRAWING = (
     "tests/report/",
     "tests/scripts/",
-    "tests/audit/test_tampering.py",
+    "tests/audit/",
     "tests/whole/test_commands.py",
     "tests/whole/test_published_study.py",
 )

@@ -4,8 +4,8 @@ from itertools import pairwise
 
 from analysis.audit.outcome import Check
 from analysis.evidence.models import Json
-from analysis.evidence.provenance import sha256
 from analysis.wording import counted
+from study.files.cache import file_hash
 from study.protocol.streams import digest
 from study.store.folder import Store
 from study.store.lock import Lock, conflicts, difference
@@ -25,7 +25,7 @@ def check_protocol(store: Store, locks: list[Lock]) -> Check:
         for source in lock.plugins.values():
             for file, checksum in source.files.items():
                 copy = store.source_path(file, checksum)
-                if copy.exists() and sha256(copy) != checksum:
+                if copy.exists() and file_hash(copy) != checksum:
                     check.faults.append(f"sources/{copy.name} is not the {file} that {name} hashes")
     if locks[0].amendment:
         check.faults.append("lock.json holds an amendment, so the first protocol is gone")
@@ -70,7 +70,7 @@ def _changed_lines(diff: str) -> list[str]:
 def file_hashes(store: Store) -> dict[str, str]:
     """The SHA-256 of every lock and shard, by its path in the store."""
     paths = [*store.lock_paths(), *store.shard_paths()]
-    return {path.relative_to(store.root).as_posix(): sha256(path) for path in paths if path.is_file()}
+    return {path.relative_to(store.root).as_posix(): file_hash(path) for path in paths if path.is_file()}
 
 
 def fingerprint(hashes: dict[str, str]) -> str:

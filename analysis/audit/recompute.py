@@ -172,7 +172,7 @@ def correlation(gains: np.ndarray, outcomes: np.ndarray) -> float:
 
 
 def outcome(run: dict[str, Any]) -> float:
-    """In a pool, the mean over its experiments. A stand-in for a diverged arm is taken as reported."""
+    """A pool's outcome is the mean over its experiments. A diverged arm's stand-in is taken as reported."""
     own = [split["outcome"] for split in run["splits"]]
     return sum(own) / len(own) if own and not run["stand_in"] else run["outcome"]
 

@@ -20,7 +20,8 @@ from study.store.contents import Contents
 from study.store.folder import Store
 
 # results.json has twelve digits, and another machine's sums can differ in the last of them.
-RELATIVE, ABSOLUTE = 1e-9, 1e-11
+RELATIVE = 1e-9
+ABSOLUTE = 1e-11
 LABELS = ("hypothesis", "experiment", "name", "replicate")
 ABSENT = object()
 
@@ -96,7 +97,8 @@ def check_pages(report: Report, evidence: Evidence) -> Check:
     made = texts(Site(evidence), evidence, formats) if formats else {}
     check = Check("page")
     check.faults += [f"{name} was deleted" for name in report.listed if not (report.folder / name).is_file()]
-    reworded, foreign = [], []
+    reworded = []
+    foreign = []
     for name in present:
         content = (report.folder / name).read_bytes()
         if name.endswith((".svg", ".pdf")):

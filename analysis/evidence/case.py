@@ -33,7 +33,7 @@ class Case:
 
     @property
     def experiment(self) -> Experiment:
-        """In a pool, the first experiment. The others differ from it only in the domain held out."""
+        """A pool's first experiment stands for it. The others differ only in the domain held out."""
         return self.pool.first.grid.experiment
 
     @property
@@ -51,7 +51,8 @@ class Case:
         `usable` counts the replicates that the test can use, if those are not all the complete ones.
         `lacks` gives any other reason why there can be no verdict.
         """
-        hypothesis, choices = self.hypothesis, self.pool.first
+        hypothesis = self.hypothesis
+        choices = self.pool.first
         count = len(self.pool.replicates) if usable is None else usable
         if self.unfinished:
             planned = self.experiment.replicates

@@ -83,7 +83,7 @@ class Choices:
         return rules.strategy(strategy, self.grid.analysis)
 
     def strategies(self, arms: list[str], further: Iterable[str] = ()) -> list[str]:
-        """Of the experiment's strategies and the `further` ones, those that can choose for all these arms."""
+        """Lists the experiment's strategies and the `further` ones, if they can choose for all these arms."""
         experiment = self.grid.experiment
         names = dict.fromkeys([*rules.strategies(experiment), *further])
         return [name for name in names if all(self.rule(name).applies(experiment.arm(a)) for a in arms)]
@@ -133,14 +133,16 @@ class Choices:
         return [dict(zip(names, row, strict=True)) for row in runs[names].to_numpy().tolist()]
 
     def _candidates(self, rows: Rows, mechanism: str | None, strategy: str) -> list[list[Candidate]]:
-        """For each replicate of `rows` [R, T], every checkpoint of its finite trials."""
+        """Lists every checkpoint of the finite trials, for each replicate of `rows` [R, T]."""
         grid = self.grid
         finite = grid.finite.tolist()
         checkpoints = (*grid.experiment.evaluation.earlier, 0)  # 0 is the final one
 
         def candidate(trial: int, row: int, checkpoint: int) -> Candidate:
             metrics = self._metrics[row + checkpoint * grid.count]
-            found = rules.candidate(trial, metrics, grid.experiment, mechanism, strategy, self.measure.name)
+            found = rules.candidate(
+                rules.Choice(trial), metrics, grid.experiment, mechanism, strategy, self.measure.name
+            )
             return replace(found, checkpoint=checkpoint) if checkpoint else found
 
         by_replicate = []

@@ -29,7 +29,7 @@ class Differences(Model):
 
 
 class GainMatrices(Model):
-    """Of several baselines, `baseline` is the best arm's toughest. An arm's differences are from its own."""
+    """Each arm's differences are from its own toughest baseline. `baseline` holds that of the best arm."""
 
     replicates: list[int]
     baseline: list[float]  # [R]

@@ -68,7 +68,7 @@ class Grid:
         return len(self.runs) // self.experiment.evaluation.checkpoints
 
     def first(self, count: int) -> "Grid":
-        """Without the replicates from this index on."""
+        """Returns the grid of the first `count` replicates."""
         if all(index < count for index in self.replicates):
             return self
 
@@ -249,7 +249,7 @@ def _first_failures(frames: Iterable[pd.DataFrame]) -> dict[int, Failure]:
 def _recorded_choices(
     contents: Contents, experiment: Experiment, followups: pd.DataFrame
 ) -> dict[str, set[str]]:
-    """For each selection whose strategy has been edited since, the models that it chose at the time."""
+    """Finds the models that each selection chose at the time, if its strategy has been edited since."""
     found: dict[str, set[str]] = {}
     for selection in experiment.selections:
         if contents.was_edited(f"{STRATEGIES.kind} {selection.strategy}"):

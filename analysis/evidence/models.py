@@ -192,7 +192,7 @@ class Entry(Result):
 
     @property
     def place(self) -> str:
-        """With its hypothesis, it tells the entry from every other."""
+        """This text tells the entry from every other entry of its hypothesis."""
         return f"{self.experiment}, as amended" if self.after_amendment else self.experiment
 
     def correlated(self) -> tuple[list[list[float]], list[list[float]]] | None:
@@ -294,7 +294,7 @@ class EffectLine(Model):
 
 
 class Effect(Extensible):
-    """Of a hyperparameter: each arm's mean over finite trials, at each value or in each fifth."""
+    """A hyperparameter's effect is each arm's mean over finite trials, at each value or in each fifth."""
 
     discrete: bool
     logarithmic: bool

@@ -35,7 +35,7 @@ SIZES = (12, 16, 20, 30)  # replicates, shown beside those planned
 
 
 def attainable(protocol: Protocol) -> list[dict[str, Any]]:
-    """For each hypothesis and experiment, the smallest p that a paired test can give, and what is amiss."""
+    """Lists each planned test with the smallest p-value that it can give, and any warning about it."""
     family = {(hypothesis.name, experiment.name) for hypothesis, experiment in protocol.family()}
     rows = []
     for hypothesis in protocol.hypotheses:

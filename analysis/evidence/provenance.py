@@ -1,20 +1,13 @@
 """Where the evidence comes from: the locks, a hash of every file, and what was noted after the fact."""
 
-import hashlib
-from pathlib import Path
-
 from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from analysis.evidence.models import DatedAmendment, Note, Provenance
 from study.errors import InputError, expected_one_of
+from study.files.cache import file_hash
 from study.store.contents import Contents
 from study.store.lock import registered
-
-
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def provenance(contents: Contents) -> Provenance:
@@ -37,8 +30,8 @@ def provenance(contents: Contents) -> Provenance:
         hardware=last.hardware,
         execution=last.execution,
         superseded_records=int((~contents.index["current"]).sum()),
-        locks={path.relative_to(root).as_posix(): sha256(path) for path in contents.store.lock_paths()},
-        shards={path.name: sha256(path) for path in contents.shards},
+        locks={path.relative_to(root).as_posix(): file_hash(path) for path in contents.store.lock_paths()},
+        shards={path.name: file_hash(path) for path in contents.shards},
     )
 
 

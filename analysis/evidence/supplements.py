@@ -38,7 +38,7 @@ def every_supplement() -> list[Supplement]:
 
 
 def supplements(*experiments: Experiment) -> list[Supplement]:
-    """Those that concern any of these experiments."""
+    """Returns the supplements that concern any of these experiments."""
     return [each for each in every_supplement() if any(map(each.concerns, experiments))]
 
 

@@ -21,7 +21,9 @@ from study.errors import InputError
 
 MAX_PAIRS = 100_000_000  # the concordance test holds every pair of arms in every replicate
 MAX_SAMPLED_ARMS = 100  # with ties, the test across arms counts every pair in 100,000 orders
-MARGIN_POINTS, MARGIN_FRACTION, MARGIN_TAU = 2.0, 0.02, 0.1
+MARGIN_POINTS = 2.0
+MARGIN_FRACTION = 0.02
+MARGIN_TAU = 0.1
 TABLES = ("the second table", "the first table", "arm")
 
 R = TypeVar("R", bound=PairedResult | RankResult | ConcordanceResult | CorrelationResult)

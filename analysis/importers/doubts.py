@@ -13,8 +13,9 @@ import numpy as np
 
 from analysis.importers import names
 from analysis.importers.names import says
-from analysis.importers.scores import Layout, Scores, complete, listed
+from analysis.importers.scores import Layout, Scores, complete
 from analysis.importers.summaries import BY_CHANCE, function_of, resolution, summaries
+from analysis.wording import some
 from study.data.io.tables import is_number
 from study.errors import InputError
 
@@ -32,7 +33,7 @@ def checked(scores: Scores, layout: Layout) -> Scores:
     notes = list(scores.notes)
     untested = [name for name in frame if name not in arms]
     if untested:
-        notes.append(f"not tested: {listed(untested)}")
+        notes.append(f"not tested: {some(untested)}")
     scores = replace(scores, frame=frame[layout.choose(scores.source, list(frame))], notes=notes)
     if not scores.measure:
         doubts += _odd_labels(scores)
@@ -107,7 +108,7 @@ def _odd_labels(scores: Scores) -> Iterator[str]:
     if odd.any():
         is_series = odd.sum() > 2 and usual not in ("", "*", "*%")
         way = f"give --replicate {shlex.quote(usual)}" if is_series else _without(titles[odd])
-        yield f"{listed(titles[odd])}: such a label is of another kind than a replicate's; {way}"
+        yield f"{some(titles[odd])}: such a label is of another kind than a replicate's; {way}"
 
 
 def _odd_columns(scores: Scores, implied: list[str], layout: Layout) -> Iterator[str]:
@@ -190,7 +191,7 @@ def _other_scale(scores: Scores, implied: list[str], layout: Layout) -> list[str
             sides = [middle.index[cuts[0] :], middle.index[: cuts[0]]]
             odd = min((side for side in sides if scores.arms[0] not in side), key=len).tolist()
             way = "keep the others by --replicate" if scores.measure else _without(odd)
-            return [f"the scores of {listed(odd)} are on another scale; {way}"]
+            return [f"the scores of {some(odd)} are on another scale; {way}"]
     return []
 
 

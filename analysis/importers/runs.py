@@ -8,7 +8,8 @@ import pandas as pd
 
 from analysis.importers import names
 from analysis.importers.names import says
-from analysis.importers.scores import Layout, Scores, is_among, label_key, listed, read_numbers
+from analysis.importers.scores import Layout, Scores, is_among, label_key, read_numbers
+from analysis.wording import some
 from study.data.io.tables import Table, is_number
 from study.errors import InputError
 
@@ -34,7 +35,7 @@ def read_runs(table: Table, layout: Layout) -> Scores:
     arms = layout.choose(source, offered)
     untested = [name for name in offered if name not in arms]
     if untested:
-        notes.append(f"not tested: {listed(untested)}")
+        notes.append(f"not tested: {some(untested)}")
     runs = runs[~runs["arm"].isin(untested)]
     if layout.replicates:
         runs = runs[[is_among(str(title), layout.replicates) for title in runs["replicate"]]]
@@ -42,7 +43,7 @@ def read_runs(table: Table, layout: Layout) -> Scores:
     tested = runs.dropna()
     lost = [table.line(row) for row in runs["score"].dropna().index.difference(tested.index)]
     if lost:
-        caveats.append(f"a score has no arm or no replicate on {listed(lost)}")
+        caveats.append(f"a score has no arm or no replicate on {some(lost)}")
         if not layout.drop_incomplete:
             raise InputError(f"{source}: {caveats[0]}. Fill it in, or leave it out by --drop-incomplete")
     count = tested["replicate"].nunique()
@@ -55,7 +56,7 @@ def read_runs(table: Table, layout: Layout) -> Scores:
     counts = cells.count()
     if counts.max() > 1 and not layout.average:
         replicate, name = counts.idxmax()
-        lines = listed([*map(table.line, cells.groups[replicate, name])])
+        lines = some([*map(table.line, cells.groups[replicate, name])])
         raise InputError(
             f"{source}: {name} has {counts.max():,} scores for the replicate {replicate} ({lines}). Keep one "
             "by --where COLUMN=VALUE, tell them apart by another --replicate-column, or give --average. "
@@ -107,7 +108,7 @@ def check_kinds(table: Table, others: Sequence[int], cells: pd.DataFrame, layout
             problem = f"whose values --replicate-column {quoted} --average would make the replicates"
         else:
             continue
-        found = listed([f"{count:,} {value or 'empty'}" for value, count in counts.items()], 6)
+        found = some([f"{count:,} {value or 'empty'}" for value, count in counts.items()], 6)
         raise InputError(
             f"{table.path}: the tested rows differ in '{name}' ({found}), {problem}. Keep one kind by "
             f"--where {quoted}=VALUE, or give --ignore {quoted} if it does not matter"
@@ -119,7 +120,7 @@ def advice(table: Table, arm: int) -> str:
     option = f"--arm-column {shlex.quote(table.names[arm])}"
     if len({*table.cells(arm)}) == table.length:
         return f"If each row is an arm, give {option}"
-    others = listed([name for column, name in enumerate(table.names) if name and column != arm], 30)
+    others = some([name for column, name in enumerate(table.names) if name and column != arm], 30)
     return (
         f"If each row is a run, give {option}, and choose --replicate-column and --score-column from {others}"
     )

@@ -14,8 +14,9 @@ from analysis.importers import names
 from analysis.importers.doubts import checked
 from analysis.importers.names import says
 from analysis.importers.runs import advice, check_kinds, read_runs, titles
-from analysis.importers.scores import Layout, Scores, is_among, is_text, label_key, listed, read_numbers
+from analysis.importers.scores import Layout, Scores, is_among, is_text, label_key, read_numbers
 from analysis.inference.results import Array
+from analysis.wording import some
 from study.data.io.table_files import read_table
 from study.data.io.tables import Format, Table, fold, is_number, name_key
 from study.errors import InputError, expected_one_of
@@ -125,7 +126,7 @@ def _row_a_replicate(table: Table, layout: Layout) -> Scores:
     others = [i for i in labels if i not in by and not _INDEX.fullmatch(fold(table.names[i]))]
     if others:
         check_kinds(core, others, pd.DataFrame({"replicate": index}).iloc[ordinary], layout)
-        notes.append(f"no scores, and left out: {listed([table.names[column] for column in others])}")
+        notes.append(f"no scores, and left out: {some([table.names[column] for column in others])}")
     chosen = layout.choose(str(table.path), [table.names[column] for column in arms])
     columns = {}
     percent = True
@@ -182,7 +183,7 @@ def _rows(table: Table, layout: Layout, notes: list[str]) -> Table:
     if not kept:
         raise InputError(f"{table.path}: no row of scores is left below the header")
     if dropped:
-        notes.append(f"left out: {listed(dropped)}")
+        notes.append(f"left out: {some(dropped)}")
     return replace(table.take(kept), captions=captions)
 
 

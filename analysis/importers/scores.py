@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.inference.results import Array
+from analysis.wording import some
 from study.data.io.tables import Table, fold, name_key
 from study.errors import InputError, expected_one_of
 
@@ -45,8 +46,8 @@ class Scores:
         return f"{'/'.join(self.by)} {self.frame.index[row]}".strip()
 
     def describe(self) -> list[str]:
-        arms = listed(self.arms, 30)
-        rows = f"{'/'.join(self.by)} {listed(self.frame.index, 30)}".strip()
+        arms = some(self.arms, 30)
+        rows = f"{'/'.join(self.by)} {some(self.frame.index, 30)}".strip()
         what = f"{self.measure or 'scores'} of {arms} in {len(self.frame):,} replicates: {rows}"
         return [what, *self.captions, *self.notes]
 
@@ -116,11 +117,6 @@ def is_among(name: str, given: Sequence[str]) -> bool:
     return any(label_key(name) == label_key(one) or fnmatchcase(name, one) for one in given)
 
 
-def listed(items: Sequence[object], most: int = 12) -> str:
-    shown = ", ".join(map(str, items[:most]))
-    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
-
-
 def is_text(cells: set[str]) -> bool:
     """Whether the cells hold words and no score.
 
@@ -157,7 +153,7 @@ def complete(scores: Scores, drop: bool) -> Scores:
     lacking = {
         arm: [*map(scores.label, np.flatnonzero(own).tolist())] for arm, own in gaps.items() if own.any()
     }
-    who = listed([f"'{arm}' lacks {listed(rows, 6)}" for arm, rows in lacking.items()])
+    who = some([f"'{arm}' lacks {some(rows, 6)}" for arm, rows in lacking.items()])
     what = f"{len(gaps) - len(kept):,} of {len(gaps):,} replicates"
     if not (drop and len(kept)):
         way = "see that --replicate-column names what the arms share, such as the seed"

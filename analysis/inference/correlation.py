@@ -23,7 +23,9 @@ from analysis.inference.verdicts import Verdict, at_most, decide, is_negligible
 
 FEWEST = 4  # replicates, and arms beyond those that a fitted curve uses up
 BLOCKS = 32  # more replicates than this are averaged in so many blocks
-ARMS_PER_DEGREE, HIGHEST_DEGREE = 5, 8  # of the curve that holds the parameter count fixed
+# These limit the degree of the curve that holds the parameter count fixed
+ARMS_PER_DEGREE = 5
+HIGHEST_DEGREE = 8
 
 
 @dataclass(frozen=True)

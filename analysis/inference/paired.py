@@ -259,7 +259,7 @@ def leave_one_out(differences: ArrayLike) -> Array:
 
 
 def toughest_baselines(differences: ArrayLike) -> tuple[int, ...]:
-    """For each arm, the index of the baseline over which its mean gain is smallest."""
+    """Finds, for each arm, the index of the baseline over which its mean gain is smallest."""
     return tuple(_means(_by_baseline(differences)).argmin(axis=0).tolist())
 
 

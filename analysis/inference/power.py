@@ -64,7 +64,7 @@ class Pilot:
 
     @classmethod
     def of(cls, differences: ArrayLike) -> "Pilot":
-        """From [R, M] or [R, M, B] differences, where seeds are the only chance."""
+        """Makes a pilot from [R, M] or [R, M, B] differences, in which seeds are the only chance."""
         gains = np.atleast_3d(as_scores(differences, "pilot") if np.ndim(differences) < 3 else differences)
         return cls(gains - gains.mean(axis=0).min(axis=1, keepdims=True))
 
@@ -128,7 +128,7 @@ class PairedStudies:
         return Variance(true.value[self._arm] * rng.chisquare(freedom) / freedom, freedom)
 
     def confirming(self, studies: Sequence[int], effect: float) -> list[int]:
-        """Those of the given studies that confirm an effect of this size."""
+        """Returns those of the given studies that confirm an effect of this size."""
         at = np.array(studies, dtype=np.intp)
         own = self._gains[self._rows[at], self._arm[at, None]] + self._luck[at, None] + effect
         found = self._passes(own)

@@ -24,7 +24,9 @@ def levels(looks: tuple[int, ...], alpha: float) -> tuple[float, ...]:
     found = []
     spent = 0.0
     before = 0.0  # the share of the replicates at the last look
-    sums, masses = np.zeros(1), np.ones(1)  # the distribution of the sum, in studies that have not stopped
+    # These are the distribution of the sum, in studies that have not stopped.
+    sums = np.zeros(1)
+    masses = np.ones(1)
     for count in looks:
         share = count / looks[-1]
         total = 2 * ndtr(ndtri(alpha / 4) / math.sqrt(share))

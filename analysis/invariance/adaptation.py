@@ -84,7 +84,7 @@ class Sample:
         return np.vstack(self.each(lambda own: values(own.frame, ["parameters"], own.rows)[..., 0]))
 
     def cited(self, column: str) -> list[list[list[str]]]:
-        """For each experiment of the pool, the [R, M] values of a column of the records."""
+        """Reads a column of the records as [R, M] values, for each experiment of the pool."""
         return [
             table.tolist() for table in self.each(lambda own: own.frame[column].to_numpy(object)[own.rows])
         ]

@@ -16,7 +16,7 @@ ABOUT_DATA = {
 
 
 class Conclusions(Model):
-    """Only the paper's own study has this."""
+    """The paper's expectations are judged over the whole study. No other study has these conclusions."""
 
     expectations: dict[str, Expected] = Field(default={})
 

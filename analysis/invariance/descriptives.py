@@ -47,7 +47,7 @@ class ArmPenalties(Model):
 
 
 class ErmPenalties(Model):
-    """Of a hyperparameter of the network: each mechanism's median on ERM's runs, at each of its values."""
+    """This holds each mechanism's median penalty on ERM's runs, at each value of a network's option."""
 
     erm_penalties: dict[str, list[Statistic]] | None = None
 

@@ -62,7 +62,7 @@ class Penalised(Estimate):
 
 
 class Observation(Estimate):
-    """Of each replicate's mean over `arms`. For arms with a penalty, `finding` rests on `penalised`."""
+    """This estimates the mean over `arms`. For arms with a penalty, `finding` rests on `penalised`."""
 
     layer: str
     arms: list[str]

@@ -6,7 +6,8 @@ The place agrees with the label in 95% of the training rows, and in half of the 
 import numpy as np
 import pandas as pd
 
-rng, tables = np.random.default_rng(0), []
+rng = np.random.default_rng(0)
+tables = []
 for split, rows, agreement in (("train", 2000, 0.95), ("val", 600, 0.5), ("test", 1200, 0.5)):
     y = rng.integers(2, size=rows)
     place = np.where(rng.random(rows) < agreement, y, 1 - y)

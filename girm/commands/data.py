@@ -187,10 +187,10 @@ def _class_table(counts: dict[str, dict[str, Any]]) -> str:
 
 def _aligned(rows: Sequence[Sequence[object]]) -> str:
     """Sets the first column flush left, and the counts flush right."""
+    from analysis.wording import aligned
+
     texts = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-    lines = ([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])] for name, *cells in texts)
-    return "\n".join(map("  ".join, lines))
+    return "\n".join(aligned(texts))
 
 
 def _remarks(record: dict[str, Any]) -> list[str]:

@@ -14,5 +14,5 @@ def folder(reports: Path) -> outputs.Folder:
 
 
 def check_folder(reports: Path) -> None:
-    """Before the training, so any of the papers' figures may be wanted."""
+    """Refuses if a file would be lost. It runs before training, so any of the figures may be wanted."""
     folder(reports).check([*TEXTS, *(path.name for path in reports.glob("figure-[2-8].png"))])

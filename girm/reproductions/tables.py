@@ -18,7 +18,9 @@ IRM_TABLE = (
     ("penalised", "V-REx", (71.7, 1.5), (67.2, 1.5)),  # from the rerun by Rame et al. (2022)
 )
 
-MRI_TOLERANCE, MRI_DEVIATIONS = 0.05, 2  # whichever is larger
+# A cell's tolerance is the larger of these two.
+MRI_TOLERANCE = 0.05
+MRI_DEVIATIONS = 2
 MRI_ARMS = ("oracle", "erm", "IRM-v1 (PM)", "IRM-v1 (ALM)", "MRI-v1 (PM)", "MRI-v1 (ALM)")
 # Table 2, in hundredths. For each of those arms: the training mean and deviation, then the test's.
 MRI_TABLE = {

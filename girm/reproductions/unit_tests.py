@@ -15,7 +15,8 @@ from girm.reproductions.tables import Published, mean_cell
 
 # One published deviation, which is about three standard errors of a mean of 10 seeds less one of 50. But no
 # less than the last digit of the printed table.
-DEVIATIONS, LEAST_TOLERANCE = 1, 0.01
+DEVIATIONS = 1
+LEAST_TOLERANCE = 0.01
 ARMS = ("erm", "IRMv1", "IGA", "oracle")
 # For each of those arms and each environment: the test error's mean and deviation over 50 seeds.
 TABLE = {

@@ -8,5 +8,5 @@ def are_targets(labels: Tensor) -> bool:
 
 
 def classes_of(labels: Tensor) -> Tensor:
-    """For grouping rows: class numbers as they are, or the signs of targets' real parts."""
+    """Gives a class to group each row by: its class number, or the sign of its target's real part."""
     return (labels.real > 0).long() if are_targets(labels) else labels

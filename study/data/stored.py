@@ -83,7 +83,7 @@ class StoredDomains(Domains):
     def computed(
         self, decoded: DecodedDomain, splits: list[np.ndarray], compute: Callable[[np.ndarray], np.ndarray]
     ) -> Placed:
-        """For `inputs` that are dear, and cached: those of a whole domain or, of a very large one, only those
+        """Computes dear, cached inputs for a whole domain or, in a very large one, only for the rows
         that this replicate drew. `compute` is given the rows' numbers."""
         if not is_sparse(len(decoded), self.images):
             return Placed(compute(np.arange(len(decoded))), splits)

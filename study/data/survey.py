@@ -23,7 +23,7 @@ def class_names(draw: Draw) -> list[str]:
 
 
 def counts(draw: Draw) -> dict[str, dict[str, Any]]:
-    """For each environment, its rows by class and by split."""
+    """Counts each environment's rows by class and by split."""
     found = {}
     for environment in draw.environments:
         parts = environment.parts()
@@ -36,7 +36,7 @@ def counts(draw: Draw) -> dict[str, dict[str, Any]]:
 
 
 def group_counts(draw: Draw, names: list[str]) -> dict[str, dict[str, int]]:
-    """For each group, its rows by split, over all environments."""
+    """Counts each group's rows by split, over all environments."""
     found = {name: dict.fromkeys(PARTS, 0) for name in names}
     for environment in draw.environments:
         for split, part in environment.parts().items():

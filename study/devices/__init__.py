@@ -70,7 +70,8 @@ def tune_process(threads: int) -> None:
     torch.set_flush_denormal(True)  # at large λ, gradients get small enough to slow a CPU many times over
     if platform.libc_ver()[0] == "glibc":
         # Keep freed memory. Otherwise every large tensor of every step is page-faulted in anew.
-        trim_threshold, mmap_max = -1, -4
+        trim_threshold = -1
+        mmap_max = -4
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**30)
         libc.mallopt(mmap_max, 0)

@@ -31,7 +31,7 @@ def stamp(path: Path) -> tuple[str, int, int]:
 
 
 def quick_stamp(path: Path) -> tuple[str, int, int]:
-    """As `stamp`, with no read. A program can set a file's time of modification, but not that of change."""
+    """Stamps a file without reading it. A program can set its time of modification, but not of change."""
     status = path.stat()
     version = int(digest([status.st_mtime_ns, status.st_ctime_ns, status.st_ino])[:32], 16)
     return str(path.absolute()), status.st_size, version
@@ -82,12 +82,16 @@ def remembered(kind: str, key: object, find: Callable[[], object]) -> Any:
     return json.loads((entry(kind, key, build) / "found.json").read_text())
 
 
+def file_hash(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()
+
+
 def file_checksum(path: Path, algorithm: str = "sha256") -> str:
     """The checksum of a file's bytes, written as `algorithm:hex`."""
-    with path.open("rb") as file:
-        return f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}"
+    return f"{algorithm}:{file_hash(path, algorithm)}"
 
 
 def remembered_checksum(path: Path, algorithm: str = "sha256") -> str:
-    """As `file_checksum`, read only once: an archive can be tens of gigabytes."""
+    """Takes a file's checksum only once, because an archive can be tens of gigabytes."""
     return remembered("file checksums", [stamp(path), algorithm], lambda: file_checksum(path, algorithm))

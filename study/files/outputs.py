@@ -17,7 +17,7 @@ from itertools import chain
 from pathlib import Path
 
 from study.errors import InputError, say
-from study.files.cache import cache_folder, locked
+from study.files.cache import cache_folder, file_hash, locked
 from study.files.writing import write_whole
 
 INPUT = "input"  # in the place of a path's hashes
@@ -44,7 +44,7 @@ def check_file(path: Path, option: str) -> None:
 def write_file(path: Path, content: bytes, option: str) -> None:
     check_file(path, option)
     # The record goes first and has both hashes, so a kill leaves a file that is known.
-    replaced = [_hash(path)] if path.exists() else []
+    replaced = [file_hash(path)] if path.exists() else []
     _remember(path, [*replaced, sha256(content)])
     write_whole(path, content, replace=True)
 
@@ -108,18 +108,18 @@ class Folder:
             raise InputError(f"{self.option}: {self.root} is a file; expected a folder")
         _check_parent(self.root / self.manifest, self.option)
         listings = [*self._read(self.root / self.manifest), *self._read(self._journal)]
-        listings.append({name: _hash(self.root / name) for name in self.earlier})
+        listings.append({name: file_hash(self.root / name) for name in self.earlier})
         own = {}
         for name in sorted(set(new).union(*listings)):
             path = self.root / name
             if not path.parent.resolve().is_relative_to(self.root.resolve()):
                 raise _refusal(path.parent, "is a symbolic link that leaves the folder", self.option)
             hashes = [listing[name] for listing in listings if name in listing]
-            if not (path.is_file() and not path.is_symlink() and _hash(path) == new.get(name)):
+            if not (path.is_file() and not path.is_symlink() and file_hash(path) == new.get(name)):
                 _check(path, hashes, self.option)
                 _check_parent(path, self.option)
             if path.exists():
-                own[name] = _hash(path)
+                own[name] = file_hash(path)
         return own
 
     def _read(self, path: Path) -> list[dict[str, str]]:
@@ -159,7 +159,7 @@ def _check(path: Path, hashes: list[str], option: str) -> None:
         raise InputError(f"{path} is an input of a study, and is left as it is. Give another {option}.")
     if not hashes:
         raise _refusal(path, "exists, and girm has no record of writing it", option)
-    if _hash(path) not in hashes:
+    if file_hash(path) not in hashes:
         raise _refusal(path, "has changed since girm wrote it", option)
 
 
@@ -171,11 +171,6 @@ def _check_parent(path: Path, option: str) -> None:
 
 def _refusal(path: Path, cause: str, option: str) -> InputError:
     return InputError(f"{path} {cause}. Nothing was written. Move or delete it, or give another {option}.")
-
-
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _record(path: Path) -> Path:

@@ -78,7 +78,8 @@ def adapted_forward(
     placed = [[p for p in adapter.placements if p.layer == layer] for layer in network.layers]
 
     def forward(alpha: Weights) -> Tensor:
-        hidden, output = tap.input, tap.output
+        hidden = tap.input
+        output = tap.output
         for i, layer in enumerate(network.layers[first:], first):
             if i > first:
                 hidden = activate(output)

@@ -32,7 +32,9 @@ def fit(problem: Problem, mode: Mode) -> tuple[Weights, Weights]:
 
 
 def _validation(problem: Problem, mode: Mode, environment: int) -> Validation:
-    network, adapter, draw = problem.network, problem.adapter, problem.draw
+    network = problem.network
+    adapter = problem.adapter
+    draw = problem.draw
     weights = {name: w.unsqueeze(0) for name, w in problem.model.items()}
     part = draw.environments[environment].validation
     rows = min(len(part), problem.settings.validation_samples)

@@ -11,7 +11,7 @@ from study.protocol.streams import Key
 
 
 class Joint(Method):
-    """Not an arm: without an α it makes no prediction for an unseen environment, so it is only adapted."""
+    """Equation 3 is no arm. It has no α for an unseen environment, so it predicts only once adapted."""
 
     def parameters(self, key: Key) -> Weights:
         assert self.setup.adapter

@@ -68,7 +68,7 @@ class Mri(Constrained):
         return cls.revision
 
     def statistics(self, step: Step) -> list[Tensor]:
-        """With complex targets, the real and the imaginary part of E[o·ȳ]."""
+        """The statistic is E[o·ȳ]. Complex targets give two, its real and its imaginary part."""
         labels = [step.labels, 1j * step.labels] if step.labels.is_complex() else [step.labels]
         aligned = [loss.alignments(step.logits, y) for y in labels]
         if step.row_weights is None:

@@ -10,7 +10,7 @@ from study.data.joined import Joined
 
 
 def regrouped(draw: Draw) -> Draw:
-    """Only for training: all three splits of a group are its training rows. A group with none is left out."""
+    """Makes each group that has training rows an environment, whose three splits are all those rows."""
     parts = [environment.fit for environment in draw.training]
     groups = [part.group for part in parts if part.group is not None]
     training = []

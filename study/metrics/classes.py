@@ -8,7 +8,7 @@ from study.metrics.base import Metric, probabilities
 
 
 def _counts(labels: np.ndarray, outputs: np.ndarray) -> list[np.ndarray]:
-    """For each class: its rows, the rows predicted as it, and those that are both."""
+    """Counts each class's rows, the rows predicted as it, and those that are both."""
     predicted = (outputs[:, 0] > 0).astype(int) if outputs.shape[1] == 1 else outputs.argmax(1)
     columns = (labels, predicted, labels[labels == predicted])
     return [np.bincount(column, minlength=max(2, outputs.shape[1])) for column in columns]
@@ -36,7 +36,7 @@ class MacroF1(Metric):
 
 
 class Auroc(Metric):
-    """With more than two classes, the mean of each that the rows hold against the rest."""
+    """The area under the ROC curve. With more than two classes, it is the mean of each against the rest."""
 
     higher_is_better = needs_classes = True
 

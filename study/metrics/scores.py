@@ -75,9 +75,11 @@ class Models:
         self.count = len(next(iter(weights.values())))
         if network.layers:
             first = weights[f"{network.layers[0].name}.weight"]
-            self.device, self.dtype = first.device, first.dtype
+            self.device = first.device
+            self.dtype = first.dtype
         else:  # another trainer's predictor, whose weights only it can read
-            self.device, self.dtype = draw.training[0].fit.y.device, torch.float32
+            self.device = draw.training[0].fit.y.device
+            self.dtype = torch.float32
 
     def chunks(self, part: Part, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Inputs [S, G·n, ...] and labels [S, G·n], for a few columns of rows [G, m] at a time."""
@@ -140,7 +142,8 @@ def scores(models: Models, experiment: Experiment, known: dict[str, Tensor]) -> 
 
     for environment in draw.environments:
         for split, part in environment.parts().items():
-            accuracy, risk = f"accuracy/{split}/{environment.name}", f"risk/{split}/{environment.name}"
+            accuracy = f"accuracy/{split}/{environment.name}"
+            risk = f"risk/{split}/{environment.name}"
             if split == "test" and settings.blocks:
                 labels = part.y[:limit].expand(models.count, -1)
                 totals = sums(outputs_on(split)[environment.name], labels)

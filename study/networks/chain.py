@@ -91,7 +91,8 @@ class Chain(Network):
     def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
         if COEFFICIENTS in weights:
             return perturbed(self, weights, x, groups)
-        taps, hidden = {}, []
+        taps = {}
+        hidden = []
         buffers: Weights = {}
         activate = _Relu.apply if groups and self.activation == "relu" else self.activate
         for layer in self.layers:

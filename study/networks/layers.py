@@ -40,7 +40,7 @@ class Structure:
 
     @cached_property
     def folds(self) -> dict[str, str]:
-        """For each convolution that can take over its BatchNorm, that BatchNorm's name."""
+        """Names the BatchNorm of each convolution that can take it over."""
         if self.id_types or not any(isinstance(part, nn.BatchNorm2d) for part in self.module.modules()):
             return {}
         device = next(self.module.parameters()).device
@@ -122,7 +122,8 @@ class Parts:
     """Collects a watched module's layers and normalisations, as `Structure` holds them."""
 
     def __init__(self, module: nn.Module, watcher: Watcher) -> None:
-        self.module, self.watcher = module, watcher
+        self.module = module
+        self.watcher = watcher
         self.parameters = dict(module.named_parameters(remove_duplicate=False))
         self.uses = Counter(map(id, self.parameters.values()))
         self.layers: list[Layer] = []
@@ -185,7 +186,7 @@ class Parts:
 
 
 def _row_axes(module: nn.Module, shape: tuple[int, ...], first: Watcher, rows_lead: bool) -> dict[str, int]:
-    """For each part that acts on tokens, the one axis that grows in a pass with one more row."""
+    """Finds the axis of rows in each part that acts on tokens: the one that grows with one more row."""
     if not first.on_tokens:
         return {}
     second = _watch(module, shape, first.dtype, ROWS + 1)

@@ -171,7 +171,9 @@ class _Run(TorchFunctionMode):
         folds: dict[str, str],
     ) -> None:
         super().__init__()
-        self.network, self.weights, self.groups = network, weights, groups
+        self.network = network
+        self.weights = weights
+        self.groups = groups
         self.tapped = tapped | {network.layers[-1].name}
         self.folds = folds
         self.skipped: set[str] = set()  # the BatchNorms that are folded into their convolutions
@@ -182,7 +184,8 @@ class _Run(TorchFunctionMode):
         self.buffers: Weights = {}
 
     def __call__(self, x: Tensor) -> Pass:
-        network, module = self.network, self.network.structure.module
+        network = self.network
+        module = self.network.structure.module
         dtype = self.weights[f"{network.layers[-1].name}.weight"].dtype if network.reads_ids else x.dtype
         self.inputs = _base(x)
         self.rows = len(x)

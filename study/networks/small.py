@@ -50,7 +50,8 @@ class PoolingChain(Network):
     def forward(self, weights: Weights, x: Tensor, groups: int | None = None) -> Pass:
         if COEFFICIENTS in weights:
             return perturbed(self, weights, x, groups)
-        taps, hidden = {}, []
+        taps = {}
+        hidden = []
         for i, layer in enumerate(self.layers):
             weight, bias = weights[f"{layer.name}.weight"], weights[f"{layer.name}.bias"].to(x.dtype)
             if layer.kernel:
@@ -95,7 +96,7 @@ class Linear(Architecture):
 
 
 class OneConvolution(Architecture):
-    """For Shape-Texture: 5×5 filters, ReLU, and each map's mean."""
+    """The network for Shape-Texture applies 5×5 filters and ReLU, and takes each map's mean."""
 
     channels: Annotated[int, Field(ge=1, le=16384)] = 12
     """The number of filters."""

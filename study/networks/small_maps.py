@@ -48,7 +48,9 @@ class _Third(torch.autograd.Function):
         ctx: Any, one: Tensor, other: Tensor, missing: int, shapes: Shapes, geometry: Geometry
     ) -> Tensor:
         ctx.save_for_backward(one, other)
-        ctx.missing, ctx.shapes, ctx.geometry = missing, shapes, geometry
+        ctx.missing = missing
+        ctx.shapes = shapes
+        ctx.geometry = geometry
         result = torch.empty(shapes[missing], dtype=one.dtype, memory_format=torch.channels_last).zero_()
         three = [one, other]
         three.insert(missing, result)

@@ -56,7 +56,8 @@ class Watcher(TorchFunctionMode):
     def __init__(self, x: Tensor) -> None:
         super().__init__()
         self.inputs = {x}  # and what is made of them without weights
-        self.rows, self.dtype = len(x), x.dtype
+        self.rows = len(x)
+        self.dtype = x.dtype
         self.made_integers = False
         self.logits: Any = None  # whatever the module returned
         self.norms: dict[str, torch.Size] = {}  # with the shape of their input

@@ -109,7 +109,7 @@ def replicates(protocol: Protocol) -> list[Replicate]:
 
 
 def within(some: Sequence[Replicate], limits: Mapping[str, int]) -> list[Replicate]:
-    """Of each experiment that has a limit, only the first so many replicates."""
+    """Keeps the replicates whose index is below their experiment's limit, if it has one."""
     return [one for one in some if one.index < limits.get(one.experiment.name, one.experiment.replicates)]
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from study.data.base import Draw
+from study.data.survey import class_names
 from study.errors import InputError
 from study.networks.base import Network, Weights
 
@@ -73,10 +74,6 @@ class Model(nn.Module):
         if not network.layers:  # a new mapping would have its predictor built anew, or even fitted
             weights = self._opaque.setdefault(like.device, weights)
         return network.forward(weights, x[None]).logits[0]
-
-
-def class_names(draw: Draw) -> list[str]:
-    return list(draw.class_names or map(str, range(draw.classes)))
 
 
 def predicted(outputs: Tensor, classes: Sequence[str], scale: tuple[float, float]) -> dict[str, np.ndarray]:

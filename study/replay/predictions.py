@@ -10,13 +10,14 @@ import pandas as pd
 import torch
 
 from study.data.resolved import prepare_data
+from study.data.survey import class_names
 from study.errors import InputError, RunError, expected_one_of, say
 from study.execution.inputs import check_data
 from study.metrics.scores import Models
 from study.networks.base import stack
 from study.protocol.plan import Replicate, Run
 from study.protocol.schema import Experiment, Protocol, Selection, prefix
-from study.replay.model import Model, class_names, in_unit, predicted
+from study.replay.model import Model, in_unit, predicted
 from study.replay.restore import weights_of
 from study.selection import rules
 from study.store.contents import Contents
@@ -28,8 +29,9 @@ WITHOUT_HYPOTHESIS = "S2"  # the best on the training environments' validation s
 TOLERANCE = 0.02  # of a risk that is measured again, perhaps on another device and in bfloat16
 
 
-def model(contents: Contents, run_id: str, checkpoint: Any, data: Path, device: torch.device) -> Model:
+def model(loader: "Loader", run_id: str, checkpoint: Any) -> Model:
     """`checkpoint` is a number, None or NaN for the final weights, or `SELECTED`."""
+    contents = loader.contents
     index = contents.index
     record = next(contents.records((index["id"] == run_id) & (index["kind"] == "run")), None)
     if record is None:
@@ -48,16 +50,13 @@ def model(contents: Contents, run_id: str, checkpoint: Any, data: Path, device: 
         if checkpoint not in range(1, last):
             raise InputError(f"checkpoint: expected 1 to {last}, which is the last, not {checkpoint!r}")
         run = run.at(int(checkpoint))
-    loader = _Loader(contents, data, device)
     ((_, found),) = loader.models(replicate, [run], {run_id: record})
     return Model(found.network, {name: stacked[0] for name, stacked in found.weights.items()}, found.draw)
 
 
 def predictions(
-    contents: Contents,
+    loader: "Loader",
     experiments: Sequence[Experiment],
-    data: Path,
-    device: torch.device,
     *,
     strategy: str | None = None,
     arm: str | None = None,
@@ -65,8 +64,8 @@ def predictions(
 ) -> pd.DataFrame:
     """A row for each selected model and row of a test split."""
     _check_choice(experiments, arm, replicate)
+    contents = loader.contents
     labels = {experiment.name: _label(contents.protocol, experiment, strategy) for experiment in experiments}
-    loader = _Loader(contents, data, device)
     frames: list[pd.DataFrame] = []
     lacking = []
     for one in _replicates(contents, experiments, replicate):
@@ -188,7 +187,7 @@ def _selected_checkpoint(contents: Contents, replicate: Replicate, run: Run) -> 
     return next(iter(own.values()), None)
 
 
-class _Loader:
+class Loader:
     """Makes models of a store's runs."""
 
     def __init__(self, contents: Contents, data: Path, device: torch.device) -> None:

@@ -35,7 +35,7 @@ class Candidate:
 
     @property
     def scores(self) -> list[float]:
-        """Those of `training` and `unseen`, as one list."""
+        """Lists the scores of `training`, and then those of `unseen`."""
         return [*self.training.values(), *self.unseen.values()]
 
     @property
@@ -74,7 +74,7 @@ class Strategy:
         raise NotImplementedError
 
     def shortlist(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Those from which `best` chooses. It is given at least one, and keeps at least one."""
+        """Keeps the candidates from which `best` chooses. It is given at least one, and must keep one."""
         return list(candidates)
 
     def best(self, shortlist: Sequence[Candidate]) -> list[Candidate]:

@@ -20,7 +20,7 @@ class TrainingDomain(Strategy):
         return fmean(self.read(candidate).values())
 
     def best(self, shortlist: Sequence[Candidate]) -> list[Candidate]:
-        """In DomainBed's own arithmetic, on fractions, because its rounding decides between equal means."""
+        """Takes the means of fractions, as DomainBed does, because its rounding decides between equals."""
         means = [np.mean([points / 100 for points in self.read(each).values()]) for each in shortlist]
         highest = max(means)
         return [each for each, mean in zip(shortlist, means, strict=True) if mean == highest]

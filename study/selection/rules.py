@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from statistics import fmean
+from typing import NamedTuple
 
 from study.errors import InputError
 from study.protocol.schema import (
@@ -22,7 +23,12 @@ from study.protocol.schema import (
 from study.selection import STRATEGIES
 from study.selection.base import Candidate, Strategy
 
-Choice = tuple[int, int | None]  # a trial and its checkpoint
+
+class Choice(NamedTuple):
+    trial: int
+    checkpoint: int | None = None  # None is the final one
+
+
 Trials = Mapping[int, Mapping[str, float]]  # the metrics of one arm's finite runs in one replicate
 
 
@@ -50,20 +56,19 @@ def candidates(
 ) -> list[Candidate]:
     """Every checkpoint of every trial."""
     return [
-        candidate(trial, metrics, experiment, mechanism, strategy, metric, checkpoint)
+        candidate(Choice(trial, checkpoint), metrics, experiment, mechanism, strategy, metric)
         for trial, metrics in finite.items()
         for checkpoint in (*experiment.evaluation.earlier, None)
     ]
 
 
 def candidate(
-    trial: int,
+    choice: Choice,
     metrics: Mapping[str, float],
     experiment: Experiment,
     mechanism: str | None,
     strategy: str,
     metric: str = "accuracy",
-    checkpoint: int | None = None,
 ) -> Candidate:
     kind = STRATEGIES[strategy]
     training, unseen = experiment.training_environments, experiment.unseen_environments
@@ -71,7 +76,7 @@ def candidate(
     training_units = (*training, *groups, f"{POOLED}training")
     unseen_units = (*unseen, f"{POOLED}unseen", f"{POOLED}all")
     hidden = () if kind.sees_unseen else unseen_units
-    names = _visible(tuple(metrics), training_units + unseen_units, hidden, prefix(checkpoint))
+    names = _visible(tuple(metrics), training_units + unseen_units, hidden, prefix(choice.checkpoint))
     visible = dict(zip(names, map(metrics.__getitem__, names.values()), strict=True))
 
     measure = experiment.metric(metric)
@@ -91,13 +96,13 @@ def candidate(
     else:
         constant = factor * (experiment.zero_risk or math.nan)
     return Candidate(
-        trial=trial,
+        trial=choice.trial,
         training=scores(start, training),
         unseen=scores(start, unseen) if kind.sees_unseen else {},
         constant=constant,
         metrics=visible,
         mechanism=mechanism,
-        checkpoint=checkpoint,
+        checkpoint=choice.checkpoint,
         groups=those_recorded(start, groups) if groups else {},
         left_out=those_recorded(f"left_out/fit/{metric}", training),
     )
@@ -144,5 +149,5 @@ def choices(experiment: Experiment, analysis: Analysis, arm: Arm, finite: Trials
         if strategy(each.strategy, analysis).applies(arm):
             among = candidates(finite, experiment, arm.mechanism, each.strategy, each.metric)
             if best := pick(among, each.strategy, analysis):
-                found[each.label] = best.trial, best.checkpoint
+                found[each.label] = Choice(best.trial, best.checkpoint)
     return found

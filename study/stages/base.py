@@ -34,7 +34,8 @@ class Stage:
     revision: ClassVar[int] = 1
 
     def __init__(self, experiment: Experiment, draw: Draw) -> None:
-        self.experiment, self.draw = experiment, draw
+        self.experiment = experiment
+        self.draw = draw
 
     def every_run(self, models: Models) -> dict[str, Tensor]:
         """Further metrics [S] of a stack of finished runs, for their own records."""

@@ -24,7 +24,8 @@ Finite = Mapping[str, Mapping[str, float]]  # run id -> metrics, for the runs th
 
 def selected(replicate: Replicate, finite: Finite) -> dict[str, list[str]]:
     """The strategies that chose each selected model, by `Run.model_id`."""
-    experiment, analysis = replicate.experiment, replicate.protocol.analysis
+    experiment = replicate.experiment
+    analysis = replicate.protocol.analysis
     chosen: dict[str, list[str]] = {}
     for arm in experiment.arms:
         runs = {run.trial: run for run in replicate.runs if run.arm is arm and run.id in finite}
@@ -58,7 +59,8 @@ class Followup:
     low_memory: bool = False  # memory has run out, so spend time to save it
 
     def __post_init__(self) -> None:
-        self.replicate, self.experiment = self.loaded.replicate, self.loaded.experiment
+        self.replicate = self.loaded.replicate
+        self.experiment = self.loaded.experiment
         self.strategies = selected(self.replicate, self.finite)
         self.chosen = [model for model in models_of(self.replicate) if model.model_id in self.strategies]
 

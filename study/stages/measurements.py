@@ -19,7 +19,8 @@ class Measurements:
     """All that one replicate's runs record of their final weights."""
 
     def __init__(self, experiment: Experiment, draw: Draw) -> None:
-        self.experiment, self.draw = experiment, draw
+        self.experiment = experiment
+        self.draw = draw
         self.stages = {name: kind(experiment, draw) for name, kind in stages_of(experiment).items()}
 
     @cached_property

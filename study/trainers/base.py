@@ -260,7 +260,8 @@ def seed_generators(seed: int) -> None:
 @contextmanager
 def generators_kept() -> Iterator[None]:
     """Put the global generators back as they were, whatever is drawn inside."""
-    python, numpy = random.getstate(), np.random.get_state()
+    python = random.getstate()
+    numpy = np.random.get_state()
     with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
         yield
     random.setstate(python)
@@ -274,7 +275,9 @@ class _Opaque(Network):
     size = Size(weights=1, activations=4096, flops=0)  # not known; so many put about 256 rows in a call
 
     def __init__(self, name: str, signature: Signature, build: Callable[[Weights], Predictor]) -> None:
-        self.name, self.signature, self.build = name, signature, build
+        self.name = name
+        self.signature = signature
+        self.build = build
         self.layers = []
         self.built_from: Weights | None = None
         self.predictors: list[Predictor] = []

@@ -107,7 +107,9 @@ class TrainingRows:
         """
         if any(isinstance(part.x, Tensor) for part in self.parts):
             return None
-        slots, seeds, sizes = slots.cpu(), seeds.cpu(), self.sizes.cpu()
+        slots = slots.cpu()
+        seeds = seeds.cpu()
+        sizes = self.sizes.cpu()
         starts = None if starts is None else starts.cpu()
 
         def read(step: int, out: Tensor | None) -> Tensor:

@@ -25,7 +25,10 @@ class Feed:
         self, read: Callable[[int, Tensor | None], Tensor], steps: int, device: torch.device, ahead: int
     ) -> None:
         """`read` takes a step, and perhaps a tensor to fill and return."""
-        self.read, self.steps, self.device, self.ahead = read, steps, device, ahead
+        self.read = read
+        self.steps = steps
+        self.device = device
+        self.ahead = ahead
         self.pins = device.type == "cuda"
         self.threads = ThreadPoolExecutor(AHEAD, "girm-feed")  # they end when this is collected
         self.pending: dict[int, Future[Tensor]] = {}

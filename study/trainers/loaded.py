@@ -27,7 +27,8 @@ class Loaded:
     """One replicate's data on the device, and what is derived from it once."""
 
     def __init__(self, replicate: Replicate, data: Path, device: torch.device) -> None:
-        self.replicate, self.device = replicate, device
+        self.replicate = replicate
+        self.device = device
         self.experiment = replicate.experiment
         source = data_set(self.experiment)
         self.signature = source.signature(data)

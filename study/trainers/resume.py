@@ -43,7 +43,9 @@ class ResumeState:
         advance: Callable[[float], None] = lambda work: None,
         working_on: Callable[[str], None] = lambda arm: None,
     ) -> None:
-        self.path, self.should_stop, self.advance = path, should_stop, advance
+        self.path = path
+        self.should_stop = should_stop
+        self.advance = advance
         # Is given the arm whose code runs next, or "" for no one arm. A crash or a hang is laid to that arm.
         self.working_on = working_on
         # Is given each point of a curve as it is made.
@@ -188,7 +190,8 @@ def _type_name(dtype: torch.dtype) -> str:
 def _read_state(path: Path) -> Weights:
     """The saved tensors, or none if the file is missing or has even one wrong bit."""
     with suppress(FileNotFoundError, SafetensorError), path.open("rb") as file:
-        checksum, content = file.read(CHECKSUM_BYTES), file.read()
+        checksum = file.read(CHECKSUM_BYTES)
+        content = file.read()
         if checksum == _checksum([content]):
             return load(content)
     return {}

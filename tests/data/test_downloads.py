@@ -167,4 +167,4 @@ def test_what_a_killed_download_left_is_checked_like_the_rest(unreliable, root, 
     (root / "set/.file.tar.partial").write_bytes(left)
     fetch([SOURCE], root)
     assert held(root) == {"file.tar": CONTENT}
-    assert unreliable.requests == [len(left)] + [0] * (left != CONTENT)
+    assert unreliable.requests == ([len(left)] if left == CONTENT else [len(left), 0])

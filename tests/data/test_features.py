@@ -101,7 +101,7 @@ def test_an_interrupted_extraction_resumes_to_the_same_bits(pets, root, tmp_path
     monkeypatch.setattr(progress, "SECONDS", 0)
     data, whole = Folders(**options(root)), features.whole_image
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(features, "whole_image", lambda *given: whole(*given) if len(read) < 9 else 1 / 0)
+        patch.setattr(features, "whole_image", lambda *args: whole(*args) if len(read) < 9 else 1 / 0)
         data.prepare(root)
     read.clear()
     resumed = data.draw(root, KEY)

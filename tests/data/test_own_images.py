@@ -267,7 +267,7 @@ def test_a_small_draw_decodes_its_own_images_only_and_gets_the_same_ones(root, m
     size, progress = capsys.readouterr().err.splitlines()[:2]
     assert "MB" in size and "0 of 24" in progress
     calls, rgb = [], images._rgb
-    monkeypatch.setattr(images, "_rgb", lambda *given: calls.append(1) or rgb(*given))
+    monkeypatch.setattr(images, "_rgb", lambda *args: calls.append(1) or rgb(*args))
     monkeypatch.setattr(images, "_SPARSE", 2)
     checked = few.prepare(root)
     assert all(checked[key] == record[key] for key in ("files", "truncated")) and not calls

@@ -38,7 +38,7 @@ profiles:
 
 
 def written(folder, seed, arms="A1", replicates=30, other=""):
-    more = f"      {other}: {{data: {{name: teacher_causal}}}}" * bool(other)
+    more = f"      {other}: {{data: {{name: teacher_causal}}}}" if other else ""
     text = TEXT.format(seed=seed, arms=arms, replicates=replicates, more=more)
     (path := folder / f"{seed}.yaml").write_text(text)
     return path

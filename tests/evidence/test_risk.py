@@ -16,7 +16,7 @@ from study.errors import InputError
 from study.protocol.resolution.resolve import load_protocol
 from study.protocol.schema import Analysis, Hypothesis
 from study.protocol.streams import stream
-from study.selection.rules import candidate, pick
+from study.selection.rules import Choice, candidate, pick
 from study.store.contents import Contents
 from tests.synthetic_store import arms, experiment, protocol, write_store
 from tests.tiny_study import BASE
@@ -65,7 +65,7 @@ def test_risk_contradicts_what_accuracy_supports(tmp_path):
 def test_the_guard_sets_aside_a_model_with_the_risk_of_a_zero_output():
     setting = experiment(training_environments=["e"], zero_risk=0.693)
     trials = [{"risk/validation/e": risk, "penalty/validation/A1/e": p} for risk, p in ((0.68, 0), (0.5, 1))]
-    pool = [candidate(t, metrics, setting, None, "S3a", "risk") for t, metrics in enumerate(trials)]
+    pool = [candidate(Choice(t), metrics, setting, None, "S3a", "risk") for t, metrics in enumerate(trials)]
     assert [pick(pool, strategy, Analysis()).trial for strategy in ("S3a", "S3a_unguarded")] == [1, 0]
 
 

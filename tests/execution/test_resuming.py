@@ -92,7 +92,9 @@ def test_stopping_after_every_other_step(tmp_path, case):
     assert records(broken.root) == records(whole.root)
     assert files(broken.weights) == files(whole.weights)
     expected = ["moment/1", "state/log_q", "state/scales", "equation 3", "probe"]
-    for part in expected + ["buffer/"] * (case == "batch-norm"):
+    if case == "batch-norm":
+        expected.append("buffer/")
+    for part in expected:
         assert any(part in name for name in saved), part
 
 

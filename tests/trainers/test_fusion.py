@@ -82,7 +82,7 @@ def test_a_traced_step_follows_the_eager_one_on_new_batches(tmp_path, changes):
 
 def test_arms_share_batches_and_no_result_depends_on_that_or_on_a_stop(tmp_path, monkeypatch):
     drawn, sample = [], TrainingRows.sample
-    monkeypatch.setattr(TrainingRows, "sample", lambda *given: drawn.append(1) or sample(*given))
+    monkeypatch.setattr(TrainingRows, "sample", lambda *args: drawn.append(1) or sample(*args))
 
     def weights(name, arms, **options):
         (folder := tmp_path / name).mkdir(exist_ok=True)

@@ -115,10 +115,12 @@ def test_a_follow_up_that_does_not_fit_gives_the_same_records_and_says_so(tmp_pa
     protocol = tiny_protocol(tmp_path, arms=["erm", "A2"], adaptation=budget, **MANY_ENVIRONMENTS)
     workspace, replicate, runs = search(tmp_path, protocol)
     execution = Execution(device="cpu", threads=1, tactics={"tiny": {"batch_size=1024": Stacking()}})
-    given = replicate, execution, {key: record.metrics for key, record in runs.items()}
-    _, *expected = run_followup(workspace, *given, ResumeState())
+    metrics = {key: record.metrics for key, record in runs.items()}
+    _, *expected = run_followup(workspace, replicate, execution, metrics, ResumeState())
     with pretend_gpu(CAPACITY * 3 // 4):
-        marker, *records = run_followup(replace(workspace, device=GPU), *given, ResumeState())
+        marker, *records = run_followup(
+            replace(workspace, device=GPU), replicate, execution, metrics, ResumeState()
+        )
     assert marker.details == {"fallbacks": [LOW_MEMORY]} and "joint" in {record.kind for record in records}
     for record, other in zip(records, expected, strict=True):
         assert record.metrics == pytest.approx(other.metrics, rel=1e-6)

@@ -119,7 +119,7 @@ def opened(path: Path) -> Image.Image | None:
 
 
 def deep_images(paths: Iterable[Path]) -> Iterator[tuple[Path, Image.Image]]:
-    """Those grey images that have more than 8 bits and can be read."""
+    """Yields the grey images that have more than 8 bits and can be read."""
     for path in paths:
         if (header := opened(path)) and is_deep(header):
             with suppress(*_UNREADABLE):

@@ -57,7 +57,7 @@ class Table:
         return found[0] if found else None
 
     def column(self, name: str) -> int:
-        """As `find`, for a column that must be there."""
+        """Finds a column by its name, and refuses a table that lacks it."""
         if (index := self.find(name)) is None:
             known = expected_one_of(name, filter(None, self.names))
             raise InputError(f"{self.path}: no column '{name}'; {known}")

@@ -22,7 +22,7 @@ def first_copies(x: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> np.ndar
 
 
 def likely_by_chance(x: np.ndarray, rows: np.ndarray, labels: np.ndarray, asked: np.ndarray) -> np.ndarray:
-    """For the `asked` places among `rows`: whether their values are so common that whole rows must recur."""
+    """Says whether the `asked` places among `rows` have values so common that whole rows must recur."""
     sample = _sample(len(rows))
     chance = np.full(len(asked), float(len(rows)))
     known, values = (np.column_stack([x[rows[at]], labels[at]]) for at in (sample, asked))

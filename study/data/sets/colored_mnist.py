@@ -38,7 +38,7 @@ class PaintedMnist(mnist.FromMnist):
     """At each point: the same test rows of the unseen environments, painted anew."""
 
     def agreements(self) -> list[list[float]]:
-        """For each environment and each colour, the probability that the colour equals the label."""
+        """Gives the probability that a colour equals the label, for each environment and each colour."""
         raise NotImplementedError
 
     def paint(self, images: np.ndarray, colours: list[np.ndarray]) -> np.ndarray:

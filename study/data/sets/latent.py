@@ -15,7 +15,9 @@ from study.protocol.settings import Share
 from study.protocol.streams import Key, stream
 
 SIDE = 29
-SHAPE_FREQUENCY, TEXTURE_FREQUENCY = (0.04, 0.0401), (0.25, 0.251)  # cycles a pixel
+# These are in cycles a pixel.
+SHAPE_FREQUENCY = (0.04, 0.0401)
+TEXTURE_FREQUENCY = (0.25, 0.251)
 MAX_POPULATION = 1_000_000
 Samples = Annotated[int, Field(ge=50, le=1_000_000)]
 Shares = Annotated[list[Share], Field(min_length=1)]

@@ -305,7 +305,7 @@ class OwnRows(Own):
         return [ALL] * len(rows) if column is None else table.filled(column, rows)
 
     def _splits(self, table: Table) -> np.ndarray:
-        """For every row, its split's place in SPLITS, or -1 if it is left out. All 0 with no fixed split."""
+        """Gives each row its split's place in SPLITS, or -1 if it is left out. Unsplit rows all get 0."""
         if not self.split_column:
             return np.zeros(table.length, np.int64)
         column = table.column(self.split_column)

@@ -28,7 +28,7 @@ from study.files.cache import remembered
 
 
 class OwnText(OwnArrays):
-    """Without `text_column`, it changes nothing of `OwnArrays`."""
+    """A table's input may be a column of text. Without `text_column`, this class acts as `OwnArrays`."""
 
     text_column: str | None = None
     """The column of raw text, which is then the only input. `features` names its encoder. Rows with the

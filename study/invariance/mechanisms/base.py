@@ -58,7 +58,7 @@ class Mechanism:
         raise NotImplementedError
 
     def initial(self, layer: Layer, like: Tensor) -> Weights:
-        """Those of α's tensors that do not start at zero, without the axis S. The start must change nothing.
+        """Gives α's tensors that do not start at zero, without the axis S. The start must change nothing.
 
         SDA sets out from it, and the penalty is taken there. It is called inside a step, so it must be
         computed on the device of `like`, in its type, and always the same.

@@ -38,7 +38,8 @@ class Rows:
 
     def from_activations(self, placements: list[Placement]) -> dict[Placement, list[Tensor]]:
         """No row affects another group's risk, so one backward pass serves every group and mechanism."""
-        logits, taps = self.output.logits, self.output.taps
+        logits = self.output.logits
+        taps = self.output.taps
         outputs = {
             p: taps[p.layer.name].normed if p.mechanism.after_norm else taps[p.layer.name].output
             for p in placements

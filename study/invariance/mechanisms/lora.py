@@ -40,7 +40,7 @@ class Lora(Mechanism):
         down = self.initial(site.layer, site.input)["down"]
         if site.layer.kernel:
             up = site.correlate(site.input, site.delta).flatten(2) @ down.flatten(1).T
-        else:  # projecting first spares the full weight gradient
+        else:  # projecting first avoids the full weight gradient
             up = site.correlate(site.input @ down.T, site.delta)
         return [up.new_zeros(len(up), *down.shape), up]
 

@@ -26,7 +26,7 @@ class Broadcast(Mechanism):
         return {f"{layer.name}.weight": weights[f"{layer.name}.weight"] + alpha["weight"]}
 
     def gradient(self, site: Site) -> list[Tensor]:
-        # Summing over channels first spares the full weight gradient.
+        # Summing over channels first avoids the full weight gradient.
         x = site.input if self.inputs else site.input.sum(2, keepdim=True)
         delta = site.delta if self.outputs else site.delta.sum(2, keepdim=True)
         gradient = site.correlate(x, delta)

@@ -30,7 +30,8 @@ MAX_ARMS = 500
 
 
 def resolve_arms(draft: Draft, networks: Networks, seed: int) -> list[Arm]:
-    node, entry = draft.node, draft.entry
+    node = draft.node
+    entry = draft.entry
     known = set(COMMON).union(*(METHODS[method].search for method in METHODS.names()))
     check_search(node.get("search"), entry.search, known)
     if len(entry.arms + entry.extra_arms) > MAX_ARMS:
@@ -71,7 +72,9 @@ def _listed(experiment: Node) -> Iterator[Node]:
 
 def _named(at: Node, written: WrittenArm) -> WrittenArm:
     """The arm with its name and its method filled in, and with the registered spellings."""
-    name, method, mechanism = written.name, written.method, written.mechanism
+    name = written.name
+    method = written.method
+    mechanism = written.mechanism
     if not (method or mechanism):
         if name is None:
             raise at.error("expected a `method` or a `mechanism`")

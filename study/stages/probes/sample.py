@@ -68,7 +68,7 @@ def depths(hidden_layers: int) -> dict[str, int]:
 
 
 def features(models: Models, sample: Sample) -> dict[str, Tensor]:
-    """By depth, [S, E, n, d] in float64: centred, and scaled as a whole to variance 1 for each feature."""
+    """Gives each depth's features [S, E, n, d] in float64, centred and scaled to a mean variance of 1."""
     found: dict[str, list[Tensor]] = {}
     with torch.no_grad():
         for environment, rows in zip(models.draw.environments, sample.rows, strict=True):

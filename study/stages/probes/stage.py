@@ -49,7 +49,7 @@ class Probes(Stage):
 
 
 def light_probes(models: Models, sample: Sample) -> dict[str, Tensor]:
-    """For every run: linear CKA and a linear decoder, [S] each."""
+    """Measures linear CKA and a linear decoder on every run. Each result has the shape [S]."""
     metrics = {}
     for depth, found in features(models, sample).items():
         metrics[f"cka/linear/{depth}"] = cka.across_environments(found, "linear")
@@ -60,7 +60,7 @@ def light_probes(models: Models, sample: Sample) -> dict[str, Tensor]:
 
 
 def full_probes(model: Models, erm: Models | None, sample: Sample, folds: int) -> dict[str, float]:
-    """For one selected model, and the ERM model of its trial if there is one."""
+    """Probes one selected model, and compares it with the ERM model of its trial if there is one."""
     metrics = {}
     reference = features(erm, sample) if erm else {}
     for depth, found in features(model, sample).items():

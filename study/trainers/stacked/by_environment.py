@@ -22,7 +22,10 @@ class _Results:
     """A `Pass` without its activations. Whoever asks for those gets the whole pass after all."""
 
     def __init__(self, logits: Tensor, features: Tensor, buffers: Weights, whole: Callable[[], Any]) -> None:
-        self.logits, self.features, self.buffers, self.whole = logits, features, buffers, whole
+        self.logits = logits
+        self.features = features
+        self.buffers = buffers
+        self.whole = whole
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._pass, name)

@@ -60,7 +60,8 @@ def _measure(
             if not stack.network.capturable:
                 torch.manual_seed(int(stack.host_seeds[batch]))
             leaves, step = each.prepare(arguments)
-            risk, penalty = method.risk(step), method.penalty(step)
+            risk = method.risk(step)
+            penalty = method.penalty(step)
             assert penalty is not None
             penalties[estimator] = penalties[estimator] + penalty.detach()
             if each is not update:

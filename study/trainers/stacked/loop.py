@@ -105,7 +105,8 @@ def _advance(job: Job, resume: ResumeState, longest_burst: int) -> Iterator[bool
     events = _events(job, stack, order, resume)
     # A compiled or captured step has one shape, so there finished runs idle on, unread.
     shrinks = not (job.stacking.compile or job.stacking.graph)
-    state_piece, results_piece = f"{job.name}/state", f"{job.name}/results"
+    state_piece = f"{job.name}/state"
+    results_piece = f"{job.name}/results"
     if state_piece in resume.pieces:
         saved = resume.pieces.pop(state_piece)
         job.results = _on_device(resume.pieces.pop(results_piece, {}), job)

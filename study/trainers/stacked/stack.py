@@ -44,7 +44,8 @@ class Stack:
         segments: Sequence[Segment],
         step_type: type[Step] = Step,
     ) -> None:
-        self.rows, self.segments = rows, segments
+        self.rows = rows
+        self.segments = segments
         self.network = method.setup.network
         self.training = segments[0].run.arm.training
         self.device = rows.y.device

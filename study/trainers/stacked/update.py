@@ -85,7 +85,9 @@ class Update:
 
     def prepare(self, arguments: Arguments) -> tuple[Weights, Step]:
         """The tensors to differentiate in, and the step that the method sees."""
-        x, labels, row_weights = arguments.x, arguments.labels, arguments.row_weights
+        x = arguments.x
+        labels = arguments.labels
+        row_weights = arguments.row_weights
         views = self.layout.unpack(arguments.flat.detach())
         leaves = {name: view.requires_grad_() for name, view in views.items()}
         dtype = compute_type(self.training)

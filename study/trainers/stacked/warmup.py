@@ -58,7 +58,8 @@ class Warmup:
 
 def own_warmup(run: Run) -> Run | None:
     """The run up to its switch, where that must be trained apart even if it cannot be shared."""
-    arm, training = run.arm, run.arm.training
+    arm = run.arm
+    training = run.arm.training
     if training.warmup_method == ERM and not training.calibration_batches:
         return None
     first = _as_erm(arm).model_copy(update={"name": f"\t{arm.name}\t", "method": training.warmup_method})

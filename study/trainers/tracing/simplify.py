@@ -30,7 +30,7 @@ def _drop_unused_(trace: Trace) -> None:
 
 
 def _last_changes(trace: Trace) -> dict[int, int]:
-    """For each piece of memory that is changed in place, the position of the last call that does so."""
+    """Finds the position of the last call that changes each piece of memory in place."""
     return {view.memory: i for i, call in enumerate(trace.calls) for view in call.written}
 
 
@@ -64,14 +64,15 @@ def _bypass_repeats_(trace: Trace) -> None:
 
 
 def _fusable_products(trace: Trace) -> dict[int, Call]:
-    """By their memory, the products that are read once and whose factors stay as they are."""
+    """Finds the products that are read once and whose factors stay as they are, keyed by their memory."""
     changed = _last_changes(trace)
     reads = Counter(view.memory for view in trace.results)
     for call in trace.calls:
         reads.update(view.memory for view in call.inputs)
     products = {}
     for i, call in enumerate(trace.calls):
-        product, factors = call.result, call.inputs
+        product = call.result
+        factors = call.inputs
         if call.kernel is not aten.mul.Tensor or product is None or len(factors) != 2:
             continue
         same_type = all(factor.dtype == product.dtype for factor in factors)
@@ -90,7 +91,8 @@ def _fuse_products_(trace: Trace) -> None:
         for term, other in (call.args, call.args[::-1]):
             if term.memory not in products:
                 continue
-            product, factors = products[term.memory].result, products[term.memory].args
+            product = products[term.memory].result
+            factors = products[term.memory].args
             if product == term and alike(call.result, term) and other.dtype == term.dtype:
                 trace.calls[i] = Call(aten.addcmul.default, [other, *factors], {}, [call.result])
             elif product and product.size == term.size and alike(call.result, term, other):

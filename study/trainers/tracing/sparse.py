@@ -34,7 +34,7 @@ def is_marked(view: Tensor) -> bool:
 
 
 def times(sparse: Tensor, dense: Tensor) -> Tensor:
-    """As `torch.bmm`, where the first factor is a view of marked inputs."""
+    """Multiplies as `torch.bmm` does. The first factor is a view of marked inputs."""
     products = []
     for left, right in zip(sparse, dense, strict=True):
         blocks = map(_product, left.split(BLOCK_ROWS, 1), right.split(BLOCK_ROWS))

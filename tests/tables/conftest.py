@@ -1,0 +1,1 @@
+from tests.audit.conftest import honest, hostile  # noqa: F401
