@@ -45,6 +45,12 @@ def reports_folder(given: Path | None, profile: str | None) -> Path:
     return given or Path("reports", profile or DEFAULT_PROFILE)
 
 
+def check_profile_name(profile: str, option: str) -> None:
+    """Refuse to name a folder after a store's profile, if that name is a path to somewhere else."""
+    if Path(profile).name != profile or profile in ("", ".."):
+        raise InputError(f"the store's profile {profile!r} cannot name a folder. Give one with {option}.")
+
+
 def data_folder(given: Path | None) -> Path:
     return (given or Path(os.environ.get("GIRM_DATA") or user_cache_dir("girm"))).expanduser().absolute()
 

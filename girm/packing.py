@@ -51,6 +51,8 @@ class Target:
 
 def pack(protocol: Protocol, folder: Path, data: Path, target: Target) -> bytes:
     """`folder` holds the protocol. The user copies it, so nothing in it is packed."""
+    # A script reads its own data and weights.
+    protocol = protocol.model_copy(update={"experiments": [e for e in protocol.experiments if not e.script]})
     _check_text_encoders(protocol, folder)
     inputs = _data(protocol, data)
     for source in _pretrained(protocol):

@@ -66,9 +66,8 @@ class Plan:
         for experiment in self.protocol.experiments:
             if experiment.name not in lacking and not experiment.script:
                 say(f"timing {experiment.name}")
-                seconds[experiment.name] = estimate(self.protocol, experiment, self.data, device).seconds(
-                    workers
-                )
+                timed = estimate(self.protocol, experiment, self.data, device)
+                seconds[experiment.name] = timed.seconds(workers)
         self.facts["estimate"] = {
             "seconds": START_SECONDS + sum(seconds.values()) if seconds else None,
             "device": device.type,
@@ -78,9 +77,8 @@ class Plan:
         }
 
     def _describe(self, experiment: Experiment) -> dict[str, Any]:
-        described = experiment.model_dump(
-            include={"name", "role", "replicates", "looks", "trials", "pool"}
-        ) | {
+        described = experiment.model_dump(include={"name", "role", "replicates", "looks", "trials", "pool"})
+        described |= {
             "data": experiment.data.name,
             "network": experiment.network.name,
             "arms": [arm.name for arm in experiment.arms],

@@ -85,7 +85,8 @@ def export(
     experiments = named_experiments(contents.protocol, experiment)
     if out:
         check_target("--out", out, contents.store.root, data, folder=form == "tensorboard")
-    pending = sum(contents.progress[one.name].runs["pending"] for one in experiments)
+    counts = study.status()["experiments"]
+    pending = sum(counts[one.name]["pending"] for one in experiments)
     if pending:
         say(f"the study is unfinished; {pending:,} pending runs are left out")
     if out and form == "tensorboard":

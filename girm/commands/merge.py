@@ -10,7 +10,7 @@ import typer
 import girm
 from girm import folders
 from girm.commands import options
-from study.errors import InputError, say
+from study.errors import say
 
 
 def merge(
@@ -33,8 +33,8 @@ def merge(
     with ExitStack() as stack:
         stores = [stack.enter_context(opened(source)) for source in sources]
         profile = stores[0].lock().protocol.profile
-        if runs is None and (Path(profile).name != profile or profile in ("", "..")):
-            raise InputError(f"the store's profile {profile!r} cannot name a folder. Give one with --runs.")
+        if runs is None:
+            folders.check_profile_name(profile, "--runs")
         target = Store(folders.runs_folder(runs, profile))
         merged = merge_stores(stores, target)
     for note in merged.notes:

@@ -1,14 +1,12 @@
 """`girm report`: the report, from the store alone."""
 
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from girm import folders
 from girm.commands import options
-from study.errors import InputError
 
 Formats = Annotated[
     list[str] | None,
@@ -53,8 +51,8 @@ def report(
     wanted = chosen_formats(formats or ["html"])
     store = Store(folders.runs_folder(runs, profile))
     frozen = store.lock().protocol.profile
-    if reports is None and (Path(frozen).name != frozen or frozen in ("", "..")):
-        raise InputError(f"the store's profile {frozen!r} cannot name a folder. Give one with --reports.")
+    if reports is None:
+        folders.check_profile_name(frozen, "--reports")
     folder = folders.reports_folder(reports, frozen)
     results = write_report(store, folder, wanted)
     if as_json:

@@ -198,9 +198,8 @@ class _Attempt:
     def _records(self, loaded: Loaded, group: list[Run]) -> Iterator[Record]:
         pieces = [self.resume.pieces[name] for name in self._pieces(group).values()]
         found: Weights = {}
-        for piece in reversed(
-            pieces
-        ):  # the first is of the runs themselves, and its curves are the ones kept
+        # The first piece is of the runs themselves, and its curves are the ones kept.
+        for piece in reversed(pieces):
             found |= piece
         spent = torch.stack([piece["seconds"] for piece in pieces]).sum(0).tolist()
         seconds = dict(zip(("prepare", "train", "evaluate"), spent, strict=True))

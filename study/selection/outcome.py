@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from study.protocol.schema import GROUP, POOLED, Experiment, Outcome, prefix
+from study.protocol.schema import GROUP, POOLED, Experiment, Outcome
 
 
 def units(experiment: Experiment, target: Outcome) -> list[str]:
@@ -29,10 +29,8 @@ def points(metrics: Any, experiment: Experiment, metric: str, start: str, names:
     return [factor * metrics[f"{start}/{name}"] for name in names]
 
 
-def score(
-    metrics: Any, experiment: Experiment, target: Outcome, split: str = "test", checkpoint: int | None = None
-) -> Any:
-    start = f"{prefix(checkpoint)}{target.metric}/{split}"
+def score(metrics: Any, experiment: Experiment, target: Outcome) -> Any:
+    start = f"{target.metric}/test"
     return _aggregated(points(metrics, experiment, target.metric, start, units(experiment, target)), target)
 
 

@@ -1,8 +1,6 @@
 """A store's records set against its plan: which are current, and what is still to do."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -20,18 +18,6 @@ SHARDS_A_BATCH = 64  # enough to spread the cost of a call, and few enough to ke
 NO_RECORDS = SCHEMA.empty_table().drop_columns("metrics")
 ORDER = [(name, "ascending") for name in ("replicate", "trial", "arm", "mechanism")]
 STATES = ("done", "diverged", "failed", "pending")
-
-
-@dataclass(frozen=True)
-class Progress:
-    """Counts by state for one experiment. A replicate with a failed run has no follow-up to wait for."""
-
-    runs: Counter[str]
-    followups: Counter[str]
-
-    @property
-    def finished(self) -> bool:
-        return not (self.runs["pending"] or self.followups["pending"])
 
 
 class Contents:
@@ -116,17 +102,8 @@ class Contents:
         return all(self.status.get(each) in FINAL for each in ids)
 
     @cached_property
-    def progress(self) -> dict[str, Progress]:
-        counts = {e.name: Progress(Counter(), Counter()) for e in self.protocol.experiments}
-        for replicate in self.replicates:
-            progress = counts[replicate.experiment.name]
-            progress.runs.update(self.status.get(run.id, "pending") for run in replicate.runs)
-            progress.followups[self.followup_state(replicate)] += 1
-        return counts
-
-    @property
     def finished(self) -> bool:
-        return all(progress.finished for progress in self.progress.values())
+        return not any(map(self.is_pending, self.replicates))
 
     def tally(self, replicates: Sequence[Replicate]) -> dict[str, Any]:
         """These replicates' runs by state: in all, and for each experiment."""

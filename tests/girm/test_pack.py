@@ -136,3 +136,17 @@ def test_a_sentence_encoder_must_be_in_the_studys_folder(tmp_path, monkeypatch, 
     outcome = nullcontext() if features == "encoder" else pytest.raises(InputError, match=features)
     with outcome:
         packing._check_text_encoders(SimpleNamespace(experiments=["reviews"]), folder)
+
+
+def test_a_study_of_a_script_is_packed_without_data(girm, downloads, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert girm("new", "--script").status == 0
+    answer = girm("pack")
+    assert answer.status == 0, answer.err
+    with zipfile.ZipFile("girm.pyz") as packed:
+        assert {name.partition("/")[0] for name in packed.namelist()} == {
+            "__main__.py",
+            "pack.json",
+            "site",
+            "source",
+        }

@@ -193,6 +193,12 @@ def test_weights_that_are_not_the_records_are_refused(study, change):
         study.model(run_id)
 
 
+def test_an_arm_whose_runs_are_pending_has_no_predictions(study):
+    shutil.rmtree(study.folder / "shards")
+    with pytest.raises(InputError, match="no model is selected for vrex in classes"):
+        Study(study.folder).predictions("classes", arm="vrex")
+
+
 def test_other_data_is_refused(study, home, tmp_path):
     table = pd.read_csv(home / "t.csv")
     table.assign(age=table["age"] + 1).to_csv(tmp_path / "t.csv", index=False)
