@@ -8,12 +8,13 @@ import os
 import resource
 import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 
-from study.execution import worker, workspace
+from study.execution import runners, workspace
 
 orders = Path(os.environ["GIRM_TEST_FAULTS"])
-run_unit = worker.run_unit
+run_unit = runners.OWN.run_unit
 Loaded = workspace.Loaded
 
 
@@ -67,5 +68,5 @@ if multiprocessing.parent_process():
     (orders / f"worker-{os.getpid()}").touch()
     if (orders / "stillborn").exists():
         os._exit(9)
-    worker.run_unit = faulty_unit
+    runners.OWN = replace(runners.OWN, run_unit=faulty_unit)
     workspace.Loaded = slow_data
