@@ -36,7 +36,8 @@ class PlainNet(nn.Module):
             for name in self.names[-1:] if kind in ("irmv1", "A1") else subset:
                 out, fan_in, *kernel = getattr(self, name).weight.shape
                 ones = [1] * len(kernel)
-                some, rank = max(1, int(float(number or 1) * out + 0.5)), int(float(number or 4))
+                some = max(1, int(float(number or 1) * out + 0.5))
+                rank = int(float(number or 4))
                 shapes = {
                     "irmv1": [(1,)],
                     "A1": [(out, fan_in), (out,)],
@@ -55,7 +56,8 @@ class PlainNet(nn.Module):
                     torch.zeros(s, dtype=torch.float64, requires_grad=True) for s in shapes
                 ]
                 if kind == "lora":
-                    down, layer = self.alpha[name, kind][0], network.layers[self.names.index(name)]
+                    down = self.alpha[name, kind][0]
+                    layer = network.layers[self.names.index(name)]
                     down.data = Lora(rank).initial(layer, down)["down"]
 
     def alphas(self):
@@ -93,7 +95,8 @@ class PlainNet(nn.Module):
                 )
             for kind, (alpha, *_) in here.items():
                 if kind in ("A2-scale", "A2-shift"):
-                    some, rest = z[:, : len(alpha)], z[:, len(alpha) :]
+                    some = z[:, : len(alpha)]
+                    rest = z[:, len(alpha) :]
                     z = torch.cat([some * (1 + alpha) if kind == "A2-scale" else some + alpha, rest], 1)
             z = z * (1 + here["A2"][0]) + here["A2"][1] if "A2" in here else z
             z = z * (1 + here["irmv1"][0]) if "irmv1" in here else z
@@ -101,7 +104,8 @@ class PlainNet(nn.Module):
         return x
 
     def risk(self, x, y):
-        logits, y = self(x), y.cpu()
+        logits = self(x)
+        y = y.cpu()
         if logits.shape[1] == 1:
             return F.binary_cross_entropy_with_logits(logits[:, 0], y.double())
         return F.cross_entropy(logits, y)
@@ -142,7 +146,8 @@ def batch(run, draw, step, oracle=False):
 
 def learning_rates(run):
     """Each step's, from torch's own schedulers."""
-    training, schedulers = run.arm.training, torch.optim.lr_scheduler
+    training = run.arm.training
+    schedulers = torch.optim.lr_scheduler
     optimizer = torch.optim.SGD([torch.zeros(1)], run.hyperparameters["lr"])
     rise = round(training.lr_warmup * run.steps)
     scheduler = {
@@ -160,7 +165,8 @@ def learning_rates(run):
 
 
 def train(run, network, draw, until=None):
-    drawn, training = run.hyperparameters, run.arm.training
+    drawn = run.hyperparameters
+    training = run.arm.training
     net = PlainNet(network, network.initialise(run.key), run.arm.mechanism)
 
     def fresh():
@@ -170,7 +176,8 @@ def train(run, network, draw, until=None):
             return torch.optim.AdamW(net.parameters(), drawn["lr"], tuple(training.betas))
         return torch.optim.SGD(net.parameters(), drawn["lr"], training.momentum)
 
-    optimizer, final = fresh(), drawn.get("penalty_weight", 0)
+    optimizer = fresh()
+    final = drawn.get("penalty_weight", 0)
     switch = min(round(drawn.get("warmup_fraction", 0) * run.steps), run.steps - 1)
     shares = torch.tensor(
         [drawn.get(f"environment_weight/{e.name}", 1) for e in draw.training], dtype=torch.float64

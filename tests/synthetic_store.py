@@ -24,7 +24,8 @@ from study.store.folder import Store
 from study.store.lock import FORMAT_VERSION, Amendment, Execution, Lock, difference
 from study.store.shards import Record, read_records
 
-BASE, CONSTANT = 55.0, 50.0
+BASE = 55.0
+CONSTANT = 50.0
 MECHANISMS = ("A1", "A2", "A3-in", "A3-out", "A3-all", "A1+A2")
 GAINS = {"oracle": 17, "irmv1": 12, "A1": 3, "A2": 12, "A3-in": 0, "A3-out": 6, "A3-all": -3, "A1+A2": 9}
 PAPER = "Generalized Invariant Risk Minimization"  # the title with which a study gets the paper's readings
@@ -196,7 +197,8 @@ def _run(setting, run, shared, gains, noise):
 
 
 def _followup(replicate, runs, sda_gains, noise):
-    setting, unit = replicate.experiment, replicate.followup_id
+    setting = replicate.experiment
+    unit = replicate.followup_id
     rng = stream(unit)
 
     def record(kind, subject, **fields):
@@ -242,7 +244,8 @@ def _followup(replicate, runs, sda_gains, noise):
             finite[trial], metrics=finite[trial].metrics | own, details={"checkpoint": k} if k else {}
         )
 
-    records, start = [], None
+    records = []
+    start = None
     for one in setting.arms:
         finite = {run.trial: run for run in runs if run.arm == one.name and run.status == "done"}
         seen = {trial: run.metrics for trial, run in finite.items()}
@@ -250,7 +253,8 @@ def _followup(replicate, runs, sda_gains, noise):
         if one.name == "erm" and chosen:
             start = at(finite, *chosen["S2"])
         for choice in sorted(set(chosen.values()), key=str):
-            subject, details = at(finite, *choice), {"strategies": [s for s in chosen if chosen[s] == choice]}
+            subject = at(finite, *choice)
+            details = {"strategies": [s for s in chosen if chosen[s] == choice]}
             if "probe" in stages(setting):
                 records.append(record("probe", subject, metrics=probed(subject), details=details))
             records += [

@@ -105,7 +105,8 @@ def search(folder, protocol, strategy=None, device=CPU, site=None, checkpoint=No
 def work_through(store, data, device=CPU):
     """What a frozen store lacks, as one worker would do it. Returns the store's records by id."""
     with patch("study.execution.worker.tune_process"), Claims(store) as claims:
-        worker, queue = Worker(store.lock(), store, data, device), WorkQueue(Contents(store), data)
+        worker = Worker(store.lock(), store, data, device)
+        queue = WorkQueue(Contents(store), data)
         while task := queue.take(claims):
             assert not [
                 record.message for record in worker.run(task, bool, bool) if record.status == "failed"

@@ -28,7 +28,8 @@ class Ended:
 
 
 def girm(*arguments):
-    out, err = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True), io.StringIO()
+    out = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True)
+    err = io.StringIO()
     with (
         patch.object(sys, "argv", ["girm", *map(str, arguments)]),
         redirect_stdout(out),
@@ -43,7 +44,9 @@ class Case:
     """A folder with a store and its report."""
 
     def __init__(self, root):
-        self.root, self.store, self.reports = root, Store(root / "runs"), root / "reports"
+        self.root = root
+        self.store = Store(root / "runs")
+        self.reports = root / "reports"
 
     def audit(self, *arguments):
         return girm("audit", "--runs", self.store.root, "--reports", self.reports, *arguments)

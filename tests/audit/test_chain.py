@@ -53,7 +53,8 @@ def worst(record, part):
 
 
 def test_a_brief_audit_has_the_verdict_and_every_check_but_no_run(honest):
-    whole, text = honest.audit("H1", "--json").json, honest.audit("H1", "--brief").out
+    whole = honest.audit("H1", "--json").json
+    text = honest.audit("H1", "--brief").out
     (entry,) = whole["hypotheses"]
     assert entry["verdict"] in text and all(check["name"] in text for check in whole["checks"])
     assert not any(one["baseline"]["run_id"] in text for one in entry["chain"])
@@ -61,7 +62,8 @@ def test_a_brief_audit_has_the_verdict_and_every_check_but_no_run(honest):
 
 def test_the_chain_leads_to_records_that_give_its_numbers(honest):
     (entry,) = honest.audit("H1", "--json").json["hypotheses"]
-    text, records = honest.audit("H1").out, honest.records()
+    text = honest.audit("H1").out
+    records = honest.records()
     assert f"Two-sided p = {entry['p_two_sided']:.4g}" in text and "What the hashes cannot prove" in text
     assert [one["replicate"] for one in entry["chain"]] == list(range(7))
     for one in entry["chain"]:
@@ -146,7 +148,8 @@ def test_a_bundle_is_the_same_from_a_copy_and_lists_the_store(honest, paged, tmp
 
 
 def test_the_script_recomputes_the_p_value_and_notices_another(honest, tmp_path):
-    folder, entry = unpacked(honest, "H1", tmp_path / "bundle"), honest.results()["hypotheses"][0]
+    folder = unpacked(honest, "H1", tmp_path / "bundle")
+    entry = honest.results()["hypotheses"][0]
     ended = run_script(folder)
     assert ended.returncode == 0, ended.stderr
     assert entry["p_two_sided"] == pytest.approx(2 * 2 / 2**7)  # seven wins, and two mechanisms

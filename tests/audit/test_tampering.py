@@ -207,7 +207,8 @@ def test_an_amendment_that_understates_itself(amended):
 
 @pytest.mark.parametrize("admitted", [True, False])
 def test_a_second_try_with_another_seed_must_admit_the_first_verdict(tmp_path, admitted):
-    case, first = Case(tmp_path), lenient(small("a", replicates=1), hypotheses=[0])
+    case = Case(tmp_path)
+    first = lenient(small("a", replicates=1), hypotheses=[0])
     synthetic.write_store(case.store.root, first)
     synthetic.amend(case.store, first.model_copy(update={"seed": 1}), after_runs=admitted)
     synthetic.write_records(case.store)

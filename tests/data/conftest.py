@@ -25,7 +25,8 @@ def mirror(tmp_path, monkeypatch):
     folder = tmp_path / "mirror"
     folder.mkdir()
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=folder)) as server:
-        server.folder, server.requests = folder, []
+        server.folder = folder
+        server.requests = []
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         monkeypatch.setenv("GIRM_MIRROR", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -80,7 +80,8 @@ def assert_no_leak(draw):
 def assert_sound(data_set, root, period=None):
     """Prepare and draw; shapes, labels and parts are as promised. `period`: levels repeat every so many."""
     record = data_set.prepare(root)
-    draw, signature = data_set.draw(root, KEY), data_set.signature(root)
+    draw = data_set.draw(root, KEY)
+    signature = data_set.signature(root)
     assert data_set.missing(root) == []
     assert str(root.parent) not in str(record)
     assert ([e.name for e in draw.training], [e.name for e in draw.unseen]) == data_set.environments()

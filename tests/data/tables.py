@@ -63,7 +63,8 @@ def sorted_by_feature(rng, n):
 
 
 def time_series(rng, n):
-    hour, drift = np.arange(n) % 24, rng.normal(size=(n, 3)).cumsum(0) / 5
+    hour = np.arange(n) % 24
+    drift = rng.normal(size=(n, 3)).cumsum(0) / 5
     x = np.column_stack([hour, np.arange(n) // 24 % 7, drift.round(1)])
     y = np.sin(hour / 4) * 2 + signal(rng, drift, 0, 0.5)
     times = pd.date_range("2020", periods=n, freq="h")
@@ -79,7 +80,8 @@ def one_hot(rng, n):
 
 def categories(rng, n):
     levels = rng.integers(3, 30)
-    kind, x = rng.integers(levels, size=n), rng.normal(size=(n, 3))
+    kind = rng.integers(levels, size=n)
+    x = rng.normal(size=(n, 3))
     score = signal(rng, x, 0) + rng.normal(size=levels)[kind]
     frame = framed(rng, x, score > np.median(score), kind=[f"k{each}" for each in kind])
     return frame, {"categorical": ["kind"]}

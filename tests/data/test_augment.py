@@ -38,7 +38,8 @@ def test_the_crop_agrees_with_torchvision():
 
 
 def test_an_image_depends_on_its_own_numbers_alone():
-    x, uniform = X.clone(), torch.rand(6, DRAWS, generator=torch.Generator().manual_seed(1))
+    x = X.clone()
+    uniform = torch.rand(6, DRAWS, generator=torch.Generator().manual_seed(1))
     x[0] = 0  # black has no hue
     alone = torch.cat([augmented(x[i : i + 1], uniform[i : i + 1]) for i in range(6)])
     torch.testing.assert_close(augmented(x, uniform), alone)

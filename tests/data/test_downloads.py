@@ -107,7 +107,8 @@ class Unreliable(BaseHTTPRequestHandler):
     asked. After the script it behaves."""
 
     def do_GET(self):
-        script, start = self.server.script, int(self.headers.get("Range", "bytes=0-")[6:-1])
+        script = self.server.script
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         self.server.requests.append(start)
         order = script.pop(0) if script else None
         if "python-requests" in self.headers["User-Agent"]:

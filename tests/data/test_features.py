@@ -22,7 +22,8 @@ from study.store.folder import Store
 from tests.data.made_up import KEY, parts, write_folders, write_image
 from tests.tiny_study import CPU, tiny_protocol, work_through
 
-RESNET, VIT = "test_resnet.r160_in1k", "test_vit.r160_in1k"
+RESNET = "test_resnet.r160_in1k"
+VIT = "test_vit.r160_in1k"
 
 
 def random_weights(name, path, seed=0):
@@ -48,7 +49,8 @@ def pets(root):
 @pytest.fixture
 def read(monkeypatch):
     """The files that were passed through the backbone."""
-    paths, whole = [], features.whole_image
+    paths = []
+    whole = features.whole_image
     monkeypatch.setattr(features, "whole_image", lambda path, grey: paths.append(path) or whole(path, grey))
     return paths
 
@@ -99,7 +101,8 @@ def test_the_key_covers_weights_preprocessing_and_images_and_nothing_else(pets, 
 def test_an_interrupted_extraction_resumes_to_the_same_bits(pets, root, tmp_path, monkeypatch, read, capsys):
     monkeypatch.setattr(progress, "CHUNK", 4)
     monkeypatch.setattr(progress, "SECONDS", 0)
-    data, whole = Folders(**options(root)), features.whole_image
+    data = Folders(**options(root))
+    whole = features.whole_image
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(features, "whole_image", lambda *args: whole(*args) if len(read) < 9 else 1 / 0)
         data.prepare(root)
@@ -176,7 +179,8 @@ def test_only_a_convolution_that_nothing_else_reads_is_folded():
             x = self.norms[2](self.convs[2](x).relu_())
             return self.norms[3](self.convs[4](self.norms[3](self.convs[3](x))))
 
-    module, x = Module(), torch.randn(4, 3, 2, 2)
+    module = Module()
+    x = torch.randn(4, 3, 2, 2)
     module(x)  # moves the statistics
     expected = module.eval()(x)
     assert folding.foldable(module, x) == {"convs.0": "norms.0"}

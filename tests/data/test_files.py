@@ -90,7 +90,8 @@ def test_pretrained_weights_lie_beside_the_protocol(study, root):
 def test_an_edit_is_seen_although_size_and_time_are_kept(tmp_path, monkeypatch, hashed):
     monkeypatch.setattr(cache, "HASHED_BYTES", hashed)
     (file := tmp_path / "file").write_text("before")
-    before, status = cache.stamp(file), file.stat()
+    before = cache.stamp(file)
+    status = file.stat()
     while file.stat().st_ctime_ns == status.st_ctime_ns:  # until the file system's clock has ticked
         file.write_text("after!")
         os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -47,7 +47,8 @@ def test_two_bits_agree_with_the_label_independently(root, population, error):
 
 
 def test_an_image_is_the_product_of_two_waves():
-    angles, frequencies = np.array([[0.3, 2.0]]), np.array([[0.04, 0.25]])
+    angles = np.array([[0.3, 2.0]])
+    frequencies = np.array([[0.04, 0.25]])
     for u, v in ((0, 0), (-14, 3), (5, 14), (7, -2)):
         each = (1 + np.cos(2 * np.pi * frequencies * (u * np.cos(angles) + v * np.sin(angles)))) / 2
         assert waves(angles, frequencies)[0, 0, u + 14, v + 14] == pytest.approx(255 * each.prod(), abs=0.51)
@@ -97,7 +98,8 @@ def test_impossible_options_are_refused(kind, options, message):
 
 def test_the_tilt_is_torchvisions_affine_transform():
     generator = torch.Generator().manual_seed(0)
-    images, uniform = torch.rand(20, 2, 28, 28, generator=generator), torch.rand(20, 4, generator=generator)
+    images = torch.rand(20, 2, 28, 28, generator=generator)
+    uniform = torch.rand(20, 4, generator=generator)
     for image, found, (a, x, y, s) in zip(
         images, augment.tilted(images, uniform), (2 * uniform - 1).tolist(), strict=True
     ):

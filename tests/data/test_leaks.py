@@ -49,7 +49,8 @@ def test_a_leak_is_refused_and_one_setting_settles_it(root, make):
 
 def test_a_fixed_split_is_refused_only_if_it_parts_a_subject(root):
     frame, _ = tables.subjects(np.random.default_rng(0), 300)
-    who, options = pd.factorize(frame.who)[0], {"split_column": "part", "features": ["x0", "x1"]}
+    who = pd.factorize(frame.who)[0]
+    options = {"split_column": "part", "features": ["x0", "x1"]}
     assert table(root, frame.assign(part=who % 3), **options).prepare(root)
     with pytest.raises(InputError, match=r"'who'.*`subject_column: false`"):
         table(root, frame.assign(part=np.arange(300) % 3), **options).prepare(root)
@@ -57,7 +58,8 @@ def test_a_fixed_split_is_refused_only_if_it_parts_a_subject(root):
 
 def test_subjects_are_found_in_the_names_of_their_recordings(root):
     number = np.arange(192)
-    rng, names = np.random.default_rng(0), [f"voice_S{i // 6:02}_{i % 6}" for i in number]
+    rng = np.random.default_rng(0)
+    names = [f"voice_S{i // 6:02}_{i % 6}" for i in number]
     frame = tables.framed(rng, rng.normal(size=(192, 3)), number // 6 % 4 > 0, name=names)
     with pytest.raises(InputError, match=r"'name'.* 32 of its values"):
         table(root, frame, ignore=["name"]).prepare(root)

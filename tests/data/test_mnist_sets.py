@@ -39,7 +39,8 @@ def test_colored_mnist_has_its_closed_form_rates(made_up_mnist, classes):
 def test_the_oracle_differs_only_in_a_colour_that_says_nothing(made_up_mnist, classes):
     draw = ColoredMnist(classes=classes).draw(made_up_mnist, KEY)
     for environment in draw.training:
-        fit, oracle = environment.fit, environment.oracle_fit
+        fit = environment.fit
+        oracle = environment.oracle_fit
         assert torch.equal(oracle.y, fit.y) and torch.equal(oracle.x.amax(1), fit.x.amax(1))
         for label in range(classes):
             assert_rate(colour(oracle)[oracle.y == label] == label, 1 / classes)

@@ -10,7 +10,8 @@ from study.errors import InputError
 from tests.data.made_up import KEY, assert_no_leak, assert_sound, everything, flat, parts
 
 ROWS = np.arange(90)
-Y, SITE = ROWS % 3, ROWS // 30 + 1
+Y = ROWS % 3
+SITE = ROWS // 30 + 1
 X = np.random.default_rng(0).normal(size=(90, 2)).round(4) + [0, 1e9] + 5 * SITE[:, None]
 SPLIT = {"train": [1, 2], "test": [3]}
 

@@ -99,7 +99,8 @@ def test_a_huge_image_is_refused_from_its_header(pets, root, side):
 
 
 def test_images_are_decoded_once_and_again_after_a_change(pets, root, monkeypatch):
-    calls, decode = [], images._decode
+    calls = []
+    decode = images._decode
     monkeypatch.setattr(images, "_decode", lambda *arguments: calls.append(1) or decode(*arguments))
     first = OWN.prepare(root)
     assert OWN.prepare(root) == first and OWN.draw(root, KEY) and len(calls) == 30
@@ -236,7 +237,8 @@ def test_the_former_range_divides_every_value_by_257():
 
 @pytest.mark.parametrize("ending", ["jpg", "png", "webp"])
 def test_an_image_is_read_however_its_exif_is_damaged(root, ending):
-    exif, rng = Image.Exif(), np.random.default_rng(0)
+    exif = Image.Exif()
+    rng = np.random.default_rng(0)
     exif.update({0x0112: 3, 0x010F: "maker", 0x011A: 72.0})
     exif.get_ifd(0x8769)[0x9003] = "2020:01:01 00:00:00"
     for number in range(60):
@@ -263,10 +265,12 @@ def test_a_small_draw_decodes_its_own_images_only_and_gets_the_same_ones(root, m
     (root / "pets/zoo/dog/cut.jpg").write_bytes(whole.getvalue()[: whole.tell() * 2 // 3])
     few = OWN.model_copy(update={"images": 10, "unreadable_files": "allow"})
     monkeypatch.setattr("study.data.io.progress.SECONDS", 0)
-    record, expected = few.prepare(root), few.draw(root, KEY)
+    record = few.prepare(root)
+    expected = few.draw(root, KEY)
     size, progress = capsys.readouterr().err.splitlines()[:2]
     assert "MB" in size and "0 of 24" in progress
-    calls, rgb = [], images._rgb
+    calls = []
+    rgb = images._rgb
     monkeypatch.setattr(images, "_rgb", lambda *args: calls.append(1) or rgb(*args))
     monkeypatch.setattr(images, "_SPARSE", 2)
     checked = few.prepare(root)

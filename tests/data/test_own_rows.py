@@ -246,7 +246,8 @@ def test_copies_across_a_fixed_split_are_counted_and_refused(root):
 def test_a_plain_table_has_the_checksums_and_the_draw_of_the_first_release(root):
     rows = frame(u=np.arange(120) * 7 % 31 / 4, v=np.arange(120) * 5 % 37 / 8, kind=["x", "?", "y", ""])
     data_set = table(root, rows, categorical=["kind"])
-    record, fit = data_set.prepare(root), data_set.draw(root, KEY).training[0].fit
+    record = data_set.prepare(root)
+    fit = data_set.draw(root, KEY).training[0].fit
     assert list(record) == ["files", "unofficial", "left_out"]
     assert {name: checksum[7:19] for name, checksum in record["files"].items()} == {
         "t.csv/a": "0932fd7bfcb5",
@@ -263,7 +264,8 @@ def test_gaps_are_counted_then_filled_from_the_training_splits_alone(root, monke
     rows = frame(kind=["x", "?", "y", "-9"])
     rows.loc[rows.environment == "c", "v"] += 100
     written = rows.astype({"v": object})
-    written.loc[10:16, "v"], rows.loc[10:16, "v"] = ["", "?", "NA", "nan", "-", "-9", "-9.0"], np.nan
+    written.loc[10:16, "v"] = ["", "?", "NA", "nan", "-", "-9", "-9.0"]
+    rows.loc[10:16, "v"] = np.nan
     options = {"missing_values": [-9], "categorical": ["kind"], "scaling": "standard"}
     with pytest.raises(InputError, match=r"line 12, column 'v'.* 7, in 'v'.*`impute"):
         table(root, written, **options).prepare(root)

@@ -124,7 +124,8 @@ def test_terra_incognita_from_the_download_equals_domainbeds_folders(root, tmp_p
     (labels := tmp_path / "labels/eccv_18_annotation_files").mkdir(parents=True)
     splits = ["train", "cis_val", "cis_test", "trans_val", "trans_test"]
     for split, location in zip(splits, [38, 43, 46, 100, 7], strict=True):
-        images, annotations = [], []
+        images = []
+        annotations = []
         for label, name in enumerate(names):
             if (location, name) == (43, "bird"):
                 continue
@@ -155,7 +156,8 @@ def test_terra_incognita_from_the_download_equals_domainbeds_folders(root, tmp_p
 def imagenet(tmp_path_factory):
     """One photo of each of 1,000 classes: in fog, spattered (packed) and clean; and renditions (packed)."""
     top = tmp_path_factory.mktemp("imagenet")
-    known, wnids = {index: wnid for wnid, index in CLASSES.items()}, []
+    known = {index: wnid for wnid, index in CLASSES.items()}
+    wnids = []
     for index in range(1000):  # made-up ids that sort between the real ones
         wnids.append(known.get(index) or f"{wnids[-1][:9] if wnids else 'n00000000'}x{index:03}")
         write_image(top / f"extra/spatter/3/{wnids[-1]}/ILSVRC2012_val_{index:08}.JPEG", index % 10, 8)
@@ -199,7 +201,8 @@ def test_imagenet_c_refuses_a_copy_that_would_shift_the_class_numbers(root):
 
 def test_imagenet_r_labels_point_at_the_pretrained_heads_rows(imagenet):
     data_set = ImageNetR(train=["fog", "clean"], test=["rendition"], size=8)
-    record, draw = data_set.prepare(imagenet), data_set.draw(imagenet, KEY)
+    record = data_set.prepare(imagenet)
+    draw = data_set.draw(imagenet, KEY)
     rows = torch.tensor(data_set.signature(imagenet).imagenet_classes)
     assert set(sizes(draw).values()) == {200}
     assert record["left_out"]["first"] == [
@@ -233,7 +236,8 @@ def test_real_usps_and_mnist_m(real):
 
 @pytest.mark.slow
 def test_real_pacs64(real):
-    root, data_set = real("PACS64.tar.gz"), Pacs(train=["photo"], test=["art_painting"], size=8)
+    root = real("PACS64.tar.gz")
+    data_set = Pacs(train=["photo"], test=["art_painting"], size=8)
     assert data_set.prepare(root)["unofficial"] == ["PACS/art_painting", "PACS/photo"]
     found = counts(data_set.draw(root, KEY))
     assert list(found["photo"]["classes"].values()) == [189, 202, 182, 186, 199, 280, 432]

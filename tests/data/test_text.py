@@ -55,7 +55,8 @@ def model(root):
 @pytest.fixture
 def encoded(monkeypatch):
     """The reviews that were passed through the encoder."""
-    seen, of_texts = [], Encoder.of_texts
+    seen = []
+    of_texts = Encoder.of_texts
 
     def noting(self, texts, *arguments):
         seen.extend(text for text in texts if text.startswith("w"))
@@ -75,7 +76,8 @@ def data_set(root, table, **changes):
 def test_features_are_the_librarys_own_and_the_cut_texts_are_counted(root, model, max_tokens, limit):
     table = made_up_reviews(60)
     data = data_set(root, table, max_tokens=max_tokens)
-    record, draw = data.prepare(root), data.draw(root, KEY)
+    record = data.prepare(root)
+    draw = data.draw(root, KEY)
     model.max_seq_length = limit
     for part in parts(draw):
         texts = table["review"][part.origin].tolist()

@@ -50,7 +50,8 @@ def test_noise_and_tints_have_their_rates_and_no_image_is_in_two_splits(root):
     for draw in draws:
         assert_no_leak(with_more_test_rows(draw, 10, KEY))
         for environment in draw.training:
-            oracle, fit = environment.oracle_fit, environment.fit
+            oracle = environment.oracle_fit
+            fit = environment.fit
             assert torch.equal(oracle.y, fit.y) and torch.equal(oracle.source, fit.source)
             assert_rate(is_cool(oracle) == oracle.y.numpy(), 0.5)
         for point in ("0", "1"):
@@ -77,7 +78,8 @@ def test_rows_that_stream_from_the_disk_get_the_same_tints(root, monkeypatch):
 def test_features_are_those_of_the_tinted_image_and_are_computed_once_for_each_tint(root, monkeypatch):
     write_folders(root / "pets", DOMAINS, ["cat", "dog"], 5)
     random_weights(RESNET, root / "weights.safetensors")
-    read, whole = [], features.whole_image
+    read = []
+    whole = features.whole_image
     monkeypatch.setattr(features, "whole_image", lambda path, grey: read.append(path) or whole(path, grey))
     Folders(**options(root, tint=TINT)).draw(root, ("another",))
     draw = Folders(**options(root, tint={"train": [1.0, 0.5], "strength": 0.25})).draw(root, KEY)

@@ -47,7 +47,8 @@ def pooled(tmp_path_factory):
 
 def test_both_measures_are_means_over_the_held_out_domains(pooled):
     store, results = pooled
-    records, (entry,) = [r for path in store.shard_paths() for r in read_records(path)], results["hypotheses"]
+    records = [r for path in store.shard_paths() for r in read_records(path)]
+    (entry,) = results["hypotheses"]
 
     def table(kind, **weights):
         def read(r):
@@ -62,7 +63,8 @@ def test_both_measures_are_means_over_the_held_out_domains(pooled):
             ]
         )
 
-    sda, girm = table("sda", after=1, before=-1), table("run", test=1)
+    sda = table("sda", after=1, before=-1)
+    girm = table("run", test=1)
     assert entry["matrices"]["sda"] == pytest.approx(sda) and entry["matrices"]["girm"] == pytest.approx(girm)
     expected, found = stats.kendalltau(sda.mean(axis=0), girm.mean(axis=0)), entry["statistics"]
     assert (found["tau_of_means"], found["p_permutation"]) == pytest.approx(tuple(expected))

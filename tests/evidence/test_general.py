@@ -105,7 +105,8 @@ def test_a_users_metric_strategy_and_stage_reach_verdict_report_and_audit(tmp_pa
     def with_brier(record):
         if record.kind != "run":
             return record
-        rng, metrics = stream(record.id, "brier"), dict(record.metrics)
+        rng = stream(record.id, "brier")
+        metrics = dict(record.metrics)
         for place in (name.removeprefix("risk/") for name in record.metrics if name.startswith("risk/")):
             metrics[f"brier/{place}"] = (0.1 if record.arm == "vrex" else 0.2) + 0.01 * rng.normal()
             metrics["constant/{}/brier/{}".format(*place.split("/"))] = 0.25
@@ -115,7 +116,8 @@ def test_a_users_metric_strategy_and_stage_reach_verdict_report_and_audit(tmp_pa
         monkeypatch.setattr(STRATEGIES, "_entries", dict(before))
         monkeypatch.setattr(plugins, "_files", [])
 
-    before, plugin = dict(STRATEGIES._entries), tmp_path / "first.py"
+    before = dict(STRATEGIES._entries)
+    plugin = tmp_path / "first.py"
     forget()
     plugin.write_text(STRATEGY)
     plugins.load([plugin])

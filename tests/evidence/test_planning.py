@@ -70,7 +70,8 @@ def test_every_confirmatory_test_is_sized_or_named(pilot, girm, tmp_path, monkey
         ("Success", "teacher"),
         ("Link", "teacher"),
     ]
-    paired, link = rows["Success", "teacher"], rows["Link", "teacher"]
+    paired = rows["Success", "teacher"]
+    link = rows["Link", "teacher"]
     # A run's noise is planted with a variance of 1.25, and two arms share the level with three other tests.
     expected = 2.5**0.5 * TTestPower().solve_power(None, 30, 0.025 / 2 / 4, 0.8, alternative="larger")
     assert paired["effect"] == pytest.approx(expected, rel=0.35)

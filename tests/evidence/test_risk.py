@@ -26,7 +26,8 @@ def overconfident(record):
     """A2 is the more accurate arm, and has the higher risk."""
     if record.kind != "run":
         return record
-    rng, level = stream(record.id, "risk"), 0.9 if record.arm == "A2" else 0.5
+    rng = stream(record.id, "risk")
+    level = 0.9 if record.arm == "A2" else 0.5
     risks = {name: level + 0.05 * rng.normal() for name in record.metrics if name.startswith("risk/")}
     return replace(record, metrics=record.metrics | risks)
 

@@ -124,7 +124,8 @@ def test_a_folder_that_cannot_be_made_is_refused_before_any_work(girm, runs, tmp
 
 
 def test_what_a_kill_leaves_is_ignored_and_then_removed(runs, unbroken, unbroken_store):
-    store, name = frozen(runs), next(iter(unbroken.values())).unit
+    store = frozen(runs)
+    name = next(iter(unbroken.values())).unit
     whole = unbroken_store.shard_paths()[0].read_bytes()
     for litter in (
         f"shards/.{'0123' * 8}.tmp",

@@ -57,7 +57,8 @@ def test_comments_layout_and_other_profiles_are_no_change(finished, changed):
 
 
 def test_an_amendment_supersedes_records_keeps_them_and_is_reported(girm, finished, changed, unbroken):
-    before, protocol = files(finished / "shards"), changed(MORE_STEPS)
+    before = files(finished / "shards")
+    protocol = changed(MORE_STEPS)
     answer = girm(*command(finished, "--amend", "Too short <b>to learn</b>", protocol=protocol))
     assert answer.status == 0, answer.err
     assert before.items() < files(finished / "shards").items()
@@ -98,7 +99,8 @@ def test_an_addition_runs_only_what_is_new(girm, finished, changed, unbroken, tm
     contents = Contents(run(finished, protocol, "more"))
     assert contents.finished
     assert set(contents.status.values()) == {"done"}
-    now, old = runs_in(records(finished)), runs_in(unbroken)
+    now = runs_in(records(finished))
+    old = runs_in(unbroken)
     assert len(now) == RUNS + added
     assert old.items() <= now.items()
     assert set(old) <= set(contents.status)
@@ -117,7 +119,8 @@ def test_weights_that_an_amendment_needs_again_are_retrained_in_their_first_stac
     for path in (finished / "weights").iterdir():
         path.unlink()
     run(finished, changed(("trials: 2", "trials: 5")), "more trials")
-    first, again = files(unbroken_store.weights), files(finished / "weights")
+    first = files(unbroken_store.weights)
+    again = files(finished / "weights")
     assert set(first) & set(again)
     assert all(first[name] == again[name] for name in set(first) & set(again))
 

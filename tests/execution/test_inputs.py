@@ -46,7 +46,8 @@ class Lab:
     """A folder in which studies are frozen and worked on, all in this process."""
 
     def __init__(self, folder):
-        self.folder, self.store = folder, Store(folder / "runs")
+        self.folder = folder
+        self.store = Store(folder / "runs")
         self.registered = [registry.names() for registry in REGISTRIES]
 
     def table(self, shift):
@@ -109,7 +110,8 @@ def lab(tmp_path, monkeypatch):
 def test_data_replaced_under_a_running_command_makes_no_record(lab):
     lab.table(0)
     lab.freeze(TABLE)
-    worker, before = lab.work(tasks=2), files(lab.store.root / "shards")
+    worker = lab.work(tasks=2)
+    before = files(lab.store.root / "shards")
     lab.table(50)
     with pytest.raises(InputError, match=r"t\.csv/a"):
         lab.freeze(TABLE)
@@ -152,7 +154,8 @@ def test_an_edited_plugin_is_refused_or_retrained(lab, edit):
     lab.plugin()
     lock = lab.freeze(MINE)
     lab.work()
-    erm, old = lab.runs("erm"), lab.runs("mine")
+    erm = lab.runs("erm")
+    old = lab.runs("mine")
     assert set(lock.plugin_files()) == {"mine.py", "weighting.py"}
     assert all("method mine" not in run.details["inputs"] for run in erm.values())
 
@@ -249,7 +252,8 @@ def test_options_that_are_left_out_are_frozen_too(lab):
 
 
 def test_an_older_amendments_diff_ignores_settings_added_since(lab):
-    one, two = lab.freeze().protocol, lab.freeze(("[erm]", "[erm, A1]"), amend="more").protocol
+    one = lab.freeze().protocol
+    two = lab.freeze(("[erm]", "[erm, A1]"), amend="more").protocol
     older = [
         type(one).model_validate_json(p.model_dump_json().replace(',"source":""', "")) for p in (one, two)
     ]

@@ -56,10 +56,12 @@ def here(monkeypatch):
 
 def work_through(store, after_stop=None):
     """Each attempt has a new worker, so only the saved state carries over. Returns the steps trained."""
-    queue, steps = WorkQueue(Contents(store), store.root), []
+    queue = WorkQueue(Contents(store), store.root)
+    steps = []
 
     def attempt(task):
-        before, looks = len(steps), count(1)
+        before = len(steps)
+        looks = count(1)
 
         def should_stop():
             return bool(after_stop) and (len(steps) >= before + 2 or next(looks) >= 4)
@@ -82,7 +84,9 @@ def work_through(store, after_stop=None):
 @pytest.mark.usefixtures("here")
 def test_stopping_after_every_other_step(tmp_path, case):
     protocol = edited(tmp_path / "protocol.yaml", PROBED, *CASES[case])
-    whole, broken, saved = frozen(tmp_path / "whole", protocol), frozen(tmp_path / "broken", protocol), set()
+    whole = frozen(tmp_path / "whole", protocol)
+    broken = frozen(tmp_path / "broken", protocol)
+    saved = set()
 
     def note(path):
         saved.update(load(path.read_bytes()[resume.CHECKSUM_BYTES :]))
@@ -145,7 +149,8 @@ def test_a_finished_store_is_left_as_it_is(finished):
 def test_resuming_on_another_kind_of_device_is_disclosed(girm, runs):
     store = frozen(runs)
     lock = json.loads((runs / "lock.json").read_text())
-    lock["execution"]["device"], lock["software"]["torch"] = "cuda", "1.0"
+    lock["execution"]["device"] = "cuda"
+    lock["software"]["torch"] = "1.0"
     for stacking in lock["execution"]["tactics"]["teacher"].values():
         stacking["graph"] = True
     (runs / "lock.json").write_text(json.dumps(lock))

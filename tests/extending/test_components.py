@@ -56,12 +56,14 @@ def test_a_metric_is_recorded_and_a_strategy_selects_by_it(tmp_path):
     hypothesis |= {"strategy": "Steady", "outcome": "Brier"}
     protocol = asking(tmp_path, hypothesis, arms=["erm", "vrex"], stages=["probe"])
     site, replicate, records = searched = search(tmp_path, protocol)
-    loaded, experiment = site.load(replicate), replicate.experiment
+    loaded = site.load(replicate)
+    experiment = replicate.experiment
     assert experiment.metric("brier").points == -100
     seen = torch.cat([environment.fit.y for environment in loaded.draw.training])
     for run in replicate.runs:
         for environment in loaded.draw.environments:
-            part, found = environment.test, records[run.id].metrics
+            part = environment.test
+            found = records[run.id].metrics
             logits = loaded.network(run).forward(stack([site.read_weights(run)]), part.x[None]).logits[0]
             expected = brier_score_loss(part.y, logits.sigmoid()[:, 0])
             constant = brier_score_loss(part.y, [(int(seen.sum()) + 1) / (len(seen) + 2)] * len(part))
@@ -161,7 +163,8 @@ def test_s3_never_ranks_your_own_method_by_a_stand_in_unasked(tmp_path, capsys, 
             return step.risks.amax(1)
 
     sides = {"arms": ["mine"], "baseline": "A2"} if role == "arms" else {"baseline": "mine"}
-    hypothesis, arms = {"test": "paired", "strategy": "S3b"} | sides, ["mine", "A2"]
+    hypothesis = {"test": "paired", "strategy": "S3b"} | sides
+    arms = ["mine", "A2"]
     with pytest.raises(InputError, match=r"hypotheses.H.strategy: .*'mine'.*A1.*stand_in"):
         asking(tmp_path, hypothesis, arms=arms)
     accepted = asking(tmp_path, hypothesis | {"stand_in": True}, arms=arms)

@@ -15,7 +15,8 @@ from tests.extending.test_components import followed_up
 from tests.tiny_study import tiny_protocol
 
 # In bfloat16 these are one number, and in float32 the second pair is.
-SMALL, LARGE = (1001, 1002), (2**24, 2**24 + 1)
+SMALL = (1001, 1002)
+LARGE = (2**24, 2**24 + 1)
 LOOK_UPS = {
     "converts": lambda x: x.long() % 7,
     "takes integers": lambda x: x % 7,
@@ -27,7 +28,9 @@ def bag(look_up, seen):
     class Bag(nn.Module):
         def __init__(self):
             super().__init__()
-            self.embed, self.dense, self.head = nn.Embedding(7, 8), nn.Linear(8, 8), nn.Linear(8, 1)
+            self.embed = nn.Embedding(7, 8)
+            self.dense = nn.Linear(8, 8)
+            self.head = nn.Linear(8, 1)
 
         def forward(self, x):
             seen.update(x[:, 0].tolist())
@@ -41,7 +44,8 @@ def bag(look_up, seen):
 
 def tokens(source, ids, kind=np.int64):
     """The options of a data set in which a row's token is its label."""
-    y, environment = np.arange(180) % 2, np.arange(180) // 60
+    y = np.arange(180) % 2
+    environment = np.arange(180) // 60
     x = np.array(ids, kind)[y][:, None].repeat(2, 1)
     own = {"name": source, "train": [0, 1], "test": [2], "standardise": False}
     if source == "npz":
@@ -101,8 +105,10 @@ def test_ids_that_were_scaled_or_would_be_blended_are_refused(tmp_path, look_up)
 class Vit(nn.Module):
     def __init__(self):
         super().__init__()
-        self.patches, self.head = nn.Conv2d(2, 4, 3, 3), nn.Linear(4, 1)
-        self.position, self.block = nn.Embedding(4, 4), nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+        self.patches = nn.Conv2d(2, 4, 3, 3)
+        self.head = nn.Linear(4, 1)
+        self.position = nn.Embedding(4, 4)
+        self.block = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
 
     def forward(self, x):
         tokens = self.patches(x).flatten(2).mT + self.position(torch.arange(4.0).long())

@@ -56,7 +56,8 @@ def test_an_archive_cannot_write_outside_its_folder(root, tmp_path, name, member
 @pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE])
 def test_links_and_devices_are_refused(root, tmp_path, kind):
     member = tarfile.TarInfo("link")
-    member.type, member.linkname = kind, str(tmp_path)
+    member.type = kind
+    member.linkname = str(tmp_path)
     with tarfile.open(root / "a.tar", "w") as tar:
         tar.addfile(member)
     with pytest.raises(InputError, match="link or a device"):

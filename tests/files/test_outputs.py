@@ -55,8 +55,11 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_no_history_of_writes_edits_and_kills_loses_work_or_blocks_a_folder(seed, monkeypatch):
-    rng, names = random.Random(seed), ["a", "b", "c", "sub/d", "sub/e"]
-    out, theirs, left = outputs.Folder(Path("out"), "--out", "list.json", r"(sub/)?\w"), {}, [0]
+    rng = random.Random(seed)
+    names = ["a", "b", "c", "sub/d", "sub/e"]
+    out = outputs.Folder(Path("out"), "--out", "list.json", r"(sub/)?\w")
+    theirs = {}
+    left = [0]
     write_whole = outputs.write_whole
 
     def mortal(*arguments, **keywords):
@@ -67,7 +70,8 @@ def test_no_history_of_writes_edits_and_kills_loses_work_or_blocks_a_folder(seed
 
     monkeypatch.setattr(outputs, "write_whole", mortal)
     for _ in range(40):
-        name, choice = rng.choice(names), rng.random()
+        name = rng.choice(names)
+        choice = rng.random()
         if choice < 0.1:
             theirs[name] = rng.randbytes(8)
             put("out", theirs)
@@ -76,7 +80,8 @@ def test_no_history_of_writes_edits_and_kills_loses_work_or_blocks_a_folder(seed
             theirs.pop(name, None)
         else:
             new = {name: rng.randbytes(8) for name in rng.sample(names, 3)}
-            before, left[0] = files("out"), rng.randint(1, 9)
+            before = files("out")
+            left[0] = rng.randint(1, 9)
             try:
                 with suppress(Killed):
                     out.write(new)

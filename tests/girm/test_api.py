@@ -62,8 +62,10 @@ def test_long_metrics_hold_every_value_once(study, records):
 
 
 def test_selections_are_the_runs_that_were_probed(study, records):
-    table, errors = study.selections(), study.runs().set_index("run_id")["worst_case_error"]
-    chosen, probed = table.dropna(subset="run_id"), [r for r in records if r.kind == "probe"]
+    table = study.selections()
+    errors = study.runs().set_index("run_id")["worst_case_error"]
+    chosen = table.dropna(subset="run_id")
+    probed = [r for r in records if r.kind == "probe"]
     expected = {(record.subject, strategy) for record in probed for strategy in record.details["strategies"]}
     assert set(zip(chosen["run_id"], chosen["strategy"], strict=True)) == expected
     assert np.allclose(chosen["worst_case_accuracy"], 100 - errors[chosen["run_id"]])

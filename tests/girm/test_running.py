@@ -55,7 +55,8 @@ def test_lost_weights_come_back_to_the_bit(tmp_path, capsys, monkeypatch):
         return girm.run(protocol, runs=tmp_path / "runs", workers=1, report=False, **settings)
 
     weights = run().contents.store.weights
-    before, lost = files(weights), next(weights.iterdir())
+    before = files(weights)
+    lost = next(weights.iterdir())
     lost.unlink()
     run()
     assert files(weights) == before and len(before) == 3

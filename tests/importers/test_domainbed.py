@@ -96,7 +96,8 @@ def test_the_sample_sweep_gives_domainbeds_table(tmp_path):
 
 
 def test_ties_go_to_the_earliest_step_and_the_highest_seed_and_nan_ranks_last(tmp_path):
-    same, nan = (0.5, 0.5), (float("nan"),) * 2
+    same = (0.5, 0.5)
+    nan = (float("nan"),) * 2
     add_run(tmp_path, [((0.1, 0), same), ((0.2, 0), same)], draw=0)
     add_run(tmp_path, [((0.3, 0), same), ((0.4, 0), same)], draw=1)
     add_run(tmp_path, [((0.9, 0), nan)], draw=2)
@@ -154,14 +155,17 @@ def test_a_smaller_search_or_a_lost_score_is_a_gap(tmp_path, draws, accuracy):
 
 def ordinary_sweep(folder, seed, spoil=lambda algorithm, trial, run: None):
     """Drawn as DomainBed draws. Returns each trial's training-domain score, selected by a plain loop."""
-    rng, best = random.Random(seed), {}
-    draws, given = rng.choice([[0], [0, 1], [1], [1, 2]]), rng.choice([None, {"resnet18": True}])
+    rng = random.Random(seed)
+    best = {}
+    draws = rng.choice([[0], [0, 1], [1], [1, 2]])
+    given = rng.choice([None, {"resnet18": True}])
     own = {"ERM": {}, "ARM": {"batch_size": 8}, "DANN": {"lambda": 1.0}, "Fishr": {"lambda": 1000.0}}
     for algorithm, trial, draw in ((a, t, d) for a in own for t in range(3) for d in draws):
         hparams = {"lr": 5e-5, "dropout": 0.0, "batch_size": 32, "resnet18": False} | own[algorithm]
         if draw:
             hparams |= {"lr": rng.random(), "dropout": rng.choice([0.0, 0.1])}
-        test, validation = rng.random(), rng.random()
+        test = rng.random()
+        validation = rng.random()
         run = {"hparams": hparams, "given": given, "holdout_fraction": 0.2, "output_dir": f"{rng.random()}"}
         spoil(algorithm, trial, run)
         add_run(folder, [((test, 0), (0, validation))], algorithm, trial, draw, **run)
@@ -308,7 +312,8 @@ def test_runs_that_differ_in_their_seed_alone_are_never_a_search(tmp_path):
     for seed, name in enumerate(("lr_small", "lr_large")):
 
         def change(record, seed=seed):
-            record["args"]["seed"], record["hparams"] = seed, {}
+            record["args"]["seed"] = seed
+            record["hparams"] = {}
 
         rewrite(f"tuned-by-hand/{name}", tmp_path, change)
     with pytest.raises(InputError, match="--trial-key seed"):

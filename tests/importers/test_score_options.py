@@ -195,7 +195,8 @@ def test_gaps_are_named_and_can_be_dropped(runs, save):
 
 def test_reruns_need_an_option(runs, save):
     both = pd.concat([runs.assign(State="finished"), runs.assign(State="crashed", test_acc=20.0)])
-    table, options = save(both), f"--baseline ERM {RUNS}"
+    table = save(both)
+    options = f"--baseline ERM {RUNS}"
     for more in ("", "--average"):
         with pytest.raises(girm.InputError, match="30 crashed"):
             words(table, f"{options} {more}")

@@ -52,7 +52,8 @@ def test_the_interval_agrees_with_the_p_values(seed):
 
 def test_very_many_replicates_agree_with_students_t():
     gains = np.random.default_rng(3).normal(0.008, 1, 50_000)
-    result, expected = paired_test(gains, max_t=False), stats.ttest_1samp(gains, 0)
+    result = paired_test(gains, max_t=False)
+    expected = stats.ttest_1samp(gains, 0)
     assert result.interval == pytest.approx(expected.confidence_interval(), abs=5e-4)
     assert result.p_two_sided == pytest.approx(expected.pvalue, abs=0.02)
 

@@ -69,7 +69,8 @@ def test_the_sensitivity_analyses_against_scipy(mechanisms, tolerance):
 
 def test_the_adjustment_leaves_the_residuals_of_a_line():
     rng = np.random.default_rng(0)
-    scores, counts = rng.normal(size=(4, 7)), rng.integers(1, 10**6, (4, 7))
+    scores = rng.normal(size=(4, 7))
+    counts = rng.integers(1, 10**6, (4, 7))
     for row, size, residual in zip(
         scores, np.log(counts), adjust_for_parameter_count(scores, counts), strict=True
     ):

@@ -51,13 +51,15 @@ def test_the_bundles_script_gets_the_same_p(replicates, arms, digits):
 @pytest.mark.parametrize("seed", range(30))
 def test_verdict_interval_and_p_agree_and_mirror(seed):
     left, right = tables(seed, link=seed / 30)
-    found, mirrored = correlation_test(left, right), correlation_test(left, -right)
+    found = correlation_test(left, right)
+    mirrored = correlation_test(left, -right)
     lower, upper = found.interval
     assert -1 <= lower <= found.tau <= upper <= 1
     assert (lower > 0 or upper < 0) == (found.p_two_sided <= 0.05)
     assert found.p_two_sided >= max(found.p_permutation, found.p_jackknife) - 1e-12
     assert (*mirrored.interval, mirrored.p_two_sided) == pytest.approx((-upper, -lower, found.p_two_sided))
-    order, offsets = np.random.default_rng(seed).permutation(12), np.arange(10)[:, None]
+    order = np.random.default_rng(seed).permutation(12)
+    offsets = np.arange(10)[:, None]
     assert correlation_test(left[:, order] + offsets, right[:, order]).interval == pytest.approx(
         found.interval
     )
@@ -79,7 +81,8 @@ def test_replicates_cannot_stand_in_for_arms():
 
 
 def test_a_link_through_size_alone_goes_when_size_is_held_fixed():
-    size, (left, right) = np.linspace(0, 8, 30), tables(0, arms=30, link=0, noise=0.2)
+    size = np.linspace(0, 8, 30)
+    (left, right) = tables(0, arms=30, link=0, noise=0.2)
     assert correlation_test(left + size, right + size).verdict == "supported"
     fixed = correlation_test(left + size, right + size, parameter_counts=np.exp(size))
     assert fixed.verdict == "inconclusive"

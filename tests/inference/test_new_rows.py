@@ -30,7 +30,8 @@ def drawn(rng, arms, domains=1, replicates=10, shift=0.0):
 
 def test_the_p_value_is_the_larger_of_the_sign_flips_and_welchs_with_the_rows_variance():
     rng = np.random.default_rng(0)
-    arm, baseline = drawn(rng, 1, shift=3), drawn(rng, 1)
+    arm = drawn(rng, 1, shift=3)
+    baseline = drawn(rng, 1)
     gains = (arm.low.value - baseline.low.value)[0, :, 0]
     without = gains[:, None] + (arm.low.changes - baseline.low.changes)[0, :, 0]
     d = without - without.mean(axis=1, keepdims=True)

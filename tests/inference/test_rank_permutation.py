@@ -8,7 +8,8 @@ from analysis.inference.rank_permutation import rank_permutation_test
 @pytest.mark.parametrize(("mechanisms", "error"), [(3, 1e-12), (7, 1e-12), (10, 0.01)])
 def test_it_equals_scipys_exact_test(mechanisms, error):
     left, right = np.random.default_rng(mechanisms).normal(size=(2, 4, mechanisms))
-    found, means = rank_permutation_test(left, right), (left.mean(axis=0), right.mean(axis=0))
+    found = rank_permutation_test(left, right)
+    means = (left.mean(axis=0), right.mean(axis=0))
     assert (found.tau, found.p_two_sided) == pytest.approx(tuple(stats.kendalltau(*means)), abs=error)
     assert found.p_greater == pytest.approx(stats.kendalltau(*means, alternative="greater").pvalue, abs=error)
 

@@ -97,12 +97,14 @@ def test_sda_and_readaptation_equal_the_plain_loop(tmp_path, changes, device):
 
 def test_equation_3_equals_the_plain_loop(tmp_path):
     site, replicate, _, records = followed_up(tmp_path, fused=True, arms=["erm", "A2", "A3-in", "lora(2)"])
-    loaded, by_id = site.load(replicate), {run.id: run for run in replicate.runs}
+    loaded = site.load(replicate)
+    by_id = {run.id: run for run in replicate.runs}
     joint = [record for record in records if record.kind == "joint"]
     assert [record.mechanism for record in joint] == ["A2", "A3-in", "lora(2)"]
     for record in joint:
         run = by_id[record.subject]
-        network, drawn = loaded.network(run), run.hyperparameters
+        network = loaded.network(run)
+        drawn = run.hyperparameters
         net = plain_loop.PlainNet(network, network.initialise(run.key), record.mechanism)
         alphas = [plain_loop.PlainNet(network, {}, record.mechanism).alpha for _ in loaded.draw.training]
         trained = [*net.parameters(), *(t for alpha in alphas for tensors in alpha.values() for t in tensors)]
@@ -131,8 +133,11 @@ def test_equation_3_equals_the_plain_loop(tmp_path):
 
 def test_adapting_never_reads_a_test_part(tmp_path):
     site, replicate, _ = search(tmp_path, tiny_protocol(tmp_path))
-    loaded, run, settings = site.load(replicate), replicate.runs[0], replicate.experiment.adaptation
-    network, draw = loaded.network(run), loaded.draw
+    loaded = site.load(replicate)
+    run = replicate.runs[0]
+    settings = replicate.experiment.adaptation
+    network = loaded.network(run)
+    draw = loaded.draw
     flipped = replace(draw, unseen=[replace(e, test=replace(e.test, y=1 - e.test.y)) for e in draw.unseen])
     name = draw.unseen[0].name
     found = []

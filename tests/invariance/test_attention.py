@@ -19,8 +19,11 @@ H = 1e-6
 class Transformer(nn.Module):
     def __init__(self):
         super().__init__()
-        self.embed, self.norm, self.qkv = nn.Linear(2, 4), nn.LayerNorm(4), nn.Linear(4, 12, bias=False)
-        self.project, self.head = nn.Linear(4, 4), nn.Linear(4, 3)
+        self.embed = nn.Linear(2, 4)
+        self.norm = nn.LayerNorm(4)
+        self.qkv = nn.Linear(4, 12, bias=False)
+        self.project = nn.Linear(4, 4)
+        self.head = nn.Linear(4, 3)
 
     def forward(self, x):
         x = self.embed(x)
@@ -38,7 +41,9 @@ def test_the_penalty_and_its_gradient_match_finite_differences(mechanism):
     )
     arm = Arm(name="arm", method="girm", role="mechanism", mechanism=mechanism, search={})
     method = method_of(arm, wrap(Transformer, Signature((5, 2), 3)), [4, 4])
-    network, adapter, ones = method.setup.network, method.setup.adapter, torch.ones(1).double()
+    network = method.setup.network
+    adapter = method.setup.adapter
+    ones = torch.ones(1).double()
     weights = model(network)
     trained = [name for name, w in weights.items() if w.requires_grad]
     if mechanism in MECHANISMS.names() and not MECHANISMS[mechanism].on_readout:

@@ -30,7 +30,8 @@ def plain(net, draw, environment, lr):
     fit, validation, test = (
         (draw.inputs(p, torch.arange(len(p))), p.y) for p in environment.parts().values()
     )
-    optimizer, seen = torch.optim.Adam(net.alphas(), lr), []
+    optimizer = torch.optim.Adam(net.alphas(), lr)
+    seen = []
     for step in range(BUDGET["steps"] + 1):
         if step % BUDGET["interval"] == 0 or step == BUDGET["steps"]:
             seen.append(

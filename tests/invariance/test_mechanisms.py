@@ -40,7 +40,9 @@ NETWORKS = {
     "conv-group-norm": (ConvNet(channels=16, width=4, norm="group", activation="elu"), 2),
 }
 CASES = [(n, m) for n in NETWORKS for m in [*MECHANISMS, "norm", "norm@2"] if "norm" in n or "norm" not in m]
-RUNS, ENVIRONMENTS, ROWS = 2, 2, 6
+RUNS = 2
+ENVIRONMENTS = 2
+ROWS = 6
 
 
 def case(name):
@@ -95,7 +97,8 @@ def test_the_penalty_has_the_gradient_of_finite_differences(name, mechanism):
     gradients = torch.autograd.grad(
         penalty(network, mechanism, leaves, x, y, halves).sum(), list(leaves.values())
     )
-    generator, h = torch.Generator().manual_seed(1), 1e-7
+    generator = torch.Generator().manual_seed(1)
+    h = 1e-7
     direction = {k: torch.randn(w.shape, generator=generator, dtype=w.dtype) for k, w in weights.items()}
     up, down = (
         penalty(
@@ -115,7 +118,8 @@ def test_the_map_on_weights_is_the_adapter_layer_and_has_the_shortcuts_gradient(
     adapter = Adapter(mechanism, network)
     step = step_of(network, {k: w.requires_grad_() for k, w in weights.items()}, x, y, 1)
     rows = Rows(network, step.weights, x, y.flatten(1), 1 / ROWS, ENVIRONMENTS, step.output, True)
-    quick, slow = rows.from_activations(adapter.placements), rows.by_definition(adapter.placements)
+    quick = rows.from_activations(adapter.placements)
+    slow = rows.by_definition(adapter.placements)
     torch.testing.assert_close(list(quick.values()), list(slow.values()))
 
     zeros = stack([adapter.initial(x)] * RUNS)
@@ -199,7 +203,8 @@ def test_a_wrong_mechanism_is_explained(written, message):
 def test_convolutional_networks_equal_torchs_modules_in_both_modes(depth):
     network = ConvNet(depth=depth, channels=4, width=6, norm="batch").build(Signature((3, 28, 28), 10))
     weights = {k: w.double() for k, w in (network.initialise((0,)) | network.buffers()).items()}
-    plain, x = PlainNet(network, weights), torch.rand(5, 3, 28, 28, dtype=torch.float64)
+    plain = PlainNet(network, weights)
+    x = torch.rand(5, 3, 28, 28, dtype=torch.float64)
     trained = network.forward(stack([weights]), x[None], groups=1)
     torch.testing.assert_close(trained.logits[0], plain(x))
     torch.testing.assert_close(

@@ -14,7 +14,8 @@ from study.invariance.mechanisms.adapter import Adapter
 from study.methods.step import Step
 from study.networks.chain import Mlp
 
-NOISE, AGREEMENTS = 0.25, (0.8, 0.9)
+NOISE = 0.25
+AGREEMENTS = (0.8, 0.9)
 LABEL, SHAPE, COLOUR = torch.tensor(list(product((-1.0, 1.0), repeat=3)), dtype=torch.float64).T
 INVARIANT = math.log((1 - NOISE) / NOISE)
 
@@ -32,8 +33,10 @@ def gradients(mechanism, *layers, agreements=AGREEMENTS):
         for layer, pair in zip(network.layers, layers, strict=True)
         for kind, value in zip(("weight", "bias"), pair, strict=True)
     }
-    count, one = len(agreements), torch.ones(1, dtype=torch.float64)
-    x, labels = torch.stack([SHAPE, COLOUR], 1).repeat(1, count, 1), (LABEL > 0).long().repeat(1, count, 1)
+    count = len(agreements)
+    one = torch.ones(1, dtype=torch.float64)
+    x = torch.stack([SHAPE, COLOUR], 1).repeat(1, count, 1)
+    labels = (LABEL > 0).long().repeat(1, count, 1)
     shares = torch.stack([probabilities(p) for p in agreements])
     step = Step(network, weights, list(weights), {}, {}, {}, x, labels, shares, 1, one, one.long())
     found = step.gradients(Adapter(mechanism, network).placements)

@@ -28,7 +28,12 @@ DATA = {
     "real": {"name": "linear_model", "samples": 50},
     "complex": {"name": "shape_texture", "task": "regression", "samples": 50},
 }
-STEPS, LR, DECAY, WEIGHT, RATE, CLIP = 5, 0.01, 0.003, 7.0, 10.0, 2.0
+STEPS = 5
+LR = 0.01
+DECAY = 0.003
+WEIGHT = 7.0
+RATE = 10.0
+CLIP = 2.0
 
 
 def soft_labels(y, outputs):
@@ -52,7 +57,8 @@ def risk(o, soft, regression):
 
 def perturbed_risk(o, y, on_labels, turn=1):
     """Equation 6 or 12: the derivative of the risk along a linear perturbation of outputs or of labels."""
-    (soft, neutral), regression = soft_labels(y, o.shape[1]), y.dtype != torch.int64
+    (soft, neutral) = soft_labels(y, o.shape[1])
+    regression = y.dtype != torch.int64
     size = torch.zeros((), dtype=torch.float64, requires_grad=True)
     if on_labels:
         moved = soft + size * (soft_labels(turn * y, o.shape[1])[0] - neutral)
@@ -65,7 +71,8 @@ def perturbed_risk(o, y, on_labels, turn=1):
 @pytest.mark.parametrize("data", DATA)
 @pytest.mark.parametrize("method", ["girm", "girm-alm", "girm-centred", "girm-centred-alm", "mri", "mri-alm"])
 def test_training_equals_the_papers_algorithm(tmp_path, data, method):
-    lagrangian, mri = method.endswith("alm"), method.startswith("mri")
+    lagrangian = method.endswith("alm")
+    mri = method.startswith("mri")
     search = {"penalty_weight": WEIGHT, "warmup_fraction": 0} | (
         {"multiplier_rate": RATE} if lagrangian else {}
     )
@@ -80,9 +87,12 @@ def test_training_equals_the_papers_algorithm(tmp_path, data, method):
         arms=["erm", arm],
     )
     experiment = protocol.experiments[0]
-    replicate, source = Replicate(protocol, experiment, 0), data_set(experiment)
-    draw, run = source.draw(tmp_path, replicate.key), replicate.runs[1]
-    network, count = Linear(start=0.1).build(source.signature(tmp_path)), len(draw.training)
+    replicate = Replicate(protocol, experiment, 0)
+    source = data_set(experiment)
+    draw = source.draw(tmp_path, replicate.key)
+    run = replicate.runs[1]
+    network = Linear(start=0.1).build(source.signature(tmp_path))
+    count = len(draw.training)
     setup = Setup(network, count, None if mri else Adapter("irmv1", network))
     stack = Stack(METHODS[method](setup), TrainingRows(draw), [Segment(run, (STEPS,))])
     for _ in range(STEPS):
@@ -153,7 +163,8 @@ def test_mris_revision_is_raised_only_where_its_constraint_changed(tmp_path, dat
 
 
 def test_mri_on_several_classes_is_the_papers_at_two():
-    o, y = torch.linspace(-2, 3, 6)[:, None], torch.tensor([0, 1, 1, 0, 1, 0])
+    o = torch.linspace(-2, 3, 6)[:, None]
+    y = torch.tensor([0, 1, 1, 0, 1, 0])
     torch.testing.assert_close(loss.alignments(torch.cat([0 * o, o], 1) + 5, y), loss.alignments(o, y))
 
 
@@ -162,9 +173,11 @@ def test_the_basis_mechanism_gives_equation_27(classes):
     network = Mlp(width=5).build(Signature((3,), classes))
     weights = {name: w[None].double() for name, w in network.initialise((1,)).items()}
     x = torch.randn(1, 12, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    y, adapter = torch.arange(12)[None] % classes, Adapter("basis", network)
+    y = torch.arange(12)[None] % classes
+    adapter = Adapter("basis", network)
     rows = Rows(network, weights, x, y, 1 / 12, 1, network.forward(weights, x, 1), True)
-    o, soft = rows.output.logits[0], soft_labels(y[0], network.signature.outputs)[0]
+    o = rows.output.logits[0]
+    soft = soft_labels(y[0], network.signature.outputs)[0]
     expected = [
         (risk(o + 1e-6 * phi, soft, False) - risk(o - 1e-6 * phi, soft, False)) / 2e-6
         for phi in (o, o.tanh(), o.tanh() ** 2, o.tanh() ** 3)
@@ -197,7 +210,8 @@ def test_every_other_method_trains_on_a_regression(tmp_path, data):
         Replicate(protocol, protocol.experiments[0], 0),
         data_set(protocol.experiments[0]),
     )
-    draw, network = source.draw(tmp_path, (1,)), Mlp(width=8).build(source.signature(tmp_path))
+    draw = source.draw(tmp_path, (1,))
+    network = Mlp(width=8).build(source.signature(tmp_path))
     for run in replicate.runs:
         setup = Setup(network, len(draw.training), Adapter("A2+basis", network))
         stack = Stack(

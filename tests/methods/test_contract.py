@@ -62,7 +62,8 @@ class Bench:
     def __init__(self, folder, **changes):
         resolved = protocol(folder, **changes)
         self.experiment = resolved.experiments[0]
-        self.replicate, data = Replicate(resolved, self.experiment, 0), data_set(self.experiment)
+        self.replicate = Replicate(resolved, self.experiment, 0)
+        data = data_set(self.experiment)
         self.draw = data.draw(folder, self.replicate.key)
         self.network = architecture_of(self.experiment, {}).build(data.signature(folder))
 
@@ -123,7 +124,8 @@ def test_a_stack_of_two_equals_each_alone(bench, name):
 
 @every_method
 def test_a_nan_stays_in_its_run(bench, name):
-    healthy, poisoned = bench.stack(bench.runs(name)), bench.stack(bench.runs(name))
+    healthy = bench.stack(bench.runs(name))
+    poisoned = bench.stack(bench.runs(name))
     poisoned.flat[0] = torch.nan
     expected = changes(healthy)
     for tensor, change in changes(poisoned).items():
@@ -143,7 +145,8 @@ def test_it_is_erm_before_the_switch_if_it_says_so(bench, name):
         replace(r, hyperparameters=r.hyperparameters | {"warmup_fraction": 1, "steps": 9})
         for r in bench.runs(name)
     ]
-    stack, expected = bench.stack(late), changes(bench.stack(bench.runs("erm")))
+    stack = bench.stack(late)
+    expected = changes(bench.stack(bench.runs("erm")))
     first = {key: value.clone() for key, value in stack.state.items()}
     for tensor, change in changes(stack).items():
         torch.testing.assert_close(change, expected[tensor], rtol=1e-9, atol=1e-15)

@@ -17,7 +17,9 @@ from study.methods.mixup import partners, symmetric_beta
 from study.methods.step import Step
 from study.networks.chain import Mlp
 
-E, N, INPUTS = 3, 8, 4
+E = 3
+N = 8
+INPUTS = 4
 HYPERPARAMETERS = {
     "penalty_weight": 4.0,
     "bottleneck_weight": 3.0,
@@ -34,14 +36,16 @@ class Case:
     """One run of a small MLP in float64. `sizes` are each environment's real rows; the rest is padding."""
 
     def __init__(self, classes=3, sizes=(N, N, N), seed=0):
-        self.classes, self.sizes = classes, sizes
+        self.classes = classes
+        self.sizes = sizes
         self.network = Mlp(width=5, depth=1, activation="elu").build(Signature((INPUTS,), classes))
         self.weights = {n: w.double().requires_grad_() for n, w in self.network.initialise((seed,)).items()}
         generator = torch.Generator().manual_seed(seed)
         self.x = torch.randn(E, N, INPUTS, generator=generator, dtype=torch.float64)
         self.x += torch.arange(E).view(E, 1, 1) / 2
         self.y = torch.randint(classes, (E, N), generator=generator)
-        self.own, self.state = {}, {}
+        self.own = {}
+        self.state = {}
 
     def method(self, name, **options):
         kind = METHODS[name]
@@ -147,7 +151,8 @@ DEFINITIONS = {
 
 @pytest.mark.parametrize("name", DEFINITIONS)
 def test_penalty_and_risk_follow_the_definition(case, name):
-    method, step = case.method(name), case.step()
+    method = case.method(name)
+    step = case.step()
     case.check(method.risk(step), case.risks().mean())
     case.check(method.penalty(step), DEFINITIONS[name](case))
 
@@ -164,7 +169,8 @@ def test_ib_irm_multiplies_the_halves_under_that_estimator():
 @given(st.floats(0, 50), st.integers(0, 100))
 def test_mmrex_solves_the_papers_linear_programme(weight, seed):
     case = Case(seed=seed)
-    method, step = case.method("mmrex"), case.step()
+    method = case.method("mmrex")
+    step = case.step()
     risks = case.risks().detach().numpy()
     worst = optimize.linprog(-risks, A_eq=np.ones((1, E)), b_eq=[1], bounds=((1 - weight) / E, None))
     assert (method.risk(step) + weight * method.penalty(step)).item() == pytest.approx(-worst.fun)
@@ -179,7 +185,8 @@ def test_groupdro_weights_grow_exponentially_with_the_risks(case):
 
 def test_fishr_matches_moving_variances_of_per_row_gradients(case):
     readout = {name: w for name, w in case.weights.items() if name.startswith("readout")}
-    method, average = case.method("fishr"), 0
+    method = case.method("fishr")
+    average = 0
     method.penalty(case.step(penalised=0.0))  # before the switch: leaves no trace
     for _ in range(3):
         case.x = case.x.flip(2) * 1.1
@@ -195,9 +202,12 @@ def test_fishr_matches_moving_variances_of_per_row_gradients(case):
 
 
 def test_mldg_takes_the_gradient_after_a_real_adam_step(case):
-    method, step, rows = case.method("mldg"), case.step(), case.rows()
+    method = case.method("mldg")
+    step = case.step()
+    rows = case.rows()
     case.check(method.risk(step), case.risks().mean())
-    values, gradients = [], []
+    values = []
+    gradients = []
     for held_out, partner in zip(rows, partners(step)[0], strict=True):
         inner = {name: w.detach().clone().requires_grad_() for name, w in case.weights.items()}
         adam = torch.optim.Adam(inner.values(), lr=0.05, weight_decay=0.01)
@@ -213,8 +223,11 @@ def test_mldg_takes_the_gradient_after_a_real_adam_step(case):
 @pytest.mark.parametrize("classes", [2, 3])
 def test_mixup_blends_inputs_and_losses_alike(classes):
     case = Case(classes)
-    method, step, rows = case.method("mixup"), case.step(), case.rows()
-    ratios, total = symmetric_beta(step, step.hyperparameters["mixup_alpha"], E)[0], 0
+    method = case.method("mixup")
+    step = case.step()
+    rows = case.rows()
+    ratios = symmetric_beta(step, step.hyperparameters["mixup_alpha"], E)[0]
+    total = 0
     for (x, y), partner, ratio in zip(rows, partners(step)[0], ratios, strict=True):
         logits = case.logits(ratio * x + (1 - ratio) * rows[partner][0])
         total += ratio * case.loss(logits, y) + (1 - ratio) * case.loss(logits, rows[partner][1])
@@ -239,11 +252,13 @@ def test_partners_form_each_cycle_about_equally_often():
 
 @pytest.mark.parametrize("name", ["dann", "cdann"])
 def test_the_discriminator_descends_its_loss_and_the_network_ascends_it(case, name):
-    penalty, own = case.method(name, width=6).penalty(case.step()), case.own
+    penalty = case.method(name, width=6).penalty(case.step())
+    own = case.own
     x, y = (torch.cat(column) for column in zip(*case.rows(), strict=True))
     origins = torch.repeat_interleave(torch.tensor(case.sizes))
     plain = 1 / (E * torch.tensor(case.sizes, dtype=torch.float64)[origins])
-    inputs, weights = case.features(x), plain
+    inputs = case.features(x)
+    weights = plain
     if name == "cdann":
         inputs = inputs + own["embedding"][y]
         weights = plain / (case.classes * torch.bincount(y, plain)[y])

@@ -23,9 +23,11 @@ def trained(folder, **changes):
     """Each arm's model as a function, its record, and some test rows."""
     protocol = tiny_protocol(folder, trials=1, arms=["erm", "oracle", "tied-oracle"], **changes)
     site, replicate, records = search(folder, protocol)
-    loaded, models = site.load(replicate), {}
+    loaded = site.load(replicate)
+    models = {}
     for run in replicate.runs:
-        network, weights = loaded.network(run), stack([site.read_weights(run)])
+        network = loaded.network(run)
+        weights = stack([site.read_weights(run)])
         models[run.arm.name] = lambda x, n=network, w=weights: n.forward(w, x[None]).logits
     part = loaded.draw.unseen[0].test
     return models, records[replicate.runs[-1].id], loaded.draw.inputs(part, torch.arange(len(part)))
@@ -42,7 +44,8 @@ def test_its_output_cannot_depend_on_colour_as_the_other_oracles_does(folder, ne
 
 
 def test_on_two_bits_it_reaches_the_invariant_bits_accuracy_everywhere(tmp_path):
-    data, settings = {"name": "two_bit", "population": True}, {"steps": 40, "lr": 0.05, "batch_size": "full"}
+    data = {"name": "two_bit", "population": True}
+    settings = {"steps": 40, "lr": 0.05, "batch_size": "full"}
     models, record, x = trained(tmp_path, data=data, search=settings)
     assert torch.equal(models["tied-oracle"](x), models["tied-oracle"](x * torch.tensor([1, -1])))
     assert record.metrics["worst_case_error"] == pytest.approx(25)

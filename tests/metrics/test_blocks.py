@@ -52,7 +52,8 @@ def drawn(index=0, data=None, **changes):
     ],
 )
 def test_an_unseen_domain_is_scored_on_all_that_nothing_trains_on(table, changes, sizes):
-    (unseen,), (plain,) = drawn(**changes).unseen, drawn(evaluation={"unseen_rows": "test"}).unseen
+    (unseen,) = drawn(**changes).unseen
+    (plain,) = drawn(evaluation={"unseen_rows": "test"}).unseen
     parts = (unseen.fit, unseen.validation, unseen.test)
     assert [len(part) for part in parts] == sizes
     assert len({row for part in parts for row in part.origin}) == 157
@@ -82,7 +83,8 @@ def test_a_fixed_split_is_kept(table):
 def test_rows_that_stream_from_the_disk_are_the_same(table, monkeypatch):
     held = drawn().unseen[0].test
     monkeypatch.setenv("GIRM_MEMORY_MB", "0")
-    streamed, some = drawn().unseen[0].test, torch.tensor([125, 0, 7, 7, 60])
+    streamed = drawn().unseen[0].test
+    some = torch.tensor([125, 0, 7, 7, 60])
     assert not isinstance(streamed.x, torch.Tensor) and torch.equal(streamed.x[some], held.x[some])
 
 
@@ -140,14 +142,16 @@ def test_the_recorded_changes_are_those_of_the_selected_models_predictions(table
     Path("p.yaml").write_text(
         json.dumps({"version": 1, "title": "t", "hypotheses": hypotheses, "profiles": profiles})
     )
-    protocol, store = resolve.load_protocol(Path("p.yaml"), "p", Path()), Store("runs")
+    protocol = resolve.load_protocol(Path("p.yaml"), "p", Path())
+    store = Store("runs")
     freeze(store, protocol, Path().absolute(), CPU)
     records = work_through(store, Path().absolute())
     part = draw_data(plan.replicates(protocol)[0], Path()).unseen[0].test
     blocks = dict(zip(part.origin, block_of(part.cluster, 32), strict=True))
     for run_id, rows in girm.Study("runs", data=".").predictions().query("unseen").groupby("run_id"):
         assert len(rows) == 126
-        block, checkpoint = rows["row"].map(blocks), rows["checkpoint"].iloc[0]
+        block = rows["row"].map(blocks)
+        checkpoint = rows["checkpoint"].iloc[0]
         start = "" if pd.isna(checkpoint) else f"checkpoint/{checkpoint}/"
         for name, measure in MEASURES.items():
             expected = np.array([measure(rows[block != b]) - measure(rows) for b in range(32)])

@@ -44,7 +44,8 @@ class Clinics(DataSet):
         found = []
         for name, size, share in zip("abc", self.sizes, (0.3, 0.6, self.ill), strict=False):
             rng = stream(*key, name)
-            y, group = rng.random(size) < share, rng.integers(2, size=size)
+            y = rng.random(size) < share
+            group = rng.integers(2, size=size)
             x = np.column_stack([y + rng.normal(size=size) + share, group]).astype(np.float32)
             environment = self.environment(name, x, y, np.arange(size))
             parts = {k: replace(p, group=p.x[:, 1].long()) for k, p in environment.parts().items()}
@@ -71,7 +72,9 @@ def test_every_outcome_equals_scikit_learns_on_its_rows(tmp_path, metric):
     asked = {"outcome": {"metric": metric, "aggregate": "pooled"}, "strategy": "worst-group"}
     protocol = question(tmp_path, asked)
     site, replicate, records = search(tmp_path, protocol)
-    loaded, experiment, draw = site.load(replicate), replicate.experiment, site.load(replicate).draw
+    loaded = site.load(replicate)
+    experiment = replicate.experiment
+    draw = site.load(replicate).draw
     seen = torch.cat([environment.fit.y for environment in draw.training])
     points = {
         "auroc": lambda y, p: 100 * roc_auc_score(y, p),
@@ -108,7 +111,8 @@ def test_every_outcome_equals_scikit_learns_on_its_rows(tmp_path, metric):
             }.items():
                 target = Outcome(metric=metric, over=over, aggregate=aggregate)
                 assert read(records[run.id].metrics, experiment, target) == pytest.approx(value, rel=1e-5)
-    runs, parts = replicate.runs[::2], [environment.validation for environment in draw.training]
+    runs = replicate.runs[::2]
+    parts = [environment.validation for environment in draw.training]
     worst = [min(on(model(run), parts, group) for group in (0, 1)) for run in runs]
     finite = {run.trial: records[run.id].metrics for run in runs}
     found = rules.choices(experiment, protocol.analysis, experiment.erm, finite)
@@ -166,7 +170,8 @@ def test_pooled_erm_descends_the_mean_loss_of_all_training_rows(tmp_path):
     changes = {"data": {"name": "clinics"}, "training": {"optimizer": "sgd", "precision": "float64"}}
     protocol = tiny_protocol(tmp_path, trials=1, arms=["erm-pooled"], search=settings, **changes)
     site, replicate, _ = search(tmp_path, protocol)
-    (run,), loaded = replicate.runs, site.load(replicate)
+    (run,) = replicate.runs
+    loaded = site.load(replicate)
     x, y = (torch.cat([getattr(e.fit, column) for e in loaded.draw.training]).double() for column in "xy")
     first = {n: w[None].double().requires_grad_() for n, w in loaded.network(run).initialise(run.key).items()}
     logits = loaded.network(run).forward(first, x[None]).logits[0, :, 0]
@@ -211,7 +216,8 @@ def test_later_stages_get_the_checkpoint_that_was_chosen(tmp_path):
     _, later = followed_up(tmp_path, protocol, searched)
     assert len({record.id for record in later}) == len(later)
     assert {record.kind for record in later if record.details.get("checkpoint")} >= {"probe", "readaptation"}
-    loaded, planned = site.load(replicate), {run.id: run for run in replicate.runs}
+    loaded = site.load(replicate)
+    planned = {run.id: run for run in replicate.runs}
     for record in later[1:]:
         run, metrics = (
             planned[record.subject].at(record.details.get("checkpoint")),

@@ -35,7 +35,8 @@ def options(tmp_path):
 @pytest.fixture
 def computed(monkeypatch):
     """The sizes of the batches that went through a stem."""
-    sizes, call = [], Frozen.__call__
+    sizes = []
+    call = Frozen.__call__
     monkeypatch.setattr(Frozen, "__call__", lambda self, x: sizes.append(len(x)) or call(self, x))
     return sizes
 
@@ -49,7 +50,8 @@ def assert_the_rest_trains_as_in_the_whole(architecture, stages, first, x=X):
     signature = Signature(tuple(x.shape[2:]), 3)
     whole, cut = (architecture.model_copy(update={"freeze": n}).build(signature) for n in (0, stages))
     assert cut.layers[0].name == first and cut.layers == whole.layers[-len(cut.layers) :]
-    every, kept = first_weights(whole), first_weights(cut)
+    every = first_weights(whole)
+    kept = first_weights(cut)
     names = [name for name, w in kept.items() if w.requires_grad]
     assert names == [name for name, w in every.items() if w.requires_grad][-len(names) :]
     assert not {f"{layer.name}.weight" for layer in whole.layers[: -len(cut.layers)]} & set(kept)
@@ -119,7 +121,8 @@ def test_a_study_saves_no_frozen_weight(tmp_path, options):
     erm, lora = (read_tensors(workspace.waiting(run)) for run in replicate.runs)
     assert all(name.startswith(("backbone.blocks.5.", "backbone.norm.", "readout.")) for name in lora)
     assert not torch.equal(*(each["backbone.blocks.5.attn.qkv.weight"] for each in (erm, lora)))
-    loaded, run = workspace.load(replicate), replicate.runs[1]
+    loaded = workspace.load(replicate)
+    run = replicate.runs[1]
     test = loaded.draw.unseen[0].test
     right = (Model(loaded.network(run), lora, loaded.draw)(test.x)[:, 0] > 0) == test.y
     assert 100 * right.float().mean().item() == pytest.approx(records[run.id].metrics["accuracy/test/unseen"])

@@ -28,13 +28,18 @@ class Awkward(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem = nn.Conv2d(2, 4, 3, padding="same", bias=False)  # no bias, no norm, then in place
-        self.residual, self.residual_norm = nn.Conv2d(4, 4, 3, padding=1, bias=False), nn.BatchNorm2d(4)
-        self.left, self.right = nn.Conv2d(4, 2, 1), nn.Conv2d(4, 3, 3, padding=1, bias=False)
+        self.residual = nn.Conv2d(4, 4, 3, padding=1, bias=False)
+        self.residual_norm = nn.BatchNorm2d(4)
+        self.left = nn.Conv2d(4, 2, 1)
+        self.right = nn.Conv2d(4, 3, 3, padding=1, bias=False)
         self.shared_norm = nn.BatchNorm2d(9, momentum=0.3)  # sees both, after a concatenation
         self.depthwise = nn.Conv2d(9, 9, 3, groups=9)
-        self.late, self.late_norm = nn.Conv2d(9, 4, 2, stride=2), nn.GroupNorm(2, 4, affine=False)
-        self.dense, self.dense_norm = nn.Linear(16, 5), nn.LayerNorm(5)
-        self.twice, self.slope = nn.Linear(5, 5), nn.PReLU()
+        self.late = nn.Conv2d(9, 4, 2, stride=2)
+        self.late_norm = nn.GroupNorm(2, 4, affine=False)
+        self.dense = nn.Linear(16, 5)
+        self.dense_norm = nn.LayerNorm(5)
+        self.twice = nn.Linear(5, 5)
+        self.slope = nn.PReLU()
         self.out = nn.Linear(5, 3, bias=False)
         self.register_buffer("offset", torch.tensor(0.25))
 
@@ -60,7 +65,8 @@ def wrap(make, signature=SIGNATURE, **options):
 
 def model(network, key=1):
     """Weights [1, ...] in float64, with nothing left at its first value that could hide a mistake."""
-    generator, buffers = torch.Generator().manual_seed(key), network.buffers()
+    generator = torch.Generator().manual_seed(key)
+    buffers = network.buffers()
     weights = {n: w.double() for n, w in (network.initialise((key,)) | buffers).items()}
     for name, w in weights.items():
         if name not in network.structure.stand_ins:
@@ -95,7 +101,8 @@ def test_finds_the_layers_and_where_each_is_normalised():
 
 @pytest.mark.parametrize(("mode", "groups"), [("batch", None), ("frozen", None), ("frozen", 2)])
 def test_with_running_statistics_it_is_the_module_in_evaluation(mode, groups):
-    network, (x, _) = wrap(Awkward, batch_norm=mode), batch()
+    network = wrap(Awkward, batch_norm=mode)
+    (x, _) = batch()
     weights = model(network)
     output = network.forward(weights, x, groups)
     torch.testing.assert_close(output.logits[0], plain(weights).eval()(x[0]))
@@ -103,10 +110,12 @@ def test_with_running_statistics_it_is_the_module_in_evaluation(mode, groups):
 
 
 def test_with_batch_statistics_it_is_the_module_in_training_on_each_group():
-    network, (x, _) = wrap(Awkward), batch()
+    network = wrap(Awkward)
+    (x, _) = batch()
     weights = model(network)
     before = copy.deepcopy({name: w.detach() for name, w in weights.items()})
-    output, modules = network.forward(weights, x, 2), [plain(weights), plain(weights)]
+    output = network.forward(weights, x, 2)
+    modules = [plain(weights), plain(weights)]
     expected = torch.cat([module(rows) for module, rows in zip(modules, x[0].chunk(2), strict=True)])
     torch.testing.assert_close(output.logits[0], expected)
     output.logits.square().sum().backward()
@@ -120,9 +129,11 @@ def test_with_batch_statistics_it_is_the_module_in_training_on_each_group():
 
 
 def test_statistics_never_leak_between_groups_runs_or_passes():
-    network, (x, _) = wrap(Awkward), batch()
+    network = wrap(Awkward)
+    (x, _) = batch()
     first, second = model(network, 1), model(network, 2)
-    trained, evaluated = network.forward(first, x, 2), network.forward(first, x).logits
+    trained = network.forward(first, x, 2)
+    evaluated = network.forward(first, x).logits
     other = torch.cat([x[:, :4], 9 * x[:, 4:] + 5], 1)
     assert torch.equal(network.forward(first, other, 2).logits[:, :4], trained.logits[:, :4])
     both = network.forward({n: torch.cat([first[n], second[n]]) for n in first}, torch.cat([x, other]), 2)
@@ -136,8 +147,10 @@ def test_statistics_never_leak_between_groups_runs_or_passes():
 @pytest.mark.parametrize("mode", ["batch", "frozen"])
 @pytest.mark.parametrize("name", MECHANISMS.names())
 def test_shortcut_equals_the_definition_and_so_does_its_gradient(name, mode):
-    network, (x, y) = wrap(Awkward, batch_norm=mode), batch()
-    weights, placements = model(network), Adapter(name, network).placements
+    network = wrap(Awkward, batch_norm=mode)
+    (x, y) = batch()
+    weights = model(network)
+    placements = Adapter(name, network).placements
     rows = Rows(network, weights, x, y, 0.25, 2, network.forward(weights, x, 2), True)
     both = [
         [g for p in placements for g in way(placements)[p]]
@@ -150,8 +163,10 @@ def test_shortcut_equals_the_definition_and_so_does_its_gradient(name, mode):
 
 
 def test_a2_matches_finite_differences_and_no_normalisation_cancels_it():
-    network, (x, y) = wrap(Awkward), batch()
-    weights, adapter = model(network), Adapter("A2", network)
+    network = wrap(Awkward)
+    (x, y) = batch()
+    weights = model(network)
+    adapter = Adapter("A2", network)
     rows = Rows(network, weights, x, y, 1 / 8, 1, network.forward(weights, x, 1), True)
 
     def risk(key, size):
@@ -170,8 +185,11 @@ def test_a2_matches_finite_differences_and_no_normalisation_cancels_it():
 
 @pytest.mark.parametrize("name", [name for name in METHODS.names() if not METHODS[name].is_oracle])
 def test_every_method_trains_a_module(name):
-    network, (x, y), kind = wrap(Awkward), batch(), METHODS[name]
-    method, weights = kind(Setup(network, 2, Adapter("A2", network))), model(network)
+    network = wrap(Awkward)
+    (x, y) = batch()
+    kind = METHODS[name]
+    method = kind(Setup(network, 2, Adapter("A2", network)))
+    weights = model(network)
     trained = [key for key, w in weights.items() if w.requires_grad]
     own, state = (
         {k: v[None].double() for k, v in d.items()} for d in (method.parameters((1,)), method.state())
@@ -199,7 +217,8 @@ def test_dropout_acts_in_training_only_and_frozen_weights_are_not_trained():
         frozen = nn.Linear(72, 8).requires_grad_(False)
         return nn.Sequential(nn.Flatten(), frozen, nn.Dropout(inplace=True), nn.Linear(8, 3))
 
-    network, (x, y) = wrap(make), batch()
+    network = wrap(make)
+    (x, y) = batch()
     weights = model(network)
     assert set(network.initialise((1,))) == {"3.weight", "3.bias"}
     assert torch.equal(network.forward(weights, x).logits, network.forward(weights, x).logits)
@@ -214,7 +233,8 @@ def test_a_modules_own_running_buffers_are_returned_not_written():
         norm = nn.InstanceNorm2d(2, track_running_stats=True)
         return nn.Sequential(norm, nn.Flatten(), nn.Linear(72, 3))
 
-    network, (x, _) = wrap(make), batch()
+    network = wrap(make)
+    (x, _) = batch()
     weights = stack([network.initialise((1,)) | network.buffers()])
     output = network.forward(weights, x.float() + 1, 1)
     torch.testing.assert_close(output.buffers["0.running_mean"], 0.1 * (x.float() + 1).mean((1, 3, 4)))

@@ -88,7 +88,8 @@ def test_an_imagenet_head_is_cut_to_the_datas_classes(file, state):
 
 @pytest.mark.slow
 def test_torchvisions_cached_densenet_is_read_under_its_old_names(tmp_path):
-    state, path = made_up("densenet121"), tmp_path / "torch/hub/checkpoints/densenet121-a639ec97.pth"
+    state = made_up("densenet121")
+    path = tmp_path / "torch/hub/checkpoints/densenet121-a639ec97.pth"
     path.parent.mkdir(parents=True)
     old = {name: value for name, value in state.items() if not name.endswith("tracked")}
     for part in ("norm1", "norm2", "conv1", "conv2"):
@@ -101,7 +102,8 @@ def test_torchvisions_cached_densenet_is_read_under_its_old_names(tmp_path):
 
 
 def test_a_download_is_verified_before_it_is_kept(tmp_path, file):
-    served, digest = tmp_path / "served", checksum(file).removeprefix("sha256:")
+    served = tmp_path / "served"
+    digest = checksum(file).removeprefix("sha256:")
     served.mkdir()
     for name in (f"resnet18-{digest[:8]}.pth", "resnet18-00000000.pth"):
         (served / name).write_bytes(file.read_bytes())
@@ -127,7 +129,8 @@ def test_a_download_is_verified_before_it_is_kept(tmp_path, file):
 
 def test_a_timm_name_is_read_from_the_hubs_cache(tmp_path, monkeypatch, state):
     pytest.importorskip("timm")
-    repository, commit = tmp_path / "models--timm--resnet18.a1_in1k", "0" * 40
+    repository = tmp_path / "models--timm--resnet18.a1_in1k"
+    commit = "0" * 40
     for folder in ("refs", f"snapshots/{commit}"):
         (repository / folder).mkdir(parents=True)
     (repository / "refs/main").write_text(commit)
@@ -197,7 +200,8 @@ def frozen_options(folder, data, **options):
 
 
 def test_the_frozen_protocol_states_the_mode_and_normalises_only_raw_pixels(tmp_path):
-    photos, digits = {"name": "pacs", "test": ["sketch"], "size": 32}, {"name": "rotated_mnist"}
+    photos = {"name": "pacs", "test": ["sketch"], "size": 32}
+    digits = {"name": "rotated_mnist"}
     assert frozen_options(tmp_path, photos, pretrained=True) == ("frozen", False)
     assert frozen_options(tmp_path, digits, pretrained=True) == ("frozen", True)
     assert frozen_options(tmp_path, digits) == ("batch", False)

@@ -10,7 +10,8 @@ from study.networks import small_maps
 
 @pytest.mark.parametrize("seed", range(20))
 def test_it_is_torchs_convolution_to_the_second_derivative(seed):
-    rng, generator = random.Random(seed), torch.Generator().manual_seed(seed)
+    rng = random.Random(seed)
+    generator = torch.Generator().manual_seed(seed)
     kernel, stride, padding = (tuple(rng.choices(each, k=2)) for each in ((1, 2, 3), (1, 2), (0, 1, 2)))
     sides = [rng.randint(max(1, k - 2 * p), 5) for k, p in zip(kernel, padding, strict=True)]
     shapes = (rng.randint(1, 3), rng.randint(1, 3), *sides), kernel, (4,)

@@ -20,7 +20,8 @@ from tests.networks.test_module import wrap
 from tests.tiny_study import Pictures
 
 SIGNATURE = Signature((3, 32, 32), 3)
-EFFICIENTNET, CONVNEXT = "test_efficientnet.r160_in1k", "test_convnext.r160_in1k"
+EFFICIENTNET = "test_efficientnet.r160_in1k"
+CONVNEXT = "test_convnext.r160_in1k"
 
 
 @timm.models.register_model
@@ -38,7 +39,8 @@ class SequenceFirst(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.embed, self.head = nn.Linear(1024, 4), nn.Linear(4, 3)
+        self.embed = nn.Linear(1024, 4)
+        self.head = nn.Linear(4, 3)
         self.block = nn.TransformerEncoderLayer(4, 2, 8, dropout=0, activation=nn.Hardsigmoid(inplace=True))
 
     def forward(self, x):
@@ -53,7 +55,8 @@ def built(name):
 
 def model(network):
     """Weights [1, ...] in float64, with no vector left at a first value that could hide a mistake."""
-    generator, trained = torch.Generator().manual_seed(1), network.initialise((1,))
+    generator = torch.Generator().manual_seed(1)
+    trained = network.initialise((1,))
     weights = {
         n: w.double() if w.is_floating_point() else w for n, w in (trained | network.buffers()).items()
     }
@@ -72,7 +75,8 @@ def batch():
 def test_it_is_timms_model_with_its_own_preprocessing(tmp_path, name):
     state = random_weights(name, path := tmp_path / "weights.safetensors")
     (module := timm.create_model(name).eval()).load_state_dict(state)
-    pixels, config = torch.rand(2, 3, 160, 160), module.pretrained_cfg
+    pixels = torch.rand(2, 3, 160, 160)
+    config = module.pretrained_cfg
     mean, deviation = (torch.tensor(config[key]).view(3, 1, 1) for key in ("mean", "std"))
     expected = module((pixels - mean) / deviation)[:, [7, 3, 900]]
     for data, x in ((Pictures(), pixels), (Pacs(), augment.normalised(pixels))):
@@ -101,8 +105,10 @@ def test_every_linear_layer_of_a_transformer_is_reached():
     "name", [VIT, "tiny_swin", "torch", EFFICIENTNET, pytest.param(CONVNEXT, marks=pytest.mark.slow)]
 )
 def test_gradients_in_alpha_and_the_penaltys_own_match_finite_differences(name):
-    whole, (x, y) = built(name), batch()
-    adapter, generator = Adapter("A2+lora(2)+norm", whole), torch.Generator().manual_seed(0)
+    whole = built(name)
+    (x, y) = batch()
+    adapter = Adapter("A2+lora(2)+norm", whole)
+    generator = torch.Generator().manual_seed(0)
     network = whole.tapping(p.layer.name for p in adapter.placements)
     weights = model(network)
     trained = [key for key, w in weights.items() if w.requires_grad]
@@ -152,8 +158,11 @@ def test_fused_attention_has_the_unfused_ones_first_and_second_derivatives(optio
 
 
 def test_folding_and_leaving_out_taps_change_no_gradient(monkeypatch):
-    whole, (x, _) = built(EFFICIENTNET), batch()
-    weights, normalised, batch_norm = model(whole), [], torch.batch_norm
+    whole = built(EFFICIENTNET)
+    (x, _) = batch()
+    weights = model(whole)
+    normalised = []
+    batch_norm = torch.batch_norm
     assert len(whole.structure.folds) == len(whole.batch_norms)
     monkeypatch.setattr(torch, "batch_norm", lambda *args: normalised.append(1) or batch_norm(*args))
 
@@ -163,7 +172,8 @@ def test_folding_and_leaving_out_taps_change_no_gradient(monkeypatch):
         trained = [w for w in weights.values() if w.requires_grad]
         return torch.autograd.grad(output.logits.sin().sum(), trained), set(output.taps), len(normalised)
 
-    (expected, _, every), (found, taps, left) = passed(whole), passed(whole.tapping([]))
+    (expected, _, every) = passed(whole)
+    (found, taps, left) = passed(whole.tapping([]))
     torch.testing.assert_close(found, expected)
     assert taps == {"readout"} and left < every == len(whole.batch_norms)
 

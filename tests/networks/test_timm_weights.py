@@ -79,7 +79,8 @@ def test_a_model_without_weights_is_refused(monkeypatch):
 
 @pytest.mark.parametrize("library", ["OpenCLIP", "I-JEPA"])
 def test_another_librarys_checkpoint_is_checked_as_timm_translates_it(tmp_path, library):
-    state, backbone = timm.create_model(VIT, num_classes=0).state_dict(), find_backbone(VIT)
+    state = timm.create_model(VIT, num_classes=0).state_dict()
+    backbone = find_backbone(VIT)
 
     def built(name, state):
         if library == "OpenCLIP":

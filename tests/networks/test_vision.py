@@ -22,7 +22,8 @@ def model(network, dtype=torch.float32):
 
 
 def rows(network, weights, groups=2, n=3):
-    generator, dtype = torch.Generator().manual_seed(0), next(iter(weights.values())).dtype
+    generator = torch.Generator().manual_seed(0)
+    dtype = next(iter(weights.values())).dtype
     x = torch.randn(1, groups * n, *network.signature.shape, generator=generator).to(dtype)
     y = torch.randint(network.signature.classes, (1, groups * n), generator=generator)
     return Rows(network, weights, x, y, 1 / n, groups, network.forward(weights, x, groups), True)
@@ -82,7 +83,8 @@ def test_shortcut_equals_the_definition_in_float64(name, mode, mechanisms):
     network = NETWORKS[name](batch_norm=mode).build(Signature((3, SIDES[name], SIDES[name]), 2))
     batch = rows(network, model(network, torch.float64))
     placements = [p for mechanism in mechanisms for p in Adapter(mechanism, network).placements]
-    quick, slow = batch.from_activations(placements), batch.by_definition(placements)
+    quick = batch.from_activations(placements)
+    slow = batch.by_definition(placements)
     for placement in placements:
         for found, expected in zip(quick[placement], slow[placement], strict=True):
             assert (found - expected).norm() <= 1e-9 * expected.norm(), placement

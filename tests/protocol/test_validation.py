@@ -75,7 +75,8 @@ def refusal(path, profile="tiny"):
     ("old", "new", "field", "message"), MISTAKES, ids=[case[1][:40] for case in MISTAKES]
 )
 def test_a_mistake_is_placed_and_explained(tmp_path, old, new, field, message):
-    path, line = edited(tmp_path / "p.yaml", (old, new)), TINY.read_text().partition(old)[0].count("\n") + 1
+    path = edited(tmp_path / "p.yaml", (old, new))
+    line = TINY.read_text().partition(old)[0].count("\n") + 1
     found = refusal(path)
     assert found.startswith(f"{path}:{line}: {field}: ")
     assert message in found

@@ -141,7 +141,9 @@ def test_a_half_finished_store_resumes_from_its_checkpoint(before, after, answer
     assert answers["commands"]["resume"]["json"]["finished"]
     kept = {path: content for path, content in files(before / "half").items() if path.parts[0] != "scratch"}
     assert kept.items() <= files(after / "half").items()
-    half, then, now = records(before / "half"), records(before / "finished"), records(after / "half")
+    half = records(before / "half")
+    then = records(before / "finished")
+    now = records(after / "half")
     new = {key for key in then if key not in half and then[key].kind in ("run", "followup")}
     assert len(new) == 32 + 5 and new <= set(now)
     for key in new:

@@ -154,7 +154,9 @@ def test_a_run_is_retrained_in_the_stack_that_it_had(case, monkeypatch):
     details = halved.details | {"trials": [1, 2], "fallbacks": [search.SPLIT]}
     case.rewrite(halved, replace(halved, details=details))
     (case.root / "protocol.yaml").write_text(PROTOCOL.replace("trials: 3", "trials: 2"))
-    data, cpu, stacks = case.root / "data", find_device("cpu"), []
+    data = case.root / "data"
+    cpu = find_device("cpu")
+    stacks = []
     freeze(case.store, load_protocol(case.root / "protocol.yaml", "tiny", data), data, cpu, "fewer trials")
 
     def watched(workspace, unit, *rest):

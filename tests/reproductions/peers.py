@@ -106,18 +106,21 @@ def steps(given):
 
 
 def train(given):
-    sets, misc = import_module("custom_datasets"), import_module("domainbed.lib.misc")
+    sets = import_module("custom_datasets")
+    misc = import_module("domainbed.lib.misc")
     sets.MNIST = lambda root, train, download: MNIST(root, train)  # nothing is fetched
     tune_process(1)
     torch.manual_seed(given.seed)
     theirs = algorithm(given.experiment, given.arm, (2, 28, 28))
-    splits, tables = [], []
+    splits = []
+    tables = []
     for i, rows in enumerate(sets.CustomColoredMNIST(given.mnist, [0], theirs.hparams)):
         out, fit = misc.split_dataset(rows, len(rows) // 5, misc.seed_hash(0, i))
         splits.append(out)
         tables.append([tensor[fit.keys] for tensor in rows.tensors])
     theirs.to(memory_format=torch.channels_last)
-    started, size = time.process_time(), 256
+    started = time.process_time()
+    size = 256
     for step in range(given.steps):
         turns = [(x, y, step % (len(y) // size) * size) for x, y in tables[1:]]
         theirs.update(

@@ -41,7 +41,8 @@ def prepared(recipe, experiment, arm):
     """A stack of that arm's first run in float64, its data, and its first weights."""
     protocol = published(recipe)
     experiment = protocol.experiment(experiment)
-    signature, rng = data_set(experiment).signature(Path()), np.random.default_rng(0)
+    signature = data_set(experiment).signature(Path())
+    rng = np.random.default_rng(0)
     environments = []
     for name in experiment.training_environments:
         x, first, second = rng.random((ROWS, *signature.shape), np.float32), *rng.normal(size=(2, ROWS))
@@ -58,7 +59,8 @@ def prepared(recipe, experiment, arm):
         arm=run.arm.model_copy(update={"training": training}),
         hyperparameters=run.hyperparameters | smaller,
     )
-    network, draw = architecture_of(experiment, {}).build(signature), Draw(environments, [], 2)
+    network = architecture_of(experiment, {}).build(signature)
+    draw = Draw(environments, [], 2)
     method = method_of(run.arm, network, [ROWS] * len(environments))
     return Stack(method, TrainingRows(draw), [Segment(run, (STEPS,))]), draw, method.initialise(run.key)
 

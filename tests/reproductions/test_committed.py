@@ -15,7 +15,8 @@ def test_each_miss_is_listed_by_whether_the_authors_code_misses_too():
     counts = {True: Counter(), False: Counter()}
     for cell in json.loads((FOLDER / "reproduction.json").read_bytes())["cells"]:
         if cell["verdict"] == "MISS":
-            data, arm = cell["experiment"].partition(".")[0], cell["arm"]
+            data = cell["experiment"].partition(".")[0]
+            arm = cell["arm"]
             too = abs(theirs[data, arm][cell["quantity"]] - cell["published"]) > cell["tolerance"]
             counts[too][data[-1], arm.lower()] += 1
     page = (ROOT / "docs/reproductions.md").read_text("utf-8")

@@ -60,7 +60,8 @@ def test_erm_and_mri_reach_the_analytic_optima_and_untrained_arms_miss_theirs(tm
         evaluation = experiment.evaluation.model_copy(update={"curve_points": 2})
         return experiment.model_copy(update={"trials": 2, "arms": arms, "evaluation": evaluation})
 
-    recipe, store = RECIPES["mri-analytic"], Store(tmp_path / "runs")
+    recipe = RECIPES["mri-analytic"]
+    store = Store(tmp_path / "runs")
     protocol = resolve.load_protocol(recipe.protocol, "published", tmp_path)
     protocol = protocol.model_copy(update={"experiments": [brief(e) for e in protocol.experiments]})
     freeze(store, protocol, tmp_path, CPU)
@@ -112,7 +113,9 @@ def shrunk(experiment):
     [("irm-cmnist", 4, []), ("mri-shape-texture", 36, [3, 7]), ("mri-cmnist", 48, [4])],
 )
 def test_a_recipe_executes_and_misses_after_two_steps(girm, tmp_path, monkeypatch, name, judged, figures):
-    recipe, data, store = RECIPES[name], tmp_path / "data", Store(tmp_path / "runs")
+    recipe = RECIPES[name]
+    data = tmp_path / "data"
+    store = Store(tmp_path / "runs")
     write_mnist(data / "MNIST", 900, 60)
     published, reduced = (
         resolve.load_protocol(recipe.protocol, form, data) for form in ("published", "reduced")
@@ -151,7 +154,8 @@ def test_misses_are_followed_up_on_the_reduced_forms_first_seed(tmp_path, name):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "judged"), [("mri-shape-texture", 36), ("mri-cmnist", 48)])
 def test_one_seed_has_every_cell_at_the_published_settings(tmp_path, name, judged):
-    recipe, store = RECIPES[name], Store(tmp_path / "runs")
+    recipe = RECIPES[name]
+    store = Store(tmp_path / "runs")
     write_mnist(tmp_path / "MNIST", 900, 60)
     one, published = (resolve.load_protocol(recipe.protocol, f, tmp_path) for f in ("one-seed", "published"))
     for part in one.experiments:

@@ -46,7 +46,8 @@ def test_our_steps_equal_the_authors(case):
 
 def test_rotating_batches_go_on_from_a_switch_and_reach_other_trainers():
     stack, draw, _ = prepared("mri-cmnist", "cmnist-a", "MRI-v1 (PM)")
-    (segment,), pool = stack.segments, TrainingRows(draw)
+    (segment,) = stack.segments
+    pool = TrainingRows(draw)
     late = Stack(stack.update.method, pool, [replace(segment, start=step) for step in (2, 3)])
     for x, step, first in zip(late.arguments().x, (2, 3), (2 * BATCH, 0), strict=True):
         expected = torch.cat([e.fit.x[first : first + BATCH] for e in draw.training])

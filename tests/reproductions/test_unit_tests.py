@@ -63,7 +63,8 @@ def test_example_2_has_its_shares_of_cows_and_of_fitting_backgrounds():
 
 
 def test_example_3_has_a_small_invariant_margin_and_a_shortcut_for_each_environment():
-    draw, shortcuts = drawn(3), []
+    draw = drawn(3)
+    shortcuts = []
     for seen, unseen in zip(draw.training, draw.unseen, strict=True):
         x, y = rows(seen.fit)
         assert y.mean() == 0.5
@@ -110,7 +111,8 @@ def test_the_recipes_tables_are_those_of_its_records(tmp_path):
         changes = {"replicates": 1, "trials": min(3, experiment.trials), "arms": arms, "data": data}
         return experiment.model_copy(update=changes)
 
-    recipe, store = RECIPES["linear-unit-tests"], Store(tmp_path / "runs")
+    recipe = RECIPES["linear-unit-tests"]
+    store = Store(tmp_path / "runs")
     protocol = resolve.load_protocol(recipe.protocol, "reduced", tmp_path)
     assert protocol.experiments[0].replicates == 10
     protocol = protocol.model_copy(update={"experiments": [brief(e) for e in protocol.experiments]})

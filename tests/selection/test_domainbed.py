@@ -7,7 +7,8 @@ import pytest
 from study.protocol.schema import Analysis, Evaluation, Experiment, prefix
 from study.selection import rules
 
-TRIALS, CHECKPOINTS = 4, (1, 2, None)
+TRIALS = 4
+CHECKPOINTS = (1, 2, None)
 EXPERIMENT = Experiment.model_construct(
     training_environments=["0", "1"], unseen_environments=["2"], evaluation=Evaluation(checkpoints=3)
 )

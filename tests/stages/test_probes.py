@@ -36,7 +36,8 @@ def test_cka_equals_the_u_statistic(kernel):
         squared = cdist(rows, rows, "sqeuclidean")
         return rows @ rows.T if kernel == "linear" else np.exp(-squared / (2 * np.median(squared)))
 
-    k, m = gram(x), gram(y)
+    k = gram(x)
+    m = gram(y)
     expected = u_statistic(k, m) / np.sqrt(u_statistic(k, k) * u_statistic(m, m))
     pair = torch.tensor(np.stack([x, y]))[None]
     assert cka.across_environments(pair, kernel).item() == pytest.approx(expected)
@@ -57,7 +58,8 @@ def test_a_constant_representation_has_cka_zero():
 
 
 def labelled(seed=0):
-    rng, sample = np.random.default_rng(seed), Sample(torch.zeros(3, 60), np.repeat([0, 1], 30))
+    rng = np.random.default_rng(seed)
+    sample = Sample(torch.zeros(3, 60), np.repeat([0, 1], 30))
     x = rng.normal(size=(3, 60, 5))
     x[..., 0] += 1.5 * sample.labels
     x[..., 1] += np.arange(3)[:, None]
@@ -67,7 +69,8 @@ def labelled(seed=0):
 
 def test_decoders_equal_scikit_learns_cross_validation():
     x, sample, targets, folds = labelled()
-    rows, ridge = x.reshape(180, 5), decoding.ridge(torch.tensor(x)[None], sample)
+    rows = x.reshape(180, 5)
+    ridge = decoding.ridge(torch.tensor(x)[None], sample)
     logistic = OneVsRestClassifier(LogisticRegression(solver="liblinear", tol=1e-2))
     for name, y in targets.items():
         predicted = cross_val_predict(Ridge(), rows, np.eye(y.max() + 1)[y], cv=folds).argmax(1)
@@ -100,13 +103,16 @@ def test_rows_are_paired_by_label_and_by_source_where_there_is_one(tmp_path):
 
 def test_wide_features_keep_their_inner_products(tmp_path):
     data = AntiCausalTeacher(samples=300)
-    draw, network = data.draw(tmp_path, (0,)), Mlp(width=200, depth=3).build(data.signature(tmp_path))
-    weights, sample = stack([network.initialise((0,))]), paired_sample(draw, 12)
+    draw = data.draw(tmp_path, (0,))
+    network = Mlp(width=200, depth=3).build(data.signature(tmp_path))
+    weights = stack([network.initialise((0,))])
+    sample = paired_sample(draw, 12)
     found = features(Models(network, weights, draw), sample)
     x = torch.cat([e.validation.x[rows] for e, rows in zip(draw.environments, sample.rows, strict=True)])
     assert list(found) == ["first", "middle", "last"] and depths(1) == {"last": 0} and depths(0) == {}
     for hidden, reduced in zip(network.forward(weights, x[None]).hidden, found.values(), strict=True):
-        centred, reduced = (hidden[0] - hidden[0].mean(0)).double(), reduced[0].flatten(0, 1)
+        centred = (hidden[0] - hidden[0].mean(0)).double()
+        reduced = reduced[0].flatten(0, 1)
         assert reduced.shape == (36, 36)
         torch.testing.assert_close(
             reduced @ reduced.T, centred @ centred.T / centred.square().mean(), atol=1e-3, rtol=1e-4

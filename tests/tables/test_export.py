@@ -21,7 +21,8 @@ def exported(case, *arguments):
 
 
 def test_a_row_a_run_sorted_and_exact(honest):
-    rows, runs = exported(honest), {record.id: record for record in honest.records() if record.kind == "run"}
+    rows = exported(honest)
+    runs = {record.id: record for record in honest.records() if record.kind == "run"}
     assert [*rows[0]][:7] == [
         "run_id",
         "experiment",

@@ -19,7 +19,8 @@ class Noisy(nn.Module):
 
     def __init__(self, input_shape, num_classes, num_domains, hparams):
         super().__init__()
-        width, self.hparams = hparams["width"], hparams
+        width = hparams["width"]
+        self.hparams = hparams
         first = nn.Linear(input_shape[0], width)
         self.network = nn.Sequential(first, nn.BatchNorm1d(width), nn.ReLU(), nn.Linear(width, num_classes))
         self.register_buffer("losses", torch.Tensor())
@@ -65,7 +66,8 @@ class Late(Noisy):
 
     def __init__(self, input_shape, num_classes, num_domains, hparams):
         super().__init__(input_shape, num_classes, num_domains, hparams)
-        self.settings, self.steps = hparams, 0
+        self.settings = hparams
+        self.steps = 0
 
     def update(self, minibatches, unlabeled=None):
         self.steps += 1

@@ -42,13 +42,15 @@ class OnGpu(torch.Tensor):
         layout = {"strides": values.stride(), "storage_offset": values.storage_offset()}
         device = torch.device("meta", number)
         self = cls._make_wrapper_subclass(cls, values.shape, dtype=values.dtype, device=device, **layout)
-        self.held, self.number = values, number
+        self.held = values
+        self.number = number
         return self
 
     def __init__(self, values, number):
         pass
 
-    is_cuda, is_meta = True, False
+    is_cuda = True
+    is_meta = False
     device = property(lambda self: torch.device("cuda", self.number))
 
     @property
@@ -107,7 +109,8 @@ def _written(func):
 
 class Stream:
     def __init__(self, gpu, number):
-        self.gpu, self.device = gpu, torch.device("cuda", number)
+        self.gpu = gpu
+        self.device = torch.device("cuda", number)
         self.workspace = 0  # cuBLAS's; freed with any graph that was captured here
         self.queued = 0  # replays that nobody has waited for
 
@@ -122,7 +125,10 @@ class Stream:
 
 class Graph:
     def __init__(self, gpu):
-        self.gpu, self.operators, self.undo, self.stream = gpu, [], [], None
+        self.gpu = gpu
+        self.operators = []
+        self.undo = []
+        self.stream = None
 
     def replay(self):
         if self.workspace != self.stream.workspace:
@@ -140,7 +146,8 @@ class Graph:
     def reset(self):
         if self.stream:
             self.stream.workspace += 1
-        self.stream, self.operators = None, []
+        self.stream = None
+        self.operators = []
 
     __del__ = reset
 
@@ -162,11 +169,19 @@ class Gpu(TorchDispatchMode):
 
     def __init__(self, capacity=None):
         super().__init__()
-        self.capacity, self.used, self.peak, self.storages = capacity, 0, 0, weakref.WeakSet()
-        self.faults, self.counts, self.longest_queue = [], Counter(), 0
-        self.current, self.capturing = 0, None
-        self.default_generators, self.open_pools = (Generator(), Generator()), set()
-        self.live_graphs, self.most_graphs = weakref.WeakSet(), 0
+        self.capacity = capacity
+        self.used = 0
+        self.peak = 0
+        self.storages = weakref.WeakSet()
+        self.faults = []
+        self.counts = Counter()
+        self.longest_queue = 0
+        self.current = 0
+        self.capturing = None
+        self.default_generators = (Generator(), Generator())
+        self.open_pools = set()
+        self.live_graphs = weakref.WeakSet()
+        self.most_graphs = 0
         self.streams = [Stream(self, 0), Stream(self, 1)]  # the current one of each device
         self.pooled = cache(lambda number, priority, place: Stream(self, number))
 
@@ -183,7 +198,8 @@ class Gpu(TorchDispatchMode):
         if kwargs.get("pin_memory"):
             self.counts["pinned"] += 1
             kwargs = kwargs | {"pin_memory": False}
-        operands, asked = _tensors([args, list(kwargs.values())]), kwargs.get("device")
+        operands = _tensors([args, list(kwargs.values())])
+        asked = kwargs.get("device")
         numbers = {tensor.number for tensor in operands if isinstance(tensor, OnGpu)}
         ours = asked is not None and (
             asked.type == "cuda" or (asked.type == "meta" and asked.index is not None)
@@ -286,7 +302,9 @@ class Gpu(TorchDispatchMode):
 
     @contextmanager
     def graph(self, graph, pool=None, stream=None):
-        graph.stream, graph.workspace, self.capturing = stream, stream.workspace, graph
+        graph.stream = stream
+        graph.workspace = stream.workspace
+        self.capturing = graph
         generator = self.default_generators[stream.device.index]
         generator.capturing = True
         self.open_pools.add(pool)

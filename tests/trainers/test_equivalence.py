@@ -105,7 +105,8 @@ def in_float64(folder, changes):
 def assert_equals_plain_loop(workspace, replicate):
     loaded = Loaded(replicate, workspace.data, CPU)
     for run in replicate.runs:
-        plain, weights = plain_loop.train(run, loaded.network(run), loaded.draw), workspace.read_weights(run)
+        plain = plain_loop.train(run, loaded.network(run), loaded.draw)
+        weights = workspace.read_weights(run)
         for name, expected in plain.named_parameters():
             torch.testing.assert_close(weights[name].cpu(), expected, rtol=1e-7, atol=1e-9)
 
@@ -170,8 +171,10 @@ def test_a_compiled_job_resumes_after_its_last_step_and_keeps_its_fallback(tmp_p
         return False
 
     monkeypatch.setattr(compilation, "compile_", unavailable)
-    protocol, steps = in_float64(tmp_path, {"arms": ["erm"], "trials": 1}), []
-    stacking, path = Stacking(compile=True), tmp_path / "state"
+    protocol = in_float64(tmp_path, {"arms": ["erm"], "trials": 1})
+    steps = []
+    stacking = Stacking(compile=True)
+    path = tmp_path / "state"
     with pytest.raises(Stopped):
         search(
             tmp_path, protocol, stacking, checkpoint=ResumeState(path, lambda: sum(steps) == 12, steps.append)
@@ -219,17 +222,23 @@ def test_recorded_scores_equal_the_plain_networks(tmp_path, name, monkeypatch):
     monkeypatch.setitem(CHUNK_ELEMENTS, "cpu", 1)  # several chunks
     changes = CASES[name] | {"evaluation": {"max_samples": 51, "penalty_samples": 37}}
     workspace, replicate, records = search(tmp_path, in_float64(tmp_path, changes))
-    loaded, run = workspace.load(replicate), replicate.runs[-1]
-    metrics, weights, draw = records[run.id].metrics, workspace.read_weights(run), loaded.draw
+    loaded = workspace.load(replicate)
+    run = replicate.runs[-1]
+    metrics = records[run.id].metrics
+    weights = workspace.read_weights(run)
+    draw = loaded.draw
     for environment in draw.environments:
         for kind, part in environment.parts().items():
             rows = torch.arange(min(51, len(part)))
-            x, y, at = draw.inputs(part, rows), part.y[rows], environment.name
+            x = draw.inputs(part, rows)
+            y = part.y[rows]
+            at = environment.name
             plain = evaluating(loaded.network(run), weights)
             assert metrics[f"accuracy/{kind}/{at}"] == pytest.approx(plain.accuracy(x, y))
             assert metrics[f"risk/{kind}/{at}"] == pytest.approx(plain.risk(x, y).item())
             for mechanism in recorded_mechanisms(replicate.experiment) if kind != "test" else []:
-                plain, even = evaluating(loaded.network(run), weights, mechanism), min(36, len(y) // 2 * 2)
+                plain = evaluating(loaded.network(run), weights, mechanism)
+                even = min(36, len(y) // 2 * 2)
                 first, second = (plain.gradient(plain.risk(x[i:even:2], y[i:even:2])) for i in (0, 1))
                 assert metrics[f"penalty/{kind}/{mechanism}/{at}"] == pytest.approx((first @ second).item())
     assert metrics["worst_case_error"] == 100 - min(

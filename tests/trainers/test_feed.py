@@ -29,7 +29,8 @@ def protocol(tmp_path):
 
 
 def test_later_steps_are_read_before_they_are_asked_for_and_fail_only_then():
-    reached, read = threading.Event(), []
+    reached = threading.Event()
+    read = []
 
     def rows(step, out):
         read.append(step)
@@ -48,11 +49,13 @@ def test_later_steps_are_read_before_they_are_asked_for_and_fail_only_then():
 @pytest.mark.parametrize("thread_safe", [True, False])
 def test_streaming_and_stops_change_no_bit(tmp_path, monkeypatch, protocol, thread_safe):
     expected = search(tmp_path, protocol)[2]
-    threads, read = set(), DiskRows.__getitem__
+    threads = set()
+    read = DiskRows.__getitem__
     monkeypatch.setenv("GIRM_MEMORY_MB", "0")
     monkeypatch.setattr(DiskRows, "thread_safe", thread_safe)
     monkeypatch.setattr(DiskRows, "__getitem__", lambda *a: threads.add(threading.get_ident()) or read(*a))
-    ticks, path = count(1), tmp_path / "state"
+    ticks = count(1)
+    path = tmp_path / "state"
     for _ in range(2):
         with pytest.raises(Stopped):
             search(tmp_path, protocol, checkpoint=ResumeState(path, lambda: next(ticks) % 3 == 0))
@@ -68,7 +71,8 @@ def test_without_pinned_memory_a_run_goes_on_and_says_so_after_a_stop(tmp_path, 
         return empty(*args, **options)
 
     monkeypatch.setenv("GIRM_MEMORY_MB", "0")
-    stacking, path = Stacking(stack_size=3, graph=True), tmp_path / "state"
+    stacking = Stacking(stack_size=3, graph=True)
+    path = tmp_path / "state"
     with pretend_gpu():
         with monkeypatch.context() as patch, pytest.raises(Stopped):
             patch.setattr(torch, "empty", refusing)

@@ -32,7 +32,8 @@ def test_a_checkpoint_is_the_run_stopped_there(tmp_path, arms):
     workspace, replicate, records = search(
         tmp_path, tiny_protocol(tmp_path, **changes, evaluation={"checkpoints": 4})
     )
-    loaded, run = workspace.load(replicate), replicate.runs[-1]
+    loaded = workspace.load(replicate)
+    run = replicate.runs[-1]
     (unseen,) = loaded.draw.unseen
     for k in (1, 2, 3):
         net = plain_loop.train(run, loaded.network(run), loaded.draw, until=3 * k)
@@ -49,7 +50,8 @@ def test_leaving_an_environment_out_trains_on_the_others_and_resumes(tmp_path):
         "data": {"train": [0.9, 0.8, 0.7]},
         "evaluation": {"checkpoints": 2},
     }
-    protocol, steps = with_arms(tiny_protocol(tmp_path, **changes), leave_one_out=True), []
+    protocol = with_arms(tiny_protocol(tmp_path, **changes), leave_one_out=True)
+    steps = []
     with pytest.raises(Stopped):
         search(
             tmp_path, protocol, checkpoint=ResumeState(tmp_path / "c", lambda: sum(steps) > 80, steps.append)
@@ -58,7 +60,8 @@ def test_leaving_an_environment_out_trains_on_the_others_and_resumes(tmp_path):
         tmp_path, protocol, checkpoint=ResumeState(tmp_path / "c", advance=steps.append)
     )
     assert sum(steps) == steps_to_train(Unit(replicate, (0, 1), Stacking()), records)
-    loaded, run = workspace.load(replicate), replicate.runs[-1]
+    loaded = workspace.load(replicate)
+    run = replicate.runs[-1]
     whole = plain_loop.train(run, loaded.network(run), loaded.draw)
     torch.testing.assert_close(workspace.read_weights(run), dict(whole.state_dict()))
     for environment in loaded.draw.training:

@@ -67,7 +67,8 @@ def test_a_fused_search_equals_the_plain_loop(tmp_path, changes):
 def test_a_traced_step_follows_the_eager_one_on_new_batches(tmp_path, changes):
     training = changes.get("training", {}) | {"optimizer": "sgd"}
     replicate = plan.replicates(in_float64(tmp_path, changes | {"training": training, "trials": 2}))[0]
-    loaded, arms = Loaded(replicate, tmp_path, CPU), replicate.experiment.arms
+    loaded = Loaded(replicate, tmp_path, CPU)
+    arms = replicate.experiment.arms
     for i, arm in enumerate(arms):
         runs = replicate.runs[i :: len(arms)]
         method = loaded.method_of(runs[0])
@@ -81,7 +82,8 @@ def test_a_traced_step_follows_the_eager_one_on_new_batches(tmp_path, changes):
 
 
 def test_arms_share_batches_and_no_result_depends_on_that_or_on_a_stop(tmp_path, monkeypatch):
-    drawn, sample = [], TrainingRows.sample
+    drawn = []
+    sample = TrainingRows.sample
     monkeypatch.setattr(TrainingRows, "sample", lambda *args: drawn.append(1) or sample(*args))
 
     def weights(name, arms, **options):
@@ -91,9 +93,11 @@ def test_arms_share_batches_and_no_result_depends_on_that_or_on_a_stop(tmp_path,
         workspace, replicate, _ = search(folder, protocol, FUSED, **options)
         return workspace.read_weights(replicate.runs[-1]), len(drawn)
 
-    (alone, few), (together, many) = weights("a", ["erm", "A2"]), weights("b", ["erm", "A1", "A2"])
+    (alone, few) = weights("a", ["erm", "A2"])
+    (together, many) = weights("b", ["erm", "A1", "A2"])
     assert few == many == 12 + 9
-    steps, path = [], tmp_path / "state"
+    steps = []
+    path = tmp_path / "state"
     with pytest.raises(Stopped):
         weights("c", ["erm", "A1", "A2"], checkpoint=ResumeState(path, lambda: sum(steps) > 18, steps.append))
     resumed, _ = weights("c", ["erm", "A1", "A2"], checkpoint=ResumeState(path))
@@ -110,7 +114,8 @@ def test_a_plugins_python_runs_at_every_step(tmp_path):
             return super().penalty(step)
 
     replicate = plan.replicates(tiny_protocol(tmp_path, arms=["erm", "vrex"]))[0]
-    loaded, run = Loaded(replicate, tmp_path, CPU), replicate.runs[1]
+    loaded = Loaded(replicate, tmp_path, CPU)
+    run = replicate.runs[1]
     method = Counting(loaded.method_of(run).setup)
     fusion.fuse_(stack := Stack(method, loaded.rows_of(method), [Segment(run, (3,))]), "plugin")
     for _ in range(3):

@@ -70,7 +70,8 @@ def test_a_plugins_trainers_run_beside_ours_through_to_records_and_replay(tmp_pa
     profile = {"seed": 5, "experiments": {"tiny": {"arms": ["centroids", "erm", "logistic", "A1"]}}}
     document = {"version": 1, "title": "t", "defaults": BASE, "profiles": {"p": profile}}
     (tmp_path / "p.yaml").write_text(json.dumps(document))
-    store, protocol = Store(tmp_path / "runs"), load_protocol(tmp_path / "p.yaml", "p", tmp_path)
+    store = Store(tmp_path / "runs")
+    protocol = load_protocol(tmp_path / "p.yaml", "p", tmp_path)
     freeze(store, protocol, tmp_path, CPU)
     records = work_through(store, tmp_path).values()
     assert Contents(store).finished and {record.status for record in records} == {"done"}
@@ -96,7 +97,8 @@ def test_a_plugins_trainers_run_beside_ours_through_to_records_and_replay(tmp_pa
 
 
 def test_a_problem_holds_the_training_splits_and_every_arms_batches(tmp_path, monkeypatch):
-    problems, fit = [], TRAINERS["torch-loop"].fit
+    problems = []
+    fit = TRAINERS["torch-loop"].fit
     monkeypatch.setattr(TRAINERS["torch-loop"], "fit", lambda s, p: (problems.append(p), fit(s, p))[1])
     workspace, replicate, _ = search(tmp_path, tiny_protocol(tmp_path, arms=["logistic"], trials=2))
     draw = workspace.load(replicate).draw
@@ -107,7 +109,9 @@ def test_a_problem_holds_the_training_splits_and_every_arms_batches(tmp_path, mo
 
 
 def test_a_stop_loses_only_the_run_under_way(tmp_path):
-    protocol, path, steps = tiny_protocol(tmp_path, arms=["logistic"]), tmp_path / "state", []
+    protocol = tiny_protocol(tmp_path, arms=["logistic"])
+    path = tmp_path / "state"
+    steps = []
     with pytest.raises(Stopped):
         search(tmp_path, protocol, checkpoint=ResumeState(path, lambda: sum(steps) >= 16, steps.append))
     _, _, resumed = search(tmp_path, protocol, checkpoint=ResumeState(path, advance=steps.append))

@@ -96,5 +96,6 @@ def test_scrambling_unseen_environments_changes_only_s1(tmp_path, unscrambled):
             unseen=[replace(e, **{k: shuffled(p, True) for k, p in e.parts().items()}) for e in draw.unseen],
         )
 
-    (before, _), (after, _) = unscrambled, selections(tmp_path, scramble)
+    (before, _) = unscrambled
+    (after, _) = selections(tmp_path, scramble)
     assert {strategy for arm, strategy in before if before[arm, strategy] != after[arm, strategy]} == {"S1"}

@@ -54,7 +54,8 @@ def test_an_algorithm_is_scored_at_each_checkpoint_as_in_domainbeds_own_loop(tmp
         tmp_path, arms=arms, trials=1, data={"classes": classes}, evaluation={"checkpoints": 2}
     )
     workspace, replicate, records = search(tmp_path, protocol)
-    loaded, (run,) = workspace.load(replicate), replicate.runs
+    loaded = workspace.load(replicate)
+    (run,) = replicate.runs
     seed_generators(Trainer(loaded).problem(run).seed)
     algorithm = METHODS["Noisy"].algorithm((6,), classes, 2, run.hyperparameters | {"width": 7})
     (unseen,) = loaded.draw.unseen
@@ -72,11 +73,13 @@ def test_an_estimator_is_scored_as_scikit_learn_scores_it(tmp_path, classes):
     protocol = tiny_protocol(tmp_path, arms=["logit", "svm", "forest"], trials=1, data={"classes": classes})
     workspace, replicate, records = search(tmp_path, protocol)
     loaded = workspace.load(replicate)
-    (unseen,), seed = loaded.draw.unseen, Trainer(loaded).problem(replicate.runs[0]).seed
+    (unseen,) = loaded.draw.unseen
+    seed = Trainer(loaded).problem(replicate.runs[0]).seed
     x, y = (np.concatenate([getattr(e.fit, name) for e in loaded.draw.training]) for name in "xy")
     for run in replicate.runs:
         assert "lr" not in run.hyperparameters
-        model, metrics = clone(METHODS[run.arm.method].model), records[run.id].metrics
+        model = clone(METHODS[run.arm.method].model)
+        metrics = records[run.id].metrics
         drawn = {name: run.hyperparameters[name] for name in METHODS[run.arm.method].search}
         if run.arm.name == "forest":
             drawn |= {"n_estimators": round(drawn["n_estimators"]), "random_state": seed}
@@ -91,7 +94,9 @@ def test_an_estimator_is_scored_as_scikit_learn_scores_it(tmp_path, classes):
 
 class Undeclared(RegressorMixin, BaseEstimator):
     def __init__(self, bare=1, real: float = 1, whole: int | None = None):
-        self.bare, self.real, self.whole = bare, real, whole
+        self.bare = bare
+        self.real = real
+        self.whole = whole
 
 
 @pytest.mark.parametrize(
@@ -130,7 +135,8 @@ def test_a_regressor_is_scored_by_its_square_loss(tmp_path):
     workspace, replicate, records = search(tmp_path, protocol)
     draw = workspace.load(replicate).draw
     x, y = (np.concatenate([getattr(e.fit, name) for e in draw.training]) for name in "xy")
-    test, (record,) = draw.unseen[0].test, records.values()
+    test = draw.unseen[0].test
+    (record,) = records.values()
     errors = clone(METHODS["ridge"].model).fit(x, y).predict(test.x.numpy()) - test.y.numpy()
     assert record.metrics[f"risk/test/{draw.unseen[0].name}"] == pytest.approx(
         np.square(errors).mean(), rel=1e-4
@@ -155,7 +161,8 @@ def test_they_are_stored_hashed_as_the_users_source_and_replayed(tmp_path):
 
 def test_an_estimator_is_fitted_again_where_it_is_needed_and_held_to_its_outputs(tmp_path):
     workspace, replicate, records = search(tmp_path, tiny_protocol(tmp_path, arms=["forest"], trials=2))
-    loaded, (first, second) = Loaded(replicate, tmp_path, CPU), replicate.runs
+    loaded = Loaded(replicate, tmp_path, CPU)
+    (first, second) = replicate.runs
     (unseen,) = loaded.draw.unseen
 
     def accuracy(run, state):
@@ -214,9 +221,12 @@ def test_a_mistake_in_wrapping_is_named():
 
 def test_an_error_names_its_line_and_fails_only_its_own_arm(tmp_path, monkeypatch):
     monkeypatch.setattr("study.execution.worker.tune_process", lambda threads: None)
-    store, arms = Store(tmp_path / "runs"), ["Failing", "erm", "bad-risk", "A1", "Forgetful", "logit"]
+    store = Store(tmp_path / "runs")
+    arms = ["Failing", "erm", "bad-risk", "A1", "Forgetful", "logit"]
     lock = freeze(store, tiny_protocol(tmp_path, arms=arms, trials=2), tmp_path, CPU)
-    worker, queue, asked = Worker(lock, store, tmp_path, CPU), WorkQueue(Contents(store), tmp_path), []
+    worker = Worker(lock, store, tmp_path, CPU)
+    queue = WorkQueue(Contents(store), tmp_path)
+    asked = []
     with Claims(store) as claims:
         dispatcher = _Dispatcher(queue, pool := Mock(work={}), claims, Mock(total=0), [])
         while task := queue.take(claims):

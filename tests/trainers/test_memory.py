@@ -167,11 +167,13 @@ def test_another_error_is_not_taken_for_exhaustion():
 def test_a_low_memory_adaptation_is_the_same_in_less_memory(tmp_path):
     data = {"name": "test_pictures", "sizes": [110, 110]}
     changes = {"data": data, "network": CONV, "training": SGD, "adaptation": {"samples": 60, "steps": 2}}
-    found, peaks = [], []
+    found = []
+    peaks = []
     for low_memory in (False, True):
         with pretend_gpu(2**30) as gpu:
             loaded = loaded_on(GPU, tmp_path, **changes)
-            network, settings = loaded.network(run := loaded.replicate.runs[0]), loaded.experiment.adaptation
+            network = loaded.network(run := loaded.replicate.runs[0])
+            settings = loaded.experiment.adaptation
             model = {
                 n: w.to(GPU, torch.float64)
                 for n, w in (network.initialise(run.key) | network.buffers()).items()

@@ -92,7 +92,8 @@ def test_a_planted_fault_is_caught(name):
 
 def test_a_graph_runs_only_when_replayed_and_keeps_the_hosts_values():
     with pretend_gpu():
-        x, factor = torch.ones(2, device=FIRST), [2]
+        x = torch.ones(2, device=FIRST)
+        factor = [2]
         graph = captured(lambda: x.copy_(x * factor[0] + 1))
         assert x.tolist() == [1, 1]
         factor[0] = 100
@@ -199,7 +200,8 @@ def test_an_empty_graph_is_refused():
 
 
 def test_a_step_that_reads_the_device_runs_without_a_graph_and_says_so(tmp_path, monkeypatch):
-    protocol, step = tiny_protocol(tmp_path, arms=["erm"], trials=1), Stack.step_
+    protocol = tiny_protocol(tmp_path, arms=["erm"], trials=1)
+    step = Stack.step_
     monkeypatch.setattr(Stack, "step_", lambda stack: (stack.counter.item(), step(stack)))
     with pretend_gpu():
         (record,), (eager,) = (search(tmp_path, protocol, how, FIRST)[2].values() for how in (GRAPH, None))
@@ -208,7 +210,8 @@ def test_a_step_that_reads_the_device_runs_without_a_graph_and_says_so(tmp_path,
 
 def stack_on(device, folder, **changes):
     replicate = plan.replicates(tiny_protocol(folder, **changes))[0]
-    loaded, run = Loaded(replicate, folder, device), replicate.runs[0]
+    loaded = Loaded(replicate, folder, device)
+    run = replicate.runs[0]
     return (method := loaded.method_of(run)), loaded.rows_of(method), [Segment(run, (run.steps,))]
 
 

@@ -108,10 +108,12 @@ def test_streamed_batches_in_a_graph_give_what_resident_ones_give(gpu, pets, tmp
 
 def test_a_domainbed_algorithm_gets_the_same_batches_from_the_disk(gpu, pets, tmp_path, monkeypatch):
     protocol = tiny_protocol(tmp_path, data=DOMAINS | {"size": 8}, search={"batch_size": 4})
-    replicate, found = replicates(protocol)[0], []
+    replicate = replicates(protocol)[0]
+    found = []
     for memory in ("100", "0"):
         monkeypatch.setenv("GIRM_MEMORY_MB", memory)
-        loaded, run = Loaded(replicate, tmp_path, GPU), replicate.runs[0]
+        loaded = Loaded(replicate, tmp_path, GPU)
+        run = replicate.runs[0]
         batch = loaded.rows_of(loaded.method_of(run)).batches(run)
         found.append([t.cpu() for step in (0, 1, 2, 7, 7, 3, 11) for split in batch(step) for t in split])
     torch.testing.assert_close(*found, rtol=0, atol=0)
@@ -145,7 +147,8 @@ def test_frozen_stages_give_the_same_bits_from_the_gpu_and_the_host(gpu, tmp_pat
     use(GPU, "float32")
     save_file(get_model("resnet18").state_dict(), path := tmp_path / "weights.safetensors")
     architecture = NETWORKS["resnet18"](pretrained=str(path), freeze=1)
-    x, row_bytes = torch.rand(4, 3, 32, 32), 64 * 8 * 8 * 4
+    x = torch.rand(4, 3, 32, 32)
+    row_bytes = 64 * 8 * 8 * 4
     monkeypatch.setenv("GIRM_MEMORY_MB", str(2.5 * row_bytes / 1e6))
     stem = architecture.build(Signature((3, 32, 32), 3)).stem
     first = stem(x.to(GPU), True).cpu()
@@ -168,7 +171,9 @@ def with_features(folder):
 
 
 def test_features_are_extracted_by_the_worker_and_cached_by_device(gpu, pets, tmp_path, monkeypatch):
-    protocol, extracted, of_files = with_features(tmp_path), [], features.Extractor.of_files
+    protocol = with_features(tmp_path)
+    extracted = []
+    of_files = features.Extractor.of_files
     monkeypatch.setattr(features.Extractor, "of_files", lambda *a: extracted.append(a[-1]) or of_files(*a))
     with monkeypatch.context() as login_node:
         login_node.setattr(torch.cuda, "is_available", lambda: False)

@@ -39,7 +39,8 @@ def test_lambda_is_kappa_times_the_ratio_of_the_gradient_norms_at_the_switch(tmp
     loaded = workspace.load(replicate)
     assert not any(name.startswith("switch/") for name in records[replicate.runs[0].id].metrics)
     for run in (run for run in replicate.runs if run.arm.mechanism):
-        network, metrics = loaded.network(run), records[run.id].metrics
+        network = loaded.network(run)
+        metrics = records[run.id].metrics
         net = plain_loop.train(run, network, loaded.draw, until=run.switch)
         rows = [each for step in range(3) for each in plain_loop.batch(run, loaded.draw, step)]
         risk, squared = (sum(t) / len(rows) for t in zip(*(net.terms(*r, False) for r in rows), strict=True))
@@ -70,7 +71,9 @@ def test_shuffled_environments_are_the_same_rows_dealt_evenly(tmp_path, monkeypa
     changes = {"data": {"train": [0.9, 0.8, 0.7]}, "search": {"batch_size": batch_size}, "trials": 1}
     shuffled = {"mechanism": "A1", "training": {"shuffle_environments": True, "estimator": "halves"}}
     workspace, replicate, _ = search(tmp_path, protocol(tmp_path, arms=["erm", shuffled], **changes))
-    loaded, run, unshuffled = workspace.load(replicate), replicate.runs[1], plain_loop.batch
+    loaded = workspace.load(replicate)
+    run = replicate.runs[1]
+    unshuffled = plain_loop.batch
 
     def batch(*arguments):
         rows = unshuffled(*arguments)
@@ -98,7 +101,8 @@ def test_an_arm_that_warms_up_as_the_tied_oracle_is_blind_until_its_switch(tmp_p
     oracle, run = replicate.runs[:2]
     assert run.arm.role == "oracle"
     torch.testing.assert_close(workspace.read_weights(run.at(1)), workspace.read_weights(oracle.at(1)))
-    network, x = workspace.load(replicate).network(run), torch.tensor([[[1.0, 1], [1, -1]]]).double()
+    network = workspace.load(replicate).network(run)
+    x = torch.tensor([[[1.0, 1], [1, -1]]]).double()
     before, after = (
         network.forward(stack([workspace.read_weights(r)]), x).logits[0] for r in (run.at(1), run)
     )
@@ -108,9 +112,11 @@ def test_an_arm_that_warms_up_as_the_tied_oracle_is_blind_until_its_switch(tmp_p
 def test_a_stop_at_any_point_changes_no_calibrated_run(tmp_path):
     study = protocol(tmp_path, {"calibration_batches": 2}, data=TWO_BITS, arms=["A1", TIED], trials=2)
     _, _, expected = search(tmp_path, study)
-    records, stops = None, 0
+    records = None
+    stops = 0
     while records is None:
-        steps, stops = [], stops + 1
+        steps = []
+        stops = stops + 1
         checkpoint = ResumeState(tmp_path / "state", lambda s=steps: sum(s) >= 7, steps.append)
         with suppress(Stopped):
             _, _, records = search(tmp_path, study, checkpoint=checkpoint)

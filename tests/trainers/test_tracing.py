@@ -51,7 +51,8 @@ def test_any_program_of_views_and_overwrites_keeps_its_results_and_its_arguments
         return [values[-1], values[len(values) // 2]]
 
     first, later = torch.randn(2, 2, 2, 3, 3, dtype=torch.float64, generator=torch.manual_seed(0))
-    program, arguments = traced(function, [t.clone() for t in first]), [t.clone() for t in later]
+    program = traced(function, [t.clone() for t in first])
+    arguments = [t.clone() for t in later]
     torch.testing.assert_close(program(*arguments), function(*later))
     assert torch.equal(torch.stack(arguments), later)
 
@@ -71,7 +72,8 @@ def test_sparse_products_equal_dense_ones_in_blocks_and_on_new_inputs(monkeypatc
     assert not later.any(2).all()  # some rows are empty
     assert sparse.mark_if_sparse(first) and sparse.mark_if_sparse(later)
     assert not sparse.mark_if_sparse(drawn(1, 120, 130))
-    weight, delta = drawn(2, 130, 3), drawn(2, 120, 3)
+    weight = drawn(2, 130, 3)
+    delta = drawn(2, 120, 3)
     program = traced(products, [first, weight, delta])
     torch.testing.assert_close(program(later, weight, delta), products(later, weight, delta))
     assert sparse._compressed[later.untyped_storage()]  # so the program did skip the zeros

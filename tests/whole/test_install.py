@@ -119,7 +119,8 @@ def test_every_import_is_a_declared_dependency():
         if name != "dev"
         for each in group
     }
-    owners, undeclared = metadata.packages_distributions(), set()
+    owners = metadata.packages_distributions()
+    undeclared = set()
     for path in (path for package in PACKAGES for path in (ROOT / package).rglob("*.py")):
         tree = ast.parse(path.read_bytes())
         for node in (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)):

@@ -78,8 +78,10 @@ def write_protocol(folder, experiments):
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     """Read-only: the data, a plugin, the protocol and its finished store."""
-    folder, rng = tmp_path_factory.mktemp("home"), np.random.default_rng(0)
-    age, ward = rng.normal(60, 10, 450), rng.choice(["east", "west"], 450)
+    folder = tmp_path_factory.mktemp("home")
+    rng = np.random.default_rng(0)
+    age = rng.normal(60, 10, 450)
+    ward = rng.choice(["east", "west"], 450)
     label = np.array(["low", "mid", "top"])[np.digitize(age + rng.normal(0, 4, 450), [55, 65])]
     columns = {"domain": rng.choice([*"abc"], 450), "age": age, "ward": ward, "label": label}
     pd.DataFrame(columns | {"cost": 1000 + 50 * age + 200 * (ward == "east")}).to_csv(
@@ -108,7 +110,8 @@ def study(home, tmp_path):
 
 
 def test_predictions_are_of_the_files_rows_and_give_the_selected_checkpoints_recorded_scores(study, home):
-    table, tested = pd.read_csv(home / "t.csv"), study.predictions("classes")
+    table = pd.read_csv(home / "t.csv")
+    tested = study.predictions("classes")
     assert (table.loc[tested["row"], ["domain", "label"]].to_numpy() == tested[["environment", "label"]]).all(
         axis=None
     )
@@ -116,7 +119,8 @@ def test_predictions_are_of_the_files_rows_and_give_the_selected_checkpoints_rec
     assert set(tested["arm"]) == {"erm", "vrex", "logistic"} and tested["checkpoint"].notna().any()
     runs = study.runs("classes").set_index("run_id")
     for (run_id, environment), rows in tested.groupby(["run_id", "environment"]):
-        at, run = prefix(rows["checkpoint"].fillna(0).iloc[0] or None), runs.loc[run_id]
+        at = prefix(rows["checkpoint"].fillna(0).iloc[0] or None)
+        run = runs.loc[run_id]
         shares = rows[["probability/low", "probability/mid", "probability/top"]]
         assert len(rows) == run[f"size/test/{environment}"]
         accuracy = 100 * accuracy_score(rows["label"], rows["prediction"])
@@ -134,7 +138,8 @@ def test_a_model_gives_those_predictions_from_the_raw_columns_in_any_order(study
 
 
 def test_a_model_is_a_module_whose_state_is_the_runs_weights(study, home):
-    run_id, new = study.runs("classes")["run_id"].iloc[0], pd.DataFrame({"age": [40, 80], "ward": "east"})
+    run_id = study.runs("classes")["run_id"].iloc[0]
+    new = pd.DataFrame({"age": [40, 80], "ward": "east"})
     model = study.model(run_id, None)
     assert model.classes == ["low", "mid", "top"] and not model.training
     torch.testing.assert_close(
@@ -167,7 +172,8 @@ def test_a_model_of_images_takes_their_files(study, home):
 def test_export_writes_them_for_every_kind_of_experiment(girm, study, tmp_path):
     command = ["export", "--runs", study.folder, "--table", "predictions", "--arm", "erm", "--replicate", 0]
     assert girm(*command, "--strategy", "s2", "--out", tmp_path / "p.parquet").status == 0
-    written, printed = pd.read_parquet(tmp_path / "p.parquet"), pd.read_csv(io.StringIO(girm(*command).out))
+    written = pd.read_parquet(tmp_path / "p.parquet")
+    printed = pd.read_csv(io.StringIO(girm(*command).out))
     pd.testing.assert_frame_equal(written, study.predictions(strategy="S2", arm="erm"))
     strategies = printed.groupby("experiment")["strategy"].first().to_dict()
     assert strategies == {"classes": "training-domain", "costs": "S2", "photos": "S2"}
@@ -175,7 +181,8 @@ def test_export_writes_them_for_every_kind_of_experiment(girm, study, tmp_path):
 
 
 def test_lost_weights_are_retrained_and_kept(study, home):
-    kept, expected = files(study.folder / "weights"), study.predictions("classes")
+    kept = files(study.folder / "weights")
+    expected = study.predictions("classes")
     shutil.rmtree(study.folder / "weights")
     pd.testing.assert_frame_equal(study.predictions("classes"), expected)
     again = files(study.folder / "weights")
