@@ -19,9 +19,8 @@ from study.store.folder import Store
 if TYPE_CHECKING:
     from study.replay.model import Model
 
-# The tables that a stage fills, and the columns that only a mechanism does. Other studies show none of them.
+# Only a stage fills these tables, so a study with no stage does not offer them.
 STAGE_TABLES = ("adaptations", "probes")
-MECHANISM_COLUMNS = {"runs": "mechanism", "metrics": "penalty_of"}
 
 
 class Study:
@@ -204,10 +203,5 @@ class Study:
         """Return a table by its name: `study.table("runs")` is `study.runs()`."""
         if name not in tidy.tables():
             raise InputError(f"there is no table '{name}': {expected_one_of(name, self.table_names)}")
-        protocol = self.contents.protocol
-        table = tidy.tables()[name](self.contents, tidy.named_experiments(protocol, experiment))
-        if name in MECHANISM_COLUMNS and not any(e.evaluation.with_mechanisms for e in protocol.experiments):
-            column = MECHANISM_COLUMNS[name]
-            if column in table and table[column].fillna("").eq("").all():
-                return table.drop(columns=column)
-        return table
+        experiments = tidy.named_experiments(self.contents.protocol, experiment)
+        return tidy.tables()[name](self.contents, experiments)

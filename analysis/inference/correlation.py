@@ -34,9 +34,9 @@ class CorrelationResult(Result):
     tau: Statistic
     """Kendall's tau-a between different halves of the replicates. Noise pulls it towards zero."""
     interval: Interval
-    """For τ of the true means: an end is moved away from zero by as much as noise can hide."""
+    """It is for τ of the true means, so an end is moved away from zero by as much as noise can hide."""
     p_two_sided: float
-    """Of the weaker of the two tests."""
+    """The p-value of the weaker of the two tests."""
     negligible: bool
     not_testable_because: str | None
     replicates: int
@@ -47,7 +47,7 @@ class CorrelationResult(Result):
     p_permutation: float
     p_jackknife: float
     se: Upper
-    """Of `tau`, over arms and replicates."""
+    """The standard error of `tau`, over arms and replicates."""
     predictor_reliability: Statistic
     """τ of the predictor with itself, between the same halves."""
     outcome_reliability: Statistic

@@ -82,9 +82,9 @@ class PairedResult(Decision):
     p_less: tuple[float, ...]
     p_greater_holm: tuple[float, ...]
     lower_bounds: tuple[Lower, ...]
-    """At level alpha / 2M each, so they hold together."""
+    """Each arm's lower bound is at level alpha / 2M, so they hold together."""
     upper_bounds: tuple[Upper, ...]
-    """At level alpha / 2 each."""
+    """Each arm's upper bound is at level alpha / 2."""
     p_max_t: float | None
     """Westfall and Young's one-sided max-T test over seeds, if asked for, and if there is one baseline."""
 

@@ -55,7 +55,7 @@ def write_tensorboard(contents: Contents, experiments: Sequence[Experiment], fol
         for run in frame.to_dict("records"):
             file = io.BytesIO()
             writer = RecordWriter(file)
-            for event in _events(run, charted):
+            for event in _events(run, charted, experiment):
                 writer.write(event.SerializeToString())
             names = (run["experiment"], run["arm"], f"r{run['replicate']}-t{run['trial']}-{run['id']}")
             files["/".join([*map(_folder_name, names), EVENTS])] = file.getvalue()
@@ -68,7 +68,7 @@ def _folder_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9+@_-]", "_", name)[:120] or "_"
 
 
-def _events(run: dict[Any, Any], charted: list[str]) -> Iterator[Any]:
+def _events(run: dict[Any, Any], charted: list[str], experiment: Experiment) -> Iterator[Any]:
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.compat.proto.summary_pb2 import Summary
     from tensorboard.plugins.hparams.summary_v2 import hparams_pb
@@ -86,4 +86,5 @@ def _events(run: dict[Any, Any], charted: list[str]) -> Iterator[Any]:
     yield Event(summary=hparams_pb(drawn | place, trial_id=run["id"], start_time_secs=0))
     for point, step in enumerate(curve.get("step", ())):
         yield scalars(int(step), {f"curve/{name}": curve[name][point] for name in CURVE[1:]})
-    yield scalars(int(drawn["steps"]), {f"final/{name}": run[name] for name in charted})
+    last_step = 0 if experiment.script else int(drawn["steps"])
+    yield scalars(last_step, {f"final/{name}": run[name] for name in charted})

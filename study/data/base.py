@@ -120,7 +120,7 @@ class Signature:
     """What a network must know of the data."""
 
     shape: tuple[int, ...]
-    """Of one input row."""
+    """The shape of one input row."""
     classes: int
     """How many there are."""
     imagenet_classes: tuple[int, ...] | None = None
@@ -149,9 +149,9 @@ class DataSet(Located):
     former_defaults: ClassVar[dict[str, Any]] = {}
 
     validation_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """Of each environment's rows."""
+    """The share of each environment's rows that is for validation."""
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """Of each environment's rows. What both shares leave is the training split."""
+    """The share of each environment's rows that is for testing. What both shares leave is for training."""
 
     @model_validator(mode="after")
     def _leave_a_fit_part(self) -> Self:

@@ -23,7 +23,7 @@ class Domains(DataSet):
     usual_training: ClassVar[tuple[str, ...]] = ()  # where there is a customary split
 
     domains: Names | None = None
-    """Those that `train` and `test` choose from. By default all; your own data must name them."""
+    """The domains that `train` and `test` choose from. By default all; your own data must name them."""
     train: Names | None = None
     """The training domains. By default those not in `test`."""
     test: Names | Literal["each"] | None = None

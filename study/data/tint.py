@@ -54,7 +54,7 @@ class Tint(Settings):
     sweep_points: SweepPoints = 0
     """Further test sets, in which the tint agrees with the label from never to always."""
     sweep_rows: Count = 2000
-    """At each point: the same test rows of the unseen domains, tinted anew."""
+    """The number of the unseen domains' test rows that each point of the sweep tints anew."""
 
     def washes(self) -> list[Wash]:
         return [Wash(name, self.strength) for name in COLOURS]

@@ -56,13 +56,13 @@ class Slurm(Scheduler):
     """What each job asks Slurm for."""
 
     partition: str | None = None
-    """By default Slurm's own."""
+    """The partition that jobs go to. By default Slurm chooses."""
     time: str = "4:00:00"
     """A job's limit, as sbatch reads it. At least 3 minutes."""
     gpus: int = 0
-    """For each job, which has a worker for each."""
+    """The number of GPUs of a job, which has a worker for each."""
     cpus: int | None = None
-    """For each job: by default 1, or 4 a GPU. Without GPUs, a job has a worker for each."""
+    """The number of cores of a job: by default 1, or 4 a GPU. Without GPUs, a job has a worker for each."""
     jobs: int = 8
     """The size of the array, at most."""
     sbatch: Sequence[str] = ()

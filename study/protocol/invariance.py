@@ -51,4 +51,4 @@ class Probes(Settings):
     samples: Annotated[int, Field(ge=12)] = 256
     """Rows of each environment for CKA and decoding."""
     folds: Annotated[int, Field(ge=2)] = 3
-    """Of the decoders' cross-validation."""
+    """The number of folds in the decoders' cross-validation."""

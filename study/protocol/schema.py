@@ -70,9 +70,9 @@ class Analysis(Settings):
     margin_tau: Positive = 0.1
     """The smallest τ that matters in a correlation or concordance test."""
     min_replicates: Annotated[int, Field(ge=3)] = 10
-    """With fewer, a result is descriptive."""
+    """With fewer replicates, a result gets no verdict."""
     min_mechanisms: Annotated[int, Field(ge=2)] = 6
-    """With fewer, a concordance is descriptive."""
+    """With fewer mechanisms, a test that ranks them gets no verdict."""
     guard_points: Annotated[float, Field(ge=0)] = 5.0
     """S3 first keeps the trials that are this far above the constant predictor."""
     quantile: Annotated[float, Field(gt=0, le=1)] = 0.25
@@ -144,9 +144,10 @@ class Training(Settings):
     clip_norm: Positive | None = None
     """The largest norm of a run's gradient."""
     precision: Literal["float32", "tf32", "bf16", "float64"] = "float32"
-    """Of the training arithmetic. All arms of an experiment share it."""
+    """The precision of the training arithmetic. All arms of an experiment share it."""
     estimator: Literal["squared", "halves"] = "squared"
-    """Of a squared gradient. `halves` multiplies two half-batches' gradients, and needs even batches."""
+    """How a squared gradient is estimated. `halves` multiplies the gradients of two half-batches, and needs
+    even batches."""
     warmup: Literal["step", "linear"] = "step"
     """Whether λ switches on at once, or rises from 0."""
     initial_penalty_weight: Annotated[float, Field(ge=0)] = 0.0
@@ -239,7 +240,7 @@ class Evaluation(Samples):
     metrics: dict[str, Measure] = Field(default={})  # besides accuracy and risk
     stages: dict[str, int] = Field(default={})  # those of `Experiment.stages` that measure every run
     skip: list[str] = Field(default=[])
-    """Those of `Experiment.skip` that would measure every run."""
+    """The stages in `Experiment.skip` that would measure every run."""
     groups: list[str] = Field(default=[])  # the data set's
     pooled: bool = False  # also over the rows of all, of the training and of the unseen environments
     unseen_rows: UnseenRows = "test"

@@ -53,11 +53,11 @@ class WrittenArm(Settings):
     method: str | None = None
     """A registered method. With only a mechanism given, it is `girm`."""
     mechanism: str | None = None
-    """For a method that takes one. `@` limits it to hidden layers and `+` combines: `A1+A2@last`.
+    """The method's mechanism. `@` limits it to hidden layers and `+` combines: `A1+A2@last`.
     A rank or a share of the channels goes in brackets: `lora(8)`."""
     family: Family | None = None
-    """In place of `mechanism`. Gives an arm `NAME MECHANISM` for each that is drawn. In a hypothesis, NAME
-    stands for them all."""
+    """It replaces `mechanism`, and gives an arm `NAME MECHANISM` for each that is drawn. In a hypothesis,
+    NAME stands for them all."""
     role: Role | None = None
     """By default G-IRM with no `options` or `training` of its own is a `mechanism`, and so a contender.
     `irmv1` and methods without a mechanism are a `baseline`, oracles an `oracle`, the rest `secondary`."""
@@ -214,9 +214,9 @@ class WrittenProfile(Settings):
     description: str = ""
     """One line for the report."""
     seed: int
-    """With an experiment's name, the key of every random stream."""
+    """This and an experiment's name are the key of every random stream."""
     interpretations: list[Interpretation] | None = None
-    """In place of the top level's."""
+    """These replace the top level's interpretations."""
     deviations: list[str] = Field(default=[])
     """Sentences on where the profile departs from the paper. The report lists them."""
     analysis: Analysis = Analysis()
@@ -231,7 +231,7 @@ class WrittenProfile(Settings):
 
 class Document(Settings):
     version: Literal[1]
-    """Of the protocol's format."""
+    """The version of the protocol's format."""
     title: str
     """The report's title."""
     interpretations: list[Interpretation] = Field(default=[])
@@ -239,13 +239,13 @@ class Document(Settings):
     analysis: Analysis = Analysis()
     """The thresholds of the statistical plan."""
     hypotheses: dict[Name, dict[str, Any]] = Field(default={})
-    """By name. Each applies to the experiments that have its baselines and a contender."""
+    """The hypotheses, by name. Each applies to the experiments that have its baselines and a contender."""
     defaults: dict[str, Any] = Field(default={})
     """The fields that every experiment starts from."""
     experiments: dict[Name, dict[str, Any]] = Field(default={})
-    """By name. One runs only in the profiles that list it."""
+    """The experiments, by name. One runs only in the profiles that list it."""
     profiles: Annotated[dict[Name, WrittenProfile], Field(min_length=1)]
-    """By name, of letters, digits, spaces and `. _ + -`. `--profile` chooses one."""
+    """The profiles, by names of letters, digits, spaces and `. _ + -`. `--profile` chooses one."""
 
 
 def read(path: Path) -> tuple[Node, Document]:

@@ -24,7 +24,7 @@ class Candidate:
     constant: float
     """The constant predictor's mean score on the training environments."""
     metrics: Mapping[str, float]
-    """As recorded, on those environments' training and validation splits. Never on a test split."""
+    """The metrics of those environments' training and validation splits, and never of a test split."""
     mechanism: str | None  # its arm's
     checkpoint: int | None = None
     """Its number, or None for the final one."""

@@ -34,10 +34,10 @@ def score(metrics: Any, experiment: Experiment, target: Outcome) -> Any:
     return _aggregated(points(metrics, experiment, target.metric, start, units(experiment, target)), target)
 
 
-def constant(metrics: Any, experiment: Experiment, target: Outcome, split: str = "test") -> Any:
+def constant(metrics: Any, experiment: Experiment, target: Outcome) -> Any:
     """The constant predictor's score. A run that diverged records it too."""
     measure = experiment.metric(target.metric)
-    if start := measure.constant(split):
+    if start := measure.constant("test"):
         return _aggregated(
             points(metrics, experiment, target.metric, start, units(experiment, target)), target
         )

@@ -1,5 +1,7 @@
 import csv
 import io
+import json
+import shlex
 import subprocess
 import sys
 
@@ -8,6 +10,7 @@ import pytest
 
 from analysis.tables.export import as_csv
 from analysis.tables.tidy import tables
+from girm import run as run_study
 from study.protocol.settings import Range
 from tests import synthetic_store as synthetic
 from tests.audit.conftest import HOSTILE, small
@@ -112,6 +115,26 @@ def test_tensorboard_reads_the_events_and_no_name_leaves_the_folder(hostile, tmp
         run.hyperparameters["lr"],
         "../..",
     )
+
+
+def test_tensorboard_gets_the_scores_of_a_script_which_has_no_steps(tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    (tmp_path / "train.py").write_text("""print('{"val": 1, "test": 0.25}')""")
+    script = {
+        "command": shlex.join([sys.executable, "train.py", "{arm}", "{seed}"]),
+        "sources": ["train.py"],
+        "select": {"maximise": "val"},
+        "outcome": {"maximise": "test"},
+    }
+    experiment = {"script": script, "arms": ["erm"], "replicates": 1, "trials": 1}
+    document = {"version": 1, "title": "t", "profiles": {"p": {"seed": 1, "experiments": {"e": experiment}}}}
+    (tmp_path / "protocol.yaml").write_text(json.dumps(document))
+    study = run_study(tmp_path / "protocol.yaml", runs=tmp_path / "runs", workers=1, report=False)
+    assert (
+        girm("export", "--runs", study.folder, "--format", "tensorboard", "--out", tmp_path / "b").status == 0
+    )
+    (folder,) = tmp_path.glob("b/e/erm/*")
+    assert events.EventAccumulator(str(folder)).Reload().Scalars("final/reported/test")[0].value == 0.25
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ class PaintedMnist(mnist.FromMnist):
     sweep_points: SweepPoints = 0
     """Further test sets, in which the colour agrees with the label from never to always."""
     sweep_rows: Count = 2000
-    """At each point: the same test rows of the unseen environments, painted anew."""
+    """The number of the unseen environments' test rows that each point of the sweep paints anew."""
 
     def agreements(self) -> list[list[float]]:
         """Gives the probability that a colour equals the label, for each environment and each colour."""
@@ -105,7 +105,7 @@ class ColoredMnist(PaintedMnist):
     augment: bool = False
     """Training batches are turned by up to 30°, shifted by up to 10% and scaled by 0.8 to 1.2."""
     augment_held_out: bool = False
-    """So are the training environments' validation and test splits, once, as the MRI paper's code scores."""
+    """Also augments the training environments' validation and test splits, once, as the MRI code does."""
 
     def environments(self) -> tuple[list[str], list[str]]:
         return numbered(self.train, self.test)

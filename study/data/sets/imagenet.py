@@ -59,7 +59,7 @@ class ImageNetDomains(ImageDomains):
     usual_training: ClassVar[tuple[str, ...]] = ARCHIVES["extra"][1]
 
     severity: Annotated[int, Field(ge=1, le=5)] = 3
-    """Of the corruptions. Only this one is unpacked."""
+    """The severity of the corruptions. Only this one is unpacked."""
 
     def sources(self, root: Path, domain: str) -> list[Published]:
         return [SOURCES[domain]]

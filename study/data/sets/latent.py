@@ -60,7 +60,7 @@ class TwoFeatures(Generated):
     invariant: Share = 0.75
     """The same for the invariant feature: p_i."""
     population: bool = False
-    """With two features as inputs: every split is the whole distribution, in exact proportions."""
+    """Where the two features are the inputs, every split is the whole distribution, in exact proportions."""
 
     @model_validator(mode="after")
     def _countable(self) -> Self:

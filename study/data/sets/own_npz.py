@@ -24,7 +24,7 @@ class Npz(OwnArrays):
     input_column: str | None = None
     """The array of inputs. By default x, inputs, images or features."""
     features: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = None
-    """Of inputs [n, features], the columns to use, counted from 0. By default all."""
+    """The columns to use, counted from 0, of inputs with the shape [n, features]. By default all."""
 
     feature_advice: ClassVar[str] = "List under `features` the numbers of the columns that are real inputs"
 

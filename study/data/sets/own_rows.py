@@ -76,9 +76,9 @@ class OwnRows(Own):
     )
 
     label_column: str | None = None
-    """By default label, labels, class, y or target."""
+    """The column of labels. By default it is named label, labels, class, y or target."""
     environment_column: str | None = None
-    """By default environment(s), domain(s) or env."""
+    """The column of domains. By default it is named environment(s), domain(s) or env."""
     split_column: str | None = None
     """Each row stays in the split that it names: train, training or 0; val, valid, validation, dev or 1;
     test, testing or 2. With no validation rows, `validation_share` of the training rows are taken."""
@@ -102,7 +102,7 @@ class OwnRows(Own):
     """Whether `A` and `a` are two labels, categories, groups or subjects. By default they are one, but you
     must say so if a domain has both among its labels, categories or groups."""
     worksheet: str | None = None
-    """Of a workbook that has several."""
+    """The sheet to read, in a workbook that has several."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where a table's numbers leave it in doubt. The other then separates thousands."""
 

@@ -26,7 +26,7 @@ class RotatedMnist(Domains, mnist.FromMnist):
     size: Literal[14, 28] = 28
     """The images' side. 14 averages blocks of four pixels, after the rotation."""
     images: Annotated[int, Field(ge=10)] | None = None
-    """At most so many in each domain."""
+    """Each domain has at most so many images."""
 
     @classmethod
     def spelling(cls, name: str) -> str:

@@ -23,13 +23,13 @@ class TeacherData(DataSet):
     train: list[float]
     test: list[float]
     classes: Annotated[int, Field(ge=2, le=100)] = 2
-    """Of the label."""
+    """The number of classes."""
     samples: Annotated[int, Field(ge=50, le=10_000_000)] = 4000
     """Rows in each environment."""
     features: Annotated[int, Field(ge=2, le=10_000)] = 16
     """Inputs."""
     teacher_width: Count = 32
-    """Of the teachers, which are random tanh networks that each replicate draws."""
+    """The width of the teachers, which are random tanh networks that each replicate draws."""
     teacher_depth: Count = 1
     """The teachers' hidden layers."""
 

@@ -31,7 +31,7 @@ class LinearUnitTest(Generated):
     task: Literal["classification", "regression"] = "classification"
     """Follows from `example`."""
     training_environments: Annotated[int, Field(ge=2, le=100)] = 3
-    """Those after the third draw their own parameters."""
+    """The number of training environments. Those after the third draw their own parameters."""
     invariant_features: Annotated[int, Field(ge=1, le=100)] = 5
     """The first inputs, unless scrambled."""
     spurious_features: Annotated[int, Field(ge=0, le=100)] = 5
