@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -18,9 +17,7 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        number=format, table=_table, some=partial(some, most=4), counted=counted, interval=_interval
-    )
+    environment.filters.update(number=format, table=_table, some=some, counted=counted, interval=_interval)
     environment.globals.update(alike=_alike)
     return environment.get_template(f"{template}.txt").render(values).strip("\n")
 

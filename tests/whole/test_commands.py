@@ -93,7 +93,7 @@ def test_the_rehearsal_has_the_arms_and_stages_of_the_gpu_profile(tmp_path):
             e.name: (e.stage_names, [(a.name, a.role, a.training) for a in e.arms if not a.family])
             for e in protocol.experiments
         }
-        return protocol.hypotheses, experiments
+        return [h.model_dump(exclude={"arms"}) for h in protocol.hypotheses], experiments
 
     assert design(ROOT / "benchmarks/gpu_short.yaml", "gpu-short") == design(ROOT / "protocol.yaml", "gpu")
 
