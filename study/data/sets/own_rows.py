@@ -41,8 +41,11 @@ class SplitValues(Settings):
     """What a split column calls each split."""
 
     train: Annotated[Values, Field(min_length=1)]
+    """The values that mark a training row."""
     validation: Values = Field(default=[])
+    """The values that mark a validation row."""
     test: Annotated[Values, Field(min_length=1)]
+    """The values that mark a test row."""
 
     @model_validator(mode="after")
     def _each_once(self) -> Self:
