@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from study.devices import find_device
-from study.execution import search
+from study.execution import runners, search
 from study.execution.freeze import freeze
 from study.methods import METHODS
 from study.protocol.resolution.resolve import load_protocol
@@ -163,7 +163,7 @@ def test_a_run_is_retrained_in_the_stack_that_it_had(case, monkeypatch):
         stacks.append(unit.trials)
         return search.run_unit(workspace, unit, *rest)
 
-    monkeypatch.setattr("study.replay.retraining.run_unit", watched)
+    monkeypatch.setattr(runners, "OWN", replace(runners.OWN, run_unit=watched))
     found = {one.record.id: one for one in replay(Contents(case.store), [halved.id, whole.id], data, cpu)}
     assert sorted(stacks) == [(0, 1, 2), (1, 2)]
     assert found[whole.id].differences == {} and found[halved.id].departures == []

@@ -85,7 +85,7 @@ def test_no_strategy_is_handed_a_test_split_or_an_unseen_environment_that_it_did
         for split in ("fit", "validation", "test")
         for name in ("a", "b", "group:g", "pooled:training", *unseen)
     } | dict.fromkeys(["worst_case_error", "cka/linear/last", "sweep/0.5", "checkpoint/1/sweep/a"], 1000)
-    declared = strategy in ("S1", "test-domain")
+    declared = strategy in ("S1", "test-domain", "script-oracle")
     for found in rules.candidates({0: recorded}, experiment, None, strategy):
         seen = {*found.metrics.values(), *found.scores, *found.groups.values(), *found.left_out.values()}
         assert seen | {found.constant} == ({0, 10} if declared else {0})
