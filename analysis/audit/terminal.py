@@ -110,7 +110,7 @@ def _replicates(chain: Chain, every_arm: bool) -> Iterator[str]:
 def _outcome(entry: Entry) -> str:
     text = f"{entry.aggregate.replace('worst', 'worst-case')} test {entry.outcome}"
     if entry.target.of_script:
-        text = "the outcome"
+        return "the outcome" if entry.points > 0 else "the outcome (negated, since lower is better)"
     if entry.points != 1:
         text = f"{entry.points:g} × {text}"
     if entry.over == "groups":

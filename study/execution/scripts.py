@@ -43,7 +43,7 @@ def _run(workspace: Workspace, unit: Unit, run: Run, resume: ResumeState) -> Wei
     record = script.record(run_record(run, unit.id), resume.tick)
     if record.message:
         logs = folder.relative_to(workspace.store.root)
-        where = f"Its logs are in the store's folder {logs}"
+        where = f"Its logs are in {logs}, within the study's folder in runs/"
         record = replace(record, message=f"the script of the arm '{run.arm.name}' {record.message}. {where}")
     details = {
         "device": workspace.device.type,

@@ -26,7 +26,7 @@ def metrics(path: Path, names: Collection[str]) -> dict[str, float]:
         raise ScriptFailed(f"wrote no file {path.name} into {{out}}")
     reported = _last_object(path.read_text(errors="replace"))
     if reported is None:
-        raise ScriptFailed(f"left no line of JSON in {path.name}")
+        raise ScriptFailed(f"left no line of JSON in {path.name}; end it with print(json.dumps({{...}}))")
     found = {}
     for name in names:
         if name not in reported:
