@@ -35,7 +35,11 @@ def interval(bounds: Sequence[float | None], form: str) -> Markup:
 def with_error(mean: float | None, error: float | None, form: str) -> Markup:
     if not is_known(error):
         return number(mean, form)
-    return number(mean, form) + PLUS_MINUS + number(error, "#.2g" if form.endswith("g") else form.lstrip("+"), "error")
+    return (
+        number(mean, form)
+        + PLUS_MINUS
+        + number(error, "#.2g" if form.endswith("g") else form.lstrip("+"), "error")
+    )
 
 
 def p_value(value: float | None) -> Markup:

@@ -22,6 +22,7 @@ from study.store.folder import Store
 from study.store.repair import contents_to_resume
 
 ATTEMPTS = 3  # at a unit that fails or whose worker dies, in one command
+HOPELESS_UNITS = 3  # of a script that has given no result, after which the command stops
 TICK_SECONDS = 0.2
 RECHECK_SECONDS = 1.0  # between tries at the units that other commands hold
 SILENT_SECONDS = 30.0  # without a report, after which a worker may be stuck
@@ -86,6 +87,9 @@ class _Dispatcher:
         self.attempts: Counter[tuple[str, str]] = Counter()  # by unit, and the arm that its worker died in
         self.incomplete: set[str] = set()  # the units that go on without an arm that failed
         self.said: set[str] = set()
+        index = queue.contents.index
+        self.has_results = set(index.loc[index["current"] & (index["status"] != "failed"), "experiment"])
+        self.failed_units: Counter[str] = Counter()  # by experiment
         self.done = 0.0  # the work that ended tasks reported
         self.fault = ""
 
@@ -147,6 +151,8 @@ class _Dispatcher:
         reported = self.workers.work.pop(task.unit)
         self.done += reported
         self.fault = self.fault or outcome.fault
+        if len(outcome.failed) < len(outcome.records):
+            self.has_results.add(task.experiment)
         for record in outcome.records:
             if record.kind == "run" and record.status == "diverged" and record.message:
                 self._say_once(record.message)
@@ -191,11 +197,22 @@ class _Dispatcher:
         if not lost.wanted:
             lost = task
         self.queue.store.append(outcome.failed or lost.failed(self.queue.lock, trouble))
+        self._stop_if_broken(task.experiment)
         others = task.wanted - lost.wanted
         if not others:
             return None
         self.incomplete.add(task.unit)
         return replace(task, wanted=others)
+
+    def _stop_if_broken(self, name: str) -> None:
+        """A script that has never given a result is most likely called or read wrongly."""
+        self.failed_units[name] += 1
+        is_script = self.queue.lock.protocol.experiment(name).script
+        if is_script and name not in self.has_results and self.failed_units[name] >= HOPELESS_UNITS:
+            self.fault = (
+                f"no run of '{name}' has given a result, so the rest were not started. Mend the script or "
+                'the protocol, check it with `girm try ARM`, and go on with `girm run --amend "reason"`.'
+            )
 
     def _say_once(self, note: str) -> None:
         if note not in self.said:

@@ -171,7 +171,7 @@ def _has_shortcut(placement: Placement) -> bool:
     mechanism, layer = placement.mechanism, placement.layer
     if mechanism.on_norms or (mechanism.on_readout and layer.kernel):  # no shortcut knows these
         return False
-    # Where α has the whole weight's shape, the shortcut spares nothing.
+    # Where α has the whole weight's shape, the shortcut saves nothing.
     return mechanism.has_shortcut and layer.shape not in placement.shapes().values()
 
 

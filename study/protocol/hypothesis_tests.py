@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING, Literal
 
 @dataclass(frozen=True)
 class Design:
-    """What a test asks of a protocol. The defaults suit one that sets contenders against baselines."""
+    """What a test asks of a protocol. The defaults suit one of a single arm against one baseline."""
 
     has_baseline: bool = True
-    """The hypothesis must name a `baseline`, and may choose its `scope`."""
+    """The hypothesis must name a `baseline`."""
+    takes_several: bool = False
+    """With a baseline, it may name several arms and baselines, and the baseline `constant`."""
+    takes_scope: bool = False
+    """It may choose its `scope`. Otherwise the verdict holds for new seeds on these test rows."""
     takes_outcome: bool = True
     """The hypothesis may choose its `outcome` and its `pool`."""
     can_confirm: bool = True
@@ -21,7 +25,7 @@ class Design:
 
 
 DESIGNS = {
-    "paired": Design(),
+    "paired": Design(takes_several=True, takes_scope=True),
     "concordance": Design(has_baseline=False, ranks_mechanisms=True, takes_outcome=False, can_confirm=False),
     "correlation": Design(has_baseline=False, ranks_mechanisms=True, samples_mechanisms=True),
 }

@@ -277,7 +277,7 @@ def test_the_glossary_knows_every_built_in_method_and_mechanism(planted):
 
 def test_failures_amendments_and_unofficial_data_are_disclosed(hostile):
     front, record = page_of(hostile.reports).words, page_of(hostile.reports, "record.html").words
-    assert all(notice in front for notice in ("6 replicates", "1 made after runs", "Unofficial"))
+    assert all(notice in front for notice in ("6 replicates", "1 made after a run", "Unofficial"))
     assert all(fact in record for fact in ("out of memory", "official ones: x.gz", "data: y"))
     assert set(runs_of(hostile.reports)["status"]) == {"done", "failed"}
 

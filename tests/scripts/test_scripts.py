@@ -129,6 +129,14 @@ def test_each_fault_costs_only_its_own_run_and_names_its_log(write, girm):
     assert girm("run").status == 0 and len(calls()) == before + 4
 
 
+def test_a_misnamed_metric_stops_the_study_early_and_mending_it_costs_no_standing(write, girm):
+    write({"outcome": {"minimise": "lost"}}, trials=1)
+    answer = girm("run", "--workers", "1")
+    assert answer.status == 1 and "'loss'" in answer.err and len({seed for _, seed, *_ in calls()}) == 3
+    write(trials=1)
+    assert girm("run", "--amend", "a typo").status == 0 and entry()["confirmed"]
+
+
 def test_an_arm_that_always_diverges_cannot_win_and_oracle_selection_is_labelled(write, girm):
     Path("fault-new-0").write_text("""echo '{"loss": null}'; exit""")
     write({"select": {"minimise": "loss", "oracle": True}}, trials=1)

@@ -33,6 +33,9 @@ def _hypothesis(name: str, node: Node, arms: list[Arm], defaults: Defaults) -> H
         raise node.get("baseline").error(f"a {written.test} test needs a baseline")
     if baselines and not design.has_baseline:
         raise node.get("baseline").error(f"a {written.test} test takes no baseline")
+    is_one_pair = len(contenders) == len(baselines) == 1 and CONSTANT not in baselines
+    if design.has_baseline and not (design.takes_several or is_one_pair):
+        raise node.error(f"a {written.test} test takes one arm in `arms`, and one other as its `baseline`")
     if len(set(baselines)) < len(baselines):
         raise node.get("baseline").error("expected each baseline once")
     if len({*contenders, *baselines}) < len(contenders + baselines):
@@ -77,10 +80,10 @@ def _arm_names(node: Node, written: list[str], arms: list[Arm], others: Sequence
 
 
 def _scope(node: Node, written: WrittenHypothesis, defaults: Defaults) -> Scope:
-    has_baseline = DESIGNS[written.test].has_baseline
+    takes_scope = DESIGNS[written.test].takes_scope
     if "scope" not in node.written():
-        return defaults.scope if has_baseline else "seeds"
-    if written.scope != "seeds" and not has_baseline:
+        return defaults.scope if takes_scope else "seeds"
+    if written.scope != "seeds" and not takes_scope:
         raise node.get("scope").error("only a paired test takes this")
     if written.scope == "domains" and not written.pool:
         raise node.get("scope").error("`domains` needs `pool: splits`")
