@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy
 import girm
 
 Batches = list[tuple[Tensor, Tensor]]
-ROUNDS = 40
+ROUNDS = 30
 
 
 def plain(model: nn.Sequential, mechanism: str, batches: Batches) -> Tensor:

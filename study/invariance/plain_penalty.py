@@ -1,7 +1,7 @@
 """G-IRM's penalty on a user's own module, for a plain training loop."""
 
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from study.invariance.mechanisms.placement import Placement, adapted
 from study.networks.base import Layer, Network, Weights
 from study.networks.layers import Parts, after_norm, find_parts
 from study.networks.loss import widened
-from study.networks.second_order import TwiceDifferentiable
+from study.networks.second_order import REPLACEMENTS, TwiceDifferentiable
 
 LossFunction = Callable[[Any, Any], Tensor]
 
@@ -77,6 +77,9 @@ class _Placed:
         self.placements = Adapter(mechanism, network).placements
         self.tapped = [each for each in self.placements if _has_shortcut(each)]
         self.defined = [each for each in self.placements if not _has_shortcut(each)]
+        self.device_type = next(model.parameters()).device.type
+        self.has_buffers = any(True for _ in model.buffers())
+        self.needs_replacements = not self.parts.watcher.functions.isdisjoint(REPLACEMENTS)
         # For a layer that a normalisation follows: that module, and the layer's first channel in it.
         self.following = {
             layer.name: (norm, first) for norm, own in self.parts.channels.items() for layer, first in own
@@ -85,14 +88,16 @@ class _Placed:
     def gradients(self, x: Any, y: Any, loss_fn: LossFunction) -> list[Tensor]:
         """One environment's gradient in each of α's tensors. It can be differentiated if grad mode is on."""
         differentiable = torch.is_grad_enabled()
-        full_precision = torch.autocast(next(self.model.parameters()).device.type, enabled=False)
+        full_precision: AbstractContextManager[Any] = nullcontext()
+        if torch.is_autocast_enabled(self.device_type):
+            full_precision = torch.autocast(self.device_type, enabled=False)
         taps = _Taps()
         with torch.enable_grad():
             with full_precision:
                 alpha, weights = self._adapted_weights()
-            # A BatchNorm would move its running statistics, so it gets copies.
-            weights |= {name: buffer.clone() for name, buffer in self.model.named_buffers()}
-            with self._hooks(taps), TwiceDifferentiable():
+            if self.has_buffers:  # a BatchNorm would move its running statistics, so it gets copies
+                weights |= {name: buffer.clone() for name, buffer in self.model.named_buffers()}
+            with self._hooks(taps), TwiceDifferentiable() if self.needs_replacements else nullcontext():
                 output = torch.func.functional_call(self.model, weights, (x,)) if weights else self.model(x)
             risk = loss_fn(output, y)
         if risk.numel() != 1:
@@ -171,8 +176,9 @@ def _has_shortcut(placement: Placement) -> bool:
     mechanism, layer = placement.mechanism, placement.layer
     if mechanism.on_norms or (mechanism.on_readout and layer.kernel):  # no shortcut knows these
         return False
-    # Where α has the whole weight's shape, the shortcut saves nothing.
-    return mechanism.has_shortcut and layer.shape not in placement.shapes().values()
+    # Where α has the shape of a whole hidden weight, the shortcut saves nothing.
+    is_whole = not mechanism.on_readout and layer.shape in placement.shapes().values()
+    return mechanism.has_shortcut and not is_whole
 
 
 class _Taps:

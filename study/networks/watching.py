@@ -66,6 +66,7 @@ class Watcher(TorchFunctionMode):
         self.outputs: dict[str, Tensor] = {}
         self.reached: dict[str, tuple[str, int]] = {}  # layer -> its normalisation and first channel there
         self.direct: set[str] = set()
+        self.functions: set[Callable[..., Any]] = set()  # those of torch's that the pass called
         self.origins: dict[Tensor, dict[str, int]] = {}  # the layers in a tensor, by their first channel
 
     def after_layer(self, name: str, part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -92,6 +93,7 @@ class Watcher(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
+        self.functions.add(func)
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
         if self.inputs.intersection(tensors) and not any(isinstance(t, nn.Parameter) for t in tensors):
             pieces = result if isinstance(result, tuple) else [result]
