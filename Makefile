@@ -11,7 +11,7 @@ study: $(READY)  ## Run a profile, print its verdicts and write its report
 	$(BIN)/girm run --profile $(or $(PROFILE),quick)
 
 report: $(READY)  ## Write the published study's report again, from its store alone
-	$(BIN)/girm report --profile $(or $(PROFILE),extended)
+	$(BIN)/girm report --profile $(or $(PROFILE),published)
 
 test: $(READY)
 	$(PYTEST)

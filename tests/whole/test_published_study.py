@@ -14,19 +14,15 @@ from analysis.audit.reported import check_results
 from analysis.report import write_report
 from analysis.wording import symbol
 from study.protocol.resolution.resolve import load_protocol
-from study.protocol.schema import Defaults
 from study.store.folder import Store
-from study.store.upgrade import upgraded_lock
 
 ROOT = Path(__file__).parent.parent.parent
-REPORT = ROOT / "reports/extended"
-CORE_HASH = "15f8fc43839671712aa63f9c20a1c4d3624fed4a1983340d412dba0122b150b6"
-PRIMARY = ("colored-mnist", "rotated-mnist")
+REPORT = ROOT / "reports/published"
 TITLES = {
     "colored-mnist": "Colored MNIST",
-    "rotated-mnist": "Rotated MNIST",
-    "pacs": "PACS",
-    "adapters": "`adapters`",
+    "colored-mnist-low-noise": "Colored MNIST, low noise",
+    "pacs-tinted": "Tinted PACS",
+    "teacher-adapters": "Anti-causal teacher",
 }
 
 
@@ -43,36 +39,30 @@ def page(name):
     return (ROOT / name).read_text("utf-8")
 
 
-def test_the_protocol_is_the_frozen_one_and_the_docs_give_its_first_hash(tmp_path):
-    store = stored("extended")
+def test_the_protocol_is_the_frozen_one_and_the_docs_give_its_registration(tmp_path):
+    store = stored("published")
     assert (
-        load_protocol(ROOT / "protocol.yaml", "extended", tmp_path, store.defaults()).hash()
+        load_protocol(ROOT / "protocol.yaml", "published", tmp_path, store.defaults()).hash()
         == store.lock().protocol_hash
     )
-    assert store.locks()[0].protocol_hash in page("docs/study.md")
+    assert store.locks()[0].hash() in page("docs/study.md")
 
 
-def test_the_first_study_resolves_to_its_published_hash_under_the_defaults_of_its_release(tmp_path):
-    defaults = Defaults(**upgraded_lock({"format_version": 1})["defaults"])
-    assert load_protocol(ROOT / "protocol.yaml", "core", tmp_path, defaults).hash() == CORE_HASH
-    assert CORE_HASH in page("docs/study.md")
-
-
-@pytest.mark.parametrize("profile", ["core", "extended"])
-def test_no_other_profile_draws_on_its_seed(tmp_path, profile):
-    seeds = re.findall(r"^ +seed: (\d+)", page("protocol.yaml"), re.MULTILINE)
-    assert seeds.count(str(load_protocol(ROOT / "protocol.yaml", profile, tmp_path).seed)) == 1
+def test_no_other_profile_or_pilot_draws_on_its_seed():
+    protocols = page("protocol.yaml") + page("reports/pilots/protocol.yaml")
+    seeds = re.findall(r"^ +seed: (\d+)", protocols, re.MULTILINE)
+    assert seeds.count(str(committed()["seed"])) == 1
 
 
 def test_the_records_and_the_report_stay_small():
-    store = stored("extended")
+    store = stored("published")
     files = [store.root / "lock.json", *store.root.glob("amendments/*"), *store.shard_paths()]
     files += [REPORT / name for name in ("index.html", "results.json")]
     assert sum(path.stat().st_size for path in files) < 20e6
 
 
 def test_the_study_is_finished_and_the_audit_finds_no_fault():
-    assert audit(stored("extended"), REPORT).faults == []
+    assert audit(stored("published"), REPORT).faults == []
     assert not committed()["provisional"]
 
 
@@ -83,22 +73,12 @@ def effect(entry):
 
 
 def test_the_docs_give_every_confirmatory_verdict_as_reported():
-    cells = r"^\| (H1.?|Success|New)(?:: .+?)? \| (.+?) \| (.+?) \| (.+?) \|"
+    cells = r"^\| (H1.?)(?:: .+?)? \| (.+?) \| (.+?) \| (.+?) \|"
     assert re.findall(cells, page("docs/findings.md"), re.MULTILINE) == [
         (symbol(entry["hypothesis"]), TITLES[entry["experiment"]], entry["verdict"], effect(entry))
         for entry in committed()["hypotheses"]
-        if entry["confirmatory"] or (entry["hypothesis"] == "H1pp" and entry["experiment"] in PRIMARY)
+        if entry["confirmatory"]
     ]
-
-
-def test_the_check_of_the_warm_up_is_quoted_as_its_records_give_it(tmp_path):
-    store = stored("extended-early")
-    protocol = load_protocol(ROOT / "protocol.yaml", "extended-early", tmp_path, store.defaults())
-    assert protocol.hash() == store.lock().protocol_hash
-    write_report(store, tmp_path)
-    entries = {e["hypothesis"]: e for e in json.loads((tmp_path / "results.json").read_bytes())["hypotheses"]}
-    for name in ("docs/findings.md", "runs/extended/notes.yaml"):
-        assert effect(entries["H1"]) in page(name) and effect(entries["Success"]) in page(name)
 
 
 def test_the_readme_gives_the_loss_to_irm_as_reported():
@@ -118,7 +98,7 @@ def test_the_readmes_figure_is_that_of_the_results(tmp_path, monkeypatch):
 
 @pytest.mark.slow  # the audit recomputes them too
 def test_the_regenerated_results_equal_the_committed_ones(tmp_path):
-    write_report(stored("extended"), tmp_path)
+    write_report(stored("published"), tmp_path)
     regenerated = json.loads((tmp_path / "results.json").read_bytes())
     # As in the audit, another processor's sums may differ in the last digits.
     assert [check.faults for check in check_results(committed(), regenerated)] == [[], []]

@@ -1,0 +1,26 @@
+# Written after the verdicts were known. None of this is in the frozen protocol, and none changes a record or a verdict.
+- headline: true
+  text: >-
+    No richer mechanism was shown to beat IRM. On PACS with a planted tint, one of them beat ERM, and IRM scored as
+    much. Better adapters were not shown to make better penalties. The networks are small and the runs short.
+- headline: true
+  hypothesis: H1
+  text: >-
+    All six richer mechanisms lose to IRM on Colored MNIST. With little label noise the best ties with IRM, but neither
+    gains a point on ERM. On tinted PACS, A2 leads by an amount that is too uncertain to count.
+- headline: true
+  hypothesis: H1p
+  text: >-
+    A gain over ERM is shown on tinted PACS only. On Colored MNIST the best mechanism stays below a constant prediction.
+- hypothesis: H1p
+  experiment: pacs-tinted
+  text: >-
+    IRM scores as much, 66.4%. S3a costs ERM 5 points, and against ERM chosen by S2 the gain is 6.3 (−2.4 to +12.6).
+- headline: true
+  hypothesis: H1pp
+  text: >-
+    The mechanisms differ reliably, both as adapters and as penalties, but the two rankings are not shown to agree. Under
+    S3a, which was not the registered selection, they agree more (τ = 0.27).
+- text: >-
+    The registered deviations say that MNIST is averaged down to 14×14 pixels. The Colored MNISTs keep every second row
+    and column instead.
