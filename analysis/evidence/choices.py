@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -127,10 +128,19 @@ class Choices:
         return np.where(rows[:, None] == NO_ROW, constant, own)
 
     @cached_property
-    def _metrics(self) -> list[dict[str, float]]:
+    def _metrics(self) -> dict[int, dict[str, float]]:
+        """What each row of the runs gives to selection. Most arms record few of the many penalties."""
         runs = self.grid.runs
         names = [name for name in runs.columns if "/fit/" in name or "/validation/" in name]
-        return [dict(zip(names, row, strict=True)) for row in runs[names].to_numpy().tolist()]
+        table = runs[names].to_numpy(float)
+        is_penalty = np.array([name.startswith("penalty/") for name in names], dtype=bool)
+        found = {}
+        for rows in runs.groupby("arm").indices.values():
+            kept = ~(is_penalty & np.isnan(table[rows]).all(axis=0))
+            own = list(compress(names, kept))
+            for row, recorded in zip(rows.tolist(), table[rows][:, kept].tolist(), strict=True):
+                found[row] = dict(zip(own, recorded, strict=True))
+        return found
 
     def _candidates(self, rows: Rows, mechanism: str | None, strategy: str) -> list[list[Candidate]]:
         """Lists every checkpoint of the finite trials, for each replicate of `rows` [R, T]."""

@@ -19,7 +19,7 @@ from study.store.contents import Contents
 from study.store.lock import registered
 
 RESULTS_VERSION = 2
-REPLICATES_FOR_WORKERS = 100  # fewer are analysed sooner than workers start
+RUNS_FOR_WORKERS = 5000  # fewer are analysed sooner than workers start
 MOST_WORKERS = 4  # each holds its own copy of pandas
 
 
@@ -73,7 +73,7 @@ def _examine_all(contents: Contents, plan: Schedule) -> list[Findings]:
     groups = _groups(contents, plan)
     registries = (STRATEGIES, TESTS, SUPPLEMENTS)
     uses_plugin = any(not each.is_built_in(name) for each in registries for name in each.names())
-    if uses_plugin or len(contents.replicates) < REPLICATES_FOR_WORKERS:  # a worker has loaded no plugin
+    if uses_plugin or len(contents.status) < RUNS_FOR_WORKERS:  # a worker has loaded no plugin
         return [examine(group) for group in groups]
     # joblib neither forks a process that may hold a GPU, nor runs the caller's script again.
     from joblib import Parallel, cpu_count, delayed

@@ -52,13 +52,21 @@ def permuted_tau(left: Array, right: Array) -> tuple[float, float, float]:
         shares = _swapped_pairs(len(x))
         swapped = (pairs - observed) // 2
         return tau, min(1.0, shares[: swapped + 1].sum().item()), min(1.0, shares[swapped:].sum().item())
-    orders = arm_orders(len(x))
+    return tau, *_by_sampling(x.tobytes(), y.tobytes(), len(x))
+
+
+@lru_cache(maxsize=16)  # a look, the test itself and several strategies often have the same rankings
+def _by_sampling(left: bytes, right: bytes, arms: int) -> tuple[float, float]:
+    """Those two shares, from the bytes of the two sides' `signs`."""
+    x, y = (np.frombuffer(side, np.int8).reshape(arms, arms) for side in (left, right))
+    observed = int((x * y).sum()) // 2
+    orders = arm_orders(arms)
     shuffled = np.zeros(orders.shape[1], dtype=np.int32)
     for above, row in enumerate(x):
         start = orders[above].astype(np.intp) * len(y)
         for below in np.flatnonzero(row > 0):
             shuffled += y.take(start + orders[below])
-    return tau, float(np.mean(shuffled >= observed)), float(np.mean(shuffled <= observed))
+    return float(np.mean(shuffled >= observed)), float(np.mean(shuffled <= observed))
 
 
 def signs(means: Array) -> NDArray[np.int8]:

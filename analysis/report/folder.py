@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
 
@@ -33,14 +34,17 @@ def write_report(store: Store, reports: Path, formats: Iterable[str] = ("html",)
     wanted = manifest.formats_to_write(store, Path(reports), chosen_formats(formats))
     evidence = analyse(Contents(store))
     site = Site(evidence)
-    made = texts(site, evidence, wanted)
-    if wanted - {"tables"}:
-        drawn = pictures(site, ["svg", "pdf"] if "figures" in wanted else ["svg"])
-        if wanted & {"html", "markdown", "figures"}:
-            made |= drawn
-        if "pdf" in wanted:
-            svgs = {name: content for name, content in drawn.items() if name.endswith(".svg")}
-            made["report.pdf"] = pdf(evidence.results.title, site.printed, svgs)
+    with ThreadPoolExecutor(1) as beside:  # the texts are made while the workers draw
+        being_made = beside.submit(texts, site, evidence, wanted)
+        drawn = {}
+        if wanted - {"tables"}:
+            drawn = pictures(site, ["svg", "pdf"] if "figures" in wanted else ["svg"])
+        made = being_made.result()
+    if wanted & {"html", "markdown", "figures"}:
+        made |= drawn
+    if "pdf" in wanted:
+        svgs = {name: content for name, content in drawn.items() if name.endswith(".svg")}
+        made["report.pdf"] = pdf(evidence.results.title, site.printed, svgs)
     made["results.json"] = f"{_json(evidence.json)}\n".encode()
     manifest.folder(Path(reports)).write(made)
     return evidence.json

@@ -1,13 +1,14 @@
 # Written after the verdicts were known. None of this is in the frozen protocol, and none changes a record or a verdict.
 - headline: true
   text: >-
-    No richer mechanism was shown to beat IRM. On PACS with a planted tint, one of them beat ERM, and IRM scored as
-    much. Better adapters were not shown to make better penalties. The networks are small and the runs short.
+    No richer mechanism was shown to beat IRM. On PACS with a planted tint, a task that we added, three of them beat
+    ERM, and IRM's mean was as high. Better adapters were not shown to make better penalties. The networks are small and the runs short.
 - headline: true
   hypothesis: H1
   text: >-
     All six richer mechanisms lose to IRM on Colored MNIST. With little label noise the best ties with IRM, but neither
-    gains a point on ERM. On tinted PACS, A2 leads by an amount that is too uncertain to count.
+    gains a point on ERM, where V-REx gains 7. On tinted PACS, A2 leads by an amount that is too uncertain to count, and it loses by 47
+    points on Colored MNIST.
 - headline: true
   hypothesis: H1p
   text: >-
