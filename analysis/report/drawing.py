@@ -6,6 +6,7 @@ import re
 import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import matplotlib.figure
@@ -16,7 +17,18 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator
 
-from analysis.report.charts import LETTER, LINE, LONGEST_LABEL, Figure, Look, Panel, labels_of, legend_columns
+from analysis.report.charts import (
+    COLOURS,
+    LETTER,
+    LINE,
+    LONGEST_LABEL,
+    MARKERS,
+    Figure,
+    Look,
+    Panel,
+    labels_of,
+    legend_columns,
+)
 
 OWN_STYLE: dict[Any, Any] = {
     "font.family": "sans-serif",
@@ -48,6 +60,9 @@ def draw(figure: Figure, looks: Mapping[str, Look], formats: Sequence[str]) -> d
         for row in chart.rows():
             labels = labels_of(row)
             own_looks = {label: looks.get(label, Look()) for label in labels}
+            if chart.kind == "lines":  # a legend must also tell apart the labels that are no arms
+                others = [label for label in labels if label not in looks]
+                own_looks |= zip(others, map(Look, cycle(COLOURS), cycle(MARKERS)), strict=False)
             for panel, box in zip(row, boxes, strict=False):
                 bottom = 1 - (box.top + box.height) / height
                 axes = canvas.add_axes((box.left / width, bottom, box.width / width, box.height / height))

@@ -8,11 +8,13 @@
   text: >-
     All six richer mechanisms lose to IRM on Colored MNIST. With little label noise the best ties with IRM, but neither
     gains a point on ERM, where V-REx gains 7. On tinted PACS, A2 leads by an amount that is too uncertain to count, and it loses by 47
-    points on Colored MNIST.
+    points on Colored MNIST. IRM here is A1, which adapts the whole last layer; the usual IRMv1 only rescales the output.
+    A name with @last acts on the last hidden layer alone.
 - headline: true
   hypothesis: H1p
   text: >-
     A gain over ERM is shown on tinted PACS only. On Colored MNIST the best mechanism stays below a constant prediction.
+    S3a keeps the trials with the lowest penalty, and takes the most accurate of those. S2 goes by accuracy alone.
 - hypothesis: H1p
   experiment: pacs-tinted
   text: >-
