@@ -42,6 +42,7 @@ def _run(workspace: Workspace, unit: Unit, run: Run, resume: ResumeState) -> Wei
     script = ScriptRun(unit.replicate.experiment, run, folder, workspace.device)
     record = script.record(run_record(run, unit.id), resume.tick)
     if record.message:
+        resume.tick()  # Slurm's signal to stop also reaches the script, and is no fault of it
         logs = folder.relative_to(workspace.store.root)
         where = f"Its logs are in {logs}, within the study's folder in runs/"
         record = replace(record, message=f"the script of the arm '{run.arm.name}' {record.message}. {where}")

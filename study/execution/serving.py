@@ -53,7 +53,7 @@ class Setup:
 
 def serve(pipe: Connection, device: torch.device, setup: Setup) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    for number in STOPS:
+    for number in (*STOPS, signal.SIGUSR2):  # the last is Slurm's warning of a time-out
         # The command decides when to stop. A script would inherit SIG_IGN, and a blocked signal.
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -178,7 +178,7 @@ def test_an_estimator_is_fitted_again_where_it_is_needed_and_held_to_its_outputs
     ("arm", "cause"),
     [
         ("Flat", r"Flat.predict.*\(3,\).*\(3, 2\)"),
-        ("no-width", rf"learners.py, line {line_of('width, self.hparams')}: .*hparams\['width'\]"),
+        ("no-width", rf"learners.py, line {line_of('width = hparams')}: .*hparams\['width'\]"),
         ("negative", "'C'"),
         ("ridge", "regressor"),
         ({"method": "Noisy", "training": {"optimizer": "sgd"}}, "training"),
